@@ -1,0 +1,43 @@
+/**
+ * A timeout that each layer starts afresh lets work go on long after its caller has left. A deadline is one instant
+ * that flows into nested calls, forked fibers and outgoing requests. `Timeout` sets it; this module reads and shapes it.
+ */
+import * as Duration from "effect/Duration"
+import type * as Effect from "effect/Effect"
+import { dual } from "effect/Function"
+import * as Option from "effect/Option"
+import { changeAmbient, millisLeft, readAmbient } from "./internal/ambient.js"
+import { checkOf } from "./internal/options.js"
+
+/** The time until the deadline, which is zero once it has passed, or `None` if there is no deadline. */
+export const remaining: Effect.Effect<Option.Option<Duration.Duration>> = readAmbient(({ deadline }, now) =>
+  deadline === undefined ? Option.none() : Option.some(Duration.millis(millisLeft(deadline, now)))
+)
+
+/**
+ * Keeps back a share of the remaining time, from 0 up to but not including 1, for the caller to answer in. The effect
+ * sees an earlier deadline, which a `Timeout` inside it enforces.
+ *
+ * @example
+ * recommend.pipe(Recommendations.run, Deadline.reserve(0.1), Effect.catchTag("TimedOut", () => popular))
+ */
+export const reserve: {
+  (fraction: number): <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
+  <A, E, R>(effect: Effect.Effect<A, E, R>, fraction: number): Effect.Effect<A, E, R>
+} = dual(2, <A, E, R>(effect: Effect.Effect<A, E, R>, fraction: number) =>
+  changeAmbient(effect, (ambient, now) => {
+    checkOf("Deadline.reserve").number("fraction", fraction, { min: 0, below: 1 })
+    if (ambient.deadline === undefined) return ambient
+    const durationMillis = millisLeft(ambient.deadline, now) * (1 - fraction)
+    return { ...ambient, deadline: { ...ambient.deadline, at: now + durationMillis, durationMillis } }
+  })
+)
+
+/**
+ * Runs an effect with no deadline, for background work that outlives a request.
+ *
+ * @example
+ * sendReceipt.pipe(Deadline.clear, Effect.forkDaemon)
+ */
+export const clear = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
+  changeAmbient(effect, (ambient) => ({ ...ambient, deadline: undefined }))

@@ -1,0 +1,15 @@
+/**
+ * The errors that stages add. Each is a `Schema.TaggedError`, so it can be caught by tag and sent to a peer.
+ */
+export {
+  BreakerOpen,
+  BufferClosed,
+  isRefusal,
+  NoEndpoint,
+  Overloaded,
+  RateLimited,
+  type Refusal,
+  StoreUnavailable,
+  Throttled,
+  TimedOut
+} from "./internal/errors.js"

@@ -1,0 +1,130 @@
+/**
+ * Wrappers that know nothing of each other work against each other: a retry sleeps past the timeout, and a breaker
+ * counts the rate limiter's refusals. The stages of a policy share one view of a call instead: its deadline, its
+ * priority and the verdict on its result.
+ */
+import * as Context from "effect/Context"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import type * as Scope from "effect/Scope"
+import type { CallOptions } from "./internal/call.js"
+import { checkOf } from "./internal/options.js"
+import type { Classify } from "./internal/outcome.js"
+import { combine, isPolicy, type Policy } from "./internal/policy.js"
+
+export type { Call, CallOptions } from "./internal/call.js"
+export type { Event } from "./internal/events.js"
+export type { Details, StageDefinition } from "./internal/link.js"
+export type { Classify, Verdict } from "./internal/outcome.js"
+export { type Policy, type Snapshot, stage } from "./internal/policy.js"
+
+/** Any effect that yields a policy: a constructor, a service's tag, or a `Config` lookup followed by a constructor. */
+export type Stage<X = unknown, E = unknown, R = unknown> = Effect.Effect<Policy<X>, E, R>
+
+/** The errors that a policy, or the policy of a stage, adds to a call. */
+export type ErrorOf<P> = P extends Policy<infer X> ? X : P extends Stage<infer X> ? X : never
+
+export interface Options {
+  /** Its name in errors, metrics and logs. Default: that of the first named policy among its stages, or `"unnamed"`. */
+  readonly name?: string | undefined
+  /** Asked for a verdict after the call's own `classify`, and before the default. Default: none. */
+  readonly classify?: Classify | undefined
+  /**
+   * Work that has run this long when its caller leaves counts against the dependency. Above 0, and may be infinite.
+   * Default: ten times a typical recent success, and at least 500 ms.
+   */
+  readonly hungAfter?: Duration.DurationInput | undefined
+}
+
+/**
+ * Builds one policy from a list of stages, the first outermost.
+ *
+ * @example
+ * const policy = yield* Policy.make([Timeout.make("5 seconds"), Retry.make({ times: 2 })], { name: "search" })
+ * const results = yield* policy(search(query))
+ */
+export const make = <const Stages extends ReadonlyArray<Stage>>(
+  stages: Stages,
+  options: Options = {}
+): Effect.Effect<
+  Policy<ErrorOf<Stages[number]>>,
+  Effect.Effect.Error<Stages[number]>,
+  Effect.Effect.Context<Stages[number]>
+> => Effect.map(build(stages, options), ({ policy }) => policy) as never
+
+const build = (stages: ReadonlyArray<Stage>, { classify, hungAfter, name }: Options) =>
+  Effect.gen(function* () {
+    const check = checkOf("Policy.make")
+    const hungAfterMillis =
+      hungAfter === undefined ? undefined : check.millis("hungAfter", hungAfter, { above: 0, infinite: true })
+    const members: Array<Policy<unknown>> = []
+    for (const [index, each] of stages.entries()) {
+      const member = Effect.isEffect(each) ? yield* each : undefined
+      members.push(
+        isPolicy(member)
+          ? member
+          : check.refuse(`stages[${index}]`, member ?? each, "an Effect that yields a policy, such as Retry.make(...)")
+      )
+    }
+    return { members, policy: combine(members, { name, classify, hungAfterMillis }) }
+  })
+
+/** The class that `Service` makes. `P` is the policy behind the tag; `E` and `R` are those of building it. */
+export interface ServiceClass<Self, Id extends string, P, E, R> extends Context.TagClass<Self, Id, P> {
+  /** Builds the policy. Provide it once, at the app's root: each build starts with fresh state. */
+  readonly Default: Layer.Layer<Self, E, Exclude<R, Scope.Scope>>
+  /** Runs an effect through the policy. */
+  readonly run: <A, E2, R2>(effect: Effect.Effect<A, E2, R2>) => Effect.Effect<A, E2 | ErrorOf<P>, R2 | Self>
+  /** Like `run`, for a call with these facts. */
+  readonly runWith: (
+    call: CallOptions
+  ) => <A, E2, R2>(effect: Effect.Effect<A, E2, R2>) => Effect.Effect<A, E2 | ErrorOf<P>, R2 | Self>
+}
+
+export interface ServiceMaker<Self> {
+  <const Id extends string, const Stages extends ReadonlyArray<Stage>>(
+    id: Id,
+    stages: Stages,
+    options?: Options
+  ): ServiceClass<
+    Self,
+    Id,
+    Policy<ErrorOf<Stages[number]>>,
+    Effect.Effect.Error<Stages[number]>,
+    Effect.Effect.Context<Stages[number]>
+  > & {
+    /** A policy without stages, for tests. */
+    readonly Noop: Layer.Layer<Self>
+  }
+  <const Id extends string, P extends Policy<unknown>, E, R>(
+    id: Id,
+    stage: Effect.Effect<P, E, R>,
+    options?: Options
+  ): ServiceClass<Self, Id, P, E, R>
+}
+
+/**
+ * Declares a policy as a service, named after its `id`. Given one stage instead of a list, the service keeps that
+ * stage's own methods, such as `take` or `state`.
+ *
+ * @example
+ * class Payments extends Policy.Service<Payments>()("Payments", [Timeout.make("2 seconds")]) {}
+ * const main = charge.pipe(Payments.run, Effect.provide(Payments.Default))
+ */
+export const Service = <Self>(): ServiceMaker<Self> =>
+  ((id: string, stages: Stage | ReadonlyArray<Stage>, options: Options = {}) => {
+    const tag = Context.Tag(id)<Self, Policy<unknown>>()
+    const named = { ...options, name: options.name ?? id }
+    const runWith =
+      (call?: CallOptions) =>
+      <A, E, R>(effect: Effect.Effect<A, E, R>) =>
+        Effect.flatMap(tag, (policy) => policy.run(effect, call))
+    const layers = Effect.isEffect(stages)
+      ? { Default: Layer.scoped(tag, Effect.map(build([stages], named), keepMethods)) }
+      : { Default: Layer.scoped(tag, make(stages, named)), Noop: Layer.effect(tag, make([], named)) }
+    return Object.assign(tag, layers, { run: runWith(), runWith })
+  }) as ServiceMaker<Self>
+
+const keepMethods = ({ members, policy }: Effect.Effect.Success<ReturnType<typeof build>>): Policy<unknown> =>
+  Object.assign(policy, { ...members[0], ...policy })

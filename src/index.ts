@@ -1,0 +1,5 @@
+export * as Deadline from "./Deadline.js"
+export * as Errors from "./Errors.js"
+export * as Policy from "./Policy.js"
+export * as Priority from "./Priority.js"
+export * as Timeout from "./Timeout.js"

@@ -1,0 +1,81 @@
+/**
+ * What flows from a caller into everything that it runs. It is one `FiberRef`, because each update of one is costly.
+ */
+import * as Effect from "effect/Effect"
+import * as FiberRef from "effect/FiberRef"
+import * as FiberRefs from "effect/FiberRefs"
+import type * as FiberId from "effect/FiberId"
+import type { Call } from "./call.js"
+import { type AnyFiber, timeOf } from "./time.js"
+
+/** How much a call matters when there is not room for all. */
+export type Level = "critical" | "high" | "normal" | "low"
+
+/** Most important first. */
+export const levels: ReadonlyArray<Level> = ["critical", "high", "normal", "low"]
+
+export interface Deadline {
+  /** On the scale of `Time.now`. */
+  readonly at: number
+  readonly durationMillis: number
+  /** Whether it bounds a whole call or one attempt. */
+  readonly scope: "overall" | "attempt"
+  /** Who set it. A deadline that is derived from another keeps its owner. */
+  readonly owner: object
+  /** Set by a timer that fired for it, which a simulated clock's rounding can make a nanosecond early. */
+  expired: boolean
+}
+
+export interface Ambient {
+  readonly deadline: Deadline | undefined
+  readonly priority: Level
+  /** The call whose work is running. */
+  readonly call: Call | undefined
+  readonly mayWait: boolean
+}
+
+const current = FiberRef.unsafeMake<Ambient>(
+  { deadline: undefined, priority: "normal", call: undefined, mayWait: true },
+  { join: (parent) => parent }
+)
+
+export const hasPassed = (deadline: Deadline, now: number): boolean => deadline.expired || now >= deadline.at
+
+export const millisLeft = (deadline: Deadline | undefined, now: number): number =>
+  deadline === undefined ? Infinity : hasPassed(deadline, now) ? 0 : deadline.at - now
+
+export const ambientOf = (fiber: AnyFiber): Ambient => fiber.getFiberRef(current)
+
+export const readAmbient = <A>(f: (ambient: Ambient, now: number) => A): Effect.Effect<A> =>
+  Effect.withFiberRuntime<A>((fiber) => Effect.succeed(f(ambientOf(fiber), timeOf(fiber).now())))
+
+export const withAmbient = <A, E, R>(effect: Effect.Effect<A, E, R>, ambient: Ambient): Effect.Effect<A, E, R> =>
+  Effect.locally(effect, current, ambient)
+
+export const refsWithAmbient = (
+  refs: FiberRefs.FiberRefs,
+  fiberId: FiberId.Runtime,
+  ambient: Ambient
+): FiberRefs.FiberRefs => FiberRefs.updateAs(refs, { fiberId, fiberRef: current, value: ambient })
+
+export const changeAmbient = <A, E, R>(
+  effect: Effect.Effect<A, E, R>,
+  change: (ambient: Ambient, now: number) => Ambient
+): Effect.Effect<A, E, R> =>
+  Effect.withFiberRuntime<A, E, R>((fiber) => withAmbient(effect, change(ambientOf(fiber), timeOf(fiber).now())))
+
+/** Runs a handler with what its remote caller sent. The caller's deadline can only shorten one that is already set. */
+export const withRemoteCaller = <A, E, R>(
+  effect: Effect.Effect<A, E, R>,
+  caller: { readonly timeoutMillis?: number | undefined; readonly priority?: Level | undefined }
+): Effect.Effect<A, E, R> =>
+  caller.timeoutMillis === undefined && caller.priority === undefined
+    ? effect
+    : changeAmbient(effect, (ambient, now) => {
+        const durationMillis = caller.timeoutMillis ?? Infinity
+        const deadline: Deadline | undefined =
+          durationMillis < millisLeft(ambient.deadline, now)
+            ? { at: now + durationMillis, durationMillis, scope: "overall", owner: caller, expired: false }
+            : ambient.deadline
+        return { ...ambient, deadline, priority: caller.priority ?? ambient.priority }
+      })

@@ -1,0 +1,163 @@
+/**
+ * The errors that stages add, and the cheap way to make them.
+ */
+import * as Duration from "effect/Duration"
+import * as Schema from "effect/Schema"
+
+const policy = Schema.String
+const retryAfter = Schema.optional(Schema.Duration)
+
+const format = (duration: Duration.Duration): string => {
+  const millis = Duration.toMillis(duration)
+  return millis < 1000 ? `${Math.ceil(millis)}ms` : Duration.format(Duration.millis(Math.ceil(millis)))
+}
+
+const advice = (wait: Duration.Duration | undefined): string =>
+  wait === undefined || !Duration.isFinite(wait) ? "" : `; try again in ${format(wait)}`
+
+/** A time limit ran out. */
+export class TimedOut extends Schema.TaggedError<TimedOut>()("TimedOut", {
+  policy,
+  /** Which one: a `Timeout` around the call or around an attempt, the caller's deadline, or a phase of a request. */
+  limit: Schema.Literal("overall", "attempt", "inherited", "connect", "write", "read"),
+  /** How long that limit was. */
+  duration: Schema.Duration
+}) {
+  override get message(): string {
+    const limit = this.limit === "inherited" ? "caller's deadline" : `${this.limit} timeout`
+    return `${this.policy}: the ${limit} of ${format(this.duration)} ran out`
+  }
+}
+
+/** A rate limit had too little left for the call. */
+export class RateLimited extends Schema.TaggedError<RateLimited>()("RateLimited", {
+  policy,
+  /** The wait until the cost fits. It is infinite if the cost never can. */
+  retryAfter: Schema.Duration
+}) {
+  override get message(): string {
+    return Duration.isFinite(this.retryAfter)
+      ? `${this.policy}: the rate limit is spent${advice(this.retryAfter)}`
+      : `${this.policy}: this cost can never fit the rate limit; it must be a number from 0 to the limit or burst`
+  }
+}
+
+const overloads = {
+  full: "every permit and queue place is taken",
+  "max-wait": "no permit came free within the longest allowed wait",
+  deadline: "the deadline passed while the call was queued",
+  displaced: "a more important or newer call took this one's place in the queue",
+  permits: "the call asks for permits that it can never get; ask for a number from 0 to the limit",
+  keys: "too many keys are in use at once; raise maxKeys",
+  "event-loop": "the event loop is too far behind"
+} as const
+
+/** There was no room to run the call, or to let it wait. */
+export class Overloaded extends Schema.TaggedError<Overloaded>()("Overloaded", {
+  policy,
+  reason: Schema.Literal("full", "max-wait", "deadline", "displaced", "permits", "keys", "event-loop"),
+  retryAfter
+}) {
+  override get message(): string {
+    return `${this.policy}: overloaded, ${overloads[this.reason]}${advice(this.retryAfter)}`
+  }
+}
+
+/** A breaker is keeping calls from a dependency that has been failing. */
+export class BreakerOpen extends Schema.TaggedError<BreakerOpen>()("BreakerOpen", { policy, retryAfter }) {
+  override get message(): string {
+    return `${this.policy}: the breaker is open, so the call was not sent${advice(this.retryAfter)}`
+  }
+}
+
+/** The dependency accepts few calls, so a share of them is not sent. */
+export class Throttled extends Schema.TaggedError<Throttled>()("Throttled", { policy, retryAfter }) {
+  override get message(): string {
+    return `${this.policy}: the dependency is rejecting most calls, so this one was not sent${advice(this.retryAfter)}`
+  }
+}
+
+/** A balancer had no endpoint to give. */
+export class NoEndpoint extends Schema.TaggedError<NoEndpoint>()("NoEndpoint", {
+  policy,
+  /** How many endpoints the balancer knows. */
+  endpoints: Schema.Number,
+  retryAfter
+}) {
+  override get message(): string {
+    return this.endpoints === 0
+      ? `${this.policy}: the balancer has no endpoints; check their list or source`
+      : `${this.policy}: none of the ${this.endpoints} endpoints is ready${advice(this.retryAfter)}`
+  }
+}
+
+/** The worker behind a request buffer has stopped. */
+export class BufferClosed extends Schema.TaggedError<BufferClosed>()("BufferClosed", {
+  policy,
+  /** What stopped it. */
+  cause: Schema.Defect
+}) {
+  override get message(): string {
+    return `${this.policy}: the buffer's worker has stopped: ${String(this.cause)}`
+  }
+}
+
+/** The store behind a shared stage did not answer, and the stage is set to reject calls then. */
+export class StoreUnavailable extends Schema.TaggedError<StoreUnavailable>()("StoreUnavailable", {
+  policy,
+  /** What went wrong, without any credentials. */
+  reason: Schema.String,
+  retryAfter
+}) {
+  override get message(): string {
+    return `${this.policy}: the shared store is unavailable (${this.reason})${advice(this.retryAfter)}`
+  }
+}
+
+/** An error that says that the work was not attempted. */
+export type Refusal = RateLimited | Overloaded | BreakerOpen | Throttled | NoEndpoint | BufferClosed | StoreUnavailable
+
+const refusalTags: ReadonlySet<unknown> = new Set<Refusal["_tag"]>([
+  "RateLimited",
+  "Overloaded",
+  "BreakerOpen",
+  "Throttled",
+  "NoEndpoint",
+  "BufferClosed",
+  "StoreUnavailable"
+])
+
+/** Whether a value is a refusal, from this process or from a peer. */
+export const isRefusal = (error: unknown): error is Refusal =>
+  error instanceof Error && "policy" in error && "_tag" in error && refusalTags.has(error._tag)
+
+/** Where in this process an error was made. No schema encodes it, so a peer's error has none. */
+export interface Origin {
+  /** The call that made the error, when a call did. */
+  readonly owner: object | undefined
+  /** For a timeout: who set the deadline, and whether the cut counted against the dependency. */
+  readonly deadlineOwner?: object
+  readonly counts?: boolean
+}
+
+const Origin: unique symbol = Symbol.for("effect-resilience/Origin")
+
+export const originOf = (error: unknown): Origin | undefined =>
+  (error as { readonly [Origin]?: () => Origin } | null | undefined)?.[Origin]?.()
+
+/**
+ * Makes an error of this process. It skips the constructor, whose stack capture and validation cost many times more
+ * than the rest of a refusal, and refusals are most frequent when the process has least to spare.
+ */
+export const localError = <Fields, E extends Error>(
+  type: { new (fields: Fields): E; readonly _tag: string; readonly prototype: E },
+  fields: NoInfer<Fields>,
+  origin: Origin = { owner: undefined }
+): E => {
+  const error = Object.assign(Object.create(type.prototype), fields)
+  error._tag = type._tag
+  // A function that is not enumerable: printing or comparing the error does not reach the call behind it.
+  return Object.defineProperty(error, Origin, { value: () => origin })
+}
+
+export const isLocalRefusal = (error: unknown): error is Refusal => originOf(error) !== undefined && isRefusal(error)

@@ -1,0 +1,269 @@
+/**
+ * A call on its way through a policy.
+ *
+ * Stages run uninterruptibly, so none can lose a permit between taking it and guarding it. A `Timeout` only notes its
+ * deadline here. The deadline is enforced at the places where time passes, `wait` and the work itself, so a call that
+ * never queues needs one child fiber however many timeouts it has.
+ */
+import * as Cause from "effect/Cause"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import type * as Tracer from "effect/Tracer"
+import { type Ambient, ambientOf, type Deadline, hasPassed, type Level, millisLeft, withAmbient } from "./ambient.js"
+import { Attempt } from "./attempt.js"
+import type { Call, CallOptions } from "./call.js"
+import { type Restore, runUntil } from "./child.js"
+import { isLocalRefusal, localError, TimedOut } from "./errors.js"
+import type { Identity } from "./identity.js"
+import { judge, judgeCut } from "./judge.js"
+import { errorOf, isInterruption, retryAfterOfError, type Verdict } from "./outcome.js"
+import { type AnyFiber, sleep, type Time, timeOf } from "./time.js"
+
+type AnyExit = Exit.Exit<unknown, unknown>
+type AnyEffect = Effect.Effect<unknown, unknown, unknown>
+
+/** What all views of one call share. */
+export class Run {
+  readonly time: Time
+  /** What the caller's fiber carried. */
+  readonly outside: Ambient
+  readonly span: Tracer.AnySpan | undefined
+  /** Starts of unrepeatable work, in this call or inside it, that may have reached a peer. */
+  unrepeatableStarts = 0
+  /** Whether a `Retry` in this call or inside it gave up on a result that it wanted to retry. */
+  gaveUp = false
+  /** The endpoints that balancers have given this call. */
+  tried: Set<unknown> | undefined
+
+  constructor(
+    readonly policy: Identity,
+    readonly work: AnyEffect,
+    fiber: AnyFiber
+  ) {
+    this.time = timeOf(fiber)
+    this.outside = ambientOf(fiber)
+    this.span = fiber.currentSpan
+  }
+
+  /** Visits this call and every call that encloses it. */
+  outwards(visit: (run: Run) => void): void {
+    visit(this)
+    for (let call = this.outside.call; call !== undefined; call = call.run.outside.call) visit(call.run)
+  }
+}
+
+/**
+ * - `none`: the policy has no `Timeout` outside this point, and so may not fail with `TimedOut`.
+ * - `due`: whoever waits next must enforce the deadline.
+ * - `done`: this fiber is already interrupted at the deadline.
+ */
+type Enforcement = "none" | "due" | "done"
+
+export class Frame implements Call {
+  private constructor(
+    readonly run: Run,
+    public facts: CallOptions,
+    public deadline: Deadline | undefined,
+    private enforcement: Enforcement,
+    private restore: Restore,
+    private record: Attempt,
+    public mayWait: boolean
+  ) {}
+
+  static open(run: Run, facts: CallOptions, restore: Restore): Frame {
+    const { call, deadline, mayWait } = run.outside
+    const enforcement = facts.protocol?.enforceDeadline === true ? "due" : "none"
+    const record = new Attempt(call?.attempt ?? 1, undefined, undefined)
+    return new Frame(run, facts, deadline, enforcement, restore, record, mayWait)
+  }
+
+  get policy(): string {
+    return this.run.policy.name
+  }
+  get key(): string | undefined {
+    return this.facts.key
+  }
+  get cost(): number {
+    return this.facts.cost ?? 1
+  }
+  get permits(): number {
+    return this.facts.permits ?? 1
+  }
+  get priority(): Level {
+    return this.run.outside.priority
+  }
+  get attempt(): number {
+    return this.record.number
+  }
+  get mayRetry(): boolean {
+    return this.facts.repeatable === true || this.run.unrepeatableStarts === 0
+  }
+  get mayHedge(): boolean {
+    return this.facts.repeatable !== false && this.mayRetry
+  }
+
+  now(): number {
+    return this.run.time.now()
+  }
+
+  remainingMillis(): number {
+    return this.deadline === undefined ? Infinity : millisLeft(this.deadline, this.now())
+  }
+
+  verdict(exit: AnyExit): Verdict {
+    return this.record.recordedVerdict(exit) ?? (isInterruption(exit) ? this.record.cutVerdict : this.judge(exit))
+  }
+
+  judge(exit: AnyExit, startedAt = this.now()): Verdict {
+    try {
+      return judge(this, exit, startedAt)
+    } catch {
+      // `perform` makes a defect of a `classify` that throws. A stage that asks again must still get to clean up.
+      return "failure"
+    }
+  }
+
+  retryAfterMillis(exit: AnyExit): number {
+    return this.facts.protocol?.retryAfterMillis?.(exit) ?? retryAfterOfError(errorOf(exit))
+  }
+
+  discard(exit: AnyExit): Effect.Effect<void> {
+    return this.facts.protocol?.discard?.(exit) ?? Effect.void
+  }
+
+  private copy(): Frame {
+    return new Frame(this.run, this.facts, this.deadline, this.enforcement, this.restore, this.record, this.mayWait)
+  }
+
+  withFacts(facts: CallOptions): Frame {
+    const view = this.copy()
+    view.facts = facts
+    return view
+  }
+
+  withTimeout(durationMillis: number): Frame {
+    const view = this.copy()
+    const at = this.now() + durationMillis
+    if (at !== Infinity && at <= (this.deadline?.at ?? Infinity)) {
+      const scope = this.record.outer === undefined ? "overall" : "attempt"
+      view.deadline = { at, durationMillis, scope, owner: this.run, expired: false }
+      view.enforcement = "due"
+    } else if (this.enforcement === "none") view.enforcement = "due"
+    return view
+  }
+
+  withoutWaiting(): Frame {
+    const view = this.copy()
+    view.mayWait = false
+    return view
+  }
+
+  withAttempt(attempt: number, claim?: () => boolean): Frame {
+    const view = this.copy()
+    view.record = new Attempt(attempt, this.record, claim)
+    return view
+  }
+
+  withRacingAttempt(attempt: number, claim: () => boolean): Frame {
+    // A call that declares itself repeatable races on, whatever starts inside it.
+    return this.withAttempt(attempt, this.facts.repeatable === true ? undefined : claim).withRestore(
+      Effect.interruptible
+    )
+  }
+
+  withRestore(restore: Restore): Frame {
+    const view = this.copy()
+    view.restore = restore
+    return view
+  }
+
+  /** The view for what runs inside `wait`. */
+  insideWait(): Frame {
+    const view = this.copy()
+    if (this.enforcement === "due") view.enforcement = "done"
+    return view
+  }
+
+  /** Whether the deadline has passed and is this policy's to enforce. */
+  isOverdue(now: number): boolean {
+    return this.enforcement !== "none" && this.deadline !== undefined && hasPassed(this.deadline, now)
+  }
+
+  /** Fails with `TimedOut`, keeping any defect that a finalizer raised as the work was cut. */
+  timedOut(cut?: AnyExit): Exit.Exit<never> {
+    const { durationMillis, owner, scope } = this.deadline!
+    const limit = owner === this.run ? scope : "inherited"
+    const duration = Duration.millis(durationMillis)
+    const origin = { owner: this.run, deadlineOwner: owner, counts: this.record.cutVerdict !== "ignore" }
+    const failure = Cause.fail(localError(TimedOut, { policy: this.policy, limit, duration }, origin))
+    this.run.policy.timeouts.emit(this, { _tag: "TimedOut", limit })
+    const defects = cut?._tag === "Failure" ? [...Cause.defects(cut.cause)] : []
+    // `TimedOut` is in the policy's error type on account of the `Timeout` stage, not of the stage that met it.
+    return Exit.failCause(
+      defects.reduce<Cause.Cause<TimedOut>>((all, defect) => Cause.sequential(all, Cause.die(defect)), failure)
+    ) as Exit.Exit<never>
+  }
+
+  wait<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
+    return Effect.suspend(() =>
+      this.isOverdue(this.now())
+        ? this.timedOut()
+        : Effect.flatMap(this.expose(effect, { ...this.run.outside, deadline: this.deadline }), (exit) =>
+            this.wasCut(exit) ? this.timedOut(exit) : exit
+          )
+    )
+  }
+
+  sleep(millis: number): Effect.Effect<void> {
+    return Effect.suspend(() =>
+      millis < this.remainingMillis() ? this.restore(sleep(millis)) : this.wait(sleep(millis))
+    )
+  }
+
+  /** Runs the caller's work, and records its verdict for the stages. */
+  perform(): AnyEffect {
+    const { facts, run } = this
+    const startedAt = this.now()
+    if (this.isOverdue(startedAt)) return this.timedOut()
+    if (facts.repeatable === false) {
+      if (!this.claimOutwards()) return this.restore(Effect.interrupt)
+      run.outwards((each) => each.unrepeatableStarts++)
+    }
+    const mayWait = this.mayWait || !run.policy.shedsItsWork
+    const ambient = { deadline: this.deadline, priority: this.priority, call: this, mayWait }
+    return Effect.flatMap(this.expose(run.work, ambient), (ended) => {
+      let exit = ended
+      const wasCut = this.wasCut(ended)
+      if (wasCut || isInterruption(ended)) this.record.recordCut(judgeCut(this, startedAt))
+      if (wasCut) exit = this.timedOut(ended)
+      else if (isInterruption(ended)) return ended
+      else if (facts.repeatable === false && facts.protocol?.neverSent?.(exit) === true) {
+        run.outwards((each) => each.unrepeatableStarts--)
+      }
+      const verdict = judge(this, exit, startedAt)
+      if (verdict === "success") run.policy.recordSuccess(this.now() - startedAt)
+      this.record.recordResult(exit, verdict)
+      return exit
+    })
+  }
+
+  private claimOutwards(): boolean {
+    return this.record.claimAll() && ((this.run.outside.call as Frame | undefined)?.claimOutwards() ?? true)
+  }
+
+  /** Runs an effect open to the caller's interruption, and to the deadline if that is still to be enforced. */
+  private expose<A, E, R>(effect: Effect.Effect<A, E, R>, ambient: Ambient): Effect.Effect<Exit.Exit<A, E>, never, R> {
+    return this.enforcement === "due" && this.deadline !== undefined
+      ? runUntil(effect, this.deadline, ambient, this.run.time, this.restore)
+      : withAmbient(Effect.exit(this.restore(effect)), ambient)
+  }
+
+  private wasCut(exit: AnyExit): boolean {
+    if (exit._tag === "Success" || this.enforcement !== "due" || !this.isOverdue(this.now())) return false
+    if (this.deadline!.expired && Cause.isInterrupted(exit.cause)) return true
+    // A nested queue can notice the deadline in the instant before our timer does.
+    const error = errorOf(exit)
+    return isLocalRefusal(error) && error._tag === "Overloaded" && error.reason === "deadline"
+  }
+}

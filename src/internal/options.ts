@@ -1,0 +1,92 @@
+/**
+ * Checks of the options that a stage is built with. Each one throws, so inside an Effect a bad option is a defect.
+ */
+import * as Duration from "effect/Duration"
+import * as Inspectable from "effect/Inspectable"
+import * as Option from "effect/Option"
+
+export class BadOption extends RangeError {
+  override readonly name = "BadOption"
+  constructor(
+    readonly owner: string,
+    readonly option: string,
+    readonly value: unknown,
+    readonly expected: string
+  ) {
+    super(`${owner}: ${option} must be ${expected}, but is ${show(value)}`)
+  }
+}
+
+const show = (value: unknown): string =>
+  Duration.isDuration(value)
+    ? Duration.format(value)
+    : typeof value === "string"
+      ? JSON.stringify(value)
+      : typeof value === "object"
+        ? Inspectable.toStringUnknown(value, 0)
+        : String(value as number)
+
+export interface Range {
+  readonly min?: number
+  readonly above?: number
+  readonly max?: number
+  readonly below?: number
+  /** Whether `Infinity` is allowed. */
+  readonly infinite?: boolean
+}
+
+const isWithin = (value: number, range: Range): boolean =>
+  (Number.isFinite(value) || (range.infinite === true && value === Infinity)) &&
+  value >= (range.min ?? -Infinity) &&
+  value > (range.above ?? -Infinity) &&
+  value <= (range.max ?? Infinity) &&
+  (range.below === undefined || value < range.below)
+
+const describe = (range: Range, unit = ""): string =>
+  Object.entries({ "at least": range.min, above: range.above, "at most": range.max, below: range.below })
+    .flatMap(([words, bound]) => (bound === undefined ? [] : [`${words} ${bound}${unit}`]))
+    .join(" and ")
+
+/** Milliseconds, or `NaN` for what is no duration. Effect alone would decode a negative time or `NaN` as zero. */
+export const toMillis = (input: unknown): number => {
+  if (typeof input === "number") return input
+  const isNegative = (part: unknown) => String(part).startsWith("-")
+  if (Array.isArray(input) ? input.some(isNegative) : !Duration.isDuration(input) && isNegative(input)) return NaN
+  return Option.match(Duration.decodeUnknown(input), { onNone: () => NaN, onSome: Duration.toMillis })
+}
+
+export interface Check {
+  number(option: string, value: unknown, range: Range): number
+  integer(option: string, value: unknown, range: Range): number
+  /** A `DurationInput` as milliseconds, by default zero or more. */
+  millis(option: string, value: unknown, range?: Range): number
+  oneOf<const T>(option: string, value: unknown, allowed: ReadonlyArray<T>): T
+  refuse(option: string, value: unknown, expected: string): never
+}
+
+/** The checks for one constructor, such as `"Retry.make"`. */
+export const checkOf = (owner: string): Check => {
+  const refuse = (option: string, value: unknown, expected: string): never => {
+    throw new BadOption(owner, option, value, expected)
+  }
+  const finite = (range: Range) => (range.infinite === true ? "" : "finite ")
+  return {
+    refuse,
+    number: (option, value, range) =>
+      typeof value === "number" && isWithin(value, range)
+        ? value
+        : refuse(option, value, `a ${finite(range)}number, ${describe(range)}`),
+    integer: (option, value, range) =>
+      typeof value === "number" && isWithin(value, range) && value === Math.floor(value)
+        ? value
+        : refuse(option, value, `a whole number, ${describe(range)}`),
+    millis: (option, value, range = { min: 0 }) => {
+      const millis = toMillis(value)
+      return millis >= 0 && isWithin(millis, range)
+        ? millis
+        : refuse(option, value, `a ${finite(range)}duration such as "5 seconds", ${describe(range, " ms")}`)
+    },
+    oneOf: (option, value, allowed) =>
+      allowed.find((each) => each === value) ?? refuse(option, value, `one of ${allowed.map(show).join(", ")}`)
+  }
+}

@@ -1,0 +1,16 @@
+import type * as Effect from "effect/Effect"
+import type { Call } from "./call.js"
+import type { Frame } from "./frame.js"
+
+/**
+ * The heart of a timeout stage. A call whose time is already spent goes no further, so it takes no token or permit
+ * from the stages inside.
+ */
+export const within = <A, E, R>(
+  durationMillis: number,
+  next: (call: Call) => Effect.Effect<A, E, R>,
+  call: Call
+): Effect.Effect<A, E, R> => {
+  const bounded = call.withTimeout(durationMillis) as Frame
+  return bounded.isOverdue(call.now()) ? bounded.timedOut() : next(bounded)
+}

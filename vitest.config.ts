@@ -1,0 +1,20 @@
+import { fileURLToPath } from "node:url"
+import { defineConfig } from "vitest/config"
+
+const source = fileURLToPath(new URL("src", import.meta.url))
+
+export default defineConfig({
+  resolve: {
+    alias: [
+      { find: /^effect-resilience$/, replacement: `${source}/index.ts` },
+      { find: /^effect-resilience\/(\w+)$/, replacement: `${source}/$1/index.ts` }
+    ]
+  },
+  test: {
+    include: ["test/**/*.test.ts", "examples/**/*.test.ts"],
+    // No test asserts on speed. These only keep a hang from stalling the run, so they leave room for a busy machine.
+    testTimeout: 120_000,
+    hookTimeout: 120_000,
+    coverage: { include: ["src"] }
+  }
+})
