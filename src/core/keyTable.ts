@@ -1,0 +1,156 @@
+/**
+ * State for each key, in bounded memory. When the table is full, an idle key goes, since that loses nothing. Failing
+ * that, a key that was used only once goes, so a stream of one-off keys cannot reset a busy one (segmented LRU).
+ */
+import { MinHeap } from "./minHeap.js"
+import { detached, shortKey } from "./shortKey.js"
+
+export interface KeyTableOptions<V> {
+  readonly maxKeys: number
+  /**
+   * The instant from which a value is as good as a new one. It may move later at any time. A move to an earlier
+   * instant is noticed at once next to a `get`, `peek` or `set` of the key, and otherwise by a slow sweep.
+   */
+  readonly idleAt: (value: V) => number
+  readonly onEvict?: ((value: V, wasIdle: boolean) => void) | undefined
+}
+
+/** The share of the table that is kept for keys seen once, so that a new key has time to prove busy. */
+const NEWCOMER_SHARE = 0.1
+/** The rank of an entry whose `idleAt` must be read before anything is evicted. */
+const UNREAD = -Infinity
+
+interface Entry<V> {
+  readonly key: string
+  value: V
+  segment: Segment<V>
+  older: Entry<V> | undefined
+  newer: Entry<V> | undefined
+  /** `idleAt`, as last read. */
+  rank: number
+  position: number
+}
+
+/** Entries in order of last use. A `Map` has an order too, but finding its first key is slow after many deletes. */
+class Segment<V> {
+  oldest: Entry<V> | undefined
+  #newest: Entry<V> | undefined
+  size = 0
+
+  add(entry: Entry<V>): void {
+    entry.segment = this
+    entry.older = this.#newest
+    entry.newer = undefined
+    if (this.#newest === undefined) this.oldest = entry
+    else this.#newest.newer = entry
+    this.#newest = entry
+    this.size++
+  }
+
+  remove({ newer, older }: Entry<V>): void {
+    if (older === undefined) this.oldest = newer
+    else older.newer = newer
+    if (newer === undefined) this.#newest = older
+    else newer.older = older
+    this.size--
+  }
+}
+
+export class KeyTable<V> {
+  readonly #entries = new Map<string, Entry<V>>()
+  readonly #byIdleAt = new MinHeap<Entry<V>>()
+  readonly #newcomers = new Segment<V>()
+  readonly #regulars = new Segment<V>()
+  readonly #options: KeyTableOptions<V>
+  #maxKeys: number
+  #sweptTo = 0
+
+  constructor(options: KeyTableOptions<V>) {
+    this.#options = options
+    this.#maxKeys = options.maxKeys
+  }
+
+  get size(): number {
+    return this.#entries.size
+  }
+
+  /** Counts as a use of the key. */
+  get(key: string): V | undefined {
+    const entry = this.#find(key)
+    if (entry === undefined) return undefined
+    entry.segment.remove(entry)
+    this.#regulars.add(entry)
+    return entry.value
+  }
+
+  peek(key: string): V | undefined {
+    return this.#find(key)?.value
+  }
+
+  /** A new key may evict another. */
+  set(key: string, value: V, now: number): void {
+    const known = this.#find(key)
+    if (known !== undefined) {
+      known.value = value
+      return
+    }
+    this.#shrinkTo(this.#maxKeys - 1, now)
+    const segment = this.#newcomers
+    const kept = detached(shortKey(key))
+    const entry: Entry<V> = { key: kept, value, segment, older: undefined, newer: undefined, rank: UNREAD, position: 0 }
+    this.#entries.set(kept, entry)
+    this.#byIdleAt.add(entry)
+    segment.add(entry)
+  }
+
+  delete(key: string): boolean {
+    const entry = this.#entries.get(shortKey(key))
+    if (entry !== undefined) this.#remove(entry)
+    return entry !== undefined
+  }
+
+  *values(): IterableIterator<V> {
+    for (const entry of this.#entries.values()) yield entry.value
+  }
+
+  /** Changes the bound. Every `idleAt` is read afresh, as new options may have moved them. */
+  resize(maxKeys: number, now: number): void {
+    this.#maxKeys = maxKeys
+    for (const entry of this.#entries.values()) this.#byIdleAt.rerank(entry, UNREAD)
+    this.#shrinkTo(maxKeys, now)
+  }
+
+  /** Whoever finds a value may change it. Until the table is full, every rank stays unread and this costs nothing. */
+  #find(key: string): Entry<V> | undefined {
+    const entry = this.#entries.get(shortKey(key))
+    if (entry !== undefined) this.#byIdleAt.rerank(entry, UNREAD)
+    return entry
+  }
+
+  #remove(entry: Entry<V>): void {
+    this.#entries.delete(entry.key)
+    this.#byIdleAt.remove(entry)
+    entry.segment.remove(entry)
+  }
+
+  #shrinkTo(size: number, now: number): void {
+    while (this.size > Math.max(0, size)) {
+      const spare = this.#newcomers.size >= this.#maxKeys * NEWCOMER_SHARE ? this.#newcomers : this.#regulars
+      const victim = this.#findIdle(now) ?? spare.oldest ?? this.#newcomers.oldest!
+      this.#remove(victim)
+      this.#options.onEvict?.(victim.value, this.#options.idleAt(victim.value) <= now)
+    }
+  }
+
+  #findIdle(now: number): Entry<V> | undefined {
+    const heap = this.#byIdleAt
+    this.#sweptTo = (this.#sweptTo + 1) % this.size
+    heap.rerank(heap.at(this.#sweptTo)!, UNREAD)
+    for (let first = heap.at(0)!; first.rank <= now; first = heap.at(0)!) {
+      const idleAt = this.#options.idleAt(first.value)
+      if (!(idleAt > now)) return first
+      heap.rerank(first, idleAt)
+    }
+    return undefined
+  }
+}
