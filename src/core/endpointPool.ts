@@ -1,0 +1,235 @@
+/**
+ * The endpoints of a balancer and the choice among them: the cheaper of two drawn at random (Mitzenmacher's power of
+ * two choices), with Envoy's ejection of those that keep failing.
+ */
+import { PeakEwma } from "./peakEwma.js"
+
+export interface EjectionSettings {
+  readonly consecutiveFailures: number
+  readonly baseMillis: number
+  readonly maxMillis: number
+  readonly maxShare: number
+}
+
+export interface PoolSettings {
+  readonly load: "peak-ewma" | "pending"
+  readonly decayMillis: number
+  readonly limit: number
+  readonly ejection: EjectionSettings
+}
+
+export type Result = "success" | "failure" | "unknown"
+
+/**
+ * An estimate ages by the clock or by calls, whichever is slower. On the clock alone, a quiet balancer would forget
+ * between two calls which endpoint is slow. One time constant is this many calls for each endpoint.
+ */
+const ROUNDS_TO_DECAY = 8
+/** Estimates closer than this count as equal, or the worst of several alike endpoints would get no calls at all. */
+const ALIKE = 1.25
+/** How much slower an endpoint is made to look when it keeps failing and cannot be ejected. */
+const FAILING_PENALTY = 10
+const SMOOTHING = 0.05
+
+export class Member<T> {
+  pending = 0
+  /** Failures in a row. */
+  failures = 0
+  /** Recent ejections. Each lasts longer than the one before. */
+  ejections = 0
+  ejectedUntil = -Infinity
+  /** From an ejection until the next success. One failure then ejects it again. */
+  onProbation = false
+  /** Counts all ejections, so that a call that began before one cannot cause another. */
+  generation = 0
+  lastStartAt = -Infinity
+  readonly latency: PeakEwma = new PeakEwma()
+  /** When a call last ended or it last left idleness, on the clock and in the pool's calls. */
+  markedAt = 0
+  markedAtCall = 0
+  /** How far the estimate faded before the calls now under way. */
+  idleAge = 0
+
+  constructor(readonly value: T) {}
+}
+
+export interface Lease<T> {
+  readonly member: Member<T>
+  readonly startedAt: number
+  readonly generation: number
+}
+
+/** Two different items, or the only one twice. The third value is what is left of `random`, again uniform. */
+const drawTwo = <A>(items: ReadonlyArray<A>, random: number): readonly [A, A, number] => {
+  const first = random * items.length
+  const offset = (first % 1) * (items.length - 1)
+  const second = (Math.floor(first) + 1 + Math.floor(offset)) % items.length
+  return [items[Math.floor(first)]!, items[second]!, offset % 1]
+}
+
+export class EndpointPool<T> {
+  readonly #members: Array<Member<T>> = []
+  readonly #isReady: (value: T) => boolean
+  #calls = 0
+  /** A moving mean of the logarithms of the estimates that successes leave. */
+  #meanLogMillis: number | undefined
+
+  constructor(
+    readonly settings: PoolSettings,
+    isReady: (value: T) => boolean
+  ) {
+    this.#isReady = isReady
+  }
+
+  get members(): ReadonlyArray<Member<T>> {
+    return this.#members
+  }
+
+  add(value: T): Member<T> {
+    const member = new Member(value)
+    this.#members.push(member)
+    return member
+  }
+
+  /** If that leaves too great a share ejected, those nearest their return come back now. */
+  remove(member: Member<T>, now: number): void {
+    const index = this.#members.indexOf(member)
+    if (index >= 0) this.#members.splice(index, 1)
+    const longestFirst = this.#ejected(now).toSorted((a, b) => b.ejectedUntil - a.ejectedUntil)
+    for (const excess of longestFirst.slice(this.#mostEjected())) excess.ejectedUntil = now
+  }
+
+  statusOf(member: Member<T>, now: number): "ready" | "ejected" | "full" | "not-ready" {
+    if (now < member.ejectedUntil) return "ejected"
+    if (member.pending >= this.settings.limit) return "full"
+    return this.#isReady(member.value) ? "ready" : "not-ready"
+  }
+
+  /** The wait until an ejection ends, if ejection is all that keeps calls from every endpoint. */
+  millisUntilReady(now: number): number | undefined {
+    const ejected = this.#ejected(now)
+    return ejected.length > 0 && ejected.length === this.#members.length
+      ? ejected.reduce((least, { ejectedUntil }) => Math.min(least, ejectedUntil - now), Infinity)
+      : undefined
+  }
+
+  /**
+   * Chooses among the ready endpoints. `random` is from 0 up to 1. `tried` lists, oldest first, those to avoid; when
+   * no other is ready, the one tried longest ago is chosen.
+   */
+  choose(now: number, random: number, tried: ReadonlyArray<unknown>): Member<T> | undefined {
+    if (this.#members.length === 0) return undefined
+    const [first, second, rest] = drawTwo(this.#members, random)
+    if (this.#rank(first, now, tried) === 0 && this.#rank(second, now, tried) === 0) {
+      return this.#cheaper(first, second, now)
+    }
+    const ranks = this.#members.map((member) => this.#rank(member, now, tried))
+    const best = ranks.reduce((least, rank) => Math.min(least, rank))
+    if (best === Infinity) return undefined
+    const candidates = this.#members.filter((_, index) => ranks[index] === best)
+    const [one, other] = drawTwo(candidates, rest)
+    return this.#cheaper(one, other, now)
+  }
+
+  start(member: Member<T>, now: number): Lease<T> {
+    this.#calls++
+    if (member.pending++ === 0) {
+      member.idleAge = this.#age(member, now)
+      this.#mark(member, now)
+    }
+    member.lastStartAt = now
+    return { member, startedAt: now, generation: member.generation }
+  }
+
+  /** Ends a call, and says what that changed. */
+  finish({ generation, member, startedAt }: Lease<T>, now: number, result: Result): "ejected" | "restored" | undefined {
+    const isCurrent = generation === member.generation
+    if (isCurrent && result !== "unknown") member.failures = result === "success" ? 0 : member.failures + 1
+    if (isCurrent) this.#sample(member, now - startedAt, now, result)
+    member.pending--
+    this.#mark(member, now)
+    if (!isCurrent || result === "unknown") return undefined
+    if (result === "failure") return this.#isFailing(member) && this.#eject(member, now) ? "ejected" : undefined
+    if (!member.onProbation) return undefined
+    member.onProbation = false
+    return "restored"
+  }
+
+  /** A busy endpoint's estimate does not fade, and is at least the time for which it has answered nothing. */
+  latencyOf(member: Member<T>, now: number): number | undefined {
+    if (member.pending === 0) return member.latency.read(this.#age(member, now))
+    const estimate = member.latency.read(0)
+    return estimate === undefined ? undefined : Math.max(estimate, now - member.markedAt)
+  }
+
+  /** Lower is better: 0 for an endpoint with nothing against it, `Infinity` for one that is not ready. */
+  #rank(member: Member<T>, now: number, tried: ReadonlyArray<unknown>): number {
+    if (this.statusOf(member, now) !== "ready") return Infinity
+    const isBeingProbed =
+      member.onProbation && member.pending > 0 && now - member.lastStartAt < this.settings.ejection.baseMillis
+    const recency = tried.lastIndexOf(member) + 1
+    return recency === 0 && isBeingProbed ? 0.5 : recency
+  }
+
+  #cheaper(first: Member<T>, second: Member<T>, now: number): Member<T> {
+    let ratio = 1
+    if (this.settings.load === "peak-ewma") {
+      const firstMillis = this.latencyOf(first, now)
+      const secondMillis = this.latencyOf(second, now)
+      if (firstMillis !== undefined && secondMillis !== undefined) ratio = firstMillis / secondMillis
+      else if (first.pending === second.pending) return firstMillis === undefined ? first : second
+      // Until it has answered once, an endpoint gets no second call while a known one can take it.
+      else if (firstMillis !== undefined && second.pending > 0) return first
+      else if (secondMillis !== undefined && first.pending > 0) return second
+      if (ratio < ALIKE && ratio > 1 / ALIKE) ratio = 1
+    }
+    return ratio * (first.pending + 1) <= second.pending + 1 ? first : second
+  }
+
+  #sample(member: Member<T>, millis: number, now: number, result: Result): void {
+    let sample = millis
+    if (result !== "success") {
+      // A quick failure or refusal is no quick answer: taken for one, it would draw calls to the worst endpoint.
+      if (this.#meanLogMillis === undefined) return
+      const penalty = result === "failure" && this.#isFailing(member) ? FAILING_PENALTY : 1
+      sample = Math.max(millis, member.latency.read(member.idleAge) ?? 0, penalty * Math.exp(this.#meanLogMillis))
+    }
+    const estimate = Math.log(member.latency.record(sample, member.idleAge, this.#age(member, now)))
+    member.idleAge = 0
+    const mean = this.#meanLogMillis ?? estimate
+    if (result === "success") this.#meanLogMillis = mean + SMOOTHING * (estimate - mean)
+  }
+
+  #isFailing(member: Member<T>): boolean {
+    return member.onProbation || member.failures >= this.settings.ejection.consecutiveFailures
+  }
+
+  #eject(member: Member<T>, now: number): boolean {
+    if (!this.#members.includes(member) || this.#ejected(now).length >= this.#mostEjected()) return false
+    const { baseMillis, maxMillis } = this.settings.ejection
+    if (!member.onProbation && now - member.ejectedUntil > maxMillis) member.ejections = 0
+    member.ejectedUntil = now + Math.min(maxMillis, baseMillis * ++member.ejections)
+    member.onProbation = true
+    member.generation++
+    member.latency.forget()
+    return true
+  }
+
+  #ejected(now: number): ReadonlyArray<Member<T>> {
+    return this.#members.filter(({ ejectedUntil }) => now < ejectedUntil)
+  }
+
+  #mostEjected(): number {
+    return Math.floor(this.settings.ejection.maxShare * this.#members.length + 1e-9)
+  }
+
+  #age(member: Member<T>, now: number): number {
+    const rounds = (this.#calls - member.markedAtCall) / Math.max(1, this.#members.length)
+    return Math.min((now - member.markedAt) / this.settings.decayMillis, rounds / ROUNDS_TO_DECAY)
+  }
+
+  #mark(member: Member<T>, now: number): void {
+    member.markedAt = now
+    member.markedAtCall = this.#calls
+  }
+}
