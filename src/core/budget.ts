@@ -94,7 +94,7 @@ export class RefillingBudget implements Budget {
 
   withdraw(now: number): boolean {
     if (this.balance(now) < 1) return false
-    if (this.#tokens >= this.#settings.capacity) this.#refilledAt = now
+    if (this.#tokens + ROUNDING >= this.#settings.capacity) this.#refilledAt = now
     this.#tokens -= 1
     return true
   }

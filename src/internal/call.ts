@@ -40,6 +40,16 @@ export interface Protocol {
   readonly discard?: (exit: AnyExit) => Effect.Effect<void>
   /** Cuts the call at an inherited deadline with `TimedOut`, even if the policy has no `Timeout`. */
   readonly enforceDeadline?: boolean
+  /** Told of each rate limit that the call meets, whether it is admitted or refused. */
+  readonly onQuota?: ((quota: Quota) => void) | undefined
+}
+
+/** @internal */
+export interface Quota {
+  readonly limit: number
+  readonly perMillis: number
+  readonly remaining: number
+  readonly resetAfterMillis: number
 }
 
 /** A call as one stage sees it. A stage that changes something passes the changed view to `next`. */

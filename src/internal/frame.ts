@@ -12,7 +12,7 @@ import * as Exit from "effect/Exit"
 import type * as Tracer from "effect/Tracer"
 import { type Ambient, ambientOf, type Deadline, hasPassed, type Level, millisLeft, withAmbient } from "./ambient.js"
 import { Attempt } from "./attempt.js"
-import type { Call, CallOptions } from "./call.js"
+import type { Call, CallOptions, Protocol } from "./call.js"
 import { type Restore, runUntil } from "./child.js"
 import { isLocalRefusal, localError, TimedOut } from "./errors.js"
 import type { Identity } from "./identity.js"
@@ -39,11 +39,17 @@ export class Run {
   constructor(
     readonly policy: Identity,
     readonly work: AnyEffect,
-    fiber: AnyFiber
+    fiber: AnyFiber,
+    readonly onQuota: Protocol["onQuota"]
   ) {
     this.time = timeOf(fiber)
     this.outside = ambientOf(fiber)
     this.span = fiber.currentSpan
+  }
+
+  /** Notes that retrying this result again further out would only add load. */
+  giveUp(): void {
+    this.outwards((run) => (run.gaveUp = true))
   }
 
   /** Visits this call and every call that encloses it. */
@@ -243,6 +249,7 @@ export class Frame implements Call {
       }
       const verdict = judge(this, exit, startedAt)
       if (verdict === "success") run.policy.recordSuccess(this.now() - startedAt)
+      else if (facts.protocol?.retryAfterMillis?.(exit) === Infinity) run.giveUp()
       this.record.recordResult(exit, verdict)
       return exit
     })

@@ -82,7 +82,7 @@ export class Engine {
     return Effect.uninterruptibleMask((restore) =>
       Effect.withFiberRuntime<A, E, R>((fiber) => {
         if (!this.#hasAdopted) this.#adopt()
-        const call = Frame.open(new Run(this.identity, work, fiber), facts, restore)
+        const call = Frame.open(new Run(this.identity, work, fiber, facts.protocol?.onQuota), facts, restore)
         const startedAt = call.now()
         return afterwards(this.#enter(call) as Effect.Effect<A, E, R>, (exit) =>
           this.identity.calls.emit(call, {

@@ -1,0 +1,71 @@
+/**
+ * A count of retries for each call still multiplies the load just when a dependency can bear it least, and each layer
+ * multiplies it again. A budget bounds the retries of all calls together. The idea is Finagle's.
+ */
+import * as Context from "effect/Context"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import { RatioBudget, RefillingBudget, type RefillSettings } from "./core/budget.js"
+import * as internal from "./internal/budget.js"
+import { checkOf } from "./internal/options.js"
+import { reconfigurable } from "./internal/reconfigure.js"
+
+export type { RatioOptions as Options } from "./internal/budget.js"
+
+export interface RetryBudget extends internal.RetryBudget {}
+
+/** The budget that `layer` provides. A `Retry` that is built with it in reach, and names no other, uses it. */
+export const RetryBudget: Context.Tag<RetryBudget, RetryBudget> = Context.GenericTag("effect-resilience/RetryBudget")
+
+export interface RefillingOptions {
+  /** The retries that the pool holds when full, as it is at first. A whole number, 0 or more. */
+  readonly capacity: number
+  /** The retries that come back at each step. Above 0; fractions add up. */
+  readonly refill: number
+  /** The time between steps. Above 0. */
+  readonly every: Duration.DurationInput
+}
+
+/**
+ * Allows retries in proportion to recent calls, or up to the floor if that is more.
+ *
+ * @example
+ * Retry.make({ times: 3, budget: RetryBudget.make({ ratio: 0.2 }) })
+ */
+export const make = (options: internal.RatioOptions = {}): Effect.Effect<RetryBudget> =>
+  Effect.sync(() => {
+    const read = (given: internal.RatioOptions) => internal.ratioSettings(checkOf("RetryBudget.make"), given)
+    return local(new RatioBudget(read(options)), read)
+  })
+
+/**
+ * A fixed pool of retries that refills in steps, whatever the number of calls.
+ *
+ * @example
+ * RetryBudget.refilling({ capacity: 100, refill: 10, every: "1 second" })
+ */
+export const refilling = (options: RefillingOptions): Effect.Effect<RetryBudget> =>
+  Effect.sync(() => local(new RefillingBudget(refillSettings(options)), refillSettings))
+
+/** One budget for every `Retry` that is built under this Layer and names no other. */
+export const layer = (options: internal.RatioOptions = {}): Layer.Layer<RetryBudget> =>
+  Layer.effect(RetryBudget, make(options))
+
+const refillSettings = ({ capacity, every, refill }: RefillingOptions): RefillSettings => {
+  const check = checkOf("RetryBudget.refilling")
+  return {
+    capacity: check.integer("capacity", capacity, { min: 0 }),
+    refill: check.number("refill", refill, { above: 0 }),
+    everyMillis: check.millis("every", every, { above: 0 })
+  }
+}
+
+const local = <Options, Settings>(
+  budget: (RatioBudget | RefillingBudget) & { configure(settings: Settings): void },
+  read: (options: Options) => Settings
+): RetryBudget =>
+  reconfigurable(internal.fromAccount(internal.localAccount(budget)), (options: Options) => {
+    const settings = read(options)
+    return () => budget.configure(settings)
+  })
