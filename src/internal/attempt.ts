@@ -13,6 +13,7 @@ const payloadOf = (exit: AnyExit): unknown => (exit._tag === "Success" ? exit.va
 export class Attempt {
   /** The verdict on the work's last interruption. It stays `ignore` if the work never started. */
   cutVerdict: Verdict = "ignore"
+  startedAt: number | undefined
   #payload: unknown
   #verdict: Verdict | undefined
 
@@ -21,6 +22,11 @@ export class Attempt {
     readonly outer: Attempt | undefined,
     readonly claim: (() => boolean) | undefined
   ) {}
+
+  recordStart(now: number): void {
+    this.startedAt = now
+    this.outer?.recordStart(now)
+  }
 
   recordResult(exit: AnyExit, verdict: Verdict): void {
     this.#payload = payloadOf(exit)

@@ -4,7 +4,7 @@
 import type * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type { Level } from "./ambient.js"
-import type { Run } from "./frame.js"
+import type { Run } from "./run.js"
 import type { Classify, Verdict } from "./outcome.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
@@ -40,6 +40,10 @@ export interface Protocol {
   readonly discard?: (exit: AnyExit) => Effect.Effect<void>
   /** Cuts the call at an inherited deadline with `TimedOut`, even if the policy has no `Timeout`. */
   readonly enforceDeadline?: boolean
+  /** Takes over the return of a permit that a result still uses. `true` promises one later call of `release`. */
+  readonly keepsPermit?: (exit: AnyExit, release: () => void) => boolean
+  /** Asked before the work is interrupted; `true` has it awaited instead. It costs the work a fiber of its own. */
+  readonly isShielded?: (() => boolean) | undefined
   /** Told of each rate limit that the call meets, whether it is admitted or refused. */
   readonly onQuota?: ((quota: Quota) => void) | undefined
 }
@@ -68,6 +72,8 @@ export interface Call {
   readonly mayRetry: boolean
   /** Whether another attempt may run beside one that is under way. */
   readonly mayHedge: boolean
+  /** When the work last began under this view, on the scale of `now`, or `undefined` while it has not. */
+  readonly workStartedAt: number | undefined
 
   /** Monotonic milliseconds on Effect's `Clock`, from an arbitrary origin. */
   now(): number
@@ -97,7 +103,11 @@ export interface Call {
   sleep(millis: number): Effect.Effect<void>
   /** Frees what a result holds, such as a response's socket, when the caller will not get it. */
   discard(exit: AnyExit): Effect.Effect<void>
+  /** Offers the return of a permit to a result that still uses it, as a streamed response does. `false`: return it now. */
+  handOver(exit: AnyExit, release: () => void): boolean
 
+  /** @internal Like `wait` but deaf to the deadline, for waiting on attempts that enforce it themselves. */
+  interruptible<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R>
   /** @internal What all views of this call share. */
   readonly run: Run
   /** @internal The verdict on a part of the work, such as one use of a balancer, that began at `startedAt`. */

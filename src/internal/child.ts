@@ -22,10 +22,11 @@ let stackedChildren = 0
  */
 export const runUntil = <A, E, R>(
   effect: Effect.Effect<A, E, R>,
-  deadline: Deadline,
+  deadline: Deadline | undefined,
   ambient: Ambient,
   time: Time,
-  restore: Restore
+  restore: Restore,
+  isShielded: (() => boolean) | undefined
 ): Effect.Effect<Exit.Exit<A, E>, never, R> => {
   let child: Fiber.RuntimeFiber<Exit.Exit<A, E>> | undefined
 
@@ -43,18 +44,21 @@ export const runUntil = <A, E, R>(
     stackedChildren--
     const finished = fiber.unsafePoll()
     if (finished !== null) return Exit.succeed(finished)
-    fiber.addObserver(
-      time.setTimer(parent, deadline.at - time.now(), () => {
+    if (deadline !== undefined) {
+      const cancel = time.setTimer(parent, deadline.at - time.now(), () => {
         deadline.expired = true
-        fiber.unsafeInterruptAsFork(parent.id())
+        if (isShielded?.() !== true) fiber.unsafeInterruptAsFork(parent.id())
       })
-    )
+      fiber.addObserver(cancel)
+    }
     return Effect.async((resume) => fiber.addObserver((exit) => resume(Exit.succeed(exit))))
   })
 
   return Effect.matchCauseEffect(restore(start), {
     onSuccess: (exit) => Effect.as(Fiber.inheritAll(child!), Exit.flatten(exit)),
-    onFailure: (cause) =>
-      Effect.as(child === undefined ? Effect.void : Fiber.interrupt(child), Exit.failCause(cause) as Exit.Exit<A, E>)
+    onFailure: (cause) => {
+      const stop = isShielded?.() === true ? Fiber.await : Fiber.interrupt
+      return Effect.as(child === undefined ? Effect.void : stop(child), Exit.failCause(cause) as Exit.Exit<A, E>)
+    }
   })
 }

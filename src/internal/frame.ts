@@ -9,55 +9,18 @@ import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import type * as Tracer from "effect/Tracer"
-import { type Ambient, ambientOf, type Deadline, hasPassed, type Level, millisLeft, withAmbient } from "./ambient.js"
+import { type Ambient, type Deadline, hasPassed, type Level, millisLeft, withAmbient } from "./ambient.js"
 import { Attempt } from "./attempt.js"
-import type { Call, CallOptions, Protocol } from "./call.js"
+import type { Call, CallOptions } from "./call.js"
 import { type Restore, runUntil } from "./child.js"
 import { isLocalRefusal, localError, TimedOut } from "./errors.js"
-import type { Identity } from "./identity.js"
 import { judge, judgeCut } from "./judge.js"
 import { errorOf, isInterruption, retryAfterOfError, type Verdict } from "./outcome.js"
-import { type AnyFiber, sleep, type Time, timeOf } from "./time.js"
+import type { Run } from "./run.js"
+import { sleep } from "./time.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type AnyEffect = Effect.Effect<unknown, unknown, unknown>
-
-/** What all views of one call share. */
-export class Run {
-  readonly time: Time
-  /** What the caller's fiber carried. */
-  readonly outside: Ambient
-  readonly span: Tracer.AnySpan | undefined
-  /** Starts of unrepeatable work, in this call or inside it, that may have reached a peer. */
-  unrepeatableStarts = 0
-  /** Whether a `Retry` in this call or inside it gave up on a result that it wanted to retry. */
-  gaveUp = false
-  /** The endpoints that balancers have given this call. */
-  tried: Set<unknown> | undefined
-
-  constructor(
-    readonly policy: Identity,
-    readonly work: AnyEffect,
-    fiber: AnyFiber,
-    readonly onQuota: Protocol["onQuota"]
-  ) {
-    this.time = timeOf(fiber)
-    this.outside = ambientOf(fiber)
-    this.span = fiber.currentSpan
-  }
-
-  /** Notes that retrying this result again further out would only add load. */
-  giveUp(): void {
-    this.outwards((run) => (run.gaveUp = true))
-  }
-
-  /** Visits this call and every call that encloses it. */
-  outwards(visit: (run: Run) => void): void {
-    visit(this)
-    for (let call = this.outside.call; call !== undefined; call = call.run.outside.call) visit(call.run)
-  }
-}
 
 /**
  * - `none`: the policy has no `Timeout` outside this point, and so may not fail with `TimedOut`.
@@ -109,6 +72,10 @@ export class Frame implements Call {
     return this.facts.repeatable !== false && this.mayRetry
   }
 
+  get workStartedAt(): number | undefined {
+    return this.record.startedAt
+  }
+
   now(): number {
     return this.run.time.now()
   }
@@ -136,6 +103,14 @@ export class Frame implements Call {
 
   discard(exit: AnyExit): Effect.Effect<void> {
     return this.facts.protocol?.discard?.(exit) ?? Effect.void
+  }
+
+  handOver(exit: AnyExit, release: () => void): boolean {
+    return this.facts.protocol?.keepsPermit?.(exit, release) === true
+  }
+
+  interruptible<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
+    return this.restore(effect)
   }
 
   private copy(): Frame {
@@ -203,7 +178,8 @@ export class Frame implements Call {
     const duration = Duration.millis(durationMillis)
     const origin = { owner: this.run, deadlineOwner: owner, counts: this.record.cutVerdict !== "ignore" }
     const failure = Cause.fail(localError(TimedOut, { policy: this.policy, limit, duration }, origin))
-    this.run.policy.timeouts.emit(this, { _tag: "TimedOut", limit })
+    if (this.run.reported !== this.deadline) this.run.policy.timeouts.emit(this, { _tag: "TimedOut", limit })
+    this.run.reported = this.deadline
     const defects = cut?._tag === "Failure" ? [...Cause.defects(cut.cause)] : []
     // `TimedOut` is in the policy's error type on account of the `Timeout` stage, not of the stage that met it.
     return Exit.failCause(
@@ -236,6 +212,7 @@ export class Frame implements Call {
       if (!this.claimOutwards()) return this.restore(Effect.interrupt)
       run.outwards((each) => each.unrepeatableStarts++)
     }
+    this.record.recordStart(startedAt)
     const mayWait = this.mayWait || !run.policy.shedsItsWork
     const ambient = { deadline: this.deadline, priority: this.priority, call: this, mayWait }
     return Effect.flatMap(this.expose(run.work, ambient), (ended) => {
@@ -261,8 +238,10 @@ export class Frame implements Call {
 
   /** Runs an effect open to the caller's interruption, and to the deadline if that is still to be enforced. */
   private expose<A, E, R>(effect: Effect.Effect<A, E, R>, ambient: Ambient): Effect.Effect<Exit.Exit<A, E>, never, R> {
-    return this.enforcement === "due" && this.deadline !== undefined
-      ? runUntil(effect, this.deadline, ambient, this.run.time, this.restore)
+    const deadline = this.enforcement === "due" ? this.deadline : undefined
+    const isShielded = this.facts.protocol?.isShielded
+    return deadline !== undefined || isShielded !== undefined
+      ? runUntil(effect, deadline, ambient, this.run.time, this.restore, isShielded)
       : withAmbient(Effect.exit(this.restore(effect)), ambient)
   }
 

@@ -5,7 +5,7 @@
 import type * as Exit from "effect/Exit"
 import type { CallOptions } from "./call.js"
 import { isRefusal, originOf } from "./errors.js"
-import type { Run } from "./frame.js"
+import type { Run } from "./run.js"
 import { type Deadline, hasPassed } from "./ambient.js"
 import { checkOf } from "./options.js"
 import { errorOf, isInterruption, type Verdict, verdictOfError, verdicts } from "./outcome.js"

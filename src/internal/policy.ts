@@ -7,7 +7,7 @@ import * as Stream from "effect/Stream"
 import type { Call, CallOptions } from "./call.js"
 import type { TimedOut } from "./errors.js"
 import { type Event, type Listener, listeners } from "./events.js"
-import { Frame, Run } from "./frame.js"
+import { Frame } from "./frame.js"
 import { Identity, type Traits } from "./identity.js"
 import {
   afterwards,
@@ -19,6 +19,7 @@ import {
   type StageDefinition,
   withOwnFacts
 } from "./link.js"
+import { Run } from "./run.js"
 import { withNow } from "./time.js"
 
 /** A policy's stages at one instant, outermost first. */
@@ -84,7 +85,8 @@ export class Engine {
         if (!this.#hasAdopted) this.#adopt()
         const call = Frame.open(new Run(this.identity, work, fiber, facts.protocol?.onQuota), facts, restore)
         const startedAt = call.now()
-        return afterwards(this.#enter(call) as Effect.Effect<A, E, R>, (exit) =>
+        const entered = call.isOverdue(startedAt) ? call.timedOut() : this.#enter(call)
+        return afterwards(entered as Effect.Effect<A, E, R>, (exit) =>
           this.identity.calls.emit(call, {
             _tag: "CallEnded",
             verdict: call.verdict(exit),
