@@ -64,8 +64,8 @@ export const withRetryAfter: {
   <Out, In, R>(schedule: Schedule.Schedule<Out, In, R>, options: RetryAfterOptions = {}) => {
     const ceiling = options.maxRetryAfter ?? MAX_RETRY_AFTER_MILLIS
     const maxMillis = checkOf("Backoff.withRetryAfter").millis("maxRetryAfter", ceiling, { min: 0, infinite: true })
-    return reviseDelays(schedule, (delayMillis, error) => {
-      const leastMillis = retryAfterOfError(error)
+    return reviseDelays(schedule, (delayMillis, error, now) => {
+      const leastMillis = retryAfterOfError(error, now)
       const tooLong = leastMillis > maxMillis || leastMillis === Infinity
       // Effect's own sleep cuts a fraction of a millisecond off.
       return Effect.succeed(tooLong ? undefined : Math.max(delayMillis, Math.ceil(leastMillis)))

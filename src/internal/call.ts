@@ -44,6 +44,8 @@ export interface Protocol {
   readonly keepsPermit?: (exit: AnyExit, release: () => void) => boolean
   /** Asked before the work is interrupted; `true` has it awaited instead. It costs the work a fiber of its own. */
   readonly isShielded?: (() => boolean) | undefined
+  /** Keeps an attempt back, with `call.sleep` or a refusal. It is asked before an attempt's timeout and its work start. */
+  readonly hold?: ((call: Call) => Effect.Effect<void, unknown> | undefined) | undefined
   /** Told of each rate limit that the call meets, whether it is admitted or refused. */
   readonly onQuota?: ((quota: Quota) => void) | undefined
 }

@@ -98,7 +98,10 @@ export class Frame implements Call {
   }
 
   retryAfterMillis(exit: AnyExit): number {
-    return this.facts.protocol?.retryAfterMillis?.(exit) ?? retryAfterOfError(errorOf(exit))
+    const { clock } = this.run.time
+    return (
+      this.facts.protocol?.retryAfterMillis?.(exit) ?? retryAfterOfError(errorOf(exit), clock.unsafeCurrentTimeMillis())
+    )
   }
 
   discard(exit: AnyExit): Effect.Effect<void> {
@@ -166,6 +169,12 @@ export class Frame implements Call {
     return view
   }
 
+  /** The transport's wait before an attempt's timeout starts. The call's first timeout covers that wait instead. */
+  hold(): Effect.Effect<void, unknown> | undefined {
+    const isInner = this.record.outer !== undefined || this.deadline?.owner === this.run
+    return isInner ? this.facts.protocol?.hold?.(this) : undefined
+  }
+
   /** Whether the deadline has passed and is this policy's to enforce. */
   isOverdue(now: number): boolean {
     return this.enforcement !== "none" && this.deadline !== undefined && hasPassed(this.deadline, now)
@@ -208,6 +217,8 @@ export class Frame implements Call {
     const { facts, run } = this
     const startedAt = this.now()
     if (this.isOverdue(startedAt)) return this.timedOut()
+    const held = facts.protocol?.hold?.(this)
+    if (held !== undefined) return Effect.flatMap(held, () => this.perform())
     if (facts.repeatable === false) {
       if (!this.claimOutwards()) return this.restore(Effect.interrupt)
       run.outwards((each) => each.unrepeatableStarts++)

@@ -8,7 +8,7 @@ import { isRefusal, originOf } from "./errors.js"
 import type { Run } from "./run.js"
 import { type Deadline, hasPassed } from "./ambient.js"
 import { checkOf } from "./options.js"
-import { errorOf, isInterruption, type Verdict, verdictOfError, verdicts } from "./outcome.js"
+import { errorOf, isInterruption, unwrap, type Verdict, verdictOfError, verdicts } from "./outcome.js"
 
 interface View {
   readonly run: Run
@@ -30,7 +30,7 @@ export const judge = (view: View, exit: Exit.Exit<unknown, unknown>, startedAt: 
   const { facts, run } = view
   if (isInterruption(exit)) return judgeCut(view, startedAt)
 
-  const error = errorOf(exit)
+  const error = unwrap(errorOf(exit))
   const origin = originOf(error)
   if (origin !== undefined) {
     if (isRefusal(error)) return "ignore"

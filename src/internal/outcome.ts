@@ -5,7 +5,8 @@ import * as Cause from "effect/Cause"
 import type * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
-import { isRefusal } from "./errors.js"
+import { readRetryWaitMillis } from "../core/retryAfter.js"
+import { isRefusal, originOf } from "./errors.js"
 import { toMillis } from "./options.js"
 
 /**
@@ -69,17 +70,17 @@ const passingStatuses: ReadonlySet<number> = new Set([408, 429, 500, 502, 503, 5
 export const verdictOfStatus = (status: number): Verdict =>
   passingStatuses.has(status) ? "transient" : status >= 500 ? "failure" : "success"
 
-/** The status of `@effect/platform`'s error for an unwanted one, read by shape so that the root needs no platform. */
-const rejectedStatus = (error: Readonly<Record<string, unknown>>): unknown =>
+/** The response in `@effect/platform`'s error for an unwanted status, read by shape so that the root needs no platform. */
+const rejectedResponse = (error: Readonly<Record<string, unknown>>) =>
   error._tag === "ResponseError" && error.reason === "StatusCode" && Predicate.isRecord(error.response)
-    ? error.response.status
+    ? error.response
     : undefined
 
 export const verdictOfError = (error: unknown): Verdict => {
   if (!Predicate.isRecord(error)) return "failure"
   if (typeof error.transient === "boolean") return error.transient ? "transient" : "success"
   if (isRefusal(error)) return "transient"
-  const status = rejectedStatus(error)
+  const status = rejectedResponse(error)?.status
   if (typeof status === "number") return verdictOfStatus(status)
   const passing = causeChain(error).some(
     (link) => link._tag === "TimedOut" || link._tag === "TimeoutException" || passingNetworkCodes.has(link.code)
@@ -87,8 +88,18 @@ export const verdictOfError = (error: unknown): Verdict => {
   return passing ? "transient" : "failure"
 }
 
-/** The least wait that an error asks for in its `retryAfter`, or 0. */
-export const retryAfterOfError = (error: unknown): number => {
-  const millis = Predicate.hasProperty(error, "retryAfter") ? toMillis(error.retryAfter) : 0
+/** Under the stock `HttpClient` tag, an error of ours travels as the cause of the platform's. */
+export const unwrap = (error: unknown): unknown =>
+  Predicate.isRecord(error) && error._tag === "RequestError" && originOf(error.cause) !== undefined
+    ? error.cause
+    : error
+
+/** The least wait that an error asks for, in its `retryAfter` or in the headers of its response, or 0. */
+export const retryAfterOfError = (thrown: unknown, wallMillis: number): number => {
+  const error = unwrap(thrown)
+  if (!Predicate.isRecord(error)) return 0
+  const headers = rejectedResponse(error)?.headers as Readonly<Record<string, string>> | undefined
+  if (headers !== undefined) return readRetryWaitMillis((name) => headers[name], wallMillis) ?? 0
+  const millis = error.retryAfter === undefined ? 0 : toMillis(error.retryAfter)
   return millis > 0 ? millis : 0
 }

@@ -24,13 +24,13 @@ export const delayOf = (decision: ScheduleDecision.ScheduleDecision, now: number
 /** Lets `revise` change each wait of a schedule, or end the schedule by yielding `undefined`. */
 export const reviseDelays = <Out, In, R, R2>(
   schedule: Schedule.Schedule<Out, In, R>,
-  revise: (delayMillis: number, input: In) => Effect.Effect<number | undefined, never, R2>
+  revise: (delayMillis: number, input: In, wallMillis: number) => Effect.Effect<number | undefined, never, R2>
 ): Schedule.Schedule<Out, In, R | R2> =>
   Schedule.makeWithState(schedule.initial as unknown, (now, input: In, state) =>
     Effect.gen(function* () {
       const [next, out, decision] = yield* schedule.step(now, input, state)
       const delayMillis = delayOf(decision, now)
-      const revised = delayMillis === undefined ? undefined : yield* revise(delayMillis, input)
+      const revised = delayMillis === undefined ? undefined : yield* revise(delayMillis, input, now)
       if (revised === delayMillis) return [next, out, decision] as const
       return [next, out, revised === undefined ? ScheduleDecision.done : continueAfter(now, revised)] as const
     })

@@ -1,4 +1,4 @@
-import type * as Effect from "effect/Effect"
+import * as Effect from "effect/Effect"
 import type { Call } from "./call.js"
 import type { Frame } from "./frame.js"
 
@@ -11,6 +11,8 @@ export const within = <A, E, R>(
   next: (call: Call) => Effect.Effect<A, E, R>,
   call: Call
 ): Effect.Effect<A, E, R> => {
+  const held = (call as Frame).hold() as Effect.Effect<void> | undefined
+  if (held !== undefined) return Effect.flatMap(held, () => within(durationMillis, next, call))
   const bounded = call.withTimeout(durationMillis) as Frame
   return bounded.isOverdue(call.now()) ? bounded.timedOut() : next(bounded)
 }
