@@ -1,0 +1,207 @@
+/**
+ * A policy put around `client.execute` takes a 503 for a success, repeats a POST, leaks the socket of every response
+ * that it drops, and stops counting time at the headers. This module teaches any policy HTTP.
+ */
+import * as HttpClient from "@effect/platform/HttpClient"
+import { type HttpClientError, isHttpClientError, RequestError } from "@effect/platform/HttpClientError"
+import * as HttpClientRequest from "@effect/platform/HttpClientRequest"
+import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import { dual } from "effect/Function"
+import * as Layer from "effect/Layer"
+import * as Predicate from "effect/Predicate"
+import type * as Scope from "effect/Scope"
+import type * as Types from "effect/Types"
+import type { Balancer } from "../Balancer.js"
+import {
+  DEFAULT_RESERVE,
+  IDEMPOTENCY_KEY_HEADER,
+  TIMEOUT_HEADER,
+  type TimeoutHeader,
+  timeoutHeaders
+} from "../core/wire.js"
+import type { NoEndpoint, RateLimited } from "../Errors.js"
+import { checkOf } from "../internal/options.js"
+import { isPolicy } from "../internal/policy.js"
+import { timeOf } from "../internal/time.js"
+import type * as Policy from "../Policy.js"
+import { scopeSignalOf } from "./client/custody.js"
+import { Exchange, type Settings, urlOf } from "./client/exchange.js"
+import { Pauses } from "./client/pause.js"
+import { hasIdempotentMethod, isReplayable, onceFromOutside } from "./client/repeat.js"
+
+type Request = HttpClientRequest.HttpClientRequest
+
+export interface Options {
+  /** Whose call it is, for the stages that count keys apart; see `host`. Default: none. */
+  readonly key?: ((request: Request) => string | undefined) | undefined
+  /** What a request takes from a rate limit. Default: 1. */
+  readonly cost?: ((request: Request) => number | undefined) | undefined
+  /** Asked for a verdict before the policy's own `classify`. A response of any status is a success. Default: none. */
+  readonly classify?: Policy.Classify<HttpClientResponse> | undefined
+  /**
+   * Whether the server may get a request twice; `undefined` leaves it to the default. Default: for GET, HEAD, OPTIONS,
+   * TRACE, PUT and DELETE, and as `idempotencyKey` says.
+   */
+  readonly idempotent?: ((request: Request) => boolean | undefined) | undefined
+  /**
+   * Says that the server honours `Idempotency-Key`. `"given"`: a request that has one may be repeated. `"generate"`:
+   * also, one that needs a key and has none gets a random one, the same on each attempt. Default: the key is ignored.
+   */
+  readonly idempotencyKey?: "given" | "generate" | undefined
+  /**
+   * Whether a request's body can be sent again, as a stream that reopens its file can; `undefined` leaves it to the
+   * default. Default: any body but a stream.
+   */
+  readonly replayable?: ((request: Request) => boolean | undefined) | undefined
+  /** The header that carries an attempt's time left, or `false` for none. Default: `"x-request-timeout-ms"`. */
+  readonly timeoutHeader?: TimeoutHeader | false | undefined
+  /** The share of the time left that the server is not told of. At least 0 and below 1. Default: 0.1. */
+  readonly reserve?: number | undefined
+  /** Whether to send `x-request-attempt`. Default: `true`. */
+  readonly attemptHeader?: boolean | undefined
+  /** Whether to send `x-request-priority`. Default: `true`. */
+  readonly priorityHeader?: boolean | undefined
+  /**
+   * Reads the body inside the attempt, so that a cut in mid-body is retried. A body above `maxBytes` (0 or more,
+   * 10 MiB by default) fails the call. Default: `false`.
+   */
+  readonly bufferBody?: boolean | { readonly maxBytes?: number | undefined } | undefined
+  /**
+   * Pauses all of this client's calls to a server that says that its rate limit is spent. A call that would wait past
+   * `maxWait` (0 or more, 1 minute by default) or its deadline fails with `RateLimited`. Default: `false`.
+   */
+  readonly followRateLimits?: boolean | { readonly maxWait?: Duration.DurationInput | undefined } | undefined
+  /** Chooses each attempt's base URL, which replaces any origin that the request has. Default: none. */
+  readonly balancer?: Balancer<string | URL> | undefined
+}
+
+type IfSet<O, Key extends keyof Options, Error> = Key extends keyof O
+  ? O[Key] extends false | undefined
+    ? never
+    : Error
+  : never
+
+/** The errors that options add to those of the policy. */
+export type ErrorOf<O> = IfSet<O, "balancer", NoEndpoint> | IfSet<O, "followRateLimits", RateLimited>
+
+/** A `key` function: the host of a request's URL, with its port unless that is the scheme's own. */
+export const host = (request: Request): string | undefined => urlOf(request)?.host
+
+/**
+ * Runs each request of a client through a policy. Wrap a client once, and keep it.
+ *
+ * @example
+ * const client = (yield* HttpClient.HttpClient).pipe(HttpClientPolicy.wrap(yield* Payments))
+ */
+export const wrap: {
+  <X, O extends Types.NoExcessProperties<Options, O> = {}>(
+    policy: Policy.Policy<X>,
+    options?: O & Options
+  ): <E, R>(
+    client: HttpClient.HttpClient.With<E, R>
+  ) => HttpClient.HttpClient.With<E | HttpClientError | X | ErrorOf<O>, R>
+  <E, R, X, O extends Types.NoExcessProperties<Options, O> = {}>(
+    client: HttpClient.HttpClient.With<E, R>,
+    policy: Policy.Policy<X>,
+    options?: O & Options
+  ): HttpClient.HttpClient.With<E | HttpClientError | X | ErrorOf<O>, R>
+} = dual(
+  (args) => Predicate.hasProperty(args[0], HttpClient.TypeId),
+  (client: Client, policy: Policy.Policy<unknown>, options: Options = {}) => {
+    if (!isPolicy(policy)) check.refuse("policy", policy, "a policy; yield a stage or a service to get one")
+    const settings = settingsOf(client, options)
+    const execute = (request: Request) => run(policy, request, settings, options)
+    return HttpClient.makeWith(Effect.flatMap(execute), client.preprocess)
+  }
+)
+
+/**
+ * Makes a client fit the stock `HttpClient` tag. Any error that is not the platform's own becomes the `cause` of a
+ * `RequestError` with the reason `"Transport"`.
+ */
+export const toStock = <E, R>(
+  client: HttpClient.HttpClient.With<E, R>
+): HttpClient.HttpClient.With<HttpClientError, R> => {
+  const { postprocess, preprocess } = client as unknown as Client
+  const disguise = (request: Request) =>
+    Effect.mapError((cause: unknown) => {
+      if (isHttpClientError(cause)) return cause
+      const description = cause instanceof Error ? cause.message : String(cause)
+      return new RequestError({ request, reason: "Transport", description, cause })
+    })
+  return HttpClient.makeWith(
+    Effect.flatMap((request: Request) => disguise(request)(postprocess(Effect.succeed(request)))),
+    (request) => disguise(request)(preprocess(request))
+  ) as HttpClient.HttpClient.With<HttpClientError, R>
+}
+
+/**
+ * Wraps the `HttpClient` beneath it and provides the result under the same tag, as `toStock` does, so that
+ * `HttpApiClient` and other libraries use it unchanged. The stage may be a service's tag.
+ *
+ * @example
+ * HttpClientPolicy.layer(Payments).pipe(Layer.provide([Payments.Default, FetchHttpClient.layer]))
+ */
+export const layer = <E, R>(
+  stage: Policy.Stage<unknown, E, R>,
+  options: Options = {}
+): Layer.Layer<HttpClient.HttpClient, E, HttpClient.HttpClient | Exclude<R, Scope.Scope>> =>
+  Layer.scoped(
+    HttpClient.HttpClient,
+    Effect.zipWith(HttpClient.HttpClient, stage, (client, policy) => toStock(wrap(client, policy, options)))
+  )
+
+/** The two halves that `HttpClient.makeWith` joins. The policy stands between them, and so sees the final request. */
+interface Client {
+  readonly preprocess: HttpClient.HttpClient.Preprocess<unknown, unknown>
+  readonly postprocess: HttpClient.HttpClient.Postprocess<unknown, unknown>
+}
+
+const check = checkOf("HttpClientPolicy.wrap")
+const MAX_BUFFER_BYTES = 10 * 1024 * 1024
+const MAX_WAIT_MILLIS = 60_000
+
+const fieldsOf = <A extends object>(option: boolean | A | undefined): Partial<A> | undefined =>
+  option === true ? {} : option || undefined
+
+const settingsOf = (client: Client, options: Options): Settings => {
+  const { balancer, idempotencyKey } = options
+  if (idempotencyKey !== undefined) check.oneOf("idempotencyKey", idempotencyKey, ["given", "generate"])
+  const buffer = fieldsOf(options.bufferBody)
+  const follow = fieldsOf(options.followRateLimits)
+  const range = { min: 0, infinite: true }
+  const maxWaitMillis = check.millis("followRateLimits.maxWait", follow?.maxWait ?? MAX_WAIT_MILLIS, range)
+  return {
+    send: (request) => client.postprocess(Effect.succeed(request)),
+    balance: balancer && ((attempt) => balancer.use(attempt)),
+    timeoutHeader: check.oneOf("timeoutHeader", options.timeoutHeader ?? TIMEOUT_HEADER, [...timeoutHeaders, false]),
+    reserve: check.number("reserve", options.reserve ?? DEFAULT_RESERVE, { min: 0, below: 1 }),
+    attemptHeader: options.attemptHeader ?? true,
+    priorityHeader: options.priorityHeader ?? true,
+    bufferBytes: buffer && check.integer("bufferBody.maxBytes", buffer.maxBytes ?? MAX_BUFFER_BYTES, range),
+    pauses: follow && new Pauses(maxWaitMillis, balancer !== undefined)
+  }
+}
+
+const run = (policy: Policy.Policy<unknown>, given: Request, settings: Settings, options: Options) =>
+  Effect.withFiberRuntime<HttpClientResponse, unknown, unknown>((fiber) => {
+    const declared = options.idempotent?.(given)
+    const hasKey = options.idempotencyKey !== undefined && Boolean(given.headers[IDEMPOTENCY_KEY_HEADER])
+    const isIdempotent = declared ?? (hasKey || hasIdempotentMethod(given))
+    const generates = options.idempotencyKey === "generate" && !isIdempotent && declared === undefined
+    // Not Effect's `Random`: two processes with one seed would send the same key.
+    const request = generates ? HttpClientRequest.setHeader(given, IDEMPOTENCY_KEY_HEADER, crypto.randomUUID()) : given
+    const canReplay = options.replayable?.(given) ?? isReplayable(given.body)
+    const exchange = new Exchange(settings, request, canReplay, timeOf(fiber), scopeSignalOf(given))
+    const call = policy.run(exchange.attempt, {
+      key: options.key?.(given),
+      cost: options.cost?.(given),
+      classify: options.classify,
+      repeatable: canReplay && (isIdempotent || generates) ? undefined : false,
+      protocol: exchange
+    })
+    // An enclosing retry would run all of this again, and so send another key.
+    return Effect.onExit(generates ? onceFromOutside(call) : call, (exit) => Effect.sync(() => exchange.end(exit)))
+  })

@@ -1,0 +1,85 @@
+/**
+ * The responses that one call has received. Each holds a socket, and only the one that the caller gets may keep it, for
+ * no longer than the deadline. Whichever stage drops a response, and however, it is freed when the call ends.
+ */
+import type { HttpClientRequest } from "@effect/platform/HttpClientRequest"
+import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
+import { globalValue } from "effect/GlobalValue"
+import type { TimedOut } from "../../internal/errors.js"
+import type { Frame } from "../../internal/frame.js"
+import { errorOf } from "../../internal/outcome.js"
+import type { AnyFiber } from "../../internal/time.js"
+import { ABANDONED, type Inbox } from "./inbox.js"
+import { pump } from "./pump.js"
+import { InboxResponse } from "./response.js"
+
+/** An unwanted body gets this long to end, so that its connection can be used again. */
+const DRAIN_MILLIS = 20
+/** The `Timeout` that set an inherited deadline gets this head start, so that its caller sees `TimedOut` itself. */
+const HEAD_START_MILLIS = 3
+
+/** `HttpClient.withScope` ties its scope to one request object, and each attempt sends a copy. */
+export const scopeSignalOf = (request: HttpClientRequest): AbortSignal | undefined =>
+  globalValue(
+    "@effect/platform/HttpClient/scopedRequests",
+    () => new WeakMap<HttpClientRequest, AbortController>()
+  ).get(request)?.signal
+
+const endWithSignal = (inbox: Inbox, signal: AbortSignal): void => {
+  const abandon = () => inbox.fail(ABANDONED)
+  signal.addEventListener("abort", abandon)
+  inbox.onSettled(() => signal.removeEventListener("abort", abandon))
+  if (signal.aborted) abandon()
+}
+
+const endAtDeadline = (inbox: Inbox, call: Frame, fiber: AnyFiber): void => {
+  const delayMillis = call.remainingMillis() + (call.deadline?.owner === call.run ? 0 : HEAD_START_MILLIS)
+  const expire = () => {
+    const cause = errorOf<TimedOut>(call.timedOut())!
+    inbox.fail({ cause, description: `${cause.message} while the body was read` })
+  }
+  inbox.onSettled(call.run.time.setTimer(fiber, delayMillis, expire))
+}
+
+export class Custody {
+  /** At most one entry for each attempt. */
+  readonly #held = new Map<unknown, { readonly inbox: Inbox; readonly call: Frame; readonly fiber: AnyFiber }>()
+
+  constructor(private readonly scopeSignal: AbortSignal | undefined) {}
+
+  /** `isTimed` says that the policy itself will cut whoever reads the body. */
+  take(source: HttpClientResponse, call: Frame, fiber: AnyFiber, isTimed: boolean): InboxResponse {
+    const head = {
+      request: source.request,
+      status: source.status,
+      headers: source.headers,
+      remoteAddress: source.remoteAddress,
+      get cookies() {
+        return source.cookies
+      }
+    }
+    const inbox = pump(source, head, call.run.time.clock)
+    if (inbox.isOpen && call.deadline !== undefined && !isTimed) endAtDeadline(inbox, call, fiber)
+    if (this.scopeSignal !== undefined) endWithSignal(inbox, this.scopeSignal)
+    const response = new InboxResponse(head, inbox)
+    this.#held.set(response, { inbox, call, fiber })
+    return response
+  }
+
+  discard(response: HttpClientResponse | undefined): void {
+    const held = this.#held.get(response)
+    this.#held.delete(response)
+    if (held === undefined || !held.inbox.isOpen) return
+    const { call, fiber, inbox } = held
+    const abandon = () => inbox.fail(ABANDONED)
+    if (inbox.isFull) abandon()
+    else inbox.onSettled(call.run.time.setTimer(fiber, DRAIN_MILLIS, abandon))
+  }
+
+  /** Ends the call, freeing every response but the caller's. */
+  keepOnly(kept: HttpClientResponse | undefined): void {
+    this.#held.delete(kept)
+    for (const { inbox } of this.#held.values()) inbox.fail(ABANDONED)
+    this.#held.clear()
+  }
+}

@@ -1,0 +1,122 @@
+/**
+ * The platform's response interface over an `Inbox`.
+ */
+import type * as Cookies from "@effect/platform/Cookies"
+import type * as Headers from "@effect/platform/Headers"
+import { ResponseError } from "@effect/platform/HttpClientError"
+import type { HttpClientRequest } from "@effect/platform/HttpClientRequest"
+import * as HttpClientResponse from "@effect/platform/HttpClientResponse"
+import * as HttpIncomingMessage from "@effect/platform/HttpIncomingMessage"
+import * as UrlParams from "@effect/platform/UrlParams"
+import * as Chunk from "effect/Chunk"
+import * as Effect from "effect/Effect"
+import * as Inspectable from "effect/Inspectable"
+import * as Option from "effect/Option"
+import * as Stream from "effect/Stream"
+import { ABANDONED, type Fault, type Inbox } from "./inbox.js"
+
+/** All of a response but its body. */
+export interface Head {
+  readonly request: HttpClientRequest
+  readonly status: number
+  readonly headers: Headers.Headers
+  readonly cookies: Cookies.Cookies
+  readonly remoteAddress: Option.Option<string>
+}
+
+/** The last resort for a long body that its caller neither reads nor bounds in time. */
+const forgotten = new FinalizationRegistry<Inbox>((inbox) => inbox.fail(ABANDONED))
+
+export class InboxResponse extends Inspectable.Class implements HttpClientResponse.HttpClientResponse {
+  readonly [HttpClientResponse.TypeId]: HttpClientResponse.TypeId = HttpClientResponse.TypeId
+  readonly [HttpIncomingMessage.TypeId]: HttpIncomingMessage.TypeId = HttpIncomingMessage.TypeId
+  readonly request: HttpClientRequest
+  readonly status: number
+  readonly headers: Headers.Headers
+  readonly remoteAddress: Option.Option<string>
+  readonly #head: Head
+  readonly #inbox: Inbox
+
+  constructor(head: Head, inbox: Inbox) {
+    super()
+    this.request = head.request
+    this.status = head.status
+    this.headers = head.headers
+    this.remoteAddress = head.remoteAddress
+    this.#head = head
+    this.#inbox = inbox
+    const token = {}
+    forgotten.register(this, inbox, token)
+    inbox.onSettled(forgotten.unregister.bind(forgotten, token))
+  }
+
+  get cookies(): Cookies.Cookies {
+    return this.#head.cookies
+  }
+
+  /** Reads the body to its end, so that no later read can fail for the network's sake. */
+  buffer(maxBytes: number): Effect.Effect<void, ResponseError> {
+    return Effect.mapError(this.#inbox.fill(maxBytes), (fault) => this.#error(fault))
+  }
+
+  get stream(): Stream.Stream<Uint8Array, ResponseError> {
+    return Stream.suspend(() => {
+      const pull = Effect.matchEffect(this.#inbox.reader(), {
+        onFailure: (fault) => Effect.fail(Option.some(this.#error(fault))),
+        onSuccess: (chunks) =>
+          chunks.length === 0 ? Effect.fail(Option.none()) : Effect.succeed(Chunk.unsafeFromArray(chunks))
+      })
+      return Stream.ensuring(
+        Stream.repeatEffectChunkOption(pull),
+        Effect.sync(() => this.#inbox.fail(ABANDONED))
+      )
+    })
+  }
+
+  get arrayBuffer(): Effect.Effect<ArrayBuffer, ResponseError> {
+    return Effect.flatMap(HttpIncomingMessage.MaxBodySize, (max) =>
+      Effect.map(this.buffer(Option.isSome(max) ? Number(max.value) : Infinity), () => this.#inbox.bytes().buffer)
+    )
+  }
+
+  get text(): Effect.Effect<string, ResponseError> {
+    return Effect.tryMap(this.arrayBuffer, {
+      try: (bytes) => new TextDecoder().decode(bytes),
+      catch: (cause) => this.#error({ cause })
+    })
+  }
+
+  get json(): Effect.Effect<unknown, ResponseError> {
+    return Effect.tryMap(this.text, {
+      try: (text): unknown => (text === "" ? null : JSON.parse(text)),
+      catch: (cause) => this.#error({ cause })
+    })
+  }
+
+  get urlParamsBody(): Effect.Effect<UrlParams.UrlParams, ResponseError> {
+    return Effect.map(this.text, (text) => UrlParams.fromInput(new URLSearchParams(text)))
+  }
+
+  get formData(): Effect.Effect<FormData, ResponseError> {
+    return Effect.tryMapPromise(this.arrayBuffer, {
+      try: (bytes) =>
+        new Response(bytes, { headers: { "content-type": this.headers["content-type"] ?? "" } }).formData(),
+      catch: (cause) => this.#error({ cause })
+    })
+  }
+
+  toJSON(): unknown {
+    return {
+      _id: "@effect/platform/HttpClientResponse",
+      request: this.request.toJSON(),
+      status: this.status,
+      headers: Inspectable.redact(this.headers),
+      remoteAddress: this.remoteAddress.toJSON()
+    }
+  }
+
+  #error({ cause, description }: Fault): ResponseError {
+    const fields = { request: this.request, response: this, reason: "Decode", cause } as const
+    return new ResponseError(description === undefined ? fields : { ...fields, description })
+  }
+}
