@@ -1,0 +1,141 @@
+/**
+ * A breaker's state machine. When to trip is a `TripRule`'s business, and how long to stay open is the host's.
+ *
+ * No timer runs: whoever brings the time moves the state on. Each change begins a generation, and a result counts only
+ * in the generation that admitted it, so a late one cannot change a newer state.
+ */
+export type CircuitState = "closed" | "half-open" | "open"
+
+/** What a call showed. */
+export interface Sample {
+  readonly failed: boolean
+  readonly slow: boolean
+}
+
+export interface TripRule {
+  /** Notes a result, and says whether the circuit must open. */
+  record(now: number, sample: Sample): boolean
+  reset(): void
+}
+
+export interface CircuitHost {
+  /** How many probes must pass. No more than that run at once. */
+  probes(): number
+  /** The length of a break that begins. `isRepeat` if the circuit has not closed since the last one. */
+  breakMillis(isRepeat: boolean): number
+  onChange(from: CircuitState, to: CircuitState): void
+}
+
+export interface Ticket {
+  readonly generation: number
+  /** For a probe: the instant from which it counts as failed. `Infinity` while that is not yet known. */
+  readonly overdueAt?: () => number
+}
+
+export class Circuit {
+  readonly #rule: TripRule
+  readonly #host: CircuitHost
+  /** At most `host.probes()`. It is made when first needed, since most keys never trip. */
+  #probes: Set<Ticket> | undefined
+  #passed = 0
+  #state: CircuitState = "closed"
+  #isForced = false
+  #openUntil = 0
+  /** All calls that a closed circuit admits share one. */
+  #ticket: Ticket = { generation: 0 }
+
+  constructor(rule: TripRule, host: CircuitHost) {
+    this.#rule = rule
+    this.#host = host
+  }
+
+  get isForced(): boolean {
+    return this.#isForced
+  }
+
+  /** The state as last moved on. */
+  get lastState(): CircuitState {
+    return this.#state
+  }
+
+  state(now: number): CircuitState {
+    if (this.#state === "half-open") {
+      let overdueAt = Infinity
+      for (const probe of this.#probes ?? []) overdueAt = Math.min(overdueAt, probe.overdueAt!())
+      if (overdueAt <= now) this.#trip(overdueAt)
+      // A reload can lower the number of probes to what has already passed.
+      else if (this.#passed >= this.#host.probes()) this.close()
+    }
+    if (this.#state === "open" && now >= this.#openUntil) this.#enter("half-open")
+    return this.#state
+  }
+
+  /** What is left of the break, or `undefined` if no break with a known end is under way. */
+  retryAfterMillis(now: number): number | undefined {
+    return this.state(now) === "open" && this.#openUntil !== Infinity ? this.#openUntil - now : undefined
+  }
+
+  /** A ticket, which must be settled, or `undefined` for a refusal. `overdueAt` is for a call that becomes a probe. */
+  admit(now: number, overdueAt: () => number): Ticket | undefined {
+    const state = this.state(now)
+    if (state === "closed") return this.#ticket
+    if (state === "open") return undefined
+    const probes = (this.#probes ??= new Set())
+    if (probes.size + this.#passed >= this.#host.probes()) return undefined
+    const ticket = { generation: this.#ticket.generation, overdueAt }
+    probes.add(ticket)
+    return ticket
+  }
+
+  /** Ends a call. Without a sample it says nothing, and a probe only gives up its place. */
+  settle(ticket: Ticket, now: number, sample: Sample | undefined): void {
+    const state = this.state(now)
+    if (ticket.generation !== this.#ticket.generation || this.#isForced) return
+    if (state === "closed") {
+      if (sample !== undefined && this.#rule.record(now, sample)) this.#trip(now)
+    } else if (this.#probes?.delete(ticket) === true && sample !== undefined) {
+      if (sample.failed || sample.slow) this.#trip(now)
+      else if (++this.#passed >= this.#host.probes()) this.close()
+    }
+  }
+
+  /** Opens until an instant, whatever the rule says. A forced circuit stays as it is. */
+  open(until: number): void {
+    if (this.#isForced) return
+    this.#openUntil = until
+    this.#enter("open")
+  }
+
+  /** Closes with nothing counted. A forced circuit stays as it is. */
+  close(): void {
+    if (!this.#isForced) this.#enter("closed")
+  }
+
+  /** Holds a state until `release`. */
+  force(state: "open" | "closed"): void {
+    this.#isForced = true
+    this.#openUntil = Infinity
+    this.#enter(state)
+  }
+
+  /** Ends a forced state by closing. It does nothing to a circuit that is not forced. */
+  release(): void {
+    if (!this.#isForced) return
+    this.#isForced = false
+    this.close()
+  }
+
+  #trip(at: number): void {
+    this.open(at + this.#host.breakMillis(this.#state !== "closed"))
+  }
+
+  #enter(to: CircuitState): void {
+    const from = this.#state
+    this.#state = to
+    this.#ticket = { generation: this.#ticket.generation + 1 }
+    this.#probes = undefined
+    this.#passed = 0
+    this.#rule.reset()
+    if (from !== to) this.#host.onChange(from, to)
+  }
+}
