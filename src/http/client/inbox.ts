@@ -15,7 +15,7 @@ export interface Fault {
 
 /** Node's own code for a body that was cut, so that every cut is judged alike. */
 export const truncation = (): Fault => {
-  const description = "the connection closed before the body was complete"
+  const description = "the connection closed before the response was complete"
   return { description, cause: Object.assign(new Error(description), { code: "ECONNRESET" }) }
 }
 

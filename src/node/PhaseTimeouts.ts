@@ -1,0 +1,102 @@
+/**
+ * One timeout for a whole request must be long enough for the largest download, and is then far too long for a host
+ * that does not answer. This client gives connecting, writing and reading a limit each, and says which one ran out.
+ */
+import * as HttpClient from "@effect/platform/HttpClient"
+import { RequestError } from "@effect/platform/HttpClientError"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import type * as Scope from "effect/Scope"
+import * as Http from "node:http"
+import * as Https from "node:https"
+import { TimedOut } from "../Errors.js"
+import { checkOf } from "../internal/options.js"
+import { reconfigurable } from "../internal/reconfigure.js"
+import { makeReporter } from "../internal/reporter.js"
+import { payloadOf } from "./client/payload.js"
+import { type Phase, type Plan, transfer } from "./client/transfer.js"
+
+/** Each limit is above 0, and may be infinite. */
+export interface Options {
+  /** To find the host, connect and finish the TLS handshake. Default: 10 seconds. */
+  readonly connect?: Duration.DurationInput | undefined
+  /** For the peer to take the next 64 KiB of the request. Default: 30 seconds. */
+  readonly write?: Duration.DurationInput | undefined
+  /** From the end of the request to the response's first byte, and then between its chunks. Default: 30 seconds. */
+  readonly read?: Duration.DurationInput | undefined
+  /** From the start to the end of the response's body, with any wait for a pooled connection. Default: infinite. */
+  readonly overall?: Duration.DurationInput | undefined
+  /** Its name in errors and metrics. Default: `"http-client"`. */
+  readonly name?: string | undefined
+  /**
+   * Options for Node's agents, such as `ca`, `maxSockets` or `lookup`. Default: keep-alive, with idle connections
+   * closed after 30 seconds or just before the server says that it will close them.
+   */
+  readonly agent?: Https.AgentOptions | undefined
+}
+
+const IDLE_CONNECTION_MILLIS = 30_000
+
+const limitsOf = (options: Options): Plan["limitsMillis"] => {
+  const limit = (phase: Phase, defaultMillis: number) =>
+    checkOf("PhaseTimeouts.make").millis(phase, options[phase] ?? defaultMillis, { above: 0, infinite: true })
+  return {
+    connect: limit("connect", 10_000),
+    write: limit("write", 30_000),
+    read: limit("read", 30_000),
+    overall: limit("overall", Infinity)
+  }
+}
+
+const scoped = (create: () => Http.Agent) =>
+  Effect.acquireRelease(Effect.sync(create), (agent) => Effect.sync(() => agent.destroy()))
+
+/**
+ * A client over `node:http` and `node:https`, whose connections close with the scope. When a limit runs out, the
+ * `cause` of its `RequestError` or `ResponseError` is a `TimedOut` whose `limit` names the phase.
+ *
+ * @example
+ * const client = yield* PhaseTimeouts.make({ connect: "2 seconds", read: "10 seconds", overall: "1 minute" })
+ */
+export const make = (options: Options = {}): Effect.Effect<HttpClient.HttpClient, never, Scope.Scope> =>
+  Effect.gen(function* () {
+    let limitsMillis = limitsOf(options)
+    const name = options.name ?? "http-client"
+    const agentOptions = { keepAlive: true, timeout: IDLE_CONNECTION_MILLIS, ...options.agent }
+    const http = yield* scoped(() => new Http.Agent(agentOptions))
+    const https = yield* scoped(() => new Https.Agent(agentOptions))
+    const reporter = yield* makeReporter("phase-timeouts")
+    reporter.adopt(name, true)
+
+    const timedOut = (limit: Phase, limitMillis: number) => {
+      reporter.announce({ _tag: "TimedOut", limit })
+      return new TimedOut({ policy: name, limit, duration: Duration.millis(limitMillis) })
+    }
+
+    const client = HttpClient.make((request, url, signal) => {
+      const isSecure = url.protocol === "https:"
+      if (!isSecure && url.protocol !== "http:") {
+        return new RequestError({ request, reason: "InvalidUrl", description: "only http and https are supported" })
+      }
+      const encoded = Effect.try({
+        try: () => payloadOf(request),
+        catch: (cause) => new RequestError({ request, reason: "Encode", cause })
+      })
+      return Effect.flatMap(encoded, (payload) => {
+        const head = { method: request.method, headers: payload.headers, agent: isSecure ? https : http }
+        const open = () => (isSecure ? Https : Http).request(url, head)
+        return transfer(open, { request, payload, signal, limitsMillis, timedOut })
+      })
+    })
+
+    // Only the limits change. A request under way keeps those that it started with.
+    return reconfigurable(client, (changed: Options) => {
+      const next = limitsOf(changed)
+      return () => void (limitsMillis = next)
+    })
+  })
+
+/** Provides the client of `make` under the stock `HttpClient` tag. */
+export const layer = (options: Options = {}): Layer.Layer<HttpClient.HttpClient> =>
+  Layer.scoped(HttpClient.HttpClient, make(options))

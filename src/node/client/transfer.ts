@@ -1,0 +1,209 @@
+/**
+ * One request on a `node:http` socket, and the phase that it is in. Writing and reading can overlap, since a server may
+ * answer before it has the whole request.
+ */
+import * as Cookies from "@effect/platform/Cookies"
+import * as Headers from "@effect/platform/Headers"
+import { RequestError } from "@effect/platform/HttpClientError"
+import type { HttpClientRequest } from "@effect/platform/HttpClientRequest"
+import * as Cause from "effect/Cause"
+import * as Deferred from "effect/Deferred"
+import * as Effect from "effect/Effect"
+import * as FiberId from "effect/FiberId"
+import * as Option from "effect/Option"
+import type * as Stream from "effect/Stream"
+import type * as Http from "node:http"
+import type { Socket } from "node:net"
+import { TLSSocket } from "node:tls"
+import { ABANDONED, type Fault, Inbox, truncation } from "../../http/client/inbox.js"
+import { InboxResponse } from "../../http/client/response.js"
+import type { Restore } from "../../internal/child.js"
+import type { TimedOut } from "../../internal/errors.js"
+import { type AnyFiber, timeOf } from "../../internal/time.js"
+import type { Payload } from "./payload.js"
+import { Upload } from "./upload.js"
+import { Watchdog } from "./watchdog.js"
+
+export type Phase = "connect" | "write" | "read" | "overall"
+
+export interface Plan {
+  readonly request: HttpClientRequest
+  readonly payload: Payload
+  readonly signal: AbortSignal
+  readonly limitsMillis: Readonly<Record<Phase, number>>
+  /** Counts a timeout, and makes its error. */
+  readonly timedOut: (phase: Phase, limitMillis: number) => TimedOut
+}
+
+class Transfer {
+  readonly #inbox = new Inbox()
+  readonly #dogs: Readonly<Record<Phase, Watchdog>>
+  readonly #upload: Upload
+  /** A body's stream is left untouched until there is a connection to send it on. */
+  readonly #connected = Effect.unsafeMakeLatch(false)
+  /** Dropped once it is taken, so that the socket does not keep a forgotten response alive. */
+  #answered: Deferred.Deferred<InboxResponse, RequestError> | undefined = Deferred.unsafeMake(FiberId.none)
+  #incoming: Http.IncomingMessage | undefined
+  #socket: Socket | undefined
+  #uploader: AnyFiber | undefined
+  #writing: "open" | "finished" | "stopped" = "open"
+  #isOver = false
+
+  constructor(
+    private readonly outgoing: Http.ClientRequest,
+    private readonly plan: Plan,
+    fiber: AnyFiber
+  ) {
+    const dog = (phase: Phase) =>
+      new Watchdog(plan.limitsMillis[phase], timeOf(fiber), fiber, () => this.#expire(phase))
+    this.#dogs = { connect: dog("connect"), write: dog("write"), read: dog("read"), overall: dog("overall") }
+    this.#upload = new Upload(outgoing, this.#dogs.write)
+    this.#dogs.overall.feed()
+    outgoing.on("socket", (socket) => this.#connect(socket))
+    outgoing.on("finish", () => this.#stopWriting("finished"))
+    outgoing.on("response", (incoming) => this.#receive(incoming))
+    outgoing.on("error", (cause) => this.#lose({ cause }))
+    outgoing.on("close", () => this.#lose(truncation()))
+    plan.signal.addEventListener("abort", this.#abandon)
+    this.#inbox.onSettled((isWhole) => (isWhole ? this.#endIfDone() : this.#abandon()))
+  }
+
+  readonly #abandon = (): void => this.#fail(ABANDONED)
+
+  /** Yields the response as soon as its headers are in. It is called at once, and its effect runs uninterruptibly. */
+  start(restore: Restore): Effect.Effect<InboxResponse, RequestError> {
+    const { content, length } = this.plan.payload
+    const response = Effect.onInterrupt(restore(Deferred.await(this.#answered!)), () => Effect.sync(this.#abandon))
+    if (this.plan.signal.aborted) this.#abandon()
+    return content instanceof Uint8Array ? response : Effect.zipRight(this.#forkUpload(content, length), response)
+  }
+
+  #forkUpload(content: Stream.Stream<Uint8Array, unknown>, length: number | undefined): Effect.Effect<void> {
+    const upload = Effect.catchAllCause(this.#connected.whenOpen(this.#upload.stream(content, length)), (cause) =>
+      Effect.sync(() => this.#writing === "open" && this.#fail({ cause: Cause.squash(cause) }, "Encode"))
+    )
+    return Effect.map(Effect.forkDaemon(Effect.interruptible(upload)), (uploader) => {
+      this.#uploader = uploader
+      if (this.#writing !== "open") uploader.unsafeInterruptAsFork(FiberId.none)
+    })
+  }
+
+  /** The wait for a place in the pool comes before this, and is no phase of the peer's. */
+  #connect(socket: Socket): void {
+    if (this.#isOver) return
+    this.#socket = socket
+    const begin = () => {
+      if (this.#isOver) return
+      this.#dogs.connect.stop()
+      socket.prependListener("data", this.#watchReading)
+      const { content } = this.plan.payload
+      if (content instanceof Uint8Array) this.#upload.end(content)
+      else this.#connected.unsafeOpen()
+    }
+    const isSecure = socket instanceof TLSSocket
+    if (!socket.connecting && !(isSecure && socket.getFinished() === undefined)) return begin()
+    this.#dogs.connect.feed()
+    socket.once(isSecure ? "secureConnect" : "connect", begin)
+  }
+
+  /** The peer owes us bytes only once it has the request, and while we have room for them. */
+  readonly #watchReading = (): void => {
+    const isOwed = this.#writing !== "open" && this.#inbox.isOpen && !this.#inbox.isFull
+    if (isOwed && !this.#isOver) this.#dogs.read.feed()
+    else this.#dogs.read.stop()
+  }
+
+  #stopWriting(how: "finished" | "stopped"): void {
+    if (this.#writing !== "open") return
+    this.#writing = how
+    this.#upload.stop()
+    this.#uploader?.unsafeInterruptAsFork(FiberId.none)
+    this.#watchReading()
+    this.#endIfDone()
+  }
+
+  #receive(incoming: Http.IncomingMessage): void {
+    const inbox = this.#inbox
+    const status = incoming.statusCode!
+    incoming.on("data", (chunk: Uint8Array) => {
+      inbox.push(chunk)
+      if (!inbox.isFull || incoming.isPaused()) return
+      incoming.pause()
+      this.#watchReading()
+      inbox.onRoom(() => {
+        incoming.resume()
+        this.#watchReading()
+      })
+    })
+    incoming.on("end", () => inbox.end())
+    incoming.on("close", () => incoming.readableEnded || this.#fail(truncation()))
+    incoming.on("error", () => this.#fail(truncation()))
+    this.#incoming = incoming
+    // A server that has refused the request may never read the rest of it.
+    if (status >= 300 && !this.outgoing.writableEnded) this.#stopWriting("stopped")
+    const head = {
+      request: this.plan.request,
+      status,
+      headers: Headers.fromInput(incoming.headers),
+      remoteAddress: Option.fromNullable(incoming.socket.remoteAddress),
+      get cookies() {
+        return Cookies.fromSetCookie(incoming.headers["set-cookie"] ?? [])
+      }
+    }
+    this.#answer(Effect.succeed(new InboxResponse(head, inbox)))
+  }
+
+  #answer(result: Effect.Effect<InboxResponse, RequestError>): void {
+    const answered = this.#answered
+    this.#answered = undefined
+    if (answered !== undefined) Deferred.unsafeDone(answered, result)
+  }
+
+  #expire(phase: Phase): void {
+    const cause = this.plan.timedOut(phase, this.plan.limitsMillis[phase])
+    this.#fail({ cause, description: cause.message })
+  }
+
+  /** The connection is gone, which does no harm to a response that has arrived in full. */
+  #lose(fault: Fault): void {
+    if (this.#incoming?.complete === true) this.#stopWriting("stopped")
+    else this.#fail(fault)
+  }
+
+  #fail(fault: Fault, reason: RequestError["reason"] = "Transport"): void {
+    if (this.#isOver) return
+    this.#end()
+    this.outgoing.destroy()
+    this.#inbox.fail(fault)
+    if (this.#answered === undefined) return
+    const { cause, description } = fault
+    const fields = { request: this.plan.request, reason, cause }
+    this.#answer(Effect.fail(new RequestError(description === undefined ? fields : { ...fields, description })))
+  }
+
+  #endIfDone(): void {
+    if (this.#isOver || this.#inbox.isOpen || this.#writing === "open") return
+    this.#end()
+    if (this.#writing === "stopped") this.outgoing.destroy()
+  }
+
+  #end(): void {
+    this.#isOver = true
+    this.#stopWriting("stopped")
+    for (const dog of Object.values(this.#dogs)) dog.stop()
+    this.#socket?.off("data", this.#watchReading)
+    this.plan.signal.removeEventListener("abort", this.#abandon)
+  }
+}
+
+/** `open` starts the request, and may throw for a header or a URL that Node refuses. */
+export const transfer = (open: () => Http.ClientRequest, plan: Plan): Effect.Effect<InboxResponse, RequestError> =>
+  Effect.uninterruptibleMask((restore) =>
+    Effect.withFiberRuntime<InboxResponse, RequestError>((fiber) => {
+      try {
+        return new Transfer(open(), plan, fiber).start(restore)
+      } catch (cause) {
+        return Effect.fail(new RequestError({ request: plan.request, reason: "Encode", cause }))
+      }
+    })
+  )
