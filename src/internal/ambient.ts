@@ -6,6 +6,7 @@ import * as FiberRef from "effect/FiberRef"
 import * as FiberRefs from "effect/FiberRefs"
 import type * as FiberId from "effect/FiberId"
 import type { Call } from "./call.js"
+import type { Event } from "./events.js"
 import { type AnyFiber, timeOf } from "./time.js"
 
 /** How much a call matters when there is not room for all. */
@@ -26,12 +27,20 @@ export interface Deadline {
   expired: boolean
 }
 
+/** Watches every call that one effect makes, for the test kit's timeline. */
+export interface Observer {
+  event(event: Event): void
+  /** Wraps one run of a policy's work, verdict included. It runs uninterruptibly. */
+  attempt<A, E, R>(call: Call, attempt: Effect.Effect<A, E, R>): Effect.Effect<A, E, R>
+}
+
 export interface Ambient {
   readonly deadline: Deadline | undefined
   readonly priority: Level
   /** The call whose work is running. */
   readonly call: Call | undefined
   readonly mayWait: boolean
+  readonly observer?: Observer | undefined
 }
 
 const current = FiberRef.unsafeMake<Ambient>(

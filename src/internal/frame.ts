@@ -37,14 +37,15 @@ export class Frame implements Call {
     private enforcement: Enforcement,
     private restore: Restore,
     private record: Attempt,
-    public mayWait: boolean
+    public mayWait: boolean,
+    private work: AnyEffect
   ) {}
 
   static open(run: Run, facts: CallOptions, restore: Restore): Frame {
     const { call, deadline, mayWait } = run.outside
     const enforcement = facts.protocol?.enforceDeadline === true ? "due" : "none"
     const record = new Attempt(call?.attempt ?? 1, undefined, undefined)
-    return new Frame(run, facts, deadline, enforcement, restore, record, mayWait)
+    return new Frame(run, facts, deadline, enforcement, restore, record, mayWait, run.work)
   }
 
   get policy(): string {
@@ -117,7 +118,16 @@ export class Frame implements Call {
   }
 
   private copy(): Frame {
-    return new Frame(this.run, this.facts, this.deadline, this.enforcement, this.restore, this.record, this.mayWait)
+    return new Frame(
+      this.run,
+      this.facts,
+      this.deadline,
+      this.enforcement,
+      this.restore,
+      this.record,
+      this.mayWait,
+      this.work
+    )
   }
 
   withFacts(facts: CallOptions): Frame {
@@ -154,6 +164,13 @@ export class Frame implements Call {
     return this.withAttempt(attempt, this.facts.repeatable === true ? undefined : claim).withRestore(
       Effect.interruptible
     )
+  }
+
+  /** The view whose work is changed. What the change does is judged as the dependency's doing. */
+  withWork(change: (work: AnyEffect) => AnyEffect): Frame {
+    const view = this.copy()
+    view.work = change(this.work)
+    return view
   }
 
   withRestore(restore: Restore): Frame {
@@ -225,8 +242,9 @@ export class Frame implements Call {
     }
     this.record.recordStart(startedAt)
     const mayWait = this.mayWait || !run.policy.shedsItsWork
-    const ambient = { deadline: this.deadline, priority: this.priority, call: this, mayWait }
-    return Effect.flatMap(this.expose(run.work, ambient), (ended) => {
+    const { observer } = run.outside
+    const ambient = { deadline: this.deadline, priority: this.priority, call: this, mayWait, observer }
+    const attempt = Effect.flatMap(this.expose(this.work, ambient), (ended) => {
       let exit = ended
       const wasCut = this.wasCut(ended)
       if (wasCut || isInterruption(ended)) this.record.recordCut(judgeCut(this, startedAt))
@@ -241,6 +259,7 @@ export class Frame implements Call {
       this.record.recordResult(exit, verdict)
       return exit
     })
+    return observer === undefined ? attempt : observer.attempt(this, attempt)
   }
 
   private claimOutwards(): boolean {
@@ -264,3 +283,5 @@ export class Frame implements Call {
     return isLocalRefusal(error) && error._tag === "Overloaded" && error.reason === "deadline"
   }
 }
+
+export { Run } from "./run.js"

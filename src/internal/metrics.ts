@@ -6,6 +6,7 @@ import * as MetricBoundaries from "effect/MetricBoundaries"
 import * as MetricKey from "effect/MetricKey"
 import * as MetricLabel from "effect/MetricLabel"
 import type { Happening } from "./events.js"
+import { verdicts } from "./outcome.js"
 
 export interface Definition {
   readonly type: "counter" | "gauge" | "histogram"
@@ -27,7 +28,7 @@ const gauge = define("gauge")
 const histogram = define("histogram")
 
 const calls = counter("calls_total", "Calls that ended", "outcome")
-const callDuration = histogram("call_duration_seconds", "Time from entering a policy to leaving it")
+const callDuration = histogram("call_duration_seconds", "Time from entering a policy to leaving it", "outcome")
 const timeouts = counter("timeouts_total", "Time limits that ran out", "limit")
 const retries = counter("retries_total", "Retries that were scheduled")
 const retryDelay = histogram("retry_delay_seconds", "Wait before a retry")
@@ -53,13 +54,33 @@ export const gauges: Readonly<
   queueDepth: gauge("queue_depth", "Calls waiting")
 }
 
+/** The counters that each kind of stage moves, each followed by the values of its label. */
+const countersOf: Readonly<Record<string, ReadonlyArray<readonly [Definition, ...Array<string>]>>> = {
+  policy: [[calls, ...verdicts]],
+  timeout: [[timeouts, "overall", "attempt", "inherited", "connect", "write", "read"]],
+  retry: [
+    [retries],
+    [retriesSucceeded],
+    [retryStops, "exhausted", "budget", "deadline", "retry-after", "unrepeatable"]
+  ],
+  hedge: [[hedges], [hedgesWon]],
+  breaker: [[refusals, "BreakerOpen"], [breakerChanges, "open", "half-open", "closed"], [keyEvictions]],
+  throttle: [[refusals, "Throttled"], [keyEvictions]],
+  "rate-limit": [[refusals, "RateLimited"], [keyEvictions], [storeFailures]],
+  "concurrency-limit": [[refusals, "Overloaded"], [keyEvictions], [storeFailures]],
+  "event-loop": [[refusals, "Overloaded"]],
+  "request-buffer": [[refusals, "Overloaded"]],
+  balancer: [[refusals, "NoEndpoint"], [ejections]],
+  config: [[reloads, "applied", "rejected"]]
+}
+
 const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60]
 const NO_LABELS: ReadonlyArray<MetricLabel.MetricLabel> = []
 
 export type Update = (value: number) => void
 
 /** The series of one stage in one policy. Finding a series in Effect's registry is slow, so each is found once. */
-export class Meters {
+class Meters {
   readonly #series = new Map<Definition, Map<string, Update>>()
 
   constructor(
@@ -73,6 +94,13 @@ export class Meters {
     let update = byLabel.get(labelValue)
     if (update === undefined) byLabel.set(labelValue, (update = this.#register(definition, labelValue)))
     return update
+  }
+
+  /** Prometheus sees no increase in a series that is born above zero, so an alert would miss the first burst. */
+  startAtZero(kind: string): void {
+    for (const [definition, ...values] of countersOf[kind] ?? []) {
+      for (const value of values.length === 0 ? [""] : values) this.series(definition, value)(0)
+    }
   }
 
   #register({ description, label, name, type }: Definition, labelValue: string): Update {
@@ -91,7 +119,7 @@ export class Meters {
   record(event: Happening): void {
     switch (event._tag) {
       case "CallEnded":
-        this.series(callDuration)(event.latencyMillis / 1000)
+        this.series(callDuration, event.verdict)(event.latencyMillis / 1000)
         return this.series(calls, event.verdict)(1)
       case "TimedOut":
         return this.series(timeouts, event.limit)(1)
@@ -125,4 +153,16 @@ export class Meters {
         return
     }
   }
+}
+
+export type { Meters }
+
+/** It grows with the names of policies, as Effect's registry does. */
+const allMeters = new Map<string, Meters>()
+
+export const metersOf = (policy: string, stage: string): Meters => {
+  const id = `${stage} ${policy}`
+  let meters = allMeters.get(id)
+  if (meters === undefined) allMeters.set(id, (meters = new Meters(policy, stage)))
+  return meters
 }

@@ -55,7 +55,10 @@ export const adoptAll = (links: ReadonlyArray<Link>, identity: Identity): void =
     const count = (seen.get(name) ?? 0) + 1
     seen.set(name, count)
     reporter?.adopt(identity.name, identity.traits.name !== undefined, count === 1 ? name : `${name}-${count}`)
+    reporter?.startAtZero(identity.name)
   }
+  identity.calls.startAtZero(identity.name)
+  identity.timeouts.startAtZero(identity.name)
 }
 
 /** What a policy and its `with` variants share. */

@@ -8,7 +8,7 @@ import * as Runtime from "effect/Runtime"
 import type { Call } from "./call.js"
 import { localError, type Refusal } from "./errors.js"
 import { type Happening, listeners } from "./events.js"
-import { type Definition, Meters, type Update } from "./metrics.js"
+import { type Definition, type Meters, metersOf, type Update } from "./metrics.js"
 
 export const UNNAMED = "unnamed"
 
@@ -27,12 +27,14 @@ export class Reporter {
   /** One entry for each policy that the stage serves. */
   readonly #byPolicy = new Map<string, Meters>()
   readonly #republish: Array<() => void> = []
+  readonly #kind: string
   readonly #runtime: Runtime.Runtime<never> | undefined
 
   constructor(
     public stage: string,
     runtime: Runtime.Runtime<never> | undefined
   ) {
+    this.#kind = stage
     this.#runtime = runtime
   }
 
@@ -45,9 +47,14 @@ export class Reporter {
   adopt(policy: string, isNamed: boolean, stage = this.stage): void {
     if (this.#homeIsNamed || (this.#home !== undefined && !isNamed)) return
     this.stage = stage
-    this.#home = new Meters(policy, stage)
+    this.#home = metersOf(policy, stage)
     this.#homeIsNamed = isNamed
     for (const republish of this.#republish) republish()
+  }
+
+  /** Makes the stage's counters visible under a policy that uses it, before anything has happened. */
+  startAtZero(policy: string): void {
+    metersOf(policy, this.stage).startAtZero(this.#kind)
   }
 
   /** A setter for one of the stage's gauges. Its value is held back until the stage has a home to label it with. */
@@ -68,8 +75,9 @@ export class Reporter {
   emit(call: Call, event: Happening): void {
     const { policy, span, time } = call.run
     let meters = this.#byPolicy.get(policy.name)
-    if (meters === undefined) this.#byPolicy.set(policy.name, (meters = new Meters(policy.name, this.stage)))
+    if (meters === undefined) this.#byPolicy.set(policy.name, (meters = metersOf(policy.name, this.stage)))
     this.#publish(meters, event, policy)
+    call.run.outside.observer?.event({ ...event, policy: policy.name, stage: this.stage })
     if (span?._tag !== "Span") return
     const name = spanEventNames[event._tag]
     if (name === undefined) return
@@ -79,7 +87,7 @@ export class Reporter {
 
   /** Reports something that happened to the stage itself. */
   announce(event: Happening): void {
-    this.#publish(this.#home ?? new Meters(this.policy, this.stage), event, this)
+    this.#publish(this.#home ?? metersOf(this.policy, this.stage), event, this)
   }
 
   /** Logs through the logger that the stage was built with. It is for changes of state, never for single calls. */
