@@ -1,0 +1,59 @@
+import { Rpc, RpcClient, RpcGroup } from "@effect/rpc"
+import { Effect, Layer, Schema } from "effect"
+import { Breaker, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
+import { RpcClientPolicy, RpcServerPolicy } from "effect-resilience/rpc"
+
+// #region contract
+class NoSuchUser extends Schema.TaggedError<NoSuchUser>()("NoSuchUser", {}) {
+  readonly transient = false // an answer: not retried, and not counted against the server
+}
+
+class Guard extends RpcServerPolicy.Tag<Guard>()("Guard") {}
+
+class Users extends RpcGroup.make(
+  Rpc.make("GetName", { payload: { id: Schema.String }, success: Schema.String, error: NoSuchUser }),
+  Rpc.make("Invite", { payload: { email: Schema.String } })
+).middleware(Guard) {}
+// #endregion
+
+// #region server
+class Admission extends Policy.Service<Admission>()("Admission", [
+  Timeout.make("5 seconds"),
+  RateLimit.make({ algorithm: "token-bucket", limit: 100, per: "1 second" })
+]) {}
+
+// Provide it to `RpcServer.layer(Users)`, beside the handlers.
+export const GuardLive = Layer.effect(
+  Guard,
+  Effect.map(Admission, (policy) =>
+    RpcServerPolicy.middleware(policy, {
+      key: ({ headers }) => headers["x-tenant"],
+      priority: RpcServerPolicy.callerPriority
+    })
+  )
+).pipe(Layer.provide(Admission.Default))
+// #endregion
+
+// #region client
+class UsersPolicy extends Policy.Service<UsersPolicy>()("Users", [
+  Timeout.make("3 seconds"),
+  Retry.make({ times: 2 }),
+  Breaker.make({ consecutiveFailures: 5, openFor: "30 seconds" })
+]) {}
+
+export const program = Effect.gen(function* () {
+  const client = yield* RpcClient.make(Users)
+  const policy = yield* UsersPolicy
+
+  yield* client.Invite({ email: "ada@example.com" }).pipe(RpcClientPolicy.wrap(policy, { repeatable: false }))
+
+  return yield* client.GetName({ id: "1" }).pipe(
+    RpcClientPolicy.wrap(policy),
+    Effect.catchTag("RateLimited", () => Effect.succeed("someone"))
+  )
+})
+// #endregion
+
+// #region layer
+export const client = RpcClient.make(Users).pipe(Effect.provide(RpcClientPolicy.layer(Guard)))
+// #endregion

@@ -1,0 +1,117 @@
+/**
+ * A grpc-js handler knows nothing of its caller's deadline unless it asks, and works on after a cancellation. This
+ * module runs an Effect as a unary handler, through a policy and under that deadline, and turns its end into a status.
+ */
+import * as Grpc from "@grpc/grpc-js"
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as FiberSet from "effect/FiberSet"
+import * as Predicate from "effect/Predicate"
+import type * as Scope from "effect/Scope"
+import { readPriority, readTimeoutMillis } from "../core/wire.js"
+import { isRefusal } from "../Errors.js"
+import { changeAmbient } from "../internal/ambient.js"
+import { retryAfterOfError, verdictOfError } from "../internal/outcome.js"
+import { type Failed, makeServe, type RequestOptions } from "../internal/remoteHandler.js"
+import type { Policy } from "../Policy.js"
+import type { Level } from "../Priority.js"
+import { GrpcError } from "./GrpcError.js"
+import { formatPushback, getterOf, OUTCOME_TRAILER, PUSHBACK_TRAILER } from "./status.js"
+
+/** A request, as the functions in `Options` see it. */
+export type Request = Grpc.ServerUnaryCall<unknown, unknown>
+
+export type Options = RequestOptions<Request>
+
+/** A `priority` function that believes the caller. Use it only for callers of your own: anyone can send `critical`. */
+export const callerPriority = ({ metadata }: Request): Level | undefined => readPriority(getterOf(metadata))
+
+const { CANCELLED, DEADLINE_EXCEEDED, INTERNAL, RESOURCE_EXHAUSTED, UNAVAILABLE } = Grpc.status
+
+const isChosen = (error: unknown): error is GrpcError => error instanceof GrpcError && error.method === undefined
+
+/** Only the server's own refusals and the handler's own statuses are described: other errors may hold anything. */
+const codeAndDetails = ({ cause, error, kind }: Failed<unknown>): readonly [Grpc.status, string] => {
+  if (kind === "refused" && isRefusal(error)) {
+    return [error._tag === "RateLimited" ? RESOURCE_EXHAUSTED : UNAVAILABLE, error._tag]
+  }
+  if (isChosen(error)) return [error.code, error.details]
+  if (Cause.isInterruptedOnly(cause)) return [CANCELLED, "The handler was interrupted"]
+  if (Predicate.isTagged(error, "TimedOut") || (error instanceof GrpcError && error.code === DEADLINE_EXCEEDED)) {
+    return [DEADLINE_EXCEEDED, "Deadline exceeded"]
+  }
+  return verdictOfError(error) === "transient"
+    ? [UNAVAILABLE, "A dependency is unavailable"]
+    : [INTERNAL, "Internal error"]
+}
+
+const toStatus = (failed: Failed<unknown>): Effect.Effect<never, Grpc.StatusObject> => {
+  const { cause, error, gaveUp, kind } = failed
+  const [code, details] = codeAndDetails(failed)
+  const metadata = (isChosen(error) ? error.metadata?.clone() : undefined) ?? new Grpc.Metadata()
+  // A handler that passes on a downstream call's trailers has started all the same.
+  if (kind === "failed") metadata.remove(OUTCOME_TRAILER)
+  else metadata.set(OUTCOME_TRAILER, kind)
+  const pushbackMillis = gaveUp ? Infinity : retryAfterOfError(error, Date.now())
+  if (pushbackMillis > 0) metadata.set(PUSHBACK_TRAILER, formatPushback(pushbackMillis))
+  const status = Effect.fail({ code, details, metadata })
+  return code === INTERNAL && !isChosen(error)
+    ? Effect.zipRight(Effect.logError("A gRPC handler failed", cause), status)
+    : status
+}
+
+const timeoutMillisOf = (request: Request): number | undefined => {
+  // grpc-js has taken `grpc-timeout` out of the metadata, and turned it into an instant on the wall clock.
+  const millis = Math.min(
+    Math.max(0, Number(request.getDeadline()) - Date.now()),
+    readTimeoutMillis(getterOf(request.metadata)) ?? Infinity
+  )
+  return millis === Infinity ? undefined : millis
+}
+
+/**
+ * Makes a unary handler for `server.addService` out of a function that returns an Effect. The handler runs at most
+ * once for each request. It is interrupted at its caller's deadline, when the caller cancels, and when the scope closes.
+ *
+ * @example
+ * const guarded = GrpcServerPolicy.middleware(policy)
+ * server.addService(BankService, { charge: yield* guarded((call) => charge(call.request)) })
+ */
+export const middleware = (
+  policy: Policy<unknown>,
+  options: Options = {}
+): (<In, Out, E, R>(
+  handler: (call: Grpc.ServerUnaryCall<In, Out>) => Effect.Effect<Out, E, R>
+) => Effect.Effect<Grpc.handleUnaryCall<In, Out>, never, R | Scope.Scope>) => {
+  const serve = makeServe("GrpcServerPolicy.middleware", policy, options, timeoutMillisOf)
+
+  return <In, Out, E, R>(handler: (call: Grpc.ServerUnaryCall<In, Out>) => Effect.Effect<Out, E, R>) => {
+    const handle = (request: Grpc.ServerUnaryCall<In, Out>) =>
+      serve(
+        request,
+        Effect.suspend(() => handler(request)),
+        toStatus
+      ).pipe(
+        // Start-up may run uninterruptibly, as in `acquireRelease`, and the runtime remembers that.
+        Effect.interruptible,
+        Effect.withSpan(request.getPath().slice(1), { kind: "server", root: true, captureStackTrace: false }),
+        Effect.either
+      )
+
+    // A timeout around the server's start-up must not become the deadline of every request.
+    const runtime = changeAmbient(FiberSet.makeRuntime<R>(), (ambient) => ({ ...ambient, deadline: undefined }))
+    return Effect.map(runtime, (fork): Grpc.handleUnaryCall<In, Out> => (request, respond) => {
+      if (request.cancelled) return
+      const fiber = fork(handle(request))
+      const cancel = () => fiber.unsafeInterruptAsFork(fiber.id())
+      request.once("cancelled", cancel)
+      fiber.addObserver((exit) => {
+        // The event follows a normal end too.
+        request.off("cancelled", cancel)
+        if (exit._tag === "Failure") respond({ code: UNAVAILABLE, details: "The server is stopping" })
+        else if (exit.value._tag === "Left") respond(exit.value.left)
+        else respond(null, exit.value.right)
+      })
+    })
+  }
+}

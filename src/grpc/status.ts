@@ -1,0 +1,53 @@
+/**
+ * What a gRPC status and its trailers say about a failed call. The pushback rules are those of gRPC's retry design, A6.
+ */
+import { type Metadata, status } from "@grpc/grpc-js"
+import type { GetHeader } from "../core/wire.js"
+import type { Verdict } from "../internal/outcome.js"
+
+export const PUSHBACK_TRAILER = "grpc-retry-pushback-ms"
+export const PREVIOUS_ATTEMPTS_HEADER = "grpc-previous-rpc-attempts"
+/** Ours: `refused` if the handler did not start, `cut` if the time that the caller sent ran out. */
+export const OUTCOME_TRAILER = "x-request-outcome"
+
+/** Other implementations read the pushback into 32 bits, and grpc-js does so with the timeout. */
+export const MAX_INT32 = 2 ** 31 - 1
+
+export const getterOf =
+  (metadata: Metadata): GetHeader =>
+  (name) => {
+    const values = metadata.get(name)
+    return values.length === 0 ? undefined : values.join(", ")
+  }
+
+/** The wait that the server asks for. It is `Infinity`, which means stop, if it is negative or unreadable. */
+export const readPushbackMillis = (trailers: Metadata): number | undefined => {
+  const value = getterOf(trailers)(PUSHBACK_TRAILER)?.trim()
+  return value === undefined ? undefined : /^\d{1,15}$/.test(value) ? Number(value) : Infinity
+}
+
+export const formatPushback = (millis: number): string =>
+  millis === Infinity ? "-1" : String(Math.min(Math.ceil(millis), MAX_INT32))
+
+export const verdictOfCode = (code: status, details: string): Verdict => {
+  switch (code) {
+    case status.UNAVAILABLE:
+    case status.DEADLINE_EXCEEDED:
+      return "transient"
+    case status.RESOURCE_EXHAUSTED:
+      // The same code reports a message over the size limit, which no retry makes smaller.
+      return /larger than max|exceeds maximum size/.test(details) ? "success" : "transient"
+    case status.OK:
+    case status.INVALID_ARGUMENT:
+    case status.NOT_FOUND:
+    case status.ALREADY_EXISTS:
+    case status.PERMISSION_DENIED:
+    case status.FAILED_PRECONDITION:
+    case status.ABORTED:
+    case status.OUT_OF_RANGE:
+    case status.UNAUTHENTICATED:
+      return "success"
+    default:
+      return "failure"
+  }
+}

@@ -1,0 +1,131 @@
+/**
+ * A server that takes every request works on for callers who have left, and fails them all together in overload. This
+ * middleware runs `@effect/rpc` handlers through a policy and under their caller's deadline, and its errors are part of
+ * the contract, so a client can catch them by tag.
+ */
+import type * as Headers from "@effect/platform/Headers"
+import type * as Rpc from "@effect/rpc/Rpc"
+import * as RpcMiddleware from "@effect/rpc/RpcMiddleware"
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
+import { readPriority, readTimeoutMillis } from "../core/wire.js"
+import {
+  BreakerOpen,
+  BufferClosed,
+  isRefusal,
+  NoEndpoint,
+  Overloaded,
+  RateLimited,
+  type Refusal,
+  StoreUnavailable,
+  Throttled,
+  TimedOut
+} from "../Errors.js"
+import { originOf } from "../internal/errors.js"
+import { type Failed, makeServe, type RequestOptions } from "../internal/remoteHandler.js"
+import type { Policy } from "../Policy.js"
+import type { Level } from "../Priority.js"
+import { Note, withNote } from "./note.js"
+
+/** A handler failed because a call of its own was refused. Unlike a refusal, it says nothing of the caller's quota. */
+export class DependencyRefused extends Schema.TaggedError<DependencyRefused>()("DependencyRefused", {
+  /** The tag of the refusal, such as `BreakerOpen`. */
+  refusal: Schema.String,
+  retryAfter: Schema.optional(Schema.Duration)
+}) {
+  get transient(): boolean {
+    return true
+  }
+  override get message(): string {
+    return `The server could not call a dependency of its own (${this.refusal})`
+  }
+}
+
+/** The errors that the middleware adds to each procedure. */
+export type Failure = TimedOut | Refusal | DependencyRefused
+
+/** The type leaves the note out, since it never stands first in a cause, and so is never caught. */
+const failure = Schema.Union(
+  TimedOut,
+  RateLimited,
+  Overloaded,
+  BreakerOpen,
+  Throttled,
+  NoEndpoint,
+  BufferClosed,
+  StoreUnavailable,
+  DependencyRefused,
+  Note
+) as unknown as Schema.Schema<Failure, unknown>
+
+/** The class that `Tag` makes. */
+export type TagClass<Self, Id extends string> = RpcMiddleware.TagClass<
+  Self,
+  Id,
+  { readonly wrap: true; readonly failure: Schema.Schema<Failure, unknown> }
+>
+
+/**
+ * Declares the middleware in a contract. Groups that need different policies take different tags.
+ *
+ * @example
+ * class Guard extends RpcServerPolicy.Tag<Guard>()("Guard") {}
+ * class Users extends RpcGroup.make(GetUser).middleware(Guard) {}
+ */
+export const Tag =
+  <Self>() =>
+  <const Id extends string>(id: Id): TagClass<Self, Id> =>
+    RpcMiddleware.Tag<Self>()(id, { wrap: true, failure })
+
+/** A request, as the functions in `Options` see it. */
+export interface Request {
+  readonly clientId: number
+  readonly rpc: Rpc.AnyWithProps
+  readonly payload: unknown
+  readonly headers: Headers.Headers
+}
+
+export type Options = RequestOptions<Request>
+
+/** A `priority` function that believes the caller. Use it only for callers of your own: anyone can send `critical`. */
+export const callerPriority = ({ headers }: Request): Level | undefined => readPriority((name) => headers[name])
+
+/** An in-memory transport encodes nothing, so a refusal would reach the client still marked as one of its own. */
+const withoutOrigin = (error: Failure): Failure =>
+  originOf(error) === undefined ? error : Object.assign(Object.create(Object.getPrototypeOf(error)), error)
+
+const answer = ({ cause, error, gaveUp, kind }: Failed<Failure>): Effect.Effect<never, Failure> => {
+  if (error === undefined) return Effect.failCause(cause)
+  const sent =
+    kind === "failed" && isRefusal(error)
+      ? Cause.fail(
+          new DependencyRefused({
+            refusal: error._tag,
+            retryAfter: "retryAfter" in error ? error.retryAfter : undefined
+          })
+        )
+      : Cause.map(cause, withoutOrigin)
+  return Effect.failCause(kind === "failed" && !gaveUp ? sent : withNote(sent, { kind, gaveUp }))
+}
+
+/**
+ * The service behind a `Tag`. Each handler runs at most once, and is interrupted at its caller's deadline. A streaming
+ * handler is one call, which holds its permit until the stream ends.
+ *
+ * @example
+ * const GuardLive = Layer.effect(Guard, Effect.map(Inbound, (policy) => RpcServerPolicy.middleware(policy)))
+ */
+export const middleware = (
+  policy: Policy<Failure>,
+  options: Options = {}
+): RpcMiddleware.RpcMiddlewareWrap<never, Failure> => {
+  const serve = makeServe("RpcServerPolicy.middleware", policy, options, ({ headers }: Request) =>
+    readTimeoutMillis((name) => headers[name])
+  )
+  // Only `Rpc.uninterruptible` makes the server run a handler so, and a deadline must not undo that.
+  return (request) =>
+    Effect.checkInterruptible((isInterruptible) =>
+      serve(request, isInterruptible ? request.next : Effect.uninterruptible(request.next), answer)
+    )
+}
