@@ -1,6 +1,7 @@
 /**
  * Moves the body of any client's response into an `Inbox`, and stops that client's transfer when the inbox fails.
  */
+import type { ResponseError } from "@effect/platform/HttpClientError"
 import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Cause from "effect/Cause"
 import type * as Clock from "effect/Clock"
@@ -8,6 +9,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as FiberId from "effect/FiberId"
 import * as Option from "effect/Option"
+import * as Predicate from "effect/Predicate"
 import * as Stream from "effect/Stream"
 import { type Fault, Inbox, truncation } from "./inbox.js"
 import type { Head } from "./response.js"
@@ -19,18 +21,15 @@ const promisedBytes = ({ headers, request, status }: Head): number | undefined =
   return length === undefined || "content-encoding" in headers ? undefined : Number(length)
 }
 
-/** A response keeps a body that an inner wrapper, such as a logger, has read, but no longer streams it. */
-const keptBody = (response: HttpClientResponse): Uint8Array | undefined => {
-  const poll = <A>(read: Effect.Effect<A, unknown>): A | undefined => {
-    const fiber = Effect.runFork(read)
-    const exit = fiber.unsafePoll()
-    fiber.unsafeInterruptAsFork(FiberId.none)
-    return exit !== null && Exit.isSuccess(exit) ? exit.value : undefined
-  }
-  const text = poll(response.text)
-  if (text !== undefined) return new TextEncoder().encode(text)
-  const buffer = poll(response.arrayBuffer)
-  return buffer === undefined ? undefined : new Uint8Array(buffer)
+/**
+ * A stock response keeps a body that an inner wrapper, such as a logger, has read, and then streams nothing. Only its
+ * fields tell: asking undici for the text of a body that it has streamed throws outside any handler.
+ */
+const bodyOf = (response: HttpClientResponse): Stream.Stream<Uint8Array, ResponseError> => {
+  const stock = (Predicate.hasProperty(response, "original") ? response.original : response) as Record<string, unknown>
+  if (stock.arrayBufferBody !== undefined) return Effect.map(response.arrayBuffer, (buffer) => new Uint8Array(buffer))
+  if ((stock.textBody ?? stock.textEffect) === undefined) return response.stream
+  return Effect.map(response.text, (text) => new TextEncoder().encode(text))
 }
 
 export const pump = (response: HttpClientResponse, head: Head, clock: Clock.Clock): Inbox => {
@@ -38,7 +37,7 @@ export const pump = (response: HttpClientResponse, head: Head, clock: Clock.Cloc
   const promised = promisedBytes(head)
   let received = 0
 
-  const faultOf = (exit: Exit.Exit<void, Effect.Effect.Error<typeof response.text>>): Fault | undefined => {
+  const faultOf = (exit: Exit.Exit<void, ResponseError>): Fault | undefined => {
     // The stock Node clients end a stream quietly if its connection was cut before the first read.
     if (Exit.isSuccess(exit)) return received < (promised ?? 0) ? truncation() : undefined
     return Option.match(Cause.failureOption(exit.cause), {
@@ -47,7 +46,7 @@ export const pump = (response: HttpClientResponse, head: Head, clock: Clock.Cloc
     })
   }
 
-  const copy = Stream.runForEachChunk(response.stream, (chunks) => {
+  const copy = Stream.runForEachChunk(bodyOf(response), (chunks) => {
     for (const chunk of chunks) {
       received += chunk.length
       inbox.push(chunk)
@@ -58,9 +57,7 @@ export const pump = (response: HttpClientResponse, head: Head, clock: Clock.Cloc
   const fiber = Effect.runFork(Effect.withClock(copy, clock))
   fiber.addObserver((exit) => {
     if (!inbox.isOpen) return
-    const kept = received === 0 && promised !== 0 ? keptBody(response) : undefined
-    const fault = kept === undefined ? faultOf(exit) : undefined
-    if (kept !== undefined) inbox.push(kept)
+    const fault = faultOf(exit)
     if (fault === undefined) inbox.end()
     else inbox.fail(fault)
   })
