@@ -1,0 +1,79 @@
+/**
+ * The cost of one successful call through five stages, and of one refusal.
+ */
+import * as cockatiel from "cockatiel"
+import { Effect, Logger, LogLevel } from "effect"
+import { Breaker, ConcurrencyLimit, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
+import { printRatio, race } from "./race.js"
+
+const breaker = Breaker.make({ consecutiveFailures: 5, openFor: "1 hour" })
+const five = Policy.make(
+  [Timeout.make(10_000), Retry.make({ times: 3 }), breaker, ConcurrencyLimit.make({ limit: 100 }), Timeout.make(2000)],
+  { name: "five" }
+)
+
+const cockatielFive = (options: { abortOnReturn?: boolean }) =>
+  cockatiel.wrap(
+    cockatiel.timeout(10_000, { strategy: cockatiel.TimeoutStrategy.Aggressive, ...options }),
+    cockatiel.retry(cockatiel.handleAll, { maxAttempts: 3, backoff: new cockatiel.ExponentialBackoff() }),
+    cockatiel.circuitBreaker(cockatiel.handleAll, {
+      halfOpenAfter: 3_600_000,
+      breaker: new cockatiel.ConsecutiveBreaker(5)
+    }),
+    cockatiel.bulkhead(100),
+    cockatiel.timeout(2000, { strategy: cockatiel.TimeoutStrategy.Aggressive, ...options })
+  )
+
+// The work awaits a promise, so every timeout has to set its timer.
+const answer = () => Promise.resolve(1)
+const work = Effect.promise(answer)
+
+const inEffect = (call: Effect.Effect<unknown, unknown>) => (count: number) =>
+  Effect.runPromise(Effect.replicateEffect(call, count, { discard: true }))
+const inPromises = (policy: cockatiel.IPolicy) => async (count: number) => {
+  for (let done = 0; done < count; done++) await policy.execute(answer)
+}
+
+const calls = await Effect.runPromise(
+  Effect.gen(function* () {
+    const semaphore = yield* Effect.makeSemaphore(100)
+    const open = yield* breaker
+    yield* Effect.replicateEffect(Effect.exit(open(Effect.fail("down"))), 5)
+    const spent = yield* RateLimit.make({ algorithm: "token-bucket", limit: 1, per: "1 hour" })
+    yield* spent.take()
+    const full = yield* ConcurrencyLimit.make({ limit: 1 })
+    yield* Effect.zipRight(Effect.forkDaemon(full(Effect.async(() => {}))), Effect.yieldNow())
+    return {
+      ours: (yield* five)(work),
+      effect: work.pipe(
+        Effect.timeout(2000),
+        semaphore.withPermits(1),
+        Effect.retry({ times: 3 }),
+        Effect.timeout(10_000)
+      ),
+      open: Effect.flip(open(work)),
+      spent: Effect.flip(spent(work)),
+      full: Effect.flip(full(work))
+    }
+  }).pipe(Logger.withMinimumLogLevel(LogLevel.Error))
+)
+
+const micros = await race(
+  {
+    ours: inEffect(calls.ours),
+    effect: inEffect(calls.effect),
+    cockatiel: inPromises(cockatielFive({})),
+    cockatielTuned: inPromises(cockatielFive({ abortOnReturn: false })),
+    open: inEffect(calls.open),
+    spent: inEffect(calls.spent),
+    full: inEffect(calls.full)
+  },
+  { count: 10_000 }
+)
+
+printRatio("five stages / Effect's combinators", micros.ours, micros.effect, 0.35)
+printRatio("five stages / cockatiel", micros.ours, micros.cockatiel, 0.8)
+printRatio("five stages / cockatiel with abortOnReturn: false", micros.ours, micros.cockatielTuned, 0.8)
+printRatio("refusal by an open breaker / five stages", micros.open, micros.ours, 0.5)
+printRatio("refusal by a spent rate limit / five stages", micros.spent, micros.ours, 0.5)
+printRatio("refusal by a full concurrency limit / five stages", micros.full, micros.ours, 0.5)
