@@ -113,6 +113,11 @@ export class KeyTable<V> {
     for (const entry of this.#entries.values()) yield entry.value
   }
 
+  /** Converts every value, and keeps the order of use. */
+  replaceAll(convert: (value: V) => V): void {
+    for (const entry of this.#entries.values()) entry.value = convert(entry.value)
+  }
+
   /** Changes the bound. Every `idleAt` is read afresh, as new options may have moved them. */
   resize(maxKeys: number, now: number): void {
     this.#maxKeys = maxKeys

@@ -1,0 +1,77 @@
+/**
+ * What the rate algorithms have in common. A meter is handed the instant and never waits. Times are microseconds,
+ * which a double holds exactly for centuries, here and in Redis's Lua.
+ */
+export const algorithms = ["token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-log"] as const
+
+export type Algorithm = (typeof algorithms)[number]
+
+/** One limit, with its defaults filled in. */
+export interface Rule {
+  readonly algorithm: Algorithm
+  readonly limit: number
+  readonly perMicros: number
+  /** The most that may be used at once: a bucket's burst, or a window's limit. */
+  readonly capacity: number
+}
+
+/** One rule's arithmetic on the state `S` of one key. */
+export interface Meter<S = unknown> {
+  readonly rule: Rule
+  /** A greater cost never fits. */
+  readonly maxCost: number
+  create(now: number): S
+  copy(state: S): S
+  /** The instant from which a cost fits, which may be past. It depends on the state alone, so it is a promise. */
+  fitsAt(state: S, cost: number): number
+  /** Spends a cost at `turn`, which is no earlier than the last one. It is after `now` for a reservation. */
+  charge(state: S, turn: number, cost: number, now: number): void
+  /** Called before a charge. The result takes that charge back, provided it is still the last. */
+  checkpoint(state: S): () => void
+  used(state: S, now: number): number
+  /** The instant from which nothing is used. */
+  fullAt(state: S): number
+  /** The state as three numbers. For a log that is a summary, which can only overstate a wait. */
+  toTally(state: S, now: number): Tally
+  fromTally(tally: Tally): S
+}
+
+/** What was used as of the last charge and, for a sliding window, in the window before. */
+export interface Tally {
+  at: number
+  used: number
+  previous: number
+}
+
+/** What rounding may add to a sum of costs. With it, ten costs of 0.1 fit a limit of 1. */
+export const toleranceOf = ({ capacity }: Rule): number => Math.min(capacity * 2 ** -40, 1e-6)
+
+/** The base of the meters whose state is a tally. */
+export abstract class TallyMeter {
+  protected readonly tolerance: number
+
+  constructor(readonly rule: Rule) {
+    this.tolerance = toleranceOf(rule)
+  }
+
+  create(now: number): Tally {
+    return { at: now, used: 0, previous: 0 }
+  }
+
+  copy({ at, previous, used }: Tally): Tally {
+    return { at, used, previous }
+  }
+
+  checkpoint(tally: Tally): () => void {
+    const before = this.copy(tally)
+    return () => void Object.assign(tally, before)
+  }
+
+  toTally(tally: Tally): Tally {
+    return this.copy(tally)
+  }
+
+  fromTally(tally: Tally): Tally {
+    return this.copy(tally)
+  }
+}
