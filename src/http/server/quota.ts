@@ -1,0 +1,73 @@
+/**
+ * Tells a caller how much of its rate limits is left, so that it can slow down before it is refused.
+ */
+import type { Quota } from "../../internal/call.js"
+
+/**
+ * - `"draft-10"`: the IETF draft's `RateLimit: "default";r=50;t=30` and `RateLimit-Policy: "default";q=100;w=60`.
+ * - `"draft-6"`: its older `RateLimit-Limit`, `RateLimit-Remaining`, `RateLimit-Reset` and `RateLimit-Policy: 100;w=60`.
+ * - `"x-ratelimit"`: `X-RateLimit-Limit`, `X-RateLimit-Remaining` and `X-RateLimit-Reset`, in seconds from now.
+ */
+export type RateLimitHeaders = "draft-10" | "draft-6" | "x-ratelimit"
+
+export const rateLimitForms: ReadonlyArray<RateLimitHeaders> = ["draft-10", "draft-6", "x-ratelimit"]
+
+/** The largest integer of a Structured Field. */
+const MAX_INTEGER = 999_999_999_999_999
+
+const whole = (value: number): number => (value > 0 ? Math.min(Math.floor(value), MAX_INTEGER) : 0)
+
+export const wholeSeconds = (millis: number): number => whole(Math.ceil(millis / 1000))
+
+interface Advertised {
+  readonly limit: number
+  readonly windowSeconds: number
+  readonly remaining: number
+  readonly resetSeconds: number
+}
+
+/** The headers count in whole seconds, so a limit over any other span is given as the same rate over whole ones. */
+const advertise = ({ limit, perMillis, remaining, resetAfterMillis }: Quota): Advertised => {
+  const windowSeconds = wholeSeconds(perMillis)
+  return {
+    limit: whole(limit * ((windowSeconds * 1000) / perMillis)),
+    windowSeconds,
+    remaining: whole(remaining),
+    resetSeconds: wholeSeconds(resetAfterMillis)
+  }
+}
+
+const tightestFirst = (a: Advertised, b: Advertised): number =>
+  a.remaining - b.remaining || b.resetSeconds - a.resetSeconds
+
+const nameOf = ({ limit, windowSeconds }: Advertised): string => `${limit}-in-${windowSeconds}s`
+
+/** Limits that read alike share a name, and the tightest stands for them. */
+const distinct = (sorted: ReadonlyArray<Advertised>): ReadonlyArray<Advertised> =>
+  sorted.filter((each, index) => sorted.findIndex((other) => nameOf(other) === nameOf(each)) === index)
+
+/** The headers for one or more limits. A form with room for only one shows the tightest. */
+export const quotaHeaders = (form: RateLimitHeaders, quotas: ReadonlyArray<Quota>): Record<string, string> => {
+  const all = quotas.length === 1 ? [advertise(quotas[0]!)] : distinct(quotas.map(advertise).sort(tightestFirst))
+  const list = (item: (each: Advertised) => string) => (all.length === 1 ? item(all[0]!) : all.map(item).join(", "))
+  if (form === "draft-10") {
+    const name = all.length === 1 ? () => "default" : nameOf
+    return {
+      ratelimit: list((each) => `"${name(each)}";r=${each.remaining};t=${each.resetSeconds}`),
+      "ratelimit-policy": list((each) => `"${name(each)}";q=${each.limit};w=${each.windowSeconds}`)
+    }
+  }
+  const { limit, remaining, resetSeconds } = all[0]!
+  return form === "draft-6"
+    ? {
+        "ratelimit-limit": `${limit}`,
+        "ratelimit-remaining": `${remaining}`,
+        "ratelimit-reset": `${resetSeconds}`,
+        "ratelimit-policy": list((each) => `${each.limit};w=${each.windowSeconds}`)
+      }
+    : {
+        "x-ratelimit-limit": `${limit}`,
+        "x-ratelimit-remaining": `${remaining}`,
+        "x-ratelimit-reset": `${resetSeconds}`
+      }
+}
