@@ -8,6 +8,7 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
+import type * as Types from "effect/Types"
 import type { CallOptions } from "./internal/call.js"
 import { checkOf } from "./internal/options.js"
 import type { Classify } from "./internal/outcome.js"
@@ -21,6 +22,14 @@ export { type Policy, type Snapshot, stage } from "./internal/policy.js"
 
 /** Any effect that yields a policy: a constructor, a service's tag, or a `Config` lookup followed by a constructor. */
 export type Stage<X = unknown, E = unknown, R = unknown> = Effect.Effect<Policy<X>, E, R>
+
+/** A `Stage` by its result alone. Given the full type as context, a generic constructor would infer `unknown` needs. */
+interface AnyStage {
+  readonly [Effect.EffectTypeId]: { readonly _A: Types.Covariant<Policy<unknown>> }
+}
+
+type BuildError<S> = S extends Stage<unknown, infer E> ? E : never
+type BuildContext<S> = S extends Stage<unknown, unknown, infer R> ? R : never
 
 /** The errors that a policy, or the policy of a stage, adds to a call. */
 export type ErrorOf<P> = P extends Policy<infer X> ? X : P extends Stage<infer X> ? X : never
@@ -44,16 +53,13 @@ export interface Options {
  * const policy = yield* Policy.make([Timeout.make("5 seconds"), Retry.make({ times: 2 })], { name: "search" })
  * const results = yield* policy(search(query))
  */
-export const make = <const Stages extends ReadonlyArray<Stage>>(
+export const make = <const Stages extends ReadonlyArray<AnyStage>>(
   stages: Stages,
   options: Options = {}
-): Effect.Effect<
-  Policy<ErrorOf<Stages[number]>>,
-  Effect.Effect.Error<Stages[number]>,
-  Effect.Effect.Context<Stages[number]>
-> => Effect.map(build(stages, options), ({ policy }) => policy) as never
+): Effect.Effect<Policy<ErrorOf<Stages[number]>>, BuildError<Stages[number]>, BuildContext<Stages[number]>> =>
+  Effect.map(build(stages, options), ({ policy }) => policy) as never
 
-const build = (stages: ReadonlyArray<Stage>, { classify, hungAfter, name }: Options) =>
+const build = (stages: ReadonlyArray<AnyStage>, { classify, hungAfter, name }: Options) =>
   Effect.gen(function* () {
     const check = checkOf("Policy.make")
     const hungAfterMillis =
@@ -83,7 +89,7 @@ export interface ServiceClass<Self, Id extends string, P, E, R> extends Context.
 }
 
 export interface ServiceMaker<Self> {
-  <const Id extends string, const Stages extends ReadonlyArray<Stage>>(
+  <const Id extends string, const Stages extends ReadonlyArray<AnyStage>>(
     id: Id,
     stages: Stages,
     options?: Options
@@ -91,8 +97,8 @@ export interface ServiceMaker<Self> {
     Self,
     Id,
     Policy<ErrorOf<Stages[number]>>,
-    Effect.Effect.Error<Stages[number]>,
-    Effect.Effect.Context<Stages[number]>
+    BuildError<Stages[number]>,
+    BuildContext<Stages[number]>
   > & {
     /** A policy without stages, for tests. */
     readonly Noop: Layer.Layer<Self>

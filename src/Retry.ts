@@ -55,7 +55,7 @@ export const attempt: Effect.Effect<number> = readAmbient(({ call }) => call?.at
  */
 export const make = <E = never, R = never, R2 = never>(
   options: Options<E, R, R2>
-): Effect.Effect<Policy.Policy, E, R | R2> =>
+): Effect.Effect<Policy.Policy, NoInfer<E>, NoInfer<R | R2>> =>
   Effect.gen(function* () {
     const check = checkOf("Retry.make")
     const times = check.integer("times", options.times, { min: 0, infinite: true })

@@ -3,7 +3,7 @@
  */
 import * as Effect from "effect/Effect"
 import * as FiberRef from "effect/FiberRef"
-import * as FiberRefs from "effect/FiberRefs"
+import type * as FiberRefs from "effect/FiberRefs"
 import type * as FiberId from "effect/FiberId"
 import type { Call } from "./call.js"
 import type { Event } from "./events.js"
@@ -61,11 +61,15 @@ export const readAmbient = <A>(f: (ambient: Ambient, now: number) => A): Effect.
 export const withAmbient = <A, E, R>(effect: Effect.Effect<A, E, R>, ambient: Ambient): Effect.Effect<A, E, R> =>
   Effect.locally(effect, current, ambient)
 
+/** Writes in place, which spares a copy. Only for the fresh refs of a fiber that has not started. */
 export const refsWithAmbient = (
   refs: FiberRefs.FiberRefs,
-  fiberId: FiberId.Runtime,
+  id: FiberId.Runtime,
   ambient: Ambient
-): FiberRefs.FiberRefs => FiberRefs.updateAs(refs, { fiberId, fiberRef: current, value: ambient })
+): FiberRefs.FiberRefs => {
+  refs.locals.set(current, [[id, ambient]])
+  return refs
+}
 
 export const changeAmbient = <A, E, R>(
   effect: Effect.Effect<A, E, R>,

@@ -217,7 +217,7 @@ export class Frame implements Call {
     return Effect.suspend(() =>
       this.isOverdue(this.now())
         ? this.timedOut()
-        : Effect.flatMap(this.expose(effect, { ...this.run.outside, deadline: this.deadline }), (exit) =>
+        : this.expose(effect, { ...this.run.outside, deadline: this.deadline }, (exit) =>
             this.wasCut(exit) ? this.timedOut(exit) : exit
           )
     )
@@ -244,7 +244,7 @@ export class Frame implements Call {
     const mayWait = this.mayWait || !run.policy.shedsItsWork
     const { observer } = run.outside
     const ambient = { deadline: this.deadline, priority: this.priority, call: this, mayWait, observer }
-    const attempt = Effect.flatMap(this.expose(this.work, ambient), (ended) => {
+    const attempt = this.expose(this.work, ambient, (ended) => {
       let exit = ended
       const wasCut = this.wasCut(ended)
       if (wasCut || isInterruption(ended)) this.record.recordCut(judgeCut(this, startedAt))
@@ -267,12 +267,16 @@ export class Frame implements Call {
   }
 
   /** Runs an effect open to the caller's interruption, and to the deadline if that is still to be enforced. */
-  private expose<A, E, R>(effect: Effect.Effect<A, E, R>, ambient: Ambient): Effect.Effect<Exit.Exit<A, E>, never, R> {
+  private expose<A, E, R>(
+    effect: Effect.Effect<A, E, R>,
+    ambient: Ambient,
+    andThen: (exit: Exit.Exit<A, E>) => Effect.Effect<A, E>
+  ): Effect.Effect<A, E, R> {
     const deadline = this.enforcement === "due" ? this.deadline : undefined
     const isShielded = this.facts.protocol?.isShielded
     return deadline !== undefined || isShielded !== undefined
-      ? runUntil(effect, deadline, ambient, this.run.time, this.restore, isShielded)
-      : withAmbient(Effect.exit(this.restore(effect)), ambient)
+      ? runUntil(effect, { deadline, ambient, time: this.run.time, restore: this.restore, isShielded }, andThen)
+      : Effect.flatMap(withAmbient(Effect.exit(this.restore(effect)), ambient), andThen)
   }
 
   private wasCut(exit: AnyExit): boolean {

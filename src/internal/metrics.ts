@@ -57,7 +57,8 @@ export const gauges: Readonly<
 /** The counters that each kind of stage moves, each followed by the values of its label. */
 const countersOf: Readonly<Record<string, ReadonlyArray<readonly [Definition, ...Array<string>]>>> = {
   policy: [[calls, ...verdicts]],
-  timeout: [[timeouts, "overall", "attempt", "inherited", "connect", "write", "read"]],
+  timeout: [[timeouts, "overall", "attempt", "inherited"]],
+  "phase-timeouts": [[timeouts, "connect", "write", "read", "overall"]],
   retry: [
     [retries],
     [retriesSucceeded],

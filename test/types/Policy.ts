@@ -67,3 +67,9 @@ class Search extends Policy.Service<Search>()("Search", [
 type SearchLayer = Layer.Layer<Search, ConfigError.ConfigError, RetryBudget.RetryBudget | Quota>
 expectTypeOf<Types.Equals<typeof Search.Default, SearchLayer>>().toEqualTypeOf<true>()
 expectTypeOf(Search.run(work)).toEqualTypeOf<Call<Errors.TimedOut | Errors.RateLimited | "mine", Search>>()
+
+// A list of plain stages, or of none, needs nothing and cannot fail to build.
+expectTypeOf(none).toEqualTypeOf<Effect.Effect<Policy.Policy>>()
+expectTypeOf(retryOnly).toEqualTypeOf<Effect.Effect<Policy.Policy>>()
+// @ts-expect-error an effect that yields something else is no stage
+void Policy.make([Effect.succeed(1)])
