@@ -1,0 +1,50 @@
+/**
+ * The stages of the standard policy, outermost first, for whoever builds or reconfigures them one by one.
+ */
+import * as Predicate from "effect/Predicate"
+import * as Breaker from "./Breaker.js"
+import * as ConcurrencyLimit from "./ConcurrencyLimit.js"
+import * as Hedge from "./Hedge.js"
+import { checkOf } from "./internal/options.js"
+import type * as Policy from "./Policy.js"
+import * as RateLimit from "./RateLimit.js"
+import * as Retry from "./Retry.js"
+import * as Throttle from "./Throttle.js"
+import * as Timeout from "./Timeout.js"
+
+export type StandardKey =
+  "timeout" | "retry" | "hedge" | "breaker" | "throttle" | "rateLimit" | "concurrency" | "attemptTimeout"
+
+/** A stage's constructor. It checks its options itself. */
+export type Constructor = (options: never) => Policy.Stage
+
+export interface StandardStage {
+  readonly key: StandardKey
+  /** The constructor that takes these options. A built stage can take new ones only if theirs is the same. */
+  readonly constructorFor: (options: unknown) => Constructor
+}
+
+const withOptions = (key: StandardKey, choose: (options: object) => Constructor): StandardStage => ({
+  key,
+  constructorFor: (options) =>
+    Predicate.isRecord(options)
+      ? choose(options)
+      : checkOf("Standard.make").refuse(key, options, "that stage's options, or an Effect that yields a policy")
+})
+
+export const standardStages: ReadonlyArray<StandardStage> = [
+  { key: "timeout", constructorFor: () => Timeout.make },
+  withOptions("retry", () => Retry.make),
+  withOptions("hedge", () => Hedge.make),
+  withOptions("breaker", () => Breaker.make),
+  withOptions("throttle", () => Throttle.make),
+  withOptions("rateLimit", () => RateLimit.make),
+  withOptions("concurrency", (options) => ("limit" in options ? ConcurrencyLimit.make : ConcurrencyLimit.adaptive)),
+  {
+    key: "attemptTimeout",
+    constructorFor: (options) => (Predicate.hasProperty(options, "base") ? Timeout.adaptive : Timeout.make)
+  }
+]
+
+export const buildStandardStage = (stage: StandardStage, options: unknown): Policy.Stage =>
+  stage.constructorFor(options)(options as never)
