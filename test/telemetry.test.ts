@@ -13,6 +13,10 @@ import {
   Throttle,
   Timeout
 } from "effect-resilience"
+import { PhaseTimeouts } from "effect-resilience/node"
+import { once } from "node:events"
+import { createServer } from "node:net"
+import { listeners } from "../src/internal/events.js"
 import { timed } from "./support/timeline.js"
 
 const down = Effect.fail({ transient: true })
@@ -24,8 +28,8 @@ const finish = (effect) => timed(effect, "1 minute")
 /** Effect's registry lasts as long as the process, so each test has policy names of its own. */
 const seriesOf = (policy) =>
   Metric.unsafeSnapshot().flatMap(({ metricKey, metricState }) => {
-    const labels = Object.fromEntries(metricKey.tags.map(({ key, value }) => [key, value]))
-    return labels.policy === policy ? [{ name: metricKey.name, labels, state: metricState }] : []
+    const { policy: owner, ...labels } = Object.fromEntries(metricKey.tags.map(({ key, value }) => [key, value]))
+    return owner === policy ? [{ name: metricKey.name, labels, state: metricState }] : []
   })
 
 /** A counter's or a gauge's value, or a histogram's count and sum, by the values of the labels beside `policy`. */
@@ -33,7 +37,7 @@ const read = (policy, name) =>
   Object.fromEntries(
     seriesOf(policy)
       .filter((series) => series.name === `resilience_${name}`)
-      .map(({ labels: { policy: _, stage, ...rest }, state }) => [
+      .map(({ labels: { stage, ...rest }, state }) => [
         [stage, ...Object.values(rest)].join(" "),
         state.buckets ? { count: state.count, sum: Number(state.sum.toFixed(6)) } : (state.value ?? state.count)
       ])
@@ -102,6 +106,19 @@ describe("metrics", () => {
         "timeout overall": 1,
         "timeout inherited": 1
       })
+    })
+  )
+
+  it.scopedLive("count a request's timeouts by phase, starting from zero", () =>
+    Effect.gen(function* () {
+      const silent = yield* Effect.acquireRelease(
+        Effect.sync(() => createServer((socket) => socket.on("error", () => {}).resume()).listen(0, "127.0.0.1")),
+        (server) => Effect.sync(() => server.close())
+      )
+      yield* Effect.promise(() => once(silent, "listening"))
+      const client = yield* PhaseTimeouts.make({ read: 50, name: "phases" })
+      yield* Effect.flip(client.get(`http://127.0.0.1:${silent.address().port}`))
+      expect(read("phases", "timeouts_total")).toMatchObject({ "phase-timeouts connect": 0, "phase-timeouts read": 1 })
     })
   )
 
@@ -257,6 +274,17 @@ describe("a policy's events", () => {
         { _tag: "Refused", policy: "heard", stage: "breaker", error: "BreakerOpen" },
         { _tag: "CallEnded", policy: "heard", stage: "policy", verdict: "ignore", latencyMillis: 100 }
       ])
+    })
+  )
+
+  it.effect("leave no listener to pay for, before a reader starts or after it stops", () =>
+    Effect.gen(function* () {
+      const { events } = yield* Policy.make([], { name: "unheard" })
+      const counts = [listeners.size]
+      const reader = yield* listen(events)
+      counts.push(listeners.size)
+      yield* Fiber.interrupt(reader)
+      expect([...counts, listeners.size]).toEqual([0, 1, 0])
     })
   )
 

@@ -42,11 +42,12 @@ beforeAll(async () => {
       (run) => Simulation.run(run, { seed: 1 }),
       Effect.zipRight(scrape)
     )
-  await Effect.gen(function* () {
+  const scrapeAll = Effect.gen(function* () {
     scrapes.idle = yield* simulate("healthy", 0)
     scrapes.healthy = yield* simulate("healthy", 4)
     scrapes.outage = yield* simulate("hanging", 10)
-  }).pipe(Effect.provide(metricsEndpoint(port)), Logger.withMinimumLogLevel(LogLevel.None), Effect.runPromise)
+  }).pipe(Effect.provide(metricsEndpoint(port)), Logger.withMinimumLogLevel(LogLevel.None))
+  await Effect.runPromise(scrapeAll)
 })
 
 describe("the Prometheus endpoint", () => {
