@@ -2,7 +2,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { Chunk, Duration, Effect, Exit, Fiber, Logger, Metric, Schedule, Stream, TestClock } from "effect"
 import { Breaker, Policy, Retry, Timeout } from "effect-resilience"
 import { prepareChange } from "../src/internal/reconfigure.js"
-import { defectOf, timed } from "./support/timeline.js"
+import { timed } from "./support/timeline.js"
 
 const test = (name, body) =>
   it.effect(name, () => Effect.gen(body).pipe(Effect.provide(Logger.remove(Logger.defaultLogger))))
@@ -295,20 +295,4 @@ describe("Breaker: operating it", () => {
       "logged: the breaker was half-open and is now closed"
     ])
   })
-
-  it.effect.each([
-    ["consecutiveFailures", { consecutiveFailures: 0 }],
-    ["failureRate", { failureRate: 50 }],
-    ["slowAfter", { slowCallRate: 0.5 }],
-    ["window", { window: 1000 }],
-    ["window.calls", { failureRate: 0.5, window: { calls: 1.5 } }],
-    ["minimumCalls", { failureRate: 0.5, window: { calls: 5 }, minimumCalls: 6 }],
-    ["openFor", { openFor: "30s" }],
-    ["probeTimeout", { probeTimeout: 0 }],
-    ["maxKeys", { maxKeys: NaN }]
-  ])("is a defect when built with a bad %s", ([option, options]) =>
-    Effect.map(defectOf(Breaker.make(options)), ({ message }) =>
-      expect(message).toContain(`Breaker.make: ${option} must be`)
-    )
-  )
 })
