@@ -1,0 +1,2 @@
+export * as HttpClientPolicy from "./HttpClientPolicy.js"
+export * as HttpServerPolicy from "./HttpServerPolicy.js"

@@ -1,0 +1,3 @@
+export * as Dns from "./Dns.js"
+export * as EventLoopShed from "./EventLoopShed.js"
+export * as PhaseTimeouts from "./PhaseTimeouts.js"

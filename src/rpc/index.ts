@@ -1,0 +1,2 @@
+export * as RpcClientPolicy from "./RpcClientPolicy.js"
+export * as RpcServerPolicy from "./RpcServerPolicy.js"

@@ -1,0 +1,125 @@
+/**
+ * Random stages for the model test. Each comes with a watcher, a stage that stands just inside it and notes any call
+ * that it should not have let through.
+ */
+import { Effect } from "effect"
+import {
+  Backoff,
+  Breaker,
+  ConcurrencyLimit,
+  Hedge,
+  LoadShed,
+  Policy,
+  RateLimit,
+  Retry,
+  Throttle,
+  Timeout
+} from "effect-resilience"
+
+const watcher = (run) => Policy.stage({ name: "watcher", cooperative: true, run })
+
+const watchPermits = (limitNow, perKey, fault) => {
+  const held = new Map()
+  return watcher((next, call) => {
+    const key = perKey ? call.key : undefined
+    const change = (permits) => held.set(key, (held.get(key) ?? 0) + permits).get(key)
+    if (change(call.permits) > limitNow(call.now())) fault(`${held.get(key)} permits are in use, over the limit`)
+    return Effect.ensuring(
+      next(call),
+      Effect.sync(() => change(-call.permits))
+    )
+  })
+}
+
+/** The most that each algorithm promises to admit in a span, given the highest limit that it has had. */
+const mostInSpan = {
+  "token-bucket": (limit, windows) => limit * (1 + windows),
+  "leaky-bucket": (limit, windows) => 2 + limit * windows,
+  "fixed-window": (limit, windows) => limit * (Math.ceil(windows) + 1),
+  "sliding-window": (limit, windows) => limit * (Math.ceil(windows) + 1),
+  "sliding-log": (limit, windows) => limit * (Math.floor(windows) + 1)
+}
+
+const watchRate = ({ algorithm, per }, highest, fault) => {
+  const admitted = []
+  // A waiter wakes at the next whole millisecond, which brings it that much nearer to the next evenly paced call.
+  const slackMillis = algorithm === "leaky-bucket" ? 1 : 1e-6
+  return watcher((next, call) => {
+    const now = call.now()
+    admitted.unshift({ at: now, cost: call.cost, key: call.key })
+    let sum = 0
+    for (const { at, cost } of admitted.filter(({ key }) => key === call.key)) {
+      sum += cost
+      const most = mostInSpan[algorithm](highest(), (now - at + slackMillis) / per)
+      if (sum > most) fault(`${algorithm} admitted ${sum} in ${now - at} ms, over ${most}`)
+    }
+    return next(call)
+  })
+}
+
+/** Each maker gives `options`, which draws a fresh set for the build and for every reload, `make`, and `watch`. */
+export const makers = {
+  timeout: (dice) => ({ options: () => dice.pick(0, 10, 30, 60, 200), make: Timeout.make, isTimeout: true }),
+  adaptiveTimeout: (dice) => ({
+    options: () => ({ base: dice.pick(10, 50) }),
+    make: Timeout.adaptive,
+    isTimeout: true
+  }),
+  retry: (dice) => ({
+    options: () => ({
+      times: dice.pick(0, 1, 3),
+      backoff: dice.pick(Backoff.fixed(0), Backoff.fixed(10), Backoff.exponential({ base: 5, max: 40 })),
+      while: dice.pick(undefined, () => true)
+    }),
+    make: Retry.make
+  }),
+  hedge: (dice) => ({
+    options: () => ({ after: dice.pick(0, 10, { percentile: 0.5, minimumCalls: 1 }), times: dice.pick(1, 2) }),
+    make: Hedge.make
+  }),
+  breaker: (dice) => ({
+    options: () => ({ consecutiveFailures: dice.pick(1, 3), openFor: dice.pick(0, 20, 100), probes: dice.pick(1, 2) }),
+    make: Breaker.make
+  }),
+  throttle: () => ({ options: () => ({ window: 1000 }), make: Throttle.make }),
+  shed: () => ({ options: () => undefined, make: LoadShed.make }),
+  own: (dice) => ({
+    options: () => dice.pick(0, 10),
+    make: (millis) =>
+      Effect.succeed(Policy.stage({ name: "own", run: (next, call) => Effect.delay(next(call), millis) }))
+  }),
+  concurrency: (dice) => {
+    const perKey = dice.pick(false, true)
+    return {
+      options: () => ({
+        limit: dice.pick(2, 3, 4),
+        queue: dice.pick(0, 2, 10),
+        maxWait: dice.pick(undefined, 10, 50),
+        newestFirst: dice.pick(false, true),
+        perKey
+      }),
+      make: ConcurrencyLimit.make,
+      // A call that was admitted in the instant of a reload may still have met the limit before it.
+      watch: (history, fault) =>
+        watchPermits(
+          (now) =>
+            Math.max(...history.filter((_, i) => (history[i + 1]?.at ?? now) >= now).map((h) => h.options.limit)),
+          perKey,
+          fault
+        )
+    }
+  },
+  adaptiveConcurrency: (dice) => ({
+    options: () => ({ initialLimit: 2, maxLimit: 3, queue: dice.pick(undefined, 0, 4) }),
+    make: ConcurrencyLimit.adaptive,
+    watch: (_, fault) => watchPermits(() => 3, false, fault)
+  }),
+  rate: (dice) => {
+    const fixed = { algorithm: dice.pick(...Object.keys(mostInSpan)), per: dice.pick(20, 100) }
+    return {
+      options: () => ({ ...fixed, limit: dice.pick(2, 4), maxWait: dice.pick(0, 30, 300) }),
+      make: RateLimit.make,
+      watch: (history, fault) => watchRate(fixed, () => Math.max(...history.map((h) => h.options.limit)), fault)
+    }
+  }
+}
