@@ -203,5 +203,5 @@ const run = (policy: Policy.Policy<unknown>, given: Request, settings: Settings,
       protocol: exchange
     })
     // An enclosing retry would run all of this again, and so send another key.
-    return Effect.onExit(generates ? onceFromOutside(call) : call, (exit) => Effect.sync(() => exchange.end(exit)))
+    return exchange.conclude(generates ? onceFromOutside(call) : call)
   })

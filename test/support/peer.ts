@@ -1,6 +1,9 @@
 import { FetchHttpClient, HttpClient } from "@effect/platform"
 import { NodeHttpClient } from "@effect/platform-node"
 import { Effect, Schedule } from "effect"
+import { Backoff, Policy, Retry } from "effect-resilience"
+import { HttpClientPolicy } from "effect-resilience/http"
+import { PhaseTimeouts } from "effect-resilience/node"
 import * as Http from "node:http"
 import * as Net from "node:net"
 
@@ -72,5 +75,27 @@ export const eventually = (holds: () => boolean) =>
 export const clients = {
   fetch: FetchHttpClient.layer,
   "node:http": NodeHttpClient.layer,
-  undici: NodeHttpClient.layerUndici
+  undici: NodeHttpClient.layerUndici,
+  phased: PhaseTimeouts.layer()
 }
+
+export const retry = (times = 2) => Retry.make({ times, backoff: Backoff.fixed(1), budget: false })
+
+/** The client in reach, wrapped in a policy of these stages. */
+export const wrapped = (
+  stages: ReadonlyArray<Policy.Stage<unknown, never, never>>,
+  options?: HttpClientPolicy.Options
+) =>
+  Effect.zipWith(HttpClient.HttpClient, Policy.make(stages), (client, policy) =>
+    client.pipe(HttpClientPolicy.wrap(policy, options))
+  )
+
+/** A stage that notes the verdict on each result beneath it. */
+export const spy = (verdicts: Array<Policy.Verdict>) =>
+  Effect.sync(() =>
+    Policy.stage({
+      name: "spy",
+      cooperative: true,
+      run: (next, call) => Effect.onExit(next(call), (exit) => Effect.sync(() => verdicts.push(call.verdict(exit))))
+    })
+  )

@@ -23,6 +23,7 @@ import type { AnyFiber, Time } from "../../internal/time.js"
 import { Custody } from "./custody.js"
 import type { Pauses } from "./pause.js"
 import { neverLeft } from "./repeat.js"
+import { InboxResponse } from "./response.js"
 import { answerOf, responseOf, verdictOfAnswer, verdictOfClientError } from "./results.js"
 
 type Request = HttpClientRequest.HttpClientRequest
@@ -110,8 +111,12 @@ export class Exchange implements Protocol {
     })
   }
 
-  end(exit: AnyExit): void {
-    this.#custody.keepOnly(responseOf(exit))
+  /** Runs the whole call, and then frees every response that its caller does not get. */
+  conclude(call: Attempt): Attempt {
+    return Effect.map(
+      Effect.onExit(call, (exit) => Effect.sync(() => this.#custody.keepOnly(responseOf(exit)))),
+      (response) => (response instanceof InboxResponse ? response.handOver() : response)
+    )
   }
 
   #send(request: Request, call: Frame, fiber: AnyFiber): Attempt {

@@ -54,6 +54,14 @@ export class InboxResponse extends Inspectable.Class implements HttpClientRespon
     return this.#head.cookies
   }
 
+  /**
+   * The same response as an object that only its receiver holds. A socket can reach the policy's record of this one,
+   * which would then never count as forgotten.
+   */
+  handOver(): InboxResponse {
+    return this.#inbox.isOpen ? new InboxResponse(this, this.#inbox) : this
+  }
+
   /** Reads the body to its end, so that no later read can fail for the network's sake. */
   buffer(maxBytes: number): Effect.Effect<void, ResponseError> {
     return Effect.mapError(this.#inbox.fill(maxBytes), (fault) => this.#error(fault))

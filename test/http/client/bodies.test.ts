@@ -1,0 +1,141 @@
+import { HttpClient } from "@effect/platform"
+import { describe, expect, it } from "@effect/vitest"
+import { Chunk, Effect, Stream } from "effect"
+import { Backoff, Retry, Timeout } from "effect-resilience"
+import { HttpClientPolicy } from "effect-resilience/http"
+import { setFlagsFromString } from "node:v8"
+import { runInNewContext } from "node:vm"
+import { gzipSync } from "node:zlib"
+import { clients, eventually, peer, retry, spy, wrapped } from "../../support/peer.js"
+
+const LONG = Buffer.alloc(3_000_000, "0123456789")
+const collect = (response) =>
+  Effect.map(Stream.runCollect<Uint8Array, unknown, never>(response.stream), (chunks) =>
+    Buffer.concat(Chunk.toReadonlyArray(chunks))
+  )
+
+setFlagsFromString("--expose-gc")
+const collectGarbage = runInNewContext("gc")
+
+describe.each(Object.entries(clients))("over %s", (kind, layer) => {
+  const test = (name: string, body: () => Generator<any, void, any>) =>
+    it.scopedLive(name, () => Effect.provide(Effect.gen(body), layer) as Effect.Effect<void>)
+
+  test("a discarded response frees its socket before the wait, whether it is long or stalled", function* () {
+    for (const start of [LONG, "x"]) {
+      const server = yield* peer((response) => response.writeHead(503).write(start))
+      const client = yield* wrapped([Retry.make({ times: 1, backoff: Backoff.fixed("1 hour") })])
+      yield* Effect.forkScoped(client.get(server.url))
+      yield* eventually(() => server.seen[0]?.closed === true)
+    }
+  })
+
+  test("15 attempts share their connections, and leave no listener behind", function* () {
+    const warnings: Array<Error> = []
+    const warn = (warning: Error) => warning.name === "MaxListenersExceededWarning" && warnings.push(warning)
+    process.on("warning", warn)
+    const server = yield* peer((response) => response.writeHead(503).end("busy"))
+    const client = HttpClient.withScope(yield* wrapped([Timeout.make("1 minute"), retry(14)]))
+    const response = yield* client.get(server.url)
+    expect(yield* response.text).toBe("busy")
+    process.off("warning", warn)
+    expect([server.seen.length, warnings]).toEqual([15, []])
+    // The stock node:http client does not keep connections alive.
+    if (kind !== "node:http") expect(server.connections()).toBeLessThan(8)
+  })
+
+  test("headers and one byte arrive, then nothing: every way to read the body fails at the deadline", function* () {
+    const server = yield* peer((response) => response.write("x"))
+    const client = yield* wrapped([Timeout.make(1500)])
+    const readers = [(r) => r.text, (r) => r.json, (r) => r.arrayBuffer, (r) => r.formData, collect]
+    const read = (reader) => Effect.flatMap(client.get(server.url), (response) => Effect.flip(reader(response)))
+    for (const error of yield* Effect.forEach(readers, read, { concurrency: "unbounded" })) {
+      expect(error).toMatchObject({ _tag: "ResponseError", cause: { _tag: "TimedOut", limit: "overall" } })
+    }
+    yield* eventually(() => server.seen.every(({ closed }) => closed))
+  })
+
+  test("a short body that came in time can be read after the deadline, and more than once", function* () {
+    const server = yield* peer((response) => response.end('{"a":1}'))
+    const response = yield* (yield* wrapped([Timeout.make(1000)])).get(server.url)
+    yield* Effect.sleep(1100)
+    expect([yield* response.json, yield* response.text]).toEqual([{ a: 1 }, '{"a":1}'])
+  })
+
+  test("a long body arrives whole as a stream, and cannot then pass for an empty one", function* () {
+    const server = yield* peer((response) => response.end(LONG))
+    const response = yield* (yield* wrapped([retry()])).get(server.url)
+    expect((yield* collect(response)).equals(LONG)).toBe(true)
+    expect((yield* Effect.flip(response.text)).message).toContain("already been read")
+  })
+
+  test("a body that was cut before anyone read it is an error", function* () {
+    for (const headers of [{}, { "content-length": 100 }]) {
+      const server = yield* peer((response) => response.writeHead(200, headers).write("x", () => response.destroy()))
+      const client = yield* wrapped([])
+      for (const read of [collect, (response) => response.text]) {
+        const response = yield* client.get(server.url)
+        yield* Effect.sleep(30)
+        expect(yield* Effect.flip(read(response))).toMatchObject({ _tag: "ResponseError", reason: "Decode" })
+      }
+    }
+  })
+
+  test("bufferBody retries a cut in mid-body, however the body is framed", function* () {
+    const framings = [{}, { "content-length": 100 }, { "content-length": 100, connection: "close" }]
+    const server = yield* peer((response, nth) =>
+      nth > 3 ? response.end("whole") : response.writeHead(200, framings[nth - 1]).write("x", () => response.destroy())
+    )
+    const response = yield* (yield* wrapped([retry(3)], { bufferBody: true })).get(server.url)
+    expect(yield* response.text).toBe("whole")
+  })
+
+  test("bufferBody retries a body that stalls past the attempt's timeout", function* () {
+    const server = yield* peer((response, nth) => (nth === 1 ? response.write("x") : response.end("whole")))
+    const response = yield* (yield* wrapped([retry(9), Timeout.make(500)], { bufferBody: true })).get(server.url)
+    expect(yield* response.text).toBe("whole")
+    yield* eventually(() => server.seen[0].closed)
+  })
+
+  test("bufferBody takes a body of exactly its cap, and gives up at once on a longer one", function* () {
+    const verdicts = []
+    const server = yield* peer((response, nth) => (nth === 1 ? response.end(LONG) : response.write(LONG + "!")))
+    const client = yield* wrapped([retry(), spy(verdicts)], { bufferBody: { maxBytes: LONG.length } })
+    expect((yield* (yield* client.get(server.url)).arrayBuffer).byteLength).toBe(LONG.length)
+    expect((yield* Effect.flip(client.get(server.url))).message).toContain("larger than the limit")
+    expect(verdicts).toEqual(["success", "failure"])
+    yield* eventually(() => server.seen[1].closed)
+  })
+
+  test("empty and compressed bodies are not taken for cut ones, and cookies pass", function* () {
+    const zipped = gzipSync("a")
+    const server = yield* peer((response, _, { url }) =>
+      url === "/zipped"
+        ? response.writeHead(200, { "content-encoding": "gzip", "content-length": zipped.length }).end(zipped)
+        : response.writeHead(Number(url.slice(1)), { "content-length": 9, "set-cookie": ["a=1", "b=2"] }).end()
+    )
+    const client = yield* wrapped([], { bufferBody: true })
+    const response = yield* client.head(`${server.url}/200`)
+    expect([yield* response.text, Object.keys(response.cookies.cookies)]).toEqual(["", ["a", "b"]])
+    expect((yield* (yield* client.get(`${server.url}/zipped`)).text).length).toBeGreaterThan(0)
+  })
+
+  test("a body that an inner wrapper has read is still there", function* () {
+    const server = yield* peer((response) => response.end("logged"))
+    const logging = HttpClient.tap(yield* HttpClient.HttpClient, (response) => response.text)
+    const response = yield* logging.pipe(HttpClientPolicy.wrap(yield* retry())).get(server.url)
+    expect(yield* response.text).toBe("logged")
+  })
+
+  test("the socket is freed when the reader leaves, the scope closes or the response is forgotten", function* () {
+    const server = yield* peer((response) => response.write("x"))
+    const client = yield* wrapped([retry()])
+    const read = yield* client.get(server.url)
+    yield* Stream.runHead(read.stream)
+    const scoped = yield* Effect.scoped(HttpClient.withScope(client).get(server.url))
+    yield* eventually(() => server.seen[0].closed && server.seen[1].closed)
+    expect([read.status, scoped.status]).toEqual([200, 200])
+    yield* Effect.promise(() => Effect.runPromise(Effect.asVoid(client.get(server.url))))
+    yield* eventually(() => (collectGarbage(), server.seen[2].closed))
+  })
+})
