@@ -13,14 +13,12 @@ import { ambientOf } from "./internal/ambient.js"
 import type { Restore } from "./internal/child.js"
 import { NoEndpoint } from "./internal/errors.js"
 import type { Event } from "./internal/events.js"
-import { Frame, Run } from "./internal/frame.js"
 import { afterwards } from "./internal/link.js"
 import { type Change, Membership, type Opened } from "./internal/membership.js"
 import { gauges } from "./internal/metrics.js"
 import { type Check, checkOf } from "./internal/options.js"
 import { countsAgainst, type Verdict } from "./internal/outcome.js"
-import { Engine, NO_TRAITS } from "./internal/policy.js"
-import { makeReporter } from "./internal/reporter.js"
+import { makeStandalone } from "./internal/standalone.js"
 import { type Time, timeOf, withNow } from "./internal/time.js"
 import { noteTried, triedByOtherAttempts } from "./internal/tried.js"
 
@@ -123,16 +121,13 @@ export const make: {
       isReady === undefined ? () => true : ({ endpoint }) => isReady(endpoint)
     )
 
-    const reporter = yield* makeReporter("balancer")
+    const { callOf, events, identity, reporter } = yield* makeStandalone("balancer", name)
     const time = yield* Effect.withFiberRuntime<Time>((fiber) => Effect.succeed(timeOf(fiber)))
-    // A policy of its own names its telemetry, and judges the calls that no other policy encloses.
-    const own = new Engine([{ name: "balancer", reporter, run: (next, call) => next(call) }], { ...NO_TRAITS, name })
-    reporter.adopt(own.identity.name, name !== undefined)
     const publishInFlight = reporter.gauge(gauges.inFlight)
     let inFlight = 0
 
     const membership = new Membership(pool, source, reporter, time)
-    yield* isStream(endpoints) ? membership.follow(endpoints) : membership.apply(endpoints.map(insert))
+    yield* isStream(endpoints) ? membership.follow(endpoints) : membership.apply(endpoints.map(insert<Address>))
 
     const finish = (lease: Lease<Opened<Endpoint>>, verdict: Verdict, now: number) => {
       const { member, startedAt } = lease
@@ -140,7 +135,7 @@ export const make: {
       const change = pool.finish(lease, now, result)
       const endpoint = member.value.label
       publishInFlight(--inFlight)
-      if (result === "success") own.identity.recordSuccess(now - startedAt)
+      if (result === "success") identity.recordSuccess(now - startedAt)
       if (member.pending === 0) member.value.release?.()
       if (change === "ejected") {
         const forMillis = Math.round(member.ejectedUntil - now)
@@ -161,7 +156,7 @@ export const make: {
           const arrival = membership.arrival()
           if (arrival !== undefined) return Effect.flatMap(restore(arrival), () => dispatch(f, restore))
           const enclosing = ambientOf(fiber).call
-          const call = enclosing ?? Frame.open(new Run(own.identity, Effect.void, fiber, undefined), {}, restore)
+          const call = callOf(fiber)
           const now = call.now()
           const member = pool.choose(now, random, triedByOtherAttempts(enclosing))
           if (member === undefined) {
@@ -183,7 +178,7 @@ export const make: {
     const balancer: Balancer<Endpoint> = {
       use: (f) => Effect.uninterruptibleMask((restore) => dispatch(f, restore)),
       snapshot: withNow((now) => Effect.succeed(snapshotOf(pool, membership.opening, now))),
-      events: own.events
+      events
     }
     return balancer
   }) as Effect.Effect<Balancer<Endpoint>>

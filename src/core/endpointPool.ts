@@ -24,7 +24,7 @@ export type Result = "success" | "failure" | "unknown"
  * An estimate ages by the clock or by calls, whichever is slower. On the clock alone, a quiet balancer would forget
  * between two calls which endpoint is slow. One time constant is this many calls for each endpoint.
  */
-const ROUNDS_TO_DECAY = 8
+const ROUNDS_TO_DECAY = 10
 /** Estimates closer than this count as equal, or the worst of several alike endpoints would get no calls at all. */
 const ALIKE = 1.25
 /** How much slower an endpoint is made to look when it keeps failing and cannot be ejected. */
@@ -132,11 +132,11 @@ export class EndpointPool<T> {
   }
 
   start(member: Member<T>, now: number): Lease<T> {
-    this.#calls++
     if (member.pending++ === 0) {
       member.idleAge = this.#age(member, now)
       this.#mark(member, now)
     }
+    this.#calls++
     member.lastStartAt = now
     return { member, startedAt: now, generation: member.generation }
   }

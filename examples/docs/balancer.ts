@@ -1,0 +1,40 @@
+import { Effect, type Scope, Stream } from "effect"
+import { Balancer, Policy, Retry, Timeout } from "effect-resilience"
+import { Dns } from "effect-resilience/node"
+
+interface Connection {
+  readonly isOpen: boolean
+  readonly query: (sql: string) => Effect.Effect<ReadonlyArray<string>, Error>
+}
+declare const fetchUser: (baseUrl: string, id: string) => Effect.Effect<string, Error>
+declare const connect: (address: string) => Effect.Effect<Connection, Error, Scope.Scope>
+declare const registry: Stream.Stream<{ readonly address: string; readonly isUp: boolean }, Error>
+
+// #region basic
+export class Users extends Effect.Service<Users>()("Users", {
+  effect: Effect.gen(function* () {
+    const policy = yield* Policy.make([Retry.make({ times: 2 }), Timeout.make("1 second")], { name: "users" })
+    const balancer = yield* Balancer.make({ name: "users", endpoints: ["http://10.0.0.1", "http://10.0.0.2"] })
+    return { get: (id: string) => policy(balancer.use((baseUrl) => fetchUser(baseUrl, id))) }
+  })
+}) {}
+// #endregion
+
+// #region changes
+const changes = Stream.map(registry, ({ address, isUp }) =>
+  isUp ? Balancer.insert(address) : Balancer.remove(address)
+)
+
+export const replicas = Balancer.make({
+  endpoints: changes,
+  acquire: (address) => Effect.timeout(connect(address), "5 seconds"),
+  isReady: (connection) => connection.isOpen,
+  concurrency: 20
+})
+// #endregion
+
+// #region dns
+export const pods = Balancer.make({
+  endpoints: Dns.endpoints({ hostname: "users.internal", port: 8080, scheme: "http" })
+})
+// #endregion
