@@ -1,0 +1,96 @@
+/**
+ * A scripted `HttpClient`, so that a client's policy can be tested with no socket and no real time. `@effect/platform`
+ * is an optional peer, and is loaded only when a client is made.
+ */
+import type * as HttpClient from "@effect/platform/HttpClient"
+import type * as HttpClientRequest from "@effect/platform/HttpClientRequest"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Predicate from "effect/Predicate"
+import { idle } from "../internal/background.js"
+import { checkOf } from "../internal/options.js"
+import { sleep } from "../internal/time.js"
+import { type Recording, scriptOf } from "./script.js"
+
+export interface Reply {
+  /** From 200 to 599. Default: 200. */
+  readonly status?: number | undefined
+  /** Default: none. */
+  readonly headers?: Readonly<Record<string, string>> | undefined
+  /** Default: empty. */
+  readonly body?: string | Uint8Array | undefined
+  /** A value to send as JSON, in place of `body`. Default: none. */
+  readonly json?: unknown
+  /** A system error code, such as `"ECONNRESET"`, to fail with in place of any response. Default: none. */
+  readonly networkError?: string | undefined
+  /** How long the reply takes. 0 or more. Default: 0. */
+  readonly after?: Duration.DurationInput | undefined
+}
+
+/** A status, a reply or `"hang"`, or a function from the request to one of them. */
+export type Step = Answer | ((request: HttpClientRequest.HttpClientRequest) => Answer)
+export type Answer = number | Reply | "hang"
+
+export interface FakeHttpClient extends Recording<HttpClientRequest.HttpClientRequest> {
+  readonly client: HttpClient.HttpClient
+  /** Provides `client` under the `HttpClient` tag. */
+  readonly layer: Layer.Layer<HttpClient.HttpClient>
+}
+
+const check = checkOf("FakeHttpClient.make")
+const WITHOUT_BODY: ReadonlySet<number> = new Set([204, 205, 304])
+
+/** Checks an answer at once. Its effect yields a fresh response, or fails with the system's error. */
+const replyOf = (answer: Answer): Effect.Effect<Response, Error> => {
+  if (answer === "hang") return idle
+  const reply: Reply = typeof answer === "number" ? { status: answer } : answer
+  if (!Predicate.isRecord(reply as unknown) || Effect.isEffect(reply)) {
+    check.refuse("each step", answer, 'a status, a reply, "hang", or a function that returns one')
+  }
+  const { after = 0, body, headers = {}, json, networkError: code } = reply
+  const status = check.integer("status", reply.status ?? 200, { min: 200, max: 599 })
+  const afterMillis = check.millis("after", after)
+  const result = Effect.suspend(() => {
+    if (code !== undefined) return Effect.fail(Object.assign(new Error(code), { code }))
+    const init = { status, headers }
+    if (WITHOUT_BODY.has(status)) return Effect.succeed(new Response(null, init))
+    return Effect.succeed(
+      json === undefined ? new Response(body as BodyInit | undefined, init) : Response.json(json, init)
+    )
+  })
+  return afterMillis === 0 ? result : Effect.zipRight(sleep(afterMillis), result)
+}
+
+const platform = Effect.promise(() =>
+  Promise.all([
+    import("@effect/platform/HttpClient"),
+    import("@effect/platform/HttpClientError"),
+    import("@effect/platform/HttpClientResponse")
+  ])
+)
+
+/**
+ * Each request plays the next step, and the last step repeats. Loading a module is real I/O, so make the client
+ * before `Timeline.run` or `Simulation.run`, not inside.
+ *
+ * @example
+ * const server = yield* FakeHttpClient.make([{ status: 503, headers: { "retry-after": "2" } }, "hang", { json: user }])
+ * yield* Timeline.run(fetchUser.pipe(Effect.provide(server.layer)))
+ */
+export const make = (steps: ReadonlyArray<Step | ReadonlyArray<Step>>): Effect.Effect<FakeHttpClient> =>
+  Effect.map(platform, ([Client, { RequestError }, { fromWeb }]) => {
+    const functions = steps.flat().map((step) => {
+      if (typeof step === "function") return (request: HttpClientRequest.HttpClientRequest) => replyOf(step(request))
+      const reply = replyOf(step)
+      return () => reply
+    })
+    const { calls, count, play } = scriptOf("FakeHttpClient.make", functions)
+    const client = Client.make((request) =>
+      Effect.mapBoth(play(request), {
+        onSuccess: (response) => fromWeb(request, response),
+        onFailure: (cause) => new RequestError({ request, reason: "Transport", cause })
+      })
+    )
+    return { client, layer: Layer.succeed(Client.HttpClient, client), calls, count }
+  })
