@@ -12,6 +12,9 @@ const UNKNOWN = "unknown"
 /** Some proxies write `1.2.3.4:5678` or `[::1]:5678`. A zone, as in `fe80::1%eth0`, names our interface. */
 const DECORATED = /^(?:\[([^\]%]+)[^\]]*\](?::\d+)?|([\d.]+):\d+|([^%]+)%.*)$/
 
+/** How Node and most proxies write an IPv4 address. It is its own key, and parsing it costs as much as a policy. */
+const PLAIN_IPV4 = /^(?:::ffff:)?((?:(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(?:\.(?!$)|$)){4})$/
+
 /** It also turns an IPv4-mapped IPv6 address into the IPv4 one. */
 const parse = Option.liftThrowable((text: string) => ipaddr.process(text))
 
@@ -19,6 +22,8 @@ const NAT64 = ipaddr.IPv6.parseCIDR("64:ff9b::/96")
 
 const keyOf = (text: string | undefined, ipv6Prefix: number): string | undefined => {
   if (text === undefined) return undefined
+  const plain = PLAIN_IPV4.exec(text)
+  if (plain !== null) return plain[1]
   const [, bracketed, withPort, withZone] = DECORATED.exec(text) ?? []
   const address = Option.getOrUndefined(parse(bracketed ?? withPort ?? withZone ?? text))
   if (!(address instanceof ipaddr.IPv6)) return address?.toString()

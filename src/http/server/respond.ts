@@ -2,7 +2,7 @@
  * Turns the end of a policy's call into what the client receives.
  */
 import * as HttpApp from "@effect/platform/HttpApp"
-import * as HttpServerResponse from "@effect/platform/HttpServerResponse"
+import type * as HttpServerResponse from "@effect/platform/HttpServerResponse"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
@@ -22,12 +22,18 @@ export interface Settings {
 const invitesRetry = ({ headers, status }: Response): boolean =>
   (status >= 500 || status === 408 || status === 429) && headers[SHOULD_RETRY_HEADER] === undefined
 
+/** `HttpServerResponse.setHeaders` copies the headers four times, which is too much to pay on every success. */
+const addHeaders = (response: Response, added: Readonly<Record<string, string>>): Response => {
+  const copy = Object.assign(Object.create(Object.getPrototypeOf(response)), response)
+  copy.headers = Object.assign(Object.create(Object.getPrototypeOf(response.headers)), response.headers, added)
+  return copy
+}
+
 const withHeaders = (response: Response, exchange: Exchange, { rateLimitHeaders }: Settings): Response => {
-  const marked =
-    exchange.gaveUp && invitesRetry(response) ? HttpServerResponse.setHeaders(response, NO_RETRY) : response
+  const marked = exchange.gaveUp && invitesRetry(response) ? addHeaders(response, NO_RETRY) : response
   return rateLimitHeaders === false || exchange.quotas.length === 0
     ? marked
-    : HttpServerResponse.setHeaders(marked, quotaHeaders(rateLimitHeaders, exchange.quotas))
+    : addHeaders(marked, quotaHeaders(rateLimitHeaders, exchange.quotas))
 }
 
 export const respond = (response: Response, exchange: Exchange, settings: Settings): Effect.Effect<Response> => {
