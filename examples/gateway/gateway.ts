@@ -68,7 +68,6 @@ const forward = <E>(client: HttpClient.HttpClient.With<E>) =>
 
 export const makeGateway = <E, R>(options: Options<E, R>): Effect.Effect<Gateway, E, R | Scope.Scope> =>
   Effect.gen(function* () {
-    // #region gateway
     const admission = yield* Policy.make(
       [Timeout.make(options.timeout), options.rateLimit, ConcurrencyLimit.make({ limit: 256, queue: 256 })],
       { name: "gateway" }
@@ -96,6 +95,5 @@ export const makeGateway = <E, R>(options: Options<E, R>): Effect.Effect<Gateway
       HttpRouter.get("/health", health),
       HttpRouter.all("/api/*", admit(forward(client)))
     )
-    // #endregion
     return { app, admission, balancer }
   })

@@ -1,0 +1,70 @@
+/**
+ * The one thing that differs between runs: what stands around the gateway's and the payment service's handlers and
+ * clients. The bank is someone else's, and is the same in every run.
+ */
+import * as HttpClient from "@effect/platform/HttpClient"
+import * as Effect from "effect/Effect"
+import { identity } from "effect/Function"
+import type * as Scope from "effect/Scope"
+import { Backoff, Breaker, ConcurrencyLimit, Policy, Retry, RetryBudget, Timeout } from "effect-resilience"
+import { HttpClientPolicy, HttpServerPolicy } from "effect-resilience/http"
+import type { App } from "../loopback.js"
+import type { Parameters } from "./parameters.js"
+
+export interface Guard {
+  readonly server: (app: App) => App
+  /** It must read or abort the responses that it discards, or they hold their sockets. */
+  readonly client: (client: HttpClient.HttpClient) => HttpClient.HttpClient.With<unknown>
+}
+
+export interface Protection {
+  readonly name: string
+  /** Called once for each of the two services in a run. */
+  readonly guard: (service: "gateway" | "payments", parameters: Parameters) => Effect.Effect<Guard, never, Scope.Scope>
+}
+
+// #region naive
+export const naive: Protection = {
+  name: "naive",
+  guard: (service, parameters) => {
+    const { attemptTimeoutMillis, retries } = parameters[service]
+    return Effect.succeed({
+      server: identity,
+      client: (client) =>
+        client.pipe(
+          HttpClient.tap((response) => response.text),
+          HttpClient.filterStatusOk,
+          HttpClient.transformResponse(Effect.timeout(attemptTimeoutMillis)),
+          HttpClient.retry({ times: retries })
+        )
+    })
+  }
+}
+// #endregion
+
+// #region policies
+export const policies: Protection = {
+  name: "policies",
+  guard: (service, parameters) =>
+    Effect.gen(function* () {
+      const { attemptTimeoutMillis, retries } = parameters[service]
+      const retry = Retry.make({
+        times: retries,
+        backoff: Backoff.exponential({ base: "50 millis", max: "500 millis" }),
+        // The default floor of 10 retries a second would be most of this load.
+        budget: RetryBudget.make({ ratio: 0.1, minPerSecond: 1 })
+      })
+      // Only the service next to the bank can tell that the bank is in trouble.
+      const spareTheBank = [
+        Breaker.make({ consecutiveFailures: 5, openFor: "300 millis" }),
+        ConcurrencyLimit.make({ limit: 2 * parameters.bank.connections, queue: 40, maxWait: attemptTimeoutMillis })
+      ]
+      const outgoing = yield* Policy.make(
+        [retry, ...(service === "payments" ? spareTheBank : []), Timeout.make(attemptTimeoutMillis)],
+        { name: `${service}-client` }
+      )
+      const incoming = yield* Policy.make([Timeout.make(parameters.patienceMillis)], { name: `${service}-server` })
+      return { server: HttpServerPolicy.middleware(incoming), client: HttpClientPolicy.wrap(outgoing) }
+    })
+}
+// #endregion
