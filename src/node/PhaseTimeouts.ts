@@ -68,6 +68,7 @@ export const make = (options: Options = {}): Effect.Effect<HttpClient.HttpClient
     const https = yield* scoped(() => new Https.Agent(agentOptions))
     const reporter = yield* makeReporter("phase-timeouts")
     reporter.adopt(name, true)
+    reporter.startAtZero(name)
 
     const timedOut = (limit: Phase, limitMillis: number) => {
       reporter.announce({ _tag: "TimedOut", limit })

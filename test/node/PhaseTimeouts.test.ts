@@ -279,8 +279,13 @@ describe("operating it", () => {
       const series = (yield* Metric.snapshot).filter(({ metricKey }) =>
         metricKey.tags.some(({ value }) => value === "live")
       )
-      expect(series).toMatchObject([{ metricKey: { name: "resilience_timeouts_total" }, metricState: { count: 1 } }])
-      expect(series[0].metricKey.tags).toContainEqual(expect.objectContaining({ key: "limit", value: "overall" }))
+      const counts = series
+        .filter(({ metricKey }) => metricKey.name === "resilience_timeouts_total")
+        .map(({ metricKey, metricState }) => [
+          metricKey.tags.find(({ key }) => key === "limit")?.value,
+          metricState.count
+        ])
+      expect(Object.fromEntries(counts)).toEqual({ connect: 0, write: 0, read: 0, overall: 1 })
     })
   )
 

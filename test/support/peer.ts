@@ -1,6 +1,6 @@
 import { FetchHttpClient, HttpClient } from "@effect/platform"
 import { NodeHttpClient } from "@effect/platform-node"
-import { Effect, Schedule } from "effect"
+import { Effect, Layer, Schedule } from "effect"
 import { Backoff, Policy, Retry } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 import { PhaseTimeouts } from "effect-resilience/node"
@@ -74,7 +74,7 @@ export const eventually = (holds: () => boolean) =>
 
 export const clients = {
   fetch: FetchHttpClient.layer,
-  "node:http": NodeHttpClient.layer,
+  "node:http": Layer.provide(NodeHttpClient.layerWithoutAgent, NodeHttpClient.makeAgentLayer({ keepAlive: true })),
   undici: NodeHttpClient.layerUndici,
   phased: PhaseTimeouts.layer()
 }

@@ -5,6 +5,7 @@
 import type { HttpClientRequest } from "@effect/platform/HttpClientRequest"
 import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import { globalValue } from "effect/GlobalValue"
+import * as Option from "effect/Option"
 import type { TimedOut } from "../../internal/errors.js"
 import type { Frame } from "../../internal/frame.js"
 import { errorOf } from "../../internal/outcome.js"
@@ -24,6 +25,9 @@ export const scopeSignalOf = (request: HttpClientRequest): AbortSignal | undefin
     "@effect/platform/HttpClient/scopedRequests",
     () => new WeakMap<HttpClientRequest, AbortController>()
   ).get(request)?.signal
+
+/** The stock `node:http` response throws here once its kept-alive socket has gone back to the pool. */
+const addressOf = Option.liftThrowable((response: HttpClientResponse) => response.remoteAddress)
 
 const endWithSignal = (inbox: Inbox, signal: AbortSignal): void => {
   const abandon = () => inbox.fail(ABANDONED)
@@ -53,12 +57,12 @@ export class Custody {
       request: source.request,
       status: source.status,
       headers: source.headers,
-      remoteAddress: source.remoteAddress,
+      remoteAddress: Option.flatten(addressOf(source)),
       get cookies() {
         return source.cookies
       }
     }
-    const inbox = pump(source, head, call.run.time.clock)
+    const inbox = pump(source, call.run.time.clock)
     if (inbox.isOpen && call.deadline !== undefined && !isTimed) endAtDeadline(inbox, call, fiber)
     if (this.scopeSignal !== undefined) endWithSignal(inbox, this.scopeSignal)
     const response = new InboxResponse(head, inbox)

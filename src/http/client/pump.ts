@@ -1,5 +1,8 @@
 /**
  * Moves the body of any client's response into an `Inbox`, and stops that client's transfer when the inbox fails.
+ *
+ * A stock response is read at its source, which the platform keeps in a field. Its `stream` costs as much as the rest
+ * of a request, and on Node ends quietly if the connection was cut before the first read.
  */
 import type { ResponseError } from "@effect/platform/HttpClientError"
 import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
@@ -11,56 +14,89 @@ import * as FiberId from "effect/FiberId"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
 import * as Stream from "effect/Stream"
-import { type Fault, Inbox, truncation } from "./inbox.js"
-import type { Head } from "./response.js"
+import type { Readable } from "node:stream"
+import { Inbox, truncation } from "./inbox.js"
+import { InboxResponse } from "./response.js"
 
-/** The least that the body holds by its headers. `fetch` decompresses, so an encoded length says nothing. */
-const promisedBytes = ({ headers, request, status }: Head): number | undefined => {
-  if (request.method === "HEAD" || status < 200 || status === 204 || status === 205 || status === 304) return 0
-  const length = headers["content-length"]
-  return length === undefined || "content-encoding" in headers ? undefined : Number(length)
-}
-
-/**
- * A stock response keeps a body that an inner wrapper, such as a logger, has read, and then streams nothing. Only its
- * fields tell: asking undici for the text of a body that it has streamed throws outside any handler.
- */
-const bodyOf = (response: HttpClientResponse): Stream.Stream<Uint8Array, ResponseError> => {
-  const stock = (Predicate.hasProperty(response, "original") ? response.original : response) as Record<string, unknown>
-  if (stock.arrayBufferBody !== undefined) return Effect.map(response.arrayBuffer, (buffer) => new Uint8Array(buffer))
-  if ((stock.textBody ?? stock.textEffect) === undefined) return response.stream
-  return Effect.map(response.text, (text) => new TextEncoder().encode(text))
-}
-
-export const pump = (response: HttpClientResponse, head: Head, clock: Clock.Clock): Inbox => {
-  const inbox = new Inbox()
-  const promised = promisedBytes(head)
-  let received = 0
-
-  const faultOf = (exit: Exit.Exit<void, ResponseError>): Fault | undefined => {
-    // The stock Node clients end a stream quietly if its connection was cut before the first read.
-    if (Exit.isSuccess(exit)) return received < (promised ?? 0) ? truncation() : undefined
-    return Option.match(Cause.failureOption(exit.cause), {
-      onNone: () => ({ cause: Cause.squash(exit.cause) }),
-      onSome: ({ cause, description, reason }) => (reason === "EmptyBody" ? undefined : { cause, description })
+/** `onFlow` is called each time that the stream is paused for lack of room, or resumed. */
+export const pumpNode = (readable: Readable, inbox: Inbox, onFlow?: () => void): void => {
+  readable.on("data", (chunk: Uint8Array) => {
+    inbox.push(chunk)
+    if (!inbox.isFull || readable.isPaused()) return
+    readable.pause()
+    onFlow?.()
+    inbox.onRoom(() => {
+      readable.resume()
+      onFlow?.()
     })
-  }
+  })
+  const cut = () => inbox.isOpen && inbox.fail(truncation())
+  readable.on("end", () => inbox.end())
+  readable.on("error", (cause) => inbox.fail({ cause }))
+  readable.on("close", cut)
+  if (readable.destroyed) cut()
+  inbox.onSettled((isWhole) => isWhole || readable.destroy())
+}
 
-  const copy = Stream.runForEachChunk(bodyOf(response), (chunks) => {
-    for (const chunk of chunks) {
-      received += chunk.length
-      inbox.push(chunk)
-    }
+const pumpWeb = (body: ReadableStream<Uint8Array>, inbox: Inbox): void => {
+  const reader = body.getReader()
+  const fail = (cause: unknown) => inbox.fail({ cause })
+  const read = () => {
+    if (inbox.isOpen) reader.read().then(take, fail)
+  }
+  const take = (result: ReadableStreamReadResult<Uint8Array>) => {
+    if (result.done) return inbox.end()
+    inbox.push(result.value)
+    inbox.onRoom(read)
+  }
+  read()
+  inbox.onSettled((isWhole) => isWhole || reader.cancel().catch(fail))
+}
+
+const pumpStream = (stream: Stream.Stream<Uint8Array, ResponseError>, inbox: Inbox, clock: Clock.Clock): void => {
+  const copy = Stream.runForEach(stream, (chunk) => {
+    inbox.push(chunk)
     return inbox.room
   })
   // It starts with none of the caller's context, which would keep the response from ever being collected.
   const fiber = Effect.runFork(Effect.withClock(copy, clock))
   fiber.addObserver((exit) => {
-    if (!inbox.isOpen) return
-    const fault = faultOf(exit)
-    if (fault === undefined) inbox.end()
-    else inbox.fail(fault)
+    if (Exit.isSuccess(exit)) return inbox.end()
+    const error = Option.getOrUndefined(Cause.failureOption(exit.cause))
+    if (error === undefined) inbox.fail({ cause: Cause.squash(exit.cause) })
+    else if (error.reason === "EmptyBody") inbox.end()
+    else inbox.fail({ cause: error.cause, description: error.description })
   })
   inbox.onSettled((isWhole) => isWhole || fiber.unsafeInterruptAsFork(FiberId.none))
+}
+
+const fieldOf = (owner: unknown, name: string): unknown =>
+  Predicate.isRecord(owner) && Object.hasOwn(owner, name) ? owner[name] : undefined
+
+/** A stock response keeps a body that an inner wrapper, such as a logger, has read. Its source then has no more. */
+const keptBody = (
+  response: HttpClientResponse,
+  stock: unknown
+): Effect.Effect<Uint8Array, ResponseError> | undefined => {
+  if (fieldOf(stock, "arrayBufferBody")) return Effect.map(response.arrayBuffer, (buffer) => new Uint8Array(buffer))
+  const hasText = fieldOf(stock, "textBody") ?? fieldOf(stock, "textEffect")
+  return hasText ? Effect.map(response.text, (text) => new TextEncoder().encode(text)) : undefined
+}
+
+const isUnread = (source: unknown): source is Readable =>
+  Predicate.hasProperty(source, "readableDidRead") && source.readableDidRead === false
+
+export const pump = (response: HttpClientResponse, clock: Clock.Clock): Inbox => {
+  const stock = fieldOf(response, "original") ?? response
+  if (stock instanceof InboxResponse) return stock.inbox
+  const inbox = new Inbox()
+  const kept = keptBody(response, stock)
+  const source = fieldOf(stock, "source")
+  const body = Predicate.hasProperty(source, "body") ? source.body : source
+  if (kept !== undefined) pumpStream(kept, inbox, clock)
+  else if (body === null) inbox.end()
+  else if (body instanceof ReadableStream && !body.locked) pumpWeb(body, inbox)
+  else if (isUnread(body)) pumpNode(body, inbox)
+  else pumpStream(response.stream, inbox, clock)
   return inbox
 }

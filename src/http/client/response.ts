@@ -50,6 +50,10 @@ export class InboxResponse extends Inspectable.Class implements HttpClientRespon
     inbox.onSettled(forgotten.unregister.bind(forgotten, token))
   }
 
+  get inbox(): Inbox {
+    return this.#inbox
+  }
+
   get cookies(): Cookies.Cookies {
     return this.#head.cookies
   }

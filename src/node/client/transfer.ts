@@ -16,6 +16,7 @@ import type * as Http from "node:http"
 import type { Socket } from "node:net"
 import { TLSSocket } from "node:tls"
 import { ABANDONED, type Fault, Inbox, truncation } from "../../http/client/inbox.js"
+import { pumpNode } from "../../http/client/pump.js"
 import { InboxResponse } from "../../http/client/response.js"
 import type { Restore } from "../../internal/child.js"
 import type { TimedOut } from "../../internal/errors.js"
@@ -63,7 +64,7 @@ class Transfer {
     outgoing.on("finish", () => this.#stopWriting("finished"))
     outgoing.on("response", (incoming) => this.#receive(incoming))
     outgoing.on("error", (cause) => this.#lose({ cause }))
-    outgoing.on("close", () => this.#lose(truncation()))
+    outgoing.on("close", () => this.#isOver || this.#lose(truncation()))
     plan.signal.addEventListener("abort", this.#abandon)
     this.#inbox.onSettled((isWhole) => (isWhole ? this.#endIfDone() : this.#abandon()))
   }
@@ -125,19 +126,7 @@ class Transfer {
   #receive(incoming: Http.IncomingMessage): void {
     const inbox = this.#inbox
     const status = incoming.statusCode!
-    incoming.on("data", (chunk: Uint8Array) => {
-      inbox.push(chunk)
-      if (!inbox.isFull || incoming.isPaused()) return
-      incoming.pause()
-      this.#watchReading()
-      inbox.onRoom(() => {
-        incoming.resume()
-        this.#watchReading()
-      })
-    })
-    incoming.on("end", () => inbox.end())
-    incoming.on("close", () => incoming.readableEnded || this.#fail(truncation()))
-    incoming.on("error", () => this.#fail(truncation()))
+    pumpNode(incoming, inbox, this.#watchReading)
     this.#incoming = incoming
     // A server that has refused the request may never read the rest of it.
     if (status >= 300 && !this.outgoing.writableEnded) this.#stopWriting("stopped")

@@ -17,7 +17,7 @@ const collect = (response) =>
 setFlagsFromString("--expose-gc")
 const collectGarbage = runInNewContext("gc")
 
-describe.each(Object.entries(clients))("over %s", (kind, layer) => {
+describe.each(Object.entries(clients))("over %s", (_, layer) => {
   const test = (name: string, body: () => Generator<any, void, any>) =>
     it.scopedLive(name, () => Effect.provide(Effect.gen(body), layer) as Effect.Effect<void>)
 
@@ -40,8 +40,7 @@ describe.each(Object.entries(clients))("over %s", (kind, layer) => {
     expect(yield* response.text).toBe("busy")
     process.off("warning", warn)
     expect([server.seen.length, warnings]).toEqual([15, []])
-    // The stock node:http client does not keep connections alive.
-    if (kind !== "node:http") expect(server.connections()).toBeLessThan(8)
+    expect(server.connections()).toBeLessThan(8)
   })
 
   test("headers and one byte arrive, then nothing: every way to read the body fails at the deadline", function* () {
@@ -122,9 +121,37 @@ describe.each(Object.entries(clients))("over %s", (kind, layer) => {
 
   test("a body that an inner wrapper has read is still there", function* () {
     const server = yield* peer((response) => response.end("logged"))
-    const logging = HttpClient.tap(yield* HttpClient.HttpClient, (response) => response.text)
+    const logging = HttpClient.tap(yield* HttpClient.HttpClient, (response) =>
+      Effect.tap(response.text, Effect.sleep(5))
+    )
     const response = yield* logging.pipe(HttpClientPolicy.wrap(yield* retry())).get(server.url)
     expect(yield* response.text).toBe("logged")
+  })
+
+  test("a response of another make is read through its stream, and freed through it", function* () {
+    const server = yield* peer((response, nth) => (nth === 1 ? response.writeHead(503).write("x") : response.end(LONG)))
+    const foreign = HttpClient.transformResponse(
+      yield* HttpClient.HttpClient,
+      Effect.map((response) =>
+        Object.create(response, {
+          stream: { value: response.stream },
+          status: { value: response.status },
+          headers: { value: response.headers },
+          request: { value: response.request },
+          remoteAddress: { value: response.remoteAddress }
+        })
+      )
+    )
+    const response = yield* foreign.pipe(HttpClientPolicy.wrap(yield* retry())).get(server.url)
+    expect((yield* collect(response)).equals(LONG)).toBe(true)
+    yield* eventually(() => server.seen[0].closed)
+  })
+
+  test("a cut that comes before the policy has the response is an error too", function* () {
+    const server = yield* peer((response) => response.write("x", () => response.destroy()))
+    const slow = HttpClient.tap(yield* HttpClient.HttpClient, () => Effect.sleep(100))
+    const response = yield* slow.pipe(HttpClientPolicy.wrap(yield* retry())).get(server.url)
+    expect((yield* Effect.flip(collect(response))).reason).toBe("Decode")
   })
 
   test("the socket is freed when the reader leaves, the scope closes or the response is forgotten", function* () {
