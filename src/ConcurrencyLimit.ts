@@ -58,7 +58,7 @@ export interface AdaptiveOptions {
   readonly maxWait?: Duration.DurationInput | undefined
   /**
    * Serves a queue that has stopped emptying newest first, with a short wait. Default: `false` if `queue` is given,
-   * and otherwise on, with both times at three typical calls and at least 50 ms.
+   * and otherwise on, after three typical calls and with a wait of ten, both at least 50 ms.
    */
   readonly newestFirst?: boolean | NewestFirst | undefined
   /** Gives each key its own limit and queue. Default: `false`. */

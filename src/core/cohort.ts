@@ -8,20 +8,12 @@
 import type { Ending } from "./limitRule.js"
 
 export interface Sample {
+  /** The mean of the permits in use as its calls started. */
+  readonly load: number
   readonly millis: number
   /** The relative standard deviation of one call, on the scale of `millis`: 0 for a constant, 1 for an exponential. */
   readonly spread: number
   readonly count: number
-}
-
-/** Relative, like `spread`. */
-export const standardError = ({ count, spread }: Sample): number => spread / Math.sqrt(count)
-
-/** The older sample counts for at most `memory` times the newer. */
-export const merge = (older: Sample, newer: Sample, memory: number): Sample => {
-  const count = Math.min(older.count, memory * newer.count) + newer.count
-  const blend = (a: number, b: number) => a + ((b - a) * newer.count) / count
-  return { millis: blend(older.millis, newer.millis), spread: blend(older.spread, newer.spread), count }
 }
 
 /** Added to every latency, so that jitter in calls of a few microseconds does not pass for overload. */
@@ -30,15 +22,15 @@ const FLOOR_MILLIS = 1
 const STRAGGLERS = 0.1
 /** Nor is any call waited for that has taken this many times as long as those that ended. */
 const PATIENCE = 10
-/** A cohort closes early once this many results are this many standard errors above the alarm. */
-const ALARM_RESULTS = 12
-const ALARM_ERRORS = 2
+/** A cohort ends at once when this many of its calls, and most of them, have failed quickly. */
+const MANY_QUICK_ERRORS = 8
 
 export class Cohort {
   peakInFlight = 0
   /** Calls that ended with a verdict. */
   results = 0
   #errors = 0
+  #quickErrors = 0
   #enrolled = 0
   #totalInFlight = 0
   #openedAt = 0
@@ -53,8 +45,7 @@ export class Cohort {
   /** It takes in at least `size` calls, and all that start within `typicalMillis`. */
   constructor(
     readonly size: number,
-    readonly typicalMillis: number,
-    readonly alarmMillis: number
+    readonly typicalMillis: number
   ) {}
 
   get meanInFlight(): number {
@@ -62,7 +53,11 @@ export class Cohort {
   }
 
   get errorRate(): number {
-    return this.#errors / Math.max(1, this.results)
+    return this.#errors / Math.max(1, this.results + (this.#isBeingRefused ? this.#pending : 0))
+  }
+
+  get #isBeingRefused(): boolean {
+    return this.#quickErrors >= MANY_QUICK_ERRORS && 2 * this.#quickErrors > this.#enrolled
   }
 
   /** Whether the call belongs to the cohort. */
@@ -86,16 +81,15 @@ export class Cohort {
     const isTimed = ending === "good" || (this.typicalMillis > 0 && millis > this.typicalMillis)
     if (ending !== "unknown" || isTimed) this.results++
     if (ending === "bad") this.#errors++
+    if (ending === "bad" && !isTimed) this.#quickErrors++
     if (!isTimed) return
     this.#timed++
     this.#sumOfRoots += Math.sqrt(millis)
     this.#sumOfMillis += millis
-    if (this.#timed < ALARM_RESULTS || (this.#sumOfRoots / this.#timed) ** 2 < this.alarmMillis) return
-    const sample = this.sample(now)!
-    this.#isClosed ||= sample.millis > this.alarmMillis * Math.exp(ALARM_ERRORS * standardError(sample))
   }
 
   isComplete(now: number): boolean {
+    if (this.#isBeingRefused) return true
     return (
       this.#isClosed &&
       (this.#pending <= STRAGGLERS * this.#enrolled ||
@@ -105,12 +99,12 @@ export class Cohort {
 
   /** `undefined` if too few calls ran long enough to time. */
   sample(now: number): Sample | undefined {
-    if (this.#timed < this.#enrolled / 4) return undefined
+    if (this.#isBeingRefused || this.#timed <= (this.#enrolled - this.#pending) / 4) return undefined
     const pendingMillis = this.#pendingMillis(now)
     const count = this.#timed + this.#pending
     const millis = ((this.#sumOfRoots + this.#pending * Math.sqrt(pendingMillis)) / count) ** 2
     const mean = (this.#sumOfMillis + this.#pending * pendingMillis) / count
-    return { millis, spread: 2 * Math.sqrt(Math.max(0, mean / millis - 1)), count }
+    return { load: this.meanInFlight, millis, spread: 2 * Math.sqrt(Math.max(0, mean / millis - 1)), count }
   }
 
   /** What a pending call is taken to last: as long as those pending have so far, and no less than those that ended. */

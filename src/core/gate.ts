@@ -144,7 +144,9 @@ export class Gate<Settings extends GateSettings = GateSettings> {
     queue.add(ticket, now)
     ticket.state = "waiting"
     // The line cannot empty while this ticket is in it, so the instant at which it will be standing is known now.
-    const standingAt = queue.lines[ticket.rank]!.since + standingAfterMillis
+    // While lesser calls wait it is they that are shed, and this one may wait in full.
+    const line = queue.lines[ticket.rank]!
+    const standingAt = line === queue.last ? line.since + standingAfterMillis : Infinity
     ticket.expiresAt = Math.min(now + maxWaitMillis, Math.max(standingAt, now + standingWaitMillis))
     this.drain(now)
   }

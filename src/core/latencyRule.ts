@@ -1,71 +1,78 @@
 /**
- * A concurrency limit that needs no threshold. It holds latency at about one and a half times what it is at rest, which
- * keeps every worker of the dependency busy and its queue short.
+ * A concurrency limit that needs no threshold. It stays a little above the number of calls that the dependency runs at
+ * once, which keeps every worker busy and the dependency's queue short. It works in rounds: each measures one cohort of
+ * calls under one limit, and then the knee is found afresh from the recent rounds.
  *
- * A latency at rest that is learned under load creeps up with the load, so, as in Envoy, it is measured again from time
- * to time at a lowered limit. That also tells a dependency that has become slower from one that has become smaller.
- * Every step is sized by the standard error of its sample, so one rule serves steady and wildly varied latencies.
+ * Under a steady limit a dependency that has become slower looks just like one that has become smaller, and a latency
+ * at rest that is learned under load creeps up with it. So, as in Envoy, a round now and then probes a lowered limit.
+ * Rounds are counted in calls and not in seconds, so no constant here depends on how fast the dependency is.
  */
-import { Cohort, merge, type Sample, standardError } from "./cohort.js"
+import { Cohort, type Sample } from "./cohort.js"
+import { ErrorCeiling } from "./errorCeiling.js"
+import { countOutdated, findKnee, type Knee, type Point } from "./knee.js"
 import { type Bounds, clampLimit, type Ending, type LimitRule } from "./limitRule.js"
 
-export const K = {
-  TOLERANCE: 1.5,
-  FLAT: 1.2,
-  LEAST: 12,
-  MOST: 400,
-  COARSE: 0.22,
-  FINE: 0.14,
-  PROBE: 0.24,
-  DEPTH: 0.6,
-  EVERY: 4,
-  MEMORY: 8,
-  Z: 2.5,
-  NOISE: 0.15,
-  GUARD: 1,
-  CALM: 1.2,
-  EVERYT: 25
-}
-const SATURATED = 0.7
-const ERROR_MARGIN = 0.05
-const MAX_USUAL_ERRORS = 0.5
+/** The limit, in knees. Varied latencies rise before every worker is busy, so they need more room above the knee. */
+const ROOM = 1.35
+const ROOM_PER_SPREAD = 0.25
+/** While demand is below the limit there is no overload to guard against, and chance bursts should pass. */
+const ROOM_FOR_BURSTS = 1.5
+/** A round has enough calls for this relative standard error, within these bounds. */
+const PRECISION = 0.2
+const LEAST_CALLS = 12
+const MOST_CALLS = 400
+/** What no number of calls averages out: neighbours share their wait, and no dependency follows the curve exactly. */
+const SHARED_NOISE = 1.1
+const MODEL_ERROR = 0.08
+const ROUNDS_KEPT = 32
+/** For so many rounds after a change, what held before it still serves as a first guess. */
+const ROUNDS_OF_EXPECTATION = 12
+/** The limit may rise once this share of it is in use, and may fall or be probed from this one. */
+const IN_USE = 0.5
+const SATURATED = 0.75
+/** A probe's share of the limit. The first ones after a change go as deep as the knee may have fallen. */
+const PROBE_SHARE = 0.58
+const DEEPEST_SHARE = 0.35
+const DEEP_PROBES = 2
+const ROUNDS_BETWEEN_PROBES = { unsure: 3, sure: 9 }
+/** After a leap in load, a leap in latency is put down to the knee and not to a change. */
+const LEAP = 1.3
 
-type Purpose = "steer" | "check" | "measure"
+/** Quick to rise and slow to fall, as a small sample mostly misses the tail. Only a steady latency brings it down fast. */
+const nextSpread = (spread: number, seen: number): number =>
+  spread + (seen - spread) * (seen > spread ? 0.4 : seen < 0.3 * spread ? 0.5 : 0.1)
 
 export class LatencyRule implements LimitRule {
+  typicalMillis: number | undefined
+  /** The limit by latency alone. */
   #limit: number
-  #probeLimit: number | undefined
-  #purpose: Purpose = "measure"
+  readonly #ceiling = new ErrorCeiling()
   #round = 0
-  #cohort: Cohort
-  #rest: Sample | undefined
-  #restLimit = 0
-  #loaded: Sample | undefined
-  #doubt: Sample | undefined
-  #usualErrors = 0
-  #badRounds = 0
-  #growth = 2
-  #sinceProbe = 0
-  log: any
+  #hadSuccess = false
+  #cohort = new Cohort(2 * LEAST_CALLS, 0)
+  readonly #samples: Array<Sample> = []
+  /** Of the latency at rest. Queueing evens latencies out, so rounds above the knee do not count. */
+  #spread = 1
+  #knee: Knee | undefined
+  #expected: Knee | undefined
+  /** The share of the limit that this round runs at. */
+  #share = 1
+  #roundsSinceProbe = 0
+  #deepProbesLeft = 0
 
   constructor(
     initialLimit: number,
     public bounds: Bounds
   ) {
-    this.#limit = clampLimit(initialLimit, bounds)
-    this.#cohort = new Cohort(24, 0, Infinity)
+    this.#limit = initialLimit
   }
 
   get limit(): number {
-    return Math.round(clampLimit(this.#limit, this.bounds))
+    return Math.round(clampLimit(Math.min(this.#limit, this.#ceiling.value), this.bounds))
   }
 
   get enforced(): number {
-    return this.#probeLimit === undefined ? this.limit : Math.round(clampLimit(this.#probeLimit, this.bounds))
-  }
-
-  get typicalMillis(): number | undefined {
-    return this.#rest?.millis
+    return Math.round(clampLimit(this.limit * this.#share, this.bounds))
   }
 
   started(now: number, inFlight: number): number {
@@ -74,130 +81,77 @@ export class LatencyRule implements LimitRule {
 
   ended(round: number, startedAt: number, now: number, ending: Ending): void {
     const cohort = this.#cohort
+    if (ending === "good") this.#hadSuccess = true
     if (round === this.#round) cohort.record(startedAt, now, ending)
     if (!cohort.isComplete(now)) return
+
+    const usage = cohort.meanInFlight / this.enforced
     const sample = cohort.sample(now)
-    const e = this.enforced,
-      p = this.#purpose
-    if (this.#purpose === "steer") this.#steer(cohort, sample)
-    else this.#learnRest(cohort, sample)
-    this.log?.(now, p, e, sample, this.#rest, this.#limit)
-    this.#limit = clampLimit(this.#limit, this.bounds)
-    this.#nextRound()
-  }
+    this.#ceiling.update(cohort, this.#hadSuccess, this.limit)
+    this.#hadSuccess = false
+    if (sample !== undefined) this.#remember(sample)
+    this.#share = 1
+    if (sample !== undefined && usage >= IN_USE) this.#steer(usage >= SATURATED)
+    else this.typicalMillis = sample?.millis ?? this.typicalMillis
 
-  #nextRound(): void {
-    const rest = this.#rest
-    const spread = rest?.spread ?? 1
-    const precision =
-      this.#purpose === "check"
-        ? K.PROBE
-        : this.#purpose === "measure"
-          ? K.COARSE
-          : this.#growth > K.CALM
-            ? K.COARSE
-            : K.FINE
-    const size = Math.min(K.MOST, Math.max(K.LEAST, (spread / precision) ** 2))
+    const size = Math.min(MOST_CALLS, Math.max(LEAST_CALLS, (this.#spread / PRECISION) ** 2))
+    this.#cohort = new Cohort(size, this.typicalMillis ?? 0)
     this.#round++
-    const alarm = rest === undefined || this.#purpose !== "steer" ? Infinity : this.#target(rest)
-    this.#cohort = new Cohort(size, rest?.millis ?? 0, alarm)
   }
 
-  #target(rest: Sample): number {
-    return rest.millis * K.TOLERANCE * Math.exp(K.GUARD * standardError(rest))
+  #remember(sample: Sample): void {
+    if (this.#samples.push(sample) > ROUNDS_KEPT) this.#samples.shift()
+    if (this.#samples.length > ROUNDS_OF_EXPECTATION) this.#expected = undefined
+    if (this.#share < 1 || sample.load <= (this.#knee?.high ?? Infinity)) {
+      this.#spread = nextSpread(this.#spread, sample.spread)
+    }
   }
 
-  #steer(cohort: Cohort, sample: Sample | undefined): void {
-    const rest = this.#rest
-    const isSaturated = cohort.meanInFlight >= SATURATED * this.limit
-    if (this.#backOffFromErrors(cohort, isSaturated) || sample === undefined) return
-    if (rest === undefined) return this.#learnRest(cohort, sample)
-    this.#loaded = sample
-    const error = Math.hypot(standardError(sample), standardError(rest))
-    const margin = Math.max(1.1, Math.exp(K.Z * error))
-    const ratio = sample.millis / rest.millis
-    const target = this.#target(rest) / rest.millis
-    if (ratio < 1 / margin) {
-      this.#rest = sample
-      this.#restLimit = 0
-      if (isSaturated) return this.#probe("measure", K.DEPTH)
-    } else if (this.limit <= this.#restLimit || (ratio < Math.exp(error) && (this.#growth >= 2 || !isSaturated))) {
-      if (ratio < margin) this.#rest = merge(rest, sample, K.MEMORY)
-    }
-    if (isSaturated && ratio > K.TOLERANCE * margin) {
-      const wasGrowing = this.#growth > K.CALM
-      this.#growth = K.CALM
-      if (!wasGrowing) return this.#probe("measure", Math.max(0.25, Math.min(K.DEPTH, 1 / ratio)))
-      this.#limit *= Math.max(0.5, target / ratio)
-      return
-    }
-    let factor = (target / ratio) ** (1 / (1 + (error / K.NOISE) ** 2 / 2))
-    if (ratio < K.FLAT * Math.exp(this.#growth > K.CALM ? error : 0)) {
-      factor = this.#growth
-      this.#growth = Math.min(2, this.#growth ** 2)
-    } else {
-      this.#growth = Math.min(this.#growth, K.CALM)
-      factor = Math.min(factor, this.#growth)
-    }
-    if (factor > 1) this.#limit = Math.max(this.#limit, Math.min(this.#limit * factor, 2 * cohort.peakInFlight + 2))
-    else if (isSaturated) this.#limit *= factor
-    if (
-      isSaturated &&
-      this.#growth <= K.CALM &&
-      ++this.#sinceProbe >= (this.#cohort.size > 2 * this.limit ? K.EVERY : 2 * K.EVERY)
-    )
-      this.#probe("check", K.DEPTH)
+  #points(): ReadonlyArray<Point> {
+    return this.#samples.map(({ count, load, millis }) => ({
+      logLoad: Math.log(load),
+      logMillis: Math.log(millis),
+      weight: 1 / ((SHARED_NOISE * this.#spread) ** 2 / count + MODEL_ERROR ** 2)
+    }))
   }
 
-  #backOffFromErrors(cohort: Cohort, isSaturated: boolean): boolean {
-    const { errorRate, results } = cohort
-    const usual = this.#usualErrors
-    const excess =
-      errorRate - usual - ERROR_MARGIN - 2 * Math.sqrt(Math.max(usual * (1 - usual), ERROR_MARGIN) / results)
-    if (excess <= 0 || (!isSaturated && errorRate <= MAX_USUAL_ERRORS)) {
-      this.#badRounds = 0
-      this.#usualErrors += (Math.min(errorRate, usual + ERROR_MARGIN / 5) - usual) / K.MEMORY
-      return false
-    }
-    this.#badRounds++
-    this.#limit *= Math.max(0.5, 1 - 0.1 * this.#badRounds)
-    this.#growth = 1.03
-    this.#loaded = undefined
-    if (this.#badRounds % 3 === 0) this.#probe("measure", K.DEPTH)
-    return true
+  #forgetOutdated(): void {
+    const [previous, latest] = this.#samples.slice(-2)
+    if (latest === undefined || latest.load > LEAP * previous!.load) return
+    const points = this.#points()
+    const outdated = countOutdated(points)
+    if (outdated === 0) return
+    const before = findKnee(points.slice(0, outdated), this.#expected)
+    // A knee that was never reached is no guide.
+    this.#expected = before.high < 3 * before.low ? before : undefined
+    this.#samples.splice(0, outdated)
+    this.#deepProbesLeft = DEEP_PROBES
+    this.#roundsSinceProbe = Math.max(this.#roundsSinceProbe, ROUNDS_BETWEEN_PROBES.unsure)
   }
 
-  #probe(purpose: Purpose, depth: number): void {
-    this.#purpose = purpose
-    this.#probeLimit = this.enforced * depth
-    this.#sinceProbe = 0
+  /** Moves the limit by at most a factor of two. */
+  #steer(isSaturated: boolean): void {
+    this.#forgetOutdated()
+    const knee = (this.#knee = findKnee(this.#points(), this.#expected))
+    this.typicalMillis = knee.restMillis
+
+    const { limit } = this
+    const wanted =
+      knee.high * (ROOM + ROOM_PER_SPREAD * Math.min(1, this.#spread)) * (isSaturated ? 1 : ROOM_FOR_BURSTS)
+    const least = isSaturated ? limit / 2 : this.#limit
+    const most = Math.max(2 * limit, this.#limit)
+    this.#limit = clampLimit(Math.max(least, Math.min(wanted, most)), this.bounds)
+    this.#roundsSinceProbe++
+    if (isSaturated && wanted < 2 * limit) this.#probeIfDue(knee)
   }
 
-  #learnRest(cohort: Cohort, sample: Sample | undefined): void {
-    const rest = this.#rest
-    const wasCheck = this.#purpose === "check"
-    const level = this.enforced
-    if (!wasCheck && cohort.errorRate <= MAX_USUAL_ERRORS) this.#usualErrors = cohort.errorRate
-    if (sample !== undefined) {
-      if (this.#doubt !== undefined) sample = merge(this.#doubt, sample, Infinity)
-      const margin = rest === undefined ? 0 : Math.max(0.1, 2 * Math.hypot(standardError(sample), standardError(rest)))
-      const differs = rest === undefined || Math.abs(Math.log(sample.millis / rest.millis)) > margin
-      if (differs && wasCheck) {
-        this.#doubt = sample
-        this.#purpose = "measure"
-        return
-      }
-      this.#rest = differs ? sample : merge(rest, sample, K.MEMORY)
-      this.#restLimit = level
-      if (rest === undefined) {
-        if (cohort.errorRate <= MAX_USUAL_ERRORS)
-          this.#limit = Math.max(this.#limit, Math.min(2 * this.#limit, 2 * cohort.peakInFlight + 2))
-      } else if (!wasCheck && this.#loaded !== undefined) {
-        this.#limit *= Math.max(0.25, Math.min(1.5, this.#target(this.#rest) / this.#loaded.millis))
-        if (differs && sample.millis < rest.millis) this.#sinceProbe = Infinity
-      }
-    }
-    this.#doubt = this.#probeLimit = undefined
-    this.#purpose = "steer"
+  #probeIfDue({ high, low }: Knee): void {
+    const leastLoad = Math.min(...this.#samples.map(({ load }) => load))
+    // The range is wide, or it reaches well below every load that has been tried.
+    const isUnsure = high > 2 * low || low < 0.7 * leastLoad
+    if (this.#roundsSinceProbe <= ROUNDS_BETWEEN_PROBES[isUnsure ? "unsure" : "sure"]) return
+    this.#roundsSinceProbe = 0
+    const deepShare = Math.max(DEEPEST_SHARE, Math.min(PROBE_SHARE, (1.2 * low) / this.limit))
+    this.#share = this.#deepProbesLeft-- > 0 ? deepShare : PROBE_SHARE
   }
 }

@@ -16,8 +16,9 @@ export interface AdaptiveSettings extends QueueSettings, Bounds {
 /** The default queue has a place for each permit and this many more, which absorb a burst at a small limit. */
 const SPARE_PLACES = 32
 export const DEFAULT_MAX_WAIT_MILLIS = 5000
-/** The default queue is standing after this many typical calls, and then lets a call wait for as long. */
-const STANDING_CALLS = 3
+/** The default queue is standing after so many typical calls, and then lets a call wait for so many. */
+const STANDING_AFTER_CALLS = 3
+const STANDING_WAIT_CALLS = 10
 /** A pause of the event loop or the collector must not make the queue of a fast dependency a standing one. */
 const LEAST_STANDING_MILLIS = 50
 
@@ -63,17 +64,17 @@ export class AdaptiveRegulator implements Regulator {
 
   get standingAfterMillis(): number {
     const { places, standing } = this.#settings
-    if (standing === undefined && places === undefined) return this.#usualStandingMillis
+    if (standing === undefined && places === undefined) return this.#timeOfCalls(STANDING_AFTER_CALLS)
     return standing ? standing.afterMillis : Infinity
   }
 
   get standingWaitMillis(): number {
     const { standing } = this.#settings
-    return standing ? standing.waitMillis : this.#usualStandingMillis
+    return standing ? standing.waitMillis : this.#timeOfCalls(STANDING_WAIT_CALLS)
   }
 
-  get #usualStandingMillis(): number {
-    return Math.max(LEAST_STANDING_MILLIS, STANDING_CALLS * (this.rule.typicalMillis ?? Infinity))
+  #timeOfCalls(count: number): number {
+    return Math.max(LEAST_STANDING_MILLIS, count * (this.rule.typicalMillis ?? Infinity))
   }
 
   watch(call: Call, inFlight: number): (exit: Exit.Exit<unknown, unknown>) => void {

@@ -82,14 +82,15 @@ export class Admission {
 
     let report: ((exit: Exit.Exit<unknown, unknown>) => void) | undefined
     const proceed = () => {
-      report = gate.settings.watch?.(call, gate.inFlight)
+      if (ticket.permits > 0) report = gate.settings.watch?.(call, gate.inFlight)
       return next(call)
     }
     return afterwards(
       ticket.state === "admitted" ? proceed() : Effect.flatMap(this.#wait(key, gate, ticket, call, now), proceed),
       (exit) => {
         report?.(exit)
-        this.#change(key, gate, () => gate.leave(ticket, call.now()))
+        const release = () => this.#change(key, gate, () => gate.leave(ticket, call.now()))
+        if (ticket.state !== "admitted" || !call.handOver(exit, release)) release()
       }
     )
   }
