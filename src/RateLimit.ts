@@ -4,20 +4,24 @@
  * what is over.
  */
 import * as Effect from "effect/Effect"
-import type { RateLimited } from "./Errors.js"
+import type { RateLimited, StoreUnavailable } from "./Errors.js"
 import { checkOf } from "./internal/options.js"
 import type { Decision, TakeOptions } from "./internal/rate/decision.js"
 import { LocalLimiter } from "./internal/rate/local.js"
 import { detailsOf, type Options, settingsOf } from "./internal/rate/settings.js"
+import { SharedLimiter } from "./internal/rate/shared.js"
+import { type OnStoreFailure, type SharedOptions, sharedSettingsOf } from "./internal/rate/sharedSettings.js"
 import { WaitingRoom } from "./internal/rate/waiting.js"
 import { reconfigurable } from "./internal/reconfigure.js"
 import { makeReporter, type Reporter, UNNAMED } from "./internal/reporter.js"
+import { Store } from "./internal/store/store.js"
 import { timeOf } from "./internal/time.js"
 import * as Policy from "./Policy.js"
 
 export type { Algorithm } from "./core/rate/meter.js"
 export type { Decision, TakeOptions } from "./internal/rate/decision.js"
 export type { Limit, Options } from "./internal/rate/settings.js"
+export type { OnStoreFailure, SharedOptions } from "./internal/rate/sharedSettings.js"
 
 /** A policy that can also be asked directly. `E` is what asking can fail with. */
 export interface RateLimit<out E = never> extends Policy.Policy<RateLimited | E> {
@@ -56,6 +60,46 @@ export const make = (options: Options): Effect.Effect<RateLimit> =>
       const settings = settingsOf(check, changed)
       return () => limiter.change(settings)
     })
+  })
+
+/**
+ * A rate limiter for every instance that uses the same `name` and `Store`. Only with `onStoreFailure: "reject"` can it
+ * fail with `StoreUnavailable`.
+ *
+ * @example
+ * const limiter = yield* RateLimit.shared({ name: "search", algorithm: "sliding-window", limit: 100, per: "1 minute" })
+ */
+export const shared = <Mode extends OnStoreFailure = "local">(
+  options: SharedOptions<Mode>
+): Effect.Effect<RateLimit<"reject" extends Mode ? StoreUnavailable : never>, never, Store> =>
+  Effect.zipWith(Store, makeReporter("rate-limit"), (store, reporter) => {
+    const check = checkOf("RateLimit.shared")
+    const limiter = new SharedLimiter(sharedSettingsOf(check, options), store, reporter)
+    const policy = Policy.stage<RateLimited | StoreUnavailable>({
+      name: "rate-limit",
+      cooperative: true,
+      reporter,
+      settings: () => detailsOf(limiter.settings),
+      state: () => limiter.state(),
+      run: (next, call) =>
+        Effect.flatMap(
+          Effect.withFiberRuntime<void, RateLimited | StoreUnavailable>((fiber) => limiter.admit(fiber, call)),
+          () => next(call)
+        )
+    })
+    const take = (request?: TakeOptions) =>
+      Effect.withFiberRuntime<Decision, StoreUnavailable>((fiber) => {
+        reporter.adopt(UNNAMED, false)
+        const decided = limiter.take(fiber, request?.key, request?.cost ?? 1)
+        return Effect.map(decided, (decision) => counted(reporter, decision))
+      })
+    return reconfigurable(Object.assign(policy, { take }), (changed: SharedOptions) => {
+      const settings = sharedSettingsOf(check, changed)
+      if (settings.onStoreFailure === "reject" && options.onStoreFailure !== "reject") {
+        check.refuse("onStoreFailure", "reject", `"local" or "allow", since its callers expect no StoreUnavailable`)
+      }
+      return () => limiter.change(settings)
+    }) as RateLimit<never>
   })
 
 const counted = (reporter: Reporter, decision: Decision): Decision => {

@@ -1,0 +1,183 @@
+/**
+ * One stage's use of the store. Every operation ends within the timeout. After a failure, operations fail at once and
+ * nothing is sent but one probe at a time, so an outage costs callers one timeout in all and leaves no backlog.
+ */
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import type { Check } from "../options.js"
+import type { Reporter } from "../reporter.js"
+import { type AnyFiber, type Cancel, timeOf } from "../time.js"
+import { type Operation, probe, StoreFailure, type StoreKey } from "./operation.js"
+import type { Service } from "./store.js"
+
+/** What every `shared` stage takes. */
+export interface StoreOptions {
+  /** Stages of one kind share their state if they have the same name and store. Any text but the empty one. */
+  readonly name: string
+  /** The longest wait for the store. Above 0. Default: 100 ms. */
+  readonly storeTimeout?: Duration.DurationInput | undefined
+}
+
+export interface StoreSettings {
+  readonly name: string
+  readonly storeTimeoutMillis: number
+}
+
+export const storeSettingsOf = (check: Check, { name, storeTimeout }: StoreOptions): StoreSettings => ({
+  name: typeof name === "string" && name !== "" ? name : check.refuse("name", name, "a string that is not empty"),
+  storeTimeoutMillis: check.millis("storeTimeout", storeTimeout ?? 100, { above: 0 })
+})
+
+const FIRST_PROBE_MILLIS = 10
+const LONGEST_PROBE_GAP_MILLIS = 250
+/** After this long without a good answer, the connection is taken for dead. */
+const RECONNECT_AFTER_MILLIS = 3000
+const CLOSED = new StoreFailure("its layer has been closed")
+
+type Done<Output> = (result: Output | StoreFailure) => void
+
+export class StoreClient {
+  readonly #store: Service
+  readonly #reporter: Reporter
+  /** Set while operations fail at once. */
+  #outage: StoreFailure | undefined
+  #hasFailed = false
+  #hasLoggedBadKey = false
+
+  constructor(
+    store: Service,
+    reporter: Reporter,
+    /** A reload may change it. */
+    public timeoutMillis: number
+  ) {
+    this.#store = store
+    this.#reporter = reporter
+  }
+
+  /** `false` while operations fail at once. */
+  get isAvailable(): boolean {
+    return this.#outage === undefined && !this.#store.isClosed
+  }
+
+  /** Waits for an operation. If the caller is interrupted first, the result goes to `onOrphan`. */
+  run<Input, Output>(
+    fiber: AnyFiber,
+    operation: Operation<Input, Output>,
+    key: StoreKey,
+    input: Input,
+    onOrphan?: Done<Output>
+  ): Effect.Effect<Output | StoreFailure> {
+    return Effect.async((resume) => {
+      let done: Done<Output> | undefined = (result) => resume(Effect.succeed(result))
+      this.send(fiber, operation, key, input, (result) => done?.(result))
+      return Effect.sync(() => void (done = onOrphan))
+    })
+  }
+
+  /** Starts an operation. `done` is called exactly once, perhaps before this returns. `fiber` lends its clock. */
+  send<Input, Output>(
+    fiber: AnyFiber,
+    operation: Operation<Input, Output>,
+    key: StoreKey,
+    input: Input,
+    done?: Done<Output>
+  ): void {
+    const finish: Done<Output> = (result) => {
+      if (result instanceof StoreFailure) this.#failed(fiber, key, result)
+      else if (this.#hasFailed && this.#outage === undefined) this.#recovered()
+      done?.(result)
+    }
+    const known = this.#store.isClosed ? CLOSED : this.#outage
+    if (known === undefined) this.#execute(fiber, operation, key, input, this.timeoutMillis, finish)
+    else finish(known)
+  }
+
+  #execute<Input, Output>(
+    fiber: AnyFiber,
+    operation: Operation<Input, Output>,
+    key: StoreKey,
+    input: Input,
+    timeoutMillis: number,
+    done: Done<Output>
+  ): Cancel {
+    const time = timeOf(fiber)
+    let cancel: Cancel | undefined
+    const stop = () => {
+      request.isSettled = true
+      cancel?.()
+    }
+    const settle: Done<Output> = (result) => {
+      if (request.isSettled) return
+      stop()
+      done(result)
+    }
+    const request = { operation, key, input, now: time.now(), timeoutMillis, isSettled: false, settle }
+    this.#store.backend.execute(request)
+    if (request.isSettled) return stop
+    // After a pause of this process, timers run before sockets are read. The second timer lets a waiting answer in.
+    cancel = time.setTimer(fiber, Math.max(0, timeoutMillis - 1), () => {
+      const timeOut = () => settle(new StoreFailure(`no answer within ${timeoutMillis} ms`))
+      cancel = time.setTimer(fiber, Math.min(1, timeoutMillis), timeOut)
+    })
+    return stop
+  }
+
+  #failed(fiber: AnyFiber, key: StoreKey, failure: StoreFailure): void {
+    const { isOutage, reason } = failure
+    this.#reporter.announce({ _tag: "StoreFailed", reason })
+    if (this.#outage !== undefined || this.#store.isClosed) return
+    if (!isOutage) {
+      if (!this.#hasLoggedBadKey) this.#reporter.log("warning", `a key in the shared store is unusable (${reason})`)
+      this.#hasLoggedBadKey = true
+      return
+    }
+    this.#outage = failure
+    this.#hasFailed = true
+    if (!this.#store.isFailing) this.#reporter.log("warning", `the shared store is unavailable (${reason})`)
+    this.#store.isFailing = true
+    this.#probeUntilWell(fiber, key)
+  }
+
+  /** An outage is over when real work succeeds, so a store that only passes probes is not logged again and again. */
+  #recovered(): void {
+    this.#hasFailed = false
+    this.#reporter.announce({ _tag: "StoreRecovered" })
+    if (!this.#store.isFailing || this.#store.outages.size > 0) return
+    this.#store.isFailing = false
+    this.#reporter.log("info", "the shared store is back")
+  }
+
+  /** Probes go to the key that failed, since on a cluster only its node may be down. */
+  #probeUntilWell(fiber: AnyFiber, key: StoreKey): void {
+    const { backend, outages } = this.#store
+    const time = timeOf(fiber)
+    const outage = { stop: (): void => {} }
+    let connectedAt = time.now()
+    const probeAfter = (gapMillis: number): void => {
+      outage.stop = time.setTimer(fiber, gapMillis, () => {
+        const sentAt = time.now()
+        // A probe is awaited past the timeout, or more and more of them would queue behind a frozen server.
+        const patienceMillis = Math.max(this.timeoutMillis, RECONNECT_AFTER_MILLIS)
+        let isAnswered = false
+        const stop = this.#execute(fiber, probe, key, undefined, patienceMillis, (result) => {
+          isAnswered = true
+          const now = time.now()
+          if (!(result instanceof StoreFailure)) {
+            connectedAt = now
+            if (now - sentAt > this.timeoutMillis) return probeAfter(FIRST_PROBE_MILLIS)
+            this.#outage = undefined
+            return void outages.delete(outage)
+          }
+          if (now - connectedAt >= RECONNECT_AFTER_MILLIS) {
+            connectedAt = now
+            backend.reconnect?.()
+          }
+          probeAfter(Math.min(2 * gapMillis, LONGEST_PROBE_GAP_MILLIS))
+        })
+        if (!isAnswered) outage.stop = stop
+      })
+    }
+    outages.add(outage)
+    probeAfter(FIRST_PROBE_MILLIS)
+  }
+}

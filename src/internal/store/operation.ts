@@ -1,0 +1,76 @@
+/**
+ * What a shared stage asks of a store. A store knows no algorithm: an operation brings its own, once in TypeScript for
+ * the embedded store and once in Lua for Redis. It works on one key, so it is atomic on a cluster too.
+ */
+
+/** One key's state in the embedded store. Times are microseconds on the store's clock. */
+export interface Cell {
+  /** `undefined` for a key that is new or has expired. */
+  value: unknown
+  /** An operation that writes must set it. */
+  expiresAt: number
+}
+
+export interface Operation<Input, Output> {
+  inMemory(cell: Cell, input: Input, now: number): Output
+  /**
+   * Defines `local function apply(key, ...)`, which is given the encoded input, returns a string, and leaves its key
+   * with an expiry. It can read `now`, in microseconds, and `parameters`.
+   */
+  readonly lua: string
+  /** What is the same for every input, and so is sent once for all that share a round trip. */
+  readonly parameters: ReadonlyArray<string>
+  /** The same number of strings for every input. */
+  encode(input: Input): ReadonlyArray<string>
+  decode(reply: string): Output
+}
+
+/** `name` and `key` may be any text. */
+export interface StoreKey {
+  /** A fixed word for the kind of stage, such as `"rate"`. */
+  readonly kind: string
+  readonly name: string
+  readonly key: string | undefined
+}
+
+/** Why an operation has no result. It may still have been applied. */
+export class StoreFailure {
+  constructor(
+    /** Safe to log: it quotes neither the server nor the client, whose messages can hold a password. */
+    readonly reason: string,
+    /** `false` when only this key is affected. */
+    readonly isOutage: boolean = true
+  ) {}
+}
+
+export interface Request<Input = unknown, Output = unknown> {
+  readonly operation: Operation<Input, Output>
+  readonly key: StoreKey
+  readonly input: Input
+  /** The caller's monotonic milliseconds. */
+  readonly now: number
+  readonly timeoutMillis: number
+  /** Once it is, nobody waits for the result, and the operation must not be sent. */
+  readonly isSettled: boolean
+  settle(result: Output | StoreFailure): void
+}
+
+export interface Backend {
+  /** It never throws. It may settle the request at once, later, or never. */
+  execute(request: Request): void
+  /** Drops a connection that stays useless, if the store can make another. */
+  reconnect?(): void
+}
+
+/** Succeeds if the server that holds the key accepts writes, and changes nothing. */
+export const probe: Operation<undefined, undefined> = {
+  inMemory: () => undefined,
+  lua: `
+local function apply(key)
+  if redis.call("SET", key, "", "NX") then redis.call("DEL", key) end
+  return ""
+end`,
+  parameters: [],
+  encode: () => [],
+  decode: () => undefined
+}
