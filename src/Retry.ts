@@ -14,6 +14,7 @@ import { longestWaits } from "./core/backoff.js"
 import { readAmbient } from "./internal/ambient.js"
 import type { Account } from "./internal/budget.js"
 import type { StopReason } from "./internal/events.js"
+import { withExit } from "./internal/link.js"
 import { gauges } from "./internal/metrics.js"
 import { checkOf } from "./internal/options.js"
 import { errorOf, isInterruption } from "./internal/outcome.js"
@@ -117,7 +118,7 @@ export const make = <E = never, R = never, R2 = never>(
       state: unknown
     ): Effect.Effect<A, E2, R3> => {
       const view = call.withAttempt(number)
-      return Effect.flatMap(Effect.exit(next(view)), (exit) => {
+      return withExit(next(view), (exit) => {
         if (isInterruption(exit)) return exit
         const verdict = view.verdict(exit)
         if (!isWanted(exit, verdict)) {

@@ -287,5 +287,3 @@ export class Frame implements Call {
     return isLocalRefusal(error) && error._tag === "Overloaded" && error.reason === "deadline"
   }
 }
-
-export { Run } from "./run.js"

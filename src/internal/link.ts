@@ -82,17 +82,22 @@ export const withOwnFacts = (links: ReadonlyArray<Link>, facts: CallOptions): Li
   }
 })
 
+/** For a cooperative stage: continues with the effect's exit, whatever it is. */
+export const withExit = <A, E, R, B, E2, R2>(
+  effect: Effect.Effect<A, E, R>,
+  f: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2, R2>
+): Effect.Effect<B, E2, R | R2> =>
+  Effect.matchCauseEffect(effect, {
+    onSuccess: (value) => f(Exit.succeed(value)),
+    onFailure: (cause) => f(Exit.failCause(cause))
+  })
+
 /** For a cooperative stage: calls `f` with the effect's exit, whatever it is, and passes that exit on. */
 export const afterwards = <A, E, R>(
   effect: Effect.Effect<A, E, R>,
   f: (exit: Exit.Exit<A, E>) => void
-): Effect.Effect<A, E, R> => {
-  const finish = (exit: Exit.Exit<A, E>) => {
+): Effect.Effect<A, E, R> =>
+  withExit(effect, (exit) => {
     f(exit)
     return exit
-  }
-  return Effect.matchCauseEffect(effect, {
-    onSuccess: (value) => finish(Exit.succeed(value)),
-    onFailure: (cause) => finish(Exit.failCause(cause))
   })
-}

@@ -22,6 +22,8 @@ const LONGEST_HOST_TIMER_MILLIS = 2 ** 31 - 1
 export class Time {
   readonly clock: Clock.Clock
   readonly #setTimer: SetTimer | undefined
+  /** The live clock is this far from `performance.now()`, which is much cheaper to read than its `bigint`. */
+  readonly #hostOffset: number | undefined
   #originNanos: bigint
   #lastNanos: bigint
 
@@ -31,11 +33,13 @@ export class Time {
     // Counting from midnight keeps the numbers small enough to be exact, and windows in step with the wall clock.
     this.#originNanos = this.#lastNanos - (this.#lastNanos % DAY_NANOS)
     const isLive = clock === Context.get(DefaultServices.liveServices, Clock.Clock)
+    this.#hostOffset = isLive ? this.now() - performance.now() : undefined
     this.#setTimer = isLive ? (delayMillis, task) => this.#setHostTimer(delayMillis, task) : clock[SetTimer]
   }
 
   /** Milliseconds since an arbitrary origin. It never goes back, even when the clock does. */
   now(): number {
+    if (this.#hostOffset !== undefined) return performance.now() + this.#hostOffset
     const nanos = this.clock.unsafeCurrentTimeNanos()
     if (nanos < this.#lastNanos) this.#originNanos -= this.#lastNanos - nanos
     this.#lastNanos = nanos
