@@ -1,0 +1,124 @@
+/**
+ * Each setting of a policy can look right while together they cannot work: three retries of ten seconds under a limit
+ * of fifteen. An explanation says what a policy's stages add up to, and names such traps. `check` prints it for a file.
+ */
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Record from "effect/Record"
+import * as Str from "effect/String"
+import { checkOf } from "../internal/options.js"
+import type * as Policy from "../Policy.js"
+import { loadOf, worstLatency } from "./bounds.js"
+import { printable } from "./problems.js"
+import { showMillis } from "./values.js"
+import { type Warning, warningsOf } from "./warnings.js"
+
+export type { Warning } from "./warnings.js"
+
+/** The phase timeouts of the HTTP client that the policy is used with. Each is above 0. Default: not known. */
+export interface Options {
+  readonly connect?: Duration.DurationInput | undefined
+  readonly write?: Duration.DurationInput | undefined
+  readonly read?: Duration.DurationInput | undefined
+}
+
+/** A figure without a bound is `Infinity`. */
+export interface Explanation {
+  readonly policy: string
+  /** Outermost first. */
+  readonly stages: ReadonlyArray<{ readonly stage: string; readonly settings: Policy.Details }>
+  /** The phase timeouts that were given, as `connectMillis`, `writeMillis` and `readMillis`. */
+  readonly phases: Policy.Details
+  /** The longest that a call can take, if the work hangs and every wait is at its longest. */
+  readonly worstCaseLatencyMillis: number
+  /** The same, if each failure also asks for the longest `retryAfter` that is obeyed. */
+  readonly worstCaseLatencyWithRetryAfterMillis: number
+  /** The most attempts that one call can make. */
+  readonly worstCaseLoad: number
+  /** The attempts for each call that the budgets allow through a long outage, at a high rate of calls. */
+  readonly sustainedLoad: number
+  /** The extra attempts a second that the budgets allow however few the calls. */
+  readonly budgetFloorPerSecond: number
+  readonly warnings: ReadonlyArray<Warning>
+}
+
+/** Makes 1.1 × 1.05 print as 1.155. */
+const tidy = (value: number): number => Number(value.toPrecision(12))
+
+const given = (details: Policy.Details): Policy.Details => Record.filter(details, (value) => value !== undefined)
+
+/**
+ * Explains a policy as it is set now. A stage of your own adds its `maxWaitMillis` setting to the latency.
+ *
+ * @example
+ * const explanation = yield* Explanation.of(yield* Payments)
+ * expect(explanation.warnings).toEqual([])
+ */
+export const of = (policy: Policy.Policy<unknown>, options: Options = {}): Effect.Effect<Explanation> =>
+  Effect.map(policy.snapshot, (snapshot) => {
+    const limit = (phase: keyof Options) =>
+      options[phase] === undefined
+        ? undefined
+        : checkOf("Explanation.of").millis(phase, options[phase], { above: 0, infinite: true })
+    const phases = { connect: limit("connect"), write: limit("write"), read: limit("read") }
+    const stages = snapshot.stages.map(({ settings, stage }) => ({ stage, settings: given(settings) }))
+    const load = loadOf(stages)
+    return {
+      policy: snapshot.policy,
+      stages,
+      phases: given(Record.mapKeys(phases, (phase) => `${phase}Millis`)),
+      worstCaseLatencyMillis: tidy(worstLatency(stages, false)),
+      worstCaseLatencyWithRetryAfterMillis: tidy(worstLatency(stages, true)),
+      worstCaseLoad: load.worstCase,
+      sustainedLoad: tidy(load.sustained),
+      budgetFloorPerSecond: tidy(load.floorPerSecond),
+      warnings: warningsOf(stages, phases)
+    }
+  })
+
+const WIDTH = 100
+
+/** Fills lines with whole items, those after the first indented as far as the label. */
+const wrap = (label: string, items: ReadonlyArray<string>): ReadonlyArray<string> =>
+  items.reduce(
+    (lines, item) => {
+      const last = lines.at(-1)!
+      const fits = last.length === label.length || last.length + 1 + item.length <= WIDTH
+      return fits ? [...lines.slice(0, -1), `${last} ${item}`] : [...lines, `${" ".repeat(label.length)} ${item}`]
+    },
+    [label]
+  )
+
+const showSettings = (settings: Policy.Details): ReadonlyArray<string> =>
+  Object.entries(settings).map(([name, value], index, all) => {
+    const shown = name.includes("Millis") && typeof value === "number" ? showMillis(value) : String(value)
+    return `${Str.camelToSnake(name.replace("Millis", ""))} ${shown}${index < all.length - 1 ? "," : ""}`
+  })
+
+const showLatency = (millis: number): string => (millis === Infinity ? "unbounded" : showMillis(millis))
+const showLoad = (factor: number): string => (factor === Infinity ? "unbounded" : `${factor}x`)
+
+/** The explanation as lines of text for a person. */
+export const format = (explanation: Explanation): string => {
+  const { budgetFloorPerSecond: floor, phases, stages, worstCaseLatencyMillis: latency } = explanation
+  const asked = explanation.worstCaseLatencyWithRetryAfterMillis
+  const row = (label: string, items: ReadonlyArray<string>) => wrap(`  ${label}`.padEnd(23), items)
+  return [
+    explanation.policy,
+    ...(stages.length === 0 ? ["  no stages"] : []),
+    ...stages.flatMap(({ settings, stage }, index) => row(`${index + 1}. ${stage}`, showSettings(settings))),
+    ...(Record.isEmptyReadonlyRecord(phases) ? [] : row("phase timeouts", showSettings(phases))),
+    ...row("worst-case latency", [
+      showLatency(latency),
+      ...(asked === latency ? [] : [`(${showLatency(asked)} with the longest Retry-After)`])
+    ]),
+    ...row("worst-case load", [showLoad(explanation.worstCaseLoad)]),
+    ...row("sustained load", [
+      showLoad(explanation.sustainedLoad),
+      ...(floor === 0 ? [] : [`(or up to ${floor} extra attempts a second, if that is more)`])
+    ]),
+    ...explanation.warnings.flatMap(({ code, message }) => row("warning", [...message.split(" "), `[${code}]`]))
+  ]
+    .map((line) => printable(line.trimEnd()))
+    .join("\n")
+}

@@ -1,0 +1,110 @@
+/**
+ * Values from Effect's `Config`, by default environment variables, laid over a file. A variable's name is a key's
+ * path in capitals, such as `RESILIENCE_SERVICES_USER_SERVICE_RETRY_TIMES`.
+ */
+import * as Config from "effect/Config"
+import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import * as HashMap from "effect/HashMap"
+import * as Option from "effect/Option"
+import * as AST from "effect/SchemaAST"
+import { MAX_DEPTH, parseDocument, type Place, placeOf } from "./document.js"
+import { PolicySchema } from "./policySchema.js"
+import { invalid, type InvalidConfig, nearest, type Problem } from "./problems.js"
+
+type Keys = ReadonlyArray<string>
+
+/** Each variable is a policy of one key, which takes part in inheritance as the file's own do. */
+export interface Layers {
+  readonly all: ReadonlyArray<Place>
+  readonly defaults: ReadonlyArray<Place>
+  readonly of: (service: string) => ReadonlyArray<Place>
+  readonly problems: ReadonlyArray<Problem>
+}
+
+export type Overrides = (services: Keys) => Layers
+
+export const noOverrides: Overrides = () => ({ all: [], defaults: [], of: () => [], problems: [] })
+
+const nameOf = (keys: Keys): string =>
+  keys
+    .join("_")
+    .toUpperCase()
+    .replace(/[^\p{L}\p{N}]+/gu, "_")
+
+const keysIn = (ast: AST.AST): ReadonlyArray<Keys> => {
+  if (AST.isUnion(ast)) return ast.types.flatMap(keysIn)
+  if (!AST.isTypeLiteral(ast)) return []
+  return ast.propertySignatures.flatMap(({ name, type }) =>
+    [[], ...keysIn(type)].map((rest) => [String(name), ...rest])
+  )
+}
+
+const at = <A>(config: Config.Config<A>, keys: Keys): Config.Config<A> =>
+  keys.reduceRight((inner, key) => Config.nested(inner, key), config)
+
+/** It lists the names instead of asking for those it knows, so that a misspelt one is found too. */
+const variablesUnder = (keys: Keys): Effect.Effect<ReadonlyArray<readonly [string, string]>, unknown> =>
+  Effect.gen(function* () {
+    const value = Option.filter(yield* Config.option(at(Config.string(), keys)), (text) => text.trim() !== "")
+    const children = yield* Config.withDefault(at(Config.hashMap(Config.succeed(0)), keys), HashMap.empty<string, 0>())
+    const deeper = keys.length < MAX_DEPTH ? [...HashMap.keys(children)] : []
+    const below = yield* Effect.forEach(deeper, (key) => variablesUnder([...keys, key]))
+    return [...Option.toArray(value).map((text) => [nameOf(keys), text] as const), ...below.flat()]
+  })
+
+const renamed = (place: Place, variable: string): Place => ({
+  value: place.value,
+  at: (...path) => renamed(place.at(...path), variable),
+  problem: (message) => ({ path: variable, message })
+})
+
+const layerOf = (variable: string, text: string, keys: Keys): Place => {
+  const value = Either.match(parseDocument(text), { onLeft: () => text, onRight: ({ root }) => root.value })
+  return renamed(placeOf(keys.reduceRight((inner, key) => ({ [key]: inner }), value)), variable)
+}
+
+/** The variables are read once. In a service's name, anything but letters and digits is written as `_`. */
+export const readOverrides = (prefix: string, source: string): Effect.Effect<Overrides, InvalidConfig> =>
+  Effect.gen(function* () {
+    const found = yield* Effect.forEach(["DEFAULTS", "SERVICES"], (key) =>
+      variablesUnder([...prefix.split("_"), key])
+    ).pipe(Effect.mapError((error) => invalid(source, [{ path: prefix, message: `cannot be read: ${String(error)}` }])))
+    // A name sorts before those that extend it, so the more exact variable wins.
+    const variables = found.flat().sort(([a], [b]) => (a < b ? -1 : 1))
+    const keysByName = new Map(keysIn(PolicySchema.ast).map((keys) => [nameOf(keys), keys]))
+
+    return (services) => {
+      const owners = [undefined, ...services].map((service) => ({
+        service,
+        start: nameOf([prefix, ...(service === undefined ? ["defaults"] : ["services", service]), ""])
+      }))
+      const layers: Array<{ readonly service: string | undefined; readonly place: Place }> = []
+      const problems: Array<Problem> = []
+      for (const [variable, text] of variables) {
+        const matches = owners.flatMap(({ service, start }) => {
+          const keys = variable.startsWith(start) ? keysByName.get(variable.slice(start.length)) : undefined
+          return keys === undefined ? [] : [{ service, place: layerOf(variable, text, keys) }]
+        })
+        if (matches.length === 1) layers.push(...matches)
+        else if (matches.length > 1) {
+          problems.push({ path: variable, message: `could mean ${matches.map(({ service }) => service).join(" or ")}` })
+        } else {
+          const starts = owners.map(({ start }) => start)
+          const start = starts.findLast((each) => variable.startsWith(each)) ?? nearest(variable, starts)!
+          const best = start + nearest(variable.slice(start.length), keysByName.keys())!
+          problems.push({ path: variable, message: `names no key; the nearest valid name is ${best}`, nearest: best })
+        }
+      }
+      const of = (name?: string) => layers.filter(({ service }) => service === name).map(({ place }) => place)
+      return { all: layers.map(({ place }) => place), defaults: of(), of, problems }
+    }
+  })
+
+/** Once running, a service may leave the file while a variable still names it. */
+export const ignoringStrays =
+  (overrides: Overrides): Overrides =>
+  (services) => {
+    const layers = overrides(services)
+    return { ...layers, problems: layers.problems.filter((problem) => problem.nearest === undefined) }
+  }

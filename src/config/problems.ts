@@ -1,0 +1,95 @@
+/**
+ * What is wrong with a file, in terms that let a person mend all of it in one go.
+ */
+import * as Schema from "effect/Schema"
+
+/** One fault in a configuration. */
+export interface Problem {
+  /** Such as `services.search.retry.times`, or the name of a variable. It is empty for the document as a whole. */
+  readonly path: string
+  /** From 1. A value that did not come from text has none. */
+  readonly line?: number | undefined
+  readonly column?: number | undefined
+  readonly message: string
+  /** For an unknown key, the valid one that is most like it. */
+  readonly nearest?: string | undefined
+}
+
+const ProblemSchema: Schema.Schema<Problem> = Schema.Struct({
+  path: Schema.String,
+  line: Schema.optional(Schema.Number),
+  column: Schema.optional(Schema.Number),
+  message: Schema.String,
+  nearest: Schema.optional(Schema.String)
+})
+
+/** A message lists no more problems than this. `problems` has them all. */
+const MOST_SHOWN = 200
+const LONGEST_QUOTE = 80
+
+/** A configuration that cannot be used, with everything that is wrong with it. */
+export class InvalidConfig extends Schema.TaggedError<InvalidConfig>("effect-resilience/InvalidConfig")(
+  "InvalidConfig",
+  { source: Schema.String, problems: Schema.Array(ProblemSchema) }
+) {
+  override get message(): string {
+    const lines = this.problems.slice(0, MOST_SHOWN).map(({ column, line, message, path }) => {
+      const where = [this.source, line, column].filter((part) => part !== undefined).join(":")
+      return printable(`${where}: ${path === "" ? "" : `${path}: `}${message}`)
+    })
+    const rest = this.problems.length - lines.length
+    return [...lines, ...(rest > 0 ? [`and ${rest} more`] : [])].join("\n")
+  }
+}
+
+/** Each problem once, in the order of the file. */
+export const invalid = (source: string, problems: ReadonlyArray<Problem>): InvalidConfig => {
+  const distinct = [...new Map(problems.map((each) => [`${each.line} ${each.path} ${each.message}`, each])).values()]
+  distinct.sort((a, b) => (a.line ?? 0) - (b.line ?? 0) || (a.column ?? 0) - (b.column ?? 0))
+  return new InvalidConfig({ source, problems: distinct })
+}
+
+/** Text from a file must not steer a terminal, or forge a line of a log. */
+export const printable = (text: string): string =>
+  text.replace(/[\p{Cc}\p{Cf}]/gu, (character) => `\\u{${character.codePointAt(0)!.toString(16)}}`)
+
+export const shorten = (text: string): string =>
+  text.length > LONGEST_QUOTE ? `${text.slice(0, LONGEST_QUOTE)}...` : text
+
+/** A value as a message quotes it. */
+export const quote = (value: unknown): string => {
+  if (value === null || value === undefined) return "empty"
+  if (typeof value === "object") return Array.isArray(value) ? "a list" : "a mapping"
+  return typeof value === "string" ? JSON.stringify(shorten(value)) : String(value as number)
+}
+
+/** Edits from one word to another, where swapping two neighbours is one. */
+const distance = (a: string, b: string): number => {
+  let before: ReadonlyArray<number> = []
+  let above = Array.from({ length: b.length + 1 }, (_, j) => j)
+  for (let i = 1; i <= a.length; i++) {
+    const row = [i]
+    for (let j = 1; j <= b.length; j++) {
+      const swapped = a[i - 1] === b[j - 2] && a[i - 2] === b[j - 1] ? before[j - 2]! + 1 : Infinity
+      row[j] = Math.min(above[j]! + 1, row[j - 1]! + 1, above[j - 1]! + Number(a[i - 1] !== b[j - 1]), swapped)
+    }
+    before = above
+    above = row
+  }
+  return above[b.length]!
+}
+
+const bare = (word: string): string => shorten(word).toLowerCase().replace(/[-_ ]/g, "")
+
+/** The candidate most like a word. One that holds the word, or is held in it, counts as close. */
+export const nearest = (word: string, candidates: Iterable<string>): string | undefined => {
+  const given = bare(word)
+  let best: { readonly candidate: string; readonly score: number } | undefined
+  for (const candidate of candidates) {
+    const other = bare(candidate)
+    const share = distance(given, other) / Math.max(given.length, other.length, 1)
+    const score = given.includes(other) || other.includes(given) ? share * 0.7 : share
+    if (best === undefined || score < best.score) best = { candidate, score }
+  }
+  return best?.candidate
+}

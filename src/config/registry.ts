@@ -1,0 +1,123 @@
+/**
+ * The policies of a running app. It builds those that the code asks for, and changes them all together or not at all.
+ */
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
+import type * as Stream from "effect/Stream"
+import type { Event } from "../internal/events.js"
+import type { Classify } from "../internal/outcome.js"
+import { type Policy, stage } from "../internal/policy.js"
+import { prepareChange } from "../internal/reconfigure.js"
+import { makeReporter } from "../internal/reporter.js"
+import type { Services } from "./configFile.js"
+import { type LivePolicy, makeLivePolicy, type PolicyError } from "./livePolicy.js"
+import type { PolicySpec } from "./policySchema.js"
+import { invalid, type InvalidConfig, nearest, quote } from "./problems.js"
+import { type PhaseLimits, phaseLimitsOf } from "./stageOptions.js"
+
+export interface PolicyOptions {
+  /** As for `Policy.make`. Default: none. */
+  readonly classify?: Classify | undefined
+}
+
+export interface Policies {
+  /** One service's policy. Every use of a name shares its state. From then on, a reload must keep that service. */
+  readonly policy: (name: string, options?: PolicyOptions) => Effect.Effect<Policy<PolicyError>, InvalidConfig>
+  /** The services of the configuration in force, sorted. */
+  readonly names: Effect.Effect<ReadonlyArray<string>>
+  /** A `Reloaded` event for each later version, applied or rejected. */
+  readonly events: Stream.Stream<Event>
+  /** @internal Makes a reconfigurable client, which follows a service's phase timeouts until the scope closes. */
+  readonly withPhaseLimits: <A extends object, R>(
+    name: string,
+    make: (limits: PhaseLimits) => Effect.Effect<A, never, R>
+  ) => Effect.Effect<A, InvalidConfig, R | Scope.Scope>
+}
+
+export const Policies: Context.Tag<Policies, Policies> = Context.GenericTag("effect-resilience/Policies")
+
+export interface Registry {
+  readonly policies: Policies
+  /** Takes a later version, or why it could not be read. A bad one is logged, and changes nothing. */
+  readonly reload: (version: Effect.Effect<Services, InvalidConfig>) => Effect.Effect<void>
+}
+
+export const makeRegistry = (first: Services, source: string, label: string): Effect.Effect<Registry> =>
+  Effect.gen(function* () {
+    let services = first
+    const inUse = new Map<string, LivePolicy>()
+    const clients = new Map<object, string>()
+    const exclusive = (yield* Effect.makeSemaphore(1)).withPermits(1)
+    // Stages are built with what the Layer had in reach, whoever asks for them first.
+    const context = yield* Effect.context<never>()
+    const atRoot = <A>(effect: Effect.Effect<A>) =>
+      Effect.mapInputContext(effect, (_: Context.Context<never>) => context)
+    const reporter = yield* makeReporter("config")
+    reporter.adopt(label, true)
+    reporter.startAtZero(label)
+
+    const specOf = (name: string): Effect.Effect<PolicySpec, InvalidConfig> => {
+      const spec = services.get(name)
+      if (spec !== undefined) return Effect.succeed(spec)
+      const best = nearest(name, services.keys())
+      const message = `lacks ${quote(name)}, which the code uses${best === undefined ? "" : `; the nearest is ${best}`}`
+      return invalid(source, [{ path: "services", message, nearest: best }])
+    }
+
+    const liveOf = (name: string) =>
+      Effect.gen(function* () {
+        const live = inUse.get(name) ?? (yield* atRoot(makeLivePolicy(name, yield* specOf(name))))
+        inUse.set(name, live)
+        return live
+      })
+
+    const change = (next: Services) =>
+      Effect.gen(function* () {
+        const dropped = [...inUse.keys()].filter((name) => !next.has(name))
+        if (dropped.length > 0) {
+          const lack = (name: string) => ({ path: "services", message: `lacks ${quote(name)}, which the code uses` })
+          return yield* invalid(source, dropped.map(lack))
+        }
+        const changes = yield* Effect.forEach(inUse, ([name, live]) => atRoot(live.prepare(next.get(name)!)))
+        for (const [client, name] of clients) changes.push(prepareChange(client, phaseLimitsOf(next.get(name)!))!)
+        services = next
+        for (const apply of changes) apply()
+      })
+
+    const policies: Policies = {
+      policy: (name, { classify } = {}) =>
+        Effect.map(exclusive(liveOf(name)), (live) => (classify === undefined ? live.policy : live.judgedBy(classify))),
+      names: Effect.sync(() => [...services.keys()]),
+      events: stage({ name: "config", reporter, run: (next, call) => next(call) }).events,
+      withPhaseLimits: (name, make) =>
+        exclusive(
+          Effect.gen(function* () {
+            yield* liveOf(name)
+            const client = yield* make(phaseLimitsOf(yield* specOf(name)))
+            yield* Effect.acquireRelease(
+              Effect.sync(() => clients.set(client, name)),
+              () => Effect.sync(() => clients.delete(client))
+            )
+            return client
+          })
+        )
+    }
+
+    const reload: Registry["reload"] = (version) =>
+      Effect.match(
+        Effect.flatMap(version, (next) => exclusive(change(next))),
+        {
+          onSuccess: () => {
+            reporter.log("info", `reloaded ${source}`)
+            reporter.announce({ _tag: "Reloaded", result: "applied" })
+          },
+          onFailure: ({ message }) => {
+            reporter.log("warning", `kept the last good configuration, since the new one is bad:\n${message}`)
+            reporter.announce({ _tag: "Reloaded", result: "rejected" })
+          }
+        }
+      )
+
+    return { policies, reload }
+  })

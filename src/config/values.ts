@@ -1,0 +1,129 @@
+/**
+ * The schemas of single values in a file: durations, as Go and as Effect write them, and numbers within a range.
+ */
+import * as Either from "effect/Either"
+import * as ParseResult from "effect/ParseResult"
+import * as Schema from "effect/Schema"
+import type { Range } from "../internal/options.js"
+import { quote } from "./problems.js"
+
+const units: ReadonlyArray<readonly [nanos: bigint, ...names: Array<string>]> = [
+  [1n, "nanos", "nano", "ns"],
+  [1000n, "micros", "micro", "us", "µs", "μs"],
+  [1_000_000n, "millis", "milli", "ms"],
+  [1_000_000_000n, "seconds", "second", "s"],
+  [60_000_000_000n, "minutes", "minute", "m"],
+  [3_600_000_000_000n, "hours", "hour", "h"],
+  [86_400_000_000_000n, "days", "day", "d"],
+  [604_800_000_000_000n, "weeks", "week"]
+]
+const nanosOf = new Map(units.flatMap(([nanos, ...names]) => names.map((name) => [name, nanos] as const)))
+
+const PART = `(\\d+(?:\\.\\d*)?|\\.\\d+)\\s*(${[...nanosOf.keys()].join("|")})`
+const FINITE = `\\+?(?:${PART}\\s*)+`
+const INFINITE = "infinite|Infinity"
+const LONGEST_DURATION = 64
+const isFiniteDuration = new RegExp(`^${FINITE}$`)
+const isInfiniteDuration = new RegExp(`^(?:${INFINITE})$`)
+const A_DURATION = `a duration (such as 500ms or 1m30s or "5 seconds")`
+
+/** In whole nanoseconds, so that every spelling of one time gives the same number. */
+const millisOf = (text: string): number => {
+  let nanos = 0n
+  for (const [, amount, unit] of text.matchAll(new RegExp(PART, "g"))) {
+    const [whole = "", fraction = ""] = amount!.split(".")
+    nanos += (BigInt(whole + fraction) * nanosOf.get(unit!)!) / 10n ** BigInt(fraction.length)
+  }
+  return Number(nanos) / 1e6
+}
+
+const readDuration = (given: string | number, range: DurationRange): Either.Either<number, string> => {
+  const text = String(given).trim()
+  const refuse = (rule: string) => Either.left(`must ${rule}, but is ${quote(given)}`)
+  if (text.length > LONGEST_DURATION) return refuse(`be ${A_DURATION}`)
+  if (isInfiniteDuration.test(text)) return range.infinite === true ? Either.right(Infinity) : refuse("be finite")
+  if (/^-\s*[\d.]/.test(text)) return refuse("not be negative")
+  if (/^\+?[\d.]+$/.test(text)) return refuse(`have a unit, as in ${text}s or ${text}ms`)
+  if (!isFiniteDuration.test(text)) return refuse(`be ${A_DURATION}`)
+  const millis = millisOf(text)
+  return millis === 0 && range.positive === true ? refuse("be above zero") : Either.right(millis)
+}
+
+export interface DurationRange {
+  readonly positive?: boolean
+  /** Whether `infinite` is allowed. */
+  readonly infinite?: boolean
+}
+
+const written = (identifier: string, pattern: string) =>
+  Schema.Union(Schema.String, Schema.Number).annotations({
+    identifier,
+    jsonSchema: { type: "string", pattern: `^\\s*(?:${pattern})\\s*$`, examples: ["500ms", "1m30s", "5 seconds"] }
+  })
+const writtenFinite = written("Duration", FINITE)
+const writtenAny = written("DurationOrInfinite", `${FINITE}|${INFINITE}`)
+
+/** Decodes to milliseconds, which are a `DurationInput`. A number is let in only to be told that it lacks a unit. */
+export const duration = (range: DurationRange = {}): Schema.Schema<number, string | number> =>
+  Schema.transformOrFail(range.infinite === true ? writtenAny : writtenFinite, Schema.Number, {
+    decode: (given, _, ast) =>
+      Either.mapLeft(readDuration(given, range), (message) => new ParseResult.Type(ast, given, message)),
+    encode: (millis) => Either.right(millis === Infinity ? "infinite" : `${millis.toFixed(6)}ms`)
+  }).annotations({ description: A_DURATION })
+
+const ranged = (type: "number" | "integer", { above, below, max, min }: Range): Schema.Schema<number> => {
+  const bounds = [
+    ["at least", "minimum", min],
+    ["above", "exclusiveMinimum", above],
+    ["at most", "maximum", max],
+    ["below", "exclusiveMaximum", below]
+  ].filter(([, , bound]) => bound !== undefined)
+  const words = bounds.map(([phrase, , bound]) => `${phrase} ${bound}`).join(" and ")
+  return Schema.Number.pipe(
+    Schema.filter(
+      (value) =>
+        (type === "integer" ? Number.isSafeInteger(value) : Number.isFinite(value)) &&
+        value >= (min ?? -Infinity) &&
+        value > (above ?? -Infinity) &&
+        value <= (max ?? Infinity) &&
+        value < (below ?? Infinity),
+      {
+        description: `a ${type === "integer" ? "whole " : ""}number${words === "" ? "" : ` (${words})`}`,
+        jsonSchema: { type, ...Object.fromEntries(bounds.map(([, keyword, bound]) => [keyword, bound])) }
+      }
+    )
+  )
+}
+
+export const number = (range: Omit<Range, "infinite">): Schema.Schema<number> => ranged("number", range)
+export const whole = (range: Omit<Range, "infinite">): Schema.Schema<number> => ranged("integer", range)
+
+/** A whole number from 0, or `infinite`. */
+export const count: Schema.Schema<number, number | "infinite"> = Schema.Union(
+  whole({ min: 0 }),
+  Schema.transform(Schema.Literal("infinite"), Schema.Number.pipe(Schema.filter((value) => value === Infinity)), {
+    decode: () => Infinity,
+    encode: () => "infinite" as const
+  })
+)
+
+/** A key that may be left out, with the text that an editor shows for it. */
+export const key = <A, I>(
+  schema: Schema.Schema<A, I>,
+  description: string
+): Schema.PropertySignature<"?:", A, never, "?:", I, false> =>
+  Schema.optionalWith(schema, { exact: true }).annotations({ description })
+
+/** A time as a file would write it, such as `1m30s`. */
+export const showMillis = (millis: number): string => {
+  if (millis === Infinity) return "infinite"
+  if (millis > 0 && millis < 1000) return `${Number(millis.toFixed(6))}ms`
+  const rounded = Math.round(millis)
+  const parts = {
+    h: Math.floor(rounded / 3_600_000),
+    m: Math.floor(rounded / 60_000) % 60,
+    s: (rounded % 60_000) / 1000
+  }
+  const shown = Object.entries(parts).map(([unit, amount]) => (amount === 0 ? "" : `${amount}${unit}`))
+  return shown.join("") || "0s"
+}
