@@ -135,16 +135,16 @@ describe("ConcurrencyLimit.make", () => {
     }).pipe(Effect.provide(Pool.Default))
   })
 
-  simulated("stays in order with 100,000 waiters of which half leave", function* () {
-    const limit = yield* ConcurrencyLimit.make({ limit: 1, queue: 100_000 })
+  simulated("stays in order with 10,000 waiters of which half leave", function* () {
+    const limit = yield* ConcurrencyLimit.make({ limit: 1, queue: 10_000 })
     const order = []
     yield* start(limit, 10)
     const fibers = []
-    for (let id = 0; id < 100_000; id++) fibers.push(yield* Effect.forkDaemon(limit(Effect.sync(() => order.push(id)))))
+    for (let id = 0; id < 10_000; id++) fibers.push(yield* Effect.forkDaemon(limit(Effect.sync(() => order.push(id)))))
     yield* Effect.sleep(1)
-    for (let id = 99_999; id > 0; id -= 2) fibers[id].unsafeInterruptAsFork(fibers[id].id())
+    for (let id = 9999; id > 0; id -= 2) fibers[id].unsafeInterruptAsFork(fibers[id].id())
     yield* Effect.sleep(10)
-    expect(order.length).toBe(50_000)
+    expect(order.length).toBe(5000)
     expect(order.every((id, index) => id === 2 * index)).toBe(true)
   })
 

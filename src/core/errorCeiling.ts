@@ -14,6 +14,8 @@ const CUT = 0.1
 /** The first rise after a cut. Each further one is the square of the last, so a limit lingers near what went wrong. */
 const FIRST_RISE = 1.01
 const FASTEST_RISE = 4
+/** An outage is two rounds in a row with no success, and with this share of the calls already failed. */
+const OUTAGE_RATE = 0.85
 const SMOOTHING = 0.2
 
 export interface Round {
@@ -29,9 +31,11 @@ export class ErrorCeiling {
   /** The present run of cuts: how many, and the error rate that began it. */
   #cuts = 0
   #firstRate = 0
+  #deadRounds = 0
 
   /** `hadSuccess` is whether any call at all succeeded during the round, and `limit` what was allowed in it. */
   update({ errorRate, peakInFlight, results }: Round, hadSuccess: boolean, limit: number): void {
+    this.#deadRounds = hadSuccess || errorRate < OUTAGE_RATE ? 0 : this.#deadRounds + 1
     const usual = this.#usualRate
     const noise = 2 * Math.sqrt(Math.max(usual * (1 - usual), MARGIN) / results)
     if (errorRate <= usual + MARGIN + noise) {
@@ -47,7 +51,7 @@ export class ErrorCeiling {
       this.#firstRate = errorRate
       this.#rise = FIRST_RISE
     }
-    if (!hadSuccess) {
+    if (this.#deadRounds >= 2) {
       // An outage says nothing about the dependency's size, so the way back from it is quick.
       this.value = limit / 2
       this.#rise = FASTEST_RISE

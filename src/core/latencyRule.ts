@@ -30,6 +30,7 @@ const ROUNDS_OF_EXPECTATION = 12
 /** The limit may rise once this share of it is in use, and may fall or be probed from this one. */
 const IN_USE = 0.5
 const SATURATED = 0.75
+const USAGE_SMOOTHING = 0.4
 /** A probe's share of the limit. The first ones after a change go as deep as the knee may have fallen. */
 const PROBE_SHARE = 0.58
 const DEEPEST_SHARE = 0.35
@@ -49,6 +50,8 @@ export class LatencyRule implements LimitRule {
   readonly #ceiling = new ErrorCeiling()
   #round = 0
   #hadSuccess = false
+  /** The share of the limit that recent rounds used. One busy round is a chance burst, and no reason to cut. */
+  #usualUsage = 1
   #cohort = new Cohort(2 * LEAST_CALLS, 0)
   readonly #samples: Array<Sample> = []
   /** Of the latency at rest. Queueing evens latencies out, so rounds above the knee do not count. */
@@ -86,12 +89,13 @@ export class LatencyRule implements LimitRule {
     if (!cohort.isComplete(now)) return
 
     const usage = cohort.meanInFlight / this.enforced
+    this.#usualUsage += USAGE_SMOOTHING * (Math.min(1, usage) - this.#usualUsage)
     const sample = cohort.sample(now)
     this.#ceiling.update(cohort, this.#hadSuccess, this.limit)
     this.#hadSuccess = false
     if (sample !== undefined) this.#remember(sample)
     this.#share = 1
-    if (sample !== undefined && usage >= IN_USE) this.#steer(usage >= SATURATED)
+    if (sample !== undefined && usage >= IN_USE) this.#steer(usage)
     else this.typicalMillis = sample?.millis ?? this.typicalMillis
 
     const size = Math.min(MOST_CALLS, Math.max(LEAST_CALLS, (this.#spread / PRECISION) ** 2))
@@ -130,14 +134,16 @@ export class LatencyRule implements LimitRule {
   }
 
   /** Moves the limit by at most a factor of two. */
-  #steer(isSaturated: boolean): void {
+  #steer(usage: number): void {
     this.#forgetOutdated()
     const knee = (this.#knee = findKnee(this.#points(), this.#expected))
     this.typicalMillis = knee.restMillis
 
     const { limit } = this
-    const wanted =
-      knee.high * (ROOM + ROOM_PER_SPREAD * Math.min(1, this.#spread)) * (isSaturated ? 1 : ROOM_FOR_BURSTS)
+    const isSaturated = Math.min(usage, this.#usualUsage) >= SATURATED
+    const isLight = Math.max(usage, this.#usualUsage) < SATURATED
+    const room = ROOM + ROOM_PER_SPREAD * Math.min(1, this.#spread)
+    const wanted = knee.high * room * (isLight ? ROOM_FOR_BURSTS : 1)
     const least = isSaturated ? limit / 2 : this.#limit
     const most = Math.max(2 * limit, this.#limit)
     this.#limit = clampLimit(Math.max(least, Math.min(wanted, most)), this.bounds)

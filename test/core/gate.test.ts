@@ -32,6 +32,8 @@ const naiveGate = ({ limit, places }) => {
   return { calls, used, enter, leave }
 }
 
+const never = { maxWaitMillis: Infinity, standingAfterMillis: Infinity, standingWaitMillis: Infinity }
+
 const step = fc.oneof(
   fc.record({ permits: fc.integer({ min: 1, max: 4 }), rank: fc.integer({ min: 0, max: 3 }) }),
   fc.record({ leave: fc.nat(8) })
@@ -41,7 +43,6 @@ it("a gate decides as a naive model does, whatever enters and leaves", () => {
   const size = fc.integer({ min: 1, max: 6 })
   fc.assert(
     fc.property(size, size, fc.array(step, { maxLength: 80, size: "max" }), (limit, places, steps) => {
-      const never = { maxWaitMillis: Infinity, standingAfterMillis: Infinity, standingWaitMillis: Infinity }
       const gate = new Gate({ limit, maxPermits: limit, places, ...never })
       const model = naiveGate({ limit, places })
       const tickets = []
@@ -60,4 +61,14 @@ it("a gate decides as a naive model does, whatever enters and leaves", () => {
     }),
     { seed: 1, numRuns: 300 }
   )
+})
+
+it("a gate keeps its order with 100,000 waiters of which half leave from the middle", () => {
+  const gate = new Gate({ limit: 1, maxPermits: 1, places: 100_000, ...never })
+  const tickets = Array.from({ length: 100_001 }, () => new Ticket(1, 2, Infinity))
+  for (const ticket of tickets) gate.enter(ticket, true, 0)
+  for (let index = 99_999; index > 0; index -= 2) gate.leave(tickets[index], 0)
+  expect(gate.queued).toBe(50_000)
+  for (let index = 0; tickets[index]?.state === "admitted"; index += 2) gate.leave(tickets[index], 0)
+  expect(gate.isIdle).toBe(true)
 })
