@@ -1,0 +1,105 @@
+import { afterAll, beforeAll, describe, expect, it } from "@effect/vitest"
+import fc from "fast-check"
+import { createClient } from "redis"
+import { Limits } from "../../src/core/rate/limits.js"
+import { giveBack, reserveIn } from "../../src/internal/rate/operations.js"
+import { scriptOf } from "../../src/redis/script.js"
+import { hasRedis, startRedis } from "../support/redis.js"
+import { ruleArbitrary } from "../support/rules.js"
+
+const TODAY_MICROS = 1_800_000_000_123_456
+const HOUR = 3_600_000_000
+
+describe.skipIf(!hasRedis)("the Lua algorithms", () => {
+  let server, client
+  let keys = 0
+  beforeAll(async () => {
+    server = await startRedis()
+    client = await createClient({ url: server.url }).connect()
+  })
+  afterAll(async () => {
+    client.destroy()
+    await server.stop()
+  })
+
+  /** The shipped script, at a time of the test's choosing. */
+  const inRedis = async (operation, key, input, now) => {
+    const { source } = scriptOf(`now = table.remove(parameters) + 0\n${operation.lua}`)
+    const parameters = [...operation.parameters, `${now}`]
+    const args = ["0", `${parameters.length}`, ...parameters, ...operation.encode(input)]
+    // Redis expires keys by its real clock, so the expiry is taken off again.
+    const [[, reply]] = await client
+      .multi()
+      .addCommand(["EVAL", source, "1", key, ...args])
+      .persist(key)
+      .exec()
+    expect(reply).not.toMatch(/^!/)
+    return operation.decode(reply)
+  }
+
+  it("decide exactly as the TypeScript ones do, with waiting, giving back and two sets of limits on one key", async () => {
+    const rules = fc.array(ruleArbitrary(undefined, [1000, 7001, 1e6]), { minLength: 1, maxLength: 3 })
+    const step = fc.record({
+      pause: fc.oneof(
+        fc.constant(0),
+        fc.nat(400),
+        fc.nat(8000),
+        fc.nat(4).map((n) => n * 250_000)
+      ),
+      cost: fc.constantFrom(0, 0.25, 1, 1, 1, 2, 5),
+      patience: fc.constantFrom(0, 0, 3000, 1e7),
+      instance: fc.nat(1),
+      giveBackFromEnd: fc.option(fc.nat(1), { freq: 2 })
+    })
+    const seen = { granted: 0, refused: 0, reserved: 0, givenBack: 0 }
+    const steps = fc.array(step, { minLength: 30, maxLength: 60 })
+    const property = fc.asyncProperty(fc.tuple(rules, rules), steps, async (instances, calls) => {
+      const key = `key-${keys++}`
+      const cell = { value: undefined, expiresAt: 0 }
+      const tickets = []
+      let now = TODAY_MICROS
+      for (const { giveBackFromEnd, instance, pause, ...ask } of calls) {
+        now += pause
+        const limits = new Limits(instances[instance])
+        if (!limits.canEverFit(ask.cost)) continue
+        const operation = reserveIn(limits)
+        const { ticket, ...expected } = operation.inMemory(cell, ask, now)
+        const { ticket: luaTicket, ...actual } = await inRedis(operation, key, ask, now)
+        expect([actual, luaTicket === undefined]).toEqual([expected, ticket === undefined])
+        seen[ticket !== undefined ? "reserved" : expected.isGranted ? "granted" : "refused"]++
+        if (ticket !== undefined) tickets.push([ticket, luaTicket, expected.turn])
+        if (giveBackFromEnd === null || tickets.length <= giveBackFromEnd) continue
+        const [[mine, its, turn]] = tickets.splice(-1 - giveBackFromEnd, 1)
+        if (turn <= now) continue
+        giveBack.inMemory(cell, mine, now)
+        await inRedis(giveBack, key, its, now)
+        seen.givenBack++
+      }
+    })
+    await fc.assert(property, { seed: 5, numRuns: 150, endOnFailure: true })
+    expect(Math.min(...Object.values(seen))).toBeGreaterThan(200)
+  })
+
+  it.each(["token-bucket", "fixed-window", "sliding-window", "sliding-log"])(
+    "%s is unmoved when the server's clock steps back an hour",
+    async (algorithm) => {
+      const operation = reserveIn(new Limits([{ algorithm, limit: 2, capacity: 2, perMicros: 60e6 }]))
+      const take = (now) => inRedis(operation, algorithm, { cost: 2, patience: 0 }, now)
+      await take(TODAY_MICROS)
+      const before = await take(TODAY_MICROS)
+      expect(await take(TODAY_MICROS - HOUR)).toEqual(before)
+      expect((await take(Math.ceil(before.turn) - HOUR)).isGranted).toBe(true)
+    }
+  )
+
+  it("prunes a long log a little at a time, and decides rightly meanwhile", async () => {
+    const operation = reserveIn(new Limits([{ algorithm: "sliding-log", limit: 250, capacity: 250, perMicros: HOUR }]))
+    const take = (cost, now) => inRedis(operation, "long", { cost, patience: 0 }, TODAY_MICROS + now)
+    for (let now = 0; now < 250; now++) await take(1, now)
+    expect((await take(200, 250)).turn).toBe(TODAY_MICROS + HOUR + 199)
+    expect((await take(1, HOUR + 239)).tallies[0].used).toBe(11)
+    expect(await client.hLen("long")).toBe(153)
+    for (let count = 0; count < 2; count++) await take(1, HOUR + 239)
+    expect(await client.hLen("long")).toBe(15)
+  })
+})
