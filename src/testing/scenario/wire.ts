@@ -1,0 +1,75 @@
+/**
+ * What crosses a simulated hop. The two ends are the ones that RPC and gRPC use, and nothing passes between them but
+ * what a real request and its response could carry.
+ */
+import * as Cause from "effect/Cause"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
+import { DEFAULT_RESERVE, formatTimeout, TIMEOUT_HEADER } from "../../core/wire.js"
+import type { Level } from "../../internal/ambient.js"
+import type { Call } from "../../internal/call.js"
+import { isRefusal } from "../../internal/errors.js"
+import { failAsTimedOut, failWithAdvice } from "../../internal/remoteCall.js"
+import type { Failed } from "../../internal/remoteHandler.js"
+import { type CallFailed, callFailed } from "./errors.js"
+
+export interface Headers {
+  readonly timeoutMillis: number | undefined
+  readonly priority: Level | undefined
+}
+
+export const NO_HEADERS: Headers = { timeoutMillis: undefined, priority: undefined }
+
+export const headersOf = (call: Call): Headers => {
+  const leftMillis = call.remainingMillis()
+  return {
+    timeoutMillis:
+      leftMillis === Infinity ? undefined : Number(formatTimeout(TIMEOUT_HEADER, leftMillis * (1 - DEFAULT_RESERVE))),
+    priority: call.priority
+  }
+}
+
+/** A bad answer. */
+export interface Reply {
+  readonly reason: string
+  readonly kind: Failed<unknown>["kind"] | "unreachable"
+  /** `Infinity` is do-not-retry. */
+  readonly retryAfterMillis: number | undefined
+}
+
+export const UNREACHABLE: Reply = { reason: "Down", kind: "unreachable", retryAfterMillis: undefined }
+
+export const reasonOf = (error: unknown): string => {
+  if (Predicate.isTagged(error, "CallFailed")) return (error as CallFailed).reason
+  return Predicate.hasProperty(error, "_tag") ? String(error._tag) : "Failed"
+}
+
+/** What the HTTP middleware advises by default when a stage cannot tell when there will be room. */
+const DEFAULT_RETRY_AFTER_MILLIS = 1000
+
+const retryAfterOf = (error: unknown): number | undefined => {
+  if (!isRefusal(error)) return undefined
+  if ("retryAfter" in error && error.retryAfter !== undefined) return Math.ceil(Duration.toMillis(error.retryAfter))
+  return error._tag === "Overloaded" && error.reason === "deadline" ? 0 : DEFAULT_RETRY_AFTER_MILLIS
+}
+
+/** A defect is in a user's stage, not in a simulated service, so it stays one and ends the run. */
+export const replyTo = ({ cause, error, gaveUp, kind }: Failed<unknown>): Effect.Effect<never, Reply> =>
+  error === undefined
+    ? Effect.failCause(cause as Cause.Cause<never>)
+    : Effect.fail({ reason: reasonOf(error), kind, retryAfterMillis: gaveUp ? Infinity : retryAfterOf(error) })
+
+/** Ends an attempt with its reply. Without `signals`, the caller learns only that it failed. */
+export const readReply = (
+  call: Call,
+  service: string,
+  reply: Reply,
+  signals: boolean
+): Effect.Effect<never, unknown> =>
+  reply.kind === "cut"
+    ? failAsTimedOut(call)
+    : failWithAdvice(Cause.fail(callFailed(service, reply.reason)), {
+        neverStarted: reply.kind === "unreachable" || (signals && reply.kind === "refused"),
+        retryAfterMillis: signals ? reply.retryAfterMillis : undefined
+      })
