@@ -1,12 +1,11 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Clock, Effect, Random } from "effect"
 import { ConcurrencyLimit, LoadShed, Policy, Priority, Timeout } from "effect-resilience"
-import { Simulation } from "effect-resilience/testing"
 import { prepareChange } from "../src/internal/reconfigure.js"
 import { fifoBackend, poissonLoad, randomMillis, summarize } from "./support/load.js"
+import { simulated } from "./support/queueing.js"
 import { defectOf } from "./support/timeline.js"
 
-const simulated = (name, body) => it.effect(name, () => Simulation.run(Effect.gen(body)))
 const work = (mean) => Effect.flatMap(randomMillis("exponential", mean), Effect.sleep)
 const fail = Effect.fail({ _tag: "Down", transient: true })
 

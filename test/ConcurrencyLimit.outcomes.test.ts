@@ -19,7 +19,8 @@ const each = (name, scenarioOf, check) =>
 const changed = (backend, change) => ({
   change: { ...backend, ...change, atMillis: 20_000 },
   fromMillis: 50_000,
-  toMillis: 80_000
+  // Long enough for 1,000 calls. With fewer, luck in the service times alone moves goodput by 5%.
+  toMillis: 50_000 + Math.max(30_000, (1000 * (change.meanMillis ?? backend.meanMillis)) / backend.workers)
 })
 
 describe("ConcurrencyLimit.adaptive() with no options", () => {

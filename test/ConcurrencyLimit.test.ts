@@ -1,24 +1,11 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Clock, Effect, Exit, Fiber, Metric, Stream, TestClock } from "effect"
-import { ConcurrencyLimit, LoadShed, Policy, Priority, Timeout } from "effect-resilience"
-import { Simulation } from "effect-resilience/testing"
+import { Effect, Exit, Fiber, Metric, Stream, TestClock } from "effect"
+import { ConcurrencyLimit, Policy, Priority, Timeout } from "effect-resilience"
 import { withRemoteCaller } from "../src/internal/ambient.js"
 import { prepareChange } from "../src/internal/reconfigure.js"
+import { results, simulated, start } from "./support/queueing.js"
 import { defectOf, timed } from "./support/timeline.js"
 
-const simulated = (name, body) => it.effect(name, () => Simulation.run(Effect.gen(body)))
-
-/** Starts a call that works for `millis`. Its fiber yields "ran at T", or the refusal's reason and time. */
-const start = (policy, millis, around = (call) => call) =>
-  policy(Effect.zipLeft(Clock.currentTimeMillis, Effect.sleep(millis))).pipe(
-    around,
-    Effect.map((at) => `ran at ${at}`),
-    Effect.catchAll((error) => Effect.map(Clock.currentTimeMillis, (at) => `${error.reason ?? error._tag} at ${at}`)),
-    Effect.fork,
-    Effect.zipLeft(Effect.sleep(0))
-  )
-
-const results = (...fibers) => Effect.forEach(fibers, Fiber.join)
 const level = Priority.withLevel
 const inherit = (timeoutMillis) => (call) => withRemoteCaller(call, { timeoutMillis })
 
@@ -243,26 +230,6 @@ describe("newestFirst", () => {
       "max-wait at 165",
       "ran at 120"
     ])
-  })
-})
-
-describe("LoadShed", () => {
-  simulated("makes the limit inside it refuse at once, while other callers of that limit still wait", function* () {
-    const limit = yield* ConcurrencyLimit.make({ limit: 1, queue: 5 })
-    const shedding = yield* Policy.make([LoadShed.make(), Effect.succeed(limit)])
-    const calls = [yield* start(shedding, 10), yield* start(shedding, 10), yield* start(limit, 10)]
-    expect(yield* results(...calls)).toEqual(["ran at 0", "full at 0", "ran at 10"])
-  })
-
-  simulated("alone, reaches the limiters in the work", function* () {
-    const limit = yield* ConcurrencyLimit.make({ limit: 1, queue: 5 })
-    yield* start(limit, 10)
-    expect(yield* results(yield* start(limit, 1, yield* LoadShed.make()))).toEqual(["full at 0"])
-  })
-
-  simulated("leaves a limit outside it alone", function* () {
-    const policy = yield* Policy.make([ConcurrencyLimit.make({ limit: 1, queue: 5 }), LoadShed.make()])
-    expect(yield* results(yield* start(policy, 10), yield* start(policy, 10))).toEqual(["ran at 0", "ran at 10"])
   })
 })
 

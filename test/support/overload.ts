@@ -50,7 +50,7 @@ const tally = (scenario: Scenario) => {
   const backend = scenario.change ?? scenario
   const isMeasured = (at: number) => at >= scenario.fromMillis && at < scenario.toMillis
   return {
-    add(index: number, startedAt: number, latency: number, outcome: string) {
+    add: (index: number, startedAt: number, latency: number, outcome: string) => {
       if (outcome === "ok" && isMeasured(startedAt + latency)) latencies.push(latency)
       if (!isMeasured(startedAt)) return
       counts.calls++
