@@ -27,6 +27,7 @@ export class Reporter {
   /** One entry for each policy that the stage serves. */
   readonly #byPolicy = new Map<string, Meters>()
   readonly #republish: Array<() => void> = []
+  readonly #withdraw: Array<() => void> = []
   readonly #kind: string
   readonly #runtime: Runtime.Runtime<never> | undefined
 
@@ -65,10 +66,19 @@ export class Reporter {
       publish = this.#home?.series(definition)
       if (last !== undefined) publish?.(last)
     })
+    this.#withdraw.push(() => {
+      publish?.(0)
+      publish = undefined
+    })
     return (value) => {
       last = value
       publish?.(value)
     }
+  }
+
+  /** For a stage that has left its policy: its gauges drop to 0, and stay there while its last calls finish. */
+  retire(): void {
+    for (const withdraw of this.#withdraw) withdraw()
   }
 
   /** Reports something that happened in a call, under that call's policy. */
