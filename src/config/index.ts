@@ -1,0 +1,2 @@
+export * as Explanation from "./Explanation.js"
+export * as Policies from "./Policies.js"

@@ -1,0 +1,23 @@
+/**
+ * Runs benchmarks one after another, each in a process of its own: `npm run bench`, or `npm run bench -- call redis`.
+ */
+import { spawnSync } from "node:child_process"
+
+const usual = ["call", "limiter", "scale", "server", "redis", "simulator", "incident"]
+const known = [...usual, "chain", "hedging", "overload"]
+const names = process.argv.length > 2 ? process.argv.slice(2) : usual
+
+const unknown = names.find((name) => !known.includes(name))
+if (unknown !== undefined) {
+  console.error(`There is no benchmark named ${unknown}. Choose from: ${known.join(", ")}`)
+  process.exit(2)
+}
+
+for (const name of names) {
+  console.log(`\n${name}`)
+  const { status } = spawnSync(process.execPath, ["--expose-gc", "--import", "tsx", `test/bench/${name}.ts`], {
+    stdio: "inherit",
+    env: { ...process.env, TSX_TSCONFIG_PATH: "test/bench/tsconfig.json" }
+  })
+  if (status !== 0) process.exitCode = 1
+}
