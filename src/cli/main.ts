@@ -10,7 +10,8 @@ import { nearest, quote } from "../config/problems.js"
 import { type Command, FAILED, MISUSED, print, printError, UsageError } from "./command.js"
 
 const commands = new Map<string, { readonly summary: string; readonly load: () => Promise<Command> }>([
-  ["check", { summary: "Validate a configuration file and explain its policies", load: () => import("./check.js") }]
+  ["check", { summary: "Validate a configuration file and explain its policies", load: () => import("./check.js") }],
+  ["simulate", { summary: "Try policies against an outage, on simulated time", load: () => import("./simulate.js") }]
 ])
 
 const usage = `Usage: effect-resilience COMMAND [options]

@@ -16,7 +16,7 @@ import { key } from "./values.js"
 export const MAX_SERVICES = 1000
 
 /** A name with nothing after it is a service that inherits everything. */
-const Entry = Schema.NullOr(PolicySchema).annotations({ description: "a mapping" })
+const Entry = Schema.NullOr(PolicySchema)
 
 export const ConfigFile = Schema.Struct(
   {

@@ -13,7 +13,7 @@ import { invalid, type InvalidConfig, nearest, type Problem, quote } from "./pro
 export const decode = <A, I>(schema: Schema.Schema<A, I>, place: Place): Either.Either<A, ReadonlyArray<Problem>> =>
   Either.mapLeft(
     ParseResult.decodeUnknownEither(schema)(place.value, { errors: "all", onExcessProperty: "error" }),
-    (issue) => problemsOf(issue, place).problems
+    (issue) => problemsOf(issue, place).problems.map(withNearest)
   )
 
 export const problemsIn = <A, I>(schema: Schema.Schema<A, I>, place: Place): ReadonlyArray<Problem> =>
@@ -43,9 +43,16 @@ const WRONG_KIND = 0
 const WRONG_VALUE = 1
 const WRONG_INSIDE = 2
 
+/** A search for the nearest key is slow, and nobody reads this far. */
+const MOST_SUGGESTIONS = 1000
+
+interface Fault extends Problem {
+  readonly unknown?: { readonly key: string; readonly among: AST.AST }
+}
+
 interface Finding {
   readonly fit: number
-  readonly problems: ReadonlyArray<Problem>
+  readonly problems: ReadonlyArray<Fault>
 }
 
 /** A refinement's description completes "must be". */
@@ -78,17 +85,31 @@ const choices = (ast: AST.AST): ReadonlyArray<string> => {
   return AST.isBooleanKeyword(ast) ? ["true", "false"] : AST.isUndefinedKeyword(ast) ? [] : [expected(ast)]
 }
 
-const mismatch = (ast: AST.AST, place: Place, fit: number): Finding => ({
-  fit,
-  problems: [place.problem(`must be ${expected(ast)}, but is ${quote(place.value)}`)]
-})
-
-const unknownKey = (place: Place, key: PropertyKey, ast: AST.AST): Problem => {
-  const keys = AST.isTypeLiteral(ast) ? ast.propertySignatures.map(({ name }) => String(name)) : []
-  const best = nearest(String(key), keys)
-  if (best === undefined) return place.at(key).problem("is not a valid key")
-  return { ...place.at(key).problem(`is an unknown key; the nearest valid one is ${best}`), nearest: best }
+const mismatch = (ast: AST.AST, { problem, value }: Place, fit: number): Finding => {
+  const isQuoted = typeof value === "string" && /^(-?\d+(\.\d+)?|true|false)$/.test(value)
+  return {
+    fit,
+    problems: [problem(`must be ${expected(ast)}, but is ${isQuoted ? "the quoted text " : ""}${quote(value)}`)]
+  }
 }
+
+const withNearest = ({ unknown, ...problem }: Fault, index: number): Problem => {
+  if (unknown === undefined || index >= MOST_SUGGESTIONS || !AST.isTypeLiteral(unknown.among)) return problem
+  const { indexSignatures, propertySignatures } = unknown.among
+  const best = nearest(
+    unknown.key,
+    propertySignatures.map(({ name }) => String(name))
+  )
+  if (best === undefined) return problem
+  const [open] = indexSignatures.map(({ parameter }) => parameter).filter(AST.isTemplateLiteral)
+  const own = open === undefined ? "" : ` (a key of your own starts with ${open.head})`
+  return { ...problem, message: `${problem.message}; the nearest valid one is ${best}${own}`, nearest: best }
+}
+
+const unknownKey = (place: Place, key: PropertyKey, among: AST.AST): Fault => ({
+  ...place.at(key).problem("is an unknown key"),
+  unknown: { key: String(key), among }
+})
 
 const problemsOf = (issue: ParseResult.ParseIssue, place: Place): Finding => {
   switch (issue._tag) {

@@ -12,7 +12,8 @@ import { invalid, type InvalidConfig, type Problem, quote, shorten } from "./pro
 
 export const MAX_BYTES = 1024 * 1024
 /** Counted with every alias expanded. */
-export const MAX_VALUES = 100_000
+export const MAX_VALUES = 50_000
+export const MAX_LINES = 50_000
 export const MAX_DEPTH = 32
 
 export type Path = ReadonlyArray<PropertyKey>
@@ -96,14 +97,16 @@ export const readText = (file: string): Effect.Effect<string, InvalidConfig> =>
 const excessIn = (text: string): string | undefined => {
   let depth = 0
   let values = 0
+  if (text.split("\n", MAX_LINES + 2).length > MAX_LINES + 1) return `is longer than the limit of ${MAX_LINES} lines`
   for (const token of new Yaml.Lexer().lex(text)) {
     if (token === "]" || token === "}") depth = Math.max(0, depth - 1)
     else if ((token === "[" || token === "{") && ++depth > MAX_DEPTH) return TOO_DEEP
-    if (token.length === 1 && "]},:-?".includes(token) && ++values > 3 * MAX_VALUES) return TOO_MANY
+    if (token.length === 1 && "]},:-?".includes(token) && ++values > 2 * MAX_VALUES) return TOO_MANY
   }
   return undefined
 }
 
+const MOST_SLIPS = 10
 const syntaxMessages: Partial<Record<Yaml.ErrorCode, string>> = {
   MULTIPLE_DOCS: "a second document starts here, and a file holds one",
   TAB_AS_INDENT: "YAML is indented with spaces, not tabs",
@@ -114,7 +117,12 @@ export const parseDocument = (given: string): Either.Either<Document, ReadonlyAr
   const refuse = (message: string) => Either.left([{ path: "", message }])
   if (Buffer.byteLength(given) > MAX_BYTES) return refuse(TOO_LARGE)
   if (given.includes("\0")) return refuse("is not UTF-8 text; save it as UTF-8")
-  const text = given.replace(/^\uFEFF/, "").replace(/\r\n?/g, "\n")
+  // Text that is copied from a web page has no-break spaces, which YAML would take as part of a key.
+  const text = given
+    .replace(/^\uFEFF/, "")
+    .replace(/\r\n?/g, "\n")
+    .replaceAll("\u00A0", " ")
+  if (text.trimStart().startsWith("```")) return refuse("starts with a Markdown code fence; remove the ``` lines")
   const excess = excessIn(text)
   if (excess !== undefined) return refuse(excess)
 
@@ -128,14 +136,15 @@ export const parseDocument = (given: string): Either.Either<Document, ReadonlyAr
   const { contents, errors, warnings } = Yaml.parseDocument(text, options)
   const faults = [...errors, ...warnings.filter(({ code }) => code === "TAG_RESOLVE_FAILED")]
   if (faults.length > 0) {
-    return Either.left(
-      faults.map(({ code, message, pos }) => ({
-        path: "",
-        ...positionAt(pos[0]),
-        message: syntaxMessages[code] ?? shorten(message)
-      }))
-    )
+    const problems = faults.map(({ code, message, pos }) => ({
+      path: "",
+      ...positionAt(pos[0]),
+      message: syntaxMessages[code] ?? shorten(message)
+    }))
+    // One slip of syntax brings a train of others.
+    return Either.left(problems.filter(({ line }, index) => line !== problems[index - 1]?.line).slice(0, MOST_SLIPS))
   }
+  if (contents === null) return refuse("is empty")
   const reader = new Reader(positionAt)
   const node = reader.read(contents, [])
   if (reader.isRefused) return Either.left(reader.problems)
@@ -190,7 +199,7 @@ class Reader {
     for (const { key, value } of source.items) {
       // The source of `007` or `1.10` is the name that was meant.
       const name = Yaml.isScalar(key) ? (key.source ?? String(key.value)) : undefined
-      const node = this.read(value, name === undefined || name === "<<" ? [...path, "<<"] : [...path, name])
+      const node = this.read(value, [...path, name ?? "?"])
       const earlier = own.get(name ?? "")
       if (name === undefined) this.#note(key, path, "a key must be plain text")
       else if (name === "<<") merged.push(...this.#toMerge(node, key, path))

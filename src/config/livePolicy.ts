@@ -97,6 +97,9 @@ export const makeLivePolicy = (name: string, spec: PolicySpec): Effect.Effect<Li
           next.set(stage.key, slot)
         }
         return () => {
+          for (const [key, { make, value }] of slots) {
+            if (next.get(key)?.make !== make) for (const { reporter } of linksOf(value)) reporter?.retire()
+          }
           slots = next
           links = [...next.values()].flatMap(({ value }) => linksOf(value))
           hungAfterMillis = changed.hung_after

@@ -51,8 +51,7 @@ export const makeRegistry = (first: Services, source: string, label: string): Ef
     const exclusive = (yield* Effect.makeSemaphore(1)).withPermits(1)
     // Stages are built with what the Layer had in reach, whoever asks for them first.
     const context = yield* Effect.context<never>()
-    const atRoot = <A>(effect: Effect.Effect<A>) =>
-      Effect.mapInputContext(effect, (_: Context.Context<never>) => context)
+    const atRoot = Effect.mapInputContext<never, never>(() => context)
     const reporter = yield* makeReporter("config")
     reporter.adopt(label, true)
     reporter.startAtZero(label)

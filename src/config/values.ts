@@ -34,7 +34,7 @@ const millisOf = (text: string): number => {
     const [whole = "", fraction = ""] = amount!.split(".")
     nanos += (BigInt(whole + fraction) * nanosOf.get(unit!)!) / 10n ** BigInt(fraction.length)
   }
-  return Number(nanos) / 1e6
+  return Number(nanos / 1_000_000n) + Number(nanos % 1_000_000n) / 1e6
 }
 
 const readDuration = (given: string | number, range: DurationRange): Either.Either<number, string> => {
