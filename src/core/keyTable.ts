@@ -23,7 +23,8 @@ const UNREAD = -Infinity
 interface Entry<V> {
   readonly key: string
   value: V
-  segment: Segment<V>
+  /** A regular that is used again is only marked, and moves up when it would be evicted. That keeps `get` cheap. */
+  standing: "newcomer" | "regular" | "marked"
   older: Entry<V> | undefined
   newer: Entry<V> | undefined
   /** `idleAt`, as last read. */
@@ -31,14 +32,13 @@ interface Entry<V> {
   position: number
 }
 
-/** Entries in order of last use. A `Map` has an order too, but finding its first key is slow after many deletes. */
+/** Entries in order of arrival. A `Map` has an order too, but finding its first key is slow after many deletes. */
 class Segment<V> {
   oldest: Entry<V> | undefined
   #newest: Entry<V> | undefined
   size = 0
 
   add(entry: Entry<V>): void {
-    entry.segment = this
     entry.older = this.#newest
     entry.newer = undefined
     if (this.#newest === undefined) this.oldest = entry
@@ -64,6 +64,7 @@ export class KeyTable<V> {
   readonly #options: KeyTableOptions<V>
   #maxKeys: number
   #sweptTo = 0
+  #hasFilled = false
 
   constructor(options: KeyTableOptions<V>) {
     this.#options = options
@@ -78,8 +79,8 @@ export class KeyTable<V> {
   get(key: string): V | undefined {
     const entry = this.#find(key)
     if (entry === undefined) return undefined
-    entry.segment.remove(entry)
-    this.#regulars.add(entry)
+    if (entry.standing === "newcomer") this.#renew(entry)
+    else entry.standing = "marked"
     return entry.value
   }
 
@@ -95,12 +96,19 @@ export class KeyTable<V> {
       return
     }
     this.#shrinkTo(this.#maxKeys - 1, now)
-    const segment = this.#newcomers
     const kept = detached(shortKey(key))
-    const entry: Entry<V> = { key: kept, value, segment, older: undefined, newer: undefined, rank: UNREAD, position: 0 }
+    const entry: Entry<V> = {
+      key: kept,
+      value,
+      standing: "newcomer",
+      older: undefined,
+      newer: undefined,
+      rank: UNREAD,
+      position: 0
+    }
     this.#entries.set(kept, entry)
     this.#byIdleAt.add(entry)
-    segment.add(entry)
+    this.#newcomers.add(entry)
   }
 
   delete(key: string): boolean {
@@ -125,23 +133,40 @@ export class KeyTable<V> {
     this.#shrinkTo(maxKeys, now)
   }
 
-  /** Whoever finds a value may change it. Until the table is full, every rank stays unread and this costs nothing. */
+  /** Whoever finds a value may change it. Until the table first fills, every rank is unread anyway. */
   #find(key: string): Entry<V> | undefined {
     const entry = this.#entries.get(shortKey(key))
-    if (entry !== undefined) this.#byIdleAt.rerank(entry, UNREAD)
+    if (entry !== undefined && this.#hasFilled) this.#byIdleAt.rerank(entry, UNREAD)
     return entry
   }
 
   #remove(entry: Entry<V>): void {
     this.#entries.delete(entry.key)
     this.#byIdleAt.remove(entry)
-    entry.segment.remove(entry)
+    this.#segmentOf(entry).remove(entry)
+  }
+
+  #segmentOf(entry: Entry<V>): Segment<V> {
+    return entry.standing === "newcomer" ? this.#newcomers : this.#regulars
+  }
+
+  #renew(entry: Entry<V>): void {
+    this.#segmentOf(entry).remove(entry)
+    entry.standing = "regular"
+    this.#regulars.add(entry)
+  }
+
+  #leastBusy(): Entry<V> {
+    const regulars = this.#regulars
+    if (regulars.size === 0 || this.#newcomers.size >= this.#maxKeys * NEWCOMER_SHARE) return this.#newcomers.oldest!
+    while (regulars.oldest!.standing === "marked") this.#renew(regulars.oldest!)
+    return regulars.oldest!
   }
 
   #shrinkTo(size: number, now: number): void {
     while (this.size > Math.max(0, size)) {
-      const spare = this.#newcomers.size >= this.#maxKeys * NEWCOMER_SHARE ? this.#newcomers : this.#regulars
-      const victim = this.#findIdle(now) ?? spare.oldest ?? this.#newcomers.oldest!
+      this.#hasFilled = true
+      const victim = this.#findIdle(now) ?? this.#leastBusy()
       this.#remove(victim)
       this.#options.onEvict?.(victim.value, this.#options.idleAt(victim.value) <= now)
     }

@@ -3,6 +3,8 @@
  */
 const LONGEST_KEY = 64
 const DIGEST_BYTES = 16
+/** V8 copies a shorter substring by itself. */
+const SHORTEST_VIEW = 13
 
 /** 128 bits from four lanes that feed each other. It spreads keys well, and is not a cryptographic hash. */
 const digest = (text: string): string => {
@@ -23,4 +25,5 @@ export const shortKey = (key: string): string =>
   key.length <= LONGEST_KEY ? key : key.slice(0, LONGEST_KEY + 1 - DIGEST_BYTES) + digest(key)
 
 /** A copy to keep. The original may be a view into a far larger string, such as a request, and would keep that alive. */
-export const detached = (key: string): string => JSON.parse(JSON.stringify(key)) as string
+export const detached = (key: string): string =>
+  key.length < SHORTEST_VIEW ? key : (JSON.parse(JSON.stringify(key)) as string)

@@ -5,7 +5,7 @@
  * each carries the instant, on Redis's clock, at which its caller gives up, and does nothing after that.
  */
 import { type Backend, type Request, StoreFailure } from "../internal/store/operation.js"
-import type { Connection } from "./connection.js"
+import type { Argument, Connection } from "./connection.js"
 import { failureOf, failureOfKey, Rejection, replyCodeOf } from "./failure.js"
 import { redisKeyOf } from "./keys.js"
 import { type Script, scriptOf } from "./script.js"
@@ -86,13 +86,15 @@ export class RedisBackend implements Backend {
     const items = batch.filter(({ request }) => !request.isSettled)
     if (items.length === 0) return
     try {
-      const [serverMicros, ...replies] = (await this.#evaluate(items, isScriptLost)) as Array<number | string>
+      const [serverMicros, ...replies] = (await this.#evaluate(items, isScriptLost)) as Array<unknown>
       this.#noteClock(Number(serverMicros) / 1000)
       // It came too late, or Redis's clock has jumped. Nothing was applied, so whoever still waits may try again.
       if (replies.length === 0) return items.forEach(({ request }) => request.isSettled || this.#add(request))
       for (const [index, { request }] of items.entries()) {
-        const reply = String(replies[index])
-        request.settle(reply.startsWith("!") ? failureOfKey(reply.slice(1)) : request.operation.decode(reply))
+        const reply = replies[index]
+        request.settle(
+          Array.isArray(reply) ? failureOfKey(String(reply[0])) : request.operation.decode(reply as Buffer)
+        )
       }
     } catch (error) {
       const code = replyCodeOf(error)
@@ -112,7 +114,7 @@ export class RedisBackend implements Backend {
     const script = known ?? scriptOf(lua)
     if (known === undefined) this.#scripts.set(lua, script)
     const isWhole = known === undefined || isScriptLost
-    const args = [isWhole ? script.source : script.sha, String(items.length)]
+    const args: Array<Argument> = [isWhole ? script.source : script.sha, String(items.length)]
     let giveUpAt = Infinity
     for (const item of items) {
       args.push(item.key)
@@ -120,7 +122,11 @@ export class RedisBackend implements Backend {
     }
     const notAfter = this.#offsetMillis === undefined ? 0 : Math.ceil((giveUpAt + this.#offsetMillis) * 1000)
     args.push(String(notAfter), String(parameters.length), ...parameters)
-    for (const item of items) args.push(...request.operation.encode(item.request.input))
+    for (const item of items) {
+      for (const value of request.operation.encode(item.request.input)) {
+        args.push(typeof value === "string" ? value : Buffer.from(value))
+      }
+    }
     return this.#connection.send(key, isWhole ? "eval" : "evalsha", args)
   }
 

@@ -17,17 +17,19 @@ export interface NodeRedisClient extends Emitter {
 /** A client or a cluster of the `ioredis` package. */
 export interface IoRedisClient extends Emitter {
   readonly status: string
-  call(command: string, ...args: Array<string>): Promise<unknown>
+  callBuffer(...command: never): Promise<unknown>
 }
 
 export type Client = NodeRedisClient | IoRedisClient
+
+export type Argument = string | Buffer
 
 export interface Connection {
   /** Whether a command would be written now, and not kept for later. */
   isReady(): boolean
   readonly isCluster: boolean
-  /** The key only picks the node. */
-  send(key: string, command: string, args: Array<string>): Promise<unknown>
+  /** The key only picks the node. Strings in the reply are buffers. */
+  send(key: string, command: string, args: Array<Argument>): Promise<unknown>
   /** Calls `listener` whenever it may have become ready. Returns the way to stop. */
   watch(listener: () => void): () => void
   /** Why it is not ready, if that is known. */
@@ -35,10 +37,15 @@ export interface Connection {
   readonly reconnect?: () => void
 }
 
-interface NodeRedisCommands {
-  sendCommand(command: Array<string>): Promise<unknown>
-  sendCommand(key: string, isReadonly: boolean, command: Array<string>): Promise<unknown>
+/** The public types above leave out what differs between versions, and between a client and a cluster. */
+interface Commands {
+  callBuffer(command: string, args: Array<Argument>): Promise<unknown>
+  sendCommand(command: Array<Argument>, options: object): Promise<unknown>
+  sendCommand(key: string, isReadonly: boolean, command: Array<Argument>, options: object): Promise<unknown>
 }
+
+/** node-redis names a type of reply by its first byte, which is `$` for a string. */
+const AS_BUFFERS = { typeMapping: { ["$".charCodeAt(0)]: Buffer } }
 
 /** A node-redis cluster says `connect` where the others say `ready`. */
 const EVENTS = ["ready", "connect"]
@@ -48,22 +55,24 @@ export const connectionOf = (client: Client): Connection => {
     for (const event of EVENTS) client.on(event, listener)
     return () => EVENTS.forEach((event) => client.off(event, listener))
   }
+  const commands = client as unknown as Commands
   if ("status" in client) {
     return {
       watch,
       // A lazy client waits for its first command before it connects.
       isReady: () => client.status === "ready" || client.status === "wait",
       isCluster: "isCluster" in client && client.isCluster === true,
-      send: (_key, command, args) => client.call(command, ...args)
+      send: (_key, command, args) => commands.callBuffer(command, args)
     }
   }
-  const commands = client as unknown as NodeRedisCommands
   const isCluster = "masters" in client
   return {
     watch,
     isReady: () => client.isReady,
     isCluster,
     send: (key, command, args) =>
-      isCluster ? commands.sendCommand(key, false, [command, ...args]) : commands.sendCommand([command, ...args])
+      isCluster
+        ? commands.sendCommand(key, false, [command, ...args], AS_BUFFERS)
+        : commands.sendCommand([command, ...args], AS_BUFFERS)
   }
 }

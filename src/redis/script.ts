@@ -2,7 +2,7 @@
  * Wraps an operation's Lua in a script that applies it to each of several keys, and only if it arrives in time.
  *
  * `ARGV` is the last acceptable instant (0 for any), the number of parameters, the parameters, and each key's input.
- * The reply is the server's time and then, unless the script came too late, a string for each key. `!` marks an error.
+ * The reply is the server's time and then, unless the script came too late, a string for each key, or an error in a list.
  */
 import { createHash } from "node:crypto"
 
@@ -23,7 +23,7 @@ local width = (#ARGV - inputsAt + 1) / #KEYS
 for index = 1, #KEYS do
   local first = inputsAt + (index - 1) * width
   local ok, reply = pcall(apply, KEYS[index], unpack(ARGV, first, first + width - 1))
-  replies[index + 1] = ok and reply or "!" .. (type(reply) == "table" and reply.err or reply)
+  replies[index + 1] = ok and reply or { type(reply) == "table" and reply.err or reply }
 end
 return replies`
   return { source, sha: createHash("sha1").update(source).digest("hex") }

@@ -57,6 +57,16 @@ describe("KeyTable", () => {
     expect(["a", "b", "c"].filter((key) => table.get(key))).toHaveLength(3)
   })
 
+  it("keeps a key that stays in use through a flood of keys that are used twice", () => {
+    const table = tableOf(100)
+    table.set("busy", { idleAt: 1 }, 0)
+    for (let index = 0; index < 5000; index++) {
+      table.set(`twice-${index}`, { idleAt: 1 }, 0)
+      table.get(`twice-${index}`)
+      if (index % 50 === 0) expect(table.get("busy")).toBeDefined()
+    }
+  })
+
   it("tells long keys apart wherever they differ, and keeps them short", () => {
     const filler = "x".repeat(200)
     const keys = Array.from({ length: 10_000 }, (_, index) => [`${filler}${index}`, `${filler}${index}${filler}`])

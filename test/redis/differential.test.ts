@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, describe, expect, it } from "@effect/vitest"
 import fc from "fast-check"
-import { createClient } from "redis"
+import { Redis } from "ioredis"
 import { Limits } from "../../src/core/rate/limits.js"
 import { giveBack, reserveIn } from "../../src/internal/rate/operations.js"
 import { scriptOf } from "../../src/redis/script.js"
@@ -15,10 +15,10 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
   let keys = 0
   beforeAll(async () => {
     server = await startRedis()
-    client = await createClient({ url: server.url }).connect()
+    client = new Redis(server.url)
   })
   afterAll(async () => {
-    client.destroy()
+    client.disconnect()
     await server.stop()
   })
 
@@ -28,12 +28,8 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
     const parameters = [...operation.parameters, `${now}`]
     const args = ["0", `${parameters.length}`, ...parameters, ...operation.encode(input)]
     // Redis expires keys by its real clock, so the expiry is taken off again.
-    const [[, reply]] = await client
-      .multi()
-      .addCommand(["EVAL", source, "1", key, ...args])
-      .persist(key)
-      .exec()
-    expect(reply).not.toMatch(/^!/)
+    const evaluate = ["evalBuffer", source, 1, key, ...args.map((arg) => Buffer.from(arg))]
+    const [[, [, reply]]] = await client.multi([evaluate, ["persist", key]]).exec()
     return operation.decode(reply)
   }
 
@@ -98,8 +94,8 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
     for (let now = 0; now < 250; now++) await take(1, now)
     expect((await take(200, 250)).turn).toBe(TODAY_MICROS + HOUR + 199)
     expect((await take(1, HOUR + 239)).tallies[0].used).toBe(11)
-    expect(await client.hLen("long")).toBe(153)
+    expect(await client.hlen("long")).toBe(153)
     for (let count = 0; count < 2; count++) await take(1, HOUR + 239)
-    expect(await client.hLen("long")).toBe(15)
+    expect(await client.hlen("long")).toBe(15)
   })
 })

@@ -5,10 +5,10 @@ import { accountIds, type Ledger, type Reservation, reserve } from "../../core/r
 import type { Limits } from "../../core/rate/limits.js"
 import { type Tally, toleranceOf } from "../../core/rate/meter.js"
 import type { Operation } from "../store/operation.js"
-import { GIVE_BACK, RESERVE } from "./lua.js"
+import { GIVE_BACK, reserveLua } from "./lua.js"
 
-/** A function from the embedded store, or text from Redis. Each goes back only to the store that made it. */
-export type Ticket = (() => void) | string
+/** A function from the embedded store, or bytes from Redis. Each goes back only to the store that made it. */
+export type Ticket = (() => void) | Uint8Array
 
 export interface Ask {
   readonly cost: number
@@ -18,9 +18,20 @@ export interface Ask {
 
 export type Reserve = Operation<Ask, Reservation<Ticket>>
 
-const tallyOf = (text: string): Tally => {
-  const [at, used, previous] = text.split(" ")
-  return { at: Number(at), used: Number(used), previous: Number(previous) }
+/** Three doubles. The head of a reply is as long as a tally. */
+const RECORD_BYTES = 24
+
+const decodeReservation = (reply: Uint8Array, ruleCount: number): Reservation<Ticket> => {
+  const view = new DataView(reply.buffer, reply.byteOffset, reply.byteLength)
+  const read = (offset: number) => view.getFloat64(offset, true)
+  const ticketAt = (ruleCount + 1) * RECORD_BYTES
+  const tallies: Array<Tally> = []
+  for (let offset = RECORD_BYTES; offset < ticketAt; offset += RECORD_BYTES) {
+    tallies.push({ at: read(offset), used: read(offset + 8), previous: read(offset + 16) })
+  }
+  // A copy, since the reply is a view into all that the socket gave at once.
+  const ticket = reply.length > ticketAt ? Uint8Array.from(reply.subarray(ticketAt)) : undefined
+  return { isGranted: read(0) === 1, now: read(8), turn: read(16), tallies, ticket }
 }
 
 export const reserveIn = ({ meters, rules }: Limits): Reserve => {
@@ -31,23 +42,13 @@ export const reserveIn = ({ meters, rules }: Limits): Reserve => {
       if (reservation.isGranted && ask.cost > 0) cell.expiresAt = Math.max(cell.expiresAt, fullAt)
       return reservation
     },
-    lua: RESERVE,
+    lua: reserveLua(rules.map(({ algorithm }) => algorithm)),
     parameters: rules.flatMap((rule, index) => [
       ids[index]!,
-      rule.algorithm.endsWith("bucket") ? "bucket" : rule.algorithm,
       ...[rule.limit, rule.perMicros, rule.capacity, toleranceOf(rule)].map(String)
     ]),
     encode: ({ cost, patience }) => [String(cost), String(Math.min(patience, Number.MAX_SAFE_INTEGER))],
-    decode: (reply) => {
-      const [granted, now, turn, ticket, ...tallies] = reply.split("|")
-      return {
-        now: Number(now),
-        turn: Number(turn === "" ? now : turn),
-        isGranted: granted === "1",
-        tallies: tallies.map(tallyOf),
-        ticket: ticket === "" ? undefined : ticket
-      }
-    }
+    decode: (reply) => decodeReservation(reply, rules.length)
   }
 }
 
@@ -55,6 +56,6 @@ export const giveBack: Operation<Ticket, void> = {
   inMemory: (_cell, ticket) => (ticket as () => void)(),
   lua: GIVE_BACK,
   parameters: [],
-  encode: (ticket) => [ticket as string],
+  encode: (ticket) => [ticket as Uint8Array],
   decode: () => undefined
 }

@@ -20,9 +20,10 @@ export interface Operation<Input, Output> {
   readonly lua: string
   /** What is the same for every input, and so is sent once for all that share a round trip. */
   readonly parameters: ReadonlyArray<string>
-  /** The same number of strings for every input. */
-  encode(input: Input): ReadonlyArray<string>
-  decode(reply: string): Output
+  /** The same number of values for every input. */
+  encode(input: Input): ReadonlyArray<string | Uint8Array>
+  /** It gets the bytes of Lua's string, so `struct.pack` can return numbers exactly. */
+  decode(reply: Uint8Array): Output
 }
 
 /** `name` and `key` may be any text. */

@@ -1,0 +1,79 @@
+/**
+ * Shared decisions beside rate-limiter-flexible's, on one Redis server and through the same kind of client.
+ */
+import { Effect, ManagedRuntime } from "effect"
+import { RateLimit } from "effect-resilience"
+import { RedisStore } from "effect-resilience/redis"
+import { Redis } from "ioredis"
+import { RateLimiterRedis } from "rate-limiter-flexible"
+import { createClient } from "redis"
+import { hasRedis, startRedis } from "../support/redis.js"
+import { printRatio, race } from "./race.js"
+
+if (!hasRedis) process.exit(0)
+const server = await startRedis()
+const nodeRedis = await createClient({ url: server.url }).connect()
+const ioredis = new Redis(server.url)
+const options = { per: "1 hour", onStoreFailure: "reject", storeTimeout: "5 seconds" } as const
+
+const compare = async (label: string, store: RedisStore.Options, storeClient: unknown) => {
+  const runtime = ManagedRuntime.make(RedisStore.layer(store))
+  for (const [outcome, limit, keys, atMost] of [
+    ["admitting", 1e6, 1000, 1],
+    ["refusing", 1, 1, 0.2]
+  ] as const) {
+    for (const callers of [1, 100]) {
+      const name = `${label}-${outcome}-${callers}`
+      const limiter = await runtime.runPromise(RateLimit.shared({ name, limit, ...options }))
+      const useRedisPackage = storeClient === nodeRedis
+      const flexible = new RateLimiterRedis({
+        storeClient,
+        useRedisPackage,
+        keyPrefix: name,
+        points: limit,
+        duration: 3600
+      })
+      let next = 0
+      const key = () => `user-${next++ % keys}`
+      const ourCaller = (count: number) =>
+        Effect.gen(function* () {
+          for (let done = 0; done < count; done++) yield* limiter.take({ key: key() })
+        })
+      const theirCaller = async (count: number) => {
+        for (let done = 0; done < count; done++) await flexible.consume(key()).catch(() => {})
+      }
+      const { ours, theirs } = await race(
+        {
+          ours: (count) =>
+            runtime.runPromise(Effect.replicateEffect(ourCaller(count / callers), callers, { concurrency: callers })),
+          theirs: (count) => Promise.all(Array.from({ length: callers }, () => theirCaller(count / callers)))
+        },
+        { count: callers === 1 ? 1500 : 8000 }
+      )
+      printRatio(`${label}, ${outcome}, ${callers} at once / rate-limiter-flexible`, ours, theirs, atMost)
+    }
+  }
+  await runtime.dispose()
+}
+
+const printMemory = async (algorithm: RateLimit.Algorithm, calls: number) => {
+  const name = `${algorithm[0]}${algorithm.length}${calls}`
+  await RateLimit.shared({ name, algorithm, limit: 1000, ...options }).pipe(
+    Effect.flatMap((limiter) => Effect.replicateEffect(limiter.take({ key: "user-1234" }), calls)),
+    Effect.provide(RedisStore.layer({ url: server.url })),
+    Effect.runPromise
+  )
+  const bytes = await server.cli("MEMORY", "USAGE", `resilience:v1:rate:${name}:user-1234`, "SAMPLES", 0)
+  console.log(`${`${algorithm}, a key after ${calls} calls`.padEnd(58)} ${bytes} bytes`)
+}
+
+try {
+  await compare("node-redis", { url: server.url }, nodeRedis)
+  await compare("ioredis", { client: ioredis }, ioredis)
+  for (const algorithm of ["token-bucket", "fixed-window", "sliding-window"] as const) await printMemory(algorithm, 100)
+  for (const calls of [1, 100, 1000]) await printMemory("sliding-log", calls)
+} finally {
+  nodeRedis.destroy()
+  ioredis.disconnect()
+  await server.stop()
+}
