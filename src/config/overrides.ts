@@ -6,7 +6,6 @@ import * as Config from "effect/Config"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import * as HashMap from "effect/HashMap"
-import * as Option from "effect/Option"
 import * as AST from "effect/SchemaAST"
 import { MAX_DEPTH, parseDocument, type Place, placeOf } from "./document.js"
 import { PolicySchema } from "./policySchema.js"
@@ -43,14 +42,19 @@ const keysIn = (ast: AST.AST): ReadonlyArray<Keys> => {
 const at = <A>(config: Config.Config<A>, keys: Keys): Config.Config<A> =>
   keys.reduceRight((inner, key) => Config.nested(inner, key), config)
 
-/** It lists the names instead of asking for those it knows, so that a misspelt one is found too. */
-const variablesUnder = (keys: Keys): Effect.Effect<ReadonlyArray<readonly [string, string]>, unknown> =>
+/**
+ * The values whose names have one of some starts, however the provider splits a name into a path. It lists the names
+ * instead of asking for those it knows, so that a misspelt one is found too.
+ */
+const variablesOf = (starts: Keys, keys: Keys): Effect.Effect<ReadonlyArray<readonly [string, string]>, unknown> =>
   Effect.gen(function* () {
-    const value = Option.filter(yield* Config.option(at(Config.string(), keys)), (text) => text.trim() !== "")
+    const name = nameOf([...keys, ""])
+    const isWanted = starts.some((start) => name.startsWith(start))
+    if (keys.length > MAX_DEPTH || !(isWanted || starts.some((start) => start.startsWith(name)))) return []
+    const text = isWanted ? yield* Config.withDefault(at(Config.string(), keys), "") : ""
     const children = yield* Config.withDefault(at(Config.hashMap(Config.succeed(0)), keys), HashMap.empty<string, 0>())
-    const deeper = keys.length < MAX_DEPTH ? [...HashMap.keys(children)] : []
-    const below = yield* Effect.forEach(deeper, (key) => variablesUnder([...keys, key]))
-    return [...Option.toArray(value).map((text) => [nameOf(keys), text] as const), ...below.flat()]
+    const below = yield* Effect.forEach(HashMap.keys(children), (key) => variablesOf(starts, [...keys, key]))
+    return [...(text.trim() === "" ? [] : [[nameOf(keys), text] as const]), ...below.flat()]
   })
 
 const renamed = (place: Place, variable: string): Place => ({
@@ -67,11 +71,12 @@ const layerOf = (variable: string, text: string, keys: Keys): Place => {
 /** The variables are read once. In a service's name, anything but letters and digits is written as `_`. */
 export const readOverrides = (prefix: string, source: string): Effect.Effect<Overrides, InvalidConfig> =>
   Effect.gen(function* () {
-    const found = yield* Effect.forEach(["DEFAULTS", "SERVICES"], (key) =>
-      variablesUnder([...prefix.split("_"), key])
-    ).pipe(Effect.mapError((error) => invalid(source, [{ path: prefix, message: `cannot be read: ${String(error)}` }])))
+    const found = yield* Effect.mapError(
+      variablesOf([nameOf([prefix, "defaults", ""]), nameOf([prefix, "services", ""])], []),
+      (error) => invalid(source, [{ path: prefix, message: `cannot be read: ${String(error)}` }])
+    )
     // A name sorts before those that extend it, so the more exact variable wins.
-    const variables = found.flat().sort(([a], [b]) => (a < b ? -1 : 1))
+    const variables = found.toSorted(([a], [b]) => (a < b ? -1 : 1))
     const keysByName = new Map(keysIn(PolicySchema.ast).map((keys) => [nameOf(keys), keys]))
 
     return (services) => {

@@ -357,6 +357,16 @@ services: { user-service: {}, user: { timeout: 2s } }`
     )
   )
 
+  it.scoped.each([
+    ["a flat map", ConfigProvider.fromMap(new Map([["RESILIENCE_SERVICES_USER_SERVICE_TIMEOUT", "7s"]]))],
+    ["JSON", ConfigProvider.fromJson({ resilience: { services: { "user-service": { timeout: "7s" } } } })]
+  ] as const)("reads from a provider that splits names its own way (%#)", ([, provider]) =>
+    Effect.gen(function* () {
+      const { policies } = yield* Effect.withConfigProvider(live(file), provider)
+      expect(yield* timeoutOf(yield* policies.policy("user-service"))).toBe(7000)
+    })
+  )
+
   it.scoped("reads the real environment, under a prefix of the user's", () =>
     Effect.gen(function* () {
       process.env.MY_SHOP_SERVICES_A_TIMEOUT = "7 seconds"
