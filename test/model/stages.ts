@@ -40,17 +40,22 @@ const mostInSpan = {
   "sliding-log": (limit, windows) => limit * (Math.floor(windows) + 1)
 }
 
-const watchRate = ({ algorithm, per }, highest, fault) => {
+const watchRate = ({ algorithm, per }, history, fault) => {
   const admitted = []
   // A waiter wakes at the next whole millisecond, which brings it that much nearer to the next evenly paced call.
   const slackMillis = algorithm === "leaky-bucket" ? 1 : 1e-6
   return watcher((next, call) => {
     const now = call.now()
     admitted.unshift({ at: now, cost: call.cost, key: call.key })
-    let sum = 0
+    const limits = history.map(({ options }) => options.limit)
+    const highest = Math.max(...limits)
+    // A bucket owes at most its capacity, so lowering that forgives the debt above it.
+    const cuts = algorithm.endsWith("bucket") ? limits.slice(1).map((limit, i) => Math.max(0, limits[i] - limit)) : []
+    const forgiven = cuts.reduce((a, b) => a + b, 0)
+    let sum = -forgiven
     for (const { at, cost } of admitted.filter(({ key }) => key === call.key)) {
       sum += cost
-      const most = mostInSpan[algorithm](highest(), (now - at + slackMillis) / per)
+      const most = mostInSpan[algorithm](highest, (now - at + slackMillis) / per)
       if (sum > most) fault(`${algorithm} admitted ${sum} in ${now - at} ms, over ${most}`)
     }
     return next(call)
@@ -119,7 +124,7 @@ export const makers = {
     return {
       options: () => ({ ...fixed, limit: dice.pick(2, 4), maxWait: dice.pick(0, 30, 300) }),
       make: RateLimit.make,
-      watch: (history, fault) => watchRate(fixed, () => Math.max(...history.map((h) => h.options.limit)), fault)
+      watch: (history, fault) => watchRate(fixed, history, fault)
     }
   }
 }
