@@ -57,7 +57,8 @@ name: overload
 description: >-
   Browsing surges to twice what the service can do. Without a limit, every answer comes after its user has left. With
   one, the service stays busy with work that counts, and checkouts go first.
-duration: 60s
+duration: 45s
+interval: 1s
 
 services:
   # 8 workers at 40 ms serve 200 requests a second.
@@ -70,7 +71,7 @@ load:
   - name: browsing
     service: shop
     rate: 100
-    spikes: [{ from: 15s, until: 30s, extra: 280 }]
+    spikes: [{ from: 10s, until: 20s, extra: 280 }]
     priority: low
     patience: 1s
   - { name: checkout, service: shop, rate: 20, priority: critical, patience: 1s }
@@ -98,7 +99,7 @@ description: >-
   One call in a hundred stalls, and a page makes five, so one page in twenty is slow. A timeout and a retry cut the
   stall short. A hedge hides it, for a few percent more load.
 duration: 30s
-interval: 1s
+interval: 2s
 
 services:
   page:
@@ -110,7 +111,7 @@ services:
     tail: { share: 0.01, latency: 1s }
 
 load:
-  - { service: page, rate: 100 }
+  - { service: page, rate: 60 }
 
 variants:
   no policy: {}
@@ -167,9 +168,9 @@ expect:
 const badHost = `version: 1
 name: bad-host
 description: >-
-  One replica of five fails fast, and later turns slow. Round robin keeps sending it a fifth of the calls. The balancer
-  steers round the slow one, but is drawn to quick failures unless it may eject their source.
-duration: 80s
+  One replica of five fails fast, and later turns slow. Round robin keeps sending it a fifth of the calls, and a retry
+  hides the failures but not the slowness. The balancer steers round both, and adds no load.
+duration: 60s
 interval: 1s
 
 services:
@@ -179,19 +180,22 @@ services:
     latency: { distribution: log-normal, median: 20ms, p99: 60ms }
 
 load:
-  - { service: search, rate: 200, patience: 2s }
+  - { service: search, rate: 100, arrivals: even, patience: 2s }
 
+# Faults that overlap add up: the first two make it fail at once.
 faults:
-  - { kind: failing, service: search, replicas: 1, from: 10s, until: 25s }
-  - { kind: slow, service: search, replicas: 1, from: 10s, until: 25s, factor: 0.05 }
-  - { kind: slow, service: search, replicas: 1, from: 55s, until: 70s, factor: 15 }
+  - { kind: failing, service: search, replicas: 1, from: 5s, until: 15s }
+  - { kind: slow, service: search, replicas: 1, from: 5s, until: 15s, latency: 1ms }
+  - { kind: slow, service: search, replicas: 1, from: 40s, until: 52s, factor: 15 }
 
 variants:
   round robin:
     balancers: { search: round-robin }
-  no ejection:
-    balancers:
-      search: { ejection: false }
+  round robin and retry:
+    balancers: { search: round-robin }
+    services:
+      search:
+        retry: { times: 2, backoff: { base: 10ms }, budget: { ratio: 0.3 } }
   balancer: {}
 
 expect:
@@ -202,7 +206,7 @@ expect:
 const rateLimiters = `version: 1
 name: rate-limiters
 description: >-
-  Each algorithm allows a key 100 requests a second, and a scraper sends 600 from the middle of a window. A fixed
+  Each algorithm allows a key 100 requests a second, and a scraper sends 600 from late in a window. A fixed
   window lets 200 through across its edge, a log repeats the first burst, a token bucket allows one burst, and a leaky
   bucket none. Other keys never notice.
 duration: 6s

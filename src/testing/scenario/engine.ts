@@ -1,5 +1,5 @@
 /**
- * Runs one variant of a scenario inside a simulation: it builds the network, sets the faults, and plays the users.
+ * Runs one variant of a scenario inside a simulation: it builds the policies, sets the faults, and plays the users.
  */
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
@@ -9,19 +9,25 @@ import { errorOf } from "../../internal/outcome.js"
 import { type AnyFiber, type SetTimer, sleep, timeOf } from "../../internal/time.js"
 import { arrivalsOf } from "./arrivals.js"
 import { type Chance, chanceOf, split } from "./chance.js"
+import { makeClient } from "./client.js"
 import { TooLarge } from "./errors.js"
 import { count, limits } from "./limits.js"
-import { type Client, Network, type Request } from "./network.js"
-import type { Plan, VariantPlan } from "./plan.js"
+import type { LoadPlan, Plan, VariantPlan } from "./plan.js"
 import { Recorder } from "./recorder.js"
+import { Replica } from "./replica.js"
 import type { VariantReport } from "./report.js"
+import { makeServer } from "./server.js"
+import type { CallPlan } from "./services.js"
+import type { Client, Request, Server, Surroundings } from "./visit.js"
 import { reasonOf } from "./wire.js"
 
 const ATTEMPTS_PER_PROGRESS = 256
 
 class Rehearsal {
   readonly #recorder: Recorder
-  readonly #network: Network
+  readonly #around: Surroundings
+  /** By service, and then by replica. */
+  readonly #replicas: ReadonlyArray<ReadonlyArray<Replica>>
   readonly #setTimer: SetTimer
   readonly #blank: Ambient
   #clock = (): number => 0
@@ -30,6 +36,8 @@ class Rehearsal {
   #pending = 1
   #inFlight = 0
   #attempts = 0
+  /** Waits for the end. It is replaced by the outcome, in case that comes before anyone waits. */
+  #ended: Effect.Effect<void, TooLarge> = Effect.async((resume) => void (this.#finish = resume))
 
   constructor(
     private readonly plan: Plan,
@@ -47,7 +55,10 @@ class Rehearsal {
       mayWait: true,
       observer: { event: (event) => recorder.event(event), attempt: (_, attempt) => attempt }
     }
-    this.#network = new Network({
+    this.#replicas = plan.services.map((service) =>
+      Array.from({ length: service.replicas }, () => new Replica(service, () => recorder.now(), this.#setTimer))
+    )
+    this.#around = {
       plan,
       variant,
       recorder,
@@ -55,16 +66,13 @@ class Rehearsal {
       blank: this.#blank,
       mayAttempt: (request) => this.#mayAttempt(request),
       countInFlight: (change) => this.#countInFlight(change)
-    })
+    }
   }
 
   run(seed: number): Effect.Effect<VariantReport, unknown, unknown> {
     return Effect.gen(this, function* () {
       const { durationMillis, loads } = this.plan
-      yield* this.#network.start()
-      const clients = yield* Effect.forEach(loads, ({ clients, name, repeatable, service }) =>
-        Effect.replicateEffect(this.#network.makeClient(name, service, repeatable), clients)
-      )
+      const clients = yield* this.#connect()
 
       // A user's stage may have taken time to build.
       const { clock } = timeOf(this.fiber)
@@ -84,17 +92,33 @@ class Rehearsal {
           yield* Effect.forkScoped(withAmbient(play, { ...this.#blank, priority }))
         }
       }
-      yield* Effect.flatten(Effect.sync(() => this.#ended))
+      yield* this.#ended
       return this.#recorder.report(this.variant.name)
     })
   }
 
-  /** Waits for the end. It is replaced by the outcome, in case that comes before anyone waits. */
-  #ended: Effect.Effect<void, TooLarge> = Effect.async((resume) => void (this.#finish = resume))
+  /** Builds every policy, and yields the clients of each load. */
+  #connect(): Effect.Effect<ReadonlyArray<ReadonlyArray<Client>>, unknown, unknown> {
+    return Effect.gen(this, function* () {
+      const { loads, services } = this.plan
+      const servers = services.map((): Array<Server> => [])
+      const clientOf = (caller: string, isUser: boolean, { repeatable, service }: CallPlan | LoadPlan) =>
+        makeClient(this.#around, { caller, isUser, repeatable, service }, servers[service]!)
+      for (const [service, { calls, name }] of services.entries()) {
+        for (const replica of this.#replicas[service]!) {
+          const clients = yield* Effect.forEach(calls, (call) => clientOf(name, false, call))
+          servers[service]!.push(yield* makeServer(this.#around, service, replica, clients))
+        }
+      }
+      return yield* Effect.forEach(loads, (load) =>
+        Effect.replicateEffect(clientOf(load.name, true, load), load.clients)
+      )
+    })
+  }
 
   #setFaults(): void {
     for (const fault of this.plan.faults) {
-      const struck = this.#network.replicas[fault.service]!.slice(0, fault.replicas)
+      const struck = this.#replicas[fault.service]!.slice(0, fault.replicas)
       const set = (isOn: boolean) => struck.forEach((replica) => replica.setFault(fault, isOn))
       if (fault.fromMillis === 0) set(true)
       else this.#setTimer(fault.fromMillis, () => set(true))
@@ -112,11 +136,11 @@ class Rehearsal {
   }
 
   #sender(load: number, clients: ReadonlyArray<Client>): (chance: Chance) => Effect.Effect<void> {
-    const { cost, keys, name, patienceMillis } = this.plan.loads[load]!
+    const { cost, keys, name, patienceMillis, priority } = this.plan.loads[load]!
     let turn = 0
     return (chance) => {
       const key = keys === 1 ? name : `${name}-${Math.floor(chance.number() * keys)}`
-      const call = clients[turn++ % clients.length]!({ key, cost, chance, attempts: 0 })
+      const call = clients[turn++ % clients.length]!({ key, cost, priority, chance, attempts: 0 })
       const sentAt = this.#recorder.sent(load)
       this.#pending++
       this.#countInFlight(1)

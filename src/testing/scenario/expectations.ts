@@ -71,7 +71,8 @@ export const readExpectation = (field: Field, subjects: Subjects): ExpectationPl
     if (!field.at(key).isGiven) return undefined
     if (key === "variant" || measure === undefined || measure.subject === key)
       return names[field.at(key).nameIn(names, key)]
-    return void field.at(key).refuse(`cannot narrow ${metric}, which is not measured for each ${key}`)
+    field.at(key).refuse(`cannot narrow ${metric}, which is not measured for each ${key}`)
+    return undefined
   }
   const bound = (key: "min" | "max", least: number) => {
     if (measure === undefined || !field.at(key).isGiven) return null

@@ -6,6 +6,7 @@ import type { Event } from "../../internal/events.js"
 import { Histogram } from "./histogram.js"
 import type { Plan } from "./plan.js"
 import { Recovery } from "./recovery.js"
+import type { Job } from "./replica.js"
 import type { Latencies, Period, VariantReport } from "./report.js"
 import { byName, Counter, ratio, RequestTally, ServiceTally } from "./tallies.js"
 
@@ -31,7 +32,7 @@ export class Recorder {
     private readonly plan: Plan,
     private readonly clock: () => number
   ) {
-    this.services = plan.services.map(() => new ServiceTally())
+    this.services = plan.services.map(() => new ServiceTally(plan))
     this.#loads = plan.loads.map(() => new RequestTally())
     this.#recovery = new Recovery(plan.periods, plan.durationMillis)
     this.#periods = plan.periods.toReversed()
@@ -70,6 +71,12 @@ export class Recorder {
   called(service: ServiceTally): void {
     if (this.#isInFault(this.now())) service.inFault.calls++
     service.calls.add()
+  }
+
+  worked(service: ServiceTally, { startedAt, workMillis }: Job, isWasted: boolean): void {
+    this.now()
+    service.workMillis += workMillis
+    if (isWasted) service.waste(startedAt, startedAt + workMillis)
   }
 
   refused(cause: string): void {

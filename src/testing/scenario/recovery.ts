@@ -7,6 +7,8 @@ import type { Period, VariantReport } from "./report.js"
 
 /** The time after the last period is counted in so many slots. */
 const SLOTS = 10_000
+/** The requests of a burst are sent at its end, give or take rounding, and are not its aftermath. */
+const INSTANT_MILLIS = 0.001
 const HEALTHY_SHARE = 0.9
 /** Health that began in the last tenth of that time has not been seen to last. */
 const LAST_CREDIBLE_SLOT = 0.9 * SLOTS
@@ -29,7 +31,7 @@ export class Recovery {
     if (endedAt < this.#fromMillis) {
       this.#before.sent++
       if (hasSucceeded) this.#before.succeeded++
-    } else if (sentAt >= this.#untilMillis && this.#slotMillis > 0) {
+    } else if (sentAt > this.#untilMillis + INSTANT_MILLIS && this.#slotMillis > 0) {
       const slot = Math.min(SLOTS - 1, Math.floor((sentAt - this.#untilMillis) / this.#slotMillis))
       this.#sent[slot]!++
       if (hasSucceeded) this.#succeeded[slot]!++

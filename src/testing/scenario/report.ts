@@ -58,7 +58,7 @@ export interface ServiceReport {
     readonly queue: ReadonlyArray<number>
     /** The peak of calls to it that its callers' policies held back, in a queue or between attempts. */
     readonly held: ReadonlyArray<number>
-    /** Seconds of wasted work a second, counted as each call ends. */
+    /** The mean number of workers that were busy with wasted work. */
     readonly wasted: ReadonlyArray<number>
   }
 }

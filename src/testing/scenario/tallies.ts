@@ -90,6 +90,12 @@ export class RequestTally {
   }
 }
 
+interface Grid {
+  readonly durationMillis: number
+  readonly intervalMillis: number
+  readonly intervals: number
+}
+
 export class ServiceTally {
   readonly calls = new Counter()
   /** The calls that the requests would have made if nothing had gone wrong. */
@@ -97,15 +103,31 @@ export class ServiceTally {
   readonly inFault = { calls: 0, needed: 0 }
   readonly queue = new Depth()
   readonly held = new Depth()
-  readonly wastedSeconds = new Counter()
   started = 0
   waitMillis = 0
   workMillis = 0
   readonly #multiplication: Array<number | null> = []
+  /** By interval. Work is known to be wasted only when its call ends, which may be many intervals later. */
+  readonly #wastedIn: Float64Array
+  #wastedMillis = 0
+
+  constructor(private readonly grid: Grid) {
+    this.#wastedIn = new Float64Array(grid.intervals)
+  }
+
+  waste(from: number, until: number): void {
+    const { durationMillis, intervalMillis, intervals } = this.grid
+    this.#wastedMillis += until - from
+    for (let at = Math.floor(from / intervalMillis); at < intervals && at * intervalMillis < until; at++) {
+      const [start, end] = [at * intervalMillis, Math.min((at + 1) * intervalMillis, durationMillis)]
+      this.#wastedIn[at]! += Math.max(0, Math.min(end, until) - Math.max(start, from)) / (end - start)
+    }
+  }
 
   close(at: number, seconds: number): void {
     this.#multiplication.push(ratio(this.calls.open, this.needed.open))
-    for (const counter of [this.calls, this.needed, this.wastedSeconds]) counter.close(seconds)
+    this.calls.close(seconds)
+    this.needed.close(seconds)
     this.queue.close(at)
     this.held.close(at)
   }
@@ -119,13 +141,13 @@ export class ServiceTally {
       peakQueue: this.queue.peak,
       meanWaitMillis: ratio(this.waitMillis, this.started),
       workMillis: rounded(this.workMillis),
-      wastedMillis: rounded(1000 * this.wastedSeconds.total),
+      wastedMillis: rounded(this.#wastedMillis),
       timeline: {
         calls: this.calls.rates,
         multiplication: this.#multiplication,
         queue: this.queue.peaks,
         held: this.held.peaks,
-        wasted: this.wastedSeconds.rates
+        wasted: Array.from(this.#wastedIn, rounded)
       }
     }
   }

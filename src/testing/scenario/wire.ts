@@ -21,14 +21,11 @@ export interface Headers {
 
 export const NO_HEADERS: Headers = { timeoutMillis: undefined, priority: undefined }
 
-export const headersOf = (call: Call): Headers => {
-  const leftMillis = call.remainingMillis()
-  return {
-    timeoutMillis:
-      leftMillis === Infinity ? undefined : Number(formatTimeout(TIMEOUT_HEADER, leftMillis * (1 - DEFAULT_RESERVE))),
-    priority: call.priority
-  }
-}
+export const headersOf = (leftMillis: number, priority: Level): Headers => ({
+  timeoutMillis:
+    leftMillis === Infinity ? undefined : Number(formatTimeout(TIMEOUT_HEADER, leftMillis * (1 - DEFAULT_RESERVE))),
+  priority
+})
 
 /** A bad answer. */
 export interface Reply {
@@ -40,10 +37,16 @@ export interface Reply {
 
 export const UNREACHABLE: Reply = { reason: "Down", kind: "unreachable", retryAfterMillis: undefined }
 
+export const CUT: Reply = { reason: "TimedOut", kind: "cut", retryAfterMillis: undefined }
+
 export const reasonOf = (error: unknown): string => {
   if (Predicate.isTagged(error, "CallFailed")) return (error as CallFailed).reason
   return Predicate.hasProperty(error, "_tag") ? String(error._tag) : "Failed"
 }
+
+/** The answer of a handler that has no middleware to add advice. */
+export const failedWith = (error: unknown): Reply =>
+  error === CUT ? CUT : { reason: reasonOf(error), kind: "failed", retryAfterMillis: undefined }
 
 /** What the HTTP middleware advises by default when a stage cannot tell when there will be room. */
 const DEFAULT_RETRY_AFTER_MILLIS = 1000
