@@ -6,14 +6,14 @@
 import * as Effect from "effect/Effect"
 import type { RateLimited, StoreUnavailable } from "./Errors.js"
 import { checkOf } from "./internal/options.js"
-import type { Decision, TakeOptions } from "./internal/rate/decision.js"
+import { answer, type Decision, type TakeOptions } from "./internal/rate/decision.js"
 import { LocalLimiter } from "./internal/rate/local.js"
 import { detailsOf, type Options, settingsOf } from "./internal/rate/settings.js"
 import { SharedLimiter } from "./internal/rate/shared.js"
 import { type OnStoreFailure, type SharedOptions, sharedSettingsOf } from "./internal/rate/sharedSettings.js"
 import { WaitingRoom } from "./internal/rate/waiting.js"
 import { reconfigurable } from "./internal/reconfigure.js"
-import { makeReporter, type Reporter, UNNAMED } from "./internal/reporter.js"
+import { makeReporter, UNNAMED } from "./internal/reporter.js"
 import { Store } from "./internal/store/store.js"
 import { timeOf } from "./internal/time.js"
 import * as Policy from "./Policy.js"
@@ -54,7 +54,7 @@ export const make = (options: Options): Effect.Effect<RateLimit> =>
     const take = (request?: TakeOptions) =>
       Effect.withFiberRuntime<Decision>((fiber) => {
         reporter.adopt(UNNAMED, false)
-        return Effect.succeed(counted(reporter, limiter.take(timeOf(fiber), request?.key, request?.cost ?? 1)))
+        return answer(reporter, limiter.take(timeOf(fiber), request?.key, request?.cost ?? 1))
       })
     return reconfigurable(Object.assign(policy, { take }), (changed: Options) => {
       const settings = settingsOf(check, changed)
@@ -90,8 +90,7 @@ export const shared = <Mode extends OnStoreFailure = "local">(
     const take = (request?: TakeOptions) =>
       Effect.withFiberRuntime<Decision, StoreUnavailable>((fiber) => {
         reporter.adopt(UNNAMED, false)
-        const decided = limiter.take(fiber, request?.key, request?.cost ?? 1)
-        return Effect.map(decided, (decision) => counted(reporter, decision))
+        return limiter.take(fiber, request?.key, request?.cost ?? 1)
       })
     return reconfigurable(Object.assign(policy, { take }), (changed: SharedOptions) => {
       const settings = sharedSettingsOf(check, changed)
@@ -101,8 +100,3 @@ export const shared = <Mode extends OnStoreFailure = "local">(
       return () => limiter.change(settings)
     }) as RateLimit<never>
   })
-
-const counted = (reporter: Reporter, decision: Decision): Decision => {
-  if (!decision.allowed) reporter.announce({ _tag: "Refused", error: "RateLimited" })
-  return decision
-}

@@ -33,7 +33,11 @@ const withFaultyStore = (test) =>
       else if (world.mode !== "frozen") {
         Effect.runFork(
           Effect.map(clock.sleep(Duration.millis(world.mode)), () =>
-            memory.execute({ ...request, now: clock.unsafeCurrentTimeMillis() })
+            memory.execute({
+              ...request,
+              now: clock.unsafeCurrentTimeMillis(),
+              settle: (result) => request.settle(result)
+            })
           )
         )
       }

@@ -86,12 +86,13 @@ export class RedisBackend implements Backend {
     const items = batch.filter(({ request }) => !request.isSettled)
     if (items.length === 0) return
     try {
-      const [serverMicros, ...replies] = (await this.#evaluate(items, isScriptLost)) as Array<unknown>
-      this.#noteClock(Number(serverMicros) / 1000)
+      const replies = (await this.#evaluate(items, isScriptLost)) as Array<unknown>
+      this.#noteClock(Number(replies[0]) / 1000)
       // It came too late, or Redis's clock has jumped. Nothing was applied, so whoever still waits may try again.
-      if (replies.length === 0) return items.forEach(({ request }) => request.isSettled || this.#add(request))
-      for (const [index, { request }] of items.entries()) {
-        const reply = replies[index]
+      if (replies.length === 1) return items.forEach(({ request }) => request.isSettled || this.#add(request))
+      let index = 0
+      for (const { request } of items) {
+        const reply = replies[++index]
         request.settle(
           Array.isArray(reply) ? failureOfKey(String(reply[0])) : request.operation.decode(reply as Buffer)
         )

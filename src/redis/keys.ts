@@ -8,6 +8,7 @@ import type { StoreKey } from "../internal/store/operation.js"
 /** It changes whenever the meaning of stored values does, so that two releases never read each other's. */
 const FORMAT_VERSION = "v1"
 const LONGEST_PART = 64
+const IS_PLAIN = /^[\w.@/-]*$/
 
 const escapeUnit = (unit: string): string => {
   const code = unit.charCodeAt(0)
@@ -16,6 +17,7 @@ const escapeUnit = (unit: string): string => {
 
 /** It works on UTF-16 units, since UTF-8 would turn every lone surrogate into the same character. */
 const partOf = (text: string): string => {
+  if (text.length <= LONGEST_PART && IS_PLAIN.test(text)) return text
   const escaped = text.length > LONGEST_PART ? text : text.replace(/[^\w.@/-]/g, escapeUnit)
   return escaped.length > LONGEST_PART
     ? `#${createHash("sha256").update(text, "utf16le").digest("base64url")}`

@@ -18,6 +18,11 @@ const takeMany = (limiter: RateLimit.RateLimit, keyOf: (index: number) => string
     })
   )
 
+/** The least that any keyed decision costs as an Effect: a look at the clock and at a map. */
+const seenAt = new Map(keys.map((key) => [key, { at: 0 }]))
+const touch = ({ key }: { key: string }) => Effect.sync(() => (seenAt.get(key)!.at = performance.now()))
+const floor = takeMany({ take: touch } as never, (index) => keys[index % keys.length])
+
 for (const [outcome, limit] of [
   ["admitting", 1e6],
   ["refusing", 1]
@@ -36,7 +41,8 @@ for (const [outcome, limit] of [
       }
     }
   }
-  const micros = await race<string>({ flexible, ...Object.fromEntries(ours) }, { count: 50_000 })
+  const micros = await race<string>({ flexible, floor, ...Object.fromEntries(ours) }, { count: 50_000 })
+  if (limit > 1) printRatio("an Effect that reads a clock and a map / the same", micros.floor, micros.flexible)
   for (const name of algorithms)
     printRatio(`${name}, ${outcome} / rate-limiter-flexible`, micros[name], micros.flexible, 1)
 }

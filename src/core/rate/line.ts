@@ -4,7 +4,7 @@
  * A caller is charged only when its turn comes, so one that leaves has spent nothing and those behind it move up. To
  * tell a newcomer its turn, the line keeps a forecast: the usage as it will be once all have been served.
  */
-import { Chain, type Place } from "./chain.js"
+import { Chain, type Place } from "../chain.js"
 import type { Limits, Usage } from "./limits.js"
 
 /** Sums of fractions of a microsecond are this inexact. A turn that is this close has come. */

@@ -2,7 +2,7 @@
  * What a rate limiter tells its callers, whether its state is in this process or in a store.
  */
 import * as Duration from "effect/Duration"
-import type * as Exit from "effect/Exit"
+import * as Exit from "effect/Exit"
 import type { Limits, Usage } from "../../core/rate/limits.js"
 import { ROUNDING_MICROS } from "../../core/rate/line.js"
 import type { Call } from "../call.js"
@@ -72,6 +72,12 @@ export const reportQuotas = ({ run }: Call, { isSpokenFor, limits, now, usage }:
       resetAfterMillis: millisUntil(limits.fullAtIn(index, usage), now)
     })
   }
+}
+
+/** The result of `take`. A refusal is counted as a call's would be. */
+export const answer = (reporter: Reporter, decision: Decision): Exit.Exit<Decision> => {
+  if (!decision.allowed) reporter.announce({ _tag: "Refused", error: "RateLimited" })
+  return Exit.succeed(decision)
 }
 
 export const refuse = (reporter: Reporter, call: Call, waitMillis: number): Exit.Exit<never, RateLimited> =>

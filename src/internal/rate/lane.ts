@@ -3,7 +3,7 @@
  * turns, so when one leaves, those behind it move up and the last turn is given back: the one that the store can undo.
  */
 import * as Effect from "effect/Effect"
-import { Chain } from "../../core/rate/chain.js"
+import { Chain } from "../../core/chain.js"
 import { ROUNDING_MICROS } from "../../core/rate/line.js"
 import { type AnyFiber, type Cancel, timeOf } from "../time.js"
 import { sleepMillisUntil, toMicros } from "./decision.js"

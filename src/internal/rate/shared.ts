@@ -7,13 +7,23 @@ import { ROUNDING_MICROS } from "../../core/rate/line.js"
 import { shortKey } from "../../core/shortKey.js"
 import type { Call } from "../call.js"
 import { localError, type RateLimited, StoreUnavailable } from "../errors.js"
-import { afterwards, type Details } from "../link.js"
+import type { Details } from "../link.js"
 import type { Reporter } from "../reporter.js"
 import { StoreClient } from "../store/client.js"
 import { StoreFailure, type StoreKey } from "../store/operation.js"
 import type { Service } from "../store/store.js"
+import type { Done } from "../store/watchdog.js"
 import { type AnyFiber, timeOf } from "../time.js"
-import { type Decision, decisionOf, millisUntil, patienceOf, refuse, reportQuotas, toMicros } from "./decision.js"
+import {
+  answer,
+  type Decision,
+  decisionOf,
+  millisUntil,
+  patienceOf,
+  refuse,
+  reportQuotas,
+  toMicros
+} from "./decision.js"
 import { Lane } from "./lane.js"
 import { LocalLimiter } from "./local.js"
 import { type Ask, giveBack, type Reserve, reserveIn, type Ticket } from "./operations.js"
@@ -76,27 +86,23 @@ export class SharedLimiter {
 
   take(fiber: AnyFiber, givenKey: Key, cost: number): Effect.Effect<Decision, StoreUnavailable> {
     const setup = this.#setup
-    const { limits, onStoreFailure, perKey } = setup.settings
+    const { limits, perKey } = setup.settings
     const key = perKey ? givenKey : undefined
     const canFit = limits.canEverFit(cost)
     // A cost that can never fit only reads the allowance.
     const ask = { cost: canFit ? cost : 0, patience: 0 }
-    const known = setup.refusals.recall(key, ask, toMicros(timeOf(fiber).now()))
-    if (known !== undefined) return Effect.succeed(decisionOf(known, waitMillisOf(known)))
-    return Effect.flatMap(this.#ask(fiber, setup, key, ask), (ruling): Effect.Effect<Decision, StoreUnavailable> => {
-      if (!(ruling instanceof StoreFailure)) {
-        return Effect.succeed(decisionOf(ruling, canFit ? waitMillisOf(ruling) : Infinity))
-      }
-      if (onStoreFailure === "reject") {
-        this.#reporter.announce({ _tag: "Refused", error: "StoreUnavailable" })
-        return Exit.fail(localError(StoreUnavailable, { policy: this.#reporter.policy, reason: ruling.reason }))
-      }
-      if (onStoreFailure === "local") {
-        return Effect.succeed(this.#standIn.take(timeOf(fiber), key, canFit ? this.#localCost(cost) : NaN))
-      }
-      const untouched = { limits, usage: limits.create(0), now: 0, isSpokenFor: false }
-      return Effect.succeed(decisionOf(untouched, canFit ? 0 : Infinity))
-    })
+    const now = toMicros(timeOf(fiber).now())
+    const known = setup.refusals.recall(key, ask, now)
+    if (known !== undefined) return answer(this.#reporter, decisionOf(known, waitMillisOf(known)))
+    return Effect.async((resume) =>
+      this.#ask(fiber, setup, key, ask, now, (ruling) =>
+        resume(
+          ruling instanceof StoreFailure
+            ? this.#takeWithoutStore(fiber, key, cost, ruling)
+            : answer(this.#reporter, decisionOf(ruling, canFit ? waitMillisOf(ruling) : Infinity))
+        )
+      )
+    )
   }
 
   admit(fiber: AnyFiber, call: Call): Admission {
@@ -106,29 +112,44 @@ export class SharedLimiter {
     const key = perKey ? call.key : undefined
     const patience = this.#room.size + this.#mayYetWait < queue ? patienceOf(call, maxWaitMillis) : 0
     const ask = { cost: call.cost, patience: patience === 0 ? 0 : patience + ROUNDING_MICROS }
-    const known = setup.refusals.recall(key, ask, toMicros(call.now()))
+    const now = toMicros(call.now())
+    const known = setup.refusals.recall(key, ask, now)
     if (known !== undefined) return this.#follow(fiber, setup, call, key, known)
-    let asking = call.wait(this.#ask(fiber, setup, key, ask))
-    if (patience > 0) {
-      this.#mayYetWait++
-      asking = afterwards(asking, () => this.#mayYetWait--)
+
+    let received: Ruling | StoreFailure | undefined
+    let hasLeft = false
+    const returnTurn = () => {
+      if (hasLeft && !(received instanceof StoreFailure)) this.#giveBack(fiber, setup, key, received?.ticket)
     }
-    return Effect.flatMap(asking, (ruling) =>
-      ruling instanceof StoreFailure ? this.#fallBack(call, ruling) : this.#follow(fiber, setup, call, key, ruling)
+    const asking = Effect.async<Ruling | StoreFailure>((resume) =>
+      this.#ask(fiber, setup, key, ask, now, (ruling) => {
+        received = ruling
+        returnTurn()
+        resume(Effect.succeed(ruling))
+      })
     )
+    const place = patience > 0 ? 1 : 0
+    this.#mayYetWait += place
+    return Effect.matchCauseEffect(call.wait(asking), {
+      onSuccess: (ruling) => {
+        this.#mayYetWait -= place
+        if (ruling instanceof StoreFailure) return this.#admitWithoutStore(call, ruling)
+        return this.#follow(fiber, setup, call, key, ruling)
+      },
+      onFailure: (cause) => {
+        this.#mayYetWait -= place
+        hasLeft = true
+        returnTurn()
+        return Exit.failCause(cause)
+      }
+    })
   }
 
-  #ask(fiber: AnyFiber, setup: Setup, key: Key, ask: Ask): Effect.Effect<Ruling | StoreFailure> {
-    const time = timeOf(fiber)
-    const sentAt = toMicros(time.now())
-    const asking = this.#client.run(fiber, setup.reserve, storeKeyOf(setup, key), ask, (orphan) => {
-      if (!(orphan instanceof StoreFailure)) this.#giveBack(fiber, setup, key, orphan.ticket)
+  #ask(fiber: AnyFiber, setup: Setup, key: Key, ask: Ask, sentAt: number, done: Done<Ruling>): void {
+    this.#client.send(fiber, setup.reserve, storeKeyOf(setup, key), ask, (result) => {
+      if (result instanceof StoreFailure) return done(result)
+      done(setup.refusals.learn(key, ask.cost, result, { sentAt, receivedAt: toMicros(timeOf(fiber).now()) }))
     })
-    return Effect.map(asking, (answer) =>
-      answer instanceof StoreFailure
-        ? answer
-        : setup.refusals.learn(key, ask.cost, answer, { sentAt, receivedAt: toMicros(time.now()) })
-    )
   }
 
   #follow(fiber: AnyFiber, setup: Setup, call: Call, key: Key, ruling: Ruling): Admission {
@@ -158,7 +179,28 @@ export class SharedLimiter {
     this.#client.send(fiber, giveBack, storeKeyOf(setup, key), ticket)
   }
 
-  #fallBack(call: Call, { reason }: StoreFailure): Admission {
+  #takeWithoutStore(
+    fiber: AnyFiber,
+    key: Key,
+    cost: number,
+    { reason }: StoreFailure
+  ): Effect.Effect<Decision, StoreUnavailable> {
+    const { limits, onStoreFailure } = this.settings
+    const canFit = limits.canEverFit(cost)
+    switch (onStoreFailure) {
+      case "local":
+        return answer(this.#reporter, this.#standIn.take(timeOf(fiber), key, canFit ? this.#localCost(cost) : NaN))
+      case "allow": {
+        const untouched = { limits, usage: limits.create(0), now: 0, isSpokenFor: false }
+        return answer(this.#reporter, decisionOf(untouched, canFit ? 0 : Infinity))
+      }
+      case "reject":
+        this.#reporter.announce({ _tag: "Refused", error: "StoreUnavailable" })
+        return Exit.fail(localError(StoreUnavailable, { policy: this.#reporter.policy, reason }))
+    }
+  }
+
+  #admitWithoutStore(call: Call, { reason }: StoreFailure): Admission {
     switch (this.settings.onStoreFailure) {
       case "local":
         return this.#standIn.admit(call, this.#localCost(call.cost)) ?? Effect.void

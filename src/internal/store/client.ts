@@ -3,12 +3,12 @@
  * nothing is sent but one probe at a time, so an outage costs callers one timeout in all and leaves no backlog.
  */
 import type * as Duration from "effect/Duration"
-import * as Effect from "effect/Effect"
 import type { Check } from "../options.js"
 import type { Reporter } from "../reporter.js"
-import { type AnyFiber, type Cancel, timeOf } from "../time.js"
+import { type AnyFiber, timeOf } from "../time.js"
 import { type Operation, probe, StoreFailure, type StoreKey } from "./operation.js"
-import type { Service } from "./store.js"
+import { CLOSED, type Service } from "./store.js"
+import { type Done, Pending, Watchdog } from "./watchdog.js"
 
 /** What every `shared` stage takes. */
 export interface StoreOptions {
@@ -32,13 +32,11 @@ const FIRST_PROBE_MILLIS = 10
 const LONGEST_PROBE_GAP_MILLIS = 250
 /** After this long without a good answer, the connection is taken for dead. */
 const RECONNECT_AFTER_MILLIS = 3000
-const CLOSED = new StoreFailure("its layer has been closed")
-
-type Done<Output> = (result: Output | StoreFailure) => void
 
 export class StoreClient {
   readonly #store: Service
   readonly #reporter: Reporter
+  readonly #watchdog: Watchdog
   /** Set while operations fail at once. */
   #outage: StoreFailure | undefined
   #hasFailed = false
@@ -52,26 +50,12 @@ export class StoreClient {
   ) {
     this.#store = store
     this.#reporter = reporter
+    this.#watchdog = new Watchdog(store.watchdogs)
   }
 
   /** `false` while operations fail at once. */
   get isAvailable(): boolean {
     return this.#outage === undefined && !this.#store.isClosed
-  }
-
-  /** Waits for an operation. If the caller is interrupted first, the result goes to `onOrphan`. */
-  run<Input, Output>(
-    fiber: AnyFiber,
-    operation: Operation<Input, Output>,
-    key: StoreKey,
-    input: Input,
-    onOrphan?: Done<Output>
-  ): Effect.Effect<Output | StoreFailure> {
-    return Effect.async((resume) => {
-      let done: Done<Output> | undefined = (result) => resume(Effect.succeed(result))
-      this.send(fiber, operation, key, input, (result) => done?.(result))
-      return Effect.sync(() => void (done = onOrphan))
-    })
   }
 
   /** Starts an operation. `done` is called exactly once, perhaps before this returns. `fiber` lends its clock. */
@@ -88,38 +72,13 @@ export class StoreClient {
       done?.(result)
     }
     const known = this.#store.isClosed ? CLOSED : this.#outage
-    if (known === undefined) this.#execute(fiber, operation, key, input, this.timeoutMillis, finish)
-    else finish(known)
+    if (known !== undefined) return finish(known)
+    this.#execute(new Pending(fiber, operation, key, input, this.timeoutMillis, finish), this.#watchdog)
   }
 
-  #execute<Input, Output>(
-    fiber: AnyFiber,
-    operation: Operation<Input, Output>,
-    key: StoreKey,
-    input: Input,
-    timeoutMillis: number,
-    done: Done<Output>
-  ): Cancel {
-    const time = timeOf(fiber)
-    let cancel: Cancel | undefined
-    const stop = () => {
-      request.isSettled = true
-      cancel?.()
-    }
-    const settle: Done<Output> = (result) => {
-      if (request.isSettled) return
-      stop()
-      done(result)
-    }
-    const request = { operation, key, input, now: time.now(), timeoutMillis, isSettled: false, settle }
+  #execute<Input, Output>(request: Pending<Input, Output>, watchdog: Watchdog): void {
     this.#store.backend.execute(request)
-    if (request.isSettled) return stop
-    // After a pause of this process, timers run before sockets are read. The second timer lets a waiting answer in.
-    cancel = time.setTimer(fiber, Math.max(0, timeoutMillis - 1), () => {
-      const timeOut = () => settle(new StoreFailure(`no answer within ${timeoutMillis} ms`))
-      cancel = time.setTimer(fiber, Math.min(1, timeoutMillis), timeOut)
-    })
-    return stop
+    if (!request.isSettled) watchdog.watch(request as Pending)
   }
 
   #failed(fiber: AnyFiber, key: StoreKey, failure: StoreFailure): void {
@@ -151,31 +110,30 @@ export class StoreClient {
   #probeUntilWell(fiber: AnyFiber, key: StoreKey): void {
     const { backend, outages } = this.#store
     const time = timeOf(fiber)
+    const watchdog = new Watchdog(this.#store.watchdogs)
     const outage = { stop: (): void => {} }
     let connectedAt = time.now()
     const probeAfter = (gapMillis: number): void => {
       outage.stop = time.setTimer(fiber, gapMillis, () => {
-        const sentAt = time.now()
         // A probe is awaited past the timeout, or more and more of them would queue behind a frozen server.
         const patienceMillis = Math.max(this.timeoutMillis, RECONNECT_AFTER_MILLIS)
-        let isAnswered = false
-        const stop = this.#execute(fiber, probe, key, undefined, patienceMillis, (result) => {
-          isAnswered = true
-          const now = time.now()
-          if (!(result instanceof StoreFailure)) {
-            connectedAt = now
-            if (now - sentAt > this.timeoutMillis) return probeAfter(FIRST_PROBE_MILLIS)
-            this.#outage = undefined
-            return void outages.delete(outage)
-          }
-          if (now - connectedAt >= RECONNECT_AFTER_MILLIS) {
-            connectedAt = now
-            backend.reconnect?.()
-          }
-          probeAfter(Math.min(2 * gapMillis, LONGEST_PROBE_GAP_MILLIS))
-        })
-        if (!isAnswered) outage.stop = stop
+        const sentAt = time.now()
+        const done = (result: unknown) => judge(result instanceof StoreFailure, sentAt, gapMillis)
+        this.#execute(new Pending(fiber, probe, key, undefined, patienceMillis, done), watchdog)
       })
+    }
+    const judge = (hasFailed: boolean, sentAt: number, gapMillis: number): void => {
+      if (this.#store.isClosed) return
+      const now = time.now()
+      if (!hasFailed && now - sentAt <= this.timeoutMillis) {
+        this.#outage = undefined
+        outages.delete(outage)
+        return
+      }
+      const seemsDead = hasFailed && now - connectedAt >= RECONNECT_AFTER_MILLIS
+      if (seemsDead) backend.reconnect?.()
+      if (seemsDead || !hasFailed) connectedAt = now
+      probeAfter(hasFailed ? Math.min(2 * gapMillis, LONGEST_PROBE_GAP_MILLIS) : FIRST_PROBE_MILLIS)
     }
     outages.add(outage)
     probeAfter(FIRST_PROBE_MILLIS)

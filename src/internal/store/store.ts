@@ -4,7 +4,10 @@
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import type { Backend } from "./operation.js"
+import { type Backend, StoreFailure } from "./operation.js"
+import type { Watchdog } from "./watchdog.js"
+
+export const CLOSED: StoreFailure = new StoreFailure("its layer has been closed")
 
 const TypeId: unique symbol = Symbol.for("effect-resilience/Store")
 
@@ -15,6 +18,8 @@ export interface Service {
   readonly backend: Backend
   /** @internal The stages that have lost the store and probe for it. */
   readonly outages: Set<{ stop(): void }>
+  /** @internal */
+  readonly watchdogs: Set<Watchdog>
   /** @internal Whether a failure has been logged and its end has not, so that many stages log one outage once. */
   isFailing: boolean
   /** @internal */
@@ -26,10 +31,18 @@ export class Store extends Context.Tag("effect-resilience/Store")<Store, Service
 
 export const makeStore = (backend: Backend): Effect.Effect<Service, never, Scope.Scope> =>
   Effect.acquireRelease(
-    Effect.sync((): Service => ({ [TypeId]: TypeId, backend, outages: new Set(), isFailing: false, isClosed: false })),
+    Effect.sync((): Service => ({
+      [TypeId]: TypeId,
+      backend,
+      outages: new Set(),
+      watchdogs: new Set(),
+      isFailing: false,
+      isClosed: false
+    })),
     (store) =>
       Effect.sync(() => {
         store.isClosed = true
         for (const outage of store.outages) outage.stop()
+        for (const watchdog of store.watchdogs) watchdog.stop(CLOSED)
       })
   )
