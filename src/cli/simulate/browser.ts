@@ -11,7 +11,7 @@ h1 { margin: 0; font-size: 26px }
 header p { margin: 6px 0 0; max-width: 105ch; font-size: 15px }
 header .facts, .note { color: #5b6575; font-size: 13px }
 #charts { margin-top: 18px; padding-bottom: 8px }
-.row { display: grid; grid-template-columns: repeat(var(--variants), minmax(250px, 1fr)); column-gap: 16px }
+.row { display: grid; grid-template-columns: repeat(var(--variants), minmax(200px, 1fr)); column-gap: 16px }
 .names { position: sticky; top: 0; z-index: 2; background: #fff }
 .names h2 { margin: 0; padding: 6px 0 0; font-size: 18px }
 .names p { margin: 0; color: #5b6575; font-size: 13px }
@@ -57,10 +57,16 @@ const addKey = (parent, { color, dashed, label }) => {
   parent.append(label)
 }
 
-// A value stands at the middle of its interval.
-const startOf = (index) => index * intervalSeconds
-const endOf = (index) => Math.min(startOf(index + 1), durationSeconds)
-const times = panels[0].series[0].values[0].map((_, index) => (startOf(index) + endOf(index)) / 2)
+// A value is a step as wide as its interval, since a slope would start to fall before the fault does.
+const intervals = panels[0].series[0].values[0].length
+const times = Array.from({ length: intervals + 1 }, (_, index) => Math.min(index * intervalSeconds, durationSeconds))
+const intervalAt = (seconds) => Math.max(0, Math.min(intervals - 1, Math.floor(seconds / intervalSeconds)))
+const stepsOf = (values, isLogarithmic) => {
+  const steps = [...values, null].map((value) => (isLogarithmic && value === 0 ? null : value))
+  // The last step needs a point at its right end.
+  const last = steps.findLastIndex((value) => value !== null)
+  return last < 0 ? steps : steps.with(last + 1, steps[last])
+}
 
 const shade = (isLabelled) => (chart) => {
   const { bbox, ctx } = chart
@@ -69,7 +75,7 @@ const shade = (isLabelled) => (chart) => {
   ctx.beginPath()
   ctx.rect(bbox.left, 0, bbox.width, bbox.top + bbox.height)
   ctx.clip()
-  ctx.font = 11.5 * ratio + "px " + FONT
+  ctx.font = 12 * ratio + "px " + FONT
   ctx.textAlign = "left"
   ctx.textBaseline = "bottom"
   let freeFrom = -Infinity
@@ -90,7 +96,7 @@ const showTip = (panel, index, { clientX, clientY }) => {
   const table = add(tip, "table")
   const head = add(table, "tr")
   const exact = (seconds) => Number(seconds.toFixed(3))
-  add(head, "th", "", exact(startOf(index)) + " to " + exact(endOf(index)) + " s")
+  add(head, "th", "", exact(times[index]) + " to " + exact(times[index + 1]) + " s")
   for (const name of variants) add(head, "th", "", name)
   for (const series of panel.series) {
     const row = add(table, "tr")
@@ -118,7 +124,7 @@ const decades = (_, __, least, most) => {
   return ticks.length < 3 ? ticks.flatMap((tick) => [tick, 3 * tick]).filter((tick) => tick <= most) : ticks
 }
 
-const axis = { stroke: "#5b6575", font: "11.5px " + FONT, grid: { stroke: "#1c233012", width: 1 }, ticks: { show: false } }
+const axis = { stroke: "#5b6575", font: "12px " + FONT, grid: { stroke: "#1c233012", width: 1 }, ticks: { show: false } }
 for (const [place, panel] of panels.entries()) {
   const section = add(document.getElementById("charts"), "div", "panel")
   const title = add(section, "div", "title")
@@ -134,7 +140,7 @@ for (const [place, panel] of panels.entries()) {
         height,
         padding: [place === 0 ? 22 : 8, 14, 0, 0],
         legend: { show: false },
-        cursor: { y: false, drag: { x: false, y: false }, sync: { key: "time" } },
+        cursor: { y: false, points: { show: false }, drag: { x: false, y: false }, sync: { key: "time" } },
         scales: { x: { time: false, range: [0, durationSeconds] }, y },
         axes: [
           { ...axis, size: 22, space: 56, values: (_, ticks) => ticks.map(clock) },
@@ -153,22 +159,16 @@ for (const [place, panel] of panels.entries()) {
             width: dashed ? 1.5 : 2,
             dash: dashed ? [3 * uPlot.pxRatio, 3 * uPlot.pxRatio] : undefined,
             fill: filled ? color + "26" : undefined,
-            // A value between two gaps has no line.
-            points: {
-              show: false,
-              size: 4,
-              fill: color,
-              filter: ({ data }, at) =>
-                data[at].flatMap((value, i, all) => (value !== null && (all[i - 1] ?? all[i + 1] ?? null) === null ? [i] : []))
-            }
+            paths: uPlot.paths.stepped({ align: 1, alignGaps: 1 }),
+            points: { show: false }
           }))
         ],
         hooks: { drawClear: [shade(place === 0)] }
       },
-      [times, ...panel.series.map(({ values }) => values[column].map((value) => (y.distr === 3 && value === 0 ? null : value)))],
+      [times, ...panel.series.map(({ values }) => stepsOf(values[column], y.distr === 3))],
       cell
     )
-    chart.over.addEventListener("mousemove", (event) => showTip(panel, chart.posToIdx(event.offsetX), event))
+    chart.over.addEventListener("mousemove", (event) => showTip(panel, intervalAt(chart.posToVal(event.offsetX, "x")), event))
     chart.over.addEventListener("mouseleave", () => (tip.hidden = true))
     new ResizeObserver(() => chart.setSize({ width: cell.clientWidth, height })).observe(cell)
   }

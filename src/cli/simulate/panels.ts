@@ -33,6 +33,8 @@ const GREY = "#6b7484"
 const palette = [BLUE, ORANGE, RED, PINK, GREEN, SKY, "#1c2330"]
 const colorAt = (index: number): string => palette[index % palette.length]!
 
+const MOST_TALLER = 10
+
 const isVisible = ({ values }: Series): boolean =>
   values.some((each) => each.some((value) => value !== null && value > 0))
 
@@ -54,12 +56,16 @@ export const panelsOf = ({ variants }: Report): ReadonlyArray<Panel> => {
   // Where no request was sent there is nothing to divide by, and the calls themselves must show the load.
   const isSteady = first.timeline.sent.every((rate) => rate > 0)
 
+  const peak = (key: "sent" | "goodput") => Math.max(...variants.flatMap(({ timeline }) => timeline[key]))
+  // A burst would flatten the answers against the axis.
+  const showsSent = peak("goodput") === 0 || peak("sent") < MOST_TALLER * peak("goodput")
+
   const goodput: Panel = {
     title: "Goodput, requests a second",
     unit: "count",
     series: [
       { ...line("succeeded", GREEN, ({ timeline }) => timeline.goodput), filled: true },
-      { ...line("sent", GREY, ({ timeline }) => timeline.sent), dashed: true }
+      ...(showsSent ? [{ ...line("sent", GREY, ({ timeline }) => timeline.sent), dashed: true }] : [])
     ]
   }
   const others: ReadonlyArray<Panel> = [

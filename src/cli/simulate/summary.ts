@@ -60,7 +60,7 @@ export const rowsOf = ({ variants }: Report): ReadonlyArray<Row> => {
     row("Requests", ({ sent }) => count(sent)),
     row("Succeeded", succeeded),
     ...byPart("loads", succeeded),
-    row("Failed", ({ failures }) => total(failures)),
+    row("Did not succeed", ({ failures }) => total(failures)),
     ...byCause("failures"),
     row("Goodput", ({ goodput }) => `${figure(goodput)}/s`),
     row("p50 / p99, all requests", ({ latency }) => percentiles(latency)),

@@ -182,10 +182,8 @@ services:
 load:
   - { service: search, rate: 100, arrivals: even, patience: 2s }
 
-# Faults that overlap add up: the first two make it fail at once.
 faults:
-  - { kind: failing, service: search, replicas: 1, from: 5s, until: 15s }
-  - { kind: slow, service: search, replicas: 1, from: 5s, until: 15s, latency: 1ms }
+  - { kind: failing, service: search, replicas: 1, from: 5s, until: 15s, latency: 1ms }
   - { kind: slow, service: search, replicas: 1, from: 40s, until: 52s, factor: 15 }
 
 variants:

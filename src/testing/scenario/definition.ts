@@ -99,14 +99,14 @@ interface Span {
 
 /**
  * - `slow`: work that starts in the span takes `latency` instead of its own, or `factor` times as long.
- * - `failing`: a `share` of the calls, by default all, fail after their work.
+ * - `failing`: a `share` of the calls, by default all, fail after their work, or after `latency` instead.
  * - `down`: calls under way fail, and new ones cannot connect.
  * - `capacity`: a replica has only so many `workers`.
  */
 export type Fault = Span &
   (
     | { readonly kind: "slow"; readonly latency?: Latency | undefined; readonly factor?: number | undefined }
-    | { readonly kind: "failing"; readonly share?: number | undefined }
+    | { readonly kind: "failing"; readonly share?: number | undefined; readonly latency?: Latency | undefined }
     | { readonly kind: "down" }
     | { readonly kind: "capacity"; readonly workers: number }
   )

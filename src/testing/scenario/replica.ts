@@ -81,9 +81,10 @@ export class Replica {
     let factor = 1
     let fails = happens(chance, errors)
     for (const fault of this.#faults) {
+      if (fault.kind === "failing" && !happens(chance, fault.share)) continue
       draw = fault.latency ?? draw
       factor *= fault.factor
-      fails ||= happens(chance, fault.errors)
+      fails ||= fault.kind === "failing"
     }
     const workMillis = draw(chance) * factor
     const finish = () => {

@@ -42,7 +42,7 @@ export interface FaultPlan {
   readonly untilMillis: number
   readonly latency: Draw | undefined
   readonly factor: number
-  readonly errors: number
+  readonly share: number
   readonly workers: number
 }
 
@@ -142,13 +142,18 @@ export const needsOf = (services: ReadonlyArray<ServicePlan>, field: Field): Arr
   return services.map((_, index) => visit(index, []).mean)
 }
 
-const keysOfKind = { slow: ["latency", "factor"], failing: ["share"], down: [], capacity: ["workers"] } as const
+const keysOfKind = {
+  slow: ["latency", "factor"],
+  failing: ["share", "latency"],
+  down: [],
+  capacity: ["workers"]
+} as const
 
 export const readFault = (field: Field, services: ReadonlyArray<ServicePlan>, durationMillis: number): FaultPlan => {
   const kind = field.at("kind").oneOf(["slow", "failing", "down", "capacity"])
-  for (const [owner, keys] of Object.entries(keysOfKind)) {
-    const strays = kind === undefined || owner === kind ? [] : keys.filter((key) => field.at(key).isGiven)
-    for (const key of strays) field.at(key).refuse(`belongs to a fault of kind ${owner}, not ${kind}`)
+  for (const key of kind === undefined ? [] : ["latency", "factor", "share", "workers"]) {
+    const isStray = field.at(key).isGiven && !keysOfKind[kind!].some((own) => own === key)
+    if (isStray) field.at(key).refuse(`does not belong in a fault of kind ${kind}`)
   }
   const latency = field.at("latency")
   if (kind === "slow" && latency.isGiven === field.at("factor").isGiven)
@@ -165,7 +170,7 @@ export const readFault = (field: Field, services: ReadonlyArray<ServicePlan>, du
     untilMillis: field.at("until").millis({ above: fromMillis || 0 }, Infinity),
     latency: latency.isGiven ? readLatency(latency) : undefined,
     factor: field.at("factor").number({ above: 0, max: 1_000_000 }, 1),
-    errors: kind === "failing" ? field.at("share").number(SHARE, 1) : 0,
+    share: field.at("share").number(SHARE, 1),
     workers: kind === "capacity" ? field.at("workers").integer({ min: 0 }) : Infinity
   }
 }

@@ -1,0 +1,83 @@
+import { Effect } from "effect"
+import { Scenario } from "effect-resilience/testing"
+import { spawnSync } from "node:child_process"
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs"
+import { tmpdir } from "node:os"
+import { join } from "node:path"
+import { afterAll, expect, it, vi } from "vitest"
+import { run } from "../../src/cli/simulate.js"
+import { progressBar } from "../../src/cli/simulate/terminal.js"
+
+const folder = mkdtempSync(join(tmpdir(), "simulate-"))
+afterAll(() => rmSync(folder, { recursive: true }))
+
+const save = (name: string, text: string): string => {
+  writeFileSync(join(folder, name), text)
+  return join(folder, name)
+}
+
+const small = `duration: 2s
+services: { api: { replicas: 2, latency: { distribution: exponential, mean: 10ms }, errors: 0.2 } }
+load: [{ service: api, rate: 100 }]
+variants: { plain: {}, "re\\e[2Jtry": { services: { api: { retry: { times: 2 } } } } }
+`
+const file = save("small.yaml", small)
+
+/** In this process. `code` is the error, if the command fails with one. */
+const simulate = async (...args: Array<string>) => {
+  const spies = [process.stdout, process.stderr].map((stream) => vi.spyOn(stream, "write").mockReturnValue(true))
+  const code = await Effect.runPromise(Effect.merge(run(args)))
+  const [stdout, stderr] = spies.map(({ mock }) => mock.calls.map(([text]) => text).join(""))
+  for (const spy of spies) spy.mockRestore()
+  return { code, stdout: stdout!, stderr: stderr! }
+}
+
+it("prints the same bytes for one seed in another process, and nothing else", async () => {
+  const args = [file, "--seed", "42", "--json"]
+  const child = spawnSync(process.execPath, ["--import", "tsx", "src/cli/main.ts", "simulate", ...args], {
+    encoding: "utf8"
+  })
+  expect({ code: child.status, stdout: child.stdout, stderr: child.stderr }).toEqual(await simulate(...args))
+  expect(JSON.parse(child.stdout)).toMatchObject({ name: "small", seed: 42, passed: true })
+})
+
+it("prints a table in which a name cannot steer the terminal, and writes the page", async () => {
+  const { code, stdout } = await simulate(file, "--html", join(folder, "page.html"))
+  expect(code).toBe(0)
+  expect(stdout).toMatch(/plain +re\\u\{1b\}\[2Jtry\nRequests +(\d+) +\1\n/)
+  expect(readFileSync(join(folder, "page.html"), "utf8")).toContain("<title>small</title>")
+})
+
+it("exits with 1 when an expectation fails, and says which", async () => {
+  const { code, stdout, stderr } = await simulate(
+    save("strict.yaml", `${small}expect: [{ metric: success, variant: plain, min: 0.95 }]`)
+  )
+  expect([code, stderr]).toEqual([1, "1 of 1 expectations failed\n"])
+  expect(stdout).toMatch(/FAILED plain: success is 0\.\d+, but must be at least 0\.95/)
+})
+
+it("prints a built-in as a file that gives the same results", async () => {
+  const printed = save("printed.yaml", (await simulate("incident", "--print")).stdout)
+  const report = await Effect.runPromise(Effect.flatMap(Scenario.builtIn("incident"), Scenario.run))
+  expect(JSON.parse((await simulate(printed, "--json")).stdout)).toEqual(report)
+})
+
+it.each([
+  [["incidnet"], "the nearest is incident"],
+  [["missing.yaml"], "there is no such file"],
+  [[], "Give one SCENARIO"],
+  [[file, "--seed", "1.5"], "--seed must be a whole number"],
+  [[file, "--print"], "not a built-in"],
+  [[file, "--html", file], "would overwrite"],
+  [[file, "--html", join(folder, "no", "page.html")], "there is no folder"]
+])("refuses %j before it runs anything", async (args, message) => {
+  expect(await simulate(...args)).toMatchObject({ code: { message: expect.stringContaining(message) }, stdout: "" })
+})
+
+it("draws a progress bar that fits a terminal, and erases it", () => {
+  const written: Array<string> = []
+  const bar = progressBar({ isTTY: true, columns: 41, write: (text: string) => written.push(text) } as never)
+  for (const done of [0.5, 0.501]) bar.update!({ variant: "policies", done })
+  bar.erase()
+  expect(written).toEqual([`\r\u001B[K[${"#".repeat(15)}${"-".repeat(15)}]  50% po`, "\r\u001B[K"])
+})
