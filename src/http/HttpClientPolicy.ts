@@ -23,7 +23,7 @@ import {
 } from "../core/wire.js"
 import type { NoEndpoint, RateLimited } from "../Errors.js"
 import { checkOf } from "../internal/options.js"
-import { isPolicy } from "../internal/policy.js"
+import { checkPolicy } from "../internal/remoteCall.js"
 import { timeOf } from "../internal/time.js"
 import type * as Policy from "../Policy.js"
 import { scopeSignalOf } from "./client/custody.js"
@@ -38,6 +38,8 @@ export interface Options {
   readonly key?: ((request: Request) => string | undefined) | undefined
   /** What a request takes from a rate limit. Default: 1. */
   readonly cost?: ((request: Request) => number | undefined) | undefined
+  /** What a request takes from a concurrency limit. Default: 1. */
+  readonly permits?: ((request: Request) => number | undefined) | undefined
   /** Asked for a verdict before the policy's own `classify`. A response of any status is a success. Default: none. */
   readonly classify?: Policy.Classify<HttpClientResponse> | undefined
   /**
@@ -110,7 +112,7 @@ export const wrap: {
 } = dual(
   (args) => Predicate.hasProperty(args[0], HttpClient.TypeId),
   (client: Client, policy: Policy.Policy<unknown>, options: Options = {}) => {
-    if (!isPolicy(policy)) check.refuse("policy", policy, "a policy; yield a stage or a service to get one")
+    checkPolicy("HttpClientPolicy.wrap", policy)
     const settings = settingsOf(client, options)
     const execute = (request: Request) => run(policy, request, settings, options)
     return HttpClient.makeWith(Effect.flatMap(execute), client.preprocess)
@@ -198,6 +200,7 @@ const run = (policy: Policy.Policy<unknown>, given: Request, settings: Settings,
     const call = policy.run(exchange.attempt, {
       key: options.key?.(given),
       cost: options.cost?.(given),
+      permits: options.permits?.(given),
       classify: options.classify,
       repeatable: canReplay && (isIdempotent || generates) ? undefined : false,
       protocol: exchange

@@ -14,7 +14,8 @@ import { readPriority, readTimeoutMillis } from "../core/wire.js"
 import type { Refusal, TimedOut } from "../Errors.js"
 import { type Level, levels, withRemoteCaller } from "../internal/ambient.js"
 import { checkOf } from "../internal/options.js"
-import { isPolicy, type Policy } from "../internal/policy.js"
+import type { Policy } from "../internal/policy.js"
+import { checkServer } from "../internal/remoteHandler.js"
 import { addressKey } from "./server/address.js"
 import { Exchange } from "./server/exchange.js"
 import { rateLimitForms, type RateLimitHeaders } from "./server/quota.js"
@@ -56,11 +57,7 @@ export const middleware = <X>(
   options: Options = {}
 ): (<E, R>(app: HttpApp.Default<E, R>) => HttpApp.Default<E | Exclude<X, Refusal | TimedOut>, R>) => {
   const check = checkOf("HttpServerPolicy.middleware")
-  if (!isPolicy(policy)) check.refuse("policy", policy, "a policy; yield a stage or a service's tag to get one")
-  for (const name of ["key", "cost", "permits", "priority"] as const) {
-    const value: unknown = options[name]
-    if (value !== undefined && typeof value !== "function") check.refuse(name, value, "a function of the request")
-  }
+  checkServer("HttpServerPolicy.middleware", policy, options)
   const { cost, key, permits, priority, rateLimitHeaders = "draft-10", retryAfter } = options
   const settings: Settings = {
     rateLimitHeaders: check.oneOf("rateLimitHeaders", rateLimitHeaders, [...rateLimitForms, false]),

@@ -2,6 +2,7 @@
  * What flows from a caller into everything that it runs. It is one `FiberRef`, because each update of one is costly.
  */
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import * as FiberRef from "effect/FiberRef"
 import type * as FiberRefs from "effect/FiberRefs"
 import type * as FiberId from "effect/FiberId"
@@ -44,22 +45,40 @@ export interface Ambient {
 }
 
 const current = FiberRef.unsafeMake<Ambient>(
-  { deadline: undefined, priority: "normal", call: undefined, mayWait: true },
+  { deadline: undefined, priority: "normal", call: undefined, mayWait: true, observer: undefined },
   { join: (parent) => parent }
 )
 
-export const hasPassed = (deadline: Deadline, now: number): boolean => deadline.expired || now >= deadline.at
-
+/** In whole nanoseconds, so that an error of rounding cannot make a wait fit that ends exactly at the deadline. */
 export const millisLeft = (deadline: Deadline | undefined, now: number): number =>
-  deadline === undefined ? Infinity : hasPassed(deadline, now) ? 0 : deadline.at - now
+  deadline === undefined ? Infinity : deadline.expired ? 0 : Math.max(0, Math.round((deadline.at - now) * 1e6) / 1e6)
+
+export const hasPassed = (deadline: Deadline, now: number): boolean => millisLeft(deadline, now) === 0
 
 export const ambientOf = (fiber: AnyFiber): Ambient => fiber.getFiberRef(current)
 
 export const readAmbient = <A>(f: (ambient: Ambient, now: number) => A): Effect.Effect<A> =>
   Effect.withFiberRuntime<A>((fiber) => Effect.succeed(f(ambientOf(fiber), timeOf(fiber).now())))
 
+/** Continues with an effect's exit under another ambient. For uninterruptible code, where it beats `Effect.locally`. */
+export const underAmbient = <A, E, R, B, E2>(
+  effect: Effect.Effect<A, E, R>,
+  ambient: Ambient,
+  andThen: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2>
+): Effect.Effect<B, E2, R> =>
+  Effect.withFiberRuntime<B, E2, R>((fiber) => {
+    const putBack = FiberRef.set(current, ambientOf(fiber))
+    return Effect.matchCauseEffect(
+      Effect.flatMap(FiberRef.set(current, ambient), () => effect),
+      {
+        onSuccess: (value) => Effect.flatMap(putBack, () => andThen(Exit.succeed(value))),
+        onFailure: (cause) => Effect.flatMap(putBack, () => andThen(Exit.failCause(cause)))
+      }
+    )
+  })
+
 export const withAmbient = <A, E, R>(effect: Effect.Effect<A, E, R>, ambient: Ambient): Effect.Effect<A, E, R> =>
-  Effect.locally(effect, current, ambient)
+  Effect.uninterruptibleMask((restore) => underAmbient(restore(effect), ambient, (exit) => exit))
 
 /** Writes in place, which spares a copy. Only for the fresh refs of a fiber that has not started. */
 export const refsWithAmbient = (
@@ -77,18 +96,26 @@ export const changeAmbient = <A, E, R>(
 ): Effect.Effect<A, E, R> =>
   Effect.withFiberRuntime<A, E, R>((fiber) => withAmbient(effect, change(ambientOf(fiber), timeOf(fiber).now())))
 
-/** Runs a handler with what its remote caller sent. The caller's deadline can only shorten one that is already set. */
+/** What a remote caller sent with its request. */
+export interface RemoteCaller {
+  readonly timeoutMillis?: number | undefined
+  readonly priority?: Level | undefined
+}
+
+/** The caller's deadline can only shorten one that is already set. */
+export const calledBy = (caller: RemoteCaller, ambient: Ambient, now: number): Ambient => {
+  const durationMillis = caller.timeoutMillis ?? Infinity
+  const deadline: Deadline | undefined =
+    durationMillis < millisLeft(ambient.deadline, now)
+      ? { at: now + durationMillis, durationMillis, scope: "overall", owner: caller, expired: false }
+      : ambient.deadline
+  return { ...ambient, deadline, priority: caller.priority ?? ambient.priority }
+}
+
 export const withRemoteCaller = <A, E, R>(
   effect: Effect.Effect<A, E, R>,
-  caller: { readonly timeoutMillis?: number | undefined; readonly priority?: Level | undefined }
+  caller: RemoteCaller
 ): Effect.Effect<A, E, R> =>
   caller.timeoutMillis === undefined && caller.priority === undefined
     ? effect
-    : changeAmbient(effect, (ambient, now) => {
-        const durationMillis = caller.timeoutMillis ?? Infinity
-        const deadline: Deadline | undefined =
-          durationMillis < millisLeft(ambient.deadline, now)
-            ? { at: now + durationMillis, durationMillis, scope: "overall", owner: caller, expired: false }
-            : ambient.deadline
-        return { ...ambient, deadline, priority: caller.priority ?? ambient.priority }
-      })
+    : changeAmbient(effect, (ambient, now) => calledBy(caller, ambient, now))

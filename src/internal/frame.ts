@@ -9,7 +9,7 @@ import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { type Ambient, type Deadline, hasPassed, type Level, millisLeft, withAmbient } from "./ambient.js"
+import { type Ambient, type Deadline, hasPassed, type Level, millisLeft, underAmbient } from "./ambient.js"
 import { Attempt } from "./attempt.js"
 import type { Call, CallOptions } from "./call.js"
 import { type Restore, runUntil } from "./child.js"
@@ -276,7 +276,7 @@ export class Frame implements Call {
     const isShielded = this.facts.protocol?.isShielded
     return deadline !== undefined || isShielded !== undefined
       ? runUntil(effect, { deadline, ambient, time: this.run.time, restore: this.restore, isShielded }, andThen)
-      : Effect.flatMap(withAmbient(Effect.exit(this.restore(effect)), ambient), andThen)
+      : underAmbient(this.restore(effect), ambient, andThen)
   }
 
   private wasCut(exit: AnyExit): boolean {

@@ -53,7 +53,7 @@ export const runRemote = <A, E, R, X>(
 ): Effect.Effect<A, E | X | TimedOut, R> =>
   policy.run(
     Effect.withFiberRuntime<A, E, R>((fiber) => attempt(ambientOf(fiber).call!)),
-    { ...(facts as CallOptions | undefined), protocol }
+    { protocol, ...(facts as CallOptions | undefined) }
   )
 
 /** Ends an attempt with a failure, and leaves the advice where the stages find it. */

@@ -5,7 +5,7 @@
 import type * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { changeAmbient, type Level, levels, readAmbient, withRemoteCaller } from "./ambient.js"
+import { calledBy, changeAmbient, type Level, levels, readAmbient, type RemoteCaller } from "./ambient.js"
 import type { Protocol } from "./call.js"
 import { isRefusal, originOf, type TimedOut } from "./errors.js"
 import { checkOf } from "./options.js"
@@ -38,6 +38,15 @@ export interface Failed<E> {
   readonly gaveUp: boolean
 }
 
+export const checkServer = <Request>(owner: string, policy: unknown, options: RequestOptions<Request>): void => {
+  checkPolicy(owner, policy)
+  for (const name of ["key", "cost", "permits", "priority"] as const) {
+    const value: unknown = options[name]
+    if (value !== undefined && typeof value !== "function")
+      checkOf(owner).refuse(name, value, "a function of the request")
+  }
+}
+
 const protocol: Protocol = { enforceDeadline: true }
 
 /** Gives the effect, to be run once, that handles a request. `onFailure` makes the transport's answer out of a failure. */
@@ -54,15 +63,11 @@ export const makeServe = <Request, X>(
   timeoutMillisOf: (request: Request) => number | undefined
 ): Serve<Request, X> => {
   const check = checkOf(owner)
-  checkPolicy(owner, policy)
-  for (const name of ["key", "cost", "permits", "priority"] as const) {
-    const value: unknown = options[name]
-    if (value !== undefined && typeof value !== "function") check.refuse(name, value, "a function of the request")
-  }
+  checkServer(owner, policy, options)
   const { cost, key, permits, priority } = options
 
   return (request, handler, onFailure) => {
-    let caller: Parameters<typeof withRemoteCaller>[1] | undefined
+    let caller: RemoteCaller | undefined
     let hasStarted = false
     let gaveUp = false
     const work = Effect.flatMap(
@@ -75,16 +80,24 @@ export const makeServe = <Request, X>(
     )
     const guarded = Effect.suspend(() => {
       const level = priority?.(request)
-      caller = {
+      const sent = (caller = {
         timeoutMillis: timeoutMillisOf(request),
         priority: level === undefined ? undefined : check.oneOf("the result of priority", level, levels)
+      })
+      const facts = {
+        key: key?.(request),
+        cost: cost?.(request),
+        permits: permits?.(request),
+        repeatable: false,
+        protocol
       }
-      const facts = { key: key?.(request), cost: cost?.(request), permits: permits?.(request) }
-      return withRemoteCaller(policy.run(work, { ...facts, repeatable: false, protocol }), caller)
+      // An in-memory transport runs the handler with its caller's fiber refs, but the two are still separate calls.
+      return changeAmbient(policy.run(work, facts), (ambient, now) => ({
+        ...calledBy(sent, ambient, now),
+        call: undefined
+      }))
     })
-    // An in-memory transport runs the handler with its caller's fiber refs, but the two are still separate calls.
-    const detached = changeAmbient(guarded, (ambient) => ({ ...ambient, call: undefined }))
-    return Effect.catchAllCause(detached, (cause) => {
+    return Effect.catchAllCause(guarded, (cause) => {
       const error = unwrap(errorOf(Exit.failCause(cause)))
       const isCut = caller !== undefined && originOf(error)?.deadlineOwner === caller
       const kind = isCut ? "cut" : !hasStarted && isRefusal(error) ? "refused" : "failed"

@@ -282,3 +282,17 @@ it.effect("a bad option is named", () =>
     }
   })
 )
+
+it.effect("key, cost and permits are functions of the request", () =>
+  Effect.gen(function* () {
+    const seen = []
+    const noting = Policy.stage({
+      name: "noting",
+      run: (next, call) => Effect.tap(next(call), () => seen.push(call.key, call.cost, call.permits))
+    })
+    const stub = HttpClient.make((request) => Effect.succeed(HttpClientResponse.fromWeb(request, new Response())))
+    const options = { key: HttpClientPolicy.host, cost: () => 3, permits: ({ method }) => method.length }
+    yield* HttpClientPolicy.wrap(stub, noting, options).post(URL)
+    expect(seen).toEqual(["service.invalid", 3, 4])
+  })
+)
