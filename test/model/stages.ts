@@ -42,8 +42,8 @@ const mostInSpan = {
 
 const watchRate = ({ algorithm, per }, history, fault) => {
   const admitted = []
-  // A waiter wakes at the next whole millisecond, which brings it that much nearer to the next evenly paced call.
-  const slackMillis = algorithm === "leaky-bucket" ? 1 : 1e-6
+  // A waiter wakes at the next whole millisecond, which brings it that much nearer to the call after it.
+  const slackMillis = algorithm.endsWith("bucket") ? 1 : 1e-6
   return watcher((next, call) => {
     const now = call.now()
     admitted.unshift({ at: now, cost: call.cost, key: call.key })
