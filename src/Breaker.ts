@@ -2,51 +2,41 @@
  * Calls to a dependency that is down cost their callers a timeout each, and keep it from coming back. A breaker opens
  * when calls fail, refuses them for a while, and then lets a few probes decide whether to close again.
  */
-import * as Duration from "effect/Duration"
+import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as PubSub from "effect/PubSub"
-import * as Schedule from "effect/Schedule"
 import * as Stream from "effect/Stream"
-import type { Sample } from "./core/circuit.js"
-import { BreakerOpen } from "./Errors.js"
+import type { BreakerOpen, StoreUnavailable } from "./Errors.js"
+import { type Options, settingsOf } from "./internal/breakerOptions.js"
+import { enter, leave, refuse, sampleOf } from "./internal/breakerSteps.js"
 import { makeNextBreak } from "./internal/breaks.js"
-import { type BreakerSettings, Circuits, DEFAULT_BREAK_MILLIS, labelOf } from "./internal/circuits.js"
+import { type BreakerSettings, Circuits, labelOf } from "./internal/circuits.js"
+import { checkSameErrors, leaseMillisOf, makeMember, memberSettingsOf } from "./internal/fleet/member.js"
+import { fleetKeyOf, sharedRun } from "./internal/fleet/sharedBreaker.js"
+import { SharedCircuits, type SharingSettings } from "./internal/fleet/sharedCircuits.js"
+import { Signal } from "./internal/fleet/signal.js"
 import { afterwards } from "./internal/link.js"
-import { checkOf } from "./internal/options.js"
+import { type Check, checkOf } from "./internal/options.js"
+import type { OnStoreFailure } from "./internal/rate/sharedSettings.js"
 import { reconfigurable } from "./internal/reconfigure.js"
 import { makeReporter } from "./internal/reporter.js"
+import type { StoreOptions } from "./internal/store/client.js"
+import type { Store } from "./internal/store/store.js"
 import { withNow } from "./internal/time.js"
 import * as Policy from "./Policy.js"
 
-export interface Options {
-  /** Opens after this many failures in a row. A whole number from 1. Default: 5, or off if a rate is given. */
-  readonly consecutiveFailures?: number | undefined
-  /** Opens when at least this share of the window's calls failed. Above 0, at most 1. Default: off. */
-  readonly failureRate?: number | undefined
-  /** Work that runs longer than this is slow. Time in the policy's own queues is left out. Above 0. Default: off. */
-  readonly slowAfter?: Duration.DurationInput | undefined
-  /** Opens when at least this share of the window's calls was slow. Above 0, at most 1. Default: 0.5 with `slowAfter`. */
-  readonly slowCallRate?: number | undefined
-  /** What the rates are taken over: a time above 0, or the last 1 to 1,000,000 calls. Default: 30 seconds. */
-  readonly window?: Duration.DurationInput | { readonly calls: number } | undefined
-  /** The rates apply once the window holds this many calls. From 1. Default: 10, or all of a smaller window. */
-  readonly minimumCalls?: number | undefined
+export type { Options } from "./internal/breakerOptions.js"
+
+export interface SharedOptions<Mode extends OnStoreFailure = OnStoreFailure> extends Options, StoreOptions {
+  /** How often an instance reads the others' changes, and so how late it can be. 10 ms to 1 hour. Default: 250 ms. */
+  readonly syncEvery?: Duration.DurationInput | undefined
+  /** How long the turn to probe outlasts an instance that dies with it. 100 ms to 1 day. Default: 10 seconds. */
+  readonly leaseFor?: Duration.DurationInput | undefined
   /**
-   * The length of a break: 0 or more. A schedule gives its next delay after each failed probe, repeats its last once it
-   * ends, and starts over when the breaker closes. Its steps must not wait. Default: 30 seconds.
+   * `"local"`: this instance's breaker goes on alone. `"allow"`: every call passes. `"reject"`: every call fails with
+   * `StoreUnavailable`. Default: `"local"`.
    */
-  readonly openFor?: Duration.DurationInput | Schedule.Schedule<unknown> | undefined
-  /** How many probes must succeed after a break. No more run at once. A whole number from 1. Default: 1. */
-  readonly probes?: number | undefined
-  /**
-   * A probe whose work runs this long counts as failed, though its caller still gets its result. Above 0, and may be
-   * infinite. Default: the policy's `hungAfter`, held between 10 seconds and 10 minutes.
-   */
-  readonly probeTimeout?: Duration.DurationInput | undefined
-  /** Whether each key has a breaker of its own. Calls without a key share one. Default: `false`. */
-  readonly perKey?: boolean | undefined
-  /** How many keys are remembered. A whole number from 1. Default: 10,000. */
-  readonly maxKeys?: number | undefined
+  readonly onStoreFailure?: Mode | undefined
 }
 
 export type State = "closed" | "half-open" | "open"
@@ -74,14 +64,14 @@ export interface Controls {
   readonly release: Effect.Effect<void>
 }
 
-export interface Breaker extends Policy.Policy<BreakerOpen>, Controls {
+/** `E` is what it can fail with besides `BreakerOpen`. */
+export interface Breaker<out E = never> extends Policy.Policy<BreakerOpen | E>, Controls {
   /** The controls of one key. Without `perKey` they are those of the whole breaker. */
   forKey(key: string): Controls
 }
 
 const CHANGE_BACKLOG = 1024
-const LEAST_PROBE_MILLIS = 10_000
-const MOST_PROBE_MILLIS = 600_000
+const LONGEST_START_MILLIS = 250
 
 /**
  * Fails calls with `BreakerOpen` while the dependency is failing. Only the verdicts `transient` and `failure` count
@@ -93,12 +83,12 @@ const MOST_PROBE_MILLIS = 600_000
  */
 export const make = (options: Options = {}): Effect.Effect<Breaker> =>
   Effect.gen(function* () {
-    const settings = settingsOf(options)
+    const check = checkOf("Breaker.make")
+    const settings = settingsOf(check, options)
     const reporter = yield* makeReporter("breaker")
     const changes = yield* PubSub.sliding<Change>(CHANGE_BACKLOG)
-    // Only the effectful `publish` slides. It never suspends on a sliding hub.
-    const circuits = new Circuits(settings, yield* makeNextBreak, reporter, (key, from, to) =>
-      Effect.runSync(PubSub.publish(changes, { key, from, to }))
+    const circuits = new Circuits(settings, yield* makeNextBreak, reporter, ({ label }, from, to) =>
+      publish(changes, { key: label, from, to })
     )
 
     const policy = Policy.stage<BreakerOpen>({
@@ -110,54 +100,98 @@ export const make = (options: Options = {}): Effect.Effect<Breaker> =>
       run: (next, call) => {
         const admittedAt = call.now()
         const cell = circuits.cellFor(call.key, admittedAt)
-        const { circuit } = cell
-        const ticket = circuit.admit(
-          admittedAt,
-          () => workStartedAt(call, admittedAt) + probeMillis(circuits.settings, call)
-        )
-        if (ticket === undefined) {
-          const millis = circuit.retryAfterMillis(admittedAt)
-          return reporter.refuse(call, BreakerOpen, millis === undefined ? {} : { retryAfter: wholeMillis(millis) })
-        }
-        cell.inFlight++
+        const ticket = enter(circuits, cell, call, admittedAt)
+        if (ticket === undefined) return refuse(reporter, cell, call, admittedAt)
         return afterwards(next(call), (exit) => {
           const now = call.now()
-          const isSlow = now - workStartedAt(call, admittedAt) > (circuits.settings.slowAfterMillis ?? Infinity)
-          circuit.settle(ticket, now, sampleOf(call.verdict(exit), isSlow))
-          if (--cell.inFlight === 0) circuits.noteQuiet(call.key)
+          leave(circuits, cell, call.key, ticket, now, sampleOf(circuits.settings, call, exit, admittedAt, now))
         })
       }
     })
 
-    const controls = (key?: string): Controls => ({
-      state: withNow((now) => Effect.succeed(circuits.state(key, now))),
-      changes: Stream.filter(
-        Stream.fromPubSub(changes),
-        (change) => key === undefined || !circuits.settings.perKey || change.key === labelOf(key)
-      ),
-      forceOpen: Effect.sync(() => circuits.force(key, "open")),
-      forceClosed: Effect.sync(() => circuits.force(key, "closed")),
-      release: Effect.sync(() => circuits.release(key))
-    })
-
+    const controls = (key?: string) => controlsOf(circuits, changes, key)
     return reconfigurable(Object.assign(policy, controls(), { forKey: controls }), (changed: Options) => {
-      const checked = settingsOf(changed)
+      const checked = settingsOf(check, changed)
       return () => circuits.configure(checked)
     })
   })
 
-/** `Infinity` while the call is still in the policy's own queues. */
-const workStartedAt = (call: Policy.Call, admittedAt: number): number =>
-  Math.max(admittedAt, call.workStartedAt ?? Infinity)
+/**
+ * A breaker for every instance that uses the same `name` and `Store`. Each counts its own calls. When one opens, all
+ * do within `syncEvery`, and they take turns to probe. Only a probe waits for the store. A forced state is not shared.
+ *
+ * @example
+ * const breaker = yield* Breaker.shared({ name: "bank", consecutiveFailures: 5, openFor: "30 seconds" })
+ */
+export const shared = <Mode extends OnStoreFailure = "local">(
+  options: SharedOptions<Mode>
+): Effect.Effect<Breaker<"reject" extends Mode ? StoreUnavailable : never>, never, Store> =>
+  Effect.gen(function* () {
+    const check = checkOf("Breaker.shared")
+    const settings = settingsOf(check, options)
+    const sharing = sharingOf(check, options)
+    const reporter = yield* makeReporter("breaker")
+    const changes = yield* PubSub.sliding<Change>(CHANGE_BACKLOG)
+    const circuits = new Circuits(settings, yield* makeNextBreak, reporter, (cell, from, to) => {
+      publish(changes, { key: cell.label, from, to })
+      fleet.changed(cell, from, to)
+    })
+    const member = yield* makeMember(reporter, sharing)
+    const fleet: SharedCircuits = new SharedCircuits(member, sharing, circuits)
 
-/** The default follows the policy's successes, so that a dependency that is always slow can still close its breaker. */
-const probeMillis = ({ probeTimeoutMillis }: BreakerSettings, call: Policy.Call): number =>
-  probeTimeoutMillis ?? Math.min(Math.max(call.run.policy.hungAfterMillis(), LEAST_PROBE_MILLIS), MOST_PROBE_MILLIS)
+    // An instance that starts during a break should not send its first calls.
+    const firstRead = new Signal<true>()
+    fleet.read(() => firstRead.set(true))
+    yield* member.awaitAtMost(LONGEST_START_MILLIS, firstRead)
 
-const sampleOf = (verdict: Policy.Verdict, slow: boolean): Sample | undefined =>
-  verdict === "ignore" ? undefined : { failed: verdict !== "success", slow }
+    const policy = Policy.stage<BreakerOpen | StoreUnavailable>({
+      name: "breaker",
+      cooperative: true,
+      reporter,
+      settings: () => ({ ...describe(circuits.settings), ...fleet.settings }),
+      state: (now) => {
+        fleet.refresh()
+        return { ...inspect(circuits, now), storeAvailable: member.isStoreAvailable }
+      },
+      run: sharedRun(circuits, fleet, reporter)
+    })
 
-const wholeMillis = (millis: number): Duration.Duration => Duration.millis(Math.ceil(millis))
+    const controls = (key?: string): Controls => {
+      const local = controlsOf(circuits, changes, fleetKeyOf(key))
+      const refresh = Effect.sync(() => fleet.refresh())
+      return { ...local, state: Effect.zipRight(refresh, local.state) }
+    }
+    return reconfigurable(Object.assign(policy, controls(), { forKey: controls }), (changed: SharedOptions) => {
+      const checked = settingsOf(check, changed)
+      const checkedSharing = sharingOf(check, changed)
+      checkSameErrors(check, sharing, checkedSharing)
+      return () => {
+        circuits.configure(checked)
+        fleet.configure(checkedSharing)
+      }
+    }) as Breaker
+  })
+
+const sharingOf = (check: Check, options: SharedOptions): SharingSettings => ({
+  ...memberSettingsOf(check, options),
+  syncEveryMillis: check.millis("syncEvery", options.syncEvery ?? 250, { min: 10, max: 3_600_000 }),
+  leaseMillis: leaseMillisOf(check, options.leaseFor)
+})
+
+/** Only the effectful `publish` slides. It never suspends on a sliding hub. */
+const publish = (changes: PubSub.PubSub<Change>, change: Change): void =>
+  void Effect.runSync(PubSub.publish(changes, change))
+
+const controlsOf = (circuits: Circuits, changes: PubSub.PubSub<Change>, key: string | undefined): Controls => ({
+  state: withNow((now) => Effect.succeed(circuits.state(key, now))),
+  changes: Stream.filter(
+    Stream.fromPubSub(changes),
+    (change) => key === undefined || !circuits.settings.perKey || change.key === labelOf(key)
+  ),
+  forceOpen: Effect.sync(() => circuits.force(key, "open")),
+  forceClosed: Effect.sync(() => circuits.force(key, "closed")),
+  release: Effect.sync(() => circuits.release(key))
+})
 
 const describe = ({ openFor, ...settings }: BreakerSettings): Policy.Details =>
   typeof openFor === "number" ? { ...settings, openForMillis: openFor } : { ...settings, openFor: "schedule" }
@@ -168,43 +202,4 @@ const inspect = (circuits: Circuits, now: number): Policy.Details => {
   return circuits.settings.perKey
     ? { ...common, keys: circuits.keys }
     : { ...common, retryAfterMillis: circuit.retryAfterMillis(now), failuresInARow: tally.streak, ...tally.counts(now) }
-}
-
-const settingsOf = (options: Options): BreakerSettings => {
-  const check = checkOf("Breaker.make")
-  const { failureRate, openFor = DEFAULT_BREAK_MILLIS, probeTimeout, slowAfter, window = "30 seconds" } = options
-  const { slowCallRate = slowAfter === undefined ? undefined : 0.5 } = options
-  const hasRate = failureRate !== undefined || slowCallRate !== undefined
-  const { consecutiveFailures = hasRate ? undefined : 5 } = options
-  for (const option of ["window", "minimumCalls"] as const) {
-    if (!hasRate && options[option] !== undefined) {
-      check.refuse(option, options[option], "left out unless failureRate or slowAfter is given")
-    }
-  }
-  const rate = (option: string, value: number | undefined) =>
-    value === undefined ? undefined : check.number(option, value, { above: 0, max: 1 })
-  const windowCalls =
-    typeof window === "object" && window !== null && "calls" in window
-      ? check.integer("window.calls", window.calls, { min: 1, max: 1_000_000 })
-      : undefined
-  const { minimumCalls = Math.min(10, windowCalls ?? Infinity) } = options
-  const volume = windowCalls === undefined ? { min: 1 } : { min: 1, max: windowCalls }
-  return {
-    consecutiveFailures:
-      consecutiveFailures === undefined
-        ? undefined
-        : check.integer("consecutiveFailures", consecutiveFailures, { min: 1 }),
-    failureRate: rate("failureRate", failureRate),
-    slowCallRate: rate("slowCallRate", slowCallRate),
-    slowAfterMillis: slowCallRate === undefined ? undefined : check.millis("slowAfter", slowAfter, { above: 0 }),
-    windowCalls,
-    windowMillis: hasRate && windowCalls === undefined ? check.millis("window", window, { above: 0 }) : undefined,
-    minimumCalls: hasRate ? check.integer("minimumCalls", minimumCalls, volume) : undefined,
-    openFor: Schedule.isSchedule(openFor) ? (openFor as Schedule.Schedule<unknown>) : check.millis("openFor", openFor),
-    probes: check.integer("probes", options.probes ?? 1, { min: 1 }),
-    probeTimeoutMillis:
-      probeTimeout === undefined ? undefined : check.millis("probeTimeout", probeTimeout, { above: 0, infinite: true }),
-    perKey: check.oneOf("perKey", options.perKey ?? false, [true, false]),
-    maxKeys: check.integer("maxKeys", options.maxKeys ?? 10_000, { min: 1 })
-  }
 }

@@ -5,17 +5,23 @@
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { KeyTable } from "./core/keyTable.js"
-import type { Thresholds } from "./core/limitRule.js"
-import type { Overloaded } from "./Errors.js"
-import { AdaptiveRegulator, type AdaptiveSettings, DEFAULT_MAX_WAIT_MILLIS } from "./internal/adaptiveLimit.js"
+import type { Overloaded, StoreUnavailable } from "./Errors.js"
+import { AdaptiveRegulator } from "./internal/adaptiveLimit.js"
+import { type AdaptiveOptions, checkAdaptive, describeAdaptive } from "./internal/adaptiveOptions.js"
 import { Admission, type AdmissionSettings } from "./internal/admission.js"
+import { checkSameErrors, leaseMillisOf, localShareOf, makeMember, memberSettingsOf } from "./internal/fleet/member.js"
+import { SharedAdmission } from "./internal/fleet/sharedAdmission.js"
 import { gauges } from "./internal/metrics.js"
 import { type Check, checkOf } from "./internal/options.js"
 import { checkQueueOptions, describeQueue, type NewestFirst } from "./internal/queueOptions.js"
+import type { FailureOptions, OnStoreFailure } from "./internal/rate/sharedSettings.js"
 import { reconfigurable } from "./internal/reconfigure.js"
 import { makeReporter, type Reporter } from "./internal/reporter.js"
+import type { StoreOptions } from "./internal/store/client.js"
+import type { Store } from "./internal/store/store.js"
 import * as Policy from "./Policy.js"
 
+export type { AdaptiveOptions, Threshold } from "./internal/adaptiveOptions.js"
 export type { NewestFirst } from "./internal/queueOptions.js"
 
 export interface Options {
@@ -33,50 +39,24 @@ export interface Options {
   readonly maxKeys?: number | undefined
 }
 
-/** The plain rule: grow while the dependency is healthy, and otherwise halve. */
-export interface Threshold {
-  /** The highest mean latency that is healthy. Above 0. */
-  readonly latency: Duration.DurationInput
-  /** The highest share of failed calls that is healthy. From 0 to 1. Default: 0.05. */
-  readonly errorRate?: number | undefined
-  /** How the limit grows: by a whole number of permits, 1 or more, or by doubling. Default: 1. */
-  readonly step?: number | "double" | undefined
-}
-
-export interface AdaptiveOptions {
-  /** The limit to start from. A whole number from `minLimit` to `maxLimit`. Default: 4, or the nearer of those two. */
-  readonly initialLimit?: number | undefined
-  /** A whole number from 1 to `maxLimit`. Default: 2, or `initialLimit` or `maxLimit` if lower. */
-  readonly minLimit?: number | undefined
-  /** A whole number, 1 or more. Default: 1,000, or `initialLimit` or `minLimit` if higher. */
-  readonly maxLimit?: number | undefined
-  /** Steers by given thresholds, instead of learning the dependency's latency at rest. Default: none. */
-  readonly threshold?: Threshold | undefined
-  /** Places for calls that wait. A whole number, 0 or more. Default: 32 more than the present limit. */
-  readonly queue?: number | undefined
-  /** The longest wait for a permit. 0 or more. Default: 5 seconds, or until the call's deadline if `queue` is given. */
-  readonly maxWait?: Duration.DurationInput | undefined
-  /**
-   * Serves a queue that has stopped emptying newest first, with a short wait. Default: `false` if `queue` is given,
-   * and otherwise on, after three typical calls and with a wait of ten, both at least 50 ms.
-   */
-  readonly newestFirst?: boolean | NewestFirst | undefined
-  /** Gives each key its own limit and queue. Default: `false`. */
-  readonly perKey?: boolean | undefined
-  /** The most keys in use at once, and the most whose limits are remembered. 1 or more. Default: 100,000. */
-  readonly maxKeys?: number | undefined
+/** `limit` is the fleet's. The queue and `maxKeys` are each instance's own. */
+export interface SharedOptions<Mode extends OnStoreFailure = OnStoreFailure>
+  extends Options, StoreOptions, FailureOptions<Mode> {
+  /** How long permits outlast an instance that dies with them. 100 ms to 1 day. Default: 10 seconds. */
+  readonly leaseFor?: Duration.DurationInput | undefined
 }
 
 export interface State {
   /** The permits in total. With `perKey`, those of one key; for an adaptive limit, of the key that changed last. */
   readonly limit: number
-  /** Permits in use, over all keys. */
+  /** Permits in use in this process, over all keys. */
   readonly inFlight: number
   /** Calls waiting, over all keys. */
   readonly queued: number
 }
 
-export interface ConcurrencyLimit extends Policy.Policy<Overloaded> {
+/** `E` is what it can fail with besides `Overloaded`. */
+export interface ConcurrencyLimit<out E = never> extends Policy.Policy<Overloaded | E> {
   /** The present limit. */
   readonly limit: Effect.Effect<number>
   readonly state: Effect.Effect<State>
@@ -85,26 +65,29 @@ export interface ConcurrencyLimit extends Policy.Policy<Overloaded> {
 const NAME = "concurrency-limit"
 const PLACES_FOR_MAX_WAIT = 1000
 
-const toStage = (
+const stateOf = ({ inFlight, queued }: Admission, limit: number) => ({ limit, inFlight, queued })
+
+const toStage = <E = never>(
   reporter: Reporter,
   admission: Admission,
   limit: () => number,
-  settings: () => Policy.Details
-): ConcurrencyLimit => {
-  const state = () => ({ limit: limit(), inFlight: admission.inFlight, queued: admission.queued })
-  const policy = Policy.stage<Overloaded>({
+  settings: () => Policy.Details,
+  overrides?: Pick<Policy.StageDefinition<Overloaded | E>, "run" | "state">
+): ConcurrencyLimit<E> => {
+  const state = () => stateOf(admission, limit())
+  const policy = Policy.stage<Overloaded | E>({
     name: NAME,
     cooperative: true,
     reporter,
     settings,
     state,
-    run: (next, call) => admission.run(next, call)
+    run: (next, call) => admission.run(next, call),
+    ...overrides
   })
   return Object.assign(policy, { limit: Effect.sync(limit), state: Effect.sync(state) })
 }
 
-const checkFixed = (options: Options) => {
-  const check = checkOf("ConcurrencyLimit.make")
+const checkFixed = (options: Options, check = checkOf("ConcurrencyLimit.make")) => {
   const limit = check.integer("limit", options.limit, { min: 1 })
   const queue = checkQueueOptions(check, options)
   const places = queue.places ?? (queue.maxWaitMillis === undefined ? 0 : PLACES_FOR_MAX_WAIT)
@@ -118,7 +101,7 @@ const checkFixed = (options: Options) => {
     standingWaitMillis: queue.standing ? queue.standing.waitMillis : Infinity
   }
   const details = { limit, ...describeQueue({ ...queue, places, maxWaitMillis }) }
-  return { limit, details, perKey: queue.perKey, maxKeys: queue.maxKeys, regulatorOf: () => gate }
+  return { limit, gate, details, perKey: queue.perKey, maxKeys: queue.maxKeys, regulatorOf: () => gate }
 }
 
 /**
@@ -150,38 +133,49 @@ export const make = (options: Options): Effect.Effect<ConcurrencyLimit> =>
     })
   })
 
-const checkThreshold = (check: Check, { errorRate = 0.05, latency, step = 1 }: Threshold): Thresholds => ({
-  latencyMillis: check.millis("threshold.latency", latency, { above: 0 }),
-  errorRate: check.number("threshold.errorRate", errorRate, { min: 0, max: 1 }),
-  step:
-    step === "double" || (Number.isInteger(step) && step >= 1)
-      ? step
-      : check.refuse("threshold.step", step, `"double" or a whole number, at least 1`)
-})
-
-const checkAdaptive = (options: AdaptiveOptions): AdaptiveSettings => {
-  const check = checkOf("ConcurrencyLimit.adaptive")
-  const [initial, least, most] = (["initialLimit", "minLimit", "maxLimit"] as const).map((name) =>
-    options[name] === undefined ? undefined : check.integer(name, options[name], { min: 1 })
-  )
-  const maxLimit = most ?? Math.max(1000, initial ?? 0, least ?? 0)
-  const minLimit = check.integer("minLimit", least ?? Math.min(2, initial ?? 2, maxLimit), { min: 1, max: maxLimit })
-  const initialLimit = initial ?? Math.min(maxLimit, Math.max(minLimit, 4))
-  return {
-    ...checkQueueOptions(check, options),
-    minLimit,
-    maxLimit,
-    initialLimit: check.integer("initialLimit", initialLimit, { min: minLimit, max: maxLimit }),
-    thresholds: options.threshold === undefined ? undefined : checkThreshold(check, options.threshold)
+const checkShared = (check: Check, options: SharedOptions) => {
+  const fixed = checkFixed(options, check)
+  const sharing = {
+    ...memberSettingsOf(check, options),
+    localShare: localShareOf(check, options.localShare),
+    leaseMillis: leaseMillisOf(check, options.leaseFor)
   }
+  return { ...fixed, ...sharing, details: { ...fixed.details, ...sharing } }
 }
 
-const describeAdaptive = (settings: AdaptiveSettings): Policy.Details => {
-  const { initialLimit, maxLimit, maxWaitMillis, minLimit, places, thresholds } = settings
-  const waitMillis = places === 0 ? 0 : (maxWaitMillis ?? (places === undefined ? DEFAULT_MAX_WAIT_MILLIS : Infinity))
-  const queue = describeQueue({ ...settings, maxWaitMillis: waitMillis })
-  return { adaptive: true, initialLimit, minLimit, maxLimit, ...thresholds, ...queue }
-}
+/**
+ * A limit for every instance that uses the same `name` and `Store`. Permits are leased: they are renewed while the work
+ * runs, and expire if this process dies. Only with `onStoreFailure: "reject"` can it fail with `StoreUnavailable`.
+ *
+ * @example
+ * const exports = yield* ConcurrencyLimit.shared({ name: "exports", limit: 4, maxWait: "5 seconds" })
+ */
+export const shared = <Mode extends OnStoreFailure = "local">(
+  options: SharedOptions<Mode>
+): Effect.Effect<ConcurrencyLimit<"reject" extends Mode ? StoreUnavailable : never>, never, Store> =>
+  Effect.gen(function* () {
+    const check = checkOf("ConcurrencyLimit.shared")
+    const built = checkShared(check, options)
+    let settings = built
+    const reporter = yield* makeReporter(NAME)
+    const member = yield* makeMember(reporter, settings)
+    const admission = new SharedAdmission(member, settings, reporter)
+    const showLimit = reporter.gauge(gauges.concurrencyLimit)
+    showLimit(settings.limit)
+    const limit = () => settings.limit
+    const stage = toStage<StoreUnavailable>(reporter, admission.local, limit, () => settings.details, {
+      run: (next, call) => admission.run(next, call),
+      state: () => ({ ...stateOf(admission.local, limit()), storeAvailable: member.isStoreAvailable })
+    })
+    return reconfigurable(stage, (changed: SharedOptions) => {
+      const checked = checkShared(check, changed)
+      checkSameErrors(check, built, checked)
+      return () => {
+        admission.configure((settings = checked))
+        showLimit(settings.limit)
+      }
+    }) as ConcurrencyLimit
+  })
 
 /**
  * A limit that finds itself from latency, timeouts and errors: the most calls that the dependency can run without

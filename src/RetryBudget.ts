@@ -8,8 +8,14 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { RatioBudget, RefillingBudget, type RefillSettings } from "./core/budget.js"
 import * as internal from "./internal/budget.js"
+import { localShareOf, makeMember, memberSettingsOf } from "./internal/fleet/member.js"
+import { SharedAccount, type SharedBudgetSettings } from "./internal/fleet/sharedAccount.js"
 import { checkOf } from "./internal/options.js"
+import type { OnStoreFailure } from "./internal/rate/sharedSettings.js"
 import { reconfigurable } from "./internal/reconfigure.js"
+import { makeReporter } from "./internal/reporter.js"
+import type { StoreOptions } from "./internal/store/client.js"
+import type { Store } from "./internal/store/store.js"
 
 export type { RatioOptions as Options } from "./internal/budget.js"
 
@@ -25,6 +31,16 @@ export interface RefillingOptions {
   readonly refill: number
   /** The time between steps. Above 0. */
   readonly every: Duration.DurationInput
+}
+
+export interface SharedOptions extends internal.RatioOptions, StoreOptions {
+  /**
+   * `"local"`: this instance's own calls earn its retries. `"allow"`: every retry is paid for. `"reject"`: none is,
+   * and the caller gets the last result. Default: `"local"`.
+   */
+  readonly onStoreFailure?: OnStoreFailure | undefined
+  /** The share of `minPerSecond` that `"local"` keeps, such as 0.25 for four instances. Above 0, at most 1. Default: 1. */
+  readonly localShare?: number | undefined
 }
 
 /**
@@ -48,9 +64,40 @@ export const make = (options: internal.RatioOptions = {}): Effect.Effect<RetryBu
 export const refilling = (options: RefillingOptions): Effect.Effect<RetryBudget> =>
   Effect.sync(() => local(new RefillingBudget(refillSettings(options)), refillSettings))
 
+/**
+ * Like `make`, for every instance that uses the same `name`, `window` and `Store`. A retry takes a round trip, and a
+ * first attempt takes none: calls reach the store in batches, within 250 ms.
+ *
+ * @example
+ * Retry.make({ times: 3, budget: RetryBudget.shared({ name: "bank", ratio: 0.2 }) })
+ */
+export const shared = (options: SharedOptions): Effect.Effect<RetryBudget, never, Store> =>
+  Effect.gen(function* () {
+    const settings = sharedSettings(options)
+    const reporter = yield* makeReporter("retry-budget")
+    // It may serve many policies, so it reports under its own name.
+    reporter.adopt(settings.name, true)
+    reporter.startAtZero(settings.name)
+    const account = new SharedAccount(yield* makeMember(reporter, settings), settings)
+    const budget = { ...internal.fromAccount(account), remaining: account.remaining }
+    return reconfigurable(budget, (changed: SharedOptions) => {
+      const checked = sharedSettings(changed)
+      return () => account.configure(checked)
+    })
+  })
+
 /** One budget for every `Retry` that is built under this Layer and names no other. */
 export const layer = (options: internal.RatioOptions = {}): Layer.Layer<RetryBudget> =>
   Layer.effect(RetryBudget, make(options))
+
+const sharedSettings = (options: SharedOptions): SharedBudgetSettings => {
+  const check = checkOf("RetryBudget.shared")
+  return {
+    ...internal.ratioSettings(check, options),
+    ...memberSettingsOf(check, options),
+    localShare: localShareOf(check, options.localShare)
+  }
+}
 
 const refillSettings = ({ capacity, every, refill }: RefillingOptions): RefillSettings => {
   const check = checkOf("RetryBudget.refilling")

@@ -20,13 +20,13 @@ export interface RatioSettings {
 }
 
 /** Makes 0.1 × 30 a whole 3, and 0.7 × 10 a whole 7. */
-const ROUNDING = 1e-9
+export const ROUNDING = 1e-9
 
 /** The extra attempts that a window with so many calls may hold. */
 export const allowance = ({ minPerSecond, ratio, windowMillis }: RatioSettings, calls: number): number =>
   Math.floor(Math.max(ratio * calls, (minPerSecond * windowMillis) / 1000) + ROUNDING)
 
-const BUCKETS = 20
+export const BUCKETS = 20
 
 export class RatioBudget implements Budget {
   #settings: RatioSettings

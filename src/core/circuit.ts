@@ -58,6 +58,16 @@ export class Circuit {
     return this.#state
   }
 
+  /** When the latest break ends. */
+  get openUntil(): number {
+    return this.#openUntil
+  }
+
+  /** Whether the state is still the one that gave out a ticket. */
+  isCurrent(ticket: Ticket): boolean {
+    return ticket.generation === this.#ticket.generation
+  }
+
   state(now: number): CircuitState {
     if (this.#state === "half-open") {
       let overdueAt = Infinity
@@ -90,7 +100,7 @@ export class Circuit {
   /** Ends a call. Without a sample it says nothing, and a probe only gives up its place. */
   settle(ticket: Ticket, now: number, sample: Sample | undefined): void {
     const state = this.state(now)
-    if (ticket.generation !== this.#ticket.generation || this.#isForced) return
+    if (!this.isCurrent(ticket) || this.#isForced) return
     if (state === "closed") {
       if (sample !== undefined && this.#rule.record(now, sample)) this.#trip(now)
     } else if (this.#probes?.delete(ticket) === true && sample !== undefined) {

@@ -11,6 +11,8 @@ export interface GateSettings {
   readonly limit: number
   /** The most that one call may ask for. A call between `limit` and this runs alone. */
   readonly maxPermits: number
+  /** Set when `limit` is what another party has lent, so that no call may run alone above it. */
+  readonly isLent?: boolean
   readonly places: number
   readonly maxWaitMillis: number
   /** How long a line must go without emptying to count as standing. Infinite for plain first in, first out. */
@@ -25,6 +27,7 @@ export class Ticket {
   state: "new" | "waiting" | "admitted" | "left" | Rejection = "new"
   /** When its wait must end. Whoever queued it calls `reject` then. */
   expiresAt = Infinity
+  queuedAt = 0
   /** Called when the gate ends its wait. */
   wake: (() => void) | undefined = undefined
   older: Ticket | undefined = undefined
@@ -70,13 +73,26 @@ export class Gate<Settings extends GateSettings = GateSettings> {
     const kept = canWait ? 0 : (this.#headroom?.keptFrom(rank, now) ?? 0)
     if (permits === 0 || (isNext && this.#fits(permits + kept))) {
       this.#headroom?.admitted(rank, permits, now)
-      this.#admit(ticket)
+      this.admit(ticket)
     } else if (canWait) this.#enqueue(ticket, now)
     else {
       const heldByLesser = this.#heldByRank.reduce((sum, held, other) => (other > rank ? sum + held : sum), 0)
       ;(this.#headroom ??= new Headroom()).refused(rank, permits, heldByLesser, now)
       ticket.state = "full"
     }
+  }
+
+  /** The first waiters of the most important line, in the order in which they would be served. */
+  nextUp(most: number, now: number): Array<Ticket> {
+    const line = this.#queue?.first
+    if (line === undefined) return []
+    const isStanding = this.#isStanding(line, now)
+    const tickets: Array<Ticket> = []
+    for (let each = isStanding ? line.newest : line.oldest; each !== undefined && tickets.length < most;) {
+      tickets.push(each)
+      each = isStanding ? each.older : each.newer
+    }
+    return tickets
   }
 
   /** Gives back whatever the ticket holds: permits, a place, or nothing. */
@@ -115,14 +131,16 @@ export class Gate<Settings extends GateSettings = GateSettings> {
   }
 
   #fits(permits: number): boolean {
-    return this.inFlight === 0 || this.inFlight + permits <= this.settings.limit + ROUNDING
+    const { isLent, limit } = this.settings
+    return (this.inFlight === 0 && isLent !== true) || this.inFlight + permits <= limit + ROUNDING
   }
 
   #isStanding(line: Line<Ticket>, now: number): boolean {
     return now - line.since >= this.settings.standingAfterMillis
   }
 
-  #admit(ticket: Ticket): void {
+  /** Admits a ticket whatever the limit. */
+  admit(ticket: Ticket): void {
     ticket.state = "admitted"
     this.inFlight += ticket.permits
     this.#heldByRank[ticket.rank]! += ticket.permits
@@ -131,7 +149,7 @@ export class Gate<Settings extends GateSettings = GateSettings> {
 
   #endWait(ticket: Ticket, state: "admitted" | Rejection): void {
     this.#queue!.remove(ticket)
-    if (state === "admitted") this.#admit(ticket)
+    if (state === "admitted") this.admit(ticket)
     else ticket.state = state
     ticket.wake?.()
   }
@@ -143,6 +161,7 @@ export class Gate<Settings extends GateSettings = GateSettings> {
     if (queue.size >= places && !this.#freePlace(queue, ticket.rank, now)) return void (ticket.state = "full")
     queue.add(ticket, now)
     ticket.state = "waiting"
+    ticket.queuedAt = now
     // The line cannot empty while this ticket is in it, so the instant at which it will be standing is known now.
     // While lesser calls wait it is they that are shed, and this one may wait in full.
     const line = queue.lines[ticket.rank]!

@@ -17,6 +17,8 @@ import { type Time, timeOf } from "./time.js"
 export interface Regulator extends GateSettings {
   /** Told of each admission. What it returns is told how that call ended, before its permits go back. */
   watch?(call: Call, inFlight: number): (exit: Exit.Exit<unknown, unknown>) => void
+  /** Told after each change to its gate. */
+  changed?(gate: Gate): void
 }
 
 export interface AdmissionSettings {
@@ -65,8 +67,18 @@ export class Admission {
     }
   }
 
-  /** The `run` of a cooperative stage. */
-  run<A, E, R>(next: (call: Call) => Effect.Effect<A, E, R>, call: Call): Effect.Effect<A, E | Overloaded, R> {
+  /** Admits the waiters of a key whose regulator has raised its limit. */
+  drain(key: string | undefined): void {
+    const gate = this.#gates.get(key)
+    if (gate !== undefined) this.#change(key, gate, () => gate.drain(this.#time?.now() ?? 0))
+  }
+
+  /** The `run` of a cooperative stage. A call that `hasLease` is only counted. */
+  run<A, E, R>(
+    next: (call: Call) => Effect.Effect<A, E, R>,
+    call: Call,
+    hasLease = false
+  ): Effect.Effect<A, E | Overloaded, R> {
     const { maxKeys, perKey, regulatorOf } = this.#settings
     const now = (this.#time = call.run.time).now()
     const key = perKey ? call.key : undefined
@@ -77,7 +89,7 @@ export class Admission {
     }
     const gate = known
     const ticket = new Ticket(call.permits, levels.indexOf(call.priority), now + call.remainingMillis())
-    this.#change(key, gate, () => gate.enter(ticket, call.mayWait, now))
+    this.#change(key, gate, () => (hasLease ? gate.admit(ticket) : gate.enter(ticket, call.mayWait, now)))
     if (ticket.state !== "admitted" && ticket.state !== "waiting") return this.#refuse(call, ticket.state as Rejection)
 
     let report: ((exit: Exit.Exit<unknown, unknown>) => void) | undefined
@@ -136,8 +148,10 @@ export class Admission {
     change()
     if (key !== undefined && gate.isIdle && this.#gates.get(key) === gate) this.#gates.delete(key)
     if (gate.queued !== queued) this.#showQueued((this.queued += gate.queued - queued))
-    if (gate.inFlight === inFlight) return
-    this.inFlight = gate.isIdle && this.keys === 0 ? 0 : this.inFlight + gate.inFlight - inFlight
-    this.#showInFlight(this.inFlight)
+    if (gate.inFlight !== inFlight) {
+      this.inFlight = gate.isIdle && this.keys === 0 ? 0 : this.inFlight + gate.inFlight - inFlight
+      this.#showInFlight(this.inFlight)
+    }
+    gate.settings.changed?.(gate)
   }
 }

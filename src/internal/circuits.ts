@@ -23,7 +23,10 @@ export const DEFAULT_BREAK_MILLIS = 30_000
 const SWEEP_MILLIS = 1000
 const LEVELS: Readonly<Record<CircuitState, number>> = { closed: 0, "half-open": 1, open: 2 }
 
-const LONGEST_LABEL = 256
+/** By then any schedule in use has reached its cap. */
+const MOST_SKIPPED_BREAKS = 100
+
+export const LONGEST_LABEL = 256
 
 /** A key as changes name it. Clients choose a key's length, so a very long one is kept short. */
 export const labelOf = (key: string): string => detached(key.length <= LONGEST_LABEL ? key : shortKey(key))
@@ -35,6 +38,8 @@ export class Cell implements CircuitHost {
   inFlight = 0
   /** A dropped cell may still be held by calls under way, whose results then go unheard. */
   isDropped = false
+  /** How many breaks it has had in a row. */
+  breaks = 0
   #lastBreak: Break | undefined
 
   constructor(
@@ -51,9 +56,18 @@ export class Cell implements CircuitHost {
 
   breakMillis(isRepeat: boolean): number {
     const { openFor } = this.owner.settings
+    this.breaks = isRepeat ? this.breaks + 1 : 1
     if (typeof openFor === "number") return openFor
     this.#lastBreak = this.owner.nextBreak(openFor, isRepeat ? this.#lastBreak : undefined)
     return this.#lastBreak.millis ?? DEFAULT_BREAK_MILLIS
+  }
+
+  /** Moves on in the schedule to where another instance stands. */
+  resumeAfter(breaks: number): void {
+    if (breaks < this.breaks) this.breaks = 0
+    for (let steps = Math.min(breaks - this.breaks, MOST_SKIPPED_BREAKS); steps > 0; steps--)
+      this.breakMillis(this.breaks > 0)
+    this.breaks = breaks
   }
 
   onChange(from: CircuitState, to: CircuitState): void {
@@ -78,7 +92,7 @@ export class Circuits {
     public settings: BreakerSettings,
     readonly nextBreak: NextBreak,
     private readonly reporter: Reporter,
-    private readonly onChange: (key: string | undefined, from: CircuitState, to: CircuitState) => void
+    private readonly onChange: (cell: Cell, from: CircuitState, to: CircuitState) => void
   ) {
     this.common = new Cell(undefined, this)
     this.#gauge = reporter.gauge(gauges.breakerState)
@@ -87,6 +101,10 @@ export class Circuits {
 
   get keys(): number {
     return (this.#byKey?.size ?? 0) + this.#forced.size
+  }
+
+  get notClosed(): ReadonlyArray<Cell> {
+    return [...this.#notClosed["half-open"], ...this.#notClosed.open]
   }
 
   configure(settings: BreakerSettings): void {
@@ -155,7 +173,7 @@ export class Circuits {
     const subject = cell.label === undefined ? "the breaker" : "the breaker of one key"
     const state = cell.circuit.isForced ? `forced ${to}` : to
     this.reporter.log(to === "open" ? "warning" : "info", `${subject} was ${from} and is now ${state}`)
-    this.onChange(cell.label, from, to)
+    this.onChange(cell, from, to)
   }
 
   #overriding(key: string): Cell | undefined {
@@ -180,7 +198,7 @@ export class Circuits {
 
   #sweep(now: number): void {
     this.#sweepAt = now + SWEEP_MILLIS
-    for (const cell of [...this.#notClosed["half-open"], ...this.#notClosed.open]) cell.circuit.state(now)
+    for (const cell of this.notClosed) cell.circuit.state(now)
   }
 
   #drop(cell: Cell): void {
