@@ -30,7 +30,7 @@ export const describeFleet = (title, layer, tester, pass) => {
       const all = yield* limits({ limit: 7 }, [{}, {}, {}])
       const calls = yield* Effect.forEach(Array(60).keys(), (index) => begin(all[index % 3]))
       const entered = yield* Effect.forEach(calls, (call) => call.entered)
-      expect(entered.toSorted()).toEqual([...Array(53).fill("full"), ...Array(7).fill("running")])
+      expect(entered.map(String).toSorted()).toEqual([...Array(53).fill("full"), ...Array(7).fill("running")])
     })
 
     test("frees a permit however its call ends", function* () {
@@ -199,7 +199,7 @@ export const describeFleet = (title, layer, tester, pass) => {
       yield* halfOpen(all)
       const calls = yield* Effect.forEach(Array(51).keys(), (index) => begin(all[index % 3]))
       const entered = yield* Effect.forEach(calls, (call) => call.entered)
-      expect(entered.toSorted()).toEqual([...Array(50).fill("BreakerOpen"), "running"])
+      expect(entered.map(String).toSorted()).toEqual([...Array(50).fill("BreakerOpen"), "running"])
       yield* calls[entered.indexOf("running")].end()
       for (const { state } of all) yield* until(state, "closed")
     })
