@@ -104,9 +104,10 @@ export const make = <E = never, R = never, R2 = never>(
         const delayMillis = Math.max(wait.delayMillis, leastMillis)
         if (delayMillis >= call.remainingMillis()) return "deadline"
         if (account !== undefined) {
-          const isPaid = yield* account.withdraw
+          const isPaid = yield* account.isRemote ? call.wait(account.withdraw) : account.withdraw
           showBudget(account.balance(call.now()))
           if (!isPaid) return "budget"
+          if (delayMillis >= call.remainingMillis()) return "deadline"
         }
         return { delayMillis, state: wait.state }
       })

@@ -74,6 +74,25 @@ describe("a store that fails", () => {
     })
   )
 
+  it.effect("logs its return, and the next outage, when the stage that recovers last sends nothing more", () =>
+    withFaultyStore(function* (world) {
+      const [busy, quiet] = yield* Effect.replicateEffect(RateLimit.shared(tenAnHour), 2)
+      world.mode = new StoreFailure("down")
+      yield* quiet.take()
+      yield* TestClock.adjust(1100)
+      yield* busy.take()
+      world.mode = "up"
+      for (const millis of [20, 1000]) yield* Effect.zipRight(TestClock.adjust(millis), busy.take())
+      world.mode = new StoreFailure("down again")
+      yield* busy.take()
+      expect(world.logs.map((line) => line.split("store is ")[1])).toEqual([
+        "unavailable (down)",
+        "back",
+        "unavailable (down again)"
+      ])
+    })
+  )
+
   it.effect("stays given up while it answers more slowly than the timeout", () =>
     withFaultyStore(function* (world) {
       const limiter = yield* RateLimit.shared(tenAnHour)

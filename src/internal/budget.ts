@@ -18,8 +18,10 @@ export interface RetryBudget {
 }
 
 export interface Account extends Omit<Budget, "withdraw"> {
-  /** Pays for one retry, if it can. It must take a bounded time, since nothing interrupts it. */
+  /** Pays for one retry, if it can. */
   readonly withdraw: Effect.Effect<boolean>
+  /** Whether `withdraw` can take time. */
+  readonly isRemote: boolean
   readonly settings: () => Details
 }
 
@@ -52,5 +54,6 @@ export const localAccount = (budget: Budget & { readonly settings: object }): Ac
   deposit: (now) => budget.deposit(now),
   balance: (now) => budget.balance(now),
   withdraw: withNow((now) => Effect.succeed(budget.withdraw(now))),
+  isRemote: false,
   settings: () => ({ ...budget.settings })
 })

@@ -64,8 +64,14 @@ const countersOf: Readonly<Record<string, ReadonlyArray<readonly [Definition, ..
     [retriesSucceeded],
     [retryStops, "exhausted", "budget", "deadline", "retry-after", "unrepeatable"]
   ],
+  "retry-budget": [[storeFailures]],
   hedge: [[hedges], [hedgesWon]],
-  breaker: [[refusals, "BreakerOpen"], [breakerChanges, "open", "half-open", "closed"], [keyEvictions]],
+  breaker: [
+    [refusals, "BreakerOpen"],
+    [breakerChanges, "open", "half-open", "closed"],
+    [keyEvictions],
+    [storeFailures]
+  ],
   throttle: [[refusals, "Throttled"], [keyEvictions]],
   "rate-limit": [[refusals, "RateLimited"], [keyEvictions], [storeFailures]],
   "concurrency-limit": [[refusals, "Overloaded"], [keyEvictions], [storeFailures]],

@@ -4,7 +4,7 @@
 import { spawnSync } from "node:child_process"
 
 const usual = ["call", "limiter", "scale", "server", "redis", "simulator", "incident"]
-const known = [...usual, "chain", "hedging", "overload"]
+const known = [...usual, "chain", "fleet", "hedging", "overload"]
 const names = process.argv.length > 2 ? process.argv.slice(2) : usual
 
 const unknown = names.find((name) => !known.includes(name))

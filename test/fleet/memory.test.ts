@@ -1,6 +1,16 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber } from "effect"
-import { Breaker, ConcurrencyLimit, LoadShed, Policy, RetryBudget, Store, Timeout } from "effect-resilience"
+import {
+  Backoff,
+  Breaker,
+  ConcurrencyLimit,
+  LoadShed,
+  Policy,
+  Retry,
+  RetryBudget,
+  Store,
+  Timeout
+} from "effect-resilience"
 import { prepareChange } from "../../src/internal/reconfigure.js"
 import { defectOf, timed } from "../support/timeline.js"
 import { describeFleet } from "./contract.js"
@@ -176,6 +186,14 @@ describe("a shared retry budget on a store that is slow or fails", () => {
       expect(world.logs).toEqual(["api: the shared store is unavailable (no answer within 100 ms)"])
     })
   }
+
+  test("does not keep a call past its deadline while a retry is being paid for", function* (world) {
+    const retry = Retry.make({ times: 1, backoff: Backoff.fixed(0), budget: RetryBudget.shared({ name: "api" }) })
+    const policy = yield* Policy.make([Timeout.make(30), retry])
+    world.mode = "frozen"
+    const { at, error } = yield* timed(policy(Effect.fail({ transient: true })), 200)
+    expect([at, error._tag]).toEqual([30, "TimedOut"])
+  })
 
   test("does not replay the calls of an outage, and keeps its counts through a reload", function* (world) {
     const [a] = yield* two(RetryBudget.shared, { minPerSecond: 0, ratio: 1 })

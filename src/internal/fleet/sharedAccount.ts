@@ -23,6 +23,7 @@ const standInSettingsOf = (settings: SharedBudgetSettings): RatioSettings => ({
 })
 
 export class SharedAccount implements Account {
+  readonly isRemote = true
   readonly #member: Member
   /** It sees every call and retry of this instance, so that an outage does not begin with a fresh budget. */
   readonly #standIn: RatioBudget

@@ -68,7 +68,7 @@ export class StoreClient {
   ): void {
     const finish: Done<Output> = (result) => {
       if (result instanceof StoreFailure) this.#failed(fiber, key, result)
-      else if (this.#hasFailed && this.#outage === undefined) this.#recovered()
+      else if (this.#outage === undefined && (this.#hasFailed || this.#store.isFailing)) this.#recovered()
       done?.(result)
     }
     const known = this.#store.isClosed ? CLOSED : this.#outage
@@ -99,8 +99,8 @@ export class StoreClient {
 
   /** An outage is over when real work succeeds, so a store that only passes probes is not logged again and again. */
   #recovered(): void {
+    if (this.#hasFailed) this.#reporter.announce({ _tag: "StoreRecovered" })
     this.#hasFailed = false
-    this.#reporter.announce({ _tag: "StoreRecovered" })
     if (!this.#store.isFailing || this.#store.outages.size > 0) return
     this.#store.isFailing = false
     this.#reporter.log("info", "the shared store is back")
