@@ -1,3 +1,4 @@
+import { availableParallelism } from "node:os"
 import { fileURLToPath } from "node:url"
 import { defineConfig } from "vitest/config"
 
@@ -12,6 +13,8 @@ export default defineConfig({
   },
   test: {
     include: ["test/**/*.test.ts", "examples/**/*.test.ts"],
+    // The default keeps a core free, which on a machine with two runs the files one at a time.
+    maxWorkers: Math.max(2, availableParallelism() - 1),
     // No test asserts on speed. These only keep a hang from stalling the run, so they leave room for a busy machine.
     testTimeout: 120_000,
     hookTimeout: 120_000,

@@ -64,6 +64,7 @@ const build = (stages: ReadonlyArray<AnyStage>, { classify, hungAfter, name }: O
     const check = checkOf("Policy.make")
     const hungAfterMillis =
       hungAfter === undefined ? undefined : check.millis("hungAfter", hungAfter, { above: 0, infinite: true })
+    if (!(Array.isArray(stages) as boolean)) check.refuse("stages", stages, "a list of stages")
     const members: Array<Policy<unknown>> = []
     for (const [index, each] of stages.entries()) {
       const member = Effect.isEffect(each) ? yield* each : undefined

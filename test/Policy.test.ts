@@ -60,6 +60,7 @@ describe("Policy.make", () => {
       expect((yield* defectOf(Policy.make([Timeout.make(1), Effect.succeed(7)]))).message).toContain(
         "stages[1] must be"
       )
+      expect((yield* defectOf(Policy.make(Timeout.make(1)))).message).toContain("stages must be a list")
       expect((yield* defectOf(Policy.make([undefined]))).message).toContain("stages[0] must be")
     })
   )
@@ -212,14 +213,14 @@ describe.each([true, false])("verdicts, as a stage with cooperative: %s reads th
   it.effect("ask classify once an attempt, and make a defect of one that throws or talks nonsense", () =>
     Effect.gen(function* () {
       const seen = []
-      let asked = 0
+      const asked = []
       const policy = yield* Policy.make([
         verdictSpy(seen, cooperative),
         Retry.make({ times: 0 }),
         verdictSpy(seen, true)
       ])
-      yield* Effect.exit(policy.run(Effect.fail("x"), { classify: () => void asked++ }))
-      expect(asked).toBe(1)
+      yield* Effect.exit(policy.run(Effect.fail("x"), { classify: () => void asked.push("?") }))
+      expect(asked).toHaveLength(1)
       expect((yield* defectOf(policy.run(Effect.void, { classify: () => JSON.parse("{") }))).name).toBe("SyntaxError")
       expect((yield* defectOf(policy.run(Effect.void, { classify: () => "fine" }))).message).toContain("classify")
       expect(seen).toEqual(Array(6).fill("failure"))

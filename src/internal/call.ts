@@ -50,7 +50,7 @@ export interface Protocol {
   readonly onQuota?: ((quota: Quota) => void) | undefined
 }
 
-/** @internal */
+/** How one rate limit stands after a decision. */
 export interface Quota {
   readonly limit: number
   readonly perMillis: number

@@ -94,7 +94,9 @@ const main = Effect.gen(function* () {
   const cycles = Math.round(((yield* Schema.decode(Minutes)(values.minutes)) * 60) / CYCLE_SECONDS)
   const collect = globalThis.gc ?? (yield* Effect.dieMessage("The soak needs node --expose-gc"))
   const broken: Array<string> = []
-  const check: Rig["check"] = (promise, isKept) => void (isKept || broken.push(promise))
+  const check: Rig["check"] = (promise, isKept) => {
+    if (!isKept) broken.push(promise)
+  }
 
   yield* Console.log(`${cycles} cycles of ${CYCLE_SECONDS} s, at ${REQUESTS_PER_SECOND} requests a second\n`)
   const samples = yield* soak(cycles, values.leak, { check, collect })

@@ -62,10 +62,11 @@ export const decisionOf = ({ isSpokenFor, limits, now, usage }: Standing, waitMi
 })
 
 /** Tells the call's transport how each limit stands, if it wants to know. */
-export const reportQuotas = ({ run }: Call, { isSpokenFor, limits, now, usage }: Standing): void => {
-  if (run.onQuota === undefined) return
+export const reportQuotas = (call: Call, { isSpokenFor, limits, now, usage }: Standing): void => {
+  const { onQuota } = call.run
+  if (onQuota === undefined) return
   for (const [index, { limit, perMicros }] of limits.rules.entries()) {
-    run.onQuota({
+    onQuota({
       limit,
       perMillis: perMicros / 1000,
       remaining: isSpokenFor ? 0 : limits.remainingIn(index, usage, now),
