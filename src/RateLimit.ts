@@ -6,7 +6,7 @@
 import * as Effect from "effect/Effect"
 import type { RateLimited, StoreUnavailable } from "./Errors.js"
 import { checkOf } from "./internal/options.js"
-import { answer, type Decision, type TakeOptions } from "./internal/rate/decision.js"
+import { counted, type Decision, type TakeOptions } from "./internal/rate/decision.js"
 import { LocalLimiter } from "./internal/rate/local.js"
 import { detailsOf, type Options, settingsOf } from "./internal/rate/settings.js"
 import { SharedLimiter } from "./internal/rate/shared.js"
@@ -15,7 +15,7 @@ import { WaitingRoom } from "./internal/rate/waiting.js"
 import { reconfigurable } from "./internal/reconfigure.js"
 import { makeReporter, UNNAMED } from "./internal/reporter.js"
 import { Store } from "./internal/store/store.js"
-import { timeOf } from "./internal/time.js"
+import { timeOfRunningFiber } from "./internal/time.js"
 import * as Policy from "./Policy.js"
 
 export type { Algorithm } from "./core/rate/meter.js"
@@ -52,9 +52,9 @@ export const make = (options: Options): Effect.Effect<RateLimit> =>
       }
     })
     const take = (request?: TakeOptions) =>
-      Effect.withFiberRuntime<Decision>((fiber) => {
+      Effect.sync(() => {
         reporter.adopt(UNNAMED, false)
-        return answer(reporter, limiter.take(timeOf(fiber), request?.key, request?.cost ?? 1))
+        return counted(reporter, limiter.take(timeOfRunningFiber(), request?.key, request?.cost ?? 1))
       })
     return reconfigurable(Object.assign(policy, { take }), (changed: Options) => {
       const settings = settingsOf(check, changed)

@@ -6,7 +6,8 @@ import * as Context from "effect/Context"
 import * as DefaultServices from "effect/DefaultServices"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import type * as Fiber from "effect/Fiber"
+import * as Fiber from "effect/Fiber"
+import * as Option from "effect/Option"
 import * as Runtime from "effect/Runtime"
 
 export type AnyFiber = Fiber.RuntimeFiber<unknown, unknown>
@@ -88,6 +89,9 @@ export const timeOf = (fiber: AnyFiber): Time => {
   }
   return time
 }
+
+/** For use inside `Effect.sync`, which takes the fiber's loop one step where `withFiberRuntime` takes two. */
+export const timeOfRunningFiber = (): Time => timeOf(Option.getOrThrow(Fiber.getCurrentFiber()))
 
 /** Continues with the monotonic time, for operations that happen outside a call. */
 export const withNow = <A, E, R>(f: (now: number) => Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>

@@ -9,6 +9,7 @@ import type { Argument, Connection } from "./connection.js"
 import { failureOf, failureOfKey, Rejection, replyCodeOf } from "./failure.js"
 import { redisKeyOf } from "./keys.js"
 import { type Script, scriptOf } from "./script.js"
+import { Stagger } from "./stagger.js"
 
 /** Few enough that Redis works on one command while this process prepares the next. */
 const LARGEST_BATCH = 25
@@ -30,6 +31,7 @@ export class RedisBackend implements Backend {
   /** Requests that wait for the first connection. Those that have timed out are dropped as more arrive. */
   #early: Array<Request> | undefined = []
   #batch: Array<Item> = []
+  readonly #stagger = new Stagger()
   #mayMixKeys: boolean
   /** Redis's clock less ours, from the recent reply that came back fastest. */
   #offsetMillis: number | undefined
@@ -79,7 +81,7 @@ export class RedisBackend implements Backend {
   readonly #flush = (): void => {
     const batch = this.#batch
     this.#batch = []
-    void this.#send(batch, false)
+    this.#stagger.pass(batch.length === LARGEST_BATCH, () => void this.#send(batch, false))
   }
 
   async #send(batch: ReadonlyArray<Item>, isScriptLost: boolean): Promise<void> {

@@ -2,7 +2,7 @@
  * What a rate limiter tells its callers, whether its state is in this process or in a store.
  */
 import * as Duration from "effect/Duration"
-import * as Exit from "effect/Exit"
+import type * as Exit from "effect/Exit"
 import type { Limits, Usage } from "../../core/rate/limits.js"
 import { ROUNDING_MICROS } from "../../core/rate/line.js"
 import type { Call } from "../call.js"
@@ -76,9 +76,9 @@ export const reportQuotas = (call: Call, { isSpokenFor, limits, now, usage }: St
 }
 
 /** The result of `take`. A refusal is counted as a call's would be. */
-export const answer = (reporter: Reporter, decision: Decision): Exit.Exit<Decision> => {
+export const counted = (reporter: Reporter, decision: Decision): Decision => {
   if (!decision.allowed) reporter.announce({ _tag: "Refused", error: "RateLimited" })
-  return Exit.succeed(decision)
+  return decision
 }
 
 export const refuse = (reporter: Reporter, call: Call, waitMillis: number): Exit.Exit<never, RateLimited> =>

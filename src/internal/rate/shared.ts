@@ -15,7 +15,7 @@ import type { Service } from "../store/store.js"
 import type { Done } from "../store/watchdog.js"
 import { type AnyFiber, timeOf } from "../time.js"
 import {
-  answer,
+  counted,
   type Decision,
   decisionOf,
   millisUntil,
@@ -93,13 +93,13 @@ export class SharedLimiter {
     const ask = { cost: canFit ? cost : 0, patience: 0 }
     const now = toMicros(timeOf(fiber).now())
     const known = setup.refusals.recall(key, ask, now)
-    if (known !== undefined) return answer(this.#reporter, decisionOf(known, waitMillisOf(known)))
+    if (known !== undefined) return this.#answer(decisionOf(known, waitMillisOf(known)))
     return Effect.async((resume) =>
       this.#ask(fiber, setup, key, ask, now, (ruling) =>
         resume(
           ruling instanceof StoreFailure
             ? this.#takeWithoutStore(fiber, key, cost, ruling)
-            : answer(this.#reporter, decisionOf(ruling, canFit ? waitMillisOf(ruling) : Infinity))
+            : this.#answer(decisionOf(ruling, canFit ? waitMillisOf(ruling) : Infinity))
         )
       )
     )
@@ -143,6 +143,10 @@ export class SharedLimiter {
         return Exit.failCause(cause)
       }
     })
+  }
+
+  #answer(decision: Decision): Effect.Effect<Decision> {
+    return Exit.succeed(counted(this.#reporter, decision))
   }
 
   #ask(fiber: AnyFiber, setup: Setup, key: Key, ask: Ask, sentAt: number, done: Done<Ruling>): void {
@@ -189,10 +193,10 @@ export class SharedLimiter {
     const canFit = limits.canEverFit(cost)
     switch (onStoreFailure) {
       case "local":
-        return answer(this.#reporter, this.#standIn.take(timeOf(fiber), key, canFit ? this.#localCost(cost) : NaN))
+        return this.#answer(this.#standIn.take(timeOf(fiber), key, canFit ? this.#localCost(cost) : NaN))
       case "allow": {
         const untouched = { limits, usage: limits.create(0), now: 0, isSpokenFor: false }
-        return answer(this.#reporter, decisionOf(untouched, canFit ? 0 : Infinity))
+        return this.#answer(decisionOf(untouched, canFit ? 0 : Infinity))
       }
       case "reject":
         this.#reporter.announce({ _tag: "Refused", error: "StoreUnavailable" })
