@@ -187,6 +187,23 @@ describe("a reload", () => {
     })
   )
 
+  it.scoped("changes how long work must have run for a caller's leaving to count", () =>
+    Effect.gen(function* () {
+      const file = (hungAfter: string) => one(`hung_after: ${hungAfter}, breaker: { consecutive_failures: 1 }`)
+      const { policies, reload } = yield* live(file("1m"))
+      const policy = yield* policies.policy("a")
+      const afterLeaving = Effect.gen(function* () {
+        const call = yield* Effect.fork(policy(Effect.never))
+        yield* TestClock.adjust("2 seconds")
+        yield* Fiber.interrupt(call)
+        return yield* outcome(policy(Effect.void))
+      })
+      expect(yield* afterLeaving).toBe("ok")
+      yield* reload(file("1s"))
+      expect(yield* afterLeaving).toBe("BreakerOpen")
+    })
+  )
+
   it.scoped("leaves a spent retry budget spent", () =>
     Effect.gen(function* () {
       const file = (times: number, capacity: number) =>
