@@ -9,7 +9,7 @@ import * as Random from "effect/Random"
 import * as Schedule from "effect/Schedule"
 import { type BackoffSettings, drawWait, type Jitter } from "./core/backoff.js"
 import { millisLeft, readAmbient } from "./internal/ambient.js"
-import { type Check, checkOf } from "./internal/options.js"
+import { type Check, checkOf, checkOptions } from "./internal/options.js"
 import { retryAfterOfError } from "./internal/outcome.js"
 import { backoffSettings, continueAfter, MAX_RETRY_AFTER_MILLIS, reviseDelays } from "./internal/schedule.js"
 import type { RetryBudget } from "./RetryBudget.js"
@@ -45,7 +45,7 @@ export const fixed = (delay: Duration.DurationInput): Schedule.Schedule<Duration
  * Backoff.exponential({ base: "100 millis", max: "5 seconds", jitter: "equal" })
  */
 export const exponential = (options: ExponentialOptions): Schedule.Schedule<Duration.Duration> => {
-  const check = checkOf("Backoff.exponential")
+  const check = checkOptions("Backoff.exponential", options)
   const baseMillis = check.millis("base", options.base)
   return fromSettings({
     baseMillis,

@@ -16,7 +16,7 @@ import type { Event } from "./internal/events.js"
 import { afterwards } from "./internal/link.js"
 import { type Change, Membership, type Opened } from "./internal/membership.js"
 import { gauges } from "./internal/metrics.js"
-import { type Check, checkOf } from "./internal/options.js"
+import { type Check, checkOptions } from "./internal/options.js"
 import { countsAgainst, type Verdict } from "./internal/outcome.js"
 import { makeStandalone } from "./internal/standalone.js"
 import { type Time, timeOf, withNow } from "./internal/time.js"
@@ -108,8 +108,8 @@ export const make: {
   ): Effect.Effect<Balancer<Endpoint>, never, R | Scope.Scope>
 } = <Address, Endpoint, R>(options: Options<Address, Endpoint, R> & Partial<AcquireOptions<Address, Endpoint, R, R>>) =>
   Effect.gen(function* () {
+    const check = checkOptions("Balancer.make", options)
     const { acquire, endpoints, isReady, key, maxWait = "5 seconds", name } = options
-    const check = checkOf("Balancer.make")
     if (!isStream(endpoints) && !Array.isArray(endpoints))
       check.refuse("endpoints", endpoints, "an array or a Stream of changes")
     for (const [option, value] of Object.entries({ acquire, isReady, key })) {

@@ -16,7 +16,7 @@ import { fleetKeyOf, sharedRun } from "./internal/fleet/sharedBreaker.js"
 import { SharedCircuits, type SharingSettings } from "./internal/fleet/sharedCircuits.js"
 import { Signal } from "./internal/fleet/signal.js"
 import { afterwards } from "./internal/link.js"
-import { type Check, checkOf } from "./internal/options.js"
+import { type Check, checkOptions } from "./internal/options.js"
 import type { OnStoreFailure } from "./internal/rate/sharedSettings.js"
 import { reconfigurable } from "./internal/reconfigure.js"
 import { makeReporter } from "./internal/reporter.js"
@@ -83,7 +83,7 @@ const LONGEST_START_MILLIS = 250
  */
 export const make = (options: Options = {}): Effect.Effect<Breaker> =>
   Effect.gen(function* () {
-    const check = checkOf("Breaker.make")
+    const check = checkOptions("Breaker.make", options)
     const settings = settingsOf(check, options)
     const reporter = yield* makeReporter("breaker")
     const changes = yield* PubSub.sliding<Change>(CHANGE_BACKLOG)
@@ -127,7 +127,7 @@ export const shared = <Mode extends OnStoreFailure = "local">(
   options: SharedOptions<Mode>
 ): Effect.Effect<Breaker<"reject" extends Mode ? StoreUnavailable : never>, never, Store> =>
   Effect.gen(function* () {
-    const check = checkOf("Breaker.shared")
+    const check = checkOptions("Breaker.shared", options)
     const settings = settingsOf(check, options)
     const sharing = sharingOf(check, options)
     const reporter = yield* makeReporter("breaker")

@@ -12,7 +12,7 @@ import { Admission, type AdmissionSettings } from "./internal/admission.js"
 import { checkSameErrors, leaseMillisOf, localShareOf, makeMember, memberSettingsOf } from "./internal/fleet/member.js"
 import { SharedAdmission } from "./internal/fleet/sharedAdmission.js"
 import { gauges } from "./internal/metrics.js"
-import { type Check, checkOf } from "./internal/options.js"
+import { type Check, checkOptions } from "./internal/options.js"
 import { checkQueueOptions, describeQueue, type NewestFirst } from "./internal/queueOptions.js"
 import type { FailureOptions, OnStoreFailure } from "./internal/rate/sharedSettings.js"
 import { reconfigurable } from "./internal/reconfigure.js"
@@ -87,7 +87,7 @@ const toStage = <E = never>(
   return Object.assign(policy, { limit: Effect.sync(limit), state: Effect.sync(state) })
 }
 
-const checkFixed = (options: Options, check = checkOf("ConcurrencyLimit.make")) => {
+const checkFixed = (options: Options, check = checkOptions("ConcurrencyLimit.make", options)) => {
   const limit = check.integer("limit", options.limit, { min: 1 })
   const queue = checkQueueOptions(check, options)
   const places = queue.places ?? (queue.maxWaitMillis === undefined ? 0 : PLACES_FOR_MAX_WAIT)
@@ -154,7 +154,7 @@ export const shared = <Mode extends OnStoreFailure = "local">(
   options: SharedOptions<Mode>
 ): Effect.Effect<ConcurrencyLimit<"reject" extends Mode ? StoreUnavailable : never>, never, Store> =>
   Effect.gen(function* () {
-    const check = checkOf("ConcurrencyLimit.shared")
+    const check = checkOptions("ConcurrencyLimit.shared", options)
     const built = checkShared(check, options)
     let settings = built
     const reporter = yield* makeReporter(NAME)

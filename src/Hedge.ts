@@ -9,7 +9,7 @@ import type { RatioSettings } from "./core/budget.js"
 import { HedgeBudget } from "./core/hedgeBudget.js"
 import { type PercentileSettings, RecentPercentile } from "./core/percentile.js"
 import { gauges } from "./internal/metrics.js"
-import { type Check, checkOf } from "./internal/options.js"
+import { type Check, checkOptions } from "./internal/options.js"
 import { Race } from "./internal/race.js"
 import { reconfigurable } from "./internal/reconfigure.js"
 import { makeReporter } from "./internal/reporter.js"
@@ -164,8 +164,9 @@ const describe = ({ budget, maxMillis, minMillis, recent, times }: Settings): Po
   budgetWindowMillis: budget?.windowMillis
 })
 
-const settingsOf = ({ after, budget = {}, times = 1 }: Options): Settings => {
-  const check = checkOf("Hedge.make")
+const settingsOf = (options: Options): Settings => {
+  const check = checkOptions("Hedge.make", options)
+  const { after, budget = {}, times = 1 } = options
   return {
     ...delayOf(check, after),
     times: check.integer("times", times, { min: 0, max: 100 }),

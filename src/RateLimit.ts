@@ -5,7 +5,7 @@
  */
 import * as Effect from "effect/Effect"
 import type { RateLimited, StoreUnavailable } from "./Errors.js"
-import { checkOf } from "./internal/options.js"
+import { checkKey, checkOptions } from "./internal/options.js"
 import { counted, type Decision, type TakeOptions } from "./internal/rate/decision.js"
 import { LocalLimiter } from "./internal/rate/local.js"
 import { detailsOf, type Options, settingsOf } from "./internal/rate/settings.js"
@@ -38,7 +38,7 @@ export interface RateLimit<out E = never> extends Policy.Policy<RateLimited | E>
  */
 export const make = (options: Options): Effect.Effect<RateLimit> =>
   Effect.map(makeReporter("rate-limit"), (reporter) => {
-    const check = checkOf("RateLimit.make")
+    const check = checkOptions("RateLimit.make", options)
     const limiter = new LocalLimiter(settingsOf(check, options), reporter, new WaitingRoom(reporter))
     const policy = Policy.stage<RateLimited>({
       name: "rate-limit",
@@ -54,7 +54,7 @@ export const make = (options: Options): Effect.Effect<RateLimit> =>
     const take = (request?: TakeOptions) =>
       Effect.sync(() => {
         reporter.adopt(UNNAMED, false)
-        return counted(reporter, limiter.take(timeOfRunningFiber(), request?.key, request?.cost ?? 1))
+        return counted(reporter, limiter.take(timeOfRunningFiber(), checkKey("take", request?.key), request?.cost ?? 1))
       })
     return reconfigurable(Object.assign(policy, { take }), (changed: Options) => {
       const settings = settingsOf(check, changed)
@@ -73,7 +73,7 @@ export const shared = <Mode extends OnStoreFailure = "local">(
   options: SharedOptions<Mode>
 ): Effect.Effect<RateLimit<"reject" extends Mode ? StoreUnavailable : never>, never, Store> =>
   Effect.zipWith(Store, makeReporter("rate-limit"), (store, reporter) => {
-    const check = checkOf("RateLimit.shared")
+    const check = checkOptions("RateLimit.shared", options)
     const limiter = new SharedLimiter(sharedSettingsOf(check, options), store, reporter)
     const policy = Policy.stage<RateLimited | StoreUnavailable>({
       name: "rate-limit",
@@ -90,7 +90,7 @@ export const shared = <Mode extends OnStoreFailure = "local">(
     const take = (request?: TakeOptions) =>
       Effect.withFiberRuntime<Decision, StoreUnavailable>((fiber) => {
         reporter.adopt(UNNAMED, false)
-        return limiter.take(fiber, request?.key, request?.cost ?? 1)
+        return limiter.take(fiber, checkKey("take", request?.key), request?.cost ?? 1)
       })
     return reconfigurable(Object.assign(policy, { take }), (changed: SharedOptions) => {
       const settings = sharedSettingsOf(check, changed)

@@ -16,7 +16,7 @@ import type { Restore } from "./internal/child.js"
 import { BufferClosed, localError, Overloaded } from "./internal/errors.js"
 import { Mailbox } from "./internal/mailbox.js"
 import { gauges } from "./internal/metrics.js"
-import { checkOf } from "./internal/options.js"
+import { checkOptions } from "./internal/options.js"
 import { makeStandalone } from "./internal/standalone.js"
 
 export interface Options<Request, A, E = never, R = never, Service = void, R2 = never> {
@@ -75,8 +75,8 @@ export const make = <Request, A, E = never, R = never, Service = void, R2 = neve
   options: Options<Request, A, E, R, Service, R2>
 ): Effect.Effect<RequestBuffer<Request, A, E, R>, never, R2 | Scope.Scope> =>
   Effect.gen(function* () {
+    const check = checkOptions("RequestBuffer.make", options)
     const { acquire = Effect.void as Effect.Effect<Service>, capacity = 1024, handle, name } = options
-    const check = checkOf("RequestBuffer.make")
     if (typeof handle !== "function") check.refuse("handle", handle, "a function")
     if (!Effect.isEffect(acquire)) check.refuse("acquire", acquire, "an Effect")
     const arrival = yield* Effect.makeLatch()

@@ -13,10 +13,11 @@ import * as Backoff from "./Backoff.js"
 import { longestWaits } from "./core/backoff.js"
 import { readAmbient } from "./internal/ambient.js"
 import type { Account } from "./internal/budget.js"
+import { TimedOut } from "./internal/errors.js"
 import type { StopReason } from "./internal/events.js"
 import { withExit } from "./internal/link.js"
 import { gauges } from "./internal/metrics.js"
-import { checkOf } from "./internal/options.js"
+import { checkOptions } from "./internal/options.js"
 import { errorOf, isInterruption } from "./internal/outcome.js"
 import { makeReporter } from "./internal/reporter.js"
 import { backoffSettings, delayOf, MAX_RETRY_AFTER_MILLIS } from "./internal/schedule.js"
@@ -58,7 +59,7 @@ export const make = <E = never, R = never, R2 = never>(
   options: Options<E, R, R2>
 ): Effect.Effect<Policy.Policy, NoInfer<E>, NoInfer<R | R2>> =>
   Effect.gen(function* () {
-    const check = checkOf("Retry.make")
+    const check = checkOptions("Retry.make", options)
     const times = check.integer("times", options.times, { min: 0, infinite: true })
     const ceiling = options.maxRetryAfter ?? MAX_RETRY_AFTER_MILLIS
     const maxRetryAfterMillis = check.millis("maxRetryAfter", ceiling, { min: 0, infinite: true })
@@ -130,8 +131,7 @@ export const make = <E = never, R = never, R2 = never>(
         return Effect.flatMap(planned, (wait) => {
           if (typeof wait === "string") {
             reporter.emit(call, { _tag: "RetryStopped", reason: wait })
-            // A first attempt that only lacked the time or the setting for a retry leaves that to the caller.
-            if (number > 1 || (wait !== "deadline" && wait !== "exhausted")) call.run.giveUp()
+            if (number > 1 || !isLeftToCaller(call, exit, wait)) call.run.giveUp()
             return exit
           }
           const delayMillis = wait.delayMillis!
@@ -167,6 +167,14 @@ interface Wait {
   readonly delayMillis: number | undefined
   readonly state: unknown
 }
+
+/**
+ * A first attempt that only lacked the time or the setting for a retry leaves that to the caller, unless the dependency
+ * asked for a wait, of which the caller would know nothing.
+ */
+const isLeftToCaller = (call: Policy.Call, exit: AnyExit, reason: StopReason): boolean =>
+  reason === "exhausted" ||
+  (reason === "deadline" && (errorOf(exit) instanceof TimedOut || call.retryAfterMillis(exit) === 0))
 
 const defaultBudget: Effect.Effect<RetryBudget.RetryBudget> = Effect.flatMap(
   Effect.serviceOption(RetryBudget.RetryBudget),

@@ -10,7 +10,7 @@ import { RatioBudget, RefillingBudget, type RefillSettings } from "./core/budget
 import * as internal from "./internal/budget.js"
 import { localShareOf, makeMember, memberSettingsOf } from "./internal/fleet/member.js"
 import { SharedAccount, type SharedBudgetSettings } from "./internal/fleet/sharedAccount.js"
-import { checkOf } from "./internal/options.js"
+import { checkOptions } from "./internal/options.js"
 import type { OnStoreFailure } from "./internal/rate/sharedSettings.js"
 import { reconfigurable } from "./internal/reconfigure.js"
 import { makeReporter } from "./internal/reporter.js"
@@ -51,7 +51,8 @@ export interface SharedOptions extends internal.RatioOptions, StoreOptions {
  */
 export const make = (options: internal.RatioOptions = {}): Effect.Effect<RetryBudget> =>
   Effect.sync(() => {
-    const read = (given: internal.RatioOptions) => internal.ratioSettings(checkOf("RetryBudget.make"), given)
+    const read = (given: internal.RatioOptions) =>
+      internal.ratioSettings(checkOptions("RetryBudget.make", given), given)
     return local(new RatioBudget(read(options)), read)
   })
 
@@ -91,7 +92,7 @@ export const layer = (options: internal.RatioOptions = {}): Layer.Layer<RetryBud
   Layer.effect(RetryBudget, make(options))
 
 const sharedSettings = (options: SharedOptions): SharedBudgetSettings => {
-  const check = checkOf("RetryBudget.shared")
+  const check = checkOptions("RetryBudget.shared", options)
   return {
     ...internal.ratioSettings(check, options),
     ...memberSettingsOf(check, options),
@@ -99,8 +100,9 @@ const sharedSettings = (options: SharedOptions): SharedBudgetSettings => {
   }
 }
 
-const refillSettings = ({ capacity, every, refill }: RefillingOptions): RefillSettings => {
-  const check = checkOf("RetryBudget.refilling")
+const refillSettings = (options: RefillingOptions): RefillSettings => {
+  const check = checkOptions("RetryBudget.refilling", options)
+  const { capacity, every, refill } = options
   return {
     capacity: check.integer("capacity", capacity, { min: 0 }),
     refill: check.number("refill", refill, { above: 0 }),

@@ -10,7 +10,7 @@ import { Acceptance, type AcceptanceSettings } from "./core/acceptance.js"
 import { KeyTable } from "./core/keyTable.js"
 import { Throttled } from "./Errors.js"
 import { afterwards } from "./internal/link.js"
-import { checkOf } from "./internal/options.js"
+import { checkOptions } from "./internal/options.js"
 import { reconfigurable } from "./internal/reconfigure.js"
 import { makeReporter } from "./internal/reporter.js"
 import * as Policy from "./Policy.js"
@@ -97,7 +97,7 @@ interface Settings extends AcceptanceSettings {
 }
 
 const settingsOf = (options: Options): Settings => {
-  const check = checkOf("Throttle.make")
+  const check = checkOptions("Throttle.make", options)
   return {
     factor: check.number("factor", options.factor ?? 2, { min: 1 }),
     windowMillis: check.millis("window", options.window ?? "2 minutes", { above: 0 }),

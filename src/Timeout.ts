@@ -7,7 +7,7 @@ import * as Effect from "effect/Effect"
 import { type PercentileSettings, RecentPercentile } from "./core/percentile.js"
 import type { TimedOut } from "./Errors.js"
 import { afterwards } from "./internal/link.js"
-import { checkOf } from "./internal/options.js"
+import { checkOf, checkOptions } from "./internal/options.js"
 import { reconfigurable } from "./internal/reconfigure.js"
 import { withNow } from "./internal/time.js"
 import { within } from "./internal/within.js"
@@ -112,7 +112,7 @@ interface AdaptiveSettings extends PercentileSettings {
 }
 
 const adaptiveSettings = (options: AdaptiveOptions): AdaptiveSettings => {
-  const check = checkOf("Timeout.adaptive")
+  const check = checkOptions("Timeout.adaptive", options)
   const baseMillis = check.millis("base", options.base, { above: 0 })
   return {
     baseMillis,

@@ -11,11 +11,11 @@ import * as Stream from "effect/Stream"
 import { forkBackground } from "../internal/background.js"
 import { checkOf } from "../internal/options.js"
 import * as Policy from "../Policy.js"
-import { decodeServices } from "./configFile.js"
+import { decodeServices, type Services } from "./configFile.js"
 import { readText } from "./document.js"
 import type { PolicyError } from "./livePolicy.js"
-import { ignoringStrays, noOverrides, readOverrides } from "./overrides.js"
-import { invalid, type InvalidConfig } from "./problems.js"
+import { ignoringStrays, noOverrides, type Overrides, readOverrides, straysOf } from "./overrides.js"
+import { invalid, type InvalidConfig, quote } from "./problems.js"
 import { makeRegistry, Policies, type PolicyOptions, type Registry } from "./registry.js"
 import { readings } from "./watch.js"
 
@@ -44,6 +44,7 @@ export interface FileOptions extends Options {
 const WATCH_MILLIS = 250
 const DAY_MILLIS = 86_400_000
 const NO_FILE = "configuration"
+const LOOKS_LIKE_A_PATH = /^[^\s{]+\.(ya?ml|json)$/
 
 /**
  * Reads policies from a YAML or JSON file.
@@ -62,7 +63,9 @@ export const layerFile = (file: string, options: FileOptions = {}): Layer.Layer<
 
 /** Takes policies from text or an object. With services that are only named, all settings come from `Config`. */
 export const layer = (source: Source, options: Options = {}): Layer.Layer<Policies, InvalidConfig> =>
-  layerStream(Stream.succeed(source), options)
+  typeof source === "string" && LOOKS_LIKE_A_PATH.test(source)
+    ? Layer.fail(invalid(NO_FILE, [{ path: "", message: `${quote(source)} is a path; use Policies.layerFile` }]))
+    : layerStream(Stream.succeed(source), options)
 
 /**
  * Waits for a stream's first version, and reloads on each later one. If the stream then ends or fails, the last good
@@ -115,12 +118,18 @@ const layerOf = <E, R>(
       const started = yield* Deferred.make<Policies, InvalidConfig | E>()
       let registry: Registry | undefined
 
+      const warnOfStrays = (services: Services) =>
+        Effect.forEach(straysOf(overrides, [...services.keys()]), (variable) =>
+          Effect.logWarning(`${name}: ${variable} names no key of the new ${source}, which would fail the next start`)
+        )
+
       const take = (version: Effect.Effect<Source, InvalidConfig>) =>
         Effect.gen(function* () {
-          const variables = registry === undefined ? overrides : ignoringStrays(overrides)
-          const services = Effect.flatMap(version, (input) => decodeServices(input, source, variables))
-          if (registry !== undefined) return yield* registry.reload(services)
-          registry = yield* makeRegistry(yield* services, source, name)
+          const decoded = (variables: Overrides) =>
+            Effect.flatMap(version, (input) => decodeServices(input, source, variables))
+          if (registry !== undefined)
+            return yield* registry.reload(Effect.tap(decoded(ignoringStrays(overrides)), warnOfStrays))
+          registry = yield* makeRegistry(yield* decoded(overrides), source, name)
           yield* Deferred.succeed(started, registry.policies)
         })
 

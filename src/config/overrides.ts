@@ -106,10 +106,18 @@ export const readOverrides = (prefix: string, source: string): Effect.Effect<Ove
     }
   })
 
+const isStray = (problem: Problem): boolean => problem.nearest !== undefined
+
 /** Once running, a service may leave the file while a variable still names it. */
 export const ignoringStrays =
   (overrides: Overrides): Overrides =>
   (services) => {
     const layers = overrides(services)
-    return { ...layers, problems: layers.problems.filter((problem) => problem.nearest === undefined) }
+    return { ...layers, problems: layers.problems.filter((problem) => !isStray(problem)) }
   }
+
+/** The variables that name no key of these services. */
+export const straysOf = (overrides: Overrides, services: Keys): Keys =>
+  overrides(services)
+    .problems.filter(isStray)
+    .map(({ path }) => path)

@@ -81,9 +81,20 @@ const distance = (a: string, b: string): number => {
 
 const bare = (word: string): string => shorten(word).toLowerCase().replace(/[-_ ]/g, "")
 
+/** Our keys, and what other libraries call them. */
+const synonyms: ReadonlyArray<readonly [key: string, others: RegExp]> = [
+  ["times", /^(max)?(retry)?(attempts|retries|count)$/],
+  ["consecutive_failures", /^(failure)?threshold$|^maxfailures$/],
+  ["open_for", /^(resettimeout|halfopenafter|breakduration|cooldown)$/],
+  ["concurrency", /^bulkhead$/]
+]
+
 /** The candidate most like a word. One that holds the word, or is held in it, counts as close. */
-export const nearest = (word: string, candidates: Iterable<string>): string | undefined => {
+export const nearest = (word: string, among: Iterable<string>): string | undefined => {
   const given = bare(word)
+  const candidates = [...among]
+  const synonym = synonyms.find(([key, others]) => others.test(given) && candidates.includes(key))
+  if (synonym !== undefined) return synonym[0]
   let best: { readonly candidate: string; readonly score: number } | undefined
   for (const candidate of candidates) {
     const other = bare(candidate)

@@ -101,6 +101,11 @@ const ofRetry = (retry: StageSettings, deadlineMillis: number, inner: Stages, ph
       "The retries have no budget, so they multiply the load for as long as an outage lasts. Give them one."
     ),
     ...when(
+      numberIn(retry, "budgetRatio") >= times,
+      "retry-without-budget",
+      `Each call earns ${numberIn(retry, "budgetRatio")} retries, so the budget never runs out. A ratio of 0.1 is 10%.`
+    ),
+    ...when(
       least === greatest,
       "retry-without-jitter",
       "The backoff has no jitter, so callers that fail together retry together. Use a growing backoff with jitter."

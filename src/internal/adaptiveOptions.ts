@@ -5,7 +5,7 @@ import type * as Duration from "effect/Duration"
 import type { Thresholds } from "../core/limitRule.js"
 import { type AdaptiveSettings, DEFAULT_MAX_WAIT_MILLIS } from "./adaptiveLimit.js"
 import type { Details } from "./link.js"
-import { type Check, checkOf } from "./options.js"
+import { type Check, checkOptions } from "./options.js"
 import { checkQueueOptions, describeQueue, type NewestFirst } from "./queueOptions.js"
 
 /** The plain rule: grow while the dependency is healthy, and otherwise halve. */
@@ -52,7 +52,7 @@ const checkThreshold = (check: Check, { errorRate = 0.05, latency, step = 1 }: T
 })
 
 export const checkAdaptive = (options: AdaptiveOptions): AdaptiveSettings => {
-  const check = checkOf("ConcurrencyLimit.adaptive")
+  const check = checkOptions("ConcurrencyLimit.adaptive", options)
   const [initial, least, most] = (["initialLimit", "minLimit", "maxLimit"] as const).map((name) =>
     options[name] === undefined ? undefined : check.integer(name, options[name], { min: 1 })
   )

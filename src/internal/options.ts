@@ -2,8 +2,10 @@
  * Checks of the options that a stage is built with. Each one throws, so inside an Effect a bad option is a defect.
  */
 import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
 import * as Inspectable from "effect/Inspectable"
 import * as Option from "effect/Option"
+import * as Predicate from "effect/Predicate"
 
 export class BadOption extends RangeError {
   override readonly name = "BadOption"
@@ -17,14 +19,13 @@ export class BadOption extends RangeError {
   }
 }
 
-const show = (value: unknown): string =>
-  Duration.isDuration(value)
-    ? Duration.format(value)
-    : typeof value === "string"
-      ? JSON.stringify(value)
-      : typeof value === "object"
-        ? Inspectable.toStringUnknown(value, 0)
-        : String(value as number)
+const show = (value: unknown): string => {
+  if (Duration.isDuration(value)) return Duration.format(value)
+  if (Effect.isEffect(value)) return "an Effect"
+  if (typeof value === "function") return "a function"
+  if (typeof value === "string") return JSON.stringify(value)
+  return typeof value === "object" ? Inspectable.toStringUnknown(value, 0) : String(value as number)
+}
 
 export interface Range {
   readonly min?: number
@@ -90,3 +91,13 @@ export const checkOf = (owner: string): Check => {
       allowed.find((each) => each === value) ?? refuse(option, value, `one of ${allowed.map(show).join(", ")}`)
   }
 }
+
+/** Like `checkOf`, once the options are known to be a record, and not missing or a bare number. */
+export const checkOptions = (owner: string, options: unknown): Check => {
+  const check = checkOf(owner)
+  return Predicate.isRecord(options) ? check : check.refuse("its argument", options, "an object of options")
+}
+
+/** Any other value would be a key by its identity, and so a new one on every call. */
+export const checkKey = (owner: string, key: unknown): string | undefined =>
+  key === undefined || typeof key === "string" ? key : checkOf(owner).refuse("key", key, "a string or undefined")

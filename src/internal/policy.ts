@@ -19,6 +19,7 @@ import {
   type StageDefinition,
   withOwnFacts
 } from "./link.js"
+import { checkKey } from "./options.js"
 import { Run } from "./run.js"
 import { withNow } from "./time.js"
 
@@ -86,6 +87,7 @@ export class Engine {
     return Effect.uninterruptibleMask((restore) =>
       Effect.withFiberRuntime<A, E, R>((fiber) => {
         if (!this.#hasAdopted) this.#adopt()
+        checkKey(this.identity.name, facts.key)
         const call = Frame.open(new Run(this.identity, work, fiber, facts.protocol?.onQuota), facts, restore)
         const startedAt = call.now()
         const entered = call.isOverdue(startedAt) ? call.timedOut() : this.#enter(call)

@@ -85,6 +85,8 @@ describe("the warnings", () => {
     ["timeout: 1s, attempt_timeout: 2s", ["attempt-exceeds-overall"]],
     ["connect_timeout: 3s, read_timeout: 2s", ["connect-exceeds-read"]],
     ["retry: { times: 1, budget: false }", ["retry-without-budget"]],
+    ["retry: { times: 2, budget: { ratio: 20 } }", ["retry-without-budget"]],
+    ["retry: { times: 2, budget: { ratio: 1 } }", []],
     ["retry: { times: 1, backoff: 1s }", ["retry-without-jitter"]],
     ["retry: { times: 1, backoff: { jitter: 0 } }", ["retry-without-jitter"]],
     ["retry: { times: 1, backoff: { base: 10s, jitter: { min: 1, max: 1 } } }", ["retry-without-jitter"]],

@@ -393,6 +393,16 @@ services: { user-service: {}, user: { timeout: 2s } }`
     })
   )
 
+  it.scoped("warns when a reload leaves a variable without its service, since the next start would fail", () =>
+    Effect.gen(function* () {
+      const { logs, reload } = yield* live({ services: { a: {}, b: {} } })
+      yield* reload({ services: { a: {}, b: { timeout: "2s" } } })
+      expect(logs.join()).not.toContain("next start")
+      expect(yield* reload({ services: { a: {} } })).toBe("applied")
+      expect(logs.join()).toMatch(/RESILIENCE_SERVICES_B_TIMEOUT names no key .* would fail the next start/)
+    }).pipe(given({ RESILIENCE_SERVICES_B_TIMEOUT: "1s" }))
+  )
+
   it.scoped("refuses bad values and misspelt names at start-up, by name", () =>
     Effect.gen(function* () {
       const { problems } = yield* Effect.flip(Layer.build(Policies.layer(file)))

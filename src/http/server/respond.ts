@@ -2,6 +2,7 @@
  * Turns the end of a policy's call into what the client receives.
  */
 import * as HttpApp from "@effect/platform/HttpApp"
+import { isHttpClientError } from "@effect/platform/HttpClientError"
 import type * as HttpServerResponse from "@effect/platform/HttpServerResponse"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
@@ -58,7 +59,9 @@ export const respondToFailure = <E>(
   }
   if (settings.rateLimitHeaders !== false) exchange.shareQuotas()
   // `HttpApi` handlers make defects of the errors that they do not declare.
-  const problem = error ?? Option.getOrUndefined(Cause.dieOption(cause))
+  const thrown = error ?? Option.getOrUndefined(Cause.dieOption(cause))
+  // A phase timeout, and any error of ours under the stock `HttpClient` tag, is the cause of the platform's error.
+  const problem = isHttpClientError(thrown) ? thrown.cause : thrown
   // The platform sends a response that it finds among the defects, if nothing has handled the failure by then.
   const answered = isProblem(problem)
     ? Cause.sequential(cause, Cause.die(problemResponse(problem, isOwn, settings.retryAfterMillis)))

@@ -5,6 +5,8 @@ import {
   HttpApiError,
   HttpApiGroup,
   HttpApp,
+  HttpClientError,
+  HttpClientRequest,
   HttpRouter,
   HttpServer,
   HttpServerRequest,
@@ -137,6 +139,34 @@ describe("facts of a request", () => {
       expect((yield* get(closed.port, { "x-request-priority": "critical" })).body).toBe("normal")
       expect((yield* get(trusting.port, { "x-request-priority": "critical" })).body).toBe("critical")
       expect((yield* get(trusting.port, { "x-request-priority": "urgent" })).body).toBe("normal")
+    })
+  )
+
+  it.scopedLive("an error of ours inside a client's error is answered as it would be bare", () =>
+    Effect.gen(function* () {
+      const failWith = (cause: unknown) =>
+        new HttpClientError.RequestError({ request: HttpClientRequest.get("/"), reason: "Transport", cause })
+      const answerTo = (cause: unknown) => Effect.flatMap(start([], failWith(cause)), ({ port }) => get(port))
+      const duration = Duration.seconds(7)
+      expect((yield* answerTo(new Errors.TimedOut({ policy: "p", limit: "read", duration }))).status).toBe(504)
+      const { headers, status } = yield* answerTo(new Errors.RateLimited({ policy: "p", retryAfter: duration }))
+      expect([status, headers["retry-after"]]).toEqual([503, "7"])
+      expect((yield* answerTo(new Error("reset"))).status).toBe(500)
+    })
+  )
+
+  it.scopedLive("a wait that the dependency asked for, and that did not fit, keeps the caller from retrying", () =>
+    Effect.gen(function* () {
+      const policy = yield* Policy.make([
+        Timeout.make("20 seconds"),
+        Retry.make({ times: 1, backoff: Backoff.fixed("1 hour") })
+      ])
+      const adviceAfter = (error: object) =>
+        Effect.flatMap(start([], policy(Effect.fail(error))), ({ port }) =>
+          Effect.map(get(port), ({ headers }) => headers["x-should-retry"])
+        )
+      expect(yield* adviceAfter({ transient: true, retryAfter: "30 seconds" })).toBe("false")
+      expect(yield* adviceAfter({ transient: true })).toBeUndefined()
     })
   )
 
