@@ -18,6 +18,8 @@ import * as Policy from "./Policy.js"
 export interface Options {
   /** How many calls are sent for each one that is accepted. Lower is stricter. At least 1. Default: 2. */
   readonly factor?: number | undefined
+  /** How many failures pass before any call is refused, even with no accepts. 0 or more. Default: 5. */
+  readonly grace?: number | undefined
   /** How long a call is remembered. Above 0. Default: 2 minutes. */
   readonly window?: Duration.DurationInput | undefined
   /** The largest share of calls that is refused. The rest notice a recovery. From 0 to 1. Default: 0.99. */
@@ -29,8 +31,8 @@ export interface Options {
 }
 
 /**
- * Fails a call with `Throttled` with probability (requests − factor × accepts) / (requests + 1). A call is accepted if
- * its verdict is `success`. Calls under way and calls whose verdict is `ignore` are not counted.
+ * Fails a call with `Throttled` with probability (requests − factor × accepts − grace) / (requests + 1). A call is
+ * accepted if its verdict is `success`. Calls under way and calls whose verdict is `ignore` are not counted.
  *
  * @example
  * Policy.make([Retry.make({ times: 2 }), Throttle.make(), Timeout.make("1 second")])
@@ -100,6 +102,7 @@ const settingsOf = (options: Options): Settings => {
   const check = checkOptions("Throttle.make", options)
   return {
     factor: check.number("factor", options.factor ?? 2, { min: 1 }),
+    grace: check.number("grace", options.grace ?? 5, { min: 0 }),
     windowMillis: check.millis("window", options.window ?? "2 minutes", { above: 0 }),
     maxRefusalRate: check.number("maxRefusalRate", options.maxRefusalRate ?? 0.99, { min: 0, max: 1 }),
     perKey: check.oneOf("perKey", options.perKey ?? false, [true, false]),

@@ -61,6 +61,27 @@ describe("Throttle", () => {
     expect((yield* defectOf(Throttle.make({ factor: 0.5 }))).message).toContain("Throttle.make: factor must be")
   })
 
+  test("refuses nothing after a few failures, unless it has no grace", function* () {
+    const rateAfterFive = (options) =>
+      Effect.gen(function* () {
+        const throttle = yield* Throttle.make(options)
+        yield* throttledOf(5, throttle(down))
+        return (yield* throttle.snapshot).stages[0].state.refusalRate
+      })
+    expect(yield* rateAfterFive({})).toBe(0)
+    expect(yield* rateAfterFive({ grace: 0 })).toBeCloseTo(5 / 6)
+  })
+
+  it.effect("is soon over a dependency that was down for its first 20 calls, under any of 30 seeds", () =>
+    Effect.gen(function* () {
+      for (let seed = 1; seed <= 30; seed++) {
+        const throttle = yield* Throttle.make()
+        const calls = Effect.zipRight(throttledOf(20, throttle(down)), throttledOf(400, throttle(Effect.void)))
+        expect(yield* Effect.withRandom(calls, Random.make(seed))).toBeLessThan(100)
+      }
+    })
+  )
+
   it.effect.each([1, 2])("sends twice what an overloaded dependency accepts, and recovers (seed %i)", (seed) =>
     Effect.gen(function* () {
       const throttle = yield* Throttle.make()

@@ -1,8 +1,8 @@
+// #region policy
 import { Layer } from "effect"
 import { Breaker, ConcurrencyLimit, Policy, Retry, RetryBudget, Timeout } from "effect-resilience"
 import { RedisStore } from "effect-resilience/redis"
 
-// #region policy
 class Payments extends Policy.Service<Payments>()("Payments", [
   Timeout.make("10 seconds"),
   Retry.make({ times: 3, budget: RetryBudget.shared({ name: "bank" }) }),

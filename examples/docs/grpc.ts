@@ -25,7 +25,7 @@ class Bank extends Policy.Service<Bank>()("Bank", [
 
 export const readBalance = (client: BankClient) =>
   Effect.gen(function* () {
-    const bank = GrpcClientPolicy.wrap(client, yield* Bank, { idempotent: (method) => method.includes("/Get") })
+    const bank = GrpcClientPolicy.wrap(client, yield* Bank, { repeatable: (method) => method.includes("/Get") })
     return yield* bank.getBalance({ id: "1" })
   })
 // Effect<Balance, GrpcError | TimedOut | BreakerOpen, Bank>

@@ -1,9 +1,10 @@
+// #region contract
+import { HttpClient } from "@effect/platform"
 import { Rpc, RpcClient, RpcGroup } from "@effect/rpc"
 import { Effect, Layer, Schema } from "effect"
 import { Breaker, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
 import { RpcClientPolicy, RpcServerPolicy } from "effect-resilience/rpc"
 
-// #region contract
 class NoSuchUser extends Schema.TaggedError<NoSuchUser>()("NoSuchUser", {}) {
   readonly transient = false // an answer: not retried, and not counted against the server
 }
@@ -56,4 +57,12 @@ export const program = Effect.gen(function* () {
 
 // #region layer
 export const client = RpcClient.make(Users).pipe(Effect.provide(RpcClientPolicy.layer(Guard)))
+// #endregion
+
+// #region http
+export const Protocol = RpcClient.layerProtocolHttp({
+  url: "http://users.internal/rpc",
+  // The option's type allows no new error, though the protocol passes it on.
+  transformClient: (http) => HttpClient.filterStatusOk(http) as typeof http
+})
 // #endregion

@@ -127,6 +127,7 @@ const breaker = stage({
 
 const throttle = stage({
   factor: key(number({ min: 1 }), "How many calls are sent for each one that is accepted. Default: 2."),
+  grace: key(number({ min: 0 }), "How many failures pass before any call is refused. Default: 5."),
   window: key(span, "How long a call is remembered. Default: 2m."),
   max_refusal_rate: key(share, "The largest share of calls that is refused. Default: 0.99."),
   ...keyed(false, 10_000)

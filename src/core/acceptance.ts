@@ -5,6 +5,8 @@ import { WindowedSum } from "./window.js"
 
 export interface AcceptanceSettings {
   readonly factor: number
+  /** Refusals count as requests, so without it a few failures and no history can shut calls out for minutes. */
+  readonly grace: number
   readonly windowMillis: number
   readonly maxRefusalRate: number
 }
@@ -39,9 +41,10 @@ export class Acceptance {
 
   /** The probability with which to refuse the next request. */
   refusalRate(now: number): number {
-    const { factor, maxRefusalRate } = this.#fit()
+    const { factor, grace, maxRefusalRate } = this.#fit()
     const requests = this.#requests.sum(now)
-    return Math.min(maxRefusalRate, Math.max(0, (requests - factor * this.#accepts.sum(now)) / (requests + 1)))
+    const excess = requests - factor * this.#accepts.sum(now) - grace
+    return Math.min(maxRefusalRate, Math.max(0, excess / (requests + 1)))
   }
 
   #fit(): AcceptanceSettings {

@@ -27,10 +27,10 @@ export interface Options {
   /** What a call takes from a rate limit. Default: 1. */
   readonly cost?: ((method: string, request: unknown) => number | undefined) | undefined
   /**
-   * Whether the server may get a call twice. If not, it is tried again only when its handler provably did not start.
-   * Default: it may, unless the call says `repeatable: false`.
+   * Whether the server may get a call twice, for all calls or for each. If not, it is tried again only when its handler
+   * provably did not start. Default: it may, unless the call says `repeatable: false`.
    */
-  readonly idempotent?: ((method: string, request: unknown) => boolean | undefined) | undefined
+  readonly repeatable?: boolean | ((method: string, request: unknown) => boolean | undefined) | undefined
 }
 
 /** The facts of one call, and what grpc-js takes for it. */
@@ -177,9 +177,10 @@ export const wrap: {
   <C extends Grpc.Client, X>(client: C, policy: Policy<X>, options?: Options): Client<C, X>
 } = dual(
   (args) => Predicate.hasProperty(args[0], "makeUnaryRequest"),
-  (client: Grpc.Client, policy: Policy<unknown>, { cost, defaultTimeout, idempotent, key, reserve }: Options = {}) => {
+  (client: Grpc.Client, policy: Policy<unknown>, { cost, defaultTimeout, key, repeatable, reserve }: Options = {}) => {
     const owner = "GrpcClientPolicy.wrap"
     checkPolicy(owner, policy)
+    const isRepeatable = typeof repeatable === "function" ? repeatable : () => repeatable
     const settings = {
       client,
       defaultMillis: checkOf(owner).millis("defaultTimeout", defaultTimeout ?? Infinity, { above: 0, infinite: true }),
@@ -193,7 +194,7 @@ export const wrap: {
             ...options,
             key: options.key ?? key?.(unary.path, request),
             cost: options.cost ?? cost?.(unary.path, request),
-            repeatable: options.repeatable ?? (idempotent?.(unary.path, request) === false ? false : undefined)
+            repeatable: options.repeatable ?? (isRepeatable(unary.path, request) === false ? false : undefined)
           }
           return runRemote(policy, facts, (call) => attempt(unary, request, options, settings, call))
         })

@@ -73,7 +73,7 @@ services:
     breaker:
       { consecutive_failures: 2, failure_rate: 0.4, slow_after: 1s, slow_call_rate: 0.6, window: { calls: 30 },
         minimum_calls: 5, open_for: { base: 1s, max: 1m }, probes: 2, probe_timeout: 3s, per_key: true, max_keys: 9 }
-    throttle: { factor: 1.5, window: 7s, max_refusal_rate: 0.8, per_key: true, max_keys: 8 }
+    throttle: { factor: 1.5, grace: 3, window: 7s, max_refusal_rate: 0.8, per_key: true, max_keys: 8 }
     rate_limit:
       limits: [{ limit: 5, per: 1s, burst: 7 }, { algorithm: sliding-log, limit: 9, per: 1m }]
       max_wait: 2s
@@ -111,7 +111,7 @@ services:
           perKey: true,
           maxKeys: 9
         },
-        throttle: { factor: 1.5, window: 7000, maxRefusalRate: 0.8, perKey: true, maxKeys: 8 },
+        throttle: { factor: 1.5, grace: 3, window: 7000, maxRefusalRate: 0.8, perKey: true, maxKeys: 8 },
         rateLimit: {
           limits: [
             { limit: 5, per: 1000, burst: 7 },

@@ -251,9 +251,10 @@ describe("an unrepeatable gRPC call", () => {
       const { calls, client } = yield* scripted(...Array(9).fill({ code: status.UNAVAILABLE }))
       const outer = yield* retry
       yield* Effect.flip(outer((yield* under([retry], client)).say({}, { repeatable: false })))
-      const idempotent = (method) => method !== "/test.Echo/Say"
-      yield* Effect.flip(outer((yield* under([retry], client, { idempotent })).say({})))
-      expect(calls).toHaveLength(2)
+      const repeatable = (method) => method !== "/test.Echo/Say"
+      yield* Effect.flip(outer((yield* under([retry], client, { repeatable })).say({})))
+      yield* Effect.flip(outer((yield* under([retry], client, { repeatable: false })).say({})))
+      expect(calls).toHaveLength(3)
     })
   )
 
