@@ -2,7 +2,7 @@
  * The incident under policies, cockatiel and Effect's own combinators, and two milder faults in which caution has a
  * price. The contenders take turns, and each figure is the median of `--rounds` runs (default 1) with their range.
  *
- *   npm run build && npx tsx --tsconfig test/bench/tsconfig.json test/bench/incident.ts --rounds 3
+ *   npm run bench -- incident --rounds 3
  */
 import { NodeRuntime } from "@effect/platform-node"
 import { Console, Effect, Logger, LogLevel, Schema } from "effect"

@@ -1,11 +1,14 @@
 /**
  * Runs benchmarks one after another, each in a process of its own: `npm run bench`, or `npm run bench -- call redis`.
+ * Flags after the names go to each benchmark.
  */
+import * as Arr from "effect/Array"
 import { spawnSync } from "node:child_process"
 
 const usual = ["call", "limiter", "scale", "server", "redis", "simulator", "incident"]
 const known = [...usual, "chain", "fleet", "hedging", "overload"]
-const names = process.argv.length > 2 ? process.argv.slice(2) : usual
+const [given, flags] = Arr.splitWhere(process.argv.slice(2), (argument) => argument.startsWith("--"))
+const names = given.length > 0 ? given : usual
 
 const unknown = names.find((name) => !known.includes(name))
 if (unknown !== undefined) {
@@ -15,9 +18,13 @@ if (unknown !== undefined) {
 
 for (const name of names) {
   console.log(`\n${name}`)
-  const { status } = spawnSync(process.execPath, ["--expose-gc", "--import", "tsx", `test/bench/${name}.ts`], {
-    stdio: "inherit",
-    env: { ...process.env, TSX_TSCONFIG_PATH: "test/bench/tsconfig.json" }
-  })
+  const { status } = spawnSync(
+    process.execPath,
+    ["--expose-gc", "--import", "tsx", `test/bench/${name}.ts`, ...flags],
+    {
+      stdio: "inherit",
+      env: { ...process.env, TSX_TSCONFIG_PATH: "test/bench/tsconfig.json" }
+    }
+  )
   if (status !== 0) process.exitCode = 1
 }

@@ -2,7 +2,7 @@
  * What the server middleware costs: requests a second under `wrk`, with a timeout, a keyed rate limit and a concurrency
  * limit, as a share of the bare server's. Each contender has a process of its own, and they take turns.
  *
- *   npm run build && npx tsx --tsconfig test/bench/tsconfig.json test/bench/server.ts [--rounds 5] [--seconds 2]
+ *   npm run bench -- server [--rounds 5] [--seconds 2]
  */
 import { HttpRouter, HttpServerResponse } from "@effect/platform"
 import { NodeRuntime } from "@effect/platform-node"
