@@ -25,9 +25,9 @@ export const serve = (app: App): Effect.Effect<string, never, Scope.Scope> =>
     return HttpServer.formatAddress(server.address)
   }).pipe(Effect.orDie)
 
-/** A `node:http` client with its own pool of connections, which closes with the scope. */
+/** A `node:http` client with its own pool, which drops connections that idle for 5 s and closes with the scope. */
 export const connect: Effect.Effect<HttpClient.HttpClient, never, Scope.Scope> = NodeHttpClient.layerWithoutAgent.pipe(
-  Layer.provide(NodeHttpClient.makeAgentLayer({ keepAlive: true })),
+  Layer.provide(NodeHttpClient.makeAgentLayer({ keepAlive: true, timeout: 5000 })),
   Layer.build,
   Effect.map(Context.get(HttpClient.HttpClient))
 )

@@ -6,7 +6,7 @@
  * `--leak` plants a leak of each kind, to show that the soak notices.
  */
 import { NodeRuntime } from "@effect/platform-node"
-import { Console, Effect, Layer, Logger, LogLevel, Record, Schedule, Schema } from "effect"
+import { Console, Effect, Layer, Logger, LogLevel, Record, Schema } from "effect"
 import { RateLimit } from "effect-resilience"
 import { RedisStore } from "effect-resilience/redis"
 import { connect } from "node:net"
@@ -18,15 +18,12 @@ import { startRedis } from "../support/redis.js"
 import { REQUESTS_PER_SECOND, startClients } from "./clients.js"
 import { cycle, CYCLE_SECONDS, type Rig, stateOf } from "./cycle.js"
 import { liveFibers, openSockets, type Sample, SLACK } from "./gauges.js"
-import { trendOf } from "./trend.js"
+import { settles, trendOf } from "./trend.js"
 
-const Minutes = Schema.NumberFromString.pipe(Schema.between(1, 600)).annotations({ title: "--minutes" })
+/** The heap rises for the first minute, while code is compiled, and that must fit in the first third. */
+const Minutes = Schema.NumberFromString.pipe(Schema.between(3, 600)).annotations({ title: "--minutes" })
 
 const row = (...cells: ReadonlyArray<string | number>) => cells.map((cell) => String(cell).padStart(18)).join("")
-
-/** Whether it comes to hold within five seconds. */
-const settles = (holds: Effect.Effect<boolean>) =>
-  Effect.repeat(holds, { until: (isSo) => isSo, schedule: Schedule.spaced(50), times: 100 })
 
 /** Keeps a kilobyte of every request, and a fiber and a connection of every fiftieth. */
 const leaking = (app: App, url: string) =>

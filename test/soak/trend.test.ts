@@ -1,5 +1,6 @@
 import { expect, it } from "@effect/vitest"
-import { trendOf } from "./trend.js"
+import { Effect, Fiber, TestClock } from "effect"
+import { settles, trendOf } from "./trend.js"
 
 it("notices one fiber left over in each cycle", () => {
   expect(trendOf([5, 6, 7, 8, 9, 10, 11, 12, 13], 0)).toEqual({ early: 9, late: 12, isGrowing: true })
@@ -24,3 +25,15 @@ it("never passes samples that are too few or unreadable", () => {
   expect(() => trendOf([1, 1], 0)).toThrow(RangeError)
   expect(trendOf([NaN, NaN, NaN], 0).isGrowing).toBe(true)
 })
+
+it.effect.each([
+  [0, true],
+  [3000, true],
+  [6000, false]
+])("what holds from %i ms on has settled: %s", ([from, expected]) =>
+  Effect.gen(function* () {
+    const asked = yield* Effect.fork(settles(Effect.map(TestClock.currentTimeMillis, (now) => now >= from)))
+    yield* TestClock.adjust("10 seconds")
+    expect(yield* Fiber.join(asked)).toBe(expected)
+  })
+)

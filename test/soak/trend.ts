@@ -1,6 +1,7 @@
 /**
  * Tells a leak from noise, in samples that were each taken at the same point of a repeating cycle.
  */
+import { Effect, Schedule } from "effect"
 
 export interface Trend {
   readonly early: number
@@ -27,3 +28,7 @@ export const trendOf = (samples: ReadonlyArray<number>, slack: number): Trend =>
   const late = median(samples.slice(-third))
   return { early, late, isGrowing: !(late - early <= slack) }
 }
+
+/** Whether it comes to hold within five seconds. With a schedule, `repeat` yields a count, so it is asked once more. */
+export const settles = (holds: Effect.Effect<boolean>): Effect.Effect<boolean> =>
+  Effect.zipRight(Effect.repeat(holds, { until: (isSo) => isSo, schedule: Schedule.spaced(50), times: 100 }), holds)
