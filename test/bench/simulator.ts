@@ -1,7 +1,7 @@
 /**
  * How fast and how right the simulator is. Name some of the parts to run only those.
  *
- *   npm run build && npx tsx --tsconfig test/bench/tsconfig.json test/bench/simulator.ts [speed memory queue incident]
+ *   npm run bench -- simulator [--speed] [--memory] [--queue] [--incident]
  */
 import * as Effect from "effect/Effect"
 import * as Logger from "effect/Logger"
@@ -115,5 +115,5 @@ const incident = async () => {
 
 const asked = process.argv.slice(2)
 for (const [name, part] of Object.entries({ speed, memory, queue, incident })) {
-  if (asked.length === 0 || asked.includes(name)) await part()
+  if (asked.length === 0 || asked.includes(`--${name}`)) await part()
 }
