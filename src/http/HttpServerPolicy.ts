@@ -16,6 +16,7 @@ import { type Level, levels, withRemoteCaller } from "../internal/ambient.js"
 import { checkOf } from "../internal/options.js"
 import type { Policy } from "../internal/policy.js"
 import { checkServer } from "../internal/remoteHandler.js"
+import { RequestFacts } from "../internal/young.js"
 import { addressKey } from "./server/address.js"
 import { Exchange } from "./server/exchange.js"
 import { rateLimitForms, type RateLimitHeaders } from "./server/quota.js"
@@ -75,13 +76,8 @@ export const middleware = <X>(
       // The platform makes only matched routes interruptible, but a client that leaves must free its place anywhere.
       const isInterruptible = RuntimeFlags.interruption(status.runtimeFlags)
       const exchange = new Exchange(request, fiber, isInterruptible)
-      const call = policy.run(exchange.watch(app), {
-        key: key?.(request),
-        cost: cost?.(request),
-        permits: permits?.(request),
-        repeatable: false,
-        protocol: exchange
-      })
+      const facts = new RequestFacts(exchange, key?.(request), cost?.(request), permits?.(request))
+      const call = policy.run(exchange.watch(app), facts)
       return Effect.matchCauseEffect(withRemoteCaller(isInterruptible ? call : Effect.interruptible(call), caller), {
         onSuccess: (response) => respond(response, exchange, settings),
         onFailure: (cause) => respondToFailure(cause, exchange, settings)

@@ -9,6 +9,7 @@ import type * as FiberId from "effect/FiberId"
 import type { Call } from "./call.js"
 import type { Event } from "./events.js"
 import { type AnyFiber, timeOf } from "./time.js"
+import { CallAmbient, CallDeadline, tuple } from "./young.js"
 
 /** How much a call matters when there is not room for all. */
 export type Level = "critical" | "high" | "normal" | "low"
@@ -86,7 +87,7 @@ export const refsWithAmbient = (
   id: FiberId.Runtime,
   ambient: Ambient
 ): FiberRefs.FiberRefs => {
-  refs.locals.set(current, [[id, ambient]])
+  refs.locals.set(current, tuple(tuple(id, ambient)))
   return refs
 }
 
@@ -107,9 +108,9 @@ export const calledBy = (caller: RemoteCaller, ambient: Ambient, now: number): A
   const durationMillis = caller.timeoutMillis ?? Infinity
   const deadline: Deadline | undefined =
     durationMillis < millisLeft(ambient.deadline, now)
-      ? { at: now + durationMillis, durationMillis, scope: "overall", owner: caller, expired: false }
+      ? new CallDeadline(now + durationMillis, durationMillis, "overall", caller)
       : ambient.deadline
-  return { ...ambient, deadline, priority: caller.priority ?? ambient.priority }
+  return new CallAmbient(deadline, caller.priority ?? ambient.priority, ambient.call, ambient.mayWait, ambient.observer)
 }
 
 export const withRemoteCaller = <A, E, R>(

@@ -18,6 +18,7 @@ import { judge, judgeCut } from "./judge.js"
 import { errorOf, isInterruption, retryAfterOfError, type Verdict } from "./outcome.js"
 import type { Run } from "./run.js"
 import { sleep } from "./time.js"
+import { CallAmbient, CallDeadline } from "./young.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type AnyEffect = Effect.Effect<unknown, unknown, unknown>
@@ -141,7 +142,7 @@ export class Frame implements Call {
     const at = this.now() + durationMillis
     if (at !== Infinity && at <= (this.deadline?.at ?? Infinity)) {
       const scope = this.record.outer === undefined ? "overall" : "attempt"
-      view.deadline = { at, durationMillis, scope, owner: this.run, expired: false }
+      view.deadline = new CallDeadline(at, durationMillis, scope, this.run)
       view.enforcement = "due"
     } else if (this.enforcement === "none") view.enforcement = "due"
     return view
@@ -243,7 +244,7 @@ export class Frame implements Call {
     this.record.recordStart(startedAt)
     const mayWait = this.mayWait || !run.policy.shedsItsWork
     const { observer } = run.outside
-    const ambient = { deadline: this.deadline, priority: this.priority, call: this, mayWait, observer }
+    const ambient = new CallAmbient(this.deadline, this.priority, this, mayWait, observer)
     const attempt = this.expose(this.work, ambient, (ended) => {
       let exit = ended
       const wasCut = this.wasCut(ended)
