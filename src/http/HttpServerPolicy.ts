@@ -18,6 +18,7 @@ import type { Policy } from "../internal/policy.js"
 import { checkServer } from "../internal/remoteHandler.js"
 import { RequestFacts } from "../internal/young.js"
 import { addressKey } from "./server/address.js"
+import { endIfClientHasGone } from "./server/departure.js"
 import { Exchange } from "./server/exchange.js"
 import { rateLimitForms, type RateLimitHeaders } from "./server/quota.js"
 import { respond, respondToFailure, type Settings } from "./server/respond.js"
@@ -78,10 +79,15 @@ export const middleware = <X>(
       const exchange = new Exchange(request, fiber, isInterruptible)
       const facts = new RequestFacts(exchange, key?.(request), cost?.(request), permits?.(request))
       const call = policy.run(exchange.watch(app), facts)
-      return Effect.matchCauseEffect(withRemoteCaller(isInterruptible ? call : Effect.interruptible(call), caller), {
-        onSuccess: (response) => respond(response, exchange, settings),
-        onFailure: (cause) => respondToFailure(cause, exchange, settings)
-      })
+      const handled = withRemoteCaller(isInterruptible ? call : Effect.interruptible(call), caller)
+      // An interruption can skip both branches below. The platform waits for its empty answer to that only after HEAD.
+      return Effect.matchCauseEffect(
+        request.method === "HEAD" ? Effect.zipRight(endIfClientHasGone, handled) : handled,
+        {
+          onSuccess: (response) => respond(response, exchange, settings),
+          onFailure: (cause) => respondToFailure(cause, exchange, settings)
+        }
+      )
     }) as HttpApp.Default<E | Exclude<X, Refusal | TimedOut>, R>
 }
 

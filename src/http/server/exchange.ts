@@ -22,7 +22,7 @@ import { verdictOfHandler } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
-const isStreamed = ({ body }: HttpServerResponse.HttpServerResponse): boolean =>
+export const isStreamed = ({ body }: HttpServerResponse.HttpServerResponse): boolean =>
   body._tag === "Stream" ||
   body._tag === "FormData" ||
   (body._tag === "Raw" && Predicate.hasProperty(body.body, "pipe"))
@@ -31,6 +31,7 @@ const isInUninterruptibleRoute = (fiber: AnyFiber): boolean =>
   Option.exists(Context.getOption(fiber.currentContext, HttpRouter.RouteContext), ({ route }) => route.uninterruptible)
 
 export class Exchange implements Protocol {
+  readonly request: HttpServerRequest
   readonly enforceDeadline = true
   /** Set unless the handler is known to be interruptible. Outside a router, that shows only once a route has matched. */
   readonly isShielded: (() => boolean) | undefined
@@ -39,7 +40,6 @@ export class Exchange implements Protocol {
   /** Whether a `Retry` in the handler gave up. */
   gaveUp = false
 
-  readonly #request: HttpServerRequest
   readonly #context: Context.Context<never>
   /** The exchanges of the same request in the middleware around this one, and in the one inside it. */
   readonly #outer: Exchange | undefined
@@ -50,7 +50,7 @@ export class Exchange implements Protocol {
   #wasRefusedInside = false
 
   constructor(request: HttpServerRequest, fiber: AnyFiber, isInterruptible: boolean) {
-    this.#request = request
+    this.request = request
     this.#context = fiber.currentContext
     const enclosing = (ambientOf(fiber).call as Frame | undefined)?.facts.protocol
     this.#outer = enclosing instanceof Exchange ? enclosing : undefined
@@ -96,7 +96,7 @@ export class Exchange implements Protocol {
    * response: those wait for a callback that never comes if the client has just left.
    */
   keepsPermit(exit: AnyExit, release: () => void): boolean {
-    if (exit._tag === "Failure" || this.#request.method === "HEAD") return false
+    if (exit._tag === "Failure" || this.request.method === "HEAD") return false
     if (!HttpServerResponse.isServerResponse(exit.value) || !isStreamed(exit.value)) return false
     const scope = Context.getOption(this.#context, Scope.Scope)
     if (scope._tag === "Some") Effect.runSync(Scope.addFinalizer(scope.value, Effect.sync(release)))

@@ -9,6 +9,7 @@ import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import { SHOULD_RETRY_HEADER } from "../../core/wire.js"
 import { isRefusal } from "../../internal/errors.js"
+import { endIfClientHasGone, hasClientGone } from "./departure.js"
 import type { Exchange } from "./exchange.js"
 import { isProblem, NO_RETRY, problemResponse } from "./problem.js"
 import { quotaHeaders, type RateLimitHeaders } from "./quota.js"
@@ -39,7 +40,8 @@ const withHeaders = (response: Response, exchange: Exchange, { rateLimitHeaders 
 
 export const respond = (response: Response, exchange: Exchange, settings: Settings): Effect.Effect<Response> => {
   if (settings.rateLimitHeaders !== false) exchange.shareQuotas()
-  return Effect.succeed(withHeaders(response, exchange, settings))
+  const answer = Effect.succeed(withHeaders(response, exchange, settings))
+  return hasClientGone(exchange.request) ? Effect.zipRight(endIfClientHasGone, answer) : answer
 }
 
 /**
@@ -68,6 +70,6 @@ export const respondToFailure = <E>(
     : cause
   return Effect.zipRight(
     HttpApp.appendPreResponseHandler((_, response) => Effect.succeed(withHeaders(response, exchange, settings))),
-    Effect.failCause(answered)
+    Effect.zipRight(endIfClientHasGone, Effect.failCause(answered))
   )
 }
