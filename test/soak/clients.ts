@@ -67,9 +67,10 @@ const send = (url: string, agent: Agent, index: number, kind: Kind): Promise<Out
       resolve(outcome)
       if (typeof outcome !== "number") outgoing.destroy()
     }
+    // The stride scatters the delays, so that any two seconds hold both short and long ones.
     const timer =
       kind === "leaves while waiting" || kind === "leaves while sending"
-        ? setTimeout(end, 20 + (index % (kind === "leaves while waiting" ? 700 : 70)), "left")
+        ? setTimeout(end, 20 + ((index * 37) % (kind === "leaves while waiting" ? 700 : 70)), "left")
         : setTimeout(end, LOST_AFTER_MILLIS, "lost")
     outgoing.on("error", () => end("lost"))
     outgoing.on("response", (response) => response.resume().on("end", () => end(response.statusCode!)))
