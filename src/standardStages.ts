@@ -24,13 +24,24 @@ export interface StandardStage {
   readonly constructorFor: (options: unknown) => Constructor
 }
 
-const withOptions = (key: StandardKey, choose: (options: object) => Constructor): StandardStage => ({
+type Fields = Readonly<Record<string, unknown>>
+
+const withOptions = (key: StandardKey, choose: (options: Fields) => Constructor): StandardStage => ({
   key,
   constructorFor: (options) =>
     Predicate.isRecord(options)
       ? choose(options)
       : checkOf("Standard.make").refuse(key, options, "that stage's options, or an Effect that yields a policy")
 })
+
+/** A fixed limit would ignore the options of an adaptive one, and the compiler accepts the mix. */
+const concurrencyLimitFor = (options: Fields): Constructor => {
+  if (!("limit" in options)) return ConcurrencyLimit.adaptive
+  const stray = ["initialLimit", "minLimit", "maxLimit", "threshold"].find((name) => options[name] !== undefined)
+  return stray === undefined
+    ? ConcurrencyLimit.make
+    : checkOf("Standard.make").refuse(`concurrency.${stray}`, options[stray], "left out when limit is given")
+}
 
 export const standardStages: ReadonlyArray<StandardStage> = [
   { key: "timeout", constructorFor: () => Timeout.make },
@@ -39,7 +50,7 @@ export const standardStages: ReadonlyArray<StandardStage> = [
   withOptions("breaker", () => Breaker.make),
   withOptions("throttle", () => Throttle.make),
   withOptions("rateLimit", () => RateLimit.make),
-  withOptions("concurrency", (options) => ("limit" in options ? ConcurrencyLimit.make : ConcurrencyLimit.adaptive)),
+  withOptions("concurrency", concurrencyLimitFor),
   {
     key: "attemptTimeout",
     constructorFor: (options) => (Predicate.hasProperty(options, "base") ? Timeout.adaptive : Timeout.make)

@@ -58,7 +58,11 @@ describe("Standard", () => {
     ['but is "braeker"', { braeker: {} }],
     ["Standard.make: breaker must be", { breaker: false }],
     ["Timeout.make: duration must be", { timeout: "5s" }],
-    ["ConcurrencyLimit.make: limit must be", { concurrency: { limit: undefined } }]
+    ["ConcurrencyLimit.make: limit must be", { concurrency: { limit: undefined } }],
+    ["concurrency.maxLimit must be left out when limit is given", { concurrency: { limit: 5, maxLimit: 50 } }],
+    ["concurrency.minLimit must be left out", { concurrency: { limit: 5, minLimit: 1 } }],
+    ["concurrency.initialLimit must be left out", { concurrency: { limit: 5, initialLimit: 5 } }],
+    ["concurrency.threshold must be left out", { concurrency: { limit: 5, threshold: { latency: 100 } } }]
   ])("is a defect that says %s", ([words, stages]) =>
     Effect.map(defectOf(Standard.make(stages)), ({ message }) => expect(message).toContain(words))
   )
