@@ -112,5 +112,8 @@ const main = Effect.gen(function* () {
   if (broken.length > 0) process.exitCode = 1
 })
 
+// Node parses a file's source map when a stack trace first passes through it, and keeps the result. A rare error
+// would then add over a megabyte to the heap at any point of the run.
+process.setSourceMapsEnabled(false)
 // Each fault is logged, and each is expected.
 NodeRuntime.runMain(Logger.withMinimumLogLevel(main, LogLevel.Error))
