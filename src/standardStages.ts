@@ -5,6 +5,7 @@ import * as Predicate from "effect/Predicate"
 import * as Breaker from "./Breaker.js"
 import * as ConcurrencyLimit from "./ConcurrencyLimit.js"
 import * as Hedge from "./Hedge.js"
+import { ADAPTIVE_ONLY } from "./internal/adaptiveOptions.js"
 import { checkOf } from "./internal/options.js"
 import type * as Policy from "./Policy.js"
 import * as RateLimit from "./RateLimit.js"
@@ -37,7 +38,7 @@ const withOptions = (key: StandardKey, choose: (options: Fields) => Constructor)
 /** A fixed limit would ignore the options of an adaptive one, and the compiler accepts the mix. */
 const concurrencyLimitFor = (options: Fields): Constructor => {
   if (!("limit" in options)) return ConcurrencyLimit.adaptive
-  const stray = ["initialLimit", "minLimit", "maxLimit", "threshold"].find((name) => options[name] !== undefined)
+  const stray = ADAPTIVE_ONLY.find((name) => options[name] !== undefined)
   return stray === undefined
     ? ConcurrencyLimit.make
     : checkOf("Standard.make").refuse(`concurrency.${stray}`, options[stray], "left out when limit is given")

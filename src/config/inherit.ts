@@ -2,6 +2,8 @@
  * A service that overrides one field of the defaults keeps the others, at any depth.
  */
 import * as Predicate from "effect/Predicate"
+import * as Str from "effect/String"
+import { ADAPTIVE_ONLY } from "../internal/adaptiveOptions.js"
 import type { PolicySpec } from "./policySchema.js"
 
 type Forms = readonly [ReadonlyArray<string>, ReadonlyArray<string>]
@@ -17,7 +19,7 @@ export const forms: ReadonlyMap<string, Forms> = new Map<string, Forms>([
     ]
   ],
   ["rate_limit", [["limit", "per", "burst"], ["limits"]]],
-  ["concurrency", [["limit"], ["initial_limit", "min_limit", "max_limit", "threshold"]]]
+  ["concurrency", [["limit"], ADAPTIVE_ONLY.map(Str.camelToSnake)]]
 ])
 
 const displacedBy = (own: Readonly<Record<string, unknown>>, path: string): ReadonlyArray<string> => {

@@ -42,6 +42,9 @@ export interface AdaptiveOptions {
   readonly maxKeys?: number | undefined
 }
 
+/** The options that cannot go with a fixed `limit`, in code or in a file. */
+export const ADAPTIVE_ONLY: ReadonlyArray<keyof AdaptiveOptions> = ["initialLimit", "minLimit", "maxLimit", "threshold"]
+
 const checkThreshold = (check: Check, { errorRate = 0.05, latency, step = 1 }: Threshold): Thresholds => ({
   latencyMillis: check.millis("threshold.latency", latency, { above: 0 }),
   errorRate: check.number("threshold.errorRate", errorRate, { min: 0, max: 1 }),
