@@ -6,11 +6,11 @@ import * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import { dual } from "effect/Function"
 import * as Option from "effect/Option"
-import { changeAmbient, millisLeft, readAmbient } from "./internal/ambient.js"
-import { checkOf } from "./internal/options.js"
+import { changeContext, millisLeft, readContext } from "./kernel/context.js"
+import { checkOf } from "./kernel/options.js"
 
 /** The time until the deadline, which is zero once it has passed, or `None` if there is no deadline. */
-export const remaining: Effect.Effect<Option.Option<Duration.Duration>> = readAmbient(({ deadline }, now) =>
+export const remaining: Effect.Effect<Option.Option<Duration.Duration>> = readContext(({ deadline }, now) =>
   deadline === undefined ? Option.none() : Option.some(Duration.millis(millisLeft(deadline, now)))
 )
 
@@ -25,11 +25,11 @@ export const reserve: {
   (fraction: number): <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
   <A, E, R>(effect: Effect.Effect<A, E, R>, fraction: number): Effect.Effect<A, E, R>
 } = dual(2, <A, E, R>(effect: Effect.Effect<A, E, R>, fraction: number) =>
-  changeAmbient(effect, (ambient, now) => {
+  changeContext(effect, (context, now) => {
     checkOf("Deadline.reserve").number("fraction", fraction, { min: 0, below: 1 })
-    if (ambient.deadline === undefined) return ambient
-    const durationMillis = millisLeft(ambient.deadline, now) * (1 - fraction)
-    return { ...ambient, deadline: { ...ambient.deadline, at: now + durationMillis, durationMillis } }
+    if (context.deadline === undefined) return context
+    const durationMillis = millisLeft(context.deadline, now) * (1 - fraction)
+    return { ...context, deadline: { ...context.deadline, at: now + durationMillis, durationMillis } }
   })
 )
 
@@ -40,4 +40,4 @@ export const reserve: {
  * sendReceipt.pipe(Deadline.clear, Effect.forkDaemon)
  */
 export const clear = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
-  changeAmbient(effect, (ambient) => ({ ...ambient, deadline: undefined }))
+  changeContext(effect, (context) => ({ ...context, deadline: undefined }))

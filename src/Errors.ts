@@ -12,4 +12,4 @@ export {
   StoreUnavailable,
   Throttled,
   TimedOut
-} from "./internal/errors.js"
+} from "./kernel/errors.js"

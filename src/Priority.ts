@@ -4,13 +4,13 @@
  */
 import type * as Effect from "effect/Effect"
 import { dual } from "effect/Function"
-import { changeAmbient, type Level, levels, readAmbient } from "./internal/ambient.js"
-import { checkOf } from "./internal/options.js"
+import { changeContext, type Level, levels, readContext } from "./kernel/context.js"
+import { checkOf } from "./kernel/options.js"
 
-export type { Level } from "./internal/ambient.js"
+export type { Level } from "./kernel/context.js"
 
 /** The level of the running effect. It is `"normal"` unless set. */
-export const current: Effect.Effect<Level> = readAmbient(({ priority }) => priority)
+export const current: Effect.Effect<Level> = readContext(({ priority }) => priority)
 
 /**
  * Runs an effect, and every call that it makes, at a level.
@@ -22,8 +22,8 @@ export const withLevel: {
   (level: Level): <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
   <A, E, R>(effect: Effect.Effect<A, E, R>, level: Level): Effect.Effect<A, E, R>
 } = dual(2, <A, E, R>(effect: Effect.Effect<A, E, R>, level: Level) =>
-  changeAmbient(effect, (ambient) => ({
-    ...ambient,
+  changeContext(effect, (context) => ({
+    ...context,
     priority: checkOf("Priority.withLevel").oneOf("level", level, levels)
   }))
 )

@@ -1,8 +1,8 @@
 /**
  * The most time that a call can take, and the most load that it can cause, worked out from its stages' settings.
  */
-import { type BackoffSettings, type Jitter, waitRange } from "../core/backoff.js"
-import type { Details } from "../internal/link.js"
+import { type BackoffSettings, type Jitter, waitRange } from "../lib/backoff.js"
+import type { Details } from "../kernel/chain.js"
 
 export interface StageSettings {
   readonly stage: string

@@ -3,7 +3,7 @@
  */
 import * as Predicate from "effect/Predicate"
 import * as Str from "effect/String"
-import { ADAPTIVE_ONLY } from "../internal/adaptiveOptions.js"
+import { ADAPTIVE_ONLY } from "../stages/concurrency/adaptive/options.js"
 import type { PolicySpec } from "./policySchema.js"
 
 type Forms = readonly [ReadonlyArray<string>, ReadonlyArray<string>]

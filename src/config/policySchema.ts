@@ -3,7 +3,7 @@
  * be left out, since it may be inherited. Files are kept for years, so a key is never removed or given a new meaning.
  */
 import * as Schema from "effect/Schema"
-import { algorithms } from "../core/rate/meter.js"
+import { algorithms } from "../stages/rate-limit/algorithms/meter.js"
 import { count, duration, key, number, whole } from "./values.js"
 
 const time = duration()

@@ -5,9 +5,9 @@ import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
 import * as Str from "effect/String"
-import * as Backoff from "../Backoff.js"
-import * as RetryBudget from "../RetryBudget.js"
-import type { StandardKey } from "../standardStages.js"
+import * as Backoff from "../stages/retry/Backoff.js"
+import * as RetryBudget from "../stages/retry/RetryBudget.js"
+import type { StandardKey } from "../stages/standard/order.js"
 import type { PolicySpec } from "./policySchema.js"
 
 type Fields = Readonly<Record<string, unknown>>

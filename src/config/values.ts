@@ -4,7 +4,7 @@
 import * as Either from "effect/Either"
 import * as ParseResult from "effect/ParseResult"
 import * as Schema from "effect/Schema"
-import type { Range } from "../internal/options.js"
+import type { Range } from "../kernel/options.js"
 import { quote } from "./problems.js"
 
 const units: ReadonlyArray<readonly [nanos: bigint, ...names: Array<string>]> = [

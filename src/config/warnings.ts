@@ -1,8 +1,8 @@
 /**
  * Settings that are valid, but do not do what their author most likely meant.
  */
-import { waitRange } from "../core/backoff.js"
-import { DEFAULT_MAX_WAIT_MILLIS } from "../internal/adaptiveLimit.js"
+import { waitRange } from "../lib/backoff.js"
+import { DEFAULT_MAX_WAIT_MILLIS } from "../stages/concurrency/adaptive/adaptiveLimit.js"
 import {
   backoffOf,
   hedgeDelay,

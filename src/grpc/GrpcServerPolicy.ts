@@ -8,11 +8,11 @@ import * as Effect from "effect/Effect"
 import * as FiberSet from "effect/FiberSet"
 import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
-import { readPriority, readTimeoutMillis } from "../core/wire.js"
+import { readPriority, readTimeoutMillis } from "../lib/headers.js"
 import { isRefusal } from "../Errors.js"
-import { changeAmbient } from "../internal/ambient.js"
-import { retryAfterOfError, verdictOfError } from "../internal/outcome.js"
-import { type Failed, makeServe, type RequestOptions } from "../internal/remoteHandler.js"
+import { changeContext } from "../kernel/context.js"
+import { retryAfterOfError, verdictOfError } from "../kernel/verdict.js"
+import { type Failed, makeServe, type RequestOptions } from "../transport/server.js"
 import type { Policy } from "../Policy.js"
 import type { Level } from "../Priority.js"
 import { GrpcError } from "./GrpcError.js"
@@ -99,7 +99,7 @@ export const middleware = (
       )
 
     // A timeout around the server's start-up must not become the deadline of every request.
-    const runtime = changeAmbient(FiberSet.makeRuntime<R>(), (ambient) => ({ ...ambient, deadline: undefined }))
+    const runtime = changeContext(FiberSet.makeRuntime<R>(), (context) => ({ ...context, deadline: undefined }))
     return Effect.map(runtime, (fork): Grpc.handleUnaryCall<In, Out> => (request, respond) => {
       if (request.cancelled) return
       const fiber = fork(handle(request))

@@ -2,8 +2,8 @@
  * What a gRPC status and its trailers say about a failed call. The pushback rules are those of gRPC's retry design, A6.
  */
 import { type Metadata, status } from "@grpc/grpc-js"
-import type { GetHeader } from "../core/wire.js"
-import type { Verdict } from "../internal/outcome.js"
+import type { GetHeader } from "../lib/headers.js"
+import type { Verdict } from "../kernel/verdict.js"
 
 export const PUSHBACK_TRAILER = "grpc-retry-pushback-ms"
 export const PREVIOUS_ATTEMPTS_HEADER = "grpc-previous-rpc-attempts"

@@ -13,20 +13,20 @@ import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
 import type * as Types from "effect/Types"
-import type { Balancer } from "../Balancer.js"
+import type { Balancer } from "../stages/balancer/Balancer.js"
 import {
   DEFAULT_RESERVE,
   IDEMPOTENCY_KEY_HEADER,
   TIMEOUT_HEADER,
   type TimeoutHeader,
   timeoutHeaders
-} from "../core/wire.js"
+} from "../lib/headers.js"
 import type { NoEndpoint, RateLimited } from "../Errors.js"
-import { checkOf } from "../internal/options.js"
-import { checkPolicy } from "../internal/remoteCall.js"
-import { timeOf } from "../internal/time.js"
+import { checkOf } from "../kernel/options.js"
+import { checkPolicy } from "../transport/client.js"
+import { timeOf } from "../kernel/time.js"
 import type * as Policy from "../Policy.js"
-import { scopeSignalOf } from "./client/custody.js"
+import { scopeSignalOf } from "./client/openResponses.js"
 import { Exchange, type Settings, urlOf } from "./client/exchange.js"
 import { Pauses } from "./client/pause.js"
 import { hasIdempotentMethod, isReplayable, onceFromOutside } from "./client/repeat.js"
@@ -203,7 +203,7 @@ const run = (policy: Policy.Policy<unknown>, given: Request, settings: Settings,
       permits: options.permits?.(given),
       classify: options.classify,
       repeatable: canReplay && (isIdempotent || generates) ? undefined : false,
-      protocol: exchange
+      transport: exchange
     })
     // An enclosing retry would run all of this again, and so send another key.
     return exchange.conclude(generates ? onceFromOutside(call) : call)

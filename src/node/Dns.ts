@@ -10,9 +10,9 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Stream from "effect/Stream"
-import { type Change, insert, remove } from "../Balancer.js"
-import { checkOf } from "../internal/options.js"
-import { sleep } from "../internal/time.js"
+import { type Change, insert, remove } from "../stages/balancer/Balancer.js"
+import { checkOf } from "../kernel/options.js"
+import { sleep } from "../kernel/time.js"
 
 export interface Options<R = never> {
   /** The name to follow. */

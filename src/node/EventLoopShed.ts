@@ -5,12 +5,12 @@
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import type { Level } from "../internal/ambient.js"
-import { Overloaded } from "../internal/errors.js"
-import { checkOf } from "../internal/options.js"
-import { type Policy, stage } from "../internal/policy.js"
-import { reconfigurable } from "../internal/reconfigure.js"
-import { makeReporter } from "../internal/reporter.js"
+import type { Level } from "../kernel/context.js"
+import { Overloaded } from "../kernel/errors.js"
+import { checkOf } from "../kernel/options.js"
+import { type Policy, stage } from "../kernel/policy.js"
+import { reconfigurable } from "../kernel/reconfigure.js"
+import { makeReporter } from "../kernel/reporter.js"
 import { LoopDelay } from "./loopDelay.js"
 
 export interface Options {

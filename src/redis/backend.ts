@@ -4,7 +4,7 @@
  * A command that was sent cannot be called back: a frozen server runs it when it thaws, and a client may resend it. So
  * each carries the instant, on Redis's clock, at which its caller gives up, and does nothing after that.
  */
-import { type Backend, type Request, StoreFailure } from "../internal/store/operation.js"
+import { type Backend, type Request, StoreFailure } from "../store/operation.js"
 import type { Argument, Connection } from "./connection.js"
 import { failureOf, failureOfKey, Rejection, replyCodeOf } from "./failure.js"
 import { redisKeyOf } from "./keys.js"

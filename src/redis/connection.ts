@@ -1,7 +1,7 @@
 /**
  * The little that the store needs of a Redis client, from node-redis or ioredis, single or cluster.
  */
-import type { StoreFailure } from "../internal/store/operation.js"
+import type { StoreFailure } from "../store/operation.js"
 
 interface Emitter {
   on(event: string, listener: () => void): unknown

@@ -1,7 +1,7 @@
 /**
  * Says what went wrong by its code alone. A message from a client or a server can quote a URL or an `AUTH` command.
  */
-import { StoreFailure } from "../internal/store/operation.js"
+import { StoreFailure } from "../store/operation.js"
 
 const ERROR_REPLY =
   /^(ASK|BUSY|CLUSTERDOWN|CROSSSLOT|DENIED|ERR|LOADING|MASTERDOWN|MISCONF|MOVED|NOAUTH|NOPERM|NOPROTO|NOREPLICAS|NOSCRIPT|OOM|READONLY|TRYAGAIN|WRONGPASS|WRONGTYPE)\b/

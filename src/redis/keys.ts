@@ -3,7 +3,7 @@
  * replaced by a digest when long. No two spell the same, and none holds a brace that could pick a cluster slot.
  */
 import { createHash } from "node:crypto"
-import type { StoreKey } from "../internal/store/operation.js"
+import type { StoreKey } from "../store/operation.js"
 
 /** It changes whenever the meaning of stored values does, so that two releases never read each other's. */
 const FORMAT_VERSION = "v1"

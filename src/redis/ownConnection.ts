@@ -3,7 +3,7 @@
  */
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import type { StoreFailure } from "../internal/store/operation.js"
+import type { StoreFailure } from "../store/operation.js"
 import { type Connection, connectionOf } from "./connection.js"
 import { failureOf } from "./failure.js"
 

@@ -10,11 +10,11 @@ import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Layer from "effect/Layer"
-import { ATTEMPT_HEADER, formatTimeout, PRIORITY_HEADER, TIMEOUT_HEADER } from "../core/wire.js"
+import { ATTEMPT_HEADER, formatTimeout, PRIORITY_HEADER, TIMEOUT_HEADER } from "../lib/headers.js"
 import type { TimedOut } from "../Errors.js"
-import { type Level, millisLeft, readAmbient } from "../internal/ambient.js"
-import { errorOf } from "../internal/outcome.js"
-import { checkPolicy, checkReserve, failAsTimedOut, failWithAdvice, runRemote } from "../internal/remoteCall.js"
+import { type Level, millisLeft, readContext } from "../kernel/context.js"
+import { errorOf } from "../kernel/verdict.js"
+import { checkPolicy, checkReserve, failAsTimedOut, failWithAdvice, runRemote } from "../transport/client.js"
 import type { Call, CallOptions, Policy } from "../Policy.js"
 import { takeNote } from "./note.js"
 import { adviceOnTransport } from "./transport.js"
@@ -35,7 +35,7 @@ const headersFor = (leftMillis: number, reserve: number, priority: Level): Recor
 const readFailure = <E>(call: Call, received: Cause.Cause<E>): Exit.Exit<never, E | TimedOut> => {
   const { cause, note } = takeNote(received)
   if (note === undefined) {
-    const wallMillis = call.run.time.clock.unsafeCurrentTimeMillis()
+    const wallMillis = call.state.time.clock.unsafeCurrentTimeMillis()
     return failWithAdvice(cause, adviceOnTransport(errorOf(Exit.failCause(cause)), wallMillis))
   }
   if (note.kind === "cut" && call.remainingMillis() !== Infinity) return failAsTimedOut(call)
@@ -84,7 +84,7 @@ export const layer = <Id, Service>(
     Effect.sync((): RpcMiddleware.RpcMiddlewareClient => {
       const reserve = checkReserve("RpcClientPolicy.layer", options.reserve)
       return ({ request }) =>
-        readAmbient(({ deadline, priority }, now) => {
+        readContext(({ deadline, priority }, now) => {
           const ours = Headers.fromInput(headersFor(millisLeft(deadline, now), reserve, priority))
           // What `wrap` or the caller has written stays.
           return { ...request, headers: Headers.merge(ours, request.headers) }

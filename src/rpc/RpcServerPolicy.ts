@@ -9,7 +9,7 @@ import * as RpcMiddleware from "@effect/rpc/RpcMiddleware"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
-import { readPriority, readTimeoutMillis } from "../core/wire.js"
+import { readPriority, readTimeoutMillis } from "../lib/headers.js"
 import {
   BreakerOpen,
   BufferClosed,
@@ -22,8 +22,8 @@ import {
   Throttled,
   TimedOut
 } from "../Errors.js"
-import { originOf } from "../internal/errors.js"
-import { type Failed, makeServe, type RequestOptions } from "../internal/remoteHandler.js"
+import { originOf } from "../kernel/errors.js"
+import { type Failed, makeServe, type RequestOptions } from "../transport/server.js"
 import type { Policy } from "../Policy.js"
 import type { Level } from "../Priority.js"
 import { Note, withNote } from "./note.js"

@@ -3,10 +3,10 @@
  */
 import { isHttpClientError } from "@effect/platform/HttpClientError"
 import * as Predicate from "effect/Predicate"
-import { readRetryWaitMillis } from "../core/retryAfter.js"
+import { readRetryWaitMillis } from "../lib/retryAfter.js"
 import { neverLeft } from "../http/client/repeat.js"
 import { verdictOfAnswer, verdictOfClientError } from "../http/client/results.js"
-import type { Advice } from "../internal/remoteCall.js"
+import type { Advice } from "../transport/client.js"
 
 export const adviceOnTransport = (error: unknown, wallMillis: number): Advice => {
   const cause = Predicate.isTagged(error, "RpcClientError") && "cause" in error ? error.cause : undefined

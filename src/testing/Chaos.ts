@@ -8,13 +8,13 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
 import * as Schema from "effect/Schema"
-import { idle } from "../internal/background.js"
-import type { Frame } from "../internal/frame.js"
-import type { Details } from "../internal/link.js"
-import { checkOf, toMillis } from "../internal/options.js"
-import { combine, NO_TRAITS } from "../internal/policy.js"
-import { makeReporter } from "../internal/reporter.js"
-import { sleep } from "../internal/time.js"
+import { idle } from "../kernel/background.js"
+import type { CallView } from "../kernel/callView.js"
+import type { Details } from "../kernel/chain.js"
+import { checkOf, toMillis } from "../kernel/options.js"
+import { combine, NO_SETTINGS } from "../kernel/policy.js"
+import { makeReporter } from "../kernel/reporter.js"
+import { sleep } from "../kernel/time.js"
 import * as Policy from "../Policy.js"
 
 /** The error that `Chaos.error` injects by default. It is transient, so it is retried and counted. */
@@ -68,7 +68,7 @@ const inject = <X>(
       state: () => ({ injected }),
       run: (next, call) =>
         next(
-          (call as Frame).withWork((work) =>
+          (call as CallView).withWork((work) =>
             Effect.flatMap(random, (draw) => (draw < rate ? Effect.zipRight(strike(call.policy), work) : work))
           )
         )
@@ -110,7 +110,7 @@ export const when = <X, E, R>(
   enabled: Config.Config<boolean>,
   stage: Policy.Stage<X, E, R>
 ): Effect.Effect<Policy.Policy<X>, E | ConfigError.ConfigError, R> =>
-  Effect.flatMap(enabled, (isOn) => (isOn ? stage : Effect.succeed(combine<X>([], NO_TRAITS))))
+  Effect.flatMap(enabled, (isOn) => (isOn ? stage : Effect.succeed(combine<X>([], NO_SETTINGS))))
 
 const rateOf = (name: string) =>
   Config.number(name).pipe(

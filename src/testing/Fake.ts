@@ -3,8 +3,8 @@
  * then succeed", and records when it was called.
  */
 import * as Effect from "effect/Effect"
-import { idle } from "../internal/background.js"
-import { checkOf } from "../internal/options.js"
+import { idle } from "../kernel/background.js"
+import { checkOf } from "../kernel/options.js"
 import { type Recording, scriptOf } from "./script.js"
 
 export type { Received, Recording } from "./script.js"

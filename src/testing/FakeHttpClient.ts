@@ -8,9 +8,9 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
-import { idle } from "../internal/background.js"
-import { checkOf } from "../internal/options.js"
-import { sleep } from "../internal/time.js"
+import { idle } from "../kernel/background.js"
+import { checkOf } from "../kernel/options.js"
+import { sleep } from "../kernel/time.js"
 import { type Recording, scriptOf } from "./script.js"
 
 export interface Reply {

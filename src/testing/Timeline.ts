@@ -9,13 +9,13 @@ import type * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import * as Option from "effect/Option"
 import type * as TestClock from "effect/TestClock"
-import { ambientOf, changeAmbient, type Observer } from "../internal/ambient.js"
-import { type Event, type Listener, listeners } from "../internal/events.js"
-import { afterwards } from "../internal/link.js"
-import { checkOf } from "../internal/options.js"
-import type { Verdict } from "../internal/outcome.js"
-import { Reporter } from "../internal/reporter.js"
-import { type AnyFiber, type Time, timeOf } from "../internal/time.js"
+import { contextOf, changeContext, type Observer } from "../kernel/context.js"
+import { type Event, type Listener, listeners } from "../kernel/events.js"
+import { afterwards } from "../kernel/chain.js"
+import { checkOf } from "../kernel/options.js"
+import type { Verdict } from "../kernel/verdict.js"
+import { Reporter } from "../kernel/reporter.js"
+import { type AnyFiber, type Time, timeOf } from "../kernel/time.js"
 
 export interface Options {
   /** On `TestClock`, a call that is not over by then is a defect. Above 0. Default: 1 hour. */
@@ -86,12 +86,12 @@ const record = <A, E, R>(effect: Effect.Effect<A, E, R>, time: Time): Effect.Eff
   }
   // A change of state belongs to no call. It is this one's doing if one of its fibers is running.
   const listener: Listener = (event, source) => {
-    const isOurs = Option.exists(Fiber.getCurrentFiber(), (fiber) => ambientOf(fiber).observer === observer)
+    const isOurs = Option.exists(Fiber.getCurrentFiber(), (fiber) => contextOf(fiber).observer === observer)
     if (isOurs && source instanceof Reporter) observer.event(event)
   }
   return Effect.acquireUseRelease(
     Effect.sync(() => listeners.add(listener)),
-    () => Effect.exit(changeAmbient(effect, (ambient) => ({ ...ambient, observer }))),
+    () => Effect.exit(changeContext(effect, (context) => ({ ...context, observer }))),
     () => Effect.sync(() => listeners.delete(listener))
   ).pipe(
     Effect.map((exit) => ({

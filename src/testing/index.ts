@@ -1,6 +1,6 @@
 export * as Chaos from "./Chaos.js"
 export * as Fake from "./Fake.js"
 export * as FakeHttpClient from "./FakeHttpClient.js"
-export * as Scenario from "./Scenario.js"
-export * as Simulation from "./Simulation.js"
+export * as Scenario from "../simulator/Scenario.js"
+export * as Simulation from "../simulator/Simulation.js"
 export * as Timeline from "./Timeline.js"

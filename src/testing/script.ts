@@ -4,11 +4,11 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
-import { ambientOf, type Level, millisLeft } from "../internal/ambient.js"
-import { afterwards } from "../internal/link.js"
-import { checkOf } from "../internal/options.js"
-import { isInterruption } from "../internal/outcome.js"
-import { timeOf } from "../internal/time.js"
+import { contextOf, type Level, millisLeft } from "../kernel/context.js"
+import { afterwards } from "../kernel/chain.js"
+import { checkOf } from "../kernel/options.js"
+import { isInterruption } from "../kernel/verdict.js"
+import { timeOf } from "../kernel/time.js"
 
 /** One call that a fake received. Times are those of the `Clock`, which starts at 0 in a test or a simulation. */
 export interface Received<Input> {
@@ -60,7 +60,7 @@ export const scriptOf = <Input, A, E, R>(
         const played = restore(Effect.suspend(() => step(input)))
         if (index >= MAX_RECORDS) return played
         const time = timeOf(fiber)
-        const { deadline, priority } = ambientOf(fiber)
+        const { deadline, priority } = contextOf(fiber)
         const atMillis = time.clock.unsafeCurrentTimeMillis()
         const remainingMillis = millisLeft(deadline, time.now())
         const record = { input, atMillis, remainingMillis, priority }

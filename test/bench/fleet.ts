@@ -4,11 +4,11 @@
  *   npx tsx test/bench/fleet.ts
  */
 import { Duration, Effect, Logger, LogLevel } from "effect"
-import * as Breaker from "../../src/Breaker.js"
-import * as ConcurrencyLimit from "../../src/ConcurrencyLimit.js"
+import * as Breaker from "../../src/stages/breaker/Breaker.js"
+import * as ConcurrencyLimit from "../../src/stages/concurrency/ConcurrencyLimit.js"
 import * as RedisStore from "../../src/redis/RedisStore.js"
-import * as Retry from "../../src/Retry.js"
-import * as RetryBudget from "../../src/RetryBudget.js"
+import * as Retry from "../../src/stages/retry/Retry.js"
+import * as RetryBudget from "../../src/stages/retry/RetryBudget.js"
 import { startRedis } from "../support/redis.js"
 
 const redis = await startRedis()

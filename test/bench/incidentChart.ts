@@ -5,7 +5,7 @@
  */
 import * as Effect from "effect/Effect"
 import { pageOf } from "../../src/cli/simulate/page.js"
-import * as Scenario from "../../src/testing/Scenario.js"
+import * as Scenario from "../../src/simulator/Scenario.js"
 import { launchChromium } from "../support/chromium.js"
 
 const MARGIN = 20

@@ -3,12 +3,12 @@ import * as Effect from "effect/Effect"
 import * as Logger from "effect/Logger"
 import * as LogLevel from "effect/LogLevel"
 import { once } from "node:events"
-import * as Breaker from "../../src/Breaker.js"
-import * as ConcurrencyLimit from "../../src/ConcurrencyLimit.js"
+import * as Breaker from "../../src/stages/breaker/Breaker.js"
+import * as ConcurrencyLimit from "../../src/stages/concurrency/ConcurrencyLimit.js"
 import * as RedisStore from "../../src/redis/RedisStore.js"
-import * as Retry from "../../src/Retry.js"
-import * as RetryBudget from "../../src/RetryBudget.js"
-import * as Backoff from "../../src/Backoff.js"
+import * as Retry from "../../src/stages/retry/Retry.js"
+import * as RetryBudget from "../../src/stages/retry/RetryBudget.js"
+import * as Backoff from "../../src/stages/retry/Backoff.js"
 
 const [role, url] = process.argv.slice(2)
 const common = { name: role!, storeTimeout: 30_000, onStoreFailure: "reject" } as const

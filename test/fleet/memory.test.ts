@@ -11,7 +11,7 @@ import {
   Store,
   Timeout
 } from "effect-resilience"
-import { prepareChange } from "../../src/internal/reconfigure.js"
+import { prepareChange } from "../../src/kernel/reconfigure.js"
 import { defectOf, timed } from "../support/timeline.js"
 import { describeFleet } from "./contract.js"
 import { begin, down, hold, outcome, pass, retriesOf, withFaultyStore } from "./support.js"

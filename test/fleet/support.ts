@@ -1,8 +1,8 @@
 import { Data, Deferred, Duration, Effect, Fiber, Logger, TestClock } from "effect"
 import { Backoff, Retry, Store } from "effect-resilience"
-import { memoryBackend } from "../../src/internal/store/memory.js"
-import { probe, StoreFailure } from "../../src/internal/store/operation.js"
-import { makeStore } from "../../src/internal/store/store.js"
+import { memoryBackend } from "../../src/store/memory.js"
+import { probe, StoreFailure } from "../../src/store/operation.js"
+import { makeStore } from "../../src/store/service.js"
 
 export class Down extends Data.TaggedError("Down") {
   readonly transient = true

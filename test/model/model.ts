@@ -5,7 +5,7 @@
 import { Cause, Clock, Duration, Effect, Exit, Fiber, Logger, LogLevel, Option, Supervisor, Utils } from "effect"
 import { Deadline, Policy, Priority } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
-import { prepareChange } from "../../src/internal/reconfigure.js"
+import { prepareChange } from "../../src/kernel/reconfigure.js"
 import { makers } from "./stages.js"
 
 const CALLS = 14

@@ -3,7 +3,7 @@ import { Effect } from "effect"
 import { Priority } from "effect-resilience"
 import { EventLoopShed } from "effect-resilience/node"
 import { vi } from "vitest"
-import { prepareChange } from "../../src/internal/reconfigure.js"
+import { prepareChange } from "../../src/kernel/reconfigure.js"
 import { defectOf } from "../support/timeline.js"
 
 const admitted = (shed) =>

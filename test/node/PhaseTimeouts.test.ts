@@ -10,7 +10,7 @@ import * as Http from "node:http"
 import * as Net from "node:net"
 import { Readable } from "node:stream"
 import { Worker } from "node:worker_threads"
-import { prepareChange } from "../../src/internal/reconfigure.js"
+import { prepareChange } from "../../src/kernel/reconfigure.js"
 import { eventually, listen, peer, retry, spy } from "../support/peer.js"
 import { defectOf } from "../support/timeline.js"
 

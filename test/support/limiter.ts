@@ -2,7 +2,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Clock, Duration, Effect, Fiber, TestClock } from "effect"
 import { Policy, Timeout } from "effect-resilience"
-import { algorithms } from "../../src/core/rate/meter.js"
+import { algorithms } from "../../src/stages/rate-limit/algorithms/meter.js"
 
 export { algorithms }
 

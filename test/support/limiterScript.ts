@@ -1,6 +1,6 @@
 /** Scripts that need a process of their own. */
 import * as Effect from "effect/Effect"
-import * as RateLimit from "../../src/RateLimit.js"
+import * as RateLimit from "../../src/stages/rate-limit/RateLimit.js"
 
 if (process.argv[2] === "exit") {
   const slow = Effect.runSync(RateLimit.make({ algorithm: "leaky-bucket", limit: 1, per: "15 minutes" }))

@@ -5,9 +5,9 @@
 import { Effect } from "effect"
 import { ConcurrencyLimit, Policy, Priority, Timeout } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
-import { Gate, Ticket } from "../../src/core/gate.js"
-import { MinHeap } from "../../src/core/minHeap.js"
-import { AdaptiveRegulator } from "../../src/internal/adaptiveLimit.js"
+import { PrioritySemaphore, Ticket } from "../../src/stages/concurrency/semaphore.js"
+import { MinHeap } from "../../src/lib/minHeap.js"
+import { AdaptiveRegulator } from "../../src/stages/concurrency/adaptive/adaptiveLimit.js"
 import { draw, fifoBackend, percentile, poissonLoad, type Shape } from "./load.js"
 
 export interface Backend {
@@ -115,7 +115,7 @@ export const playCore = (scenario: Scenario): Figures => {
   const { change, fromMillis, load, shape, timeoutMillis = Infinity, toMillis } = scenario
   const random = mulberry32(Math.imul(scenario.seed, 0x9e3779b1) + 1000 * scenario.workers + scenario.meanMillis)
   const regulator = new AdaptiveRegulator(DEFAULTS, () => {})
-  const gate = new Gate(regulator)
+  const gate = new PrioritySemaphore(regulator)
   const { add, figures } = tally(scenario)
   const events = new MinHeap<{ rank: number; position: number; task: () => void }>()
   const at = (rank: number, task: () => void) => events.add({ rank, position: 0, task })

@@ -1,8 +1,8 @@
 /** One of several processes that race for a key. It starts on a message, and answers with what each algorithm admitted. */
 import * as Effect from "effect/Effect"
 import { once } from "node:events"
-import { algorithms } from "../../src/core/rate/meter.js"
-import * as RateLimit from "../../src/RateLimit.js"
+import { algorithms } from "../../src/stages/rate-limit/algorithms/meter.js"
+import * as RateLimit from "../../src/stages/rate-limit/RateLimit.js"
 import * as RedisStore from "../../src/redis/RedisStore.js"
 
 const race = (algorithm: RateLimit.Algorithm) =>

@@ -1,6 +1,6 @@
 /** Random rules for property tests. Times are microseconds. */
 import fc from "fast-check"
-import { algorithms } from "../../src/core/rate/meter.js"
+import { algorithms } from "../../src/stages/rate-limit/algorithms/meter.js"
 
 export const ruleArbitrary = (algorithm = fc.constantFrom(...algorithms), periods = [1000, 6000, 35_000]) =>
   fc

@@ -5,7 +5,7 @@
 import { createHash } from "node:crypto"
 import { readFileSync } from "node:fs"
 import { createRequire } from "node:module"
-import type { Report } from "../../testing/Scenario.js"
+import type { Report } from "../../simulator/Scenario.js"
 import { script, style } from "./browser.js"
 import { panelsOf } from "./panels.js"
 import { factsOf, headlineOf, labelOf, rowsOf } from "./summary.js"

@@ -1,7 +1,7 @@
 /**
  * Which lines the page draws. A panel is one row of charts, with a chart for each variant.
  */
-import type { Report, ServiceReport, VariantReport } from "../../testing/Scenario.js"
+import type { Report, ServiceReport, VariantReport } from "../../simulator/Scenario.js"
 
 type Values = ReadonlyArray<number | null>
 

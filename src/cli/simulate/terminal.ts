@@ -2,7 +2,7 @@
  * What `simulate` shows on a terminal. Names come from a file, so each passes through `printable`.
  */
 import { printable, shorten } from "../../config/problems.js"
-import type { Options, Report } from "../../testing/Scenario.js"
+import type { Options, Report } from "../../simulator/Scenario.js"
 import { factsOf, rowsOf } from "./summary.js"
 
 const wrap = (text: string): string => text.replace(/(.{1,100})(?: +|$)/g, "$1\n").trimEnd()

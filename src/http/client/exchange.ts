@@ -7,20 +7,20 @@ import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
-import { readRetryWaitMillis } from "../../core/retryAfter.js"
+import { readRetryWaitMillis } from "../../lib/retryAfter.js"
 import {
   ATTEMPT_HEADER,
   formatTimeout,
   PRIORITY_HEADER,
   readTimeoutMillis,
   type TimeoutHeader
-} from "../../core/wire.js"
-import { ambientOf } from "../../internal/ambient.js"
-import type { Protocol } from "../../internal/call.js"
-import type { Frame } from "../../internal/frame.js"
-import { errorOf } from "../../internal/outcome.js"
-import type { AnyFiber, Time } from "../../internal/time.js"
-import { Custody } from "./custody.js"
+} from "../../lib/headers.js"
+import { contextOf } from "../../kernel/context.js"
+import type { TransportHooks } from "../../kernel/call.js"
+import type { CallView } from "../../kernel/callView.js"
+import { errorOf } from "../../kernel/verdict.js"
+import type { AnyFiber, Time } from "../../kernel/time.js"
+import { OpenResponses } from "./openResponses.js"
 import type { Pauses } from "./pause.js"
 import { neverLeft } from "./repeat.js"
 import { InboxResponse } from "./response.js"
@@ -57,9 +57,9 @@ const rebase = (request: Request, baseUrl: string | URL): Request => {
   return HttpClientRequest.setUrl(request, /^($|[/?])/.test(path) ? base + path : `${base}/${path}`)
 }
 
-export class Exchange implements Protocol {
-  readonly hold: Protocol["hold"]
-  readonly #custody: Custody
+export class Exchange implements TransportHooks {
+  readonly hold: TransportHooks["hold"]
+  readonly #custody: OpenResponses
   readonly #origin: string
   /** The responses and errors that only reflect our own deadline, and the errors of requests that never left. */
   readonly #notes = new Map<unknown, "cut" | "unsent">()
@@ -72,21 +72,21 @@ export class Exchange implements Protocol {
     scopeSignal: AbortSignal | undefined
   ) {
     const { balance, pauses } = settings
-    this.#custody = new Custody(scopeSignal)
+    this.#custody = new OpenResponses(scopeSignal)
     this.#origin = pauses === undefined || balance !== undefined ? "" : (urlOf(request)?.origin ?? "")
     this.hold = pauses && ((call) => pauses.hold(this.#origin, call))
   }
 
   /** The work that the policy runs. */
   readonly attempt: Attempt = Effect.withFiberRuntime<HttpClientResponse, unknown, unknown>((fiber) => {
-    const call = ambientOf(fiber).call as Frame
+    const call = contextOf(fiber).call as CallView
     const { balance } = this.settings
     return balance === undefined
       ? this.#send(this.request, call, fiber)
       : balance((baseUrl) => this.#send(rebase(this.request, baseUrl), call, fiber))
   })
 
-  classify(exit: AnyExit): ReturnType<NonNullable<Protocol["classify"]>> {
+  classify(exit: AnyExit): ReturnType<NonNullable<TransportHooks["classify"]>> {
     const answer = answerOf(exit)
     const error = errorOf(exit)
     if (this.#notes.get(answer ?? error) === "cut") return "cut"
@@ -119,7 +119,7 @@ export class Exchange implements Protocol {
     )
   }
 
-  #send(request: Request, call: Frame, fiber: AnyFiber): Attempt {
+  #send(request: Request, call: CallView, fiber: AnyFiber): Attempt {
     const { bufferBytes, pauses, reserve, send, timeoutHeader } = this.settings
     const leftMillis = call.remainingMillis()
     if (leftMillis === 0) return this.#spent(request, call)
@@ -156,7 +156,7 @@ export class Exchange implements Protocol {
     )
   }
 
-  #stamp(request: Request, call: Frame, sentMillis: number): Request {
+  #stamp(request: Request, call: CallView, sentMillis: number): Request {
     const { attemptHeader, priorityHeader, timeoutHeader } = this.settings
     const headers: Record<string, string> = {}
     if (attemptHeader) headers[ATTEMPT_HEADER] = String(call.attempt)
@@ -169,7 +169,7 @@ export class Exchange implements Protocol {
   }
 
   /** A policy without a `Timeout` has no `TimedOut` among its errors, so it travels inside the platform's. */
-  #spent(request: Request, call: Frame): Attempt {
+  #spent(request: Request, call: CallView): Attempt {
     const timedOut = call.timedOut()
     if (call.isOverdue(Infinity)) return timedOut
     const description = "the deadline had passed, so the request was not sent"

@@ -4,10 +4,10 @@
  */
 import * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
-import { readQuotaWaitMillis, readRetryAfterMillis } from "../../core/retryAfter.js"
-import type { Call } from "../../internal/call.js"
-import { RateLimited } from "../../internal/errors.js"
-import { Reporter } from "../../internal/reporter.js"
+import { readQuotaWaitMillis, readRetryAfterMillis } from "../../lib/retryAfter.js"
+import type { Call } from "../../kernel/call.js"
+import { RateLimited } from "../../kernel/errors.js"
+import { Reporter } from "../../kernel/reporter.js"
 import type { Head } from "./response.js"
 
 /** Past this many paused origins, the one that was paused first is forgotten. */
@@ -27,7 +27,7 @@ export class Pauses {
 
   observe(origin: string, { headers, status }: Head, call: Call): void {
     const get = (name: string) => headers[name]
-    const wallMillis = call.run.time.clock.unsafeCurrentTimeMillis()
+    const wallMillis = call.state.time.clock.unsafeCurrentTimeMillis()
     const isRefusal = status === 429 || status === 403 || (status === 503 && !this.isBalanced)
     const millis =
       (isRefusal ? readRetryAfterMillis(get, wallMillis) : undefined) ?? readQuotaWaitMillis(get, wallMillis)

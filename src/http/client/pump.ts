@@ -1,5 +1,5 @@
 /**
- * Moves the body of any client's response into an `Inbox`, and stops that client's transfer when the inbox fails.
+ * Moves the body of any client's response into an `BodyBuffer`, and stops that client's transfer when the inbox fails.
  *
  * A stock response is read at its source, which the platform keeps in a field. Its `stream` costs as much as the rest
  * of a request, and on Node ends quietly if the connection was cut before the first read.
@@ -15,11 +15,11 @@ import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
 import * as Stream from "effect/Stream"
 import type { Readable } from "node:stream"
-import { Inbox, truncation } from "./inbox.js"
+import { BodyBuffer, truncation } from "./bodyBuffer.js"
 import { InboxResponse } from "./response.js"
 
 /** `onFlow` is called each time that the stream is paused for lack of room, or resumed. */
-export const pumpNode = (readable: Readable, inbox: Inbox, onFlow?: () => void): void => {
+export const pumpNode = (readable: Readable, inbox: BodyBuffer, onFlow?: () => void): void => {
   readable.on("data", (chunk: Uint8Array) => {
     inbox.push(chunk)
     if (!inbox.isFull || readable.isPaused()) return
@@ -38,7 +38,7 @@ export const pumpNode = (readable: Readable, inbox: Inbox, onFlow?: () => void):
   inbox.onSettled((isWhole) => isWhole || readable.destroy())
 }
 
-const pumpWeb = (body: ReadableStream<Uint8Array>, inbox: Inbox): void => {
+const pumpWeb = (body: ReadableStream<Uint8Array>, inbox: BodyBuffer): void => {
   const reader = body.getReader()
   const fail = (cause: unknown) => inbox.fail({ cause })
   const read = () => {
@@ -53,7 +53,7 @@ const pumpWeb = (body: ReadableStream<Uint8Array>, inbox: Inbox): void => {
   inbox.onSettled((isWhole) => isWhole || reader.cancel().catch(fail))
 }
 
-const pumpStream = (stream: Stream.Stream<Uint8Array, ResponseError>, inbox: Inbox, clock: Clock.Clock): void => {
+const pumpStream = (stream: Stream.Stream<Uint8Array, ResponseError>, inbox: BodyBuffer, clock: Clock.Clock): void => {
   const copy = Stream.runForEach(stream, (chunk) => {
     inbox.push(chunk)
     return inbox.room
@@ -86,10 +86,10 @@ const keptBody = (
 const isUnread = (source: unknown): source is Readable =>
   Predicate.hasProperty(source, "readableDidRead") && source.readableDidRead === false
 
-export const pump = (response: HttpClientResponse, clock: Clock.Clock): Inbox => {
+export const pump = (response: HttpClientResponse, clock: Clock.Clock): BodyBuffer => {
   const stock = fieldOf(response, "original") ?? response
   if (stock instanceof InboxResponse) return stock.inbox
-  const inbox = new Inbox()
+  const inbox = new BodyBuffer()
   const kept = keptBody(response, stock)
   const source = fieldOf(stock, "source")
   const body = Predicate.hasProperty(source, "body") ? source.body : source

@@ -5,12 +5,12 @@ import type { HttpBody } from "@effect/platform/HttpBody"
 import { isHttpClientError } from "@effect/platform/HttpClientError"
 import type { HttpClientRequest } from "@effect/platform/HttpClientRequest"
 import * as Effect from "effect/Effect"
-import { Frame } from "../../internal/frame.js"
-import { Identity } from "../../internal/identity.js"
-import { ambientOf } from "../../internal/ambient.js"
-import { causeChain } from "../../internal/outcome.js"
-import { NO_TRAITS } from "../../internal/policy.js"
-import { Run } from "../../internal/run.js"
+import { CallView } from "../../kernel/callView.js"
+import { PolicyState } from "../../kernel/policyState.js"
+import { contextOf } from "../../kernel/context.js"
+import { causeChain } from "../../kernel/verdict.js"
+import { NO_SETTINGS } from "../../kernel/policy.js"
+import { CallState } from "../../kernel/callState.js"
 
 const idempotentMethods: ReadonlySet<string> = new Set(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"])
 
@@ -60,14 +60,14 @@ export const neverLeft = (error: unknown, url: string): boolean => {
   return chain.some(isUnconnected) && !(URL.canParse(url) && chain.some((link) => isElsewhere(link, new URL(url))))
 }
 
-const silent = new Identity(NO_TRAITS, false)
+const silent = new PolicyState(NO_SETTINGS, false)
 
 /** Keeps enclosing policies from repeating a call, while the call's own policy may still repeat its attempts. */
 export const onceFromOutside = <A, E, R>(call: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
   Effect.withFiberRuntime<A, E, R>((fiber) =>
-    ambientOf(fiber).call === undefined
+    contextOf(fiber).call === undefined
       ? call
       : (Effect.uninterruptibleMask((restore) =>
-          Frame.open(new Run(silent, call, fiber, undefined), { repeatable: false }, restore).perform()
+          CallView.open(new CallState(silent, call, fiber, undefined), { repeatable: false }, restore).perform()
         ) as Effect.Effect<A, E, R>)
   )

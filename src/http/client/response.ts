@@ -1,5 +1,5 @@
 /**
- * The platform's response interface over an `Inbox`.
+ * The platform's response interface over an `BodyBuffer`.
  */
 import type * as Cookies from "@effect/platform/Cookies"
 import type * as Headers from "@effect/platform/Headers"
@@ -13,7 +13,7 @@ import * as Effect from "effect/Effect"
 import * as Inspectable from "effect/Inspectable"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
-import { ABANDONED, type Fault, type Inbox } from "./inbox.js"
+import { ABANDONED, type Fault, type BodyBuffer } from "./bodyBuffer.js"
 
 /** All of a response but its body. */
 export interface Head {
@@ -25,7 +25,7 @@ export interface Head {
 }
 
 /** The last resort for a long body that its caller neither reads nor bounds in time. */
-const forgotten = new FinalizationRegistry<Inbox>((inbox) => inbox.fail(ABANDONED))
+const forgotten = new FinalizationRegistry<BodyBuffer>((inbox) => inbox.fail(ABANDONED))
 
 export class InboxResponse extends Inspectable.Class implements HttpClientResponse.HttpClientResponse {
   readonly [HttpClientResponse.TypeId]: HttpClientResponse.TypeId = HttpClientResponse.TypeId
@@ -35,9 +35,9 @@ export class InboxResponse extends Inspectable.Class implements HttpClientRespon
   readonly headers: Headers.Headers
   readonly remoteAddress: Option.Option<string>
   readonly #head: Head
-  readonly #inbox: Inbox
+  readonly #inbox: BodyBuffer
 
-  constructor(head: Head, inbox: Inbox) {
+  constructor(head: Head, inbox: BodyBuffer) {
     super()
     this.request = head.request
     this.status = head.status
@@ -50,7 +50,7 @@ export class InboxResponse extends Inspectable.Class implements HttpClientRespon
     inbox.onSettled(forgotten.unregister.bind(forgotten, token))
   }
 
-  get inbox(): Inbox {
+  get inbox(): BodyBuffer {
     return this.#inbox
   }
 

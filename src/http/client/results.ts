@@ -5,8 +5,8 @@ import { isHttpClientError } from "@effect/platform/HttpClientError"
 import * as HttpClientResponse from "@effect/platform/HttpClientResponse"
 import type * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
-import { readShouldRetry } from "../../core/wire.js"
-import { causeChain, errorOf, type Verdict, verdictOfStatus } from "../../internal/outcome.js"
+import { readShouldRetry } from "../../lib/headers.js"
+import { causeChain, errorOf, type Verdict, verdictOfStatus } from "../../kernel/verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type Response = HttpClientResponse.HttpClientResponse

@@ -10,14 +10,14 @@ import type * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
 import * as Scope from "effect/Scope"
-import { ambientOf } from "../../internal/ambient.js"
-import type { Protocol, Quota } from "../../internal/call.js"
-import { originOf } from "../../internal/errors.js"
-import type { Frame } from "../../internal/frame.js"
-import { afterwards } from "../../internal/link.js"
-import type { Verdict } from "../../internal/outcome.js"
-import type { Run } from "../../internal/run.js"
-import type { AnyFiber } from "../../internal/time.js"
+import { contextOf } from "../../kernel/context.js"
+import type { TransportHooks, Quota } from "../../kernel/call.js"
+import { originOf } from "../../kernel/errors.js"
+import type { CallView } from "../../kernel/callView.js"
+import { afterwards } from "../../kernel/chain.js"
+import type { Verdict } from "../../kernel/verdict.js"
+import type { CallState } from "../../kernel/callState.js"
+import type { AnyFiber } from "../../kernel/time.js"
 import { verdictOfHandler } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
@@ -30,7 +30,7 @@ export const isStreamed = ({ body }: HttpServerResponse.HttpServerResponse): boo
 const isInUninterruptibleRoute = (fiber: AnyFiber): boolean =>
   Option.exists(Context.getOption(fiber.currentContext, HttpRouter.RouteContext), ({ route }) => route.uninterruptible)
 
-export class Exchange implements Protocol {
+export class Exchange implements TransportHooks {
   readonly request: HttpServerRequest
   readonly enforceDeadline = true
   /** Set unless the handler is known to be interruptible. Outside a router, that shows only once a route has matched. */
@@ -46,13 +46,13 @@ export class Exchange implements Protocol {
   #inner: Exchange | undefined
   /** Both are set when the handler starts. */
   #handler: AnyFiber | undefined
-  #run: Run | undefined
+  #run: CallState | undefined
   #wasRefusedInside = false
 
   constructor(request: HttpServerRequest, fiber: AnyFiber, isInterruptible: boolean) {
     this.request = request
     this.#context = fiber.currentContext
-    const enclosing = (ambientOf(fiber).call as Frame | undefined)?.facts.protocol
+    const enclosing = (contextOf(fiber).call as CallView | undefined)?.facts.transport
     this.#outer = enclosing instanceof Exchange ? enclosing : undefined
     if (this.#outer !== undefined) this.#outer.#inner = this
     this.isShielded = isInterruptible && this.#outer?.isShielded === undefined ? undefined : () => this.#mustFinish()
@@ -62,7 +62,7 @@ export class Exchange implements Protocol {
   watch<A, E, R>(handler: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
     return Effect.withFiberRuntime<A, E, R>((fiber) => {
       this.#handler = fiber
-      this.#run = ambientOf(fiber).call?.run
+      this.#run = contextOf(fiber).call?.state
       // Read now, because a `Retry` in the server's own policy is about to give up without having tried.
       return afterwards(handler, () => (this.gaveUp = this.#run?.gaveUp === true))
     })

@@ -4,8 +4,8 @@
  */
 import * as HttpServerResponse from "@effect/platform/HttpServerResponse"
 import * as Duration from "effect/Duration"
-import { RETRY_AFTER_HEADER, RETRY_AFTER_MS_HEADER, SHOULD_RETRY_HEADER } from "../../core/wire.js"
-import { isRefusal, type Refusal, TimedOut } from "../../internal/errors.js"
+import { RETRY_AFTER_HEADER, RETRY_AFTER_MS_HEADER, SHOULD_RETRY_HEADER } from "../../lib/headers.js"
+import { isRefusal, type Refusal, TimedOut } from "../../kernel/errors.js"
 import { wholeSeconds } from "./quota.js"
 
 /** An error of this library. */

@@ -10,7 +10,7 @@ import type * as Exit from "effect/Exit"
 import * as ParseResult from "effect/ParseResult"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
-import { errorOf, type Verdict, verdictOfStatus } from "../../internal/outcome.js"
+import { errorOf, type Verdict, verdictOfStatus } from "../../kernel/verdict.js"
 
 /** Whether the platform answers an error with a 4xx. */
 const isCallersFault = (error: unknown): boolean =>

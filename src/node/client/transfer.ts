@@ -15,12 +15,12 @@ import type * as Stream from "effect/Stream"
 import type * as Http from "node:http"
 import type { Socket } from "node:net"
 import { TLSSocket } from "node:tls"
-import { ABANDONED, type Fault, Inbox, truncation } from "../../http/client/inbox.js"
+import { ABANDONED, type Fault, BodyBuffer, truncation } from "../../http/client/bodyBuffer.js"
 import { pumpNode } from "../../http/client/pump.js"
 import { InboxResponse } from "../../http/client/response.js"
-import type { Restore } from "../../internal/child.js"
-import type { TimedOut } from "../../internal/errors.js"
-import { type AnyFiber, timeOf } from "../../internal/time.js"
+import type { Restore } from "../../compat/childFiber.js"
+import type { TimedOut } from "../../kernel/errors.js"
+import { type AnyFiber, timeOf } from "../../kernel/time.js"
 import type { Payload } from "./payload.js"
 import { Upload } from "./upload.js"
 import { Watchdog } from "./watchdog.js"
@@ -37,7 +37,7 @@ export interface Plan {
 }
 
 class Transfer {
-  readonly #inbox = new Inbox()
+  readonly #inbox = new BodyBuffer()
   readonly #dogs: Readonly<Record<Phase, Watchdog>>
   readonly #upload: Upload
   /** A body's stream is left untouched until there is a connection to send it on. */

@@ -1,7 +1,7 @@
 /**
  * A time limit that progress renews. A busy transfer renews it for every chunk, so renewing only notes the time.
  */
-import type { AnyFiber, Cancel, Time } from "../../internal/time.js"
+import type { AnyFiber, Cancel, Time } from "../../kernel/time.js"
 
 export class Watchdog {
   #fedAt = 0

@@ -1,0 +1,103 @@
+/**
+ * A stage as a policy holds it, and the joining of stages into one function.
+ */
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import type { Call, CallOptions } from "./call.js"
+import type { CallView } from "./callView.js"
+import type { Reporter } from "./reporter.js"
+
+/** Plain values that describe a stage, fit for JSON. */
+export type Details = Readonly<Record<string, string | number | boolean | undefined>>
+
+/** What `Policy.stage` makes a policy of. `X` is the errors that the stage adds. */
+export interface StageDefinition<X = never> {
+  /** Its name in snapshots and explanations. */
+  readonly name: string
+  /** Handles one call. `next` runs the stages inside this one and then the work, each time that its effect is run. */
+  readonly run: <A, E, R>(next: (call: Call) => Effect.Effect<A, E, R>, call: Call) => Effect.Effect<A, E | X, R>
+  /**
+   * A promise that `run` spends time only in `next`, `call.wait` and `call.sleep`. It then runs uninterruptibly
+   * everywhere else, and saves a call under a `Timeout` one fiber. Default: `false`.
+   */
+  readonly cooperative?: boolean | undefined
+  /** Its options, for snapshots. Default: none. */
+  readonly settings?: (() => Details) | undefined
+  /** Its state at `now`, which is on the scale of `call.now()`, for snapshots. Default: none. */
+  readonly state?: ((now: number) => Details) | undefined
+  /** @internal */
+  readonly reporter?: Reporter | undefined
+  /** @internal The stages that this one stands for at present. */
+  readonly members?: (() => ReadonlyArray<Link>) | undefined
+}
+
+export type Link = StageDefinition<unknown>
+type Step = (call: Call) => Effect.Effect<unknown, unknown, unknown>
+
+const join = (link: Link, next: Step): Step => {
+  if (link.cooperative === true) return (call) => Effect.suspend(() => link.run(next, call))
+  const resume: Step = (call) => Effect.uninterruptibleMask((restore) => next((call as CallView).withRestore(restore)))
+  return (call) => call.wait(Effect.suspend(() => link.run(resume, (call as CallView).insideWait())))
+}
+
+/** The first link is outermost. */
+export const chain = <A, E, R>(
+  links: ReadonlyArray<Link>,
+  last: (call: Call) => Effect.Effect<A, E, R>
+): ((call: Call) => Effect.Effect<A, E, R>) =>
+  links.reduceRight<Step>((next, link) => join(link, next), last) as (call: Call) => Effect.Effect<A, E, R>
+
+/** The real stages behind some links. */
+export const flatten = (links: ReadonlyArray<Link>): ReadonlyArray<Link> =>
+  links.flatMap((link) => (link.members === undefined ? [link] : flatten(link.members())))
+
+/** One link that runs whichever stages `members` gives when a call arrives. A call under way keeps those that it met. */
+export const switching = (members: () => ReadonlyArray<Link>): Link => ({
+  name: "group",
+  cooperative: true,
+  members,
+  run: (next, call) => chain(members(), next)(call)
+})
+
+export const mergeFacts = (base: CallOptions, over: CallOptions): CallOptions => ({
+  key: over.key ?? base.key,
+  cost: over.cost ?? base.cost,
+  permits: over.permits ?? base.permits,
+  repeatable: over.repeatable ?? base.repeatable,
+  classify: over.classify ?? base.classify,
+  transport: over.transport ?? base.transport
+})
+
+/**
+ * Stages that were given facts by `with` before they became part of a larger policy. The key, cost and permits hold
+ * for them alone. Whether the work is repeatable, and how its result is judged, hold down to the work.
+ */
+export const withOwnFacts = (links: ReadonlyArray<Link>, facts: CallOptions): Link => ({
+  ...switching(() => links),
+  run: (next, call) => {
+    const outer = (call as CallView).facts
+    const own = mergeFacts(outer, facts)
+    const below = { ...own, key: outer.key, cost: outer.cost, permits: outer.permits }
+    return chain(links, (inner) => next((inner as CallView).withFacts(below)))((call as CallView).withFacts(own))
+  }
+})
+
+/** For a cooperative stage: continues with the effect's exit, whatever it is. */
+export const withExit = <A, E, R, B, E2, R2>(
+  effect: Effect.Effect<A, E, R>,
+  f: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2, R2>
+): Effect.Effect<B, E2, R | R2> =>
+  Effect.matchCauseEffect(effect, {
+    onSuccess: (value) => f(Exit.succeed(value)),
+    onFailure: (cause) => f(Exit.failCause(cause))
+  })
+
+/** For a cooperative stage: calls `f` with the effect's exit, whatever it is, and passes that exit on. */
+export const afterwards = <A, E, R>(
+  effect: Effect.Effect<A, E, R>,
+  f: (exit: Exit.Exit<A, E>) => void
+): Effect.Effect<A, E, R> =>
+  withExit(effect, (exit) => {
+    f(exit)
+    return exit
+  })

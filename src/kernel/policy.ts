@@ -1,0 +1,188 @@
+/**
+ * Makes the callable policy out of a list of stages.
+ */
+import * as Effect from "effect/Effect"
+import * as Queue from "effect/Queue"
+import * as Stream from "effect/Stream"
+import type { Call, CallOptions } from "./call.js"
+import type { TimedOut } from "./errors.js"
+import { type Event, type Listener, listeners } from "./events.js"
+import { CallView } from "./callView.js"
+import { PolicyState, type PolicySettings } from "./policyState.js"
+import {
+  afterwards,
+  chain,
+  type Details,
+  flatten,
+  type Link,
+  mergeFacts,
+  type StageDefinition,
+  withOwnFacts
+} from "./chain.js"
+import { checkKey } from "./options.js"
+import { CallState } from "./callState.js"
+import { withNow } from "./time.js"
+
+/** A policy's stages at one instant, outermost first. */
+export interface Snapshot {
+  readonly policy: string
+  readonly stages: ReadonlyArray<{ readonly stage: string; readonly settings: Details; readonly state: Details }>
+}
+
+/** Runs an effect through its stages. `X` is the errors that they add. */
+export interface Policy<out X = never> {
+  <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E | X, R>
+  /** The same policy, with the same state, for calls with these facts. */
+  with(call: CallOptions): Policy<X>
+  /** Runs one call. Unlike `with`, it knows the effect's types, and so gives them to `classify`. */
+  run<A, E, R>(
+    effect: Effect.Effect<A, E, R>,
+    call?: CallOptions<NoInfer<A>, NoInfer<E> | TimedOut>
+  ): Effect.Effect<A, E | X, R>
+  /** The settings and state of each stage, for a health endpoint. */
+  readonly snapshot: Effect.Effect<Snapshot>
+  /** What happens from now on. A reader that falls 1,024 events behind loses the oldest. */
+  readonly events: Stream.Stream<Event>
+}
+
+const EVENT_BACKLOG = 1024
+const NO_FACTS: CallOptions = {}
+export const NO_SETTINGS: PolicySettings = { name: undefined, classify: undefined, hungAfterMillis: undefined }
+
+/** Gives stages a home for their gauges. A second stage of one kind is numbered, to keep its series apart. */
+export const adoptAll = (links: ReadonlyArray<Link>, identity: PolicyState): void => {
+  const seen = new Map<string, number>()
+  for (const { name, reporter } of flatten(links)) {
+    const count = (seen.get(name) ?? 0) + 1
+    seen.set(name, count)
+    reporter?.adopt(identity.name, identity.settings.name !== undefined, count === 1 ? name : `${name}-${count}`)
+    reporter?.startAtZero(identity.name)
+  }
+  identity.calls.startAtZero(identity.name)
+  identity.timeouts.startAtZero(identity.name)
+}
+
+/** What a policy and its `with` variants share. */
+export class Engine {
+  readonly identity: PolicyState
+  readonly #enter: (call: Call) => Effect.Effect<unknown, unknown, unknown>
+  #hasAdopted = false
+
+  constructor(
+    readonly links: ReadonlyArray<Link>,
+    settings: PolicySettings
+  ) {
+    this.identity = new PolicyState(settings, links.at(-1)?.name === "load-shed")
+    this.#enter = chain(links, (call) => Effect.suspend(() => (call as CallView).perform()))
+    // An unnamed policy waits for its first call, since it may yet become part of a named one.
+    if (settings.name !== undefined) this.#adopt()
+  }
+
+  #adopt(): void {
+    this.#hasAdopted = true
+    adoptAll(this.links, this.identity)
+  }
+
+  execute<A, E, R>(work: Effect.Effect<A, E, R>, facts: CallOptions): Effect.Effect<A, E, R> {
+    return Effect.uninterruptibleMask((restore) =>
+      Effect.withFiberRuntime<A, E, R>((fiber) => {
+        if (!this.#hasAdopted) this.#adopt()
+        checkKey(this.identity.name, facts.key)
+        const call = CallView.open(new CallState(this.identity, work, fiber, facts.transport?.onQuota), facts, restore)
+        const startedAt = call.now()
+        const entered = call.isOverdue(startedAt) ? call.timedOut() : this.#enter(call)
+        return afterwards(entered as Effect.Effect<A, E, R>, (exit) =>
+          this.identity.calls.emit(call, {
+            _tag: "CallEnded",
+            verdict: call.verdict(exit),
+            latencyMillis: call.now() - startedAt
+          })
+        )
+      })
+    )
+  }
+
+  readonly snapshot: Effect.Effect<Snapshot> = withNow((now) =>
+    Effect.succeed({
+      policy: this.identity.name,
+      stages: flatten(this.links).map(({ name, settings, state }) => ({
+        stage: name,
+        settings: settings?.() ?? {},
+        state: state?.(now) ?? {}
+      }))
+    })
+  )
+
+  readonly events: Stream.Stream<Event> = Stream.unwrapScoped(
+    Effect.gen(this, function* () {
+      const queue = yield* Queue.sliding<Event>(EVENT_BACKLOG)
+      const listener: Listener = (event, source) => {
+        if (source !== this.identity && !flatten(this.links).some((link) => link.reporter === source)) return
+        // Only the effectful `offer` slides. It never suspends on a sliding queue.
+        Effect.runSync(Queue.offer(queue, event))
+      }
+      yield* Effect.acquireRelease(
+        Effect.sync(() => listeners.add(listener)),
+        () => Effect.sync(() => listeners.delete(listener))
+      )
+      return Stream.fromQueue(queue)
+    })
+  )
+}
+
+const Parts: unique symbol = Symbol.for("effect-resilience/Policy")
+
+interface Parts {
+  readonly engine: Engine
+  readonly facts: CallOptions
+}
+
+export const fromEngine = <X>(engine: Engine, facts: CallOptions = NO_FACTS): Policy<X> => {
+  const merged = (call: CallOptions) => (facts === NO_FACTS ? call : mergeFacts(facts, call))
+  const policy = <A, E, R>(effect: Effect.Effect<A, E, R>) => engine.execute(effect, facts)
+  policy.with = (call: CallOptions) => fromEngine<X>(engine, merged(call))
+  policy.run = <A, E, R>(effect: Effect.Effect<A, E, R>, call?: CallOptions<A, E | TimedOut>) =>
+    engine.execute(effect, call === undefined ? facts : merged(call as CallOptions))
+  policy.snapshot = engine.snapshot
+  policy.events = engine.events
+  policy[Parts] = { engine, facts }
+  return policy
+}
+
+/**
+ * Makes a policy of one stage. Yield it from an effect that sets up the stage's state, and it can stand in any list.
+ *
+ * @example
+ * const logged = Effect.sync(() =>
+ *   Policy.stage({ name: "log", run: (next, call) => Effect.tapError(next(call), Effect.logWarning) })
+ * )
+ */
+export const stage = <X = never>(definition: StageDefinition<X>): Policy<X> =>
+  fromEngine(new Engine([definition], NO_SETTINGS))
+
+export const isPolicy = (value: unknown): value is Policy<unknown> => typeof value === "function" && Parts in value
+
+const partsOf = (policy: Policy<unknown>): Parts => (policy as unknown as { readonly [Parts]: Parts })[Parts]
+
+export const policyStateOf = (policy: Policy<unknown>): PolicyState => partsOf(policy).engine.identity
+
+/** A policy's stages, ready to stand in another's list. */
+export const linksOf = (policy: Policy<unknown>): ReadonlyArray<Link> => {
+  const { engine, facts } = partsOf(policy)
+  return facts === NO_FACTS ? engine.links : [withOwnFacts(engine.links, facts)]
+}
+
+/** One policy from several, whose stages then share one view of a call. The members fill in what `settings` leaves out. */
+export const combine = <X>(members: ReadonlyArray<Policy<unknown>>, settings: PolicySettings): Policy<X> => {
+  const all = [settings, ...members.map((member) => policyStateOf(member).settings)]
+  const classifiers = all.flatMap(({ classify }) => classify ?? [])
+  const combined: PolicySettings = {
+    name: all.find(({ name }) => name !== undefined)?.name,
+    hungAfterMillis: all.find(({ hungAfterMillis }) => hungAfterMillis !== undefined)?.hungAfterMillis,
+    classify:
+      classifiers.length === 0
+        ? undefined
+        : classifiers.reduce((first, second) => (exit) => first(exit) ?? second(exit))
+  }
+  return fromEngine(new Engine(members.flatMap(linksOf), combined))
+}

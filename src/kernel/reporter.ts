@@ -1,0 +1,130 @@
+/**
+ * A stage's way to metrics, spans, logs and the event stream. Every method is synchronous, so that a stage can report
+ * from the middle of a state change.
+ */
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Runtime from "effect/Runtime"
+import type { Call } from "./call.js"
+import { localError, type Refusal } from "./errors.js"
+import { type Happening, listeners } from "./events.js"
+import { type Definition, type Meters, metersOf, type Update } from "./metrics.js"
+
+export const UNNAMED = "unnamed"
+
+const spanEventNames: Partial<Record<Happening["_tag"], string>> = {
+  TimedOut: "resilience.timeout",
+  Retrying: "resilience.retry",
+  RetryStopped: "resilience.retry_stopped",
+  Refused: "resilience.refusal",
+  HedgeSent: "resilience.hedge"
+}
+
+export class Reporter {
+  /** The policy that the stage's own state is reported under. A shared stage has one, however many use it. */
+  #home: Meters | undefined
+  #homeIsNamed = false
+  /** One entry for each policy that the stage serves. */
+  readonly #byPolicy = new Map<string, Meters>()
+  readonly #republish: Array<() => void> = []
+  readonly #withdraw: Array<() => void> = []
+  readonly #kind: string
+  readonly #runtime: Runtime.Runtime<never> | undefined
+
+  constructor(
+    public stage: string,
+    runtime: Runtime.Runtime<never> | undefined
+  ) {
+    this.#kind = stage
+    this.#runtime = runtime
+  }
+
+  /** The name of the policy that the stage belongs to. */
+  get policy(): string {
+    return this.#home?.policy ?? UNNAMED
+  }
+
+  /** Makes a policy the stage's home. The first policy with a name keeps it. */
+  adopt(policy: string, isNamed: boolean, stage = this.stage): void {
+    if (this.#homeIsNamed || (this.#home !== undefined && !isNamed)) return
+    this.stage = stage
+    this.#home = metersOf(policy, stage)
+    this.#homeIsNamed = isNamed
+    for (const republish of this.#republish) republish()
+  }
+
+  /** Makes the stage's counters visible under a policy that uses it, before anything has happened. */
+  startAtZero(policy: string): void {
+    metersOf(policy, this.stage).startAtZero(this.#kind)
+  }
+
+  /** A setter for one of the stage's gauges. Its value is held back until the stage has a home to label it with. */
+  gauge(definition: Definition): Update {
+    let last: number | undefined
+    let publish = this.#home?.series(definition)
+    this.#republish.push(() => {
+      publish = this.#home?.series(definition)
+      if (last !== undefined) publish?.(last)
+    })
+    this.#withdraw.push(() => {
+      publish?.(0)
+      publish = undefined
+    })
+    return (value) => {
+      last = value
+      publish?.(value)
+    }
+  }
+
+  /** For a stage that has left its policy: its gauges drop to 0, and stay there while its last calls finish. */
+  retire(): void {
+    for (const withdraw of this.#withdraw) withdraw()
+  }
+
+  /** Reports something that happened in a call, under that call's policy. */
+  emit(call: Call, event: Happening): void {
+    const { policy, span, time } = call.state
+    let meters = this.#byPolicy.get(policy.name)
+    if (meters === undefined) this.#byPolicy.set(policy.name, (meters = metersOf(policy.name, this.stage)))
+    this.#publish(meters, event, policy)
+    call.state.outside.observer?.event({ ...event, policy: policy.name, stage: this.stage })
+    if (span?._tag !== "Span") return
+    const name = spanEventNames[event._tag]
+    if (name === undefined) return
+    const { _tag, ...attributes } = event
+    span.event(name, time.clock.unsafeCurrentTimeNanos(), { policy: policy.name, stage: this.stage, ...attributes })
+  }
+
+  /** Reports something that happened to the stage itself. */
+  announce(event: Happening): void {
+    this.#publish(this.#home ?? metersOf(this.policy, this.stage), event, this)
+  }
+
+  /** Logs through the logger that the stage was built with. It is for changes of state, never for single calls. */
+  log(level: "info" | "warning", message: string): void {
+    const log = level === "info" ? Effect.logInfo : Effect.logWarning
+    Runtime.runFork(this.#runtime ?? Runtime.defaultRuntime)(
+      Effect.annotateLogs(log(`${this.policy}: ${message}`), { policy: this.policy, stage: this.stage })
+    )
+  }
+
+  /** Fails a call with a refusal of this process, and reports it. */
+  refuse<Fields, E extends Refusal>(
+    call: Call,
+    type: { new (fields: Fields): E; readonly _tag: E["_tag"]; readonly prototype: E },
+    fields: NoInfer<Omit<Fields, "policy">>
+  ): Exit.Exit<never, E> {
+    this.emit(call, { _tag: "Refused", error: type._tag })
+    return Exit.fail(localError(type, { policy: call.policy, ...fields } as Fields, { owner: call.state }))
+  }
+
+  #publish(meters: Meters, event: Happening, source: object): void {
+    meters.record(event)
+    if (listeners.size === 0) return
+    const labelled = { ...event, policy: meters.policy, stage: this.stage }
+    for (const listener of listeners) listener(labelled, source)
+  }
+}
+
+export const makeReporter = (stage: string): Effect.Effect<Reporter> =>
+  Effect.map(Effect.runtime(), (runtime) => new Reporter(stage, runtime))

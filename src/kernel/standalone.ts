@@ -1,0 +1,34 @@
+/**
+ * A balancer or a buffer is no stage of a policy, yet it reports as one, and needs a call to judge and refuse in even
+ * when no policy encloses it.
+ */
+import * as Effect from "effect/Effect"
+import type * as Stream from "effect/Stream"
+import { contextOf } from "./context.js"
+import type { Call } from "./call.js"
+import type { Event } from "./events.js"
+import { CallView } from "./callView.js"
+import type { PolicyState } from "./policyState.js"
+import { Engine, NO_SETTINGS } from "./policy.js"
+import { makeReporter, type Reporter } from "./reporter.js"
+import { CallState } from "./callState.js"
+import type { AnyFiber } from "./time.js"
+
+export interface Standalone {
+  readonly reporter: Reporter
+  readonly identity: PolicyState
+  readonly events: Stream.Stream<Event>
+  /** The call that encloses a fiber, or else a new one. */
+  readonly callOf: (fiber: AnyFiber) => Call
+}
+
+export const makeStandalone = (stage: string, name: string | undefined): Effect.Effect<Standalone> =>
+  Effect.map(makeReporter(stage), (reporter) => {
+    const link = { name: stage, reporter, run: <T>(next: (call: Call) => T, call: Call) => next(call) }
+    const { events, identity } = new Engine([link], { ...NO_SETTINGS, name })
+    reporter.adopt(identity.name, name !== undefined)
+    const callOf = (fiber: AnyFiber) =>
+      contextOf(fiber).call ??
+      CallView.open(new CallState(identity, Effect.void, fiber, undefined), {}, Effect.interruptible)
+    return { reporter, identity, events, callOf }
+  })

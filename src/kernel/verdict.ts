@@ -1,0 +1,105 @@
+/**
+ * What a result says about the dependency, when no `classify` function has said otherwise.
+ */
+import * as Cause from "effect/Cause"
+import type * as Exit from "effect/Exit"
+import * as Option from "effect/Option"
+import * as Predicate from "effect/Predicate"
+import { readRetryWaitMillis } from "../lib/retryAfter.js"
+import { isRefusal, originOf } from "./errors.js"
+import { toMillis } from "./options.js"
+
+/**
+ * - `success`: the dependency answered.
+ * - `transient`: it failed, and another attempt may succeed.
+ * - `failure`: it failed, and another attempt would too.
+ * - `ignore`: the result says nothing about it.
+ */
+export type Verdict = "success" | "transient" | "failure" | "ignore"
+
+export const verdicts: ReadonlyArray<Verdict> = ["success", "transient", "failure", "ignore"]
+
+/** Gives a result its verdict, or leaves it to the default by returning `undefined`. */
+export type Classify<A = unknown, E = unknown> = (exit: Exit.Exit<A, E>) => Verdict | undefined
+
+export const countsAgainst = (verdict: Verdict): boolean => verdict === "transient" || verdict === "failure"
+
+/** The typed error of a result, or `undefined` if it has none. */
+export const errorOf = <E>(exit: Exit.Exit<unknown, E>): E | undefined =>
+  exit._tag === "Success"
+    ? undefined
+    : exit.cause._tag === "Fail"
+      ? exit.cause.error
+      : Option.getOrUndefined(Cause.failureOption(exit.cause))
+
+export const isInterruption = (exit: Exit.Exit<unknown, unknown>): boolean =>
+  exit._tag === "Failure" && exit.cause._tag !== "Fail" && Cause.isInterruptedOnly(exit.cause)
+
+const MAX_CAUSES = 32
+
+/** An error and the errors behind it, through `cause` and an `AggregateError`'s members. Bounded, as it may loop. */
+export const causeChain = (error: unknown): ReadonlyArray<Readonly<Record<string, unknown>>> => {
+  const chain = [error].filter(Predicate.isRecord)
+  for (const link of chain) {
+    const members: ReadonlyArray<unknown> = Array.isArray(link.errors) ? link.errors : []
+    chain.push(...[link.cause, ...members].filter(Predicate.isRecord).slice(0, MAX_CAUSES - chain.length))
+  }
+  return chain
+}
+
+const passingNetworkCodes: ReadonlySet<unknown> = new Set([
+  "EAI_AGAIN",
+  "ECONNABORTED",
+  "ECONNREFUSED",
+  "ECONNRESET",
+  "EHOSTDOWN",
+  "EHOSTUNREACH",
+  "ENETDOWN",
+  "ENETRESET",
+  "ENETUNREACH",
+  "EPIPE",
+  "ETIMEDOUT",
+  "UND_ERR_BODY_TIMEOUT",
+  "UND_ERR_CONNECT_TIMEOUT",
+  "UND_ERR_HEADERS_TIMEOUT",
+  "UND_ERR_SOCKET"
+])
+
+const passingStatuses: ReadonlySet<number> = new Set([408, 429, 500, 502, 503, 504])
+
+export const verdictOfStatus = (status: number): Verdict =>
+  passingStatuses.has(status) ? "transient" : status >= 500 ? "failure" : "success"
+
+/** The response in `@effect/platform`'s error for an unwanted status, read by shape so that the root needs no platform. */
+const rejectedResponse = (error: Readonly<Record<string, unknown>>) =>
+  error._tag === "ResponseError" && error.reason === "StatusCode" && Predicate.isRecord(error.response)
+    ? error.response
+    : undefined
+
+export const verdictOfError = (error: unknown): Verdict => {
+  if (!Predicate.isRecord(error)) return "failure"
+  if (typeof error.transient === "boolean") return error.transient ? "transient" : "success"
+  if (isRefusal(error)) return "transient"
+  const status = rejectedResponse(error)?.status
+  if (typeof status === "number") return verdictOfStatus(status)
+  const passing = causeChain(error).some(
+    (link) => link._tag === "TimedOut" || link._tag === "TimeoutException" || passingNetworkCodes.has(link.code)
+  )
+  return passing ? "transient" : "failure"
+}
+
+/** Under the stock `HttpClient` tag, an error of ours travels as the cause of the platform's. */
+export const unwrap = (error: unknown): unknown =>
+  Predicate.isRecord(error) && error._tag === "RequestError" && originOf(error.cause) !== undefined
+    ? error.cause
+    : error
+
+/** The least wait that an error asks for, in its `retryAfter` or in the headers of its response, or 0. */
+export const retryAfterOfError = (thrown: unknown, wallMillis: number): number => {
+  const error = unwrap(thrown)
+  if (!Predicate.isRecord(error)) return 0
+  const headers = rejectedResponse(error)?.headers as Readonly<Record<string, string>> | undefined
+  if (headers !== undefined) return readRetryWaitMillis((name) => headers[name], wallMillis) ?? 0
+  const millis = error.retryAfter === undefined ? 0 : toMillis(error.retryAfter)
+  return millis > 0 ? millis : 0
+}

@@ -1,0 +1,102 @@
+/**
+ * Overload takes minutes to unfold, and `TestClock` manages a few hundred wake-ups a second. A simulation runs the real
+ * policies on a clock that jumps from one event to the next, and repeats exactly from a seed.
+ */
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import { checkOf } from "../kernel/options.js"
+import type { AnyFiber } from "../kernel/time.js"
+import { VirtualRuntime } from "./virtualRuntime.js"
+
+export interface Options {
+  /** Seeds `Random`. A whole number. Default: 1. */
+  readonly seed?: number | undefined
+}
+
+/** Real time between two turns of the host's event loop. */
+const SLICE_MILLIS = 15
+const STEPS_PER_LOOK_AT_THE_TIME = 256
+/** The host gets a turn before each of the first jumps, so that a promise is noticed before a timeout can hide it. */
+const WATCHED_JUMPS = 16
+const MAX_STEPS_AT_ONE_INSTANT = 10_000_000
+/** A fiber that cannot be interrupted may go on for ever, and is dropped after so many wake-ups. */
+const MAX_JUMPS_TO_STOP = 1_000_000
+
+const troubles = {
+  idle:
+    "the program is stuck: every fiber is waiting and no timer is set. It is deadlocked, or it waits on real I/O " +
+    "or a promise, which cannot run on simulated time; put a model that uses Effect.sleep in its place",
+  outside:
+    "the program waits on real I/O, a promise or a fiber outside the simulation, so the run could not be repeated; " +
+    "put a model that uses Effect.sleep in its place",
+  spinning:
+    `the program is stuck: it took ${MAX_STEPS_AT_ONE_INSTANT} steps without a sleep, ` +
+    "and simulated time moves only when every fiber is waiting"
+} as const
+
+type Ending = "done" | keyof typeof troubles
+
+const hostTurn = Effect.async<void>((resume) => void setImmediate(() => resume(Effect.void)))
+
+/** Steps until `isDone`, or returns `undefined` when the host is due a turn. */
+const runSlice = (world: VirtualRuntime, isDone: () => boolean): Ending | undefined => {
+  const endsAt = performance.now() + SLICE_MILLIS
+  for (let steps = 1; !isDone(); steps++) {
+    if (steps > 1 && world.jumps < WATCHED_JUMPS && world.isAboutToJump) return undefined
+    if (!world.step()) return "idle"
+    if (world.stepsSinceJump > MAX_STEPS_AT_ONE_INSTANT) return "spinning"
+    if (steps % STEPS_PER_LOOK_AT_THE_TIME === 0 && performance.now() > endsAt) return undefined
+  }
+  return "done"
+}
+
+const drive = (world: VirtualRuntime, isDone: () => boolean): Effect.Effect<Ending> =>
+  Effect.suspend(() => {
+    const ending = world.enter(() => runSlice(world, isDone))
+    return ending === undefined ? Effect.zipRight(hostTurn, drive(world, isDone)) : Effect.succeed(ending)
+  })
+
+/** Interrupts the program, and then the daemons that it left. Their finalizers run on simulated time too. */
+const stop = (world: VirtualRuntime, main: AnyFiber, host: AnyFiber): Effect.Effect<void> =>
+  Effect.gen(function* () {
+    const lastJump = world.jumps + MAX_JUMPS_TO_STOP
+    const told = new WeakSet<AnyFiber>()
+    for (let fibers = [main]; fibers.length > 0; fibers = [...world.fibers].filter((fiber) => !told.has(fiber))) {
+      const left = new Set(fibers)
+      world.stepsSinceJump = 0
+      world.enter(() => {
+        for (const fiber of fibers) {
+          told.add(fiber)
+          fiber.addObserver(() => left.delete(fiber))
+          fiber.unsafeInterruptAsFork(host.id())
+        }
+      })
+      yield* drive(world, () => left.size === 0 || world.jumps > lastJump)
+    }
+    world.close()
+  })
+
+/**
+ * Runs an effect on simulated time, which starts at 0, and with a seeded `Random`. When it ends or is interrupted,
+ * so is every fiber that it forked. It dies if the program is stuck or waits on real I/O.
+ *
+ * @example
+ * const report = yield* Simulation.run(anHourOfTraffic, { seed: 7 })
+ */
+export const run = <A, E, R>(effect: Effect.Effect<A, E, R>, options: Options = {}): Effect.Effect<A, E, R> =>
+  Effect.uninterruptibleMask((restore) =>
+    Effect.withFiberRuntime<A, E, R>((host, status) => {
+      const seed = checkOf("Simulation.run").integer("seed", options.seed ?? 1, { min: Number.MIN_SAFE_INTEGER })
+      const world = new VirtualRuntime(host)
+      const main = world.start(effect, status.runtimeFlags, seed)
+      return restore(drive(world, () => world.wasWokenFromOutside || main.unsafePoll() !== null)).pipe(
+        Effect.flatMap((ending) => {
+          const trouble = world.wasWokenFromOutside ? "outside" : ending
+          if (trouble === "done") return main.unsafePoll()!
+          const at = Duration.format(Duration.nanos(world.unsafeCurrentTimeNanos()))
+          return Effect.dieMessage(`Simulation.run (seed ${seed}, at ${at}): ${troubles[trouble]}`)
+        }),
+        Effect.ensuring(stop(world, main, host))
+      )
+    })
+  )

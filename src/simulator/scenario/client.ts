@@ -1,0 +1,102 @@
+/**
+ * The end from which one simulated process calls a service: its real policy, its real balancer, and the network.
+ */
+import * as Effect from "effect/Effect"
+import * as Balancer from "../../stages/balancer/Balancer.js"
+import type { Call } from "../../kernel/call.js"
+import { runRemote } from "../../transport/client.js"
+import { sleep } from "../../kernel/time.js"
+import { callFailed } from "./errors.js"
+import { between, type Client, policyOf, type Request, type Server, type Surroundings, type Visit } from "./visit.js"
+import { headersOf, NO_HEADERS, readReply } from "./wire.js"
+
+export interface Route {
+  readonly caller: string
+  /** Whether the caller is a load, which inherits no deadline. */
+  readonly isUser: boolean
+  readonly service: number
+  readonly repeatable: boolean
+}
+
+const makeChooser = (
+  { plan, variant }: Surroundings,
+  service: number,
+  label: string
+): Effect.Effect<Balancer.Balancer<number>["use"]> => {
+  const { name, replicas } = plan.services[service]!
+  const balancing = variant.balancers.get(name) ?? (replicas === 1 ? "round-robin" : {})
+  if (balancing === "round-robin") {
+    let turn = 0
+    return Effect.succeed((f) => f(turn++ % replicas))
+  }
+  const endpoints = Array.from({ length: replicas }, (_, index) => index)
+  return Effect.map(Balancer.make({ ...balancing, endpoints, name: label }), ({ use }) => use)
+}
+
+/** `servers` are the service's replicas, and need not be there until the first call. */
+export const makeClient = (
+  around: Surroundings,
+  { caller, isUser, repeatable, service }: Route,
+  servers: ReadonlyArray<Server>
+): Effect.Effect<Client, unknown, unknown> =>
+  Effect.gen(function* () {
+    const { mayAttempt, plan, recorder, variant } = around
+    const { name, networkMillis } = plan.services[service]!
+    const tally = recorder.services[service]!
+    const label = `${caller} -> ${name}`
+    const choose = yield* makeChooser(around, service, label)
+    const travel = sleep(networkMillis / 2)
+
+    const send = (request: Request, parent: Visit | undefined, call: Call | undefined) =>
+      choose((replica): Effect.Effect<void, unknown> => {
+        if (!mayAttempt(request)) return Effect.never
+        recorder.called(tally)
+        const headers = variant.signals
+          ? headersOf(call?.remainingMillis() ?? Infinity, call?.priority ?? request.priority)
+          : NO_HEADERS
+        const answer = servers[replica]!({
+          request,
+          headers,
+          parent,
+          arrivedAt: 0,
+          hasStarted: false,
+          hasCallerLeft: false
+        })
+        const exchange =
+          networkMillis === 0
+            ? answer
+            : Effect.flatMap(Effect.zipRight(travel, Effect.exit(answer)), (exit) => Effect.zipRight(travel, exit))
+        return Effect.catchAll(exchange, (reply) =>
+          call === undefined
+            ? Effect.fail(callFailed(name, reply.reason))
+            : readReply(call, name, reply, variant.signals)
+        )
+      })
+
+    const stage = variant.services.get(name)
+    if (stage === undefined && isUser)
+      return (request: Request) => Effect.suspend(() => send(request, undefined, undefined))
+
+    // Even a policy without stages passes on its caller's deadline, and a do-not-retry that it is answered with.
+    const policy = yield* policyOf(stage, label)
+    return (request: Request, parent?: Visit) => {
+      let attempts = 0
+      const hold = (change: number) => tally.held.add(recorder.now(), change)
+      const attempt = (call: Call) =>
+        between(
+          () => {
+            if (attempts++ === 0) hold(-1)
+            return send(request, parent, call)
+          },
+          () => --attempts === 0 && hold(1)
+        )
+      const facts = { key: request.key, cost: request.cost, repeatable: repeatable ? undefined : false }
+      return between(
+        () => {
+          hold(1)
+          return runRemote(policy, facts, attempt)
+        },
+        () => hold(-1)
+      )
+    }
+  })

@@ -1,0 +1,212 @@
+/**
+ * Runs one variant of a scenario inside a simulation: it builds the policies, sets the faults, and plays the users.
+ */
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import { type CallContext, withContext } from "../../kernel/context.js"
+import { errorOf } from "../../kernel/verdict.js"
+import { type AnyFiber, type SetTimer, sleep, timeOf } from "../../kernel/time.js"
+import { arrivalsOf } from "./arrivals.js"
+import { type Chance, chanceOf, split } from "./chance.js"
+import { makeClient } from "./client.js"
+import { TooLarge } from "./errors.js"
+import { count, limits } from "./limits.js"
+import type { LoadPlan, Plan, VariantPlan } from "./plan.js"
+import { Recorder } from "./recorder.js"
+import { Replica } from "./replica.js"
+import type { VariantReport } from "./report.js"
+import { makeServer } from "./server.js"
+import type { CallPlan } from "./services.js"
+import type { Client, Request, Server, Surroundings } from "./visit.js"
+import { reasonOf } from "./wire.js"
+
+const ATTEMPTS_PER_PROGRESS = 256
+
+class Rehearsal {
+  readonly #recorder: Recorder
+  readonly #around: Surroundings
+  /** By service, and then by replica. */
+  readonly #replicas: ReadonlyArray<ReadonlyArray<Replica>>
+  readonly #setTimer: SetTimer
+  readonly #blank: CallContext
+  #clock = (): number => 0
+  #finish: (exit: Exit.Exit<void, TooLarge>) => void = () => {}
+  /** Flows that still send, requests that have not ended, and one for the duration itself. */
+  #pending = 1
+  #inFlight = 0
+  #attempts = 0
+  /** Waits for the end. It is replaced by the outcome, in case that comes before anyone waits. */
+  #ended: Effect.Effect<void, TooLarge> = Effect.async((resume) => void (this.#finish = resume))
+
+  constructor(
+    private readonly plan: Plan,
+    private readonly variant: VariantPlan,
+    private readonly fiber: AnyFiber,
+    private readonly onProgress: (share: number) => void
+  ) {
+    const time = timeOf(fiber)
+    const recorder = (this.#recorder = new Recorder(plan, () => this.#clock()))
+    this.#setTimer = (delayMillis, task) => time.setTimer(fiber, delayMillis, task)
+    this.#blank = {
+      deadline: undefined,
+      priority: "normal",
+      call: undefined,
+      mayWait: true,
+      observer: { event: (event) => recorder.event(event), attempt: (_, attempt) => attempt }
+    }
+    this.#replicas = plan.services.map((service) =>
+      Array.from({ length: service.replicas }, () => new Replica(service, () => recorder.now(), this.#setTimer))
+    )
+    this.#around = {
+      plan,
+      variant,
+      recorder,
+      setTimer: this.#setTimer,
+      blank: this.#blank,
+      mayAttempt: (request) => this.#mayAttempt(request),
+      countInFlight: (change) => this.#countInFlight(change)
+    }
+  }
+
+  run(seed: number): Effect.Effect<VariantReport, unknown, unknown> {
+    return Effect.gen(this, function* () {
+      const { durationMillis, loads } = this.plan
+      const clients = yield* this.#connect()
+
+      // A user's stage may have taken time to build.
+      const { clock } = timeOf(this.fiber)
+      const beganAt = clock.unsafeCurrentTimeMillis()
+      this.#clock = () => clock.unsafeCurrentTimeMillis() - beganAt
+      this.#setFaults()
+      this.#setTimer(durationMillis, () => this.#settle())
+
+      const chance = chanceOf(seed)
+      for (const [index, { arrivals, flows, priority }] of loads.entries()) {
+        const ofLoad = split(chance)
+        const send = this.#sender(index, clients[index]!)
+        for (const flow of flows) {
+          const ofRequests = split(ofLoad)
+          const play = this.#play(arrivalsOf(flow, arrivals, split(ofLoad)), () => send(split(ofRequests)))
+          this.#pending++
+          yield* Effect.forkScoped(withContext(play, { ...this.#blank, priority }))
+        }
+      }
+      yield* this.#ended
+      return this.#recorder.report(this.variant.name)
+    })
+  }
+
+  /** Builds every policy, and yields the clients of each load. */
+  #connect(): Effect.Effect<ReadonlyArray<ReadonlyArray<Client>>, unknown, unknown> {
+    return Effect.gen(this, function* () {
+      const { loads, services } = this.plan
+      const servers = services.map((): Array<Server> => [])
+      const clientOf = (caller: string, isUser: boolean, { repeatable, service }: CallPlan | LoadPlan) =>
+        makeClient(this.#around, { caller, isUser, repeatable, service }, servers[service]!)
+      for (const [service, { calls, name }] of services.entries()) {
+        for (const replica of this.#replicas[service]!) {
+          const clients = yield* Effect.forEach(calls, (call) => clientOf(name, false, call))
+          servers[service]!.push(yield* makeServer(this.#around, service, replica, clients))
+        }
+      }
+      return yield* Effect.forEach(loads, (load) =>
+        Effect.replicateEffect(clientOf(load.name, true, load), load.clients)
+      )
+    })
+  }
+
+  #setFaults(): void {
+    for (const fault of this.plan.faults) {
+      const struck = this.#replicas[fault.service]!.slice(0, fault.replicas)
+      const set = (isOn: boolean) => struck.forEach((replica) => replica.setFault(fault, isOn))
+      if (fault.fromMillis === 0) set(true)
+      else this.#setTimer(fault.fromMillis, () => set(true))
+      if (fault.untilMillis !== Infinity) this.#setTimer(fault.untilMillis, () => set(false))
+    }
+  }
+
+  #play(arrivals: Iterator<number, void>, send: () => Effect.Effect<void>): Effect.Effect<void> {
+    const next: Effect.Effect<void> = Effect.suspend(() => {
+      const { done, value: at } = arrivals.next()
+      if (done === true) return Effect.sync(() => this.#settle())
+      return Effect.flatMap(sleep(at - this.#clock()), () => Effect.zipRight(send(), next))
+    })
+    return next
+  }
+
+  #sender(load: number, clients: ReadonlyArray<Client>): (chance: Chance) => Effect.Effect<void> {
+    const { cost, keys, name, patienceMillis, priority } = this.plan.loads[load]!
+    let turn = 0
+    return (chance) => {
+      const key = keys === 1 ? name : `${name}-${Math.floor(chance.number() * keys)}`
+      const call = clients[turn++ % clients.length]!({ key, cost, priority, chance, attempts: 0 })
+      const sentAt = this.#recorder.sent(load)
+      this.#pending++
+      this.#countInFlight(1)
+      return Effect.map(Effect.forkDaemon(Effect.exit(call)), (user) => {
+        const cancel = this.#setTimer(patienceMillis, () => user.unsafeInterruptAsFork(this.fiber.id()))
+        user.addObserver((outer) => {
+          cancel()
+          const exit = Exit.flatten(outer)
+          if (exit._tag === "Failure" && Cause.isDie(exit.cause)) this.#end(Exit.die(Cause.squash(exit.cause)))
+          const error = errorOf(exit)
+          const failure = exit._tag === "Success" ? undefined : error === undefined ? "Left" : reasonOf(error)
+          this.#recorder.ended(load, sentAt, failure)
+          this.#countInFlight(-1)
+          this.#settle()
+        })
+      })
+    }
+  }
+
+  #settle(): void {
+    if (--this.#pending === 0) this.#end(Exit.void)
+  }
+
+  #end(exit: Exit.Exit<void, TooLarge>): void {
+    if (Exit.isExit(this.#ended)) return
+    this.#ended = exit
+    this.#finish(exit)
+  }
+
+  #refuse(what: string, advice: string): void {
+    const { name } = this.variant
+    const at = `${(this.#clock() / 1000).toFixed(1)} s`
+    const message = `the variant ${JSON.stringify(name)} is too large to simulate: by ${at}, ${what}; ${advice}`
+    this.#end(Exit.fail(new TooLarge({ variant: name, message })))
+  }
+
+  #countInFlight(change: number): void {
+    this.#inFlight += change
+    if (change > 0 && this.#inFlight === limits.inFlight + 1) {
+      const advice = "lower the load or the patience, or bound the services' queues"
+      this.#refuse(`more than ${count(limits.inFlight)} requests and calls were in flight`, advice)
+    }
+  }
+
+  #mayAttempt(request: Request): boolean {
+    if (++request.attempts === limits.attemptsOfOneRequest + 1) {
+      const advice = "allow fewer retries, or give them a backoff or a budget"
+      this.#refuse(`one request had made more than ${count(limits.attemptsOfOneRequest)} attempts`, advice)
+    }
+    if (++this.#attempts === limits.attempts + 1) {
+      this.#refuse(`it had made more than ${count(limits.attempts)} attempts`, "lower the load or the duration")
+    }
+    if (this.#attempts % ATTEMPTS_PER_PROGRESS === 0) this.onProgress(this.#clock() / this.plan.durationMillis)
+    return !Exit.isExit(this.#ended)
+  }
+}
+
+/** It must run inside `Simulation.run`, which stops whatever is still at work when it ends. */
+export const rehearse = (
+  plan: Plan,
+  variant: VariantPlan,
+  seed: number,
+  onProgress: (share: number) => void
+): Effect.Effect<VariantReport, unknown, unknown> =>
+  Effect.scoped(
+    Effect.withFiberRuntime<VariantReport, unknown, unknown>((fiber) =>
+      new Rehearsal(plan, variant, fiber, onProgress).run(seed)
+    )
+  )

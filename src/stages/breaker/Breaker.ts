@@ -1,0 +1,205 @@
+/**
+ * Calls to a dependency that is down cost their callers a timeout each, and keep it from coming back. A breaker opens
+ * when calls fail, refuses them for a while, and then lets a few probes decide whether to close again.
+ */
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as PubSub from "effect/PubSub"
+import * as Stream from "effect/Stream"
+import type { BreakerOpen, StoreUnavailable } from "../../Errors.js"
+import { type Options, settingsOf } from "./options.js"
+import { enter, leave, refuse, sampleOf } from "./steps.js"
+import { makeNextBreak } from "./breaks.js"
+import { type BreakerSettings, Circuits, labelOf } from "./circuits.js"
+import { checkSameErrors, leaseMillisOf, makeMember, memberSettingsOf } from "../../store/member.js"
+import { fleetKeyOf, sharedRun } from "./sharedRun.js"
+import { SharedCircuits, type SharingSettings } from "./sharedCircuits.js"
+import { Signal } from "../../store/pendingAnswer.js"
+import { afterwards } from "../../kernel/chain.js"
+import { type Check, checkOptions } from "../../kernel/options.js"
+import type { OnStoreFailure } from "../rate-limit/shared/settings.js"
+import { reconfigurable } from "../../kernel/reconfigure.js"
+import { makeReporter } from "../../kernel/reporter.js"
+import type { StoreOptions } from "../../store/client.js"
+import type { Store } from "../../store/service.js"
+import { withNow } from "../../kernel/time.js"
+import * as Policy from "../../Policy.js"
+
+export type { Options } from "./options.js"
+
+export interface SharedOptions<Mode extends OnStoreFailure = OnStoreFailure> extends Options, StoreOptions {
+  /** How often an instance reads the others' changes, and so how late it can be. 10 ms to 1 hour. Default: 250 ms. */
+  readonly syncEvery?: Duration.DurationInput | undefined
+  /** How long the turn to probe outlasts an instance that dies with it. 100 ms to 1 day. Default: 10 seconds. */
+  readonly leaseFor?: Duration.DurationInput | undefined
+  /**
+   * `"local"`: this instance's breaker goes on alone. `"allow"`: every call passes. `"reject"`: every call fails with
+   * `StoreUnavailable`. Default: `"local"`.
+   */
+  readonly onStoreFailure?: Mode | undefined
+}
+
+export type State = "closed" | "half-open" | "open"
+
+export interface Change {
+  /** Whose breaker changed, with `perKey`. A key of more than 256 characters is shortened. */
+  readonly key: string | undefined
+  readonly from: State
+  readonly to: State
+}
+
+export interface Controls {
+  /** The state now. For all keys together it is the worst of them. */
+  readonly state: Effect.Effect<State>
+  /**
+   * The changes from now on. The end of a break shows when a call or a read notices it. A reader that falls 1,024
+   * changes behind loses the oldest.
+   */
+  readonly changes: Stream.Stream<Change>
+  /** Refuses every call until `release`. */
+  readonly forceOpen: Effect.Effect<void>
+  /** Admits every call, and counts none, until `release`. */
+  readonly forceClosed: Effect.Effect<void>
+  /** Ends a forced state: the breaker is closed, with nothing counted. It does nothing to one that is not forced. */
+  readonly release: Effect.Effect<void>
+}
+
+/** `E` is what it can fail with besides `BreakerOpen`. */
+export interface Breaker<out E = never> extends Policy.Policy<BreakerOpen | E>, Controls {
+  /** The controls of one key. Without `perKey` they are those of the whole breaker. */
+  forKey(key: string): Controls
+}
+
+const CHANGE_BACKLOG = 1024
+const LONGEST_START_MILLIS = 250
+
+/**
+ * Fails calls with `BreakerOpen` while the dependency is failing. Only the verdicts `transient` and `failure` count
+ * against it, so neither a local refusal nor an impatient caller can open it.
+ *
+ * @example
+ * const breaker = yield* Breaker.make({ consecutiveFailures: 5, openFor: "30 seconds" })
+ * const receipt = yield* breaker(charge)
+ */
+export const make = (options: Options = {}): Effect.Effect<Breaker> =>
+  Effect.gen(function* () {
+    const check = checkOptions("Breaker.make", options)
+    const settings = settingsOf(check, options)
+    const reporter = yield* makeReporter("breaker")
+    const changes = yield* PubSub.sliding<Change>(CHANGE_BACKLOG)
+    const circuits = new Circuits(settings, yield* makeNextBreak, reporter, ({ label }, from, to) =>
+      publish(changes, { key: label, from, to })
+    )
+
+    const policy = Policy.stage<BreakerOpen>({
+      name: "breaker",
+      cooperative: true,
+      reporter,
+      settings: () => describe(circuits.settings),
+      state: (now) => inspect(circuits, now),
+      run: (next, call) => {
+        const admittedAt = call.now()
+        const cell = circuits.cellFor(call.key, admittedAt)
+        const ticket = enter(circuits, cell, call, admittedAt)
+        if (ticket === undefined) return refuse(reporter, cell, call, admittedAt)
+        return afterwards(next(call), (exit) => {
+          const now = call.now()
+          leave(circuits, cell, call.key, ticket, now, sampleOf(circuits.settings, call, exit, admittedAt, now))
+        })
+      }
+    })
+
+    const controls = (key?: string) => controlsOf(circuits, changes, key)
+    return reconfigurable(Object.assign(policy, controls(), { forKey: controls }), (changed: Options) => {
+      const checked = settingsOf(check, changed)
+      return () => circuits.configure(checked)
+    })
+  })
+
+/**
+ * A breaker for every instance that uses the same `name` and `Store`. Each counts its own calls. When one opens, all
+ * do within `syncEvery`, and they take turns to probe. Only a probe waits for the store. A forced state is not shared.
+ *
+ * @example
+ * const breaker = yield* Breaker.shared({ name: "bank", consecutiveFailures: 5, openFor: "30 seconds" })
+ */
+export const shared = <Mode extends OnStoreFailure = "local">(
+  options: SharedOptions<Mode>
+): Effect.Effect<Breaker<"reject" extends Mode ? StoreUnavailable : never>, never, Store> =>
+  Effect.gen(function* () {
+    const check = checkOptions("Breaker.shared", options)
+    const settings = settingsOf(check, options)
+    const sharing = sharingOf(check, options)
+    const reporter = yield* makeReporter("breaker")
+    const changes = yield* PubSub.sliding<Change>(CHANGE_BACKLOG)
+    const circuits = new Circuits(settings, yield* makeNextBreak, reporter, (cell, from, to) => {
+      publish(changes, { key: cell.label, from, to })
+      fleet.changed(cell, from, to)
+    })
+    const member = yield* makeMember(reporter, sharing)
+    const fleet: SharedCircuits = new SharedCircuits(member, sharing, circuits)
+
+    // An instance that starts during a break should not send its first calls.
+    const firstRead = new Signal<true>()
+    fleet.read(() => firstRead.set(true))
+    yield* member.awaitAtMost(LONGEST_START_MILLIS, firstRead)
+
+    const policy = Policy.stage<BreakerOpen | StoreUnavailable>({
+      name: "breaker",
+      cooperative: true,
+      reporter,
+      settings: () => ({ ...describe(circuits.settings), ...fleet.settings }),
+      state: (now) => {
+        fleet.refresh()
+        return { ...inspect(circuits, now), storeAvailable: member.isStoreAvailable }
+      },
+      run: sharedRun(circuits, fleet, reporter)
+    })
+
+    const controls = (key?: string): Controls => {
+      const local = controlsOf(circuits, changes, fleetKeyOf(key))
+      const refresh = Effect.sync(() => fleet.refresh())
+      return { ...local, state: Effect.zipRight(refresh, local.state) }
+    }
+    return reconfigurable(Object.assign(policy, controls(), { forKey: controls }), (changed: SharedOptions) => {
+      const checked = settingsOf(check, changed)
+      const checkedSharing = sharingOf(check, changed)
+      checkSameErrors(check, sharing, checkedSharing)
+      return () => {
+        circuits.configure(checked)
+        fleet.configure(checkedSharing)
+      }
+    }) as Breaker
+  })
+
+const sharingOf = (check: Check, options: SharedOptions): SharingSettings => ({
+  ...memberSettingsOf(check, options),
+  syncEveryMillis: check.millis("syncEvery", options.syncEvery ?? 250, { min: 10, max: 3_600_000 }),
+  leaseMillis: leaseMillisOf(check, options.leaseFor)
+})
+
+/** Only the effectful `publish` slides. It never suspends on a sliding hub. */
+const publish = (changes: PubSub.PubSub<Change>, change: Change): void =>
+  void Effect.runSync(PubSub.publish(changes, change))
+
+const controlsOf = (circuits: Circuits, changes: PubSub.PubSub<Change>, key: string | undefined): Controls => ({
+  state: withNow((now) => Effect.succeed(circuits.state(key, now))),
+  changes: Stream.filter(
+    Stream.fromPubSub(changes),
+    (change) => key === undefined || !circuits.settings.perKey || change.key === labelOf(key)
+  ),
+  forceOpen: Effect.sync(() => circuits.force(key, "open")),
+  forceClosed: Effect.sync(() => circuits.force(key, "closed")),
+  release: Effect.sync(() => circuits.release(key))
+})
+
+const describe = ({ openFor, ...settings }: BreakerSettings): Policy.Details =>
+  typeof openFor === "number" ? { ...settings, openForMillis: openFor } : { ...settings, openFor: "schedule" }
+
+const inspect = (circuits: Circuits, now: number): Policy.Details => {
+  const { circuit, tally } = circuits.common
+  const common = { state: circuits.state(undefined, now), forced: circuit.isForced }
+  return circuits.settings.perKey
+    ? { ...common, keys: circuits.keys }
+    : { ...common, retryAfterMillis: circuit.retryAfterMillis(now), failuresInARow: tally.streak, ...tally.counts(now) }
+}

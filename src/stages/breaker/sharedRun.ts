@@ -1,0 +1,76 @@
+/**
+ * A call's way through a shared breaker. A closed or open circuit decides by itself. Only a probe waits for the store.
+ */
+import * as Effect from "effect/Effect"
+import type * as Exit from "effect/Exit"
+import { enter, leave, refuse, sampleOf } from "./steps.js"
+import type { Call } from "../../kernel/call.js"
+import { type Circuits, LONGEST_LABEL, labelOf } from "./circuits.js"
+import { type BreakerOpen, StoreUnavailable } from "../../kernel/errors.js"
+import { afterwards, type StageDefinition, withExit } from "../../kernel/chain.js"
+import type { Reporter } from "../../kernel/reporter.js"
+import { StoreFailure } from "../../store/operation.js"
+import { ProbeTurn } from "./probeLease.js"
+import type { SharedCircuits } from "./sharedCircuits.js"
+
+type CallState = StageDefinition<BreakerOpen | StoreUnavailable>["run"]
+
+/** The store knows a key by its label, so the local circuits must too. */
+export const fleetKeyOf = (key: string | undefined): string | undefined =>
+  key !== undefined && key.length > LONGEST_LABEL ? labelOf(key) : key
+
+export const sharedRun = (circuits: Circuits, shared: SharedCircuits, reporter: Reporter): CallState => {
+  const run = <A, E, R>(
+    next: (call: Call) => Effect.Effect<A, E, R>,
+    call: Call
+  ): Effect.Effect<A, E | BreakerOpen | StoreUnavailable, R> => {
+    shared.time = call.state.time
+    shared.refresh()
+    const admittedAt = call.now()
+    const key = circuits.settings.perKey ? fleetKeyOf(call.key) : undefined
+    const cell = circuits.cellFor(key, admittedAt)
+    const { failure, settings } = shared
+    if (failure !== undefined && settings.onStoreFailure !== "local" && !cell.circuit.isForced) {
+      if (settings.onStoreFailure === "allow") return next(call)
+      return reporter.refuse(call, StoreUnavailable, { reason: failure.reason })
+    }
+    shared.follow(cell, admittedAt)
+    const ticket = enter(circuits, cell, call, admittedAt)
+    if (ticket === undefined) return refuse(reporter, cell, call, admittedAt)
+
+    /** Says whether the call would pass as a probe. */
+    const settle = (exit: Exit.Exit<A, E>): boolean => {
+      const now = call.now()
+      const sample = sampleOf(circuits.settings, call, exit, admittedAt, now)
+      leave(circuits, cell, key, ticket, now, sample)
+      return sample !== undefined && !sample.failed && !sample.slow
+    }
+    const id = ticket.overdueAt === undefined ? undefined : shared.openingOf(cell)
+    if (id === undefined) return afterwards(next(call), settle)
+
+    const turn = new ProbeTurn(shared, cell, id)
+    const giveUp = () => {
+      leave(circuits, cell, key, ticket, call.now(), undefined)
+      turn.end(false)
+    }
+    const onAnswer = (): Effect.Effect<A, E | BreakerOpen | StoreUnavailable, R> => {
+      const isCurrent = cell.circuit.isCurrent(ticket)
+      const answer = turn.answer.value
+      const mayProbe = answer instanceof StoreFailure ? settings.onStoreFailure === "local" : answer
+      if (isCurrent && mayProbe === true) {
+        return withExit(next(call), (exit) => shared.member.linger(call, exit, turn.end(settle(exit))))
+      }
+      giveUp()
+      // The answer may have closed the circuit, opened it anew or begun an outage, and the call then starts over.
+      const isNews = !isCurrent || answer instanceof StoreFailure || shared.openingOf(cell) !== id
+      return isNews ? Effect.suspend(() => run(next, call)) : refuse(reporter, cell, call, call.now())
+    }
+    if (turn.answer.value !== undefined) return onAnswer()
+    return withExit(call.wait(turn.answer.await()), (exit) => {
+      if (exit._tag === "Success") return onAnswer()
+      giveUp()
+      return exit as Exit.Exit<never>
+    })
+  }
+  return run
+}

@@ -1,0 +1,106 @@
+/**
+ * Takes calls through a concurrency limit whose permits are in a store. A call asks the store, and then goes through
+ * the local gates: to be counted if it has a lease, and otherwise to wait or be refused.
+ */
+import * as Effect from "effect/Effect"
+import type * as Exit from "effect/Exit"
+import { Admission, type AdmissionSettings } from "./admission.js"
+import type { Call } from "../../kernel/call.js"
+import { Overloaded, StoreUnavailable } from "../../kernel/errors.js"
+import { withExit } from "../../kernel/chain.js"
+import type { Reporter } from "../../kernel/reporter.js"
+import type { Time } from "../../kernel/time.js"
+import type { Member } from "../../store/member.js"
+import { type LeaseOwner, type LeaseSettings, KeyLease } from "./keyLease.js"
+
+type Next<A, E, R> = (call: Call) => Effect.Effect<A, E, R>
+
+export class SharedAdmission implements LeaseOwner {
+  readonly local: Admission
+  readonly #reporter: Reporter
+  /** The keys in use, at most `maxKeys`. */
+  readonly #byKey = new Map<string, KeyLease>()
+  readonly #keyless: KeyLease
+  #time: Time | undefined
+
+  constructor(
+    readonly member: Member,
+    public settings: LeaseSettings,
+    reporter: Reporter
+  ) {
+    this.#reporter = reporter
+    this.#keyless = new KeyLease(this, undefined)
+    this.local = new Admission(reporter, this.#localSettings())
+  }
+
+  configure(settings: LeaseSettings): void {
+    this.settings = settings
+    this.member.configure(settings)
+    this.local.configure(this.#localSettings())
+  }
+
+  gateNow(): number {
+    return this.#time?.now() ?? 0
+  }
+
+  drain(key: string | undefined): void {
+    this.local.drain(key)
+  }
+
+  forget(key: string | undefined, tenancy: KeyLease): void {
+    if (key !== undefined && this.#byKey.get(key) === tenancy) this.#byKey.delete(key)
+  }
+
+  /** The `run` of a cooperative stage. */
+  run<A, E, R>(next: Next<A, E, R>, call: Call): Effect.Effect<A, E | Overloaded | StoreUnavailable, R> {
+    const { maxKeys, perKey } = this.settings
+    const key = perKey ? call.key : undefined
+    this.#time = call.state.time
+    if (key !== undefined && this.#byKey.size >= maxKeys && !this.#byKey.has(key)) {
+      return this.#reporter.refuse(call, Overloaded, { reason: "keys" })
+    }
+    const tenancy = this.#tenancyOf(key)
+    const claim = tenancy.claim(call.permits)
+    if (claim === undefined) return this.#enter(tenancy, next, call, false)
+    const enter = () => {
+      // A reload can change `perKey` during the round trip, and the call then belongs to another gate.
+      if (this.settings.perKey !== perKey) return Effect.suspend(() => this.run(next, call))
+      return this.#enter(tenancy, next, call, claim.isGranted.value === true)
+    }
+    if (claim.isGranted.value !== undefined) return tenancy.close(claim, enter)
+    return withExit(call.wait(claim.isGranted.await()), (exit) =>
+      tenancy.close(claim, exit._tag === "Success" ? enter : () => exit as Exit.Exit<never>)
+    )
+  }
+
+  #enter<A, E, R>(
+    tenancy: KeyLease,
+    next: Next<A, E, R>,
+    call: Call,
+    hasLease: boolean
+  ): Effect.Effect<A, E | Overloaded | StoreUnavailable, R> {
+    let hasRun = false
+    const proceed: Next<A, E | StoreUnavailable, R> = () => {
+      const { failure } = tenancy
+      if (failure !== undefined && !hasLease && call.permits > 0 && this.settings.onStoreFailure === "reject") {
+        return this.#reporter.refuse(call, StoreUnavailable, { reason: failure.reason })
+      }
+      hasRun = true
+      return next(call)
+    }
+    return withExit(this.local.run(proceed, call, hasLease), (exit) =>
+      hasRun ? this.member.linger(call, exit, tenancy.pendingAnswer) : exit
+    )
+  }
+
+  #tenancyOf(key: string | undefined): KeyLease {
+    if (key === undefined) return this.#keyless
+    let tenancy = this.#byKey.get(key)
+    if (tenancy === undefined) this.#byKey.set(key, (tenancy = new KeyLease(this, key)))
+    return tenancy
+  }
+
+  #localSettings(): AdmissionSettings {
+    return { perKey: this.settings.perKey, maxKeys: Infinity, regulatorOf: (key) => this.#tenancyOf(key) }
+  }
+}

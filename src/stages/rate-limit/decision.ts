@@ -1,0 +1,85 @@
+/**
+ * What a rate limiter tells its callers, whether its state is in this process or in a store.
+ */
+import * as Duration from "effect/Duration"
+import type * as Exit from "effect/Exit"
+import type { Limits, Usage } from "./algorithms/limits.js"
+import { ROUNDING_MICROS } from "./line.js"
+import type { Call } from "../../kernel/call.js"
+import { RateLimited } from "../../kernel/errors.js"
+import type { Reporter } from "../../kernel/reporter.js"
+
+/** What `take` asks for. */
+export interface TakeOptions {
+  /** Whose allowance to take from. Default: the one that all calls without a key share. */
+  readonly key?: string | undefined
+  /** 0 or more. A cost of 0 reads the allowance and is always allowed. Default: 1. */
+  readonly cost?: number | undefined
+}
+
+/** The answer to `take`. Its durations are rounded up to whole milliseconds. */
+export interface Decision {
+  /** Whether the cost was spent. A refusal spends nothing. */
+  readonly allowed: boolean
+  /** What is left after this decision, rounded down. With several limits, the least. */
+  readonly remaining: number
+  /** The wait until this cost fits: zero if it was allowed, infinite if it never can be. */
+  readonly retryAfter: Duration.Duration
+  /** The wait until the allowance is full again. */
+  readonly resetAfter: Duration.Duration
+}
+
+/** A key's allowance at one instant. */
+export interface Standing {
+  readonly limits: Limits
+  readonly usage: Usage
+  readonly now: number
+  /** Whether callers wait. All that comes free is then theirs. */
+  readonly isSpokenFor: boolean
+}
+
+export const toMicros = (millis: number): number => Math.round(millis * 1000)
+
+/** Rounded up, since a sleep for a fraction of a millisecond wakes early. */
+export const millisUntil = (instant: number, now: number): number => Math.max(0, Math.ceil((instant - now) / 1000))
+
+/** How long a waiter sleeps for a turn. */
+export const sleepMillisUntil = (turn: number, now: number): number =>
+  Math.max(1, millisUntil(turn - ROUNDING_MICROS, now))
+
+/** The longest wait that a call accepts, in microseconds. Its sleep must end before its deadline, not at it. */
+export const patienceOf = (call: Call, maxWaitMillis: number): number =>
+  maxWaitMillis === 0 || !call.mayWait
+    ? 0
+    : Math.max(0, Math.min(maxWaitMillis, Math.ceil(call.remainingMillis()) - 1) * 1000)
+
+/** A wait of 0 means that the cost was allowed. */
+export const decisionOf = ({ isSpokenFor, limits, now, usage }: Standing, waitMillis: number): Decision => ({
+  allowed: waitMillis === 0,
+  remaining: isSpokenFor ? 0 : limits.remaining(usage, now),
+  retryAfter: waitMillis === 0 ? Duration.zero : Duration.millis(waitMillis),
+  resetAfter: Duration.millis(millisUntil(limits.fullAt(usage), now))
+})
+
+/** Tells the call's transport how each limit stands, if it wants to know. */
+export const reportQuotas = (call: Call, { isSpokenFor, limits, now, usage }: Standing): void => {
+  const { onQuota } = call.state
+  if (onQuota === undefined) return
+  for (const [index, { limit, perMicros }] of limits.rules.entries()) {
+    onQuota({
+      limit,
+      perMillis: perMicros / 1000,
+      remaining: isSpokenFor ? 0 : limits.remainingIn(index, usage, now),
+      resetAfterMillis: millisUntil(limits.fullAtIn(index, usage), now)
+    })
+  }
+}
+
+/** The result of `take`. A refusal is counted as a call's would be. */
+export const counted = (reporter: Reporter, decision: Decision): Decision => {
+  if (!decision.allowed) reporter.announce({ _tag: "Refused", error: "RateLimited" })
+  return decision
+}
+
+export const refuse = (reporter: Reporter, call: Call, waitMillis: number): Exit.Exit<never, RateLimited> =>
+  reporter.refuse(call, RateLimited, { retryAfter: Duration.millis(waitMillis) })

@@ -1,0 +1,119 @@
+/**
+ * Callers that fail together and wait equally long retry together. These are plain `Schedule`s that spread them out,
+ * and combinators that give `Effect.retry` the rules that `Retry` follows.
+ */
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import { dual } from "effect/Function"
+import * as Random from "effect/Random"
+import * as Schedule from "effect/Schedule"
+import { type BackoffSettings, drawWait, type Jitter } from "../../lib/backoff.js"
+import { millisLeft, readContext } from "../../kernel/context.js"
+import { type Check, checkOf, checkOptions } from "../../kernel/options.js"
+import { retryAfterOfError } from "../../kernel/verdict.js"
+import { backoffSettings, continueAfter, MAX_RETRY_AFTER_MILLIS, reviseDelays } from "../../compat/schedule.js"
+import type { RetryBudget } from "./RetryBudget.js"
+
+export type { Jitter } from "../../lib/backoff.js"
+
+export interface ExponentialOptions {
+  /** The first wait, before jitter. 0 or more. */
+  readonly base: Duration.DurationInput
+  /** No wait is longer, whatever the jitter. At least `base`. */
+  readonly max: Duration.DurationInput
+  /** The growth from one wait to the next. 1 or more. Default: 2. */
+  readonly factor?: number | undefined
+  /** A name, a fraction from 0 to 1, or a range of factors. Default: `"full"`. */
+  readonly jitter?: Jitter | undefined
+}
+
+export interface RetryAfterOptions {
+  /** A `retryAfter` longer than this ends the retries. 0 or more, and may be infinite. Default: 1 minute. */
+  readonly maxRetryAfter?: Duration.DurationInput | undefined
+}
+
+/** The same wait every time, without end. Its output is the wait. It throws on a bad `delay`. */
+export const fixed = (delay: Duration.DurationInput): Schedule.Schedule<Duration.Duration> => {
+  const millis = checkOf("Backoff.fixed").millis("delay", delay)
+  return fromSettings({ baseMillis: millis, maxMillis: millis, factor: 1, jitter: "none" })
+}
+
+/**
+ * Waits that grow up to a cap, without end. Its output is the wait. It throws on a bad option.
+ *
+ * @example
+ * Backoff.exponential({ base: "100 millis", max: "5 seconds", jitter: "equal" })
+ */
+export const exponential = (options: ExponentialOptions): Schedule.Schedule<Duration.Duration> => {
+  const check = checkOptions("Backoff.exponential", options)
+  const baseMillis = check.millis("base", options.base)
+  return fromSettings({
+    baseMillis,
+    maxMillis: check.millis("max", options.max, { min: baseMillis }),
+    factor: check.number("factor", options.factor ?? 2, { min: 1 }),
+    jitter: checkJitter(check, options.jitter ?? "full")
+  })
+}
+
+/** Lengthens each wait to the error's `retryAfter`, and ends the schedule at one above the ceiling. */
+export const withRetryAfter: {
+  (options?: RetryAfterOptions): <Out, In, R>(schedule: Schedule.Schedule<Out, In, R>) => Schedule.Schedule<Out, In, R>
+  <Out, In, R>(schedule: Schedule.Schedule<Out, In, R>, options?: RetryAfterOptions): Schedule.Schedule<Out, In, R>
+} = dual(
+  (args) => Schedule.isSchedule(args[0]),
+  <Out, In, R>(schedule: Schedule.Schedule<Out, In, R>, options: RetryAfterOptions = {}) => {
+    const ceiling = options.maxRetryAfter ?? MAX_RETRY_AFTER_MILLIS
+    const maxMillis = checkOf("Backoff.withRetryAfter").millis("maxRetryAfter", ceiling, { min: 0, infinite: true })
+    return reviseDelays(schedule, (delayMillis, error, now) => {
+      const leastMillis = retryAfterOfError(error, now)
+      const tooLong = leastMillis > maxMillis || leastMillis === Infinity
+      // Effect's own sleep cuts a fraction of a millisecond off.
+      return Effect.succeed(tooLong ? undefined : Math.max(delayMillis, Math.ceil(leastMillis)))
+    })
+  }
+)
+
+/** Ends the schedule instead of starting a wait that would end at or past the deadline. */
+export const withinDeadline = <Out, In, R>(schedule: Schedule.Schedule<Out, In, R>): Schedule.Schedule<Out, In, R> =>
+  reviseDelays(schedule, (delayMillis) =>
+    readContext(({ deadline }, now) => (delayMillis < millisLeft(deadline, now) ? delayMillis : undefined))
+  )
+
+/**
+ * Pays for each retry from a budget, and ends the schedule when it cannot. Apply it last, so that it pays only for
+ * retries that happen. A schedule never sees a success, so record each call with `budget.track`.
+ *
+ * @example
+ * budget.track(Effect.retry(call, backoff.pipe(Backoff.withinDeadline, Backoff.withinBudget(budget))))
+ */
+export const withinBudget: {
+  (budget: RetryBudget): <Out, In, R>(schedule: Schedule.Schedule<Out, In, R>) => Schedule.Schedule<Out, In, R>
+  <Out, In, R>(schedule: Schedule.Schedule<Out, In, R>, budget: RetryBudget): Schedule.Schedule<Out, In, R>
+} = dual(2, <Out, In, R>(schedule: Schedule.Schedule<Out, In, R>, budget: RetryBudget) =>
+  reviseDelays(schedule, (delayMillis) =>
+    Effect.map(budget.account.withdraw, (isPaid) => (isPaid ? delayMillis : undefined))
+  )
+)
+
+const checkJitter = (check: Check, jitter: Jitter): Jitter => {
+  if (typeof jitter === "number") return check.number("jitter", jitter, { min: 0, max: 1 })
+  if (typeof jitter !== "object") return check.oneOf("jitter", jitter, ["full", "equal", "decorrelated", "none"])
+  const min = check.number("jitter.min", jitter.min, { min: 0 })
+  return { min, max: check.number("jitter.max", jitter.max, { min }) }
+}
+
+const fromSettings = (settings: BackoffSettings): Schedule.Schedule<Duration.Duration> => {
+  const random = settings.jitter === "none" ? Effect.succeed(0) : Random.next
+  const schedule = Schedule.makeWithState({ retry: 0, waitMillis: settings.baseMillis }, (now, _: unknown, state) =>
+    Effect.map(random, (draw) => {
+      const waitMillis = drawWait(settings, state.retry, state.waitMillis, draw)
+      return [
+        { retry: state.retry + 1, waitMillis },
+        Duration.millis(waitMillis),
+        continueAfter(now, waitMillis)
+      ] as const
+    })
+  )
+  backoffSettings.set(schedule, settings)
+  return schedule
+}

@@ -1,0 +1,101 @@
+/**
+ * A retry budget whose counts are in a store. A call only adds to a counter here, which goes to the store with the
+ * next retry or after a short time. A retry is one round trip.
+ */
+import * as Effect from "effect/Effect"
+import { allowance, BUCKETS, RatioBudget, type RatioSettings } from "../../lib/budget.js"
+import type { Account } from "./account.js"
+import type { Details } from "../../kernel/chain.js"
+import { StoreFailure } from "../../store/operation.js"
+import { postToBudget } from "./budgetOperation.js"
+import type { Member, MemberSettings } from "../../store/member.js"
+
+export interface SharedBudgetSettings extends RatioSettings, MemberSettings {
+  readonly localShare: number
+}
+
+const LONGEST_BATCH_MILLIS = 250
+
+/** An instance's own calls already earn it its share of the ratio. Only the floor would multiply with the fleet. */
+const standInSettingsOf = (settings: SharedBudgetSettings): RatioSettings => ({
+  ...settings,
+  minPerSecond: settings.minPerSecond * settings.localShare
+})
+
+export class SharedAccount implements Account {
+  readonly isRemote = true
+  readonly #member: Member
+  /** It sees every call and retry of this instance, so that an outage does not begin with a fresh budget. */
+  readonly #standIn: RatioBudget
+  #settings: SharedBudgetSettings
+  #unsentCalls = 0
+  #isFlushDue = false
+  #lastHeard: { readonly balance: number; readonly at: number } | StoreFailure | undefined
+
+  constructor(member: Member, settings: SharedBudgetSettings) {
+    this.#member = member
+    this.#settings = settings
+    this.#standIn = new RatioBudget(standInSettingsOf(settings))
+  }
+
+  readonly settings = (): Details => ({ ...this.#settings })
+
+  configure(settings: SharedBudgetSettings): void {
+    this.#settings = settings
+    this.#member.configure(settings)
+    this.#standIn.configure(standInSettingsOf(settings))
+  }
+
+  deposit(): void {
+    this.#standIn.deposit(this.#member.now())
+    this.#unsentCalls++
+    if (this.#isFlushDue) return
+    this.#isFlushDue = true
+    this.#member.setIdleTimer(Math.min(LONGEST_BATCH_MILLIS, this.#settings.windowMillis / BUCKETS), () => {
+      this.#isFlushDue = false
+      if (this.#unsentCalls > 0) this.#post(false, () => {})
+    })
+  }
+
+  /** As last heard, for gauges and snapshots. */
+  balance(): number {
+    const heard = this.#lastHeard
+    const now = this.#member.now()
+    if (heard instanceof StoreFailure) {
+      return this.#settings.onStoreFailure === "reject" ? 0 : this.#standIn.balance(now)
+    }
+    const isFresh = heard !== undefined && now - heard.at < this.#settings.windowMillis
+    return isFresh ? heard.balance : allowance(this.#settings, 0)
+  }
+
+  readonly withdraw: Effect.Effect<boolean> = Effect.async((resume) =>
+    this.#post(true, (isPaid) => resume(Effect.succeed(isPaid)))
+  )
+
+  /** The balance, by a round trip. */
+  readonly remaining: Effect.Effect<number> = Effect.async((resume) =>
+    this.#post(false, () => resume(Effect.succeed(this.balance())))
+  )
+
+  /** Calls that fail to arrive are dropped. Sent later, they would earn retries in a window that they were not made in. */
+  #post(wantsRetry: boolean, done: (isPaid: boolean) => void): void {
+    const settings = this.#settings
+    const posting = { settings, calls: this.#unsentCalls, wantsRetry }
+    this.#unsentCalls = 0
+    // Counts mean the same under any ratio, but not under another window.
+    const key = { kind: "budget", name: settings.name, key: String(settings.windowMillis) }
+    this.#member.send(postToBudget, key, posting, (result) => {
+      const now = this.#member.now()
+      if (result instanceof StoreFailure) {
+        this.#lastHeard = result
+        const { onStoreFailure } = settings
+        return done(
+          wantsRetry && onStoreFailure !== "reject" && (this.#standIn.withdraw(now) || onStoreFailure === "allow")
+        )
+      }
+      this.#lastHeard = { balance: result.balance, at: now }
+      if (result.isPaid) this.#standIn.withdraw(now)
+      done(result.isPaid)
+    })
+  }
+}

@@ -1,0 +1,59 @@
+/**
+ * The client-side throttle of Google's SRE book: send about `factor` times what the dependency has lately accepted.
+ */
+import { WindowedSum } from "../../lib/window.js"
+
+export interface AcceptanceSettings {
+  readonly factor: number
+  /** Refusals count as requests, so without it a few failures and no history can shut calls out for minutes. */
+  readonly grace: number
+  readonly windowMillis: number
+  readonly maxRefusalRate: number
+}
+
+/** It reads its settings at each use, so new ones apply to what it has already counted. */
+export class Acceptance {
+  readonly #settings: () => AcceptanceSettings
+  readonly #requests: WindowedSum
+  readonly #accepts: WindowedSum
+  #windowMillis: number
+  #lastAt = -Infinity
+
+  constructor(settings: () => AcceptanceSettings) {
+    this.#settings = settings
+    this.#windowMillis = settings().windowMillis
+    this.#requests = new WindowedSum(this.#windowMillis)
+    this.#accepts = new WindowedSum(this.#windowMillis)
+  }
+
+  /** The instant from which nothing is counted. */
+  get idleAt(): number {
+    return this.#lastAt + this.#settings().windowMillis
+  }
+
+  /** Notes a request whose end is known. One that the throttle itself refused is a request too. */
+  record(now: number, wasAccepted: boolean): void {
+    this.#fit()
+    this.#lastAt = now
+    this.#requests.add(now, 1)
+    if (wasAccepted) this.#accepts.add(now, 1)
+  }
+
+  /** The probability with which to refuse the next request. */
+  refusalRate(now: number): number {
+    const { factor, grace, maxRefusalRate } = this.#fit()
+    const requests = this.#requests.sum(now)
+    const excess = requests - factor * this.#accepts.sum(now) - grace
+    return Math.min(maxRefusalRate, Math.max(0, excess / (requests + 1)))
+  }
+
+  #fit(): AcceptanceSettings {
+    const settings = this.#settings()
+    if (settings.windowMillis !== this.#windowMillis) {
+      this.#windowMillis = settings.windowMillis
+      this.#requests.resize(settings.windowMillis)
+      this.#accepts.resize(settings.windowMillis)
+    }
+    return settings
+  }
+}

@@ -1,0 +1,140 @@
+/**
+ * One stage as a member of its fleet: its name among the instances, and a way to the store that outlasts any call,
+ * since leases are renewed and counts are sent while no call is looking.
+ */
+import * as Clock from "effect/Clock"
+import * as Context from "effect/Context"
+import * as DefaultServices from "effect/DefaultServices"
+import * as Effect from "effect/Effect"
+import type * as Exit from "effect/Exit"
+import type { Call } from "../kernel/call.js"
+import type { Check } from "../kernel/options.js"
+import type { OnStoreFailure } from "../stages/rate-limit/shared/settings.js"
+import type { Reporter } from "../kernel/reporter.js"
+import { StoreClient, type StoreOptions, type StoreSettings, storeSettingsOf } from "./client.js"
+import type { Operation, StoreFailure, StoreKey } from "./operation.js"
+import { type Service, Store } from "./service.js"
+import { type AnyFiber, type Cancel, type Time, timeOf } from "../kernel/time.js"
+import type { Signal } from "./pendingAnswer.js"
+
+export interface MemberSettings extends StoreSettings {
+  readonly onStoreFailure: OnStoreFailure
+}
+
+export const memberSettingsOf = (
+  check: Check,
+  options: StoreOptions & { readonly onStoreFailure?: OnStoreFailure | undefined }
+): MemberSettings => ({
+  ...storeSettingsOf(check, options),
+  onStoreFailure: check.oneOf("onStoreFailure", options.onStoreFailure ?? "local", ["local", "allow", "reject"])
+})
+
+export const localShareOf = (check: Check, share: unknown): number =>
+  check.number("localShare", share ?? 1, { above: 0, max: 1 })
+
+export const leaseMillisOf = (check: Check, leaseFor: unknown): number =>
+  check.millis("leaseFor", leaseFor ?? 10_000, { min: 100, max: 86_400_000 })
+
+/** Two renewals in a row can be late or lost before a lease runs out. */
+export const RENEWALS_A_LEASE = 3
+
+/** A reload may not add an error to a stage's type. */
+export const checkSameErrors = (check: Check, built: MemberSettings, changed: MemberSettings): void => {
+  if (changed.onStoreFailure !== "reject" || built.onStoreFailure === "reject") return
+  check.refuse("onStoreFailure", "reject", `"local" or "allow", since its callers expect no StoreUnavailable`)
+}
+
+const LONGEST_LINGER_MILLIS = 100
+
+export class Member {
+  /** Not from Effect's `Random`, which two processes may have seeded alike. It decides nothing. */
+  readonly #id = crypto.randomUUID().slice(-17).replace("-", "")
+  readonly #store: Service
+  readonly #client: StoreClient
+  readonly #fiber: AnyFiber
+  readonly #time: Time
+  #names = 0
+
+  constructor(store: Service, client: StoreClient, fiber: AnyFiber) {
+    this.#store = store
+    this.#client = client
+    this.#fiber = fiber
+    this.#time = timeOf(fiber)
+  }
+
+  get isStoreAvailable(): boolean {
+    return this.#client.isAvailable
+  }
+
+  get isStoreClosed(): boolean {
+    return this.#store.isClosed
+  }
+
+  configure(settings: StoreSettings): void {
+    this.#client.timeoutMillis = settings.storeTimeoutMillis
+  }
+
+  /** A name that no other holder of a lease has, in any process. */
+  newName(): string {
+    return this.#id + (this.#names++).toString(36)
+  }
+
+  /** Milliseconds on the clock that the stage was built with. */
+  now(): number {
+    return this.#time.now()
+  }
+
+  /** `done` is called exactly once, within the store's timeout and perhaps before this returns. */
+  send<Input, Output>(
+    operation: Operation<Input, Output>,
+    key: StoreKey,
+    input: Input,
+    done: (result: Output | StoreFailure) => void
+  ): void {
+    this.#client.send(this.#fiber, operation, key, input, done)
+  }
+
+  setTimer(delayMillis: number, task: () => void): Cancel {
+    return this.#time.setTimer(this.#fiber, delayMillis, task)
+  }
+
+  /** A timer for work that no call waits for. It lets the process exit. */
+  setIdleTimer(delayMillis: number, task: () => void): Cancel {
+    const isLive = this.#time.clock === Context.get(DefaultServices.liveServices, Clock.Clock)
+    if (!isLive) return this.setTimer(delayMillis, task)
+    const handle = setTimeout(task, Math.ceil(delayMillis))
+    // A browser's timer is a number.
+    handle.unref?.()
+    return () => clearTimeout(handle)
+  }
+
+  /** Waits for a signal, but no longer than a time. */
+  awaitAtMost(millis: number, signal: Signal<unknown>): Effect.Effect<void> {
+    return Effect.async((resume) => {
+      if (signal.value !== undefined) return resume(Effect.void)
+      const cancel = this.setTimer(millis, () => resume(Effect.void))
+      signal.listen(() => {
+        cancel()
+        resume(Effect.void)
+      })
+    })
+  }
+
+  /**
+   * Keeps a call's result back until the store has heard that its lease is free, since the caller may turn to another
+   * instance next, or close the store. The wait is short, and ends at the call's deadline.
+   */
+  linger<A, E>(call: Call, exit: Exit.Exit<A, E>, heard: Signal<unknown> | undefined): Effect.Effect<A, E> {
+    if (heard === undefined || heard.value !== undefined) return exit
+    const millis = Math.min(call.remainingMillis(), LONGEST_LINGER_MILLIS)
+    return millis > 0 ? Effect.zipRight(this.awaitAtMost(millis, heard), exit) : exit
+  }
+}
+
+/** A fiber that has ended keeps its clock, whereas the one that builds the stage goes on to other things. */
+export const makeMember = (reporter: Reporter, settings: StoreSettings): Effect.Effect<Member, never, Store> =>
+  Effect.zipWith(
+    Store,
+    Effect.forkDaemon(Effect.void),
+    (store, fiber) => new Member(store, new StoreClient(store, reporter, settings.storeTimeoutMillis), fiber)
+  )

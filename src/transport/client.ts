@@ -1,0 +1,87 @@
+/**
+ * The caller's half of a remote procedure call, which Effect RPC and gRPC share: what each attempt tells the peer, and
+ * how the stages come to know what the peer told it.
+ */
+import * as Cause from "effect/Cause"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import { DEFAULT_RESERVE } from "../lib/headers.js"
+import { contextOf } from "../kernel/context.js"
+import type { Call, CallOptions, TransportHooks } from "../kernel/call.js"
+import { localError, TimedOut } from "../kernel/errors.js"
+import type { CallView } from "../kernel/callView.js"
+import { checkOf } from "../kernel/options.js"
+import type { Verdict } from "../kernel/verdict.js"
+import { isPolicy, type Policy } from "../kernel/policy.js"
+
+/** What the transport knows about a failed attempt, beyond its error. */
+export interface Advice {
+  readonly verdict?: Verdict | "cut" | undefined
+  /** `Infinity` forbids a retry. */
+  readonly retryAfterMillis?: number | undefined
+  /** Whether the peer's handler provably did not start. */
+  readonly neverStarted?: boolean | undefined
+}
+
+/** Keyed by cause, since an error may be a string or a number. */
+const advices = new WeakMap<object, Advice>()
+
+const adviceOf = (exit: Exit.Exit<unknown, unknown>): Advice | undefined =>
+  exit._tag === "Failure" ? advices.get(exit.cause) : undefined
+
+const transport: TransportHooks = {
+  enforceDeadline: true,
+  classify: (exit) => adviceOf(exit)?.verdict,
+  retryAfterMillis: (exit) => adviceOf(exit)?.retryAfterMillis,
+  neverSent: (exit) => adviceOf(exit)?.neverStarted === true
+}
+
+export const checkPolicy = (owner: string, policy: unknown): void => {
+  if (!isPolicy(policy))
+    checkOf(owner).refuse("policy", policy, "a policy; yield a stage or a service's tag to get one")
+}
+
+export const checkReserve = (owner: string, reserve: number | undefined): number =>
+  checkOf(owner).number("reserve", reserve ?? DEFAULT_RESERVE, { min: 0, below: 1 })
+
+/** Runs a call through a policy. `attempt` is given each attempt's own view of it. */
+export const runRemote = <A, E, R, X>(
+  policy: Policy<X>,
+  facts: CallOptions<never, never> | undefined,
+  attempt: (call: Call) => Effect.Effect<A, E, R>
+): Effect.Effect<A, E | X | TimedOut, R> =>
+  policy.run(
+    Effect.withFiberRuntime<A, E, R>((fiber) => attempt(contextOf(fiber).call!)),
+    { transport, ...(facts as CallOptions | undefined) }
+  )
+
+/** Ends an attempt with a failure, and leaves the advice where the stages find it. */
+export const failWithAdvice = <E>(cause: Cause.Cause<E>, advice: Advice): Exit.Exit<never, E> => {
+  advices.set(cause, advice)
+  return Exit.failCause(cause)
+}
+
+/**
+ * Ends an attempt whose peer ran out of the time that it was sent. That is this side's own limit, met early by the
+ * reserve, so it fails and is judged as if the limit had run out here. `defaultMillis` is what was sent if the call
+ * has no deadline.
+ */
+export const failAsTimedOut = (call: Call, defaultMillis = 0): Exit.Exit<never, TimedOut> => {
+  const { policy, state } = call
+  const { deadline } = call as CallView
+  const deadlineOwner = deadline?.owner ?? state
+  const limit = deadlineOwner === state ? (deadline?.scope ?? "attempt") : "inherited"
+  const duration = Duration.millis(deadline?.durationMillis ?? defaultMillis)
+  if (deadline === undefined || state.reported !== deadline)
+    state.policy.timeouts.emit(call, { _tag: "TimedOut", limit })
+  state.reported = deadline
+  return failWithAdvice(
+    Cause.fail(localError(TimedOut, { policy, limit, duration }, { owner: state, deadlineOwner })),
+    {
+      verdict: deadline === undefined ? "transient" : "cut",
+      // Otherwise a retry would be sent with only the reserve to run in.
+      retryAfterMillis: limit === "attempt" ? 0 : call.remainingMillis() + 1
+    }
+  )
+}

@@ -1,0 +1,92 @@
+import { describe, expect, it } from "@effect/vitest"
+import fc from "fast-check"
+import { drawWait, longestWaits } from "../../src/lib/backoff.js"
+import { RatioBudget, RefillingBudget } from "../../src/lib/budget.js"
+import { WindowedSum } from "../../src/lib/window.js"
+
+const holds = (property) => fc.assert(property, { seed: 1, numRuns: 300 })
+const steps = fc.array(fc.record({ after: fc.oneof(fc.nat(30), fc.nat(1500)), isCall: fc.boolean() }), {
+  maxLength: 300,
+  size: "max"
+})
+
+/** The entries of a log that a window of 1,000 ms in 20 buckets still holds. */
+const recent = (log, now) => log.filter((at) => Math.floor(at / 50) > Math.floor(now / 50) - 20).length
+
+describe("against a naive model", () => {
+  it("a windowed sum equals a filtered log", () =>
+    holds(
+      fc.property(steps, (timeline) => {
+        const sum = new WindowedSum(1000)
+        const log = []
+        let now = 0
+        for (const { after, isCall } of timeline) {
+          now += after
+          if (isCall) sum.add(now, Number(log.push(now) > 0))
+          expect(sum.sum(now)).toBe(recent(log, now))
+        }
+      })
+    ))
+
+  it("a resized window keeps its sum, and then ages it out", () => {
+    const sum = new WindowedSum(1000)
+    for (let now = 5000; now < 6000; now += 100) sum.add(now, 1)
+    sum.resize(10_000)
+    expect([sum.sum(5900), sum.sum(15_400) < 10, sum.sum(16_000)]).toEqual([10, true, 0])
+  })
+
+  it("a ratio budget pays exactly while recent retries are under the share or the floor", () =>
+    holds(
+      fc.property(fc.nat(20), fc.nat(3), steps, (tenths, minPerSecond, timeline) => {
+        const budget = new RatioBudget({ ratio: tenths / 10, minPerSecond, windowMillis: 1000 })
+        const [calls, retries] = [[], []]
+        let now = 0
+        for (const { after, isCall } of timeline) {
+          now += after
+          if (isCall) {
+            budget.deposit(now)
+            calls.push(now)
+            continue
+          }
+          const allowed = 10 * (recent(retries, now) + 1) <= Math.max(tenths * recent(calls, now), 10 * minPerSecond)
+          expect(budget.withdraw(now)).toBe(allowed)
+          if (allowed) retries.push(now)
+        }
+      })
+    ))
+
+  it("a refilling budget matches a pool that is ticked every millisecond", () =>
+    holds(
+      fc.property(fc.nat(6), fc.integer({ min: 1, max: 25 }), steps, (capacity, tenths, timeline) => {
+        const budget = new RefillingBudget({ capacity, refill: tenths / 10, everyMillis: 200 })
+        let [now, pool, sinceStep] = [0, capacity * 10, 0]
+        for (const { after } of timeline) {
+          for (let tick = 0; tick < after; tick++) {
+            sinceStep = pool === capacity * 10 ? 0 : (sinceStep + 1) % 200
+            if (sinceStep === 0) pool = Math.min(capacity * 10, pool + tenths)
+          }
+          expect(budget.withdraw((now += after))).toBe(pool >= 10)
+          if (pool >= 10) pool -= 10
+        }
+      })
+    ))
+
+  it("a wait under the cap follows the published formula of its jitter, and none passes its stated worst case", () =>
+    holds(
+      fc.property(fc.nat(1000), fc.nat(8), fc.double({ min: 0, max: 0.999, noNaN: true }), (base, retry, random) => {
+        const v = base * 2 ** retry
+        for (const [jitter, expected] of [
+          ["none", v],
+          ["full", random * v],
+          ["equal", v / 2 + (random * v) / 2],
+          ["decorrelated", base + random * 2 * base],
+          [0.25, v * (0.75 + random * 0.5)],
+          [{ min: 1, max: 1.5 }, v * (1 + random * 0.5)]
+        ]) {
+          const settings = { baseMillis: base, maxMillis: 1e9, factor: 2, jitter }
+          expect(drawWait(settings, retry, base, random)).toBeCloseTo(expected, 6)
+          expect(expected).toBeLessThanOrEqual(longestWaits(settings, retry + 1)[retry] + 1e-6)
+        }
+      })
+    ))
+})

@@ -1,0 +1,141 @@
+import { describe, expect, it } from "@effect/vitest"
+import fc from "fast-check"
+import { Limits } from "../../../src/stages/rate-limit/algorithms/limits.js"
+import { Line } from "../../../src/stages/rate-limit/line.js"
+import { algorithms } from "../../../src/stages/rate-limit/algorithms/meter.js"
+import { ruleArbitrary } from "../../support/rules.js"
+
+/** What is in use, times the period so that it stays whole, from the full history of admitted calls. */
+const scaledUse = ({ algorithm, limit, perMicros }, history, now) => {
+  const sum = (keep) => history.filter(({ at }) => keep(at)).reduce((total, { cost }) => total + cost, 0)
+  const start = now - (now % perMicros)
+  switch (algorithm) {
+    case "fixed-window":
+      return perMicros * sum((at) => at >= start)
+    case "sliding-log":
+      return perMicros * sum((at) => at > now - perMicros)
+    case "sliding-window":
+      return (
+        perMicros * sum((at) => at >= start) +
+        (start + perMicros - now) * sum((at) => at < start && at >= start - perMicros)
+      )
+    default:
+      return Math.max(0, ...history.map((from) => perMicros * sum((at) => at >= from.at) - limit * (now - from.at)))
+  }
+}
+
+const fits = (rules, history, now, cost) =>
+  rules.every(
+    (rule) =>
+      scaledUse(rule, history, now) + Math.min(cost, rule.capacity) * rule.perMicros <= rule.capacity * rule.perMicros
+  )
+
+const steps = fc.array(
+  fc.record({
+    pause: fc.oneof(
+      fc.constant(0),
+      fc.nat(700),
+      fc.nat(40).map((n) => n * 250)
+    ),
+    cost: fc.integer({ min: 1, max: 5 })
+  }),
+  { maxLength: 50, size: "max" }
+)
+
+describe("the rate algorithms", () => {
+  const cases = [
+    ...algorithms.map((name) => [name, fc.tuple(ruleArbitrary(fc.constant(name)))]),
+    ["several at once", fc.array(ruleArbitrary(), { minLength: 2, maxLength: 3 })]
+  ]
+
+  it.each(cases)("%s: decides as a model with the whole history does, to the microsecond", (_, rulesArbitrary) => {
+    const property = fc.property(rulesArbitrary, steps, fc.constantFrom(0, 1.7e15), (rules, calls, origin) => {
+      const limits = new Limits(rules)
+      const history = []
+      let now = origin
+      const usage = limits.create(now)
+      // At today's Unix time, a double is no finer than a quarter of a microsecond.
+      const blur = origin === 0 ? 0 : 1
+      for (const { cost, pause } of calls.filter((call) => limits.canEverFit(call.cost))) {
+        now += pause
+        const turn = limits.turnOf(usage, cost, now)
+        expect(fits(rules, history, Math.ceil(turn) + blur, cost)).toBe(true)
+        if (turn > now) expect(fits(rules, history, Math.ceil(turn) - 1, cost)).toBe(false)
+        else {
+          limits.charge(usage, now, cost, now)
+          history.push({ at: now, cost })
+        }
+        const left = rules.map((rule) => rule.capacity - Math.ceil(scaledUse(rule, history, now) / rule.perMicros))
+        expect(limits.remaining(usage, now)).toBe(Math.max(0, Math.min(...left)))
+        const fullAt = Math.max(now, Math.ceil(limits.fullAt(usage)) + blur)
+        expect(rules.map((rule) => scaledUse(rule, history, fullAt))).toEqual(rules.map(() => 0))
+      }
+    })
+    fc.assert(property, { seed: 7, numRuns: 120 })
+  })
+
+  it("keeps a busy sliding log to twice its limit", () => {
+    const limits = new Limits([{ algorithm: "sliding-log", limit: 100, capacity: 100, perMicros: 100 }])
+    const usage = limits.create(0)
+    for (let now = 0; now < 10_000; now++) limits.charge(usage, now, 1, now)
+    expect((usage as Array<number>).length).toBeLessThanOrEqual(2 * 2 * 101)
+  })
+})
+
+describe("a line", () => {
+  const serveAll = (line, visit) => {
+    for (let turn = line.nextTurn; turn !== undefined; turn = line.nextTurn) visit(line.serve(turn), turn)
+  }
+
+  it("serves in order, at the turns that a line without the leavers would have promised", () => {
+    const callers = fc.array(fc.record({ cost: fc.integer({ min: 1, max: 3 }), leaves: fc.boolean() }), {
+      maxLength: 40
+    })
+    const property = fc.property(fc.array(ruleArbitrary(), { minLength: 1, maxLength: 3 }), callers, (rules, all) => {
+      const limits = new Limits(rules)
+      const waiters = all.filter(({ cost }) => limits.canEverFit(cost)).map((each) => ({ ...each, latest: Infinity }))
+      const [line, ideal] = [0, 1].map(() => new Line(limits, limits.create(0), 0))
+      const places = waiters.map((waiter) => line.join(waiter, line.turnOf(waiter.cost, 0), 0))
+      for (const place of places) if (place.value.leaves) line.leave(place, 0)
+      const promised = waiters
+        .filter(({ leaves }) => !leaves)
+        .map((waiter) => {
+          const turn = ideal.turnOf(waiter.cost, 0)
+          ideal.join(waiter, turn, 0)
+          return [waiter, turn]
+        })
+      expect(line.turnOf(1, 0)).toBe(ideal.turnOf(1, 0))
+      const served = []
+      serveAll(line, (waiter, turn) => served.push([waiter, turn]))
+      expect(served).toEqual(promised)
+    })
+    fc.assert(property, { seed: 11, numRuns: 300 })
+  })
+
+  it("does constant work for each waiter while a long line churns, and never promises too early", () => {
+    const limits = new Limits([{ algorithm: "leaky-bucket", limit: 1, capacity: 1, perMicros: 1000 }])
+    const charge = limits.charge.bind(limits)
+    let charges = 0
+    limits.charge = (...args) => (charges++, charge(...args))
+    const line = new Line(limits, limits.create(0), 0)
+    const join = () => line.join({ cost: 1, latest: Infinity }, line.turnOf(1, 0), 0)
+    for (const place of Array.from({ length: 10_000 }, join)) {
+      line.leave(place, 0)
+      join()
+    }
+    expect(charges).toBeLessThan(8 * 20_000)
+    expect(line.turnOf(1, 0) / 1e7).toSatisfy((ratio) => ratio > 0.9999 && ratio < 1.13)
+  })
+
+  it.each([
+    ["leaky-bucket", 1],
+    ["sliding-log", 10]
+  ])("%s resumes at its pace after the process stalls", (algorithm, capacity) => {
+    const limits = new Limits([{ algorithm, limit: 10, capacity, perMicros: 1e6 }])
+    const line = new Line(limits, limits.create(0), 0)
+    for (let count = 0; count < 100; count++) line.join({ cost: 1, latest: Infinity }, line.turnOf(1, 0), 0)
+    let served = 0
+    while (line.serve(5e6) !== undefined) served++
+    expect(served).toBe(capacity)
+  })
+})
