@@ -6,7 +6,7 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { checkOf } from "../kernel/options.js"
 import type { AnyFiber } from "../kernel/time.js"
-import { VirtualRuntime } from "./virtualRuntime.js"
+import { VirtualRuntime } from "../compat/virtualRuntime.js"
 
 export interface Options {
   /** Seeds `Random`. A whole number. Default: 1. */

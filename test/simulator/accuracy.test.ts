@@ -1,9 +1,9 @@
 import { expect, it } from "@effect/vitest"
 import * as fc from "fast-check"
-import { arrivalsOf, flowOf } from "../../src/simulator/scenario/arrivals.js"
-import { chanceOf } from "../../src/simulator/scenario/chance.js"
-import { Histogram } from "../../src/simulator/scenario/histogram.js"
-import { Recovery } from "../../src/simulator/scenario/recovery.js"
+import { arrivalsOf, flowOf } from "../../src/simulator/run/arrivals.js"
+import { chanceOf } from "../../src/simulator/run/random.js"
+import { Histogram } from "../../src/simulator/report/histogram.js"
+import { Recovery } from "../../src/simulator/report/recovery.js"
 import { erlangWaitMillis, queueScenario } from "../support/erlang.js"
 import { outcomeOf } from "../support/scenario.js"
 

@@ -2,7 +2,7 @@
  * The comparison of variants as rows of text, which the terminal and the page both show.
  */
 import { showMillis } from "../../config/values.js"
-import { count } from "../../simulator/scenario/limits.js"
+import { count } from "../../simulator/limits.js"
 import type { Latencies, Period, Report, Requests, VariantReport } from "../../simulator/Scenario.js"
 
 export interface Row {

@@ -6,7 +6,7 @@ import * as Predicate from "effect/Predicate"
 import type { Path, Place } from "../../config/document.js"
 import { nearest, type Problem, quote } from "../../config/problems.js"
 import { BadOption, checkOf, type Range } from "../../kernel/options.js"
-import { count } from "./limits.js"
+import { count } from "../limits.js"
 
 const check = checkOf("Scenario")
 

@@ -22,7 +22,7 @@ import * as Timeout from "../../stages/timeout/Timeout.js"
 import type { Balancing, Scenario, Variant } from "./definition.js"
 import { Field } from "./field.js"
 import * as File from "./fileSchema.js"
-import { limits } from "./limits.js"
+import { limits } from "../limits.js"
 import { readPlan } from "./plan.js"
 
 const decodeDuration = Schema.decodeUnknownEither(duration())

@@ -6,7 +6,7 @@ import * as Schema from "effect/Schema"
 import { PolicySchema } from "../../config/policySchema.js"
 import { duration, number, whole } from "../../config/values.js"
 import { levels } from "../../kernel/context.js"
-import { metrics } from "./expectations.js"
+import { metrics } from "../report/expectations.js"
 
 const { Boolean: Flag, Literal, String: Text, Struct, Union } = Schema
 const Amount = Schema.Number.annotations({ description: "a number" })

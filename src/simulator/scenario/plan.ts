@@ -4,12 +4,12 @@
  */
 import { type Level, levels } from "../../kernel/context.js"
 import type * as Policy from "../../Policy.js"
-import { type Flow, flowOf } from "./arrivals.js"
+import { type Flow, flowOf } from "../run/arrivals.js"
 import type { Balancing } from "./definition.js"
-import { type ExpectationPlan, readExpectation } from "./expectations.js"
+import { type ExpectationPlan, readExpectation } from "../report/expectations.js"
 import type { Field } from "./field.js"
-import { count, limits } from "./limits.js"
-import type { Period } from "./report.js"
+import { count, limits } from "../limits.js"
+import type { Period } from "../report/report.js"
 import { type FaultPlan, needsOf, readFault, readServices, type ServicePlan } from "./services.js"
 
 export interface LoadPlan {

@@ -3,10 +3,10 @@
  */
 import * as Predicate from "effect/Predicate"
 import { quote } from "../../config/problems.js"
-import { type Chance, exponential, normal } from "./chance.js"
+import { type Chance, exponential, normal } from "../run/random.js"
 import type { Fault } from "./definition.js"
 import type { Field } from "./field.js"
-import { count, limits } from "./limits.js"
+import { count, limits } from "../limits.js"
 
 /** Draws milliseconds. */
 export type Draw = (chance: Chance) => number

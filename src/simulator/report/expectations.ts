@@ -3,10 +3,10 @@
  */
 import { quote } from "../../config/problems.js"
 import { showMillis } from "../../config/values.js"
-import type { Metric } from "./definition.js"
-import type { Field } from "./field.js"
+import type { Metric } from "../scenario/definition.js"
+import type { Field } from "../scenario/field.js"
 import type { ExpectationReport, Latencies, Requests, ServiceReport, VariantReport } from "./report.js"
-import { ratio } from "./tallies.js"
+import { ratio } from "./counters.js"
 
 export interface ExpectationPlan {
   readonly metric: Metric

@@ -15,7 +15,7 @@ import * as Runtime from "effect/Runtime"
 import * as RuntimeFlags from "effect/RuntimeFlags"
 import type * as Scheduler from "effect/Scheduler"
 import * as Supervisor from "effect/Supervisor"
-import { TimerHeap } from "./timerHeap.js"
+import { TimerHeap } from "../simulator/timerHeap.js"
 import { contextOf, refsWithContext } from "../kernel/context.js"
 import { type AnyFiber, type Cancel, SetTimer, type Time, timeOf } from "../kernel/time.js"
 

@@ -7,9 +7,9 @@ import type { CallContext, Level } from "../../kernel/context.js"
 import { afterwards } from "../../kernel/chain.js"
 import type { SetTimer } from "../../kernel/time.js"
 import * as Policy from "../../Policy.js"
-import type { Chance } from "./chance.js"
-import type { Plan, VariantPlan } from "./plan.js"
-import type { Recorder } from "./recorder.js"
+import type { Chance } from "./random.js"
+import type { Plan, VariantPlan } from "../scenario/plan.js"
+import type { Recorder } from "../report/recorder.js"
 import type { Headers, Reply } from "./wire.js"
 
 /** One user's request, which every call that is made for it shares. */

@@ -2,7 +2,7 @@
  * What a run of a scenario gives. It is plain data, and `simulate --json` prints it as it stands, so a value that does
  * not exist is `null`. Each array in a `timeline` has one entry for each interval.
  */
-import type { Fault, Metric } from "./definition.js"
+import type { Fault, Metric } from "../scenario/definition.js"
 
 /** Percentiles are within 1% of the exact ones. */
 export interface Latencies {

@@ -12,7 +12,7 @@ import type { Call } from "../../kernel/call.js"
 import { isRefusal } from "../../kernel/errors.js"
 import { failAsTimedOut, failWithAdvice } from "../../transport/client.js"
 import type { Failed } from "../../transport/server.js"
-import { type CallFailed, callFailed } from "./errors.js"
+import { type CallFailed, callFailed } from "../errors.js"
 
 export interface Headers {
   readonly timeoutMillis: number | undefined

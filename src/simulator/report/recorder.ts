@@ -4,11 +4,11 @@
  */
 import type { Event } from "../../kernel/events.js"
 import { Histogram } from "./histogram.js"
-import type { Plan } from "./plan.js"
+import type { Plan } from "../scenario/plan.js"
 import { Recovery } from "./recovery.js"
-import type { Job } from "./replica.js"
+import type { Job } from "../run/replica.js"
 import type { Latencies, Period, VariantReport } from "./report.js"
-import { byName, Counter, ratio, RequestTally, ServiceTally } from "./tallies.js"
+import { byName, Counter, ratio, RequestTally, ServiceTally } from "./counters.js"
 
 const highest = (values: ReadonlyArray<number | null>): number | null =>
   values.reduce((most, value) => (value === null ? most : Math.max(most ?? 0, value)), null)

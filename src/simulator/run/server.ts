@@ -8,10 +8,10 @@ import { withContext } from "../../kernel/context.js"
 import { isInterruption } from "../../kernel/verdict.js"
 import { makeServe } from "../../transport/server.js"
 import type { Cancel } from "../../kernel/time.js"
-import { happens } from "./chance.js"
-import { callFailed } from "./errors.js"
+import { happens } from "./random.js"
+import { callFailed } from "../errors.js"
 import { Job, type Replica } from "./replica.js"
-import { between, type Client, policyOf, type Server, type Surroundings, type Visit } from "./visit.js"
+import { between, type Client, policyOf, type Server, type Surroundings, type Visit } from "./attempt.js"
 import { CUT, failedWith, replyTo, UNREACHABLE } from "./wire.js"
 
 /** With `limitMillis`, it gives up after that long, and fails with `CUT`. */

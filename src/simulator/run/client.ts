@@ -6,8 +6,8 @@ import * as Balancer from "../../stages/balancer/Balancer.js"
 import type { Call } from "../../kernel/call.js"
 import { runRemote } from "../../transport/client.js"
 import { sleep } from "../../kernel/time.js"
-import { callFailed } from "./errors.js"
-import { between, type Client, policyOf, type Request, type Server, type Surroundings, type Visit } from "./visit.js"
+import { callFailed } from "../errors.js"
+import { between, type Client, policyOf, type Request, type Server, type Surroundings, type Visit } from "./attempt.js"
 import { headersOf, NO_HEADERS, readReply } from "./wire.js"
 
 export interface Route {

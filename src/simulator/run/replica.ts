@@ -3,8 +3,8 @@
  */
 import { type HeapItem, MinHeap } from "../../lib/minHeap.js"
 import type { Cancel, SetTimer } from "../../kernel/time.js"
-import { type Chance, happens } from "./chance.js"
-import type { FaultPlan, ServicePlan } from "./services.js"
+import { type Chance, happens } from "./random.js"
+import type { FaultPlan, ServicePlan } from "../scenario/services.js"
 
 /** One call's use of a replica. */
 export class Job implements HeapItem {

@@ -1,7 +1,7 @@
 /**
  * When requests arrive. The instants are made one at a time, so a long run holds none of them.
  */
-import { type Chance, exponential } from "./chance.js"
+import { type Chance, exponential } from "./random.js"
 
 /** Requests at a rate that changes in a straight line. One that takes no time is a burst. */
 export interface Flow {
