@@ -2,6 +2,7 @@
  * State for each key, in bounded memory. When the table is full, an idle key goes, since that loses nothing. Failing
  * that, a key that was used only once goes, so a stream of one-off keys cannot reset a busy one (segmented LRU).
  */
+import { IntrusiveList, type Links } from "./linkedList.js"
 import { MinHeap } from "./minHeap.js"
 import { detached, shortKey } from "./shortKey.js"
 
@@ -20,47 +21,22 @@ const NEWCOMER_SHARE = 0.1
 /** The rank of an entry whose `idleAt` must be read before anything is evicted. */
 const UNREAD = -Infinity
 
-interface Entry<V> {
+interface Entry<V> extends Links<Entry<V>> {
   readonly key: string
   value: V
   /** A regular that is used again is only marked, and moves up when it would be evicted. That keeps `get` cheap. */
   standing: "newcomer" | "regular" | "marked"
-  older: Entry<V> | undefined
-  newer: Entry<V> | undefined
   /** `idleAt`, as last read. */
   rank: number
   position: number
 }
 
-/** Entries in order of arrival. A `Map` has an order too, but finding its first key is slow after many deletes. */
-class Segment<V> {
-  oldest: Entry<V> | undefined
-  #newest: Entry<V> | undefined
-  size = 0
-
-  add(entry: Entry<V>): void {
-    entry.older = this.#newest
-    entry.newer = undefined
-    if (this.#newest === undefined) this.oldest = entry
-    else this.#newest.newer = entry
-    this.#newest = entry
-    this.size++
-  }
-
-  remove({ newer, older }: Entry<V>): void {
-    if (older === undefined) this.oldest = newer
-    else older.newer = newer
-    if (newer === undefined) this.#newest = older
-    else newer.older = older
-    this.size--
-  }
-}
-
 export class KeyTable<V> {
   readonly #entries = new Map<string, Entry<V>>()
   readonly #byIdleAt = new MinHeap<Entry<V>>()
-  readonly #newcomers = new Segment<V>()
-  readonly #regulars = new Segment<V>()
+  /** In order of use. A `Map` has an order too, but finding its first key is slow after many deletes. */
+  readonly #newcomers = new IntrusiveList<Entry<V>>()
+  readonly #regulars = new IntrusiveList<Entry<V>>()
   readonly #options: KeyTableOptions<V>
   #maxKeys: number
   #sweptTo = 0
@@ -101,14 +77,14 @@ export class KeyTable<V> {
       key: kept,
       value,
       standing: "newcomer",
-      older: undefined,
-      newer: undefined,
+      ahead: undefined,
+      behind: undefined,
       rank: UNREAD,
       position: 0
     }
     this.#entries.set(kept, entry)
     this.#byIdleAt.add(entry)
-    this.#newcomers.add(entry)
+    this.#newcomers.append(entry)
   }
 
   delete(key: string): boolean {
@@ -143,24 +119,24 @@ export class KeyTable<V> {
   #remove(entry: Entry<V>): void {
     this.#entries.delete(entry.key)
     this.#byIdleAt.remove(entry)
-    this.#segmentOf(entry).remove(entry)
+    this.#segmentOf(entry).unlink(entry)
   }
 
-  #segmentOf(entry: Entry<V>): Segment<V> {
+  #segmentOf(entry: Entry<V>): IntrusiveList<Entry<V>> {
     return entry.standing === "newcomer" ? this.#newcomers : this.#regulars
   }
 
   #renew(entry: Entry<V>): void {
-    this.#segmentOf(entry).remove(entry)
+    this.#segmentOf(entry).unlink(entry)
     entry.standing = "regular"
-    this.#regulars.add(entry)
+    this.#regulars.append(entry)
   }
 
   #leastBusy(): Entry<V> {
     const regulars = this.#regulars
-    if (regulars.size === 0 || this.#newcomers.size >= this.#maxKeys * NEWCOMER_SHARE) return this.#newcomers.oldest!
-    while (regulars.oldest!.standing === "marked") this.#renew(regulars.oldest!)
-    return regulars.oldest!
+    if (regulars.size === 0 || this.#newcomers.size >= this.#maxKeys * NEWCOMER_SHARE) return this.#newcomers.first!
+    while (regulars.first!.standing === "marked") this.#renew(regulars.first!)
+    return regulars.first!
   }
 
   #shrinkTo(size: number, now: number): void {

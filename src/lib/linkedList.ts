@@ -1,33 +1,52 @@
 /**
  * A list in order of arrival, from which any member leaves in O(1).
  */
-export interface Node<T> {
-  readonly value: T
-  ahead: Node<T> | undefined
-  behind: Node<T> | undefined
+export interface Links<N> {
+  ahead: N | undefined
+  behind: N | undefined
 }
 
-export class LinkedList<T> {
-  first: Node<T> | undefined
-  last: Node<T> | undefined
+/** Its members carry their own links, which saves an object for each. A member is in one list at a time. */
+export class IntrusiveList<N extends Links<N>> {
+  first: N | undefined
+  last: N | undefined
   size = 0
 
-  push(value: T): Node<T> {
-    const place: Node<T> = { value, ahead: this.last, behind: undefined }
-    if (this.last === undefined) this.first = place
-    else this.last.behind = place
-    this.last = place
+  append(node: N): void {
+    node.ahead = this.last
+    node.behind = undefined
+    if (this.last === undefined) this.first = node
+    else this.last.behind = node
+    this.last = node
     this.size++
-    return place
   }
 
-  /** The place must still be in the list. It keeps its `behind`, so a walk can go on from it. */
-  remove({ ahead, behind, value }: Node<T>): T {
+  /** The node must be in the list. */
+  unlink(node: N): void {
+    const { ahead, behind } = node
     if (ahead === undefined) this.first = behind
     else ahead.behind = behind
     if (behind === undefined) this.last = ahead
     else behind.ahead = ahead
+    node.ahead = node.behind = undefined
     this.size--
-    return value
+  }
+}
+
+export interface Node<T> extends Links<Node<T>> {
+  readonly value: T
+}
+
+/** The same list for plain values. */
+export class LinkedList<T> extends IntrusiveList<Node<T>> {
+  push(value: T): Node<T> {
+    const node: Node<T> = { value, ahead: undefined, behind: undefined }
+    this.append(node)
+    return node
+  }
+
+  remove(node: Node<T>): T {
+    this.unlink(node)
+    return node.value
   }
 }

@@ -8,6 +8,16 @@ export interface HeapItem {
 
 export class MinHeap<T extends HeapItem> {
   readonly #items: Array<T> = []
+  readonly #breaksTie: ((a: T, b: T) => boolean) | undefined
+
+  /** `breaksTie` says whether `a` comes before `b` when their ranks are equal. Without it, either may. */
+  constructor(breaksTie?: (a: T, b: T) => boolean) {
+    this.#breaksTie = breaksTie
+  }
+
+  get size(): number {
+    return this.#items.length
+  }
 
   /** The item of least rank is at position 0. */
   at(position: number): T | undefined {
@@ -32,6 +42,10 @@ export class MinHeap<T extends HeapItem> {
     this.#settle(item)
   }
 
+  #isBefore(a: T, b: T): boolean {
+    return a.rank < b.rank || (a.rank === b.rank && this.#breaksTie?.(a, b) === true)
+  }
+
   #place(item: T, position: number): void {
     this.#items[position] = item
     item.position = position
@@ -42,13 +56,13 @@ export class MinHeap<T extends HeapItem> {
     let { position } = item
     while (position > 0) {
       const parent = (position - 1) >> 1
-      if (items[parent]!.rank <= item.rank) break
+      if (!this.#isBefore(item, items[parent]!)) break
       this.#place(items[parent]!, position)
       position = parent
     }
     for (let child = 2 * position + 1; child < items.length; child = 2 * position + 1) {
-      if (child + 1 < items.length && items[child + 1]!.rank < items[child]!.rank) child++
-      if (items[child]!.rank >= item.rank) break
+      if (child + 1 < items.length && this.#isBefore(items[child + 1]!, items[child]!)) child++
+      if (!this.#isBefore(items[child]!, item)) break
       this.#place(items[child]!, position)
       position = child
     }

@@ -1,24 +1,25 @@
 /**
- * Takes calls through gates: one for all of them, or one for each key in use. It is the whole of a concurrency stage
+ * Takes calls through semaphores: one for all of them, or one for each key in use. It is the whole of a concurrency stage
  * but for its options, so any stage that needs local permits can hold one.
  */
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
-import { PrioritySemaphore, type SemaphoreSettings, type Rejection, Ticket } from "./semaphore.js"
-import { levels } from "../../kernel/context.js"
+import { PrioritySemaphore, type SemaphoreSettings, Ticket } from "./semaphore.js"
+import type { Rejection } from "../../lib/waitQueue.js"
 import type { Call } from "../../kernel/call.js"
 import { Overloaded } from "../../kernel/errors.js"
 import { afterwards } from "../../kernel/chain.js"
 import { gauges, type Update } from "../../kernel/metrics.js"
 import type { Reporter } from "../../kernel/reporter.js"
-import { type Time, timeOf } from "../../kernel/time.js"
+import type { Time } from "../../kernel/time.js"
+import { rankOf, WaitingRoom } from "../../kernel/waitingRoom.js"
 
-/** The settings of one gate, and for a limit that learns, its view of the calls that pass. */
+/** The settings of one semaphore, and for a limit that learns, its view of the calls that pass. */
 export interface LimitSource extends SemaphoreSettings {
   /** Told of each admission. What it returns is told how that call ended, before its permits go back. */
   watch?(call: Call, inFlight: number): (exit: Exit.Exit<unknown, unknown>) => void
-  /** Told after each change to its gate. */
-  changed?(gate: PrioritySemaphore): void
+  /** Told after each change to its semaphore. */
+  changed?(semaphore: PrioritySemaphore): void
 }
 
 export interface AdmissionSettings {
@@ -30,47 +31,49 @@ export interface AdmissionSettings {
 }
 
 export class Admission {
-  /** Permits in use and calls waiting, over all keys. */
+  /** Permits in use, over all keys. */
   inFlight = 0
-  queued = 0
 
   #settings: AdmissionSettings
-  /** The gates in use. That of calls without a key is kept when idle, to spare the usual case an allocation. */
-  readonly #gates = new Map<string | undefined, PrioritySemaphore<LimitSource>>()
+  /** The semaphores in use. That of calls without a key is kept when idle, to spare the usual case an allocation. */
+  readonly #semaphores = new Map<string | undefined, PrioritySemaphore<LimitSource>>()
   /** The clock of the latest call, for changes that come from outside any call. */
   #time: Time | undefined
   readonly #reporter: Reporter
   readonly #showInFlight: Update
-  readonly #showQueued: Update
+  readonly #room: WaitingRoom
 
   constructor(reporter: Reporter, settings: AdmissionSettings) {
     this.#reporter = reporter
     this.#settings = settings
     this.#showInFlight = reporter.gauge(gauges.inFlight)
-    this.#showQueued = reporter.gauge(gauges.queueDepth)
+    this.#room = new WaitingRoom(reporter)
     this.#showInFlight(0)
-    this.#showQueued(0)
+  }
+
+  get queued(): number {
+    return this.#room.size
   }
 
   /** The keys that have calls running or waiting. */
   get keys(): number {
-    return this.#gates.size - (this.#gates.get(undefined)?.isIdle === true ? 1 : 0)
+    return this.#semaphores.size - (this.#semaphores.get(undefined)?.isIdle === true ? 1 : 0)
   }
 
   /** Calls that run or wait stay as they are. A higher limit admits waiters at once. */
   configure(settings: AdmissionSettings): void {
     this.#settings = settings
     const now = this.#time?.now() ?? 0
-    for (const [key, gate] of this.#gates) {
-      gate.settings = settings.regulatorOf(key, now)
-      this.#change(key, gate, () => gate.drain(now))
+    for (const [key, semaphore] of this.#semaphores) {
+      semaphore.settings = settings.regulatorOf(key, now)
+      this.#change(key, semaphore, () => semaphore.drain(now))
     }
   }
 
-  /** Admits the waiters of a key whose regulator has raised its limit. */
+  /** Admits the waiters of a key whose source has raised its limit. */
   drain(key: string | undefined): void {
-    const gate = this.#gates.get(key)
-    if (gate !== undefined) this.#change(key, gate, () => gate.drain(this.#time?.now() ?? 0))
+    const semaphore = this.#semaphores.get(key)
+    if (semaphore !== undefined) this.#change(key, semaphore, () => semaphore.drain(this.#time?.now() ?? 0))
   }
 
   /** The `run` of a cooperative stage. A call that `hasLease` is only counted. */
@@ -82,26 +85,31 @@ export class Admission {
     const { maxKeys, perKey, regulatorOf } = this.#settings
     const now = (this.#time = call.state.time).now()
     const key = perKey ? call.key : undefined
-    let known = this.#gates.get(key)
+    let known = this.#semaphores.get(key)
     if (known === undefined) {
       if (this.keys >= maxKeys) return this.#reporter.refuse(call, Overloaded, { reason: "keys" })
-      this.#gates.set(key, (known = new PrioritySemaphore(regulatorOf(key, now))))
+      this.#semaphores.set(key, (known = new PrioritySemaphore(regulatorOf(key, now))))
     }
-    const gate = known
-    const ticket = new Ticket(call.permits, levels.indexOf(call.priority), now + call.remainingMillis())
-    this.#change(key, gate, () => (hasLease ? gate.admit(ticket) : gate.enter(ticket, call.mayWait, now)))
-    if (ticket.state !== "admitted" && ticket.state !== "waiting") return this.#refuse(call, ticket.state as Rejection)
+    const semaphore = known
+    const turnKey = semaphore.settings.fair === true ? call.key : undefined
+    const ticket = new Ticket(call.permits, rankOf(call), now + call.remainingMillis(), turnKey)
+    this.#change(key, semaphore, () =>
+      hasLease ? semaphore.admit(ticket) : semaphore.enter(ticket, call.mayWait, now)
+    )
+    if (ticket.state !== "admitted" && ticket.state !== "waiting") {
+      return this.#room.refuse(call, ticket.state as Rejection)
+    }
 
     let report: ((exit: Exit.Exit<unknown, unknown>) => void) | undefined
     const proceed = () => {
-      if (ticket.permits > 0) report = gate.settings.watch?.(call, gate.inFlight)
+      if (ticket.permits > 0) report = semaphore.settings.watch?.(call, semaphore.inFlight)
       return next(call)
     }
     return afterwards(
-      ticket.state === "admitted" ? proceed() : Effect.flatMap(this.#wait(key, gate, ticket, call, now), proceed),
+      ticket.state === "admitted" ? proceed() : Effect.flatMap(this.#wait(key, semaphore, ticket, call), proceed),
       (exit) => {
         report?.(exit)
-        const release = () => this.#change(key, gate, () => gate.leave(ticket, call.now()))
+        const release = () => this.#change(key, semaphore, () => semaphore.leave(ticket, call.now()))
         if (ticket.state !== "admitted" || !call.handOver(exit, release)) release()
       }
     )
@@ -110,48 +118,24 @@ export class Admission {
   /** Succeeds once the ticket is admitted with time left. However it ends, the caller gives the ticket back. */
   #wait(
     key: string | undefined,
-    gate: PrioritySemaphore<LimitSource>,
+    semaphore: PrioritySemaphore<LimitSource>,
     ticket: Ticket,
-    call: Call,
-    queuedAt: number
+    call: Call
   ): Effect.Effect<void, Overloaded> {
-    let cancelTimer: (() => void) | undefined
-    const expire = () => this.#change(key, gate, () => gate.reject(ticket, "max-wait", call.now()))
-    const turn = Effect.withFiberRuntime<void>((fiber) =>
-      Effect.async((resume) => {
-        if (ticket.state !== "waiting") return resume(Effect.void)
-        ticket.wake = () => resume(Effect.void)
-        if (ticket.expiresAt === Infinity) return
-        cancelTimer = timeOf(fiber).setTimer(fiber, ticket.expiresAt - call.now(), expire)
-      })
+    return this.#room.awaitAdmission(call, ticket, (outcome) =>
+      this.#change(key, semaphore, () => semaphore.reject(ticket, outcome, call.now()))
     )
-    const waited = afterwards(call.wait(turn), () => {
-      cancelTimer?.()
-      this.#reporter.emit(call, { _tag: "Queued", waitMillis: call.now() - queuedAt })
-    })
-    return Effect.flatMap(waited, () => {
-      // The deadline can pass between the gate's decision and this fiber's turn to run.
-      if (call.remainingMillis() <= 0) return this.#refuse(call, "deadline")
-      return ticket.state === "admitted" ? Effect.void : this.#refuse(call, ticket.state as Rejection)
-    })
   }
 
-  #refuse(call: Call, reason: Rejection): Effect.Effect<never, Overloaded> {
-    if (reason !== "deadline") return this.#reporter.refuse(call, Overloaded, { reason })
-    // Under a `Timeout` of the same policy the wait fails with `TimedOut`, whichever of the two noticed first.
-    return Effect.flatMap(call.wait(Effect.void), () => this.#reporter.refuse(call, Overloaded, { reason }))
-  }
-
-  /** Every change to a gate goes through here, which keeps the totals and drops the gate of a key that falls idle. */
-  #change(key: string | undefined, gate: PrioritySemaphore<LimitSource>, change: () => void): void {
-    const { inFlight, queued } = gate
+  /** Every change to a semaphore goes through here, which keeps the totals and drops the semaphore of a key that falls idle. */
+  #change(key: string | undefined, semaphore: PrioritySemaphore<LimitSource>, change: () => void): void {
+    const { inFlight } = semaphore
     change()
-    if (key !== undefined && gate.isIdle && this.#gates.get(key) === gate) this.#gates.delete(key)
-    if (gate.queued !== queued) this.#showQueued((this.queued += gate.queued - queued))
-    if (gate.inFlight !== inFlight) {
-      this.inFlight = gate.isIdle && this.keys === 0 ? 0 : this.inFlight + gate.inFlight - inFlight
+    if (key !== undefined && semaphore.isIdle && this.#semaphores.get(key) === semaphore) this.#semaphores.delete(key)
+    if (semaphore.inFlight !== inFlight) {
+      this.inFlight = semaphore.isIdle && this.keys === 0 ? 0 : this.inFlight + semaphore.inFlight - inFlight
       this.#showInFlight(this.inFlight)
     }
-    gate.settings.changed?.(gate)
+    semaphore.settings.changed?.(semaphore)
   }
 }

@@ -14,7 +14,7 @@ import { deferredFork, forkBackground } from "../../kernel/background.js"
 import type { Call } from "../../kernel/call.js"
 import type { Restore } from "../../compat/childFiber.js"
 import { BufferClosed, localError, Overloaded } from "../../kernel/errors.js"
-import { Mailbox } from "./mailbox.js"
+import { Waiter, WaitQueue } from "../../lib/waitQueue.js"
 import { gauges } from "../../kernel/metrics.js"
 import { checkOptions } from "../../kernel/options.js"
 import { makeStandalone } from "../../kernel/standalone.js"
@@ -54,14 +54,22 @@ export interface RequestBuffer<in Request, out A, out E = never, out R = never> 
   readonly snapshot: Effect.Effect<Snapshot>
 }
 
-interface Job<A, E> {
-  readonly call: Call
-  readonly deadline: Deadline | undefined
+/** A request, which waits first for a place and then for the worker. */
+class Job<A, E> extends Waiter {
   readonly arrivedAt: number
-  readonly start: () => Fiber.RuntimeFiber<A, E>
-  readonly placed: Deferred.Deferred<void, BufferClosed>
-  readonly answer: Deferred.Deferred<A, E | BufferClosed | Overloaded>
+  readonly placed = Deferred.unsafeMake<void, BufferClosed>(FiberId.none)
+  readonly answer = Deferred.unsafeMake<A, E | BufferClosed | Overloaded>(FiberId.none)
+  isPlaced = false
   fiber: Fiber.RuntimeFiber<A, E> | undefined
+
+  constructor(
+    readonly call: Call,
+    readonly deadline: Deadline | undefined,
+    readonly start: () => Fiber.RuntimeFiber<A, E>
+  ) {
+    super()
+    this.arrivedAt = call.now()
+  }
 }
 
 /**
@@ -80,9 +88,10 @@ export const make = <Request, A, E = never, R = never, Service = void, R2 = neve
     if (typeof handle !== "function") check.refuse("handle", handle, "a function")
     if (!Effect.isEffect(acquire)) check.refuse("acquire", acquire, "an Effect")
     const arrival = yield* Effect.makeLatch()
-    const mailbox = new Mailbox<Job<A, E>>(check.integer("capacity", capacity, { min: 1 }), (job) => {
-      Deferred.unsafeDone(job.placed, Exit.void)
-    })
+    check.integer("capacity", capacity, { min: 1 })
+    const queued = new WaitQueue<Job<A, E>>()
+    /** One job for each fiber that waits for a place. */
+    const blocked = new WaitQueue<Job<A, E>>()
     const { callOf, reporter } = yield* makeStandalone("request-buffer", name)
     const publishDepth = reporter.gauge(gauges.queueDepth)
     const publishInFlight = reporter.gauge(gauges.inFlight)
@@ -91,10 +100,20 @@ export const make = <Request, A, E = never, R = never, Service = void, R2 = neve
     let service: Service
     let current: Job<A, E> | undefined
 
-    const publish = () => {
-      publishDepth(mailbox.queued + mailbox.blocked)
+    /** Follows every change: gives a free place to the first job that waits for one, and sets the gauges. */
+    const update = () => {
+      const job = queued.size < capacity ? blocked.next() : undefined
+      if (job !== undefined) {
+        blocked.end(job, "admitted")
+        queued.offer(job)
+        job.isPlaced = true
+        Deferred.unsafeDone(job.placed, Exit.void)
+      }
+      publishDepth(queued.size + blocked.size)
       publishInFlight(current === undefined ? 0 : 1)
     }
+
+    const dequeue = (job: Job<A, E>) => (job.isPlaced ? queued : blocked).end(job, "left")
 
     const close = (cause: Cause.Cause<unknown>) =>
       Effect.suspend(() => {
@@ -103,9 +122,10 @@ export const make = <Request, A, E = never, R = never, Service = void, R2 = neve
         ending = { cause: isShutdown ? new Cause.InterruptedException("its scope was closed") : Cause.squash(cause) }
         if (!isShutdown) reporter.log("warning", `the buffer's worker has stopped: ${String(ending.cause)}`)
         const serving = current?.fiber
-        const jobs = [...(current === undefined ? [] : [current]), ...mailbox.clear()]
+        const jobs = [...(current === undefined ? [] : [current]), ...queued.inOrder(), ...blocked.inOrder()]
+        jobs.forEach(dequeue)
         current = undefined
-        publish()
+        update()
         for (const job of jobs) {
           const refusal = reporter.refuse(job.call, BufferClosed, ending)
           Deferred.unsafeDone(job.placed, refusal)
@@ -116,8 +136,9 @@ export const make = <Request, A, E = never, R = never, Service = void, R2 = neve
       })
 
     const serveNext = Effect.suspend(() => {
-      const job = (current = mailbox.take())
-      publish()
+      const job = (current = queued.next())
+      if (job !== undefined) dequeue(job)
+      update()
       if (job === undefined) {
         arrival.unsafeClose()
         return arrival.await
@@ -155,8 +176,8 @@ export const make = <Request, A, E = never, R = never, Service = void, R2 = neve
 
     const withdraw = (job: Job<A, E>) =>
       Effect.suspend(() => {
-        mailbox.delete(job)
-        publish()
+        dequeue(job)
+        update()
         Deferred.unsafeDone(job.answer, Exit.interrupt(FiberId.none))
         return job.fiber === undefined ? Effect.void : Fiber.interrupt(job.fiber)
       })
@@ -170,18 +191,10 @@ export const make = <Request, A, E = never, R = never, Service = void, R2 = neve
           const call = callOf(fiber)
           const { deadline, mayWait } = contextOf(fiber)
           if (ending !== undefined) return reporter.refuse(call, BufferClosed, ending)
-          if (mailbox.isFull && !mayWait) return reporter.refuse(call, Overloaded, { reason: "full" })
-          const job: Job<A, E> = {
-            call,
-            deadline,
-            arrivedAt: call.now(),
-            start,
-            placed: Deferred.unsafeMake(fiber.id()),
-            answer: Deferred.unsafeMake(fiber.id()),
-            fiber: undefined
-          }
-          mailbox.add(job)
-          publish()
+          if (queued.size >= capacity && !mayWait) return reporter.refuse(call, Overloaded, { reason: "full" })
+          const job = new Job(call, deadline, start)
+          blocked.offer(job)
+          update()
           arrival.unsafeOpen()
           return Effect.as(awaitOrWithdraw(job, job.placed, restore), job)
         })
@@ -201,8 +214,8 @@ export const make = <Request, A, E = never, R = never, Service = void, R2 = neve
       closed: Deferred.await(closed),
       snapshot: Effect.sync(() => ({
         status: ending !== undefined ? "closed" : current === undefined ? "idle" : "busy",
-        queued: mailbox.queued,
-        blocked: mailbox.blocked
+        queued: queued.size,
+        blocked: blocked.size
       }))
     }
   })

@@ -1,0 +1,58 @@
+import { expect, it } from "@effect/vitest"
+import { Clock, Effect, Fiber, TestClock } from "effect"
+import { LoadShed, Policy, Priority, Timeout } from "effect-resilience"
+import { makeReporter } from "../../src/kernel/reporter.js"
+import { WaitingRoom } from "../../src/kernel/waitingRoom.js"
+import { FIRST_COME, WaitQueue } from "../../src/lib/waitQueue.js"
+import { Admission } from "../../src/stages/concurrency/admission.js"
+
+const start = (effect) =>
+  effect.pipe(
+    Effect.catchAll((error) => Effect.succeed(error.reason ?? error._tag)),
+    Effect.fork,
+    Effect.zipLeft(Effect.yieldNow())
+  )
+
+it.effect("a parked call leaves by admission, displacement, maxWait, its deadline or interruption", () =>
+  Effect.gen(function* () {
+    const [room, queue] = [new WaitingRoom(yield* makeReporter("hold")), new WaitQueue()]
+    const rules = { ...FIRST_COME, places: 4, maxWaitMillis: 500 }
+    const hold = Policy.stage({
+      name: "hold",
+      cooperative: true,
+      run: (next, call) => Effect.flatMap(room.enter(call, queue, rules), () => next(call))
+    })
+    const behind = (stage) =>
+      Effect.flatMap(Policy.make([stage, Effect.succeed(hold)]), (policy) => policy(Effect.void))
+    const call = hold(Clock.currentTimeMillis)
+    const leaver = yield* start(call)
+    const calls = yield* Effect.forEach(
+      [behind(Timeout.make(100)), behind(LoadShed.make()), call, call, call.pipe(Priority.withLevel("high")), call],
+      start
+    )
+    yield* Fiber.interrupt(leaver)
+    expect([room.size, queue.size]).toEqual([3, 3])
+    yield* TestClock.adjust(200)
+    queue.end(queue.next(), "admitted")
+    yield* Fiber.await(calls[4])
+    yield* TestClock.adjust(300)
+    expect(yield* Fiber.joinAll(calls)).toEqual(["TimedOut", "full", "max-wait", "displaced", 200, "full"])
+    expect([room.size, queue.size]).toEqual([0, 0])
+  })
+)
+
+it.effect.each([
+  [true, 100],
+  [false, 600]
+])("a quiet key's wait behind 40 calls of another, by fair: %j", ([fair, startsAt]) =>
+  Effect.gen(function* () {
+    const source = { ...FIRST_COME, limit: 8, maxPermits: 8, fair }
+    const settings = { perKey: false, maxKeys: 1, regulatorOf: () => source }
+    const admission = new Admission(yield* makeReporter("concurrency"), settings)
+    const limit = Policy.stage({ name: "limit", cooperative: true, run: (next, call) => admission.run(next, call) })
+    yield* Effect.replicateEffect(start(limit.run(Effect.sleep(100), { key: "noisy" })), 48)
+    const quiet = yield* start(limit.run(Clock.currentTimeMillis, { key: "quiet" }))
+    yield* TestClock.adjust(1000)
+    expect(yield* Fiber.join(quiet)).toBe(startsAt)
+  })
+)

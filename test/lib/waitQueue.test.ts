@@ -1,0 +1,81 @@
+import { expect, it } from "@effect/vitest"
+import fc from "fast-check"
+import { FIRST_COME, Waiter, WaitQueue } from "../../src/lib/waitQueue.js"
+
+const filled = (keys: string, rules = FIRST_COME) => {
+  const queue = new WaitQueue()
+  const waiters = keys.split("").map((key) => new Waiter(2, Infinity, key))
+  for (const waiter of waiters) queue.offer(waiter, rules)
+  return { queue, waiters }
+}
+
+const serveAll = (queue: WaitQueue, rules = FIRST_COME, now = 0) => {
+  const served: Array<Waiter> = []
+  for (let next = queue.next(rules, now); next !== undefined; next = queue.next(rules, now)) {
+    queue.end(next, "admitted")
+    served.push(next)
+  }
+  return served
+}
+
+const keysOf = (waiters: Array<Waiter>) => waiters.map(({ key }) => key).join("")
+const standing = { ...FIRST_COME, standingAfterMillis: 100, standingWaitMillis: 20 }
+
+it("serves keys in turn, and a key keeps its turn when one of its waiters leaves", () => {
+  const { queue, waiters } = filled("aaaabbc")
+  queue.end(waiters[0], "left")
+  expect(keysOf(serveAll(queue))).toBe("abcaba")
+})
+
+it("when full, drops the newest of the key with most waiters until the keys are level", () => {
+  const { queue, waiters } = filled("aaaaabbba", { ...FIRST_COME, places: 5 })
+  expect(waiters.map(({ state }) => state).join(" ")).toBe(
+    "waiting waiting waiting displaced displaced waiting waiting full full"
+  )
+  expect(queue.size).toBe(5)
+})
+
+it("when full, gives the place of a waiter whose deadline has passed to anyone", () => {
+  const [queue, rules] = [new WaitQueue(), { ...FIRST_COME, places: 1 }]
+  const [expired, lesser] = [new Waiter(0, 50), new Waiter(3)]
+  queue.offer(expired, rules, 0)
+  queue.offer(lesser, rules, 50)
+  expect([expired.state, lesser.state]).toEqual(["deadline", "waiting"])
+})
+
+it("serves newest first, with the short wait, only the key whose line is standing", () => {
+  const rules = { ...standing, places: 4 }
+  const { queue, waiters } = filled("aaa", rules)
+  const [quiet, noisy] = [new Waiter(2, Infinity, "b"), new Waiter(2, Infinity, "a")]
+  for (const waiter of [quiet, noisy]) queue.offer(waiter, rules, 150)
+  expect([waiters[0].state, quiet.expiresAt, noisy.expiresAt]).toEqual(["displaced", 250, 170])
+  const all = [...waiters, quiet, noisy]
+  expect(serveAll(queue, rules, 150).map((waiter) => all.indexOf(waiter))).toEqual([4, 3, 2, 1])
+})
+
+it("keeps its bound, wakes each waiter once, and serves in the order that it lists", () => {
+  const step = fc.oneof(
+    { weight: 3, arbitrary: fc.record({ rank: fc.nat(3), key: fc.constantFrom("a", "b", "c", undefined) }) },
+    { weight: 1, arbitrary: fc.record({ end: fc.nat(20), outcome: fc.constantFrom("left", "admitted") }) }
+  )
+  const property = fc.property(fc.array(step, { maxLength: 60, size: "max" }), fc.nat(30), (steps, places) => {
+    const [queue, rules] = [new WaitQueue(), { ...standing, places }]
+    const [all, woken] = [[], []]
+    for (const [index, { end, key, outcome, rank }] of steps.entries()) {
+      if (end === undefined) {
+        const waiter = new Waiter(rank, Infinity, key)
+        waiter.wake = () => woken.push(waiter)
+        queue.offer(waiter, rules, index * 5)
+        if (waiter.state === "waiting") all.push(waiter)
+      } else if (end < all.length) queue.end(all[end], outcome)
+      expect(queue.size).toBe(all.filter(({ state }) => state === "waiting").length)
+      expect(queue.size).toBeLessThanOrEqual(places)
+    }
+    const listed = [...queue.inOrder(rules, 300)].map((waiter) => all.indexOf(waiter))
+    const served = serveAll(queue, rules, 300)
+    expect(served.map((waiter) => all.indexOf(waiter))).toEqual(listed)
+    expect(served.map(({ rank }) => rank)).toEqual(served.map(({ rank }) => rank).toSorted((a, b) => a - b))
+    expect([woken.length, new Set(woken).size]).toEqual([all.length, all.length])
+  })
+  fc.assert(property, { seed: 3 })
+})
