@@ -7,15 +7,25 @@ import * as Inspectable from "effect/Inspectable"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
 
+/** The keys that lead to a nested option. */
+export type Path = ReadonlyArray<string | number>
+
+export const showPath = (path: Path): string =>
+  path.map((key, index) => (typeof key === "number" ? `[${key}]` : index === 0 ? key : `.${key}`)).join("")
+
 export class BadOption extends RangeError {
   override readonly name = "BadOption"
   constructor(
     readonly owner: string,
-    readonly option: string,
+    readonly path: Path,
     readonly value: unknown,
     readonly expected: string
   ) {
-    super(`${owner}: ${option} must be ${expected}, but is ${show(value)}`)
+    super(`${owner}: ${showPath(path) || "its argument"} must be ${expected}, but is ${show(value)}`)
+  }
+
+  get option(): string {
+    return showPath(this.path)
   }
 }
 
@@ -48,6 +58,16 @@ const describe = (range: Range, unit = ""): string =>
     .flatMap(([words, bound]) => (bound === undefined ? [] : [`${words} ${bound}${unit}`]))
     .join(" and ")
 
+export const expectedNumber = (kind: "number" | "integer" | "duration", range: Range): string => {
+  const finite = range.infinite === true ? "" : "finite "
+  const noun = { number: `${finite}number`, integer: "whole number", duration: `${finite}duration such as "5 seconds"` }
+  const bounds = kind === "duration" ? describe(range, " ms") || "at least 0 ms" : describe(range)
+  return `a ${noun[kind]}${bounds === "" ? "" : `, ${bounds}`}`
+}
+
+export const expectedChoice = (allowed: ReadonlyArray<unknown>): string =>
+  `${allowed.length === 1 ? "" : "one of "}${allowed.map(show).join(", ")}`
+
 /** Milliseconds, or `NaN` for what is no duration. Effect alone would decode a negative time or `NaN` as zero. */
 export const toMillis = (input: unknown): number => {
   if (typeof input === "number") return input
@@ -57,45 +77,43 @@ export const toMillis = (input: unknown): number => {
 }
 
 export interface Check {
-  number(option: string, value: unknown, range: Range): number
-  integer(option: string, value: unknown, range: Range): number
+  number(option: string | Path, value: unknown, range: Range): number
+  integer(option: string | Path, value: unknown, range: Range): number
   /** A `DurationInput` as milliseconds, by default zero or more. */
-  millis(option: string, value: unknown, range?: Range): number
+  millis(option: string | Path, value: unknown, range?: Range): number
   oneOf<const T>(option: string, value: unknown, allowed: ReadonlyArray<T>): T
-  refuse(option: string, value: unknown, expected: string): never
+  /** `expected` completes "must be". */
+  readonly refuse: (option: string | Path, value: unknown, expected: string) => never
 }
 
 /** The checks for one constructor, such as `"Retry.make"`. */
 export const checkOf = (owner: string): Check => {
-  const refuse = (option: string, value: unknown, expected: string): never => {
-    throw new BadOption(owner, option, value, expected)
+  const refuse: Check["refuse"] = (option, value, expected) => {
+    throw new BadOption(owner, typeof option === "string" ? [option] : option, value, expected)
   }
-  const finite = (range: Range) => (range.infinite === true ? "" : "finite ")
   return {
     refuse,
     number: (option, value, range) =>
       typeof value === "number" && isWithin(value, range)
         ? value
-        : refuse(option, value, `a ${finite(range)}number, ${describe(range)}`),
+        : refuse(option, value, expectedNumber("number", range)),
     integer: (option, value, range) =>
       typeof value === "number" && isWithin(value, range) && value === Math.floor(value)
         ? value
-        : refuse(option, value, `a whole number, ${describe(range)}`),
-    millis: (option, value, range = { min: 0 }) => {
+        : refuse(option, value, expectedNumber("integer", range)),
+    millis: (option, value, range = {}) => {
       const millis = toMillis(value)
-      return millis >= 0 && isWithin(millis, range)
-        ? millis
-        : refuse(option, value, `a ${finite(range)}duration such as "5 seconds", ${describe(range, " ms")}`)
+      return millis >= 0 && isWithin(millis, range) ? millis : refuse(option, value, expectedNumber("duration", range))
     },
     oneOf: (option, value, allowed) =>
-      allowed.find((each) => each === value) ?? refuse(option, value, `one of ${allowed.map(show).join(", ")}`)
+      allowed.find((each) => each === value) ?? refuse(option, value, expectedChoice(allowed))
   }
 }
 
 /** Like `checkOf`, once the options are known to be a record, and not missing or a bare number. */
 export const checkOptions = (owner: string, options: unknown): Check => {
   const check = checkOf(owner)
-  return Predicate.isRecord(options) ? check : check.refuse("its argument", options, "an object of options")
+  return Predicate.isRecord(options) ? check : check.refuse([], options, "an object of options")
 }
 
 /** Any other value would be a key by its identity, and so a new one on every call. */
