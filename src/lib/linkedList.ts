@@ -21,6 +21,15 @@ export class IntrusiveList<N extends Links<N>> {
     this.size++
   }
 
+  prepend(node: N): void {
+    node.ahead = undefined
+    node.behind = this.first
+    if (this.first === undefined) this.last = node
+    else this.first.ahead = node
+    this.first = node
+    this.size++
+  }
+
   /** The node must be in the list. */
   unlink(node: N): void {
     const { ahead, behind } = node

@@ -37,6 +37,8 @@ export type Outcome = "admitted" | "left" | Rejection
 export class Waiter {
   state: "new" | "waiting" | Outcome = "new"
   queuedAt = 0
+  /** Whether it joins its line at the front, as one that has already waited its turn. */
+  goesFirst = false
   /** When its wait must end with `"max-wait"`. The queue has no timer. */
   expiresAt = Infinity
   /** Called when its wait ends, in whatever way. */
@@ -91,6 +93,12 @@ export class WaitQueue<W extends Waiter = Waiter> {
     return line?.isStanding(rules, now) === true ? line.last : line?.first
   }
 
+  /** The waiter that a full queue would drop: the last to be served of the longest, least important line. */
+  last(rules: QueueRules = FIRST_COME, now = 0): W | undefined {
+    const line = this.#levels.findLast(isOccupied)?.longestFirst.at(0)
+    return line?.isStanding(rules, now) === true ? line.first : line?.last
+  }
+
   /** Every waiter, in the order of service if nothing changes. The one just yielded may be ended. */
   *inOrder(rules: QueueRules = FIRST_COME, now = 0): Generator<W, void> {
     for (const level of this.#levels) {
@@ -121,7 +129,8 @@ export class WaitQueue<W extends Waiter = Waiter> {
       level.inTurn.append(line)
       level.longestFirst.add(line)
     }
-    line.append(waiter)
+    if (waiter.goesFirst) line.prepend(waiter)
+    else line.append(waiter)
     level.longestFirst.rerank(line, -line.size)
     this.size++
     waiter.state = "waiting"
@@ -135,6 +144,13 @@ export class WaitQueue<W extends Waiter = Waiter> {
   /** Takes a waiter out and wakes it, if it is still waiting. Admitting it uses its key's turn. */
   end(waiter: W, outcome: Outcome): void {
     if (waiter.state !== "waiting") return
+    this.remove(waiter, outcome === "admitted")
+    waiter.state = outcome
+    waiter.wake?.()
+  }
+
+  /** Takes out a waiter that is in this queue, without ending its wait, so that it can be offered to another. */
+  remove(waiter: W, usesTurn = false): void {
     const level = this.#levels[waiter.rank]!
     const line = level.byKey.get(waiter.key)!
     line.unlink(waiter)
@@ -145,16 +161,14 @@ export class WaitQueue<W extends Waiter = Waiter> {
       level.longestFirst.remove(line)
     } else {
       level.longestFirst.rerank(line, -line.size)
-      if (outcome === "admitted") {
+      if (usesTurn) {
         level.inTurn.unlink(line)
         level.inTurn.append(line)
       }
     }
-    waiter.state = outcome
-    waiter.wake?.()
   }
 
-  /** Ends the wait of one whose deadline has passed, or else of the last to be served in the longest, least important line. */
+  /** Ends the wait of one whose deadline has passed, or else of one that has less claim than the newcomer. */
   #freePlace(newcomer: W, rules: QueueRules, now: number): boolean {
     for (const level of this.#levels) {
       const oldest = level?.longestFirst.at(0)?.first

@@ -27,6 +27,15 @@ it("serves keys in turn, and a key keeps its turn when one of its waiters leaves
   expect(keysOf(serveAll(queue))).toBe("abcaba")
 })
 
+it("moves the waiter that it would drop to the front of another queue, without waking it", () => {
+  const [from, to] = [filled("abb"), filled("bb")]
+  const moved = from.queue.last()
+  from.queue.remove(moved)
+  expect([moved === from.waiters[2], moved.state, from.queue.size]).toEqual([true, "waiting", 2])
+  to.queue.offer(Object.assign(moved, { goesFirst: true }))
+  expect(serveAll(to.queue).map((waiter) => to.waiters.indexOf(waiter))).toEqual([-1, 0, 1])
+})
+
 it("when full, drops the newest of the key with most waiters until the keys are level", () => {
   const { queue, waiters } = filled("aaaaabbba", { ...FIRST_COME, places: 5 })
   expect(waiters.map(({ state }) => state).join(" ")).toBe(
