@@ -1,6 +1,6 @@
 /**
  * The endpoints of a balancer and the choice among them: the cheaper of two drawn at random (Mitzenmacher's power of
- * two choices), with Envoy's ejection of those that keep failing.
+ * two choices), weighted against those that fail some calls, with Envoy's ejection of those that keep failing.
  */
 import { PeakEwma } from "./peakEwma.js"
 
@@ -30,11 +30,21 @@ const ALIKE = 1.25
 /** How much slower an endpoint is made to look when it keeps failing and cannot be ejected. */
 const FAILING_PENALTY = 10
 const SMOOTHING = 0.05
+/** The weight of one call in an endpoint's failure rate. */
+const FAILURE_SMOOTHING = 0.03
+/**
+ * An endpoint's weight is its success rate to this power. A power of 1 would only cancel what quick failures save it in
+ * pending calls, and leave it its full share.
+ */
+const FAILURE_POWER = 6
+const LEAST_WEIGHT = 0.01
 
 export class Member<T> {
   pending = 0
   /** Failures in a row. */
   failures = 0
+  /** The share of its recent calls that failed, as of `markedAt`. */
+  failureRate = 0
   /** Recent ejections. Each lasts longer than the one before. */
   ejections = 0
   ejectedUntil = -Infinity
@@ -121,14 +131,14 @@ export class EndpointPool<T> {
     if (this.#members.length === 0) return undefined
     const [first, second, rest] = drawTwo(this.#members, random)
     if (this.#rank(first, now, tried) === 0 && this.#rank(second, now, tried) === 0) {
-      return this.#cheaper(first, second, now)
+      return this.#cheaper(first, second, now, rest)
     }
     const ranks = this.#members.map((member) => this.#rank(member, now, tried))
     const best = ranks.reduce((least, rank) => Math.min(least, rank))
     if (best === Infinity) return undefined
     const candidates = this.#members.filter((_, index) => ranks[index] === best)
-    const [one, other] = drawTwo(candidates, rest)
-    return this.#cheaper(one, other, now)
+    const [one, other, last] = drawTwo(candidates, rest)
+    return this.#cheaper(one, other, now, last)
   }
 
   start(member: Member<T>, now: number): Lease<T> {
@@ -149,6 +159,7 @@ export class EndpointPool<T> {
     member.pending--
     this.#mark(member, now)
     if (!isCurrent || result === "unknown") return undefined
+    member.failureRate += FAILURE_SMOOTHING * ((result === "failure" ? 1 : 0) - member.failureRate)
     if (result === "failure") return this.#isFailing(member) && this.#eject(member, now) ? "ejected" : undefined
     if (!member.onProbation) return undefined
     member.onProbation = false
@@ -171,7 +182,7 @@ export class EndpointPool<T> {
     return recency === 0 && isBeingProbed ? 0.5 : recency
   }
 
-  #cheaper(first: Member<T>, second: Member<T>, now: number): Member<T> {
+  #cheaper(first: Member<T>, second: Member<T>, now: number, random: number): Member<T> {
     let ratio = 1
     if (this.settings.load === "peak-ewma") {
       const firstMillis = this.latencyOf(first, now)
@@ -183,7 +194,22 @@ export class EndpointPool<T> {
       else if (secondMillis !== undefined && first.pending > 0) return second
       if (ratio < ALIKE && ratio > 1 / ALIKE) ratio = 1
     }
-    return ratio * (first.pending + 1) <= second.pending + 1 ? first : second
+    const loadRatio = (ratio * (first.pending + 1)) / (second.pending + 1)
+    const weightRatio = this.#weightOf(first, now) / this.#weightOf(second, now)
+    // At light traffic most pairs tie. Always taking the better one would shut an endpoint out for a single failure.
+    if (loadRatio === 1 && weightRatio !== 1) return random < weightRatio / (1 + weightRatio) ? first : second
+    return loadRatio <= weightRatio ? first : second
+  }
+
+  #weightOf(member: Member<T>, now: number): number {
+    return member.failureRate === 0
+      ? 1
+      : Math.max(LEAST_WEIGHT, (1 - this.#failureRateOf(member, now)) ** FAILURE_POWER)
+  }
+
+  /** It fades with time and traffic, so that an endpoint that has healed wins its share back. */
+  #failureRateOf(member: Member<T>, now: number): number {
+    return member.failureRate * Math.exp(-this.#age(member, now, 1 / FAILURE_SMOOTHING))
   }
 
   #sample(member: Member<T>, millis: number, now: number, result: Result): void {
@@ -211,6 +237,7 @@ export class EndpointPool<T> {
     member.ejectedUntil = now + Math.min(maxMillis, baseMillis * ++member.ejections)
     member.onProbation = true
     member.generation++
+    member.failureRate = 0
     member.latency.forget()
     return true
   }
@@ -223,12 +250,13 @@ export class EndpointPool<T> {
     return Math.floor(this.settings.ejection.maxShare * this.#members.length + 1e-9)
   }
 
-  #age(member: Member<T>, now: number): number {
+  #age(member: Member<T>, now: number, roundsToDecay = ROUNDS_TO_DECAY): number {
     const rounds = (this.#calls - member.markedAtCall) / Math.max(1, this.#members.length)
-    return Math.min((now - member.markedAt) / this.settings.decayMillis, rounds / ROUNDS_TO_DECAY)
+    return Math.min((now - member.markedAt) / this.settings.decayMillis, rounds / roundsToDecay)
   }
 
   #mark(member: Member<T>, now: number): void {
+    if (member.failureRate > 0) member.failureRate = this.#failureRateOf(member, now)
     member.markedAt = now
     member.markedAtCall = this.#calls
   }

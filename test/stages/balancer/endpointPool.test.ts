@@ -1,5 +1,6 @@
 import { describe, expect, it } from "@effect/vitest"
 import * as fc from "fast-check"
+import { MinHeap } from "../../../src/lib/minHeap.js"
 import { EndpointPool } from "../../../src/stages/balancer/endpointPool.js"
 
 const ejection = { consecutiveFailures: 2, baseMillis: 100, maxMillis: 250, maxShare: 0.5 }
@@ -71,5 +72,45 @@ describe("EndpointPool", () => {
     )
     expect([call(10), call(200)]).toEqual([10, 200])
     for (let count = 1; count <= 400; count++) expect(call(10)).toBeCloseTo(10 + 190 * Math.exp(-(10 * count) / 1000))
+  })
+})
+
+describe("an endpoint of five that fails some calls at once", () => {
+  const CALLS = 30_000
+
+  /** Its share of the calls. The others take 40 to 60 ms, and it is never ejected. */
+  const shareOf = (failureRate, perSecond, load) => {
+    let seed = 1
+    const random = () => (seed = (seed * 48_271) % 2_147_483_647) / 2_147_483_647
+    const never = { ...ejection, consecutiveFailures: Infinity }
+    const pool = poolOf(5, { load, decayMillis: 10_000, limit: Infinity, ejection: never })
+    const running = new MinHeap<{ rank: number; position: number; lease; result }>()
+    let [now, taken] = [0, 0]
+    for (let call = 0; call < CALLS; call++) {
+      now -= (Math.log(random()) * 1000) / perSecond
+      for (let first = running.at(0); first?.rank <= now; first = running.at(0)) {
+        running.remove(first)
+        pool.finish(first.lease, first.rank, first.result)
+      }
+      const member = pool.choose(now, random(), [])
+      if (member.value === 0) taken++
+      const result = member.value === 0 && random() < failureRate ? "failure" : "success"
+      const rank = now + (result === "failure" ? 1 : 40 + 20 * random())
+      running.add({ rank, position: 0, lease: pool.start(member, now), result })
+    }
+    return taken / CALLS
+  }
+
+  it.each(
+    [1, 100, 5000].flatMap((perSecond) => [
+      [perSecond, "peak-ewma"],
+      [perSecond, "pending"]
+    ])
+  )("gets less than its share, and less the more it fails, at %d calls a second by %s", (perSecond, load) => {
+    const shares = [0, 0.05, 0.2, 0.5, 0.9].map((failureRate) => shareOf(failureRate, perSecond, load))
+    expect(shares[0]).toBeCloseTo(0.2, 1)
+    expect(shares).toEqual(shares.toSorted((a, b) => b - a))
+    expect(shares[1]).toBeLessThan(0.19)
+    expect(shares[3]).toBeLessThan(0.12)
   })
 })
