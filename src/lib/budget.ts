@@ -28,15 +28,27 @@ export const allowance = ({ minPerSecond, ratio, windowMillis }: RatioSettings, 
 
 export const BUCKETS = 20
 
+/** The calls and the extra attempts within one window. */
+interface Counts {
+  readonly windowMillis: number
+  readonly calls: WindowedSum
+  readonly spent: WindowedSum
+}
+
 export class RatioBudget implements Budget {
   #settings: RatioSettings
-  readonly #calls: WindowedSum
-  readonly #spent: WindowedSum
+  #counts: Counts
+  /** Those of the longest window that it has had, kept up while a shorter one is in force, in case that is undone. */
+  #longest: Counts | undefined
 
   constructor(settings: RatioSettings) {
+    const { windowMillis } = settings
     this.#settings = settings
-    this.#calls = new WindowedSum(settings.windowMillis, BUCKETS)
-    this.#spent = new WindowedSum(settings.windowMillis, BUCKETS)
+    this.#counts = {
+      windowMillis,
+      calls: new WindowedSum(windowMillis, BUCKETS),
+      spent: new WindowedSum(windowMillis, BUCKETS)
+    }
   }
 
   get settings(): RatioSettings {
@@ -44,23 +56,28 @@ export class RatioBudget implements Budget {
   }
 
   configure(settings: RatioSettings): void {
-    this.#settings = settings
-    this.#calls.resize(settings.windowMillis)
-    this.#spent.resize(settings.windowMillis)
+    const { windowMillis } = (this.#settings = settings)
+    if (windowMillis === this.#counts.windowMillis) return
+    const longest = this.#longest ?? this.#counts
+    const { calls, spent } = windowMillis > this.#counts.windowMillis ? longest : this.#counts
+    this.#counts = { windowMillis, calls: calls.resized(windowMillis), spent: spent.resized(windowMillis) }
+    this.#longest = windowMillis < longest.windowMillis ? longest : undefined
   }
 
   deposit(now: number): void {
-    this.#calls.add(now, 1)
+    this.#counts.calls.add(now, 1)
+    this.#longest?.calls.add(now, 1)
   }
 
   withdraw(now: number): boolean {
     if (this.balance(now) < 1) return false
-    this.#spent.add(now, 1)
+    this.#counts.spent.add(now, 1)
+    this.#longest?.spent.add(now, 1)
     return true
   }
 
   balance(now: number): number {
-    return Math.max(0, allowance(this.#settings, this.#calls.sum(now)) - this.#spent.sum(now))
+    return Math.max(0, allowance(this.#settings, this.#counts.calls.sum(now)) - this.#counts.spent.sum(now))
   }
 }
 
@@ -74,6 +91,8 @@ export interface RefillSettings {
 export class RefillingBudget implements Budget {
   #settings: RefillSettings
   #tokens: number
+  /** What was spent beyond a capacity that has since been cut. It is owed again if the capacity is raised. */
+  #writtenOff = 0
   #refilledAt = 0
 
   constructor(settings: RefillSettings) {
@@ -86,7 +105,9 @@ export class RefillingBudget implements Budget {
   }
 
   configure(settings: RefillSettings): void {
-    this.#tokens = Math.max(0, this.#tokens + settings.capacity - this.#settings.capacity)
+    const left = this.#tokens - this.#writtenOff + settings.capacity - this.#settings.capacity
+    this.#tokens = Math.max(0, left)
+    this.#writtenOff = Math.max(0, -left)
     this.#settings = settings
   }
 
@@ -103,7 +124,9 @@ export class RefillingBudget implements Budget {
     const { capacity, everyMillis, refill } = this.#settings
     const steps = Math.floor((now - this.#refilledAt) / everyMillis + ROUNDING)
     if (steps > 0) {
-      this.#tokens = Math.min(capacity, this.#tokens + steps * refill)
+      const filled = this.#tokens + steps * refill
+      this.#tokens = Math.min(capacity, filled)
+      this.#writtenOff = Math.max(0, this.#writtenOff - (filled - this.#tokens))
       this.#refilledAt += steps * everyMillis
     }
     return Math.floor(this.#tokens + ROUNDING)

@@ -26,7 +26,7 @@ export class WindowedSum {
   /** Keeps what is counted, and lets it age out at the new pace. */
   resize(windowMillis: number): void {
     const bucketMillis = windowMillis / this.#buckets.length
-    if (this.#newest !== undefined) {
+    if (this.#newest !== undefined && bucketMillis !== this.#bucketMillis) {
       const old = this.#buckets.slice()
       const newest = Math.floor((this.#newest * this.#bucketMillis) / bucketMillis)
       const from = this.#newest
@@ -34,6 +34,17 @@ export class WindowedSum {
       this.#newest = newest
     }
     this.#bucketMillis = bucketMillis
+  }
+
+  /** A copy with another window. */
+  resized(windowMillis: number): WindowedSum {
+    const copy = new WindowedSum(windowMillis, this.#buckets.length)
+    copy.#buckets.set(this.#buckets)
+    copy.#bucketMillis = this.#bucketMillis
+    copy.#newest = this.#newest
+    copy.#total = this.#total
+    copy.resize(windowMillis)
+    return copy
   }
 
   #slot(index: number): number {

@@ -90,3 +90,31 @@ describe("against a naive model", () => {
       })
     ))
 })
+
+describe("a budget that is reloaded back and forth", () => {
+  const spendAll = (budget, now) => {
+    let count = 0
+    while (budget.withdraw(now)) count++
+    return count
+  }
+
+  it("is not refilled by a cut and a raise of its capacity, and pays the cut off by refills", () => {
+    const settings = (capacity) => ({ capacity, refill: 1, everyMillis: 1000 })
+    const budget = new RefillingBudget(settings(100))
+    const spent = [100, 10, 100, 10].map((capacity) => (budget.configure(settings(capacity)), spendAll(budget, 0)))
+    expect(spent).toEqual([100, 0, 0, 0])
+    expect(budget.balance(30_000)).toBe(10)
+    budget.configure(settings(100))
+    expect(budget.balance(30_000)).toBe(30)
+  })
+
+  it("remembers its long window's retries through a spell under a short one", () => {
+    const settings = (windowMillis) => ({ ratio: 0, minPerSecond: 1, windowMillis })
+    const budget = new RatioBudget(settings(60_000))
+    const spent = [60_000, 1000, 60_000, 1000, 60_000].map((windowMillis, index) => {
+      budget.configure(settings(windowMillis))
+      return spendAll(budget, index * 2000)
+    })
+    expect(spent).toEqual([60, 1, 0, 1, 0])
+  })
+})
