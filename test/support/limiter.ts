@@ -91,10 +91,10 @@ export const describeCounting = (title, make, test = it.effect) =>
         ]
         const limiter = yield* make({ limits })
         const quotas = []
-        const protocol = { onQuota: ({ limit, remaining }) => quotas.push(`${remaining}/${limit}`) }
-        yield* limiter.run(Effect.void, { cost: 3, protocol })
-        yield* Effect.flip(limiter.run(Effect.void, { cost: 3, protocol }))
-        yield* limiter.run(Effect.void, { protocol })
+        const transport = { onQuota: ({ limit, remaining }) => quotas.push(`${remaining}/${limit}`) }
+        yield* limiter.run(Effect.void, { cost: 3, transport })
+        yield* Effect.flip(limiter.run(Effect.void, { cost: 3, transport }))
+        yield* limiter.run(Effect.void, { transport })
         expect(quotas.join(" ")).toBe("7/10 1/4 4/7 7/10 1/4 4/7 6/10 0/4 3/7")
       }))
   })
@@ -114,6 +114,25 @@ export const describeLimiter = (title, make) => {
         yield* TestClock.adjust(400)
         yield* limiter.take({ cost: 4 })
         expect(plain(yield* limiter.take())).toEqual({ allowed: false, remaining: 0, retryAfter, resetAfter })
+      })
+    )
+
+    it.effect.each([
+      ["token-bucket", [0, 250, 150]],
+      ["leaky-bucket", [0, 250, 150]],
+      ["fixed-window", [0, 600, 500]],
+      ["sliding-window", [0, 1600, 834]],
+      ["sliding-log", [0, 1000, 900]]
+    ])("tells the transport when the next whole unit comes: %j", ([algorithm, expected]) =>
+      Effect.gen(function* () {
+        const limiter = yield* make({ algorithm, limit: 4, burst: 4, per: "1 second" })
+        const waits = []
+        const transport = { onQuota: ({ moreAfterMillis }) => waits.push(moreAfterMillis) }
+        yield* TestClock.adjust(400)
+        for (const cost of [0, 1]) yield* limiter.run(Effect.void, { cost, transport })
+        yield* TestClock.adjust(100)
+        yield* limiter.run(Effect.void, { cost: 2, transport })
+        expect(waits).toEqual(expected)
       })
     )
 

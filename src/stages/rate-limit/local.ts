@@ -3,7 +3,8 @@
  */
 import * as Effect from "effect/Effect"
 import { KeyTable } from "../../lib/keyTable.js"
-import type { Usage } from "./algorithms/limits.js"
+import { carryOver, combine } from "./algorithms/carryOver.js"
+import type { Limits, Usage } from "./algorithms/limits.js"
 import { Line, ROUNDING_MICROS } from "./line.js"
 import { shortKey } from "../../lib/shortKey.js"
 import type { Call } from "../../kernel/call.js"
@@ -46,11 +47,16 @@ const idOf = (key: Key): Key => (key === undefined ? undefined : shortKey(key))
 export class LocalLimiter {
   readonly #reporter: Reporter
   readonly #room: WaitingRoom
-  readonly #keyed: KeyTable<Usage>
+  #keyed: KeyTable<Usage>
   #unkeyed: Usage | undefined
+  /** What all keys had spent together when a reload began to count them apart. Each starts from it. */
+  #inherited: Usage | undefined
   /** Bounded by `queue`. A line holds its key's usage too, so an eviction cannot reset a key that has waiters. */
   readonly #queues = new Map<Key, Queue>()
   #settings: Settings
+  /** Those of the settings, and any that reloads have retired until `#tidyAt`. */
+  #limits: Limits
+  #tidyAt = Infinity
   /** The clock that the usage was measured on, for a reload to read. */
   #time: Time | undefined
 
@@ -58,13 +64,8 @@ export class LocalLimiter {
     this.#settings = settings
     this.#reporter = reporter
     this.#room = room
-    this.#keyed = new KeyTable({
-      maxKeys: settings.maxKeys,
-      idleAt: (usage) => this.#settings.limits.fullAt(usage),
-      onEvict: (_, wasIdle) => {
-        if (!wasIdle) reporter.announce({ _tag: "KeyEvicted" })
-      }
-    })
+    this.#limits = settings.limits
+    this.#keyed = this.#newTable()
   }
 
   get settings(): Settings {
@@ -88,7 +89,7 @@ export class LocalLimiter {
   }
 
   state(nowMillis: number): Details {
-    const { limits } = this.#settings
+    const limits = this.#limits
     const now = toMicros(nowMillis)
     const remaining = this.#queues.has(undefined) ? 0 : limits.remaining(this.#unkeyed ?? limits.create(now), now)
     return { remaining, keys: this.#keyed.size, queued: this.#room.size }
@@ -96,32 +97,65 @@ export class LocalLimiter {
 
   /** What was spent stays spent. Waiters keep their order, and those that now would wait too long are refused. */
   change(settings: Settings): void {
-    const now = toMicros(this.#time?.now() ?? 0)
+    this.#carryOver(settings, toMicros(this.#time?.now() ?? 0))
+  }
+
+  #carryOver(settings: Settings, now: number): void {
     for (const queue of this.#queues.values()) this.#serve(queue, now)
-    const convert = settings.limits.inheritFrom(this.#settings.limits, now)
+    const { convert, limits, tidyAt } = carryOver(this.#limits, settings.limits.rules, now)
+    const wasPerKey = this.#settings.perKey
     this.#settings = settings
+    this.#limits = limits
+    this.#tidyAt = tidyAt
     this.#unkeyed &&= convert(this.#unkeyed)
+    this.#inherited &&= convert(this.#inherited)
     this.#keyed.replaceAll(convert)
+    if (settings.perKey && !wasPerKey) this.#inherited = this.#unkeyed && limits.copy(this.#unkeyed)
+    else if (wasPerKey && !settings.perKey) {
+      const usages = [this.#unkeyed ?? limits.create(now), ...this.#keyed.values()]
+      this.#unkeyed = combine(limits, this.#newUsage(now), usages, now)
+      this.#inherited = undefined
+      this.#keyed = this.#newTable()
+    }
     this.#keyed.resize(settings.maxKeys, now)
     for (const queue of this.#queues.values()) {
-      for (const [sleeper, turn] of queue.line.change(settings.limits, convert(queue.line.usage), now)) {
+      const usage =
+        queue.key === undefined && wasPerKey && !settings.perKey ? this.#unkeyed! : convert(queue.line.usage)
+      for (const [sleeper, turn] of queue.line.change(limits, usage, now)) {
         sleeper.wake(refuse(this.#reporter, sleeper.call, Math.max(1, millisUntil(turn, now))))
       }
+      // The line and the table must share one usage, which the next reload may read from either.
+      this.#keep(queue.key, usage, now, true)
       this.#serve(queue, now)
     }
+  }
+
+  #newTable(): KeyTable<Usage> {
+    return new KeyTable({
+      maxKeys: this.#settings.maxKeys,
+      idleAt: (usage) => this.#limits.fullAt(usage, this.#limits.counted.length),
+      onEvict: (_, wasIdle) => {
+        if (!wasIdle) this.#reporter.announce({ _tag: "KeyEvicted" })
+      }
+    })
+  }
+
+  #newUsage(now: number): Usage {
+    return this.#inherited === undefined ? this.#limits.create(now) : this.#limits.copy(this.#inherited)
   }
 
   #decide(time: Time, key: Key, cost: number): Answer {
     this.#time = time
     const now = toMicros(time.now())
-    const { limits } = this.#settings
+    if (now >= this.#tidyAt) this.#carryOver(this.#settings, now)
+    const limits = this.#limits
     const line = this.#queues.size === 0 ? undefined : this.#lineOf(key, now)
     const known = key === undefined ? this.#unkeyed : this.#keyed.get(key)
     if (line !== undefined) {
       const turn = !limits.canEverFit(cost) ? Infinity : cost === 0 ? now : line.turnOf(cost, now)
       return { limits, usage: line.forecast, now, isSpokenFor: true, turn }
     }
-    const usage = known ?? limits.create(now)
+    const usage = known ?? this.#newUsage(now)
     const turn = !limits.canEverFit(cost) ? Infinity : cost === 0 ? now : limits.turnOf(usage, cost, now)
     if (turn === now && cost > 0) {
       limits.charge(usage, now, cost, now)
@@ -178,7 +212,7 @@ export class LocalLimiter {
     for (let sleeper = line.serve(now); sleeper !== undefined; sleeper = line.serve(now)) {
       const isSpokenFor = line.nextTurn !== undefined
       const usage = isSpokenFor ? line.forecast : line.usage
-      reportQuotas(sleeper.call, { limits: this.#settings.limits, usage, now, isSpokenFor })
+      reportQuotas(sleeper.call, { limits: this.#limits, usage, now, isSpokenFor })
       sleeper.wake(Effect.void)
     }
     const turn = line.nextTurn

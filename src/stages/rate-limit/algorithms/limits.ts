@@ -2,7 +2,7 @@
  * Several limits that are charged together, all or nothing.
  */
 import { Bucket } from "./bucket.js"
-import { type Meter, type Rule, type Tally, toleranceOf } from "./meter.js"
+import { type Meter, nextUnit, type Rule, type Tally, unitsLeft } from "./meter.js"
 import { SlidingLog } from "./slidingLog.js"
 import { FixedWindow, SlidingWindow } from "./windows.js"
 
@@ -14,18 +14,31 @@ const meterTypes = {
   "sliding-log": SlidingLog
 }
 
-export const meterOf = (rule: Rule): Meter => new meterTypes[rule.algorithm](rule)
+const meterOf = (rule: Rule): Meter => new meterTypes[rule.algorithm](rule)
 
 /** What one key has used: a state for each limit. With one limit it is that state itself, which saves an array a key. */
 export type Usage = object
 
+/** A limit that a reload took out. It is still counted, in case another reload brings it back. */
+export interface Retired {
+  readonly rule: Rule
+  readonly at: number
+}
+
 export class Limits {
+  /** One for each rule in force. */
   readonly meters: ReadonlyArray<Meter>
+  /** Those, and then one for each retired rule. */
+  readonly counted: ReadonlyArray<Meter>
   readonly maxCost: number
   readonly hasLog: boolean
 
-  constructor(readonly rules: ReadonlyArray<Rule>) {
+  constructor(
+    readonly rules: ReadonlyArray<Rule>,
+    readonly retired: ReadonlyArray<Retired> = []
+  ) {
     this.meters = rules.map(meterOf)
+    this.counted = [...this.meters, ...retired.map(({ rule }) => meterOf(rule))]
     this.maxCost = Math.min(...this.meters.map(({ maxCost }) => maxCost))
     this.hasLog = this.meters.some((meter) => meter instanceof SlidingLog)
   }
@@ -36,37 +49,55 @@ export class Limits {
   }
 
   create(now: number): Usage {
-    return this.#build((meter) => meter.create(now))
+    return this.build((meter) => meter.create(now))
   }
 
   copy(usage: Usage): Usage {
-    return this.#build((meter, index) => meter.copy(this.#part(usage, index)))
+    return this.build((meter, index) => meter.copy(this.part(usage, index)))
   }
 
   fromTallies(tallies: ReadonlyArray<Tally>): Usage {
-    return this.#build((meter, index) => meter.fromTally(tallies[index]!))
+    return this.build((meter, index) => meter.fromTally(tallies[index]!))
   }
 
   /** The first instant from `from` on at which the cost fits every limit. */
   turnOf(usage: Usage, cost: number, from: number): number {
     let turn = from
     for (let index = 0; index < this.meters.length; index++) {
-      turn = Math.max(turn, this.meters[index]!.fitsAt(this.#part(usage, index), cost))
+      turn = Math.max(turn, this.meters[index]!.fitsAt(this.part(usage, index), cost))
     }
     return turn
   }
 
   charge(usage: Usage, turn: number, cost: number, now: number): void {
     for (let index = 0; index < this.meters.length; index++) {
-      this.meters[index]!.charge(this.#part(usage, index), turn, cost, now)
+      this.meters[index]!.charge(this.part(usage, index), turn, cost, now)
     }
+    for (let index = this.meters.length; index < this.counted.length; index++) {
+      this.fill(index, usage, turn, cost, now)
+    }
+  }
+
+  /** Charges one limit as much of a cost as it can hold. */
+  fill(index: number, usage: Usage, turn: number, cost: number, now: number): void {
+    const amount = Math.min(cost, this.counted[index]!.maxCost - this.usedIn(index, usage, turn))
+    if (amount > 0) this.counted[index]!.charge(this.part(usage, index), turn, amount, now)
+  }
+
+  usedIn(index: number, usage: Usage, now: number): number {
+    return this.counted[index]!.used(this.part(usage, index), now)
   }
 
   /** The whole units left in one limit. */
   remainingIn(index: number, usage: Usage, now: number): number {
-    const meter = this.meters[index]!
-    const left = meter.rule.capacity - meter.used(this.#part(usage, index), now)
-    return Math.max(0, Math.floor(left + toleranceOf(meter.rule)))
+    return unitsLeft(this.rules[index]!, this.usedIn(index, usage, now))
+  }
+
+  /** When one limit's `remainingIn` next grows, once every turn that has been reserved has come. */
+  moreAtIn(index: number, usage: Usage, now: number, isSpokenFor: boolean): number {
+    const [meter, state] = [this.meters[index]!, this.part(usage, index)]
+    if (!isSpokenFor) return meter.fitsAt(state, nextUnit(meter.rule, meter.used(state, now)))
+    return Math.max(meter.toTally(state, now).at, meter.fitsAt(state, Math.min(1, meter.rule.capacity)))
   }
 
   remaining(usage: Usage, now: number): number {
@@ -78,49 +109,25 @@ export class Limits {
   }
 
   fullAtIn(index: number, usage: Usage): number {
-    return this.meters[index]!.fullAt(this.#part(usage, index))
+    return this.counted[index]!.fullAt(this.part(usage, index))
   }
 
-  fullAt(usage: Usage): number {
+  /** When the first `count` limits are all full: by default, those in force. */
+  fullAt(usage: Usage, count: number = this.meters.length): number {
     let latest = -Infinity
-    for (let index = 0; index < this.meters.length; index++) latest = Math.max(latest, this.fullAtIn(index, usage))
+    for (let index = 0; index < count; index++) latest = Math.max(latest, this.fullAtIn(index, usage))
     return latest
   }
 
-  /**
-   * Converts usage from other limits to these, so that what was spent stays spent. Each limit takes over from the old
-   * one with the nearest period, and owes at most its own capacity.
-   */
-  inheritFrom(old: Limits, now: number): (usage: Usage) => Usage {
-    const sources = this.rules.map((rule, index) => {
-      const distances = old.rules.map(
-        (each, position) =>
-          Math.abs(Math.log(each.perMicros / rule.perMicros)) +
-          (each.algorithm === rule.algorithm ? 0 : 1e-6) +
-          (position === index ? 0 : 1e-9)
-      )
-      return distances.indexOf(Math.min(...distances))
-    })
-    return (usage) =>
-      this.#build((meter, index) => {
-        const source = old.meters[sources[index]!]!
-        const state = old.#part(usage, sources[index]!)
-        if (readsAlike(meter, source)) return meter.copy(state)
-        return meter.fromTally({ at: now, used: Math.min(source.used(state, now), meter.maxCost), previous: 0 })
-      })
+  part(usage: Usage, index: number): unknown {
+    return this.counted.length === 1 ? usage : (usage as ReadonlyArray<unknown>)[index]
   }
 
-  #part(usage: Usage, index: number): unknown {
-    return this.meters.length === 1 ? usage : (usage as ReadonlyArray<unknown>)[index]
-  }
-
-  #build(part: (meter: Meter, index: number) => unknown): Usage {
-    return this.meters.length === 1 ? (part(this.meters[0]!, 0) as Usage) : this.meters.map(part)
+  build(part: (meter: Meter, index: number) => unknown): Usage {
+    return this.counted.length === 1 ? (part(this.counted[0]!, 0) as Usage) : this.counted.map(part)
   }
 }
 
-/** Whether one meter's state means the same to another. A bucket's debt has drained at the old rate until now. */
-const readsAlike = (meter: Meter, old: Meter): boolean =>
-  meter.rule.algorithm === old.rule.algorithm &&
-  !(meter instanceof Bucket) &&
-  (meter instanceof SlidingLog || meter.rule.perMicros === old.rule.perMicros)
+/** The longest that a charge can count against a rule. */
+export const lifeMicrosOf = ({ algorithm, capacity, limit, perMicros }: Rule): number =>
+  perMicros * (algorithm === "sliding-window" ? 2 : Math.max(1, capacity / limit))

@@ -22,7 +22,7 @@ export interface Meter<S = unknown> {
   readonly maxCost: number
   create(now: number): S
   copy(state: S): S
-  /** The instant from which a cost fits, which may be past. It depends on the state alone, so it is a promise. */
+  /** The instant from which a cost fits, which may be past. It depends on the state alone, so it holds until the next charge. */
   fitsAt(state: S, cost: number): number
   /** Spends a cost at `turn`, which is no earlier than the last one. It is after `now` for a reservation. */
   charge(state: S, turn: number, cost: number, now: number): void
@@ -36,15 +36,23 @@ export interface Meter<S = unknown> {
   fromTally(tally: Tally): S
 }
 
-/** What was used as of the last charge and, for a sliding window, in the window before. */
+/** What was used as of the last charge. */
 export interface Tally {
   at: number
   used: number
+  /** For a sliding window, its count before. For a log, how long before `at` came the call that frees the next unit. */
   previous: number
 }
 
 /** What rounding may add to a sum of costs. With it, ten costs of 0.1 fit a limit of 1. */
 export const toleranceOf = ({ capacity }: Rule): number => Math.min(capacity * 2 ** -40, 1e-6)
+
+/** The whole units that are left. */
+export const unitsLeft = (rule: Rule, used: number): number =>
+  Math.max(0, Math.floor(rule.capacity - used + toleranceOf(rule)))
+
+/** The cost that will fit once one more whole unit has come back. */
+export const nextUnit = (rule: Rule, used: number): number => Math.min(unitsLeft(rule, used) + 1, rule.capacity)
 
 /** The base of the meters whose state is a tally. */
 export abstract class TallyMeter {

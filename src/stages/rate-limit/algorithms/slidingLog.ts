@@ -2,7 +2,7 @@
  * The sliding log: the only algorithm that never admits more than the limit in any span of its length. It remembers
  * each admitted call for that long. Running totals make every question a binary search.
  */
-import { type Meter, type Rule, type Tally, toleranceOf } from "./meter.js"
+import { type Meter, nextUnit, type Rule, type Tally, toleranceOf } from "./meter.js"
 
 /** `[total, time, total, time, total, ...]`: each call's time, between the running totals before and after it. */
 type Log = Array<number>
@@ -43,10 +43,7 @@ export class SlidingLog implements Meter<Log> {
   }
 
   fitsAt(log: Log, cost: number): number {
-    const mustExpire = totalOf(log) - (this.rule.limit - cost + this.#tolerance)
-    if (totalBefore(log, 0) >= mustExpire) return -Infinity
-    const firstKept = search(log, (entry) => totalBefore(log, entry) >= mustExpire)
-    return timeOf(log, firstKept - 1) + this.rule.perMicros
+    return this.#lastInTheWay(log, cost) + this.rule.perMicros
   }
 
   /** A call that starts after its turn is logged when it starts, or the next could follow it too closely. */
@@ -80,11 +77,22 @@ export class SlidingLog implements Meter<Log> {
 
   toTally(log: Log, now: number): Tally {
     const used = this.used(log, now)
-    return { at: used > 0 ? lastTimeOf(log) : now, used, previous: 0 }
+    if (used <= 0) return { at: now, used, previous: 0 }
+    const at = lastTimeOf(log)
+    return { at, used, previous: used > this.#tolerance ? at - this.#lastInTheWay(log, nextUnit(this.rule, used)) : 0 }
   }
 
-  fromTally({ at, used }: Tally): Log {
-    return used > 0 ? [0, at, used] : this.create()
+  fromTally({ at, previous, used }: Tally): Log {
+    if (used <= 0) return this.create()
+    if (previous === 0) return [0, at, used]
+    return [0, at - previous, used + nextUnit(this.rule, used) - this.rule.limit, at, used]
+  }
+
+  /** The time of the last entry that must expire before a cost fits. */
+  #lastInTheWay(log: Log, cost: number): number {
+    const mustExpire = totalOf(log) - (this.rule.limit - cost + this.#tolerance)
+    if (totalBefore(log, 0) >= mustExpire) return -Infinity
+    return timeOf(log, search(log, (entry) => totalBefore(log, entry) >= mustExpire) - 1)
   }
 
   #firstLive(log: Log, now: number): number {

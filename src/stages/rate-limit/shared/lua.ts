@@ -1,5 +1,5 @@
 /**
- * The rate algorithms for Redis: `core/rate/ledger.ts` and the meters, step for step, so that both round alike.
+ * The rate algorithms for Redis: `ledger.ts` and the meters, step for step, so that both round alike.
  *
  * A key is one hash of packed doubles, since Lua's own conversions keep 14 digits and text is slow. Its fields:
  * - `clock`: the time of the last write, how far the server's clock has stepped back, and when the key expires
@@ -69,6 +69,17 @@ local function search(key, r, low, passes)
   return low
 end
 
+-- The time of the last entry that must expire before a cost fits. There must be one.
+local function lastInTheWay(key, r, cost)
+  local mustExpire = r.total - (r.limit - cost + r.tolerance)
+  return (entryOf(key, r, search(key, r, r.live + 1, function(_, before) return before >= mustExpire end) - 1))
+end
+
+local function summarizeLog(key, r)
+  local nextUnit = math.min(math.max(0, math.floor(r.limit - r.used + r.tolerance)) + 1, r.limit)
+  r.previous = r.used > r.tolerance and r.at - lastInTheWay(key, r, nextUnit) or 0
+end
+
 local function loadLog(key, r, field, t, cost)
   if field then r.at, r.total, r.head, r.tail = decode("<dddd", field) else r.total, r.head, r.tail = 0, 0, 0 end
   -- The last entry to pass is the one that is found, so its total need not be read again.
@@ -79,10 +90,8 @@ local function loadLog(key, r, field, t, cost)
   end)
   r.used = r.total - expired
   if r.used <= 0 then r.at = t end
-  local mustExpire = r.total - (r.limit - cost + r.tolerance)
-  if expired >= mustExpire then return r.at end
-  local firstKept = search(key, r, r.live + 1, function(_, before) return before >= mustExpire end)
-  return math.max(r.at, entryOf(key, r, firstKept - 1) + r.per)
+  if expired >= r.total - (r.limit - cost + r.tolerance) then return r.at end
+  return math.max(r.at, lastInTheWay(key, r, cost) + r.per)
 end
 
 local function chargeLog(key, r, _, turn, cost)
@@ -91,8 +100,8 @@ local function chargeLog(key, r, _, turn, cost)
   local total = head == r.tail and 0 or r.total
   call("HSET", key, r.id .. "#" .. r.tail, encode("<dd", turn, total))
   local before = encode("<dddd", r.at, total, head, r.tail)
-  r.at, r.used = turn, r.used + cost
-  return before, encode("<dddd", turn, total + cost, head, r.tail + 1), turn + r.per
+  r.at, r.used, r.total, r.tail = turn, r.used + cost, total + cost, r.tail + 1
+  return before, encode("<dddd", turn, r.total, head, r.tail), turn + r.per
 end`
 
 /**
@@ -125,6 +134,7 @@ local function apply(key, cost, patience)
       if backAt > fullAt then fullAt = backAt end
       if turn > t then ticket = ticket .. encode("Bc0Bc0Bc0", #r.id, r.id, #after, after, #before, before) end
     end
+    if r.summarize then r.summarize(key, r) end
     tallies = tallies .. encode("<ddd", r.at, r.used, r.previous)
   end
 
@@ -154,7 +164,8 @@ const ruleTable = (algorithm: Algorithm, index: number): string => {
   const [id, limit, per, capacity, tolerance] = [1, 2, 3, 4, 5].map((offset) => `parameters[${5 * index + offset}]`)
   return `{
   id = ${id}, limit = ${limit} + 0, per = ${per} + 0, capacity = ${capacity} + 0, tolerance = ${tolerance} + 0,
-  load = load${name}, charge = charge${name}, slides = ${algorithm === "sliding-window"}, at = 0, used = 0, previous = 0
+  load = load${name}, charge = charge${name}, summarize = ${name === "Log" && "summarizeLog"},
+  slides = ${algorithm === "sliding-window"}, at = 0, used = 0, previous = 0
 }`
 }
 

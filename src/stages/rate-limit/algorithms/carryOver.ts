@@ -1,0 +1,77 @@
+/**
+ * Carries usage over a reload, so that what was spent stays spent. A limit owes at most its own capacity, or a deep cut
+ * would lock a key out for many periods. What that writes off is still counted by the retired limit, so no sequence of
+ * reloads gives it back.
+ */
+import { lifeMicrosOf, Limits, type Retired, type Usage } from "./limits.js"
+import type { Rule } from "./meter.js"
+
+const MOST_RETIRED = 16
+
+export interface CarryOver {
+  readonly limits: Limits
+  readonly convert: (usage: Usage) => Usage
+  /** When the first retired limit has nothing left to remember, and `carryOver` would drop it. */
+  readonly tidyAt: number
+}
+
+const isSame = (a: Rule, b: Rule): boolean =>
+  a.algorithm === b.algorithm && a.perMicros === b.perMicros && a.limit === b.limit && a.capacity === b.capacity
+
+/** Whether one rule's state means the same under another. A bucket's debt has drained at the old rate until now. */
+const readsAlike = (a: Rule, b: Rule): boolean =>
+  isSame(a, b) ||
+  (a.algorithm === b.algorithm &&
+    !a.algorithm.endsWith("bucket") &&
+    (a.algorithm === "sliding-log" || a.perMicros === b.perMicros))
+
+const distance = (a: Rule, b: Rule): number =>
+  Math.abs(Math.log(a.perMicros / b.perMicros)) + (a.algorithm === b.algorithm ? 0 : 1e-6)
+
+const endOf = ({ at, rule }: Retired): number => at + lifeMicrosOf(rule)
+
+/**
+ * The positions in `old.counted` that a rule may take over from: the same rule, if it is there. Otherwise those in force
+ * with the nearest period, and each retired one that is as near or was in force within the rule's period.
+ */
+const sourcesOf = (rule: Rule, old: Limits, now: number): ReadonlyArray<number> => {
+  const same = old.counted.findIndex((meter) => isSame(meter.rule, rule))
+  if (same >= 0) return [same]
+  const nearest = Math.min(...old.rules.map((each) => distance(each, rule)))
+  return old.counted.flatMap((meter, index) => {
+    const retiredAt = old.retired[index - old.rules.length]?.at ?? -Infinity
+    return distance(meter.rule, rule) <= nearest || now - retiredAt < rule.perMicros ? [index] : []
+  })
+}
+
+export const carryOver = (old: Limits, rules: ReadonlyArray<Rule>, now: number): CarryOver => {
+  const retired = [...old.retired, ...old.rules.map((rule) => ({ rule, at: now }))]
+    .filter((each) => endOf(each) > now && !rules.some((rule) => isSame(rule, each.rule)))
+    // Past the bound, those that hold least go.
+    .toSorted((a, b) => b.rule.capacity * b.rule.perMicros - a.rule.capacity * a.rule.perMicros)
+    .slice(0, MOST_RETIRED)
+  const limits = new Limits(rules, retired)
+  const sources = limits.counted.map(({ rule }) => sourcesOf(rule, old, now))
+  const convert = (usage: Usage) =>
+    limits.build((meter, index) => {
+      const usedIn = (source: number) => old.usedIn(source, usage, now)
+      const source = sources[index]!.reduce((most, each) => (usedIn(each) > usedIn(most) ? each : most))
+      if (readsAlike(meter.rule, old.counted[source]!.rule)) return meter.copy(old.part(usage, source))
+      return meter.fromTally({ at: now, used: Math.min(usedIn(source), meter.maxCost), previous: 0 })
+    })
+  return { limits, convert, tidyAt: Math.min(...retired.map(endOf)) }
+}
+
+/** One usage for what several keys have spent, each of which began as a copy of `base`. */
+export const combine = (limits: Limits, base: Usage, usages: ReadonlyArray<Usage>, now: number): Usage => {
+  const total = limits.copy(base)
+  for (const index of limits.counted.keys()) {
+    const inherited = limits.usedIn(index, base, now)
+    const own = usages.reduce<number>(
+      (sum, usage) => sum + Math.max(0, limits.usedIn(index, usage, now) - inherited),
+      0
+    )
+    limits.fill(index, total, now, own, now)
+  }
+  return total
+}
