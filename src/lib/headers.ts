@@ -39,24 +39,25 @@ const parseTimeoutMillis = (header: TimeoutHeader, value: string): number | unde
     const [, digits, unit] = /^(\d{1,8})([HMSmun])$/.exec(value) ?? []
     return unit === undefined ? undefined : Number(digits) * grpcUnitMillis[unit as keyof typeof grpcUnitMillis]
   }
-  return (header === "connect-timeout-ms" ? /^\d{1,10}$/ : /^\d{1,15}$/).test(value) ? Number(value) : undefined
+  if (!(header === "connect-timeout-ms" ? /^\d{1,10}$/ : /^\d{1,15}$/).test(value)) return undefined
+  return header === "x-envoy-expected-rq-timeout-ms" && Number(value) === 0 ? Infinity : Number(value)
 }
 
 /**
- * The shortest time that any of the four deadline headers gives, where 0 means spent. A header that came twice, and so
- * is joined with commas, counts with each of its values.
+ * The shortest time that any of the four deadline headers gives. 0 means spent, except from Envoy, where it means no
+ * limit. A header that came twice, and so is joined with commas, counts with each of its values.
  */
 export const readTimeoutMillis = (get: GetHeader): number | undefined => {
-  let shortest: number | undefined
+  let shortest = Infinity
   for (const header of timeoutHeaders) {
     const values = get(header)?.split(",")
     if (values === undefined) continue
     const times = values.map((value) => parseTimeoutMillis(header, value.trim()))
     // Otherwise "1,000" would be a spent deadline.
     if (times.includes(undefined) || values.slice(1).some((value) => /^\d/.test(value))) continue
-    for (const millis of times) shortest = Math.min(shortest ?? Infinity, millis!)
+    for (const millis of times) shortest = Math.min(shortest, millis!)
   }
-  return shortest
+  return shortest === Infinity ? undefined : shortest
 }
 
 /**

@@ -41,9 +41,9 @@ const millisUntil = (instant: number, get: GetHeader, wallMillis: number): numbe
   return Math.max(0, instant - (sentAt !== undefined && sentAt <= instant ? sentAt : wallMillis))
 }
 
-/** The wait in `retry-after-ms`, or else in `Retry-After`. */
+/** The wait in `retry-after-ms` or Azure's `x-ms-retry-after-ms`, or else in `Retry-After`. */
 export const readRetryAfterMillis = (get: GetHeader, wallMillis: number): number | undefined => {
-  const millis = parseNumber(get(RETRY_AFTER_MS_HEADER))
+  const millis = parseNumber(get(RETRY_AFTER_MS_HEADER)) ?? parseNumber(get("x-ms-retry-after-ms"))
   const value = get(RETRY_AFTER_HEADER)
   if (millis !== undefined || value === undefined) return millis
   const instant = parseDate(value, wallMillis)
@@ -55,13 +55,51 @@ export const readRetryAfterMillis = (get: GetHeader, wallMillis: number): number
     : seconds.reduce<number>((most, each) => Math.max(most, each!), 0) * 1000
 }
 
-/** The least wait before a request is repeated, which is `Infinity` if the response forbids that. */
+/**
+ * The least wait before a request is repeated: the one that the response asks for, or else the reset of a quota that it
+ * reports as spent. It is `Infinity` if the response forbids a retry.
+ */
 export const readRetryWaitMillis = (get: GetHeader, wallMillis: number): number | undefined =>
-  readShouldRetry(get) === false ? Infinity : readRetryAfterMillis(get, wallMillis)
+  readShouldRetry(get) === false
+    ? Infinity
+    : (readRetryAfterMillis(get, wallMillis) ?? readQuotaWaitMillis(get, wallMillis))
 
 /** No window is thirty years long, so a larger number of seconds counts from the epoch. */
 const EPOCH_SECONDS = 1e9
 const EPOCH_MILLIS = 1e12
+
+const unitMillis = { h: 3_600_000, m: 60_000, s: 1000, ms: 1, us: 1e-3, µs: 1e-3, ns: 1e-6 } as const
+const DURATION_PART = /(\d{1,15}(?:\.\d{1,15})?)(h|ms|m|s|us|µs|ns)/gy
+
+/** A duration as Go prints it, such as `6m0s` or `250ms`. */
+const parseDuration = (value: string): number | undefined => {
+  const parts = [...value.matchAll(DURATION_PART)]
+  if (value === "" || parts.map(([part]) => part).join("") !== value) return undefined
+  return parts.reduce((sum, [, count, unit]) => sum + Number(count) * unitMillis[unit as keyof typeof unitMillis], 0)
+}
+
+const ISO_INSTANT = /^\d{4}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)$/i
+
+/** The wait until a reset, which is a number of seconds, a duration, an epoch time or a date. */
+const parseReset = (value: string, get: GetHeader, wallMillis: number): number | undefined => {
+  const number = parseNumber(value)
+  if (number !== undefined) {
+    if (number < EPOCH_SECONDS) return number * 1000
+    return millisUntil(number < EPOCH_MILLIS ? number * 1000 : number, get, wallMillis)
+  }
+  const instant = ISO_INSTANT.test(value) ? Date.parse(value) : parseDate(value, wallMillis)
+  return instant === undefined || Number.isNaN(instant) ? parseDuration(value) : millisUntil(instant, get, wallMillis)
+}
+
+/** The pairs of headers that give what remains of a quota and its reset. `*` stands for those two words. */
+const quotaHeaders = [
+  "ratelimit-*",
+  "x-rate-limit-*",
+  // OpenAI, and the many APIs that follow it.
+  ...["requests", "tokens", "project-tokens"].map((unit) => `x-ratelimit-*-${unit}`),
+  ...["minute", "hour", "day"].flatMap((per) => [`x-ratelimit-*-requests-${per}`, `x-ratelimit-*-tokens-${per}`]),
+  ...["requests", "tokens", "input-tokens", "output-tokens"].map((unit) => `anthropic-ratelimit-${unit}-*`)
+].map((name) => [name.replace("*", "remaining"), name.replace("*", "reset")] as const)
 
 type Quota = readonly [remaining: string | undefined, reset: string | undefined]
 
@@ -83,15 +121,11 @@ const quotasOf = (value: string): ReadonlyArray<Quota> => {
 export const readQuotaWaitMillis = (get: GetHeader, wallMillis: number): number | undefined => {
   const quotas: ReadonlyArray<Quota> = [
     ...quotasOf(get("ratelimit") ?? ""),
-    [get("ratelimit-remaining"), get("ratelimit-reset")],
-    [get("x-ratelimit-remaining"), get("x-ratelimit-reset")]
+    [get("x-ratelimit-remaining"), get("x-ratelimit-reset-after") ?? get("x-ratelimit-reset")],
+    ...quotaHeaders.map(([remaining, reset]): Quota => [get(remaining), get(reset)])
   ]
-  let longest: number | undefined
-  for (const [remaining, reset] of quotas) {
-    const seconds = parseNumber(reset)
-    if (seconds === undefined || (parseNumber(remaining) ?? 1) >= 1) continue
-    const millis = seconds < EPOCH_MILLIS ? seconds * 1000 : seconds
-    longest = Math.max(longest ?? 0, seconds < EPOCH_SECONDS ? millis : millisUntil(millis, get, wallMillis))
-  }
-  return longest
+  const waits = quotas.flatMap(([remaining, reset = ""]) =>
+    (parseNumber(remaining) ?? 1) >= 1 ? [] : (parseReset(reset.trim(), get, wallMillis) ?? [])
+  )
+  return waits.length === 0 ? undefined : waits.reduce((longest, each) => Math.max(longest, each))
 }

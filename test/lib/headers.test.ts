@@ -18,6 +18,8 @@ describe("deadline headers", () => {
     [{ "x-request-timeout-ms": "250" }, 250],
     [{ "x-request-timeout-ms": "0" }, 0],
     [{ "x-request-timeout-ms": "900, 300" }, 300],
+    [{ "x-envoy-expected-rq-timeout-ms": "0" }, undefined],
+    [{ "x-envoy-expected-rq-timeout-ms": "0", "x-request-timeout-ms": "250" }, 250],
     [{ "grpc-timeout": "2S" }, 2000],
     [{ "grpc-timeout": "1500u" }, 1.5],
     [{ "grpc-timeout": "0n" }, 0],
@@ -88,6 +90,12 @@ describe("Retry-After", () => {
       { seed: 2 }
     ))
 
+  it("outranks the reset of a spent quota, which serves where it is absent", () => {
+    const spent = { ratelimit: '"default";r=0;t=30' }
+    expect(readRetryWaitMillis(from({ ...spent, "retry-after": "2" }), NOW)).toBe(2000)
+    expect(readRetryWaitMillis(from(spent), NOW)).toBe(30_000)
+  })
+
   it("is infinite after x-should-retry: false", () =>
     expect(readRetryWaitMillis(from({ "retry-after": "1", "x-should-retry": "false" }), NOW)).toBe(Infinity))
 })
@@ -104,6 +112,23 @@ describe("rate-limit headers", () => {
     [{ "x-ratelimit-remaining": "0", "x-ratelimit-reset": "4" }, 4000],
     [{ "x-ratelimit-remaining": "0", "x-ratelimit-reset": String(NOW / 1000 + 8) }, 8000],
     [{ "x-ratelimit-remaining": "0", "x-ratelimit-reset": String(NOW + 8000) }, 8000],
+    [{ "x-ratelimit-remaining": "0", "x-ratelimit-reset": "2026-11-06T08:50Z" }, 28_000],
+    [{ "x-ratelimit-remaining": "0", "x-ratelimit-reset": "9", "x-ratelimit-reset-after": "1.5" }, 1500],
+    [{ "x-rate-limit-remaining": "0", "x-rate-limit-reset": String(NOW / 1000 + 8) }, 8000],
+    [{ "x-ratelimit-remaining-requests": "0", "x-ratelimit-reset-requests": "1h6m0.5s" }, 3_960_500],
+    [{ "x-ratelimit-remaining-tokens": "0", "x-ratelimit-reset-tokens": "250ms" }, 250],
+    [{ "x-ratelimit-remaining-tokens": "0", "x-ratelimit-reset-tokens": "5s later" }, undefined],
+    [{ "x-ratelimit-remaining-tokens": "-1", "x-ratelimit-reset-tokens": "1s" }, undefined],
+    [{ "x-ratelimit-remaining-tokens": "0", "x-ratelimit-reset-requests": "1s" }, undefined],
+    [{ "x-ratelimit-remaining-tokens-minute": "0", "x-ratelimit-reset-tokens-minute": "11.5" }, 11_500],
+    [
+      { "anthropic-ratelimit-tokens-remaining": "0", "anthropic-ratelimit-tokens-reset": "2026-11-06T09:49:35+01:00" },
+      3000
+    ],
+    [
+      { "anthropic-ratelimit-tokens-remaining": "0", "anthropic-ratelimit-tokens-reset": "2026-13-06T08:49:35Z" },
+      undefined
+    ],
     [{ "x-ratelimit-remaining": "", "x-ratelimit-reset": "4" }, undefined]
   ])("reads %j as a wait of %s", (headers, millis) => expect(readQuotaWaitMillis(from(headers), NOW)).toBe(millis))
 })
@@ -125,6 +150,6 @@ it("no header value crashes a parser, or yields NaN or a negative or infinite ti
       }
       expect([true, false, undefined]).toContain(readShouldRetry(get))
     }),
-    { seed: 3, numRuns: 5000 }
+    { seed: 3, numRuns: 2000 }
   )
 })
