@@ -1,6 +1,7 @@
 /**
  * A name that is resolved once pins a client to replicas that are long gone, and one that is resolved for each call
- * makes every DNS hiccup an outage. Polling follows the name, and keeps the last good answer when a look-up fails.
+ * makes every DNS hiccup an outage. Polling follows the name, and keeps the known addresses through a look-up that
+ * fails or gives only a part of them.
  */
 import { lookup } from "node:dns/promises"
 import { isIPv6 } from "node:net"
@@ -33,6 +34,10 @@ export interface Options<R = never> {
 
 /** Until the first answer there is nothing to keep, so the next try comes sooner. */
 const FIRST_RETRY_MILLIS = 1000
+/** An address that nothing replaces is removed once it is missing from this many answers in a row. */
+const MISSES = 3
+/** IPv4 and IPv6 are separate queries, and the resolver hides the failure of one. A missing family gets longer. */
+const FAMILY_MISSES = 12
 
 /**
  * The changes to a name's addresses, for `Balancer.make`. The stream never fails or ends.
@@ -63,10 +68,10 @@ export const endpoints = <R = never>(options: Options<R>): Stream.Stream<Change<
         (addresses) => addresses.length > 0,
         () => "the answer is empty"
       ),
-      Effect.map((addresses) => new Set(addresses.map(endpointOf)))
+      Effect.map((addresses) => new Set(addresses))
     )
 
-    let known: ReadonlySet<string> = new Set()
+    let known: Known = new Map()
     let isFailing = false
     let pauseMillis = 0
     const poll = Effect.gen(function* () {
@@ -78,16 +83,38 @@ export const endpoints = <R = never>(options: Options<R>): Stream.Stream<Change<
       } else if (Exit.isSuccess(answer) && isFailing) yield* Effect.logInfo(`${hostname}: look-ups work again`)
       const before = known
       isFailing = Exit.isFailure(answer)
-      known = Exit.getOrElse(answer, () => before)
+      if (Exit.isSuccess(answer)) known = update(before, answer.value)
       pauseMillis = known.size > 0 ? everyMillis : Math.min(everyMillis, FIRST_RETRY_MILLIS)
       // Inserts come first, so that a balancer is never empty while its addresses are replaced.
-      return Chunk.fromIterable([...without(known, before).map(insert), ...without(before, known).map(remove)])
+      return Chunk.fromIterable([
+        ...without(known, before).map(endpointOf).map(insert),
+        ...without(before, known).map(endpointOf).map(remove)
+      ])
     })
     return Stream.repeatEffectChunk(poll)
   })
 
-const without = (these: ReadonlySet<string>, those: ReadonlySet<string>): ReadonlyArray<string> =>
-  [...these].filter((each) => !those.has(each))
+/** For each address in use, the number of answers in a row that have lacked it. */
+type Known = ReadonlyMap<string, number>
+type Addresses = Known | ReadonlySet<string>
+
+const without = (these: Addresses, those: Addresses): ReadonlyArray<string> =>
+  [...these.keys()].filter((each) => !those.has(each))
+
+/** Each new address replaces a missing one of its family, the longest missing first. The others stay for a while. */
+const update = (known: Known, answer: ReadonlySet<string>): Known => {
+  const next = new Map([...answer].map((address) => [address, 0]))
+  for (const isSix of [false, true]) {
+    const ofFamily = (addresses: Iterable<string>) => [...addresses].filter((each) => isIPv6(each) === isSix)
+    const limit = ofFamily(answer).length === 0 ? FAMILY_MISSES : MISSES
+    const missing = ofFamily(without(known, answer)).toSorted((a, b) => known.get(b)! - known.get(a)!)
+    for (const address of missing.slice(ofFamily(without(answer, known)).length)) {
+      const misses = known.get(address)! + 1
+      if (misses < limit) next.set(address, misses)
+    }
+  }
+  return next
+}
 
 const systemResolver =
   (family: 4 | 6 | undefined) =>

@@ -60,6 +60,27 @@ describe("Dns.endpoints", () => {
     })
   )
 
+  it.effect("keeps an address through two partial answers, and removes it at the third in a row", () =>
+    Effect.gen(function* () {
+      const { changes } = yield* follow([["a", "b"], ["a"], ["a"], ["a", "b"], ["a"]])
+      expect(changes).toEqual(["0 Insert a", "0 Insert b", "60 Remove b"])
+    })
+  )
+
+  it.effect("keeps a family that is missing altogether for twelve answers, whatever the other gains", () =>
+    Effect.gen(function* () {
+      const { changes } = yield* follow([["192.0.2.1"], ["2001:db8::1"]], { every: "1 second" })
+      expect(changes).toEqual(["0 Insert 192.0.2.1", "1 Insert 2001:db8::1", "12 Remove 192.0.2.1"])
+    })
+  )
+
+  it.effect("lets a new address replace only one, that which has been missing longest", () =>
+    Effect.gen(function* () {
+      const { changes } = yield* follow([["a", "b"], ["a"], ["c"]])
+      expect(changes.slice(2)).toEqual(["20 Insert c", "20 Remove b", "40 Remove a"])
+    })
+  )
+
   it.effect("tries again sooner while it has had no answer", () =>
     Effect.gen(function* () {
       expect((yield* follow([Effect.fail("EAI_AGAIN"), ["a"]])).changes).toEqual(["1 Insert a"])
