@@ -96,12 +96,11 @@ const metadataFor = (call: Call, given: Grpc.Metadata | undefined): Grpc.Metadat
   return metadata
 }
 
-/** A server can pass on these very words from a call of its own, but its answer always has headers or trailers. */
-const wasNeverSent = ({ code, details, metadata }: Grpc.ServiceError, hasHeaders: boolean): boolean =>
-  code === Grpc.status.UNAVAILABLE &&
-  !hasHeaders &&
-  Object.keys(metadata.getMap()).length === 0 &&
-  /^(No connection established|Name resolution failed)/.test(details)
+/** grpc-js's words for a call that found no connection. */
+const UNCONNECTED = /^((\w+: )?No connection established|Name resolution failed)/
+/** Its words for a call that failed through the caller's own doing, which says nothing about the server. */
+const OWN_FAULT =
+  /^(Request message serialization failure|Attempted to send message with a size|Cancelled by parent call)/
 
 interface Settings {
   readonly client: Grpc.Client
@@ -136,9 +135,13 @@ const attempt = (
       if (code === Grpc.status.DEADLINE_EXCEEDED && sentMillis !== Infinity && ranOut) {
         return failAsTimedOut(call, settings.defaultMillis)
       }
+      // A server can pass on grpc-js's words from a call of its own, but its answer always has headers or trailers.
+      const isLocal = !hasHeaders && Object.keys(metadata.getMap()).length === 0
       return failWithAdvice(Cause.fail(new GrpcError({ code, details, metadata, method: unary.path })), {
+        verdict: isLocal && OWN_FAULT.test(details) ? "ignore" : undefined,
         retryAfterMillis: readPushbackMillis(metadata),
-        neverStarted: outcome === "refused" || wasNeverSent(error, hasHeaders)
+        neverStarted:
+          outcome === "refused" || (isLocal && code === Grpc.status.UNAVAILABLE && UNCONNECTED.test(details))
       })
     }
 

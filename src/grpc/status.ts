@@ -29,6 +29,10 @@ export const readPushbackMillis = (trailers: Metadata): number | undefined => {
 export const formatPushback = (millis: number): string =>
   millis === Infinity ? "-1" : String(Math.min(Math.ceil(millis), MAX_INT32))
 
+/** How gRPC's implementations word a message, packed or unpacked, or metadata, that is over a size limit. */
+const OVERSIZE =
+  /larger than max|exceeds maximum size|(message|metadata).{0,40}(larger than|too large|size exceeds|exceeds.{0,40}size)/i
+
 export const verdictOfCode = (code: status, details: string): Verdict => {
   switch (code) {
     case status.UNAVAILABLE:
@@ -36,7 +40,7 @@ export const verdictOfCode = (code: status, details: string): Verdict => {
       return "transient"
     case status.RESOURCE_EXHAUSTED:
       // The same code reports a message over the size limit, which no retry makes smaller.
-      return /larger than max|exceeds maximum size/.test(details) ? "success" : "transient"
+      return OVERSIZE.test(details) ? "success" : "transient"
     case status.OK:
     case status.INVALID_ARGUMENT:
     case status.NOT_FOUND:

@@ -4,6 +4,7 @@ import { Deferred, Duration, Effect, Exit, Fiber } from "effect"
 import { Backoff, Breaker, Hedge, Policy, Priority, RateLimit, Retry, Timeout } from "effect-resilience"
 import { GrpcClientPolicy, GrpcError } from "effect-resilience/grpc"
 import fc from "fast-check"
+import { spy } from "../support/peer.js"
 import { connect, headerRecorder, listen, metadataOf, plainServer } from "./support.js"
 
 const retry = Retry.make({ times: 2, backoff: Backoff.fixed(1), budget: false })
@@ -273,6 +274,45 @@ describe("an unrepeatable gRPC call", () => {
       const { calls, client } = yield* scripted({ code: status.UNAVAILABLE, details: "No connection established" })
       yield* Effect.flip((yield* under([retry], client)).say({}, { repeatable: false }))
       expect(calls).toHaveLength(1)
+    })
+  )
+})
+
+describe("a gRPC failure that no handler saw", () => {
+  it.each([
+    ["Received message that decompresses to a size larger than 4096", false],
+    ["grpc: received message after decompression larger than max (9 vs. 4)", false],
+    ["Decompressed gRPC message exceeds maximum size 4096", false],
+    ["Received message exceeds the maximum configured message size.", false],
+    ["received metadata size exceeds hard limit", false],
+    ["message rate exceeds the quota", true]
+  ])("RESOURCE_EXHAUSTED with %j is transient: %s", (details, transient) =>
+    expect(new GrpcError.GrpcError({ code: status.RESOURCE_EXHAUSTED, details }).transient).toBe(transient)
+  )
+
+  it.scopedLive("is sent once if it unpacks past the server's limit, and says nothing if it cannot be sent", () =>
+    Effect.gen(function* () {
+      const port = yield* listen((_, respond) => respond(null, "ok"))
+      const verdicts = []
+      const say = (options, request) =>
+        Effect.flatMap(connect(port, options), (client) => under([retry, spy(verdicts)], client)).pipe(
+          Effect.flatMap((echo) => Effect.flip(echo.say(request)))
+        )
+      yield* say({ "grpc.default_compression_algorithm": 2 }, "x".repeat(5_000_000))
+      yield* say({ "grpc.max_send_message_length": 10 }, "x".repeat(100))
+      yield* say({}, { notJson: 1n })
+      expect(verdicts).toEqual(["success", "ignore", "ignore"])
+    })
+  )
+
+  it.scopedLive("leaves an unrepeatable call free to try again when round robin finds no connection", () =>
+    Effect.gen(function* () {
+      const port = yield* Effect.scoped(listen(() => {}))
+      const config = JSON.stringify({ loadBalancingConfig: [{ round_robin: {} }] })
+      const verdicts = []
+      const echo = yield* under([retry, spy(verdicts)], yield* connect(port, { "grpc.service_config": config }))
+      yield* Effect.flip(echo.say({}, { repeatable: false }))
+      expect(verdicts).toEqual(["transient", "transient", "transient"])
     })
   )
 })
