@@ -6,12 +6,13 @@ import * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import { dual } from "effect/Function"
 import * as Option from "effect/Option"
-import { changeContext, millisLeft, readContext } from "./kernel/context.js"
+import { changeContext, detach, readContext } from "./kernel/context.js"
+import { inForce, millisLeft } from "./kernel/deadline.js"
 import { checkOf } from "./kernel/options.js"
 
 /** The time until the deadline, which is zero once it has passed, or `None` if there is no deadline. */
 export const remaining: Effect.Effect<Option.Option<Duration.Duration>> = readContext(({ deadline }, now) =>
-  deadline === undefined ? Option.none() : Option.some(Duration.millis(millisLeft(deadline, now)))
+  inForce(deadline) === undefined ? Option.none() : Option.some(Duration.millis(millisLeft(deadline, now)))
 )
 
 /**
@@ -27,17 +28,18 @@ export const reserve: {
 } = dual(2, <A, E, R>(effect: Effect.Effect<A, E, R>, fraction: number) =>
   changeContext(effect, (context, now) => {
     checkOf("Deadline.reserve").number("fraction", fraction, { min: 0, below: 1 })
-    if (context.deadline === undefined) return context
-    const durationMillis = millisLeft(context.deadline, now) * (1 - fraction)
-    return { ...context, deadline: { ...context.deadline, at: now + durationMillis, durationMillis } }
+    const deadline = inForce(context.deadline)
+    if (deadline === undefined) return context
+    const durationMillis = millisLeft(deadline, now) * (1 - fraction)
+    return { ...context, deadline: { ...deadline, at: now + durationMillis, durationMillis } }
   })
 )
 
 /**
- * Runs an effect with no deadline, for background work that outlives a request.
+ * Runs an effect with no deadline, for background work that outlives a request. In a daemon fiber it is free of the
+ * call that started it. Where that call waits for it, its unrepeatable work still keeps the call from being repeated.
  *
  * @example
  * sendReceipt.pipe(Deadline.clear, Effect.forkDaemon)
  */
-export const clear = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
-  changeContext(effect, (context) => ({ ...context, deadline: undefined }))
+export const clear = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> => detach(effect)

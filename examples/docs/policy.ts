@@ -1,5 +1,15 @@
 import { Cache, Config, Data, Effect, Exit, Pool } from "effect"
-import { Backoff, Breaker, ConcurrencyLimit, Policy, Priority, RateLimit, Retry, Timeout } from "effect-resilience"
+import {
+  Backoff,
+  Breaker,
+  ConcurrencyLimit,
+  Deadline,
+  Policy,
+  Priority,
+  RateLimit,
+  Retry,
+  Timeout
+} from "effect-resilience"
 
 // #region errors
 class BankDown extends Data.TaggedError("BankDown") {
@@ -52,16 +62,14 @@ export class Reports extends Policy.Service<Reports>()("Reports", [
 // #endregion
 
 // #region stage
-class ReadOnly extends Data.TaggedError("ReadOnly") {
-  readonly transient = false
-}
+class ReadOnly extends Data.TaggedError("ReadOnly") {}
 
 export const readOnlyWhile = (isFrozen: () => boolean) =>
   Effect.sync(() =>
     Policy.stage<ReadOnly>({
       name: "read-only",
       state: () => ({ frozen: isFrozen() }),
-      run: (next, call) => (isFrozen() && call.priority !== "critical" ? Effect.fail(new ReadOnly()) : next(call))
+      run: (next, call) => (isFrozen() && call.priority !== "critical" ? call.refuse(new ReadOnly()) : next(call))
     })
   )
 // #endregion
@@ -74,10 +82,11 @@ export const rateOrDefault = fetchRate("EUR").pipe(
 )
 
 // So does a cache: hits spend nothing, and concurrent misses for one key merge into one call.
-export const rates = Cache.make({
+// A look-up serves every caller, so it drops the first one's deadline, and a failure is not kept.
+export const rates = Cache.makeWith({
   capacity: 100,
-  timeToLive: "1 minute",
-  lookup: (currency: string) => Payments.run(fetchRate(currency))
+  timeToLive: (exit) => (Exit.isSuccess(exit) ? "1 minute" : 0),
+  lookup: (currency: string) => Deadline.clear(Payments.run(fetchRate(currency)))
 })
 
 // A pool goes inside: the timeout covers the wait for a connection, and each retry takes one afresh.

@@ -8,7 +8,7 @@ import type { Verdict } from "./verdict.js"
 type AnyExit = Exit.Exit<unknown, unknown>
 
 /** An `Exit` is rebuilt on its way out through the stages, but what it carries stays the same object. */
-const payloadOf = (exit: AnyExit): unknown => (exit._tag === "Success" ? exit.value : exit.cause)
+const contentOf = (exit: AnyExit): unknown => (exit._tag === "Success" ? exit.value : exit.cause)
 
 export class Attempt {
   /** The verdict on the work's last interruption. It stays `ignore` if the work never started. */
@@ -29,7 +29,7 @@ export class Attempt {
   }
 
   recordResult(exit: AnyExit, verdict: Verdict): void {
-    this.#payload = payloadOf(exit)
+    this.#payload = contentOf(exit)
     this.#verdict = verdict
     this.outer?.recordResult(exit, verdict)
   }
@@ -40,7 +40,7 @@ export class Attempt {
   }
 
   recordedVerdict(exit: AnyExit): Verdict | undefined {
-    return Object.is(this.#payload, payloadOf(exit)) ? this.#verdict : undefined
+    return Object.is(this.#payload, contentOf(exit)) ? this.#verdict : undefined
   }
 
   /** Asks every race that this attempt is part of for the sole right to go on. */

@@ -1,10 +1,15 @@
 /**
- * The view of a call that all stages of a policy share. `frame.ts` implements it.
+ * The view of a call that all stages of a policy share, and the types that refer to it. `callView.ts` implements it.
  */
 import type * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
-import type { Level } from "./context.js"
-import type { CallState } from "./callState.js"
+import type * as Tracer from "effect/Tracer"
+import type { Deadline, DeadlineOwner } from "./deadline.js"
+import type { Event } from "./events.js"
+import type { OpenResult } from "./openResult.js"
+import type { PolicyState } from "./policyState.js"
+import type { Level } from "./priority.js"
+import type { AnyFiber, Time } from "./time.js"
 import type { Classify, Verdict } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
@@ -28,9 +33,16 @@ export interface CallOptions<A = unknown, E = unknown> {
   readonly transport?: TransportHooks | undefined
 }
 
-/** @internal What a transport knows about its results. It is asked after the user's `classify` functions. */
+/**
+ * Keeps an attempt back, with `call.sleep` or a refusal. It is asked before an attempt's timeout starts and, with
+ * `isLast`, before its work does. After a wait it is asked again.
+ */
+export type Hold = (call: Call, isLast: boolean) => Effect.Effect<void, unknown> | undefined
+
+/** What a transport knows about its results. It is asked after the user's `classify` functions. */
 export interface TransportHooks {
-  /** `"cut"` means that the peer gave up because the deadline that it was sent ran out. */
+  /** `"cut"` means that the peer gave up because the deadline that it was sent ran out. About work that was cut
+   * short it is asked too, and only `"ignore"` is heeded. */
   readonly classify?: (exit: AnyExit) => Verdict | "cut" | undefined
   /** `Infinity` forbids a retry. */
   readonly retryAfterMillis?: (exit: AnyExit) => number | undefined
@@ -44,8 +56,7 @@ export interface TransportHooks {
   readonly keepsPermit?: (exit: AnyExit, release: () => void) => boolean
   /** Asked before the work is interrupted; `true` has it awaited instead. It costs the work a fiber of its own. */
   readonly isShielded?: (() => boolean) | undefined
-  /** Keeps an attempt back, with `call.sleep` or a refusal. It is asked before an attempt's timeout and its work start. */
-  readonly hold?: ((call: Call) => Effect.Effect<void, unknown> | undefined) | undefined
+  readonly hold?: Hold | undefined
   /** Told of each rate limit that the call meets, whether it is admitted or refused. */
   readonly onQuota?: ((quota: Quota) => void) | undefined
 }
@@ -56,6 +67,8 @@ export interface Quota {
   readonly perMillis: number
   readonly remaining: number
   readonly resetAfterMillis: number
+  /** The wait until the next whole unit comes, or 0 if the allowance is full. */
+  readonly moreAfterMillis?: number
 }
 
 /** A call as one stage sees it. A stage that changes something passes the changed view to `next`. */
@@ -85,6 +98,11 @@ export interface Call {
   verdict(exit: AnyExit): Verdict
   /** The least wait that a result asks for before a retry: 0 if none, `Infinity` if it forbids one. */
   retryAfterMillis(exit: AnyExit): number
+  /** Whether this process has been paused since an instant. A latency that spans a pause says nothing. */
+  wasPausedSince(at: number): boolean
+
+  /** Fails the call as a refusal made in this process: it is neither retried nor counted, in any policy. */
+  refuse<E>(error: E): Effect.Effect<never, E>
 
   /** The view with its deadline at most this far away. A stage that uses it declares `TimedOut` among its errors. */
   withTimeout(millis: number): Call
@@ -105,13 +123,85 @@ export interface Call {
   sleep(millis: number): Effect.Effect<void>
   /** Frees what a result holds, such as a response's socket, when the caller will not get it. */
   discard(exit: AnyExit): Effect.Effect<void>
+  /**
+   * Calls `f` once a result of `next` is released: at once, or when its body, stream or scope ends. It gets the
+   * result's verdict, or that of a failure in between.
+   */
+  whenReleased(exit: AnyExit, f: (verdict: Verdict) => void): void
   /** Offers the return of a permit to a result that still uses it, as a streamed response does. `false`: return it now. */
   handOver(exit: AnyExit, release: () => void): boolean
 
   /** @internal Like `wait` but deaf to the deadline, for waiting on attempts that enforce it themselves. */
   interruptible<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R>
   /** @internal What all views of this call share. */
-  readonly state: CallState
+  readonly state: SharedState
+  /** @internal The deadline that is in force. */
+  readonly deadline: Deadline | undefined
+  /** @internal The fiber in which the work runs, once it has started under this view. */
+  readonly fiber: AnyFiber | undefined
+  /** @internal What is left of the waits that dependencies have asked for, in this call or inside it. */
+  pushbackMillis(): number
+  /** @internal Whether another attempt may succeed. Unlike the verdict, it does not ask whose fault the result was. */
+  isRetryable(exit: AnyExit): boolean
+  /** @internal The view whose attempts a hold keeps back. The transport's is asked first, then the innermost stage's. */
+  withHold(hold: Hold): Call
+  /** @internal For the work: says that a value or error that it is about to return stays in use after the answer. */
+  keepOpen(payload: unknown, free?: Effect.Effect<void>): OpenResult
+  /** @internal For a server whose answer has begun to stream: its timeouts and its caller's deadline end here. */
+  liftDeadline(): void
   /** @internal The verdict on a part of the work, such as one use of a balancer, that began at `startedAt`. */
   judge(exit: AnyExit, startedAt: number): Verdict
+}
+
+/** What all views of one call share. */
+export interface SharedState extends DeadlineOwner {
+  isAnswered: boolean
+  readonly policy: PolicyState
+  readonly work: Effect.Effect<unknown, unknown, unknown>
+  /** The caller's fiber, and what it carried. */
+  readonly fiber: AnyFiber
+  readonly outside: CallContext
+  readonly time: Time
+  readonly span: Tracer.AnySpan | undefined
+  readonly onQuota: TransportHooks["onQuota"]
+  /** Starts of unrepeatable work, in this call or inside it, that may have reached a peer. */
+  unrepeatableStarts: number
+  /** Whether a `Retry` in this call or inside it gave up on a result that it wanted to retry. */
+  gaveUp: boolean
+  /** The earliest time for another attempt, as dependencies have asked in this call or inside it. */
+  notBefore: number
+  /** Whether the deadline that this call inherited has cut it, or a call inside it. */
+  metInheritedDeadline: boolean
+  /** The endpoints that balancers have given this call. */
+  tried: Set<unknown> | undefined
+  /** The last deadline that was reported as run out, since racing attempts each meet the same one. */
+  reported: Deadline | undefined
+  /** The error of the latest call inside this one that failed before its work started. */
+  unstarted: { readonly error: unknown } | undefined
+  /** By value or error. At most one for each attempt. */
+  openResults: Map<unknown, OpenResult> | undefined
+
+  /** Notes that retrying this result again further out would only add load. */
+  giveUp(): void
+  /** Visits this call and every call that encloses it, or whose request it resolves in a batch. */
+  outwards(visit: (state: SharedState) => void): void
+  openResultOf(payload: unknown): OpenResult | undefined
+  discardAllBut(kept: unknown): Effect.Effect<void>
+}
+
+/** Watches every call that one effect makes, for the test kit's timeline. */
+export interface Observer {
+  event(event: Event): void
+  /** Wraps one run of a policy's work, verdict included. It runs uninterruptibly. */
+  attempt<A, E, R>(call: Call, attempt: Effect.Effect<A, E, R>): Effect.Effect<A, E, R>
+}
+
+/** What flows from a caller into everything that it runs. */
+export interface CallContext {
+  readonly deadline: Deadline | undefined
+  readonly priority: Level
+  /** The call whose work is running. */
+  readonly call: Call | undefined
+  readonly mayWait: boolean
+  readonly observer?: Observer | undefined
 }

@@ -1,29 +1,35 @@
-import type * as Effect from "effect/Effect"
+/**
+ * Opens the state that all views of one call share. `call.ts` says what each member is.
+ */
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
 import type * as Tracer from "effect/Tracer"
-import { type CallContext, contextOf, type Deadline } from "./context.js"
-import type { TransportHooks } from "./call.js"
+import { ownersOfBatch } from "../compat/batching.js"
+import type { Call, CallContext, SharedState, TransportHooks } from "./call.js"
+import { contextOf } from "./context.js"
+import type { Deadline } from "./deadline.js"
+import type { OpenResult } from "./openResult.js"
 import type { PolicyState } from "./policyState.js"
 import { type AnyFiber, type Time, timeOf } from "./time.js"
 
-/** What all views of one call share. */
-export class CallState {
+export class CallState implements SharedState {
   readonly time: Time
-  /** What the caller's fiber carried. */
   readonly outside: CallContext
   readonly span: Tracer.AnySpan | undefined
-  /** Starts of unrepeatable work, in this call or inside it, that may have reached a peer. */
   unrepeatableStarts = 0
-  /** Whether a `Retry` in this call or inside it gave up on a result that it wanted to retry. */
   gaveUp = false
-  /** The endpoints that balancers have given this call. */
+  notBefore = -Infinity
+  isAnswered = false
+  metInheritedDeadline = false
   tried: Set<unknown> | undefined
-  /** The last deadline that was reported as run out, since racing attempts each meet the same one. */
   reported: Deadline | undefined
+  unstarted: { readonly error: unknown } | undefined
+  openResults: Map<unknown, OpenResult> | undefined
 
   constructor(
     readonly policy: PolicyState,
     readonly work: Effect.Effect<unknown, unknown, unknown>,
-    fiber: AnyFiber,
+    readonly fiber: AnyFiber,
     readonly onQuota: TransportHooks["onQuota"]
   ) {
     this.time = timeOf(fiber)
@@ -31,14 +37,24 @@ export class CallState {
     this.span = fiber.currentSpan
   }
 
-  /** Notes that retrying this result again further out would only add load. */
   giveUp(): void {
     this.outwards((state) => (state.gaveUp = true))
   }
 
-  /** Visits this call and every call that encloses it. */
-  outwards(visit: (state: CallState) => void): void {
+  outwards(visit: (state: SharedState) => void): void {
     visit(this)
-    for (let call = this.outside.call; call !== undefined; call = call.state.outside.call) visit(call.state)
+    for (const enclosing of [this.outside.call, ...(ownersOfBatch(this.fiber) as ReadonlyArray<Call>)]) {
+      for (let call = enclosing; call !== undefined; call = call.state.outside.call) visit(call.state)
+    }
+  }
+
+  openResultOf(payload: unknown): OpenResult | undefined {
+    // Under a span, Effect wraps an error to note where it was raised.
+    return this.openResults?.get(Cause.originalError(payload))
+  }
+
+  discardAllBut(kept: unknown): Effect.Effect<void> {
+    const others = [...(this.openResults?.values() ?? [])].filter((each) => each !== this.openResultOf(kept))
+    return Effect.forEach(others, (each) => each.discard(), { discard: true })
   }
 }

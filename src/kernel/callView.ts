@@ -9,16 +9,19 @@ import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { type CallContext, type Deadline, hasPassed, type Level, millisLeft, underContext } from "./context.js"
+import { isBatching, ownRequests } from "../compat/batching.js"
 import { Attempt } from "./attempt.js"
-import type { Call, CallOptions } from "./call.js"
-import { type Restore, runUntil } from "../compat/childFiber.js"
-import { isLocalRefusal, localError, TimedOut } from "./errors.js"
-import { judge, judgeCut } from "./judge.js"
-import { errorOf, isInterruption, retryAfterOfError, type Verdict } from "./verdict.js"
-import type { CallState } from "./callState.js"
-import { sleep } from "./time.js"
+import type { Call, CallContext, CallOptions, Hold, SharedState } from "./call.js"
+import { type Restore, runUntil } from "./childFiber.js"
+import { underContext } from "./context.js"
+import { type Deadline, hasPassed, inForce, millisLeft } from "./deadline.js"
+import { isLocalRefusal, isRefusal, localError, markRefused, originOf, TimedOut } from "./errors.js"
+import { isExcusedByPause, judge, judgeCut } from "./judge.js"
+import { OpenResult } from "./openResult.js"
+import type { Level } from "./priority.js"
 import { ContextRecord, DeadlineRecord } from "./records.js"
+import { type AnyFiber, sleep } from "./time.js"
+import { errorOf, isInterruption, payloadOf, retryAfterOfError, type Verdict, withDefectsOf } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type AnyEffect = Effect.Effect<unknown, unknown, unknown>
@@ -31,22 +34,26 @@ type AnyEffect = Effect.Effect<unknown, unknown, unknown>
 type Enforcement = "none" | "due" | "done"
 
 export class CallView implements Call {
+  fiber: AnyFiber | undefined
+
   private constructor(
-    readonly state: CallState,
+    readonly state: SharedState,
     public facts: CallOptions,
-    public deadline: Deadline | undefined,
+    /** The earliest that the policy's timeouts outside this point have set. */
+    private ownDeadline: Deadline | undefined,
     private enforcement: Enforcement,
     private restore: Restore,
     private record: Attempt,
     public mayWait: boolean,
-    private work: AnyEffect
+    private work: AnyEffect,
+    private stageHold: Hold | undefined
   ) {}
 
-  static open(state: CallState, facts: CallOptions, restore: Restore): CallView {
-    const { call, deadline, mayWait } = state.outside
+  static open(state: SharedState, facts: CallOptions, restore: Restore): CallView {
+    const { call, mayWait } = state.outside
     const enforcement = facts.transport?.enforceDeadline === true ? "due" : "none"
     const record = new Attempt(call?.attempt ?? 1, undefined, undefined)
-    return new CallView(state, facts, deadline, enforcement, restore, record, mayWait, state.work)
+    return new CallView(state, facts, undefined, enforcement, restore, record, mayWait, state.work, undefined)
   }
 
   get policy(): string {
@@ -74,6 +81,11 @@ export class CallView implements Call {
     return this.facts.repeatable !== false && this.mayRetry
   }
 
+  get deadline(): Deadline | undefined {
+    const own = inForce(this.ownDeadline)
+    const inherited = inForce(this.state.outside.deadline)
+    return own === undefined || (inherited !== undefined && inherited.at < own.at) ? inherited : own
+  }
   get workStartedAt(): number | undefined {
     return this.record.startedAt
   }
@@ -83,14 +95,45 @@ export class CallView implements Call {
   }
 
   remainingMillis(): number {
-    return this.deadline === undefined ? Infinity : millisLeft(this.deadline, this.now())
+    const { deadline } = this
+    return deadline === undefined ? Infinity : millisLeft(deadline, this.now())
+  }
+
+  wasPausedSince(at: number): boolean {
+    return this.state.time.pausedMillisSince(at) > 0
   }
 
   verdict(exit: AnyExit): Verdict {
-    return this.record.recordedVerdict(exit) ?? (isInterruption(exit) ? this.record.cutVerdict : this.judge(exit))
+    const recorded = this.record.recordedVerdict(exit)
+    if (recorded !== undefined) return recorded
+    if (isInterruption(exit)) return this.record.cutVerdict
+    if (this.record.startedAt !== undefined) return this.judge(exit)
+    // The stages further out may have seen an earlier attempt start, and must agree about this one.
+    this.record.recordResult(exit, "ignore")
+    return "ignore"
+  }
+
+  isRetryable(exit: AnyExit): boolean {
+    const verdict = this.verdict(exit)
+    if (verdict !== "ignore") return verdict === "transient"
+    const error = errorOf(exit)
+    const origin = originOf(error)
+    if (origin !== undefined) return origin.wasPaused === true
+    // A user's stage failed by itself, as one that fetches a token can. That may pass, though the dependency is not at fault.
+    const isUnstarted = this.record.startedAt === undefined || this.isUnstartedInside(exit)
+    return isUnstarted && !isRefusal(error) && this.judgeResult(exit, this.now()) === "transient"
+  }
+
+  private isUnstartedInside(exit: AnyExit): boolean {
+    const { unstarted } = this.state
+    return unstarted !== undefined && unstarted.error === errorOf(exit) && originOf(unstarted.error) === undefined
   }
 
   judge(exit: AnyExit, startedAt = this.now()): Verdict {
+    return this.isUnstartedInside(exit) ? "ignore" : this.judgeResult(exit, startedAt)
+  }
+
+  private judgeResult(exit: AnyExit, startedAt: number): Verdict {
     try {
       return judge(this, exit, startedAt)
     } catch {
@@ -100,6 +143,14 @@ export class CallView implements Call {
   }
 
   retryAfterMillis(exit: AnyExit): number {
+    return Math.max(this.waitAskedBy(exit), this.pushbackMillis())
+  }
+
+  pushbackMillis(): number {
+    return Math.max(0, Math.floor((this.state.notBefore - this.now()) * 1e3) / 1e3)
+  }
+
+  private waitAskedBy(exit: AnyExit): number {
     const { clock } = this.state.time
     return (
       this.facts.transport?.retryAfterMillis?.(exit) ??
@@ -107,12 +158,46 @@ export class CallView implements Call {
     )
   }
 
-  discard(exit: AnyExit): Effect.Effect<void> {
-    return this.facts.transport?.discard?.(exit) ?? Effect.void
+  refuse<E>(error: E): Effect.Effect<never, E> {
+    markRefused(error)
+    return Effect.fail(error)
+  }
+
+  keepOpen(payload: unknown, free?: Effect.Effect<void>): OpenResult {
+    const result = new OpenResult((exit) => this.judge(exit), free)
+    ;(this.state.openResults ??= new Map()).set(Cause.originalError(payload), result)
+    return result
+  }
+
+  private openResultOf(exit: AnyExit): OpenResult | undefined {
+    return this.state.openResults && this.state.openResultOf(payloadOf(exit))
+  }
+
+  whenReleased(exit: AnyExit, f: (verdict: Verdict) => void): void {
+    const verdict = this.verdict(exit)
+    const result = this.openResultOf(exit)
+    if (result === undefined) f(verdict)
+    else result.onRelease(() => f(result.lateVerdict ?? verdict))
   }
 
   handOver(exit: AnyExit, release: () => void): boolean {
-    return this.facts.transport?.keepsPermit?.(exit, release) === true
+    const result = this.openResultOf(exit)
+    if (result?.isReleased !== false) return this.facts.transport?.keepsPermit?.(exit, release) === true
+    result.onRelease(release)
+    return true
+  }
+
+  discard(exit: AnyExit): Effect.Effect<void> {
+    const result = this.openResultOf(exit)
+    this.state.openResults?.delete(Cause.originalError(payloadOf(exit)))
+    return result?.discard() ?? this.facts.transport?.discard?.(exit) ?? Effect.void
+  }
+
+  liftDeadline(): void {
+    this.state.isAnswered = true
+    const owner = this.state.outside.deadline?.owner
+    // A deadline of an enclosing call is that call's to lift.
+    if (owner !== undefined && !("outside" in owner)) owner.isAnswered = true
   }
 
   interruptible<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
@@ -123,12 +208,13 @@ export class CallView implements Call {
     return new CallView(
       this.state,
       this.facts,
-      this.deadline,
+      this.ownDeadline,
       this.enforcement,
       this.restore,
       this.record,
       this.mayWait,
-      this.work
+      this.work,
+      this.stageHold
     )
   }
 
@@ -141,17 +227,24 @@ export class CallView implements Call {
   withTimeout(durationMillis: number): CallView {
     const view = this.copy()
     const at = this.now() + durationMillis
-    if (at !== Infinity && at <= (this.deadline?.at ?? Infinity)) {
+    if (at !== Infinity && at <= (this.ownDeadline?.at ?? Infinity)) {
       const scope = this.record.outer === undefined ? "overall" : "attempt"
-      view.deadline = new DeadlineRecord(at, durationMillis, scope, this.state)
-      view.enforcement = "due"
-    } else if (this.enforcement === "none") view.enforcement = "due"
+      view.ownDeadline = new DeadlineRecord(at, durationMillis, scope, this.state)
+    }
+    if (this.enforcement === "none" || view.deadline !== this.deadline) view.enforcement = "due"
     return view
   }
 
   withoutWaiting(): CallView {
     const view = this.copy()
     view.mayWait = false
+    return view
+  }
+
+  withHold(hold: Hold): CallView {
+    const view = this.copy()
+    const outer = this.stageHold
+    view.stageHold = outer === undefined ? hold : (call, isLast) => hold(call, isLast) ?? outer(call, isLast)
     return view
   }
 
@@ -188,31 +281,42 @@ export class CallView implements Call {
     return view
   }
 
-  /** The transport's wait before an attempt's timeout starts. The call's first timeout covers that wait instead. */
+  /** The wait before an attempt's timeout starts. The call's first timeout covers the transport's wait instead. */
   hold(): Effect.Effect<void, unknown> | undefined {
     const isInner = this.record.outer !== undefined || this.deadline?.owner === this.state
-    return isInner ? this.facts.transport?.hold?.(this) : undefined
+    return (isInner ? this.facts.transport?.hold?.(this, false) : undefined) ?? this.stageHold?.(this, false)
   }
 
   /** Whether the deadline has passed and is this policy's to enforce. */
   isOverdue(now: number): boolean {
-    return this.enforcement !== "none" && this.deadline !== undefined && hasPassed(this.deadline, now)
+    const deadline = this.enforcement === "none" ? undefined : this.deadline
+    return deadline !== undefined && hasPassed(deadline, now)
   }
 
   /** Fails with `TimedOut`, keeping any defect that a finalizer raised as the work was cut. */
-  timedOut(cut?: AnyExit): Exit.Exit<never> {
-    const { durationMillis, owner, scope } = this.deadline!
-    const limit = owner === this.state ? scope : "inherited"
-    const duration = Duration.millis(durationMillis)
-    const origin = { owner: this.state, deadlineOwner: owner, counts: this.record.cutVerdict !== "ignore" }
-    const failure = Cause.fail(localError(TimedOut, { policy: this.policy, limit, duration }, origin))
-    if (this.state.reported !== this.deadline) this.state.policy.timeouts.emit(this, { _tag: "TimedOut", limit })
-    this.state.reported = this.deadline
-    const defects = cut?._tag === "Failure" ? [...Cause.defects(cut.cause)] : []
+  timedOut(cut: AnyExit = Exit.void): Exit.Exit<never> {
+    const { state } = this
+    const { durationMillis, owner } = this.deadline!
+    const counts = this.record.cutVerdict !== "ignore"
+    const wasPaused = !counts && isExcusedByPause(this)
+    const fields = { policy: this.policy, limit: this.reportTimeout(), duration: Duration.millis(durationMillis) }
+    const error = localError(TimedOut, fields, { owner: state, deadlineOwner: owner, counts, wasPaused })
     // `TimedOut` is in the policy's error type on account of the `Timeout` stage, not of the stage that met it.
-    return Exit.failCause(
-      defects.reduce<Cause.Cause<TimedOut>>((all, defect) => Cause.sequential(all, Cause.die(defect)), failure)
-    ) as Exit.Exit<never>
+    return withDefectsOf(cut, Cause.fail(error)) as Exit.Exit<never>
+  }
+
+  /** Reports that the deadline, or without one an attempt's own limit, has run out, and says which limit that is. */
+  reportTimeout(): TimedOut["limit"] {
+    const { deadline, state } = this
+    const limit = deadline === undefined ? "attempt" : deadline.owner === state ? deadline.scope : "inherited"
+    if (deadline === undefined || state.reported !== deadline) {
+      state.policy.timeouts.emit(this, { _tag: "TimedOut", limit })
+    }
+    state.reported = deadline
+    if (limit === "inherited") {
+      state.outwards((each) => (each.metInheritedDeadline ||= each.outside.deadline?.owner === deadline!.owner))
+    }
+    return limit
   }
 
   wait<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
@@ -236,7 +340,7 @@ export class CallView implements Call {
     const { facts, state } = this
     const startedAt = this.now()
     if (this.isOverdue(startedAt)) return this.timedOut()
-    const held = facts.transport?.hold?.(this)
+    const held = facts.transport?.hold?.(this, true) ?? this.stageHold?.(this, true)
     if (held !== undefined) return Effect.flatMap(held, () => this.perform())
     if (facts.repeatable === false) {
       if (!this.claimOutwards()) return this.restore(Effect.interrupt)
@@ -246,22 +350,36 @@ export class CallView implements Call {
     const mayWait = this.mayWait || !state.policy.shedsItsWork
     const { observer } = state.outside
     const context = new ContextRecord(this.deadline, this.priority, this, mayWait, observer)
-    const attempt = this.expose(this.work, context, (ended) => {
+    state.unstarted = undefined
+    const work = Effect.withFiberRuntime<unknown, unknown, unknown>((fiber) => {
+      this.fiber = fiber
+      return this.work
+    })
+    const attempt = this.expose(work, context, (ended) => {
       let exit = ended
       const wasCut = this.wasCut(ended)
-      if (wasCut || isInterruption(ended)) this.record.recordCut(judgeCut(this, startedAt))
+      if (wasCut || isInterruption(ended)) this.record.recordCut(judgeCut(this, ended, startedAt))
       if (wasCut) exit = this.timedOut(ended)
       else if (isInterruption(ended)) return ended
       else if (facts.repeatable === false && facts.transport?.neverSent?.(exit) === true) {
         state.outwards((each) => each.unrepeatableStarts--)
       }
-      const verdict = judge(this, exit, startedAt)
-      if (verdict === "success") state.policy.recordSuccess(this.now() - startedAt)
-      else if (facts.transport?.retryAfterMillis?.(exit) === Infinity) state.giveUp()
+      const verdict = this.isUnstartedInside(exit) ? "ignore" : judge(this, exit, startedAt)
+      if (verdict !== "success") this.notePushback(exit, verdict)
+      else if (!this.wasPausedSince(startedAt)) state.policy.recordSuccess(this.now() - startedAt)
       this.record.recordResult(exit, verdict)
       return exit
     })
     return observer === undefined ? attempt : observer.attempt(this, attempt)
+  }
+
+  /** Every stage that could send again is bound by it, in whatever policy, even if the error is replaced on its way. */
+  private notePushback(exit: AnyExit, verdict: Verdict): void {
+    const waitMillis = this.waitAskedBy(exit)
+    if (this.facts.transport?.retryAfterMillis?.(exit) === Infinity) this.state.giveUp()
+    if (waitMillis === 0 || verdict === "ignore") return
+    const notBefore = this.now() + waitMillis
+    this.state.outwards((each) => (each.notBefore = Math.max(each.notBefore, notBefore)))
   }
 
   private claimOutwards(): boolean {
@@ -274,11 +392,15 @@ export class CallView implements Call {
     context: CallContext,
     andThen: (exit: Exit.Exit<A, E>) => Effect.Effect<A, E>
   ): Effect.Effect<A, E, R> {
-    const deadline = this.enforcement === "due" ? this.deadline : undefined
+    const { restore } = this
+    const isTimed = this.enforcement === "due" && this.deadline !== undefined
     const isShielded = this.facts.transport?.isShielded
-    return deadline !== undefined || isShielded !== undefined
-      ? runUntil(effect, { deadline, context, time: this.state.time, restore: this.restore, isShielded }, andThen)
-      : underContext(this.restore(effect), context, andThen)
+    if (isTimed || isShielded !== undefined) {
+      return runUntil(effect, { call: this, isTimed, context, restore, isShielded }, andThen)
+    }
+    return Effect.withFiberRuntime<A, E, R>((fiber) =>
+      underContext(fiber, isBatching(fiber) ? ownRequests(restore(effect), this) : restore(effect), context, andThen)
+    )
   }
 
   private wasCut(exit: AnyExit): boolean {
@@ -286,6 +408,6 @@ export class CallView implements Call {
     if (this.deadline!.expired && Cause.isInterrupted(exit.cause)) return true
     // A nested queue can notice the deadline in the instant before our timer does.
     const error = errorOf(exit)
-    return isLocalRefusal(error) && error._tag === "Overloaded" && error.reason === "deadline"
+    return isLocalRefusal(error) && isRefusal(error) && error._tag === "Overloaded" && error.reason === "deadline"
   }
 }

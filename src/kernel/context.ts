@@ -1,104 +1,107 @@
 /**
- * What flows from a caller into everything that it runs. It is one `FiberRef`, because each update of one is costly.
+ * Reads and changes the `CallContext` of the running fiber. It is one fiber ref, because each update of one is costly.
  */
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import * as FiberRef from "effect/FiberRef"
-import type * as FiberRefs from "effect/FiberRefs"
 import type * as FiberId from "effect/FiberId"
-import type { Call } from "./call.js"
-import type { Event } from "./events.js"
-import { type AnyFiber, timeOf } from "./time.js"
-import { ContextRecord, DeadlineRecord, tuple } from "./records.js"
+import * as FiberRefs from "effect/FiberRefs"
+import { isResolving } from "../compat/batching.js"
+import { type AnyFiber, FiberLocal, isBoundTo } from "../compat/fiber.js"
+import type { CallContext } from "./call.js"
+import { type Deadline, type DeadlineOwner, inForce, millisLeft } from "./deadline.js"
+import type { Level } from "./priority.js"
+import { ContextRecord, DeadlineRecord } from "./records.js"
+import { timeOf } from "./time.js"
 
-/** How much a call matters when there is not room for all. */
-export type Level = "critical" | "high" | "normal" | "low"
+export type { CallContext, Observer } from "./call.js"
+export { type Deadline, millisLeft } from "./deadline.js"
+export { type Level, levels } from "./priority.js"
 
-/** Most important first. */
-export const levels: ReadonlyArray<Level> = ["critical", "high", "normal", "low"]
-
-export interface Deadline {
-  /** On the scale of `Time.now`. */
-  readonly at: number
-  readonly durationMillis: number
-  /** Whether it bounds a whole call or one attempt. */
-  readonly scope: "overall" | "attempt"
-  /** Who set it. A deadline that is derived from another keeps its owner. */
-  readonly owner: object
-  /** Set by a timer that fired for it, which a simulated clock's rounding can make a nanosecond early. */
-  expired: boolean
+export const NO_CONTEXT: CallContext = {
+  deadline: undefined,
+  priority: "normal",
+  call: undefined,
+  mayWait: true,
+  observer: undefined
 }
 
-/** Watches every call that one effect makes, for the test kit's timeline. */
-export interface Observer {
-  event(event: Event): void
-  /** Wraps one run of a policy's work, verdict included. It runs uninterruptibly. */
-  attempt<A, E, R>(call: Call, attempt: Effect.Effect<A, E, R>): Effect.Effect<A, E, R>
-}
+/**
+ * Copies of this package in one process share it, and so read each other's `CallContext`, `CallState` and `Time`. A
+ * release that changes those so that an earlier one cannot read them needs a new name here.
+ */
+export const currentContext: FiberLocal<CallContext> = new FiberLocal("effect-resilience/CallContext/v1", NO_CONTEXT)
 
-export interface CallContext {
-  readonly deadline: Deadline | undefined
-  readonly priority: Level
-  /** The call whose work is running. */
-  readonly call: Call | undefined
-  readonly mayWait: boolean
-  readonly observer?: Observer | undefined
-}
+export const contextOf = (fiber: AnyFiber): CallContext => currentContext.get(fiber)
 
-const current = FiberRef.unsafeMake<CallContext>(
-  { deadline: undefined, priority: "normal", call: undefined, mayWait: true, observer: undefined },
-  { join: (parent) => parent }
-)
-
-/** In whole nanoseconds, so that an error of rounding cannot make a wait fit that ends exactly at the deadline. */
-export const millisLeft = (deadline: Deadline | undefined, now: number): number =>
-  deadline === undefined ? Infinity : deadline.expired ? 0 : Math.max(0, Math.round((deadline.at - now) * 1e6) / 1e6)
-
-export const hasPassed = (deadline: Deadline, now: number): boolean => millisLeft(deadline, now) === 0
-
-export const contextOf = (fiber: AnyFiber): CallContext => fiber.getFiberRef(current)
+export const refsWithContext = (
+  refs: FiberRefs.FiberRefs,
+  fiberId: FiberId.Runtime,
+  value: CallContext
+): FiberRefs.FiberRefs => FiberRefs.updateAs(refs, { fiberId, fiberRef: currentContext.ref, value })
 
 export const readContext = <A>(f: (context: CallContext, now: number) => A): Effect.Effect<A> =>
   Effect.withFiberRuntime<A>((fiber) => Effect.succeed(f(contextOf(fiber), timeOf(fiber).now())))
 
-/** Continues with an effect's exit under another ambient. For uninterruptible code, where it beats `Effect.locally`. */
+/** Continues with an effect's exit under another context. For uninterruptible code, where it beats `Effect.locally`. */
 export const underContext = <A, E, R, B, E2>(
+  fiber: AnyFiber,
   effect: Effect.Effect<A, E, R>,
   context: CallContext,
   andThen: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2>
-): Effect.Effect<B, E2, R> =>
-  Effect.withFiberRuntime<B, E2, R>((fiber) => {
-    const putBack = FiberRef.set(current, contextOf(fiber))
-    return Effect.matchCauseEffect(
-      Effect.flatMap(FiberRef.set(current, context), () => effect),
-      {
-        onSuccess: (value) => Effect.flatMap(putBack, () => andThen(Exit.succeed(value))),
-        onFailure: (cause) => Effect.flatMap(putBack, () => andThen(Exit.failCause(cause)))
-      }
-    )
-  })
-
-export const withContext = <A, E, R>(effect: Effect.Effect<A, E, R>, context: CallContext): Effect.Effect<A, E, R> =>
-  Effect.uninterruptibleMask((restore) => underContext(restore(effect), context, (exit) => exit))
-
-/** Writes in place, which spares a copy. Only for the fresh refs of a fiber that has not started. */
-export const refsWithContext = (
-  refs: FiberRefs.FiberRefs,
-  id: FiberId.Runtime,
-  context: CallContext
-): FiberRefs.FiberRefs => {
-  refs.locals.set(current, tuple(tuple(id, context)))
-  return refs
+): Effect.Effect<B, E2, R> => {
+  const putBack = currentContext.set(contextOf(fiber))
+  return Effect.matchCauseEffect(
+    Effect.flatMap(currentContext.set(context), () => effect),
+    {
+      onSuccess: (value) => Effect.flatMap(putBack, () => andThen(Exit.succeed(value))),
+      onFailure: (cause) => Effect.flatMap(putBack, () => andThen(Exit.failCause(cause)))
+    }
+  )
 }
 
 export const changeContext = <A, E, R>(
   effect: Effect.Effect<A, E, R>,
   change: (context: CallContext, now: number) => CallContext
 ): Effect.Effect<A, E, R> =>
-  Effect.withFiberRuntime<A, E, R>((fiber) => withContext(effect, change(contextOf(fiber), timeOf(fiber).now())))
+  Effect.uninterruptibleMask((restore) =>
+    Effect.withFiberRuntime<A, E, R>((fiber) =>
+      underContext(fiber, restore(effect), change(contextOf(fiber), timeOf(fiber).now()), (exit) => exit)
+    )
+  )
+
+export const withContext = <A, E, R>(effect: Effect.Effect<A, E, R>, context: CallContext): Effect.Effect<A, E, R> =>
+  changeContext(effect, () => context)
+
+/**
+ * Runs an effect without a deadline, and cuts the ties of background work to the call that started it. Work that the
+ * call is waiting for stays a part of it, or a retry could repeat a write that it made.
+ */
+export const detach = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
+  Effect.uninterruptibleMask((restore) =>
+    Effect.withFiberRuntime<A, E, R>((fiber) => {
+      const outer = contextOf(fiber)
+      const workFiber = outer.call?.fiber
+      const isAwaited = workFiber !== undefined && (isBoundTo(workFiber, fiber) || isResolving(fiber))
+      const after = isAwaited ? outer : withoutCall(outer)
+      const cleared = { ...after, deadline: undefined }
+      return Effect.ensuring(
+        Effect.zipRight(currentContext.reset(cleared), restore(effect)),
+        Effect.suspend(() => {
+          // Whatever still runs under this context was forked by the effect, and is background work from here on.
+          Object.assign(cleared, withoutCall(cleared))
+          return currentContext.set(after)
+        })
+      )
+    })
+  )
+
+const withoutCall = (context: CallContext): CallContext => {
+  const deadline = inForce(context.deadline)
+  return { ...context, deadline: deadline && { ...deadline, owner: {} }, call: undefined, mayWait: true }
+}
 
 /** What a remote caller sent with its request. */
-export interface RemoteCaller {
+export interface RemoteCaller extends DeadlineOwner {
   readonly timeoutMillis?: number | undefined
   readonly priority?: Level | undefined
 }
@@ -110,13 +113,8 @@ export const calledBy = (caller: RemoteCaller, context: CallContext, now: number
     durationMillis < millisLeft(context.deadline, now)
       ? new DeadlineRecord(now + durationMillis, durationMillis, "overall", caller)
       : context.deadline
-  return new ContextRecord(
-    deadline,
-    caller.priority ?? context.priority,
-    context.call,
-    context.mayWait,
-    context.observer
-  )
+  const priority = caller.priority ?? context.priority
+  return new ContextRecord(deadline, priority, context.call, context.mayWait, context.observer)
 }
 
 export const withRemoteCaller = <A, E, R>(

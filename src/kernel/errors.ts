@@ -1,8 +1,11 @@
 /**
  * The errors that stages add, and the cheap way to make them.
  */
+import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
+import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
+import { processWide } from "../compat/fiber.js"
 
 const policy = Schema.String
 const retryAfter = Schema.optional(Schema.Duration)
@@ -138,12 +141,26 @@ export interface Origin {
   /** For a timeout: who set the deadline, and whether the cut counted against the dependency. */
   readonly deadlineOwner?: object
   readonly counts?: boolean
+  /** For a timeout: whether a pause of this process explains it. */
+  readonly wasPaused?: boolean
 }
 
 const Origin: unique symbol = Symbol.for("effect-resilience/Origin")
 
+/** The errors that users' stages refuse with, which may be frozen or used again. */
+const refused = processWide("effect-resilience/Refused/v1", () => new WeakSet<object>())
+const REFUSED: Origin = { owner: undefined }
+
 export const originOf = (error: unknown): Origin | undefined =>
-  (error as { readonly [Origin]?: () => Origin } | null | undefined)?.[Origin]?.()
+  Predicate.isObject(error)
+    ? ((error as { readonly [Origin]?: () => Origin })[Origin]?.() ??
+      (refused.has(Cause.originalError(error)) ? REFUSED : undefined))
+    : undefined
+
+/** Makes any error a refusal of this process. A string or a number cannot be told from its equals, and stays as it is. */
+export const markRefused = (error: unknown): void => {
+  if (Predicate.isObject(error)) refused.add(Cause.originalError(error))
+}
 
 /**
  * Makes an error of this process. It skips the constructor, whose stack capture and validation cost many times more
@@ -160,4 +177,7 @@ export const localError = <Fields, E extends Error>(
   return Object.defineProperty(error, Origin, { value: () => origin })
 }
 
-export const isLocalRefusal = (error: unknown): error is Refusal => originOf(error) !== undefined && isRefusal(error)
+export const isLocalRefusal = (error: unknown): boolean => {
+  const origin = originOf(error)
+  return origin === REFUSED || (origin !== undefined && isRefusal(error))
+}

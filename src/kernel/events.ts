@@ -30,8 +30,8 @@ export type Happening =
 /** Something that happened in a policy, and the stage in which it did. */
 export type Event = Happening & { readonly policy: string; readonly stage: string }
 
-/** `source` is the policy whose call it happened in, or else the reporter of the stage whose state changed. */
+/** `source` is the reporter of the stage. */
 export type Listener = (event: Event, source: object) => void
 
-/** One set for all policies, so that an event that nobody hears costs one look at its size. */
+/** The test kit's timelines. They hear of every stage's changes of state, and of no call's events. */
 export const listeners: Set<Listener> = new Set()

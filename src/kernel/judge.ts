@@ -3,37 +3,49 @@
  * dependency is to blame.
  */
 import type * as Exit from "effect/Exit"
-import type { CallOptions } from "./call.js"
-import { isRefusal, originOf } from "./errors.js"
-import type { CallState } from "./callState.js"
-import { type Deadline, hasPassed } from "./context.js"
+import type { CallOptions, SharedState } from "./call.js"
+import { type Deadline, hasPassed } from "./deadline.js"
+import { isLocalRefusal, originOf } from "./errors.js"
 import { checkOf } from "./options.js"
 import { errorOf, isInterruption, unwrap, type Verdict, verdictOfError, verdicts } from "./verdict.js"
 
+type AnyExit = Exit.Exit<unknown, unknown>
+
 interface View {
-  readonly state: CallState
+  readonly state: SharedState
   readonly facts: CallOptions
   readonly deadline: Deadline | undefined
 }
 
-/** The verdict on work that was stopped from outside: nothing, unless it had run so long that it counts as hung. */
-const judgeAbandoned = ({ state }: View, startedAt: number): Verdict =>
-  state.time.now() - startedAt > state.policy.hungAfterMillis() ? "transient" : "ignore"
+/** A timeout is not the dependency's if this process was paused for this share of it. */
+const PAUSED_SHARE = 0.1
 
-export const judgeCut = (view: View, startedAt: number): Verdict =>
-  view.deadline?.owner === view.state && hasPassed(view.deadline, view.state.time.now())
-    ? "transient"
-    : judgeAbandoned(view, startedAt)
+export const isExcusedByPause = ({ deadline, state }: View): boolean =>
+  deadline !== undefined &&
+  state.time.pausedMillisSince(deadline.at - deadline.durationMillis) > deadline.durationMillis * PAUSED_SHARE
+
+/** The verdict on work that was stopped from outside: nothing, unless it had run so long that it counts as hung. */
+const judgeAbandoned = ({ state: { policy, time } }: View, startedAt: number): Verdict =>
+  time.now() - startedAt - time.pausedMillisSince(startedAt) > policy.hungAfterMillis() ? "transient" : "ignore"
+
+const judgeTimedOut = (view: View, startedAt: number): Verdict =>
+  view.deadline?.owner === view.state && !isExcusedByPause(view) ? "transient" : judgeAbandoned(view, startedAt)
+
+export const judgeCut = (view: View, exit: AnyExit, startedAt: number): Verdict => {
+  if (view.facts.transport?.classify?.(exit) === "ignore") return "ignore"
+  const isOverdue = view.deadline !== undefined && hasPassed(view.deadline, view.state.time.now())
+  return isOverdue ? judgeTimedOut(view, startedAt) : judgeAbandoned(view, startedAt)
+}
 
 /** It throws what a user's `classify` throws. */
-export const judge = (view: View, exit: Exit.Exit<unknown, unknown>, startedAt: number): Verdict => {
+export const judge = (view: View, exit: AnyExit, startedAt: number): Verdict => {
   const { facts, state } = view
-  if (isInterruption(exit)) return judgeCut(view, startedAt)
+  if (isInterruption(exit)) return judgeCut(view, exit, startedAt)
 
   const error = unwrap(errorOf(exit))
   const origin = originOf(error)
   if (origin !== undefined) {
-    if (isRefusal(error)) return "ignore"
+    if (isLocalRefusal(error)) return "ignore"
     if (origin.owner === state) {
       if (origin.counts === false) return "ignore"
     } else if (origin.deadlineOwner !== undefined && origin.deadlineOwner !== state) {
@@ -47,6 +59,6 @@ export const judge = (view: View, exit: Exit.Exit<unknown, unknown>, startedAt: 
   if (chosen !== undefined) return checkOf(state.policy.name).oneOf("the result of classify", chosen, verdicts)
 
   const known = facts.transport?.classify?.(exit)
-  if (known === "cut") return view.deadline?.owner === state ? "transient" : judgeAbandoned(view, startedAt)
+  if (known === "cut") return judgeTimedOut(view, startedAt)
   return known ?? (exit._tag === "Success" ? "success" : verdictOfError(error))
 }

@@ -2,25 +2,27 @@
  * Makes the callable policy out of a list of stages.
  */
 import * as Effect from "effect/Effect"
+import type * as Exit from "effect/Exit"
 import * as Queue from "effect/Queue"
 import * as Stream from "effect/Stream"
 import type { Call, CallOptions } from "./call.js"
 import type { TimedOut } from "./errors.js"
-import { type Event, type Listener, listeners } from "./events.js"
+import { type Event, type Listener } from "./events.js"
 import { CallView } from "./callView.js"
 import { PolicyState, type PolicySettings } from "./policyState.js"
 import {
-  afterwards,
   chain,
   type Details,
   flatten,
   type Link,
   mergeFacts,
   type StageDefinition,
+  withExit,
   withOwnFacts
 } from "./chain.js"
 import { checkKey } from "./options.js"
 import { CallState } from "./callState.js"
+import { errorOf, payloadOf } from "./verdict.js"
 import { withNow } from "./time.js"
 
 /** A policy's stages at one instant, outermost first. */
@@ -57,6 +59,7 @@ export const adoptAll = (links: ReadonlyArray<Link>, identity: PolicyState): voi
     seen.set(name, count)
     reporter?.adopt(identity.name, identity.settings.name !== undefined, count === 1 ? name : `${name}-${count}`)
     reporter?.startAtZero(identity.name)
+    for (const listener of identity.listeners) reporter?.listeners.add(listener)
   }
   identity.calls.startAtZero(identity.name)
   identity.timeouts.startAtZero(identity.name)
@@ -90,16 +93,26 @@ export class Engine {
         checkKey(this.identity.name, facts.key)
         const call = CallView.open(new CallState(this.identity, work, fiber, facts.transport?.onQuota), facts, restore)
         const startedAt = call.now()
+        call.state.time.host?.watch(startedAt)
         const entered = call.isOverdue(startedAt) ? call.timedOut() : this.#enter(call)
-        return afterwards(entered as Effect.Effect<A, E, R>, (exit) =>
-          this.identity.calls.emit(call, {
-            _tag: "CallEnded",
-            verdict: call.verdict(exit),
-            latencyMillis: call.now() - startedAt
-          })
-        )
+        return withExit(entered as Effect.Effect<A, E, R>, (exit) => this.#finish(call, startedAt, exit))
       })
     )
+  }
+
+  #finish<A, E>(call: CallView, startedAt: number, exit: Exit.Exit<A, E>): Effect.Effect<A, E> {
+    const { state } = call
+    const latencyMillis = call.now() - startedAt
+    const hasStarted = call.workStartedAt !== undefined
+    state.time.host?.unwatch()
+    call.whenReleased(exit, (verdict) => {
+      // A stage that answers by itself, as a cache does, tells nothing of the dependency but still serves its caller.
+      const isServed = !hasStarted && exit._tag === "Success"
+      this.identity.calls.emit(call, { _tag: "CallEnded", verdict: isServed ? "success" : verdict, latencyMillis })
+    })
+    const error = hasStarted ? undefined : errorOf(exit)
+    if (error !== undefined && state.outside.call !== undefined) state.outside.call.state.unstarted = { error }
+    return state.openResults === undefined ? exit : Effect.zipRight(state.discardAllBut(payloadOf(exit)), exit)
   }
 
   readonly snapshot: Effect.Effect<Snapshot> = withNow((now) =>
@@ -116,14 +129,12 @@ export class Engine {
   readonly events: Stream.Stream<Event> = Stream.unwrapScoped(
     Effect.gen(this, function* () {
       const queue = yield* Queue.sliding<Event>(EVENT_BACKLOG)
-      const listener: Listener = (event, source) => {
-        if (source !== this.identity && !flatten(this.links).some((link) => link.reporter === source)) return
-        // Only the effectful `offer` slides. It never suspends on a sliding queue.
-        Effect.runSync(Queue.offer(queue, event))
-      }
+      // Only the effectful `offer` slides. It never suspends on a sliding queue.
+      const listener: Listener = (event) => void Effect.runSync(Queue.offer(queue, event))
+      const sources = () => [this.identity, ...flatten(this.links).flatMap(({ reporter }) => reporter ?? [])]
       yield* Effect.acquireRelease(
-        Effect.sync(() => listeners.add(listener)),
-        () => Effect.sync(() => listeners.delete(listener))
+        Effect.sync(() => sources().forEach(({ listeners }) => listeners.add(listener))),
+        () => Effect.sync(() => sources().forEach(({ listeners }) => listeners.delete(listener)))
       )
       return Stream.fromQueue(queue)
     })

@@ -2,11 +2,18 @@
  * What a policy is apart from its stages: its name, its `classify`, and its sense of how long a success takes.
  */
 import type { Classify } from "./verdict.js"
+import type { Listener } from "./events.js"
 import { Reporter, UNNAMED } from "./reporter.js"
 
 const HUNG_FACTOR = 10
 const LEAST_HUNG_MILLIS = 500
 const SMOOTHING = 0.1
+/** Work is not hung before it has run this many times as long as the slow successes do. */
+const SLOW_FACTOR = 2
+/** Those are the successes at the 99.5th percentile of the last 1,000. */
+const RECENT_SUCCESSES = 1000
+const SLOW_SHARE = 0.005
+const MAX_SLOW_SUCCESSES = 64
 
 export interface PolicySettings {
   readonly name: string | undefined
@@ -19,6 +26,11 @@ export class PolicyState {
   readonly classify: Classify | undefined
   readonly calls: Reporter = new Reporter("policy", undefined)
   readonly timeouts: Reporter = new Reporter("timeout", undefined)
+  /** The readers of the events of this policy's calls. */
+  readonly listeners: Set<Listener> = new Set()
+  #successes = 0
+  /** The latest successes that took long enough to matter to `hungAfterMillis`. */
+  readonly #slow: Array<{ readonly millis: number; readonly number: number }> = []
   /** A moving mean of logarithms, so that one slow success does not pass for the typical one. */
   #meanLogMillis: number | undefined
 
@@ -35,11 +47,22 @@ export class PolicyState {
     const sample = Math.log1p(millis)
     const mean = this.#meanLogMillis ?? sample
     this.#meanLogMillis = mean + SMOOTHING * (sample - mean)
+    const number = ++this.#successes
+    if (millis * SLOW_FACTOR > LEAST_HUNG_MILLIS && this.#slow.push({ millis, number }) > MAX_SLOW_SUCCESSES) {
+      this.#slow.shift()
+    }
   }
 
   hungAfterMillis(): number {
     return (
-      this.settings.hungAfterMillis ?? Math.max(LEAST_HUNG_MILLIS, HUNG_FACTOR * Math.expm1(this.#meanLogMillis ?? 0))
+      this.settings.hungAfterMillis ??
+      Math.max(LEAST_HUNG_MILLIS, HUNG_FACTOR * Math.expm1(this.#meanLogMillis ?? 0), SLOW_FACTOR * this.#slowMillis())
     )
+  }
+
+  #slowMillis(): number {
+    const recent = this.#slow.filter(({ number }) => number > this.#successes - RECENT_SUCCESSES)
+    const outliers = Math.floor(Math.min(this.#successes, RECENT_SUCCESSES) * SLOW_SHARE)
+    return recent.map(({ millis }) => millis).sort((a, b) => b - a)[outliers] ?? 0
   }
 }

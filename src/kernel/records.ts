@@ -3,10 +3,9 @@
  * in the old generation, from where each keeps its whole call alive until a full collection. A server's collections
  * then take three times as long. It does not do so for class instances or rest parameters.
  */
-import type { CallContext, Deadline, Level, Observer } from "./context.js"
-import type { Call, CallOptions, TransportHooks } from "./call.js"
-
-export const tuple = <Items extends Array<unknown>>(...items: Items): Items => items
+import type { Call, CallContext, CallOptions, Observer, TransportHooks } from "./call.js"
+import type { Deadline, DeadlineOwner } from "./deadline.js"
+import type { Level } from "./priority.js"
 
 export class DeadlineRecord implements Deadline {
   expired = false
@@ -15,7 +14,7 @@ export class DeadlineRecord implements Deadline {
     readonly at: number,
     readonly durationMillis: number,
     readonly scope: Deadline["scope"],
-    readonly owner: object
+    readonly owner: DeadlineOwner
   ) {}
 }
 

@@ -5,10 +5,23 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Runtime from "effect/Runtime"
-import type { Call } from "./call.js"
+import type * as Tracer from "effect/Tracer"
 import { localError, type Refusal } from "./errors.js"
-import { type Happening, listeners } from "./events.js"
+import { type Event, type Happening, type Listener, listeners } from "./events.js"
 import { type Definition, type Meters, metersOf, type Update } from "./metrics.js"
+import type { Time } from "./time.js"
+
+/** What a reporter reads of a call. */
+interface Call {
+  readonly policy: string
+  /** @internal */
+  readonly state: {
+    readonly policy: { readonly name: string; readonly listeners: ReadonlySet<Listener> }
+    readonly outside: { readonly observer?: { event(event: Event): void } | undefined }
+    readonly span: Tracer.AnySpan | undefined
+    readonly time: Time
+  }
+}
 
 export const UNNAMED = "unnamed"
 
@@ -21,6 +34,8 @@ const spanEventNames: Partial<Record<Happening["_tag"], string>> = {
 }
 
 export class Reporter {
+  /** The readers of the policies that hold this stage. */
+  readonly listeners: Set<Listener> = new Set()
   /** The policy that the stage's own state is reported under. A shared stage has one, however many use it. */
   #home: Meters | undefined
   #homeIsNamed = false
@@ -86,7 +101,8 @@ export class Reporter {
     const { policy, span, time } = call.state
     let meters = this.#byPolicy.get(policy.name)
     if (meters === undefined) this.#byPolicy.set(policy.name, (meters = metersOf(policy.name, this.stage)))
-    this.#publish(meters, event, policy)
+    meters.record(event)
+    this.#tell(policy.listeners, policy.name, event)
     call.state.outside.observer?.event({ ...event, policy: policy.name, stage: this.stage })
     if (span?._tag !== "Span") return
     const name = spanEventNames[event._tag]
@@ -97,12 +113,14 @@ export class Reporter {
 
   /** Reports something that happened to the stage itself. */
   announce(event: Happening): void {
-    this.#publish(this.#home ?? metersOf(this.policy, this.stage), event, this)
+    ;(this.#home ?? metersOf(this.policy, this.stage)).record(event)
+    this.#tell(this.listeners, this.policy, event)
+    this.#tell(listeners, this.policy, event)
   }
 
   /** Logs through the logger that the stage was built with. It is for changes of state, never for single calls. */
-  log(level: "info" | "warning", message: string): void {
-    const log = level === "info" ? Effect.logInfo : Effect.logWarning
+  log(level: "info" | "warning" | "error", message: string): void {
+    const log = { info: Effect.logInfo, warning: Effect.logWarning, error: Effect.logError }[level]
     Runtime.runFork(this.#runtime ?? Runtime.defaultRuntime)(
       Effect.annotateLogs(log(`${this.policy}: ${message}`), { policy: this.policy, stage: this.stage })
     )
@@ -118,11 +136,10 @@ export class Reporter {
     return Exit.fail(localError(type, { policy: call.policy, ...fields } as Fields, { owner: call.state }))
   }
 
-  #publish(meters: Meters, event: Happening, source: object): void {
-    meters.record(event)
-    if (listeners.size === 0) return
-    const labelled = { ...event, policy: meters.policy, stage: this.stage }
-    for (const listener of listeners) listener(labelled, source)
+  #tell(readers: ReadonlySet<Listener>, policy: string, event: Happening): void {
+    if (readers.size === 0) return
+    const labelled = { ...event, policy, stage: this.stage }
+    for (const reader of readers) reader(labelled, this)
   }
 }
 

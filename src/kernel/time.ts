@@ -1,16 +1,13 @@
 /**
  * Monotonic milliseconds and timers, read from whichever `Clock` a fiber runs on.
  */
-import * as Clock from "effect/Clock"
-import * as Context from "effect/Context"
-import * as DefaultServices from "effect/DefaultServices"
-import * as Duration from "effect/Duration"
+import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
-import * as Fiber from "effect/Fiber"
-import * as Option from "effect/Option"
-import * as Runtime from "effect/Runtime"
+import { afterSleep, clockKeyOf, clockOf, isLiveClock } from "../compat/clock.js"
+import { type AnyFiber, processWide, runningFiber } from "../compat/fiber.js"
+import { HostTimers } from "./hostTimers.js"
 
-export type AnyFiber = Fiber.RuntimeFiber<unknown, unknown>
+export type { AnyFiber } from "../compat/fiber.js"
 export type Cancel = () => void
 export type SetTimer = (delayMillis: number, task: () => void) => Cancel
 
@@ -18,24 +15,22 @@ export type SetTimer = (delayMillis: number, task: () => void) => Cancel
 export const SetTimer: unique symbol = Symbol.for("effect-resilience/SetTimer")
 
 const DAY_NANOS = 86_400_000_000_000n
-const LONGEST_HOST_TIMER_MILLIS = 2 ** 31 - 1
 
 export class Time {
-  readonly clock: Clock.Clock
-  readonly #setTimer: SetTimer | undefined
+  /** Only the live clock has them. */
+  readonly host: HostTimers | undefined
   /** The live clock is this far from `performance.now()`, which is much cheaper to read than its `bigint`. */
   readonly #hostOffset: number | undefined
   #originNanos: bigint
   #lastNanos: bigint
 
-  constructor(clock: Clock.Clock & { readonly [SetTimer]?: SetTimer }) {
-    this.clock = clock
+  constructor(readonly clock: Clock.Clock & { readonly [SetTimer]?: SetTimer }) {
     this.#lastNanos = clock.unsafeCurrentTimeNanos()
     // Counting from midnight keeps the numbers small enough to be exact, and windows in step with the wall clock.
     this.#originNanos = this.#lastNanos - (this.#lastNanos % DAY_NANOS)
-    const isLive = clock === Context.get(DefaultServices.liveServices, Clock.Clock)
-    this.#hostOffset = isLive ? this.now() - performance.now() : undefined
-    this.#setTimer = isLive ? (delayMillis, task) => this.#setHostTimer(delayMillis, task) : clock[SetTimer]
+    if (!isLiveClock(clock)) return
+    this.#hostOffset = this.now() - performance.now()
+    this.host = new HostTimers(() => this.now())
   }
 
   /** Milliseconds since an arbitrary origin. It never goes back, even when the clock does. */
@@ -47,51 +42,37 @@ export class Time {
     return Number(nanos - this.#originNanos) / 1e6
   }
 
-  /** Runs `task` after a delay, and never before it. `fiber` lends its scheduler to a clock that can only sleep. */
-  setTimer(fiber: AnyFiber, delayMillis: number, task: () => void): Cancel {
-    if (this.#setTimer !== undefined) return this.#setTimer(delayMillis, task)
-    let cancelled = false
-    const sleeper = Runtime.runFork(Runtime.make({ ...Runtime.defaultRuntime, fiberRefs: fiber.getFiberRefs() }))(
-      Effect.map(this.clock.sleep(Duration.millis(delayMillis)), () => cancelled || task()),
-      { immediate: delayMillis > 0 }
-    )
-    return () => {
-      cancelled = true
-      sleeper.unsafeInterruptAsFork(fiber.id())
-    }
+  /** How long this process has been paused since an instant. Pauses are seen while a call or a timer is under way. */
+  pausedMillisSince(at: number): number {
+    return this.host?.pausedMillisSince(at) ?? 0
   }
 
-  /** The host's timers wake up to a millisecond early and overflow after 24 days, so each wake-up checks the time. */
-  #setHostTimer(delayMillis: number, task: () => void): Cancel {
-    const dueAt = this.now() + delayMillis
-    const arm = (millis: number) => setTimeout(wake, Math.min(Math.ceil(millis), LONGEST_HOST_TIMER_MILLIS))
-    const wake = () => {
-      const leftMillis = dueAt - this.now()
-      if (leftMillis > 0) handle = arm(leftMillis)
-      else task()
-    }
-    let handle = arm(Math.max(0, delayMillis))
-    return () => clearTimeout(handle)
+  /** Runs `task` after a delay, and never before it. `fiber` lends its scheduler to a clock that can only sleep. */
+  setTimer(fiber: AnyFiber, delayMillis: number, task: () => void): Cancel {
+    return (
+      this.host?.set(delayMillis, task) ??
+      this.clock[SetTimer]?.(delayMillis, task) ??
+      afterSleep(fiber, this.clock, delayMillis, task)
+    )
   }
 }
 
-const times = new WeakMap<Context.Context<never>, Time>()
-const timesByClock = new WeakMap<Clock.Clock, Time>()
+/** By clock and by clock key. Copies of this package share it, so that a deadline is the same instant in each. */
+const times = processWide("effect-resilience/Times/v1", () => new WeakMap<object, Time>())
 
 export const timeOf = (fiber: AnyFiber): Time => {
-  const services = fiber.currentDefaultServices
-  let time = times.get(services)
+  const key = clockKeyOf(fiber)
+  let time = times.get(key)
   if (time === undefined) {
-    const clock = Context.get(services, Clock.Clock)
-    time = timesByClock.get(clock) ?? new Time(clock)
-    timesByClock.set(clock, time)
-    times.set(services, time)
+    const clock = clockOf(fiber)
+    time = times.get(clock) ?? new Time(clock)
+    times.set(clock, time).set(key, time)
   }
   return time
 }
 
 /** For use inside `Effect.sync`, which takes the fiber's loop one step where `withFiberRuntime` takes two. */
-export const timeOfRunningFiber = (): Time => timeOf(Option.getOrThrow(Fiber.getCurrentFiber()))
+export const timeOfRunningFiber = (): Time => timeOf(runningFiber()!)
 
 /** Continues with the monotonic time, for operations that happen outside a call. */
 export const withNow = <A, E, R>(f: (now: number) => Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>

@@ -2,10 +2,11 @@
  * What a result says about the dependency, when no `classify` function has said otherwise.
  */
 import * as Cause from "effect/Cause"
-import type * as Exit from "effect/Exit"
+import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
 import { readRetryWaitMillis } from "../lib/retryAfter.js"
+import { verdictOfStatus } from "../lib/status.js"
 import { isRefusal, originOf } from "./errors.js"
 import { toMillis } from "./options.js"
 
@@ -16,6 +17,8 @@ import { toMillis } from "./options.js"
  * - `ignore`: the result says nothing about it.
  */
 export type Verdict = "success" | "transient" | "failure" | "ignore"
+
+export { verdictOfStatus }
 
 export const verdicts: ReadonlyArray<Verdict> = ["success", "transient", "failure", "ignore"]
 
@@ -34,6 +37,19 @@ export const errorOf = <E>(exit: Exit.Exit<unknown, E>): E | undefined =>
 
 export const isInterruption = (exit: Exit.Exit<unknown, unknown>): boolean =>
   exit._tag === "Failure" && exit.cause._tag !== "Fail" && Cause.isInterruptedOnly(exit.cause)
+
+/** A failure with `cause`, and with any defect that a finalizer raised as the work was stopped. */
+export const withDefectsOf = <E>(stopped: Exit.Exit<unknown, unknown>, cause: Cause.Cause<E>): Exit.Exit<never, E> =>
+  Exit.failCause(
+    defectsOf(stopped).reduce<Cause.Cause<E>>((all, each) => Cause.sequential(all, Cause.die(each)), cause)
+  )
+
+export const defectsOf = (exit: Exit.Exit<unknown, unknown>): ReadonlyArray<unknown> =>
+  exit._tag === "Failure" ? [...Cause.defects(exit.cause)] : []
+
+/** The value or the typed error of a result. */
+export const payloadOf = (exit: Exit.Exit<unknown, unknown>): unknown =>
+  exit._tag === "Success" ? exit.value : errorOf(exit)
 
 const MAX_CAUSES = 32
 
@@ -64,11 +80,6 @@ const passingNetworkCodes: ReadonlySet<unknown> = new Set([
   "UND_ERR_HEADERS_TIMEOUT",
   "UND_ERR_SOCKET"
 ])
-
-const passingStatuses: ReadonlySet<number> = new Set([408, 429, 500, 502, 503, 504])
-
-export const verdictOfStatus = (status: number): Verdict =>
-  passingStatuses.has(status) ? "transient" : status >= 500 ? "failure" : "success"
 
 /** The response in `@effect/platform`'s error for an unwanted status, read by shape so that the root needs no platform. */
 const rejectedResponse = (error: Readonly<Record<string, unknown>>) =>

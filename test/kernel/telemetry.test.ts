@@ -16,7 +16,7 @@ import {
 import { PhaseTimeouts } from "effect-resilience/node"
 import { once } from "node:events"
 import { createServer } from "node:net"
-import { listeners } from "../../src/kernel/events.js"
+import { policyStateOf } from "../../src/kernel/policy.js"
 import { timed } from "../support/timeline.js"
 
 const down = Effect.fail({ transient: true })
@@ -279,10 +279,12 @@ describe("a policy's events", () => {
 
   it.effect("leave no listener to pay for, before a reader starts or after it stops", () =>
     Effect.gen(function* () {
-      const { events } = yield* Policy.make([], { name: "unheard" })
+      const policy = yield* Policy.make([], { name: "unheard" })
+      const { listeners } = policyStateOf(policy)
       const counts = [listeners.size]
-      const reader = yield* listen(events)
+      const reader = yield* listen(policy.events)
       counts.push(listeners.size)
+      expect(policyStateOf(yield* Policy.make([])).listeners.size).toBe(0)
       yield* Fiber.interrupt(reader)
       expect([...counts, listeners.size]).toEqual([0, 1, 0])
     })

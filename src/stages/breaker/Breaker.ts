@@ -8,7 +8,7 @@ import * as PubSub from "effect/PubSub"
 import * as Stream from "effect/Stream"
 import type { BreakerOpen, StoreUnavailable } from "../../Errors.js"
 import { type Options, settingsOf } from "./options.js"
-import { enter, leave, refuse, sampleOf } from "./steps.js"
+import { enter, refuse, settle } from "./steps.js"
 import { makeNextBreak } from "./breaks.js"
 import { type BreakerSettings, Circuits, labelOf } from "./circuits.js"
 import { checkSameErrors, leaseMillisOf, makeMember, memberSettingsOf } from "../../store/member.js"
@@ -102,10 +102,7 @@ export const make = (options: Options = {}): Effect.Effect<Breaker> =>
         const cell = circuits.cellFor(call.key, admittedAt)
         const ticket = enter(circuits, cell, call, admittedAt)
         if (ticket === undefined) return refuse(reporter, cell, call, admittedAt)
-        return afterwards(next(call), (exit) => {
-          const now = call.now()
-          leave(circuits, cell, call.key, ticket, now, sampleOf(circuits.settings, call, exit, admittedAt, now))
-        })
+        return afterwards(next(call), (exit) => settle(circuits, cell, call.key, ticket, call, exit, admittedAt))
       }
     })
 

@@ -58,6 +58,11 @@ export class Circuit {
     return this.#state
   }
 
+  /** The ticket of the present state, under which only a closed circuit counts a result. */
+  get ticket(): Ticket {
+    return this.#ticket
+  }
+
   /** When the latest break ends. */
   get openUntil(): number {
     return this.#openUntil

@@ -7,6 +7,7 @@ import type { Sample, Ticket } from "./circuit.js"
 import type { Call } from "../../kernel/call.js"
 import type { BreakerSettings, Cell, Circuits } from "./circuits.js"
 import { BreakerOpen } from "../../kernel/errors.js"
+import { countsAgainst } from "../../kernel/verdict.js"
 import type { Reporter } from "../../kernel/reporter.js"
 
 const LEAST_PROBE_MILLIS = 10_000
@@ -21,7 +22,10 @@ const probeMillis = ({ probeTimeoutMillis }: BreakerSettings, call: Call): numbe
 
 /** A ticket, which must be given to `leave`, or `undefined` for a refusal. */
 export const enter = (circuits: Circuits, cell: Cell, call: Call, now: number): Ticket | undefined => {
-  const ticket = cell.circuit.admit(now, () => workStartedAt(call, now) + probeMillis(circuits.settings, call))
+  const ticket = cell.circuit.admit(now, () => {
+    const startedAt = workStartedAt(call, now)
+    return startedAt + call.state.time.pausedMillisSince(startedAt) + probeMillis(circuits.settings, call)
+  })
   if (ticket !== undefined) cell.inFlight++
   return ticket
 }
@@ -48,7 +52,34 @@ export const sampleOf = (
 ): Sample | undefined => {
   const verdict = call.verdict(exit)
   if (verdict === "ignore") return undefined
-  return { failed: verdict !== "success", slow: now - workStartedAt(call, admittedAt) > (slowAfterMillis ?? Infinity) }
+  const startedAt = workStartedAt(call, admittedAt)
+  const tookMillis = slowAfterMillis === undefined ? 0 : now - startedAt - call.state.time.pausedMillisSince(startedAt)
+  return { failed: verdict !== "success", slow: tookMillis > (slowAfterMillis ?? Infinity) }
+}
+
+/**
+ * Ends a call that was answered, and says whether it would pass as a probe. A call counts once, when it is released.
+ * A probe decides at its answer, since a stream can last for hours, and a later failure counts as another call's would.
+ */
+export const settle = (
+  circuits: Circuits,
+  cell: Cell,
+  key: string | undefined,
+  ticket: Ticket,
+  call: Call,
+  exit: Exit.Exit<unknown, unknown>,
+  admittedAt: number
+): boolean => {
+  const sample = sampleOf(circuits.settings, call, exit, admittedAt, call.now())
+  const isProbe = ticket.overdueAt !== undefined
+  if (isProbe) cell.circuit.settle(ticket, call.now(), sample)
+  const later = isProbe ? cell.circuit.ticket : ticket
+  call.whenReleased(exit, (verdict) => {
+    const hasFailedSince = countsAgainst(verdict) && sample?.failed !== true
+    const last = hasFailedSince ? { failed: true, slow: sample?.slow === true } : isProbe ? undefined : sample
+    leave(circuits, cell, key, later, call.now(), last)
+  })
+  return sample !== undefined && !sample.failed && !sample.slow
 }
 
 export const refuse = (reporter: Reporter, cell: Cell, call: Call, now: number): Exit.Exit<never, BreakerOpen> => {

@@ -82,13 +82,20 @@ export const make = (options: Options): Effect.Effect<Policy.Policy> =>
       // First attempts are a fair sample. One that lost counts for as long as it ran, or the percentile would drift low.
       const race = new Race(next, call, ({ index, verdict }) => {
         const now = call.now()
-        if (index === 0 && (verdict === "success" || now - at >= delayMillis)) latencies?.add(now, now - at)
+        const isSample = index === 0 && (verdict === "success" || now - at >= delayMillis)
+        if (isSample && !call.wasPausedSince(at)) latencies?.add(now, now - at)
       })
 
+      let pausedMillis = 0
       const watch = (waitMillis: number, lateness: number): Effect.Effect<void, never, R> =>
         Effect.flatMap(race.wait(race.started > settings.times ? Infinity : waitMillis), () => {
           if (race.isOver) return Effect.void
           if (!race.mayGrow) return watch(Infinity, lateness)
+          // A call is not late for time in which this process was paused.
+          const lostMillis = call.state.time.pausedMillisSince(at) - pausedMillis
+          pausedMillis += lostMillis
+          const heldMillis = Math.max(Math.min(lostMillis, delayMillis), call.pushbackMillis())
+          if (heldMillis > 0) return watch(heldMillis, lateness)
           if (!pay(call.now(), lateness)) {
             const delays = Math.max(1, lateness * ASKING_GROWTH)
             return watch(Math.max(1, delayMillis) * delays, lateness + delays)

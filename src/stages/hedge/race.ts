@@ -7,8 +7,9 @@ import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import * as FiberId from "effect/FiberId"
 import type { Call } from "../../kernel/call.js"
+import { keepForks } from "../../kernel/childFiber.js"
 import { isLocalRefusal } from "../../kernel/errors.js"
-import { errorOf, isInterruption, type Verdict } from "../../kernel/verdict.js"
+import { defectsOf, errorOf, isInterruption, type Verdict } from "../../kernel/verdict.js"
 import { timeOf } from "../../kernel/time.js"
 
 export interface Ending<A, E> {
@@ -21,6 +22,12 @@ export interface Ending<A, E> {
 /** How much a result tells the caller. */
 const weightOf = ({ exit, verdict }: Ending<unknown, unknown>): number =>
   isInterruption(exit) ? 0 : isLocalRefusal(errorOf(exit)) ? 1 : verdict === "ignore" ? 2 : 3
+
+/** No caller sees how a dropped attempt ended, so a defect in it, such as a finalizer's, goes to the log. */
+const logDefects = (exit: Exit.Exit<unknown, unknown>): Effect.Effect<void> =>
+  exit._tag === "Failure" && defectsOf(exit).length > 0
+    ? Effect.logError("a hedged attempt that was dropped had a defect", exit.cause)
+    : Effect.void
 
 export class Race<A, E, R> {
   readonly #fibers: Array<Fiber.RuntimeFiber<Exit.Exit<A, E>>> = []
@@ -55,13 +62,15 @@ export class Race<A, E, R> {
     const racing = this.call.withRacingAttempt(this.call.attempt + index, () => this.#claim(index))
     // A hedge that has to queue is too late to help, and would take the place of a first attempt.
     const view = index === 0 ? racing : racing.withoutWaiting()
-    return Effect.map(Effect.forkDaemon(Effect.exit(this.next(view))), (fiber) => {
+    const attempt = Effect.flatMap(this.next(view), (value) => keepForks(view, value, this.call.state.fiber))
+    return Effect.map(Effect.forkDaemon(Effect.exit(attempt)), (fiber) => {
       this.#fibers.push(fiber)
       fiber.addObserver((ended) => {
         const exit = Exit.flatten(ended)
         const ending = { index, exit, verdict: view.verdict(exit) }
         this.#endings.push(ending)
-        if (ending.verdict === "success") this.#winner ??= ending
+        const isServed = exit._tag === "Success" && view.workStartedAt === undefined
+        if (ending.verdict === "success" || isServed) this.#winner ??= ending
         this.onEnding(ending)
         if (this.isOver) this.#wake?.()
       })
@@ -107,7 +116,7 @@ export class Race<A, E, R> {
     return Effect.flatMap(Effect.forEach(this.#fibers, Fiber.await, { discard: true }), () =>
       Effect.forEach(
         this.#endings.filter((each) => each !== kept && !isInterruption(each.exit)),
-        ({ exit }) => this.call.discard(exit),
+        ({ exit }) => Effect.zipRight(logDefects(exit), this.call.discard(exit)),
         { discard: true }
       )
     )

@@ -8,12 +8,12 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
+import * as Predicate from "effect/Predicate"
 import * as Schedule from "effect/Schedule"
 import * as Backoff from "./Backoff.js"
 import { longestWaits } from "../../lib/backoff.js"
 import { readContext } from "../../kernel/context.js"
 import type { Account } from "./account.js"
-import { TimedOut } from "../../kernel/errors.js"
 import type { StopReason } from "../../kernel/events.js"
 import { withExit } from "../../kernel/chain.js"
 import { gauges } from "../../kernel/metrics.js"
@@ -74,9 +74,9 @@ export const make = <E = never, R = never, R2 = never>(
     const reporter = yield* makeReporter("retry")
     const showBudget = reporter.gauge(gauges.budget)
 
-    const isWanted = (exit: AnyExit, verdict: Policy.Verdict): boolean => {
+    const isWanted = (view: Policy.Call, exit: AnyExit, verdict: Policy.Verdict): boolean => {
       const isTyped = options.while !== undefined && Exit.isFailure(exit) && Cause.isFailure(exit.cause)
-      return (isTyped ? options.while?.(errorOf(exit), verdict) : undefined) ?? verdict === "transient"
+      return (isTyped ? options.while?.(errorOf(exit), verdict) : undefined) ?? view.isRetryable(exit)
     }
 
     const step = (call: Policy.Call, exit: AnyExit, state: unknown) => {
@@ -123,7 +123,7 @@ export const make = <E = never, R = never, R2 = never>(
       return withExit(next(view), (exit) => {
         if (isInterruption(exit)) return exit
         const verdict = view.verdict(exit)
-        if (!isWanted(exit, verdict)) {
+        if (!isWanted(view, exit, verdict)) {
           if (number > 1 && verdict === "success") reporter.emit(call, { _tag: "RetrySucceeded", attempt: number })
           return exit
         }
@@ -174,7 +174,7 @@ interface Wait {
  */
 const isLeftToCaller = (call: Policy.Call, exit: AnyExit, reason: StopReason): boolean =>
   reason === "exhausted" ||
-  (reason === "deadline" && (errorOf(exit) instanceof TimedOut || call.retryAfterMillis(exit) === 0))
+  (reason === "deadline" && (Predicate.isTagged(errorOf(exit), "TimedOut") || call.retryAfterMillis(exit) === 0))
 
 const defaultBudget: Effect.Effect<RetryBudget.RetryBudget> = Effect.flatMap(
   Effect.serviceOption(RetryBudget.RetryBudget),

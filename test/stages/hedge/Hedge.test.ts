@@ -1,6 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Chunk, Duration, Effect, Exit, Fiber, FiberRef, Logger, Stream } from "effect"
 import { Breaker, Hedge, Policy, Retry, RetryBudget, Timeout } from "effect-resilience"
+import { readContext } from "../../../src/kernel/context.js"
 import { Simulation } from "effect-resilience/testing"
 import { prepareChange } from "../../../src/kernel/reconfigure.js"
 import { defectOf } from "../../support/timeline.js"
@@ -65,11 +66,10 @@ describe("Hedge: the race", () => {
   test("frees each result that the caller does not get, once", function* () {
     const freed = []
     const hedge = yield* Hedge.make({ after: 100 })
-    const protocol = {
-      classify: (exit) => (exit.value >= 500 ? "transient" : undefined),
-      discard: (exit) => Effect.sync(() => freed.push(exit.value))
-    }
-    const run = (...attempts) => hedge.run(script(...attempts).effect, { protocol })
+    const classify = (exit) => (exit.value >= 500 ? "transient" : undefined)
+    const free = (value) => Effect.sync(() => freed.push(value))
+    const keepOpen = (value) => readContext(({ call }) => call.keepOpen(value, free(value)))
+    const run = (...attempts) => hedge.run(Effect.tap(script(...attempts).effect, keepOpen), { classify })
     expect(yield* run(ok(300, 200), ok(1, 501))).toBe(200)
     expect(yield* run(ok(300, 502), ok(1, 503))).toBe(502)
     yield* Effect.timeoutOption(run(Effect.never, ok(1, 504)), 200)

@@ -1,0 +1,123 @@
+/**
+ * Fibers as Effect 3 keeps them: their refs, their children, and how one is started without a trip through the
+ * scheduler. `test/compat/fiber.test.ts` names what is assumed of them.
+ */
+import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
+import * as FiberRef from "effect/FiberRef"
+import * as FiberRefs from "effect/FiberRefs"
+import { globalValue } from "effect/GlobalValue"
+import * as Option from "effect/Option"
+import * as Runtime from "effect/Runtime"
+import * as RuntimeFlags from "effect/RuntimeFlags"
+
+export type AnyFiber = Fiber.RuntimeFiber<unknown, unknown>
+
+interface ForkScope {
+  readonly parent?: AnyFiber
+}
+
+interface Internals {
+  readonly currentRuntimeFlags: RuntimeFlags.RuntimeFlags
+  readonly _children: ReadonlySet<AnyFiber> | null
+  scope(): ForkScope
+  transferChildren(scope: ForkScope): void
+}
+
+const internalsOf = (fiber: AnyFiber): Internals => fiber as unknown as Internals
+
+/** One value for the whole process, even if it has loaded this package twice. */
+export const processWide = <A>(name: string, make: () => A): A => globalValue(Symbol.for(name), make)
+
+/** One of Effect's own refs, which it makes when it loads and does not export. */
+export const privateRef = <A>(name: string, initial: A): FiberRef.FiberRef<A> =>
+  processWide(`effect/FiberRef/${name}`, () => FiberRef.unsafeMake(initial))
+
+export const runningFiber = (): AnyFiber | undefined => Option.getOrUndefined(Fiber.getCurrentFiber())
+
+/** A value that a fiber's forks inherit, and that they never hand back. */
+export class FiberLocal<A> {
+  readonly ref: FiberRef.FiberRef<A>
+
+  constructor(name: string, initial: A) {
+    this.ref = processWide(name, () => FiberRef.unsafeMake(initial, { join: (parent) => parent }))
+  }
+
+  get(fiber: AnyFiber): A {
+    return fiber.getFiberRef(this.ref)
+  }
+
+  set(value: A): Effect.Effect<void> {
+    return FiberRef.set(this.ref, value)
+  }
+
+  /** Like `set`, and also lets go of the values of the fiber's ancestors, which Effect keeps beneath its own. */
+  reset(value: A): Effect.Effect<void> {
+    return Effect.zipRight(FiberRef.delete(this.ref), this.set(value))
+  }
+}
+
+/** Children start on their parent's stack, so past this depth they start from the scheduler. */
+const MAX_STACKED_CHILDREN = 32
+let stackedChildren = 0
+
+/** An array that is no literal; `kernel/records.ts` says why. */
+const tuple = <Items extends Array<unknown>>(...items: Items): Items => items
+
+/** An interruptible fiber that starts at once with its parent's services and refs, but for one. */
+export class ChildFiber<A, R, Local> {
+  readonly fiber: Fiber.RuntimeFiber<A>
+  #firstRefs!: FiberRefs.FiberRefs
+
+  constructor(parent: AnyFiber, effect: Effect.Effect<A, never, R>, local: FiberLocal<Local>, value: Local) {
+    const runtime = Runtime.make({
+      context: parent.currentContext,
+      fiberRefs: parent.getFiberRefs(),
+      runtimeFlags: (internalsOf(parent).currentRuntimeFlags | RuntimeFlags.Interruption) & ~RuntimeFlags.WindDown
+    } as Runtime.Runtime<R>)
+    stackedChildren++
+    this.fiber = Runtime.runFork(runtime, effect, {
+      immediate: stackedChildren <= MAX_STACKED_CHILDREN,
+      updateRefs: (refs, id) => {
+        // The refs are fresh, so writing in place is safe and spares a copy.
+        refs.locals.set(local.ref, tuple(tuple(id, value)))
+        return (this.#firstRefs = refs)
+      }
+    })
+    stackedChildren--
+  }
+
+  /** Joins the child's refs into its parent's, or is `undefined` if it changed none. A join copies them three times. */
+  inheritRefs(): Effect.Effect<void> | undefined {
+    const before = this.#firstRefs
+    for (const [ref, stack] of this.fiber.getFiberRefs().locals) {
+      if (ref === FiberRef.currentRuntimeFlags || stack === before.locals.get(ref)) continue
+      if (stack[0][1] !== FiberRefs.getOrDefault(before, ref)) return Fiber.inheritAll(this.fiber)
+    }
+    return undefined
+  }
+}
+
+/** Where a fiber's forks go. Inside a concurrent `Effect.all`, that is to the fiber that waits for it. */
+const forkScopeOf = (fiber: AnyFiber): ForkScope =>
+  Option.getOrElse(fiber.getFiberRef(privateRef("currentForkScopeOverride", Option.none<ForkScope>())), () =>
+    internalsOf(fiber).scope()
+  )
+
+/** Makes what the running fiber has forked last as long as what `heir` forks. */
+export const handForksTo = (heir: AnyFiber): Effect.Effect<void> =>
+  Effect.withFiberRuntime<void>((fiber) => {
+    internalsOf(fiber).transferChildren(forkScopeOf(heir))
+    return Effect.void
+  })
+
+/** Whether a fiber cannot outlive `root`: it is `root`, or a descendant with no daemon in between. */
+export const isBoundTo = (root: AnyFiber, fiber: AnyFiber): boolean => {
+  const sought = forkScopeOf(fiber).parent
+  const family = [forkScopeOf(root).parent ?? root]
+  for (const member of family) {
+    if (member === sought) return true
+    for (const child of internalsOf(member)._children ?? []) family.push(child)
+  }
+  return false
+}

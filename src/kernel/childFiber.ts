@@ -1,0 +1,92 @@
+/**
+ * Runs an effect in the one child fiber that a deadline needs. `Effect.timeout` takes two, and a policy with two
+ * timeouts would take four.
+ */
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Fiber from "effect/Fiber"
+import { type AnyFiber, ChildFiber, handForksTo } from "../compat/fiber.js"
+import type { Call, CallContext } from "./call.js"
+import { currentContext } from "./context.js"
+import type { Cancel } from "./time.js"
+import { withDefectsOf } from "./verdict.js"
+
+export type Restore = <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
+
+export interface Bounds {
+  readonly call: Call
+  /** Whether the child is interrupted at the call's deadline. */
+  readonly isTimed: boolean
+  readonly context: CallContext
+  /** Marks where the caller may interrupt. */
+  readonly restore: Restore
+  readonly isShielded: (() => boolean) | undefined
+}
+
+/** Ends a fiber that worked for `heir`. If its result is still open, the fibers that it forked may be feeding that. */
+export const keepForks = <A>(call: Call, value: A, heir: AnyFiber): Effect.Effect<A> =>
+  call.state.openResultOf(value)?.isReleased === false ? Effect.as(handForksTo(heir), value) : Exit.succeed(value)
+
+/** Runs `task` at the call's deadline, which can move later while the timer waits. */
+export const atDeadline = (call: Call, fiber: AnyFiber, task: () => void): Cancel => {
+  let cancel: Cancel | undefined
+  const arm = () => {
+    const { deadline } = call
+    if (deadline === undefined) return
+    cancel = call.state.time.setTimer(fiber, deadline.at - call.now(), () => {
+      if (call.deadline !== deadline) return arm()
+      deadline.expired = true
+      task()
+    })
+  }
+  arm()
+  return () => cancel?.()
+}
+
+/**
+ * Continues with the effect's exit, or that of its interruption by the deadline or the caller, once its finalizers
+ * have run. It must itself run uninterruptibly.
+ */
+export const runUntil = <A, E, R, B, E2>(
+  effect: Effect.Effect<A, E, R>,
+  { call, context, isShielded, isTimed, restore }: Bounds,
+  andThen: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2>
+): Effect.Effect<B, E2, R> => {
+  let child: ChildFiber<A | void, R, CallContext> | undefined
+  // A fiber that ends in an error logs it as unhandled, so the error is set aside instead.
+  let failure: Exit.Exit<A, E> | undefined
+
+  const start = Effect.withFiberRuntime<Exit.Exit<A | void>, never, R>((parent) => {
+    const quiet = Effect.matchCauseEffect(effect, {
+      onSuccess: (value) => keepForks(call, value, parent),
+      onFailure: (cause) => {
+        failure = Exit.failCause(cause)
+        return Effect.void
+      }
+    })
+    const { fiber } = (child = new ChildFiber<A | void, R, CallContext>(parent, quiet, currentContext, context))
+    const finished = fiber.unsafePoll()
+    if (finished !== null) return Exit.succeed(finished)
+    if (isTimed) {
+      fiber.addObserver(
+        atDeadline(call, parent, () => {
+          if (isShielded?.() !== true) fiber.unsafeInterruptAsFork(parent.id())
+        })
+      )
+    }
+    return Effect.async((resume) => fiber.addObserver((exit) => resume(Exit.succeed(exit))))
+  })
+
+  return Effect.matchCauseEffect(restore(start), {
+    onSuccess: (ended) => {
+      const exit = failure ?? (ended as Exit.Exit<A, E>)
+      const inheriting = child!.inheritRefs()
+      return inheriting === undefined ? andThen(exit) : Effect.flatMap(inheriting, () => andThen(exit))
+    },
+    onFailure: (cause) => {
+      if (child === undefined) return andThen(Exit.failCause(cause))
+      const stop = isShielded?.() === true ? Fiber.await : Fiber.interrupt
+      return Effect.flatMap(stop(child.fiber), (ended) => andThen(withDefectsOf(failure ?? ended, cause)))
+    }
+  })
+}

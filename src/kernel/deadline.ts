@@ -1,0 +1,33 @@
+/**
+ * The instant by which a call must be answered.
+ */
+
+/** Whoever sets deadlines: a call, or a remote caller. */
+export interface DeadlineOwner {
+  /** Set once the answer has begun to stream. The owner's deadlines then bind nothing. */
+  isAnswered?: boolean
+}
+
+export interface Deadline {
+  /** On the scale of `Time.now`. */
+  readonly at: number
+  readonly durationMillis: number
+  /** Whether it bounds a whole call or one attempt. */
+  readonly scope: "overall" | "attempt"
+  /** A deadline that is derived from another keeps its owner. */
+  readonly owner: DeadlineOwner
+  /** Set by a timer that fired for it, which a simulated clock's rounding can make a nanosecond early. */
+  expired: boolean
+}
+
+export const inForce = (deadline: Deadline | undefined): Deadline | undefined =>
+  deadline?.owner.isAnswered === true ? undefined : deadline
+
+/** In whole nanoseconds, so that an error of rounding cannot make a wait fit that ends exactly at the deadline. */
+export const millisLeft = (given: Deadline | undefined, now: number): number => {
+  const deadline = inForce(given)
+  if (deadline === undefined) return Infinity
+  return deadline.expired ? 0 : Math.max(0, Math.round((deadline.at - now) * 1e6) / 1e6)
+}
+
+export const hasPassed = (deadline: Deadline, now: number): boolean => millisLeft(deadline, now) === 0
