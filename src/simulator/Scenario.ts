@@ -9,10 +9,10 @@ import type * as Scope from "effect/Scope"
 import { dirname, parse as parsePath } from "node:path"
 import { placeOf, readText } from "../config/document.js"
 import { invalid, type InvalidConfig, type Problem } from "../config/problems.js"
-import { checkOf, toMillis } from "../kernel/options.js"
+import { checkOf } from "../kernel/options.js"
 import { type BuiltIn, builtInNames, builtIns } from "./builtInScenarios.js"
 import type { Scenario } from "./scenario/definition.js"
-import { rehearse } from "./run/runVariant.js"
+import { runVariant } from "./run/runVariant.js"
 import { ExpectationsFailed, type TooLarge } from "./errors.js"
 import { judgeAll } from "./report/expectations.js"
 import { Field } from "./scenario/field.js"
@@ -52,14 +52,14 @@ export const run = <E = never, R = never>(
   Effect.gen(function* () {
     const seed = checkOf("Scenario.run").integer("seed", options.seed ?? 1, { min: Number.MIN_SAFE_INTEGER })
     const problems: Array<Problem> = []
-    const plan = readPlan(new Field(placeOf(scenario), { problems, toMillis }))
+    const plan = readPlan(new Field(placeOf(scenario), { problems }))
     if (problems.length > 0) return yield* Effect.die(invalid("Scenario.run", problems))
 
     const variants = yield* Effect.forEach(plan.variants, (variant, index) => {
       const onProgress = (share: number) =>
         options.onProgress?.({ variant: variant.name, done: (index + Math.min(1, share)) / plan.variants.length })
       onProgress(0)
-      return Effect.tap(Simulation.run(rehearse(plan, variant, seed, onProgress), { seed }), () => onProgress(1))
+      return Effect.tap(Simulation.run(runVariant(plan, variant, seed, onProgress), { seed }), () => onProgress(1))
     })
     const expectations = judgeAll(plan.expectations, variants)
     const { description, durationMillis, intervalMillis, name, periods } = plan

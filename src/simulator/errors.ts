@@ -13,7 +13,7 @@ export class ExpectationsFailed extends Data.TaggedError("ExpectationsFailed")<{
 export interface CallFailed {
   readonly _tag: "CallFailed"
   readonly service: string
-  /** `"Failed"`, `"Down"`, `"QueueFull"`, or the tag of the error that the service's own policies raised. */
+  /** `"Failed"`, `"Down"`, `"QueueFull"`, `"OverQuota"`, or the tag of the error that the service's policies raised. */
   readonly reason: string
   readonly transient: true
 }

@@ -146,6 +146,53 @@ describe("a fault", () => {
     expect(await during({ kind: "capacity", workers: 0 })).toMatchObject({ peakQueue: 30, succeeded: 100 })
   })
 
+  it("that freezes a replica holds the work under way, and new calls, until it ends", async () => {
+    const report = await during({ kind: "frozen", from: 2020 })
+    expect(report).toMatchObject({ succeeded: 100, peakQueue: 29, latency: { maxMillis: 2980 + 50 } })
+    expect(report.timeline.goodput.slice(1, 6)).toEqual([10, 0, 0, 0, 40])
+  })
+
+  it("that freezes a replica silences its policy too", async () => {
+    const report = await during({ kind: "frozen", from: 2020 }, undefined, { servers: { api: Timeout.make(80) } })
+    expect(report).toMatchObject({ failures: { TimedOut: 1 }, latency: { maxMillis: 3000 } })
+  })
+
+  it("that loses calls leaves their callers waiting, and the service idle", async () => {
+    const report = await during({ kind: "lost" })
+    expect(report).toMatchObject({ failures: { Left: 30 }, services: [{ calls: 100, workMillis: 70 * 50 }] })
+    const some = await during({ kind: "lost", share: 0.5 })
+    expect(Math.abs(some.failures.Left! - 15)).toBeLessThan(10)
+  })
+
+  it("that sets a quota refuses what is over it, and says when there is room", async () => {
+    // Five at once, and one more each 200 ms until the last request, at 4.9 s.
+    expect(await during({ kind: "quota", rate: 5 })).toMatchObject({ refusals: { OverQuota: 30 - 5 - 14 } })
+    const retry = Retry.make({ times: 1, backoff: Backoff.fixed(0), budget: false })
+    const report = await outcomeOf({
+      ...base,
+      services: { api: {} },
+      load: even(0, { bursts: [{ at: 0, requests: 2 }], repeatable: false }),
+      faults: [{ kind: "quota", service: "api", from: 0, rate: 0.5 }],
+      variants: { v: { services: { api: retry } } }
+    })
+    expect(report).toMatchObject({ succeeded: 2, retries: 1, latency: { maxMillis: 2000 } })
+  })
+
+  it.each([
+    ["fails", (sticky: boolean) => [{ kind: "failing", from: 0, until: 20_000, share: 0.3, sticky }, {}] as const],
+    [
+      "stalls",
+      (sticky: boolean) => [{ kind: "slow", factor: 1 }, { tail: { share: 0.3, latency: 900, sticky } }] as const
+    ]
+  ])("%s the same requests on every attempt only if it is sticky", async (_, written) => {
+    const policy = Policy.make([Retry.make({ times: 9, backoff: Backoff.fixed(0), budget: false }), Timeout.make(10)])
+    const succeeded = async (sticky: boolean, services = {}) =>
+      (await during(...written(sticky), { services })).succeeded
+    const once = await succeeded(true, { api: Timeout.make(10) })
+    expect(Math.abs(once - 70)).toBeLessThan(15)
+    expect([await succeeded(true, { api: policy }), await succeeded(false, { api: policy })]).toEqual([once, 100])
+  })
+
   it("on one replica meets a fair share of round robin's calls, and few of the balancer's", async () => {
     const hit = async (variant: Scenario.Variant) =>
       (await during({ kind: "down", replicas: 1 }, { replicas: 2, latency: 50 }, variant)).failures.Down
@@ -174,13 +221,17 @@ describe("a run", () => {
         variants: { calm: {}, eager: { services: { api: retry } } },
         expect: [
           { metric: "multiplication", service: "api", max: 2 },
-          { metric: "p99", variant: "calm", max: "50 millis" }
+          { metric: "p99", variant: "calm", max: "50 millis" },
+          { metric: "load", max: 1 }
         ]
       })
     )
-    expect(report.expectations.map(({ passed }) => passed)).toEqual([true, false, true])
+    expect(report.expectations.map(({ passed }) => passed)).toEqual([true, false, true, true, false])
     const { message } = await Effect.runPromise(Effect.flip(Scenario.verify(report)))
-    expect(message).toBe('eager: multiplication of "api" is 3, but must be at most 2')
+    expect(message.split("\n")).toEqual([
+      'eager: multiplication of "api" is 3, but must be at most 2',
+      "eager: load is 3, but must be at most 1"
+    ])
   })
 
   it("passes no expectation for want of requests", async () => {

@@ -1,7 +1,7 @@
 import { expect, it } from "@effect/vitest"
 import * as fc from "fast-check"
 import { arrivalsOf, flowOf } from "../../src/simulator/run/arrivals.js"
-import { chanceOf } from "../../src/simulator/run/random.js"
+import { rngOf } from "../../src/simulator/run/random.js"
 import { Histogram } from "../../src/simulator/report/histogram.js"
 import { Recovery } from "../../src/simulator/report/recovery.js"
 import { erlangWaitMillis, queueScenario } from "../support/erlang.js"
@@ -31,7 +31,7 @@ it("percentiles are within 1% of the exact ones", () => {
 it("even arrivals follow the area under any ramp", () => {
   const rate = fc.integer({ min: 0, max: 50 })
   const property = fc.property(rate, rate, (first, last) => {
-    const instants = [...arrivalsOf(flowOf(1000, 5000, first, last), "even", chanceOf(1))]
+    const instants = [...arrivalsOf(flowOf(1000, 5000, first, last), "even", rngOf(1))]
     expect(instants).toHaveLength(2 * (first + last))
     for (const [index, at] of instants.entries()) {
       const seconds = (at - 1000) / 1000

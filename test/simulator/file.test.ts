@@ -40,6 +40,7 @@ variants:
 })
 
 const fan = (index: number) => [`s${index}`, { calls: index < 39 ? [`s${index + 1}`, `s${index + 1}`] : [] }]
+const uniform = { distribution: "uniform", min: "1ms", max: "2ms" }
 const down = { kind: "down", service: "api", from: "1s" }
 
 it.each<[string, object, RegExp]>([
@@ -63,10 +64,17 @@ it.each<[string, object, RegExp]>([
   ["a fault after the end", { faults: [{ ...down, from: "3s" }] }, /from: must be.*below 2000 ms/],
   ["a fault that ends before it starts", { faults: [{ ...down, until: "1s" }] }, /until: must be.*above 1000 ms/],
   ["a key of another kind of fault", { faults: [{ ...down, factor: 2 }] }, /does not belong in a fault of kind down/],
+  ["a quota with no rate", { faults: [{ ...down, kind: "quota" }] }, /rate: is missing/],
+  ["an empty value", { services: { api: { workers: null } } }, /workers: must be a number, but is empty/],
+  ["a service that is no mapping", { services: { api: 5 } }, /^[^\n]*api: must be a mapping, but is 5$/],
+  ["an unknown key of a variant", { variants: { v: { server: {} } } }, /the nearest valid one is servers$/],
+  ["an unknown key of a balancer", { variants: { v: { balancers: { api: { decy: "1s" } } } } }, /one is decay$/],
+  ["an unknown key at the top", { limit: 1 }, /limit: is an unknown key.*starts with x-/],
+  ["a key of another distribution", { services: { api: { latency: { ...uniform, mean: "1s" } } } }, /mean: is an unk/],
   ["a fault on more replicas than there are", { faults: [{ ...down, replicas: 2 }] }, /at most 1/],
   ["an expectation of no variant", { expect: [{ metric: "p99", variant: "x", max: "1s" }] }, /no variant "x"/],
   ["an expectation with no bound", { expect: [{ metric: "p99" }] }, /needs a min or a max/],
-  ["a time with no unit", { expect: [{ metric: "p99", max: 100 }] }, /max: must be a finite duration/],
+  ["a time with no unit", { expect: [{ metric: "p99", max: 100 }] }, /max: must have a unit/],
   ["a percentage for a share", { expect: [{ metric: "success", min: 99 }] }, /at most 1/],
   ["recovery from nothing", { expect: [{ metric: "recovery", max: "1s" }] }, /recovery needs a fault/]
 ])("refuses %s", async (_, changes, pattern) => {
@@ -77,6 +85,19 @@ it.each(["", "[]", "5", "services: 5\nload: x\nvariants: [1]", "load: [null, []]
   "refuses %j without a defect",
   async (text) => expect((await refusalOf(text))._tag).toBe("InvalidConfig")
 )
+
+it("bounds the score, for the faults that a file names", async () => {
+  const services = { api: { latency: "10ms" } }
+  const faults = [
+    { kind: "lost", service: "api", from: "0s", until: "1s" },
+    { kind: "frozen", service: "api", from: "1s", until: "1100ms" },
+    { kind: "quota", service: "api", from: "1s", rate: 100, burst: 5 }
+  ]
+  const { expectations } = await reportOf(
+    Scenario.fromText(textOf({ services, faults, expect: [{ metric: "score", min: 0.9 }] }))
+  )
+  expect(expectations).toMatchObject([{ actual: 0.5, passed: false }])
+})
 
 it("reads a file as Windows saves it", async () => {
   const saved = `\uFEFF${textOf({ version: 1 }).replaceAll("\n", "\r\n")}`

@@ -25,9 +25,11 @@ const percent = (share: number): string => {
   return share < 1 && share > 0.999 ? ">99.9%" : `${Number((100 * share).toFixed(1))}%`
 }
 
+const share = (value: number | null): string => (value === null ? NONE : percent(value))
+
 const times = (factor: number | null): string => (factor === null ? NONE : `${factor.toFixed(2)}x`)
 
-const succeeded = ({ sent, succeeded }: Requests): string =>
+const succeeded = ({ sent, succeeded }: Pick<Requests, "sent" | "succeeded">): string =>
   sent === 0 ? NONE : `${count(succeeded)} (${percent(succeeded / sent)})`
 
 const percentiles = (latency: Latencies | null): string =>
@@ -60,6 +62,11 @@ export const rowsOf = ({ variants }: Report): ReadonlyArray<Row> => {
     row("Requests", ({ sent }) => count(sent)),
     row("Succeeded", succeeded),
     ...byPart("loads", succeeded),
+    row("Score against the ceiling", ({ score }) => share(score)),
+    row("Requests scored", ({ scored }) => count(scored.sent), true),
+    row("Succeeded", ({ scored }) => succeeded(scored), true),
+    row("Ceiling", ({ scored }) => succeeded({ sent: scored.sent, succeeded: scored.possible }), true),
+    row("Load", ({ load }) => times(load), true),
     row("Did not succeed", ({ failures }) => total(failures)),
     ...byCause("failures"),
     row("Goodput", ({ goodput }) => `${figure(goodput)}/s`),
@@ -82,6 +89,9 @@ const kinds: Readonly<Record<Period["kind"], string>> = {
   failing: "failing",
   down: "down",
   capacity: "short of workers",
+  frozen: "frozen",
+  lost: "losing calls",
+  quota: "under a quota",
   spike: "spike",
   burst: "burst"
 }
@@ -99,9 +109,10 @@ export const factsOf = ({ durationMillis, periods, seed }: Report): string =>
   ].join("; ")
 
 /** A variant in one line. */
-export const headlineOf = ({ latency, recoveryMillis, sent, succeeded }: VariantReport): string =>
+export const headlineOf = ({ latency, recoveryMillis, score, sent, succeeded }: VariantReport): string =>
   [
     sent === 0 ? "no requests" : `${percent(succeeded / sent)} succeeded`,
+    score !== null && `score ${percent(score)}`,
     latency !== null && `p99 ${time(latency.p99Millis)}`,
     recoveryMillis === "never" ? "did not recover" : recoveryMillis && `recovered in ${time(recoveryMillis)}`
   ]

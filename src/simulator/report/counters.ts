@@ -2,6 +2,7 @@
  * The counts of one load and of one service. Each knows its totals and the interval that is open, and nothing of
  * single requests.
  */
+import type { Plan } from "../scenario/plan.js"
 import { Histogram, rounded } from "./histogram.js"
 import type { LoadReport, ServiceReport } from "./report.js"
 
@@ -34,7 +35,7 @@ export class Counter {
 }
 
 /** A depth, and its peak in each interval. A depth that lasts no time, as a call passes through, is no peak. */
-export class Depth {
+class Depth {
   peak = 0
   readonly peaks: Array<number> = []
   #value = 0
@@ -90,17 +91,12 @@ export class RequestTally {
   }
 }
 
-interface Grid {
-  readonly durationMillis: number
-  readonly intervalMillis: number
-  readonly intervals: number
-}
-
 export class ServiceTally {
   readonly calls = new Counter()
   /** The calls that the requests would have made if nothing had gone wrong. */
   readonly needed = new Counter()
   readonly inFault = { calls: 0, needed: 0 }
+  readonly scored = { calls: 0, needed: 0 }
   readonly queue = new Depth()
   readonly held = new Depth()
   started = 0
@@ -111,12 +107,12 @@ export class ServiceTally {
   readonly #wastedIn: Float64Array
   #wastedMillis = 0
 
-  constructor(private readonly grid: Grid) {
-    this.#wastedIn = new Float64Array(grid.intervals)
+  constructor(private readonly plan: Plan) {
+    this.#wastedIn = new Float64Array(plan.intervals)
   }
 
   waste(from: number, until: number): void {
-    const { durationMillis, intervalMillis, intervals } = this.grid
+    const { durationMillis, intervalMillis, intervals } = this.plan
     this.#wastedMillis += until - from
     for (let at = Math.floor(from / intervalMillis); at < intervals && at * intervalMillis < until; at++) {
       const [start, end] = [at * intervalMillis, Math.min((at + 1) * intervalMillis, durationMillis)]
@@ -138,6 +134,7 @@ export class ServiceTally {
       calls: this.calls.total,
       multiplication: ratio(this.calls.total, this.needed.total),
       faultMultiplication: ratio(this.inFault.calls, this.inFault.needed),
+      load: ratio(this.scored.calls, this.scored.needed),
       peakQueue: this.queue.peak,
       meanWaitMillis: ratio(this.waitMillis, this.started),
       workMillis: rounded(this.workMillis),

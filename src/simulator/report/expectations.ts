@@ -54,10 +54,12 @@ const measures: Readonly<Record<Metric, Measure>> = {
   wasted: ofServices("share", (part) =>
     "wasted" in part ? part.wasted : (ratio(part.wastedMillis, part.workMillis) ?? 0)
   ),
-  recovery: { unit: "time", of: ({ recoveryMillis }) => recoveryMillis }
+  recovery: { unit: "time", of: ({ recoveryMillis }) => recoveryMillis },
+  score: { unit: "share", of: ({ score }) => score },
+  load: ofServices("number", ({ load }) => load)
 }
 
-export const metrics = Object.keys(measures) as ReadonlyArray<Metric>
+const metrics = Object.keys(measures) as ReadonlyArray<Metric>
 
 export interface Subjects extends Readonly<Record<"variants" | "loads" | "services", ReadonlyArray<string>>> {
   readonly canRecover: boolean

@@ -6,6 +6,7 @@ import type { Event } from "../../kernel/events.js"
 import { Histogram } from "./histogram.js"
 import type { Plan } from "../scenario/plan.js"
 import { Recovery } from "./recovery.js"
+import type { Request } from "../run/attempt.js"
 import type { Job } from "../run/replica.js"
 import type { Latencies, Period, VariantReport } from "./report.js"
 import { byName, Counter, ratio, RequestTally, ServiceTally } from "./counters.js"
@@ -20,8 +21,10 @@ export class Recorder {
   readonly #all = new RequestTally()
   readonly #refusals = new Map<string, Counter>()
   readonly #recovery: Recovery
-  /** Those that have not ended, the earliest last. */
+  /** Those that have not begun, the earliest last. */
   readonly #periods: Array<Period>
+  #latestEnd = -Infinity
+  readonly #scored = { sent: 0, succeeded: 0, possible: 0 }
   readonly #closed: Array<{ readonly all: Latencies | null; readonly success: Latencies | null }> = []
   #open = { all: new Histogram(), success: new Histogram() }
   #closesAt: number
@@ -46,21 +49,31 @@ export class Recorder {
     return now
   }
 
-  sent(load: number): number {
-    const now = this.now()
-    const isInFault = this.#isInFault(now)
-    this.#all.sent.add()
-    this.#loads[load]!.sent.add()
-    for (const [service, calls] of this.plan.loads[load]!.needs) {
-      this.services[service]!.needed.add(calls)
-      if (isInFault) this.services[service]!.inFault.needed += calls
-    }
-    return now
+  /** Whether a request that arrives now counts in the score. */
+  isScored(load: number, now: number): boolean {
+    const { loads, periods } = this.plan
+    return periods.length === 0 || now < this.#endOfPeriods(now) + 2 * loads[load]!.patienceMillis
   }
 
-  ended(load: number, sentAt: number, failure: string | undefined): void {
+  /** `isPossible` is whether the clairvoyant caller gets it through. */
+  sent({ isScored, load, sentAt }: Request, isPossible: boolean): void {
+    const isInFault = sentAt < this.#endOfPeriods(sentAt)
+    this.#all.sent.add()
+    this.#loads[load]!.sent.add()
+    if (isScored) this.#scored.sent++
+    if (isScored && isPossible) this.#scored.possible++
+    for (const [service, calls] of this.plan.loads[load]!.needs) {
+      const tally = this.services[service]!
+      tally.needed.add(calls)
+      if (isInFault) tally.inFault.needed += calls
+      if (isScored) tally.scored.needed += calls
+    }
+  }
+
+  ended({ isScored, load, sentAt }: Request, failure: string | undefined): void {
     const now = this.now()
     const latencyMillis = now - sentAt
+    if (isScored && failure === undefined) this.#scored.succeeded++
     this.#all.end(latencyMillis, failure)
     this.#loads[load]!.end(latencyMillis, failure)
     this.#open.all.add(latencyMillis)
@@ -68,8 +81,10 @@ export class Recorder {
     this.#recovery.add(sentAt, now, failure === undefined)
   }
 
-  called(service: ServiceTally): void {
-    if (this.#isInFault(this.now())) service.inFault.calls++
+  called(service: ServiceTally, { isScored }: Request): void {
+    const now = this.now()
+    if (now < this.#endOfPeriods(now)) service.inFault.calls++
+    if (isScored) service.scored.calls++
     service.calls.add()
   }
 
@@ -101,6 +116,10 @@ export class Recorder {
       byName(new Map([...this.#refusals].map(([cause, counter]) => [cause, f(counter)])))
     return {
       ...requests,
+      scored: { ...this.#scored },
+      ceiling: ratio(this.#scored.possible, this.#scored.sent),
+      score: ratio(this.#scored.succeeded, this.#scored.possible),
+      load: highest(services.map(({ load }) => load)),
       multiplication: highest(services.map(({ multiplication }) => multiplication)),
       faultMultiplication: highest(services.map(({ faultMultiplication }) => faultMultiplication)),
       refusals: refusals(({ total }) => total),
@@ -122,10 +141,12 @@ export class Recorder {
     }
   }
 
-  #isInFault(now: number): boolean {
-    const periods = this.#periods
-    while (periods.length > 0 && periods.at(-1)!.untilMillis <= now) periods.pop()
-    return periods.length > 0 && periods.at(-1)!.fromMillis <= now
+  /** The latest end of the faults, spikes and bursts that have begun. */
+  #endOfPeriods(now: number): number {
+    while (this.#periods.length > 0 && this.#periods.at(-1)!.fromMillis <= now) {
+      this.#latestEnd = Math.max(this.#latestEnd, this.#periods.pop()!.untilMillis)
+    }
+    return this.#latestEnd
   }
 
   /** What happens after the last interval, while the last requests end, counts in the totals alone. */

@@ -42,6 +42,8 @@ export interface ServiceReport {
   readonly multiplication: number | null
   /** The same, within the faults and spikes. */
   readonly faultMultiplication: number | null
+  /** The same, for the scored requests. */
+  readonly load: number | null
   /** The most calls that waited at once, in its server policy or for a worker. */
   readonly peakQueue: number
   /** How long they waited, over the calls that got a worker. */
@@ -63,12 +65,21 @@ export interface ServiceReport {
   }
 }
 
-export interface VariantReport extends Requests {
-  readonly name: string
-  /** The highest of any service. */
+export interface VariantReport extends LoadReport {
+  /**
+   * The requests that arrive in a fault, spike or burst, or within twice their patience after it. If there is none of
+   * those, all requests. `possible` is how many a clairvoyant caller would have got through.
+   */
+  readonly scored: { readonly sent: number; readonly succeeded: number; readonly possible: number }
+  /** `possible` over `sent`. No policy changes it. */
+  readonly ceiling: number | null
+  /** `succeeded` over `possible`. */
+  readonly score: number | null
+  /** Each is the highest of any service. */
+  readonly load: number | null
   readonly multiplication: number | null
   readonly faultMultiplication: number | null
-  /** Attempts refused on any hop, by the error's tag, or `"QueueFull"` for a service's own queue. */
+  /** Attempts refused on any hop, by the error's tag, or `"QueueFull"` or `"OverQuota"` if by a service itself. */
   readonly refusals: Readonly<Record<string, number>>
   readonly retries: number
   readonly hedges: number
@@ -85,9 +96,7 @@ export interface VariantReport extends Requests {
   readonly loads: ReadonlyArray<LoadReport>
   readonly services: ReadonlyArray<ServiceReport>
   /** Rates are a second. An answer and its latency count in the interval in which it came. */
-  readonly timeline: {
-    readonly sent: ReadonlyArray<number>
-    readonly goodput: ReadonlyArray<number>
+  readonly timeline: LoadReport["timeline"] & {
     readonly p50Millis: ReadonlyArray<number | null>
     readonly p99Millis: ReadonlyArray<number | null>
     readonly successP50Millis: ReadonlyArray<number | null>

@@ -1,7 +1,7 @@
 /**
  * When requests arrive. The instants are made one at a time, so a long run holds none of them.
  */
-import { type Chance, exponential } from "./random.js"
+import { type Rng, exponential } from "./random.js"
 
 /** Requests at a rate that changes in a straight line. One that takes no time is a burst. */
 export interface Flow {
@@ -23,10 +23,10 @@ export const flowOf = (fromMillis: number, untilMillis: number, firstRate: numbe
 const ROUNDING = 1e-9
 
 /** Steps along the expected count, and solves for the instant at which the flow has brought that many. */
-export function* arrivalsOf(flow: Flow, pattern: "poisson" | "even", chance: Chance): Generator<number, void> {
+export function* arrivalsOf(flow: Flow, pattern: "poisson" | "even", rng: Rng): Generator<number, void> {
   const { fromMillis, head, requests, untilMillis } = flow
   const isRandom = pattern === "poisson" && untilMillis > fromMillis
-  const step = () => (isRandom ? exponential(chance) : 1)
+  const step = () => (isRandom ? exponential(rng) : 1)
   for (let brought = isRandom ? step() : 0; brought < requests - ROUNDING; brought += step()) {
     const divisor = requests * (head + Math.sqrt(head * head + (4 * (1 - head) * brought) / requests))
     yield brought === 0 ? fromMillis : fromMillis + (2 * brought * (untilMillis - fromMillis)) / divisor

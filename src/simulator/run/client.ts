@@ -7,7 +7,7 @@ import type { Call } from "../../kernel/call.js"
 import { runRemote } from "../../transport/client.js"
 import { sleep } from "../../kernel/time.js"
 import { callFailed } from "../errors.js"
-import { between, type Client, policyOf, type Request, type Server, type Surroundings, type Visit } from "./attempt.js"
+import { bracket, type Client, policyOf, type Request, type Server, type RunContext, type Attempt } from "./attempt.js"
 import { headersOf, NO_HEADERS, readReply } from "./wire.js"
 
 export interface Route {
@@ -19,7 +19,7 @@ export interface Route {
 }
 
 const makeChooser = (
-  { plan, variant }: Surroundings,
+  { plan, variant }: RunContext,
   service: number,
   label: string
 ): Effect.Effect<Balancer.Balancer<number>["use"]> => {
@@ -35,33 +35,26 @@ const makeChooser = (
 
 /** `servers` are the service's replicas, and need not be there until the first call. */
 export const makeClient = (
-  around: Surroundings,
+  run: RunContext,
   { caller, isUser, repeatable, service }: Route,
   servers: ReadonlyArray<Server>
 ): Effect.Effect<Client, unknown, unknown> =>
   Effect.gen(function* () {
-    const { mayAttempt, plan, recorder, variant } = around
+    const { mayAttempt, plan, recorder, variant } = run
     const { name, networkMillis } = plan.services[service]!
     const tally = recorder.services[service]!
     const label = `${caller} -> ${name}`
-    const choose = yield* makeChooser(around, service, label)
+    const choose = yield* makeChooser(run, service, label)
     const travel = sleep(networkMillis / 2)
 
-    const send = (request: Request, parent: Visit | undefined, call: Call | undefined) =>
+    const send = (request: Request, parent: Attempt | undefined, call: Call | undefined) =>
       choose((replica): Effect.Effect<void, unknown> => {
         if (!mayAttempt(request)) return Effect.never
-        recorder.called(tally)
+        recorder.called(tally, request)
         const headers = variant.signals
           ? headersOf(call?.remainingMillis() ?? Infinity, call?.priority ?? request.priority)
           : NO_HEADERS
-        const answer = servers[replica]!({
-          request,
-          headers,
-          parent,
-          arrivedAt: 0,
-          hasStarted: false,
-          hasCallerLeft: false
-        })
+        const answer = servers[replica]!({ request, headers, parent })
         const exchange =
           networkMillis === 0
             ? answer
@@ -79,11 +72,11 @@ export const makeClient = (
 
     // Even a policy without stages passes on its caller's deadline, and a do-not-retry that it is answered with.
     const policy = yield* policyOf(stage, label)
-    return (request: Request, parent?: Visit) => {
+    return (request: Request, parent?: Attempt) => {
       let attempts = 0
       const hold = (change: number) => tally.held.add(recorder.now(), change)
       const attempt = (call: Call) =>
-        between(
+        bracket(
           () => {
             if (attempts++ === 0) hold(-1)
             return send(request, parent, call)
@@ -91,7 +84,7 @@ export const makeClient = (
           () => --attempts === 0 && hold(1)
         )
       const facts = { key: request.key, cost: request.cost, repeatable: repeatable ? undefined : false }
-      return between(
+      return bracket(
         () => {
           hold(1)
           return runRemote(policy, facts, attempt)

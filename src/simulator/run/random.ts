@@ -2,23 +2,36 @@
  * The randomness of the simulated world. It is apart from Effect's `Random`, which the policies draw from, so that no
  * policy can change when a request arrives.
  */
-import { PCGRandom } from "effect/Utils"
+import { PCGRandom, type PCGRandomState } from "effect/Utils"
 
-export type Chance = PCGRandom
+export type Rng = PCGRandom
 
 const WORD = 2 ** 32
 
-export const chanceOf = (seed: number): Chance => new PCGRandom(Math.floor(seed / WORD), seed)
+export const rngOf = (seed: number): Rng => new PCGRandom(Math.floor(seed / WORD), seed)
 
 /** A generator whose draws, however many, leave its parent's untouched. */
-export const split = (parent: Chance): Chance =>
+export const split = (parent: Rng): Rng =>
   new PCGRandom(Math.floor(parent.number() * WORD), Math.floor(parent.number() * WORD))
 
 /** With a mean of 1. */
-export const exponential = (chance: Chance): number => -Math.log(1 - chance.number())
+export const exponential = (rng: Rng): number => -Math.log(1 - rng.number())
 
 /** With a mean of 0 and a deviation of 1, by Box and Muller's method. */
-export const normal = (chance: Chance): number =>
-  Math.sqrt(2 * exponential(chance)) * Math.cos(2 * Math.PI * chance.number())
+export const normal = (rng: Rng): number => Math.sqrt(2 * exponential(rng)) * Math.cos(2 * Math.PI * rng.number())
 
-export const happens = (chance: Chance, share: number): boolean => share > 0 && (share >= 1 || chance.number() < share)
+export const happens = (rng: Rng, share: number): boolean => share > 0 && (share >= 1 || rng.number() < share)
+
+/** What decides the fate of one request. */
+export interface Luck {
+  /** Its own, so that a request meets the same luck in every variant, as far as they treat it alike. */
+  readonly rng: Rng
+  /** The state of `rng` when the request was made. */
+  readonly firstState: PCGRandomState
+  /** For the ceiling: whatever strikes only some attempts misses this one. */
+  readonly avoidsChance?: boolean
+}
+
+/** A number from 0 to 1 that is the same each time for one request and one `id`. */
+export const stickyDraw = ({ firstState }: Luck, id: number): number =>
+  new PCGRandom(firstState[0], firstState[1], 2 * id).number()

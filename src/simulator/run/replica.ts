@@ -1,129 +1,126 @@
 /**
- * One copy of a simulated service: its workers, its queue, and what the faults do to them. It knows nothing of policies.
+ * One copy of a simulated service: its workers and its queue, as its faults come and go. It knows nothing of policies.
  */
-import { type HeapItem, MinHeap } from "../../lib/minHeap.js"
 import type { Cancel, SetTimer } from "../../kernel/time.js"
-import { type Chance, happens } from "./random.js"
-import type { FaultPlan, ServicePlan } from "../scenario/services.js"
+import { LinkedList, type Node } from "../../lib/linkedList.js"
+import type { ServicePlan } from "../scenario/services.js"
+import { drawWork, type Phase } from "./faults.js"
+import type { Luck } from "./random.js"
+
+/** Sums of fractions of a second must not refuse a call that is just in time. */
+const ROUNDING_MILLIS = 1e-6
 
 /** One call's use of a replica. */
-export class Job implements HeapItem {
-  rank = 0
-  position = 0
-  /** A job that is `calling` has done its own work, and keeps its worker. */
-  state: "outside" | "queued" | "working" | "calling" = "outside"
+export class Job {
+  /** Set while it waits for a worker. */
+  inQueue: Node<Job> | undefined
+  /** Set while it does its own work. After that it keeps its worker until it is released. */
+  cancelWork: Cancel | undefined
   startedAt = 0
   workMillis = 0
-  cancelTimer: Cancel | undefined
-  /** Whether the replica went down under it. */
-  isLost = false
+  hasCrashed = false
 
   constructor(
-    readonly chance: Chance,
+    readonly luck: Luck,
     readonly onStart: () => void,
     readonly onWorked: (failure?: "Failed" | "Down" | "QueueFull") => void
   ) {}
 }
 
 export class Replica {
-  readonly #faults = new Set<FaultPlan>()
-  readonly #queue = new MinHeap<Job>()
+  phase: Phase
+  readonly freezes: ReadonlyArray<Phase>
+  readonly #queue = new LinkedList<Job>()
   readonly #busy = new Set<Job>()
-  #queued = 0
-  #serial = 0
-  #workers: number
-
-  isDown = false
 
   constructor(
     private readonly service: ServicePlan,
+    readonly phases: ReadonlyArray<Phase>,
     private readonly now: () => number,
     private readonly setTimer: SetTimer
   ) {
-    this.#workers = service.workers
+    this.phase = phases[0]!
+    this.freezes = phases.filter(({ isFrozen }) => isFrozen)
+  }
+
+  /** Call it at time 0. */
+  scheduleFaults(): void {
+    for (const phase of this.phases.slice(1)) {
+      this.setTimer(phase.fromMillis, () => {
+        this.phase = phase
+        if (phase.isDown) this.#crash()
+        this.#startQueued()
+      })
+    }
+  }
+
+  /** Takes a call from the quotas and gives 0, or else gives the wait until there is room for one. */
+  takeQuota(): number {
+    const { quotas } = this.phase
+    if (quotas.length === 0) return 0
+    const now = this.now()
+    const waitMillis = Math.max(0, ...quotas.map(({ nextTokenAt }) => nextTokenAt - now))
+    if (waitMillis > ROUNDING_MILLIS) return waitMillis
+    for (const quota of quotas) quota.take(now)
+    return 0
   }
 
   submit(job: Job): void {
-    if (this.isDown) return job.onWorked("Down")
-    if (this.#busy.size < this.#workers) return this.#start(job)
-    if (this.#queued >= this.service.queue) return job.onWorked("QueueFull")
-    job.state = "queued"
-    job.rank = this.#serial++
-    this.#queue.add(job)
-    this.#queued++
+    if (this.phase.isDown) job.onWorked("Down")
+    else if (this.#busy.size < this.phase.workers) this.#start(job)
+    else if (this.#queue.size >= this.service.queue) job.onWorked("QueueFull")
+    else job.inQueue = this.#queue.push(job)
   }
 
   /** Frees whatever the job holds, at whichever point it is. */
   release(job: Job): void {
-    this.#evict(job)
-    this.#fill()
-  }
-
-  setFault(fault: FaultPlan, isOn: boolean): void {
-    if (isOn) this.#faults.add(fault)
-    else this.#faults.delete(fault)
-    const faults = [...this.#faults]
-    this.#workers = Math.min(this.service.workers, ...faults.map(({ workers }) => workers))
-    this.isDown = faults.some(({ kind }) => kind === "down")
-    if (this.isDown) this.#crash()
-    this.#fill()
+    this.#remove(job)
+    this.#startQueued()
   }
 
   #start(job: Job): void {
-    const { errors, latency, tail } = this.service
-    const { chance } = job
     this.#busy.add(job)
-    job.state = "working"
-    job.startedAt = this.now()
+    const now = (job.startedAt = this.now())
     job.onStart()
-
-    let draw = tail !== undefined && happens(chance, tail.share) ? tail.latency : latency
-    let factor = 1
-    let fails = happens(chance, errors)
-    for (const fault of this.#faults) {
-      if (fault.kind === "failing" && !happens(chance, fault.share)) continue
-      draw = fault.latency ?? draw
-      factor *= fault.factor
-      fails ||= fault.kind === "failing"
-    }
-    const workMillis = draw(chance) * factor
+    const { fails, millis } = drawWork(this.service, this.phase, job.luck)
     const finish = () => {
-      job.state = "calling"
-      job.workMillis = workMillis
+      job.cancelWork = undefined
+      job.workMillis = millis
       job.onWorked(fails ? "Failed" : undefined)
     }
-    if (workMillis > 0) job.cancelTimer = this.setTimer(workMillis, finish)
+    let delayMillis = millis
+    for (const { fromMillis, untilMillis } of this.freezes) {
+      if (untilMillis > this.phase.untilMillis && fromMillis < now + delayMillis)
+        delayMillis += untilMillis - fromMillis
+    }
+    if (delayMillis > 0) job.cancelWork = this.setTimer(delayMillis, finish)
     else finish()
   }
 
-  #evict(job: Job): void {
-    if (job.state === "queued") {
-      this.#queue.remove(job)
-      this.#queued--
-    } else if (job.state === "working") {
-      job.cancelTimer?.()
-      job.workMillis = this.now() - job.startedAt
-    }
+  #remove(job: Job): void {
+    if (job.inQueue !== undefined) this.#queue.remove(job.inQueue)
+    if (job.cancelWork !== undefined) job.workMillis = this.now() - job.startedAt
+    job.cancelWork?.()
+    job.inQueue = job.cancelWork = undefined
     this.#busy.delete(job)
-    job.state = "outside"
   }
 
-  #fill(): void {
-    while (this.#queued > 0 && this.#busy.size < this.#workers) {
-      const job = this.#queue.at(0)!
-      this.#evict(job)
+  #startQueued(): void {
+    while (this.#queue.first !== undefined && this.#busy.size < this.phase.workers) {
+      const job = this.#queue.first.value
+      this.#remove(job)
       this.#start(job)
     }
   }
 
   #crash(): void {
     const lose = (job: Job) => {
-      const isWaitingOnUs = job.state !== "calling"
-      this.#evict(job)
-      job.isLost = true
-      if (isWaitingOnUs) job.onWorked("Down")
+      const isAwaited = job.inQueue !== undefined || job.cancelWork !== undefined
+      this.#remove(job)
+      job.hasCrashed = true
+      if (isAwaited) job.onWorked("Down")
     }
-    while (this.#queued > 0) lose(this.#queue.at(0)!)
+    while (this.#queue.first !== undefined) lose(this.#queue.first.value)
     for (const job of this.#busy) lose(job)
   }
 }

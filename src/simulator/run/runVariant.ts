@@ -4,11 +4,13 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { type CallContext, withContext } from "../../kernel/context.js"
+import { withContext } from "../../kernel/context.js"
 import { errorOf } from "../../kernel/verdict.js"
 import { type AnyFiber, type SetTimer, sleep, timeOf } from "../../kernel/time.js"
+import { type Clairvoyant, makeClairvoyant } from "../ceiling/clairvoyant.js"
+import { phasesOf } from "./faults.js"
 import { arrivalsOf } from "./arrivals.js"
-import { type Chance, chanceOf, split } from "./random.js"
+import { type Rng, rngOf, split } from "./random.js"
 import { makeClient } from "./client.js"
 import { TooLarge } from "../errors.js"
 import { count, limits } from "../limits.js"
@@ -18,18 +20,17 @@ import { Replica } from "./replica.js"
 import type { VariantReport } from "../report/report.js"
 import { makeServer } from "./server.js"
 import type { CallPlan } from "../scenario/services.js"
-import type { Client, Request, Server, Surroundings } from "./attempt.js"
+import type { Client, Request, Server, RunContext } from "./attempt.js"
 import { reasonOf } from "./wire.js"
 
 const ATTEMPTS_PER_PROGRESS = 256
 
-class Rehearsal {
+class VariantRun {
   readonly #recorder: Recorder
-  readonly #around: Surroundings
+  readonly #run: RunContext
+  readonly #clairvoyant: Clairvoyant
   /** By service, and then by replica. */
   readonly #replicas: ReadonlyArray<ReadonlyArray<Replica>>
-  readonly #setTimer: SetTimer
-  readonly #blank: CallContext
   #clock = (): number => 0
   #finish: (exit: Exit.Exit<void, TooLarge>) => void = () => {}
   /** Flows that still send, requests that have not ended, and one for the duration itself. */
@@ -47,23 +48,25 @@ class Rehearsal {
   ) {
     const time = timeOf(fiber)
     const recorder = (this.#recorder = new Recorder(plan, () => this.#clock()))
-    this.#setTimer = (delayMillis, task) => time.setTimer(fiber, delayMillis, task)
-    this.#blank = {
-      deadline: undefined,
-      priority: "normal",
-      call: undefined,
-      mayWait: true,
-      observer: { event: (event) => recorder.event(event), attempt: (_, attempt) => attempt }
-    }
-    this.#replicas = plan.services.map((service) =>
-      Array.from({ length: service.replicas }, () => new Replica(service, () => recorder.now(), this.#setTimer))
+    const setTimer: SetTimer = (delayMillis, task) => time.setTimer(fiber, delayMillis, task)
+    this.#clairvoyant = makeClairvoyant(plan)
+    this.#replicas = plan.services.map((_, service) =>
+      phasesOf(plan, service).map(
+        (phases) => new Replica(plan.services[service]!, phases, () => recorder.now(), setTimer)
+      )
     )
-    this.#around = {
+    this.#run = {
       plan,
       variant,
       recorder,
-      setTimer: this.#setTimer,
-      blank: this.#blank,
+      setTimer,
+      emptyContext: {
+        deadline: undefined,
+        priority: "normal",
+        call: undefined,
+        mayWait: true,
+        observer: { event: (event) => recorder.event(event), attempt: (_, attempt) => attempt }
+      },
       mayAttempt: (request) => this.#mayAttempt(request),
       countInFlight: (change) => this.#countInFlight(change)
     }
@@ -78,18 +81,18 @@ class Rehearsal {
       const { clock } = timeOf(this.fiber)
       const beganAt = clock.unsafeCurrentTimeMillis()
       this.#clock = () => clock.unsafeCurrentTimeMillis() - beganAt
-      this.#setFaults()
-      this.#setTimer(durationMillis, () => this.#settle())
+      for (const replica of this.#replicas.flat()) replica.scheduleFaults()
+      this.#run.setTimer(durationMillis, () => this.#settle())
 
-      const chance = chanceOf(seed)
+      const rng = rngOf(seed)
       for (const [index, { arrivals, flows, priority }] of loads.entries()) {
-        const ofLoad = split(chance)
+        const ofLoad = split(rng)
         const send = this.#sender(index, clients[index]!)
         for (const flow of flows) {
           const ofRequests = split(ofLoad)
-          const play = this.#play(arrivalsOf(flow, arrivals, split(ofLoad)), () => send(split(ofRequests)))
+          const play = this.#play(arrivalsOf(flow, arrivals, split(ofLoad)), (at) => send(at, split(ofRequests)))
           this.#pending++
-          yield* Effect.forkScoped(withContext(play, { ...this.#blank, priority }))
+          yield* Effect.forkScoped(withContext(play, { ...this.#run.emptyContext, priority }))
         }
       }
       yield* this.#ended
@@ -103,11 +106,11 @@ class Rehearsal {
       const { loads, services } = this.plan
       const servers = services.map((): Array<Server> => [])
       const clientOf = (caller: string, isUser: boolean, { repeatable, service }: CallPlan | LoadPlan) =>
-        makeClient(this.#around, { caller, isUser, repeatable, service }, servers[service]!)
+        makeClient(this.#run, { caller, isUser, repeatable, service }, servers[service]!)
       for (const [service, { calls, name }] of services.entries()) {
         for (const replica of this.#replicas[service]!) {
           const clients = yield* Effect.forEach(calls, (call) => clientOf(name, false, call))
-          servers[service]!.push(yield* makeServer(this.#around, service, replica, clients))
+          servers[service]!.push(yield* makeServer(this.#run, service, replica, clients))
         }
       }
       return yield* Effect.forEach(loads, (load) =>
@@ -116,43 +119,38 @@ class Rehearsal {
     })
   }
 
-  #setFaults(): void {
-    for (const fault of this.plan.faults) {
-      const struck = this.#replicas[fault.service]!.slice(0, fault.replicas)
-      const set = (isOn: boolean) => struck.forEach((replica) => replica.setFault(fault, isOn))
-      if (fault.fromMillis === 0) set(true)
-      else this.#setTimer(fault.fromMillis, () => set(true))
-      if (fault.untilMillis !== Infinity) this.#setTimer(fault.untilMillis, () => set(false))
-    }
-  }
-
-  #play(arrivals: Iterator<number, void>, send: () => Effect.Effect<void>): Effect.Effect<void> {
+  #play(arrivals: Iterator<number, void>, send: (at: number) => Effect.Effect<void>): Effect.Effect<void> {
     const next: Effect.Effect<void> = Effect.suspend(() => {
       const { done, value: at } = arrivals.next()
       if (done === true) return Effect.sync(() => this.#settle())
-      return Effect.flatMap(sleep(at - this.#clock()), () => Effect.zipRight(send(), next))
+      return Effect.flatMap(sleep(at - this.#clock()), () => Effect.zipRight(send(at), next))
     })
     return next
   }
 
-  #sender(load: number, clients: ReadonlyArray<Client>): (chance: Chance) => Effect.Effect<void> {
+  #sender(load: number, clients: ReadonlyArray<Client>): (at: number, rng: Rng) => Effect.Effect<void> {
     const { cost, keys, name, patienceMillis, priority } = this.plan.loads[load]!
     let turn = 0
-    return (chance) => {
-      const key = keys === 1 ? name : `${name}-${Math.floor(chance.number() * keys)}`
-      const call = clients[turn++ % clients.length]!({ key, cost, priority, chance, attempts: 0 })
-      const sentAt = this.#recorder.sent(load)
+    return (at, rng) => {
+      const firstState = rng.getState()
+      const key = keys === 1 ? name : `${name}-${Math.floor(rng.number() * keys)}`
+      const sentAt = this.#recorder.now()
+      // The clock may read a rounding error short of a burst's instant, so the plan's own time decides.
+      const isScored = this.#recorder.isScored(load, at)
+      const request: Request = { load, sentAt, isScored, key, cost, priority, rng, firstState, attempts: 0 }
+      this.#recorder.sent(request, this.#clairvoyant(load, at, request))
+      const call = clients[turn++ % clients.length]!(request)
       this.#pending++
       this.#countInFlight(1)
       return Effect.map(Effect.forkDaemon(Effect.exit(call)), (user) => {
-        const cancel = this.#setTimer(patienceMillis, () => user.unsafeInterruptAsFork(this.fiber.id()))
+        const cancel = this.#run.setTimer(patienceMillis, () => user.unsafeInterruptAsFork(this.fiber.id()))
         user.addObserver((outer) => {
           cancel()
           const exit = Exit.flatten(outer)
           if (exit._tag === "Failure" && Cause.isDie(exit.cause)) this.#end(Exit.die(Cause.squash(exit.cause)))
           const error = errorOf(exit)
           const failure = exit._tag === "Success" ? undefined : error === undefined ? "Left" : reasonOf(error)
-          this.#recorder.ended(load, sentAt, failure)
+          this.#recorder.ended(request, failure)
           this.#countInFlight(-1)
           this.#settle()
         })
@@ -199,7 +197,7 @@ class Rehearsal {
 }
 
 /** It must run inside `Simulation.run`, which stops whatever is still at work when it ends. */
-export const rehearse = (
+export const runVariant = (
   plan: Plan,
   variant: VariantPlan,
   seed: number,
@@ -207,6 +205,6 @@ export const rehearse = (
 ): Effect.Effect<VariantReport, unknown, unknown> =>
   Effect.scoped(
     Effect.withFiberRuntime<VariantReport, unknown, unknown>((fiber) =>
-      new Rehearsal(plan, variant, fiber, onProgress).run(seed)
+      new VariantRun(plan, variant, fiber, onProgress).run(seed)
     )
   )

@@ -4,57 +4,54 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
+import { idle } from "../../kernel/background.js"
 import { withContext } from "../../kernel/context.js"
 import { isInterruption } from "../../kernel/verdict.js"
 import { makeServe } from "../../transport/server.js"
-import type { Cancel } from "../../kernel/time.js"
+import { type Cancel, sleep } from "../../kernel/time.js"
+import { isLost } from "./faults.js"
 import { happens } from "./random.js"
 import { callFailed } from "../errors.js"
 import { Job, type Replica } from "./replica.js"
-import { between, type Client, policyOf, type Server, type Surroundings, type Visit } from "./attempt.js"
-import { CUT, failedWith, replyTo, UNREACHABLE } from "./wire.js"
+import { bracket, type Client, policyOf, type Server, type RunContext, type Attempt } from "./attempt.js"
+import { CUT, failedWith, overQuota, replyTo, UNREACHABLE } from "./wire.js"
 
 /** With `limitMillis`, it gives up after that long, and fails with `CUT`. */
-type Handler = (visit: Visit, limitMillis?: number) => Effect.Effect<void, unknown>
+type Handler = (attempt: Attempt, limitMillis?: number) => Effect.Effect<void, unknown>
 
-const isAbandoned = (visit: Visit | undefined): boolean =>
-  visit !== undefined && (visit.hasCallerLeft || isAbandoned(visit.parent))
+const isAbandoned = (attempt: Attempt | undefined): boolean =>
+  attempt !== undefined && (attempt.hasCallerLeft === true || isAbandoned(attempt.parent))
 
-const makeHandler = (
-  around: Surroundings,
-  service: number,
-  replica: Replica,
-  clients: ReadonlyArray<Client>
-): Handler => {
-  const { plan, recorder, setTimer } = around
+const makeHandler = (run: RunContext, service: number, replica: Replica, clients: ReadonlyArray<Client>): Handler => {
+  const { plan, recorder, setTimer } = run
   const { calls, name, parallel } = plan.services[service]!
   const tally = recorder.services[service]!
 
-  const callOthers = (visit: Visit): Effect.Effect<void, unknown> => {
-    const { request } = visit
+  const callOthers = (attempt: Attempt): Effect.Effect<void, unknown> => {
+    const { request } = attempt
     const due = calls.flatMap(({ share, times }, at) =>
-      happens(request.chance, share) ? Array.from({ length: times }, () => clients[at]!) : []
+      happens(request.rng, share) ? Array.from({ length: times }, () => clients[at]!) : []
     )
-    if (due.length === 1) return due[0]!(request, visit)
-    return Effect.forEach(due, (client) => client(request, visit), {
+    if (due.length === 1) return due[0]!(request, attempt)
+    return Effect.forEach(due, (client) => client(request, attempt), {
       concurrency: parallel ? "unbounded" : 1,
       discard: true
     })
   }
 
-  return (visit, limitMillis) => {
+  return (attempt, limitMillis) => {
     let job: Job | undefined
     let cancelLimit: Cancel | undefined
     let wasCut = false
     const onStart = () => {
       const now = recorder.now()
-      visit.hasStarted = true
+      attempt.hasStarted = true
       tally.queue.add(now, -1)
       tally.started++
-      tally.waitMillis += now - visit.arrivedAt
+      tally.waitMillis += now - attempt.arrivedAt!
     }
     const work = Effect.async<void, unknown>((resume) => {
-      job = new Job(visit.request.chance, onStart, (failure) => {
+      job = new Job(attempt.request, onStart, (failure) => {
         if (failure === "QueueFull") recorder.refused(failure)
         resume(failure === undefined ? Exit.void : Exit.fail(callFailed(name, failure)))
       })
@@ -66,75 +63,92 @@ const makeHandler = (
       })
     })
     const rest = () =>
-      Effect.flatMap(callOthers(visit), () => (job!.isLost ? Exit.fail(callFailed(name, "Down")) : Exit.void))
-    return between(
+      Effect.flatMap(callOthers(attempt), () => (job!.hasCrashed ? Exit.fail(callFailed(name, "Down")) : Exit.void))
+    return bracket(
       () => (calls.length === 0 ? work : Effect.flatMap(work, rest)),
       (exit) => {
         if (job === undefined) return
         cancelLimit?.()
         replica.release(job)
-        recorder.worked(tally, job, wasCut || isInterruption(exit) || isAbandoned(visit))
+        recorder.worked(tally, job, wasCut || isInterruption(exit) || isAbandoned(attempt))
       }
     )
   }
 }
 
-const makeAnswer = (
-  around: Surroundings,
-  service: number,
-  handle: Handler
-): Effect.Effect<Server, unknown, unknown> => {
-  const { blank, plan, variant } = around
+const makeAnswer = (run: RunContext, service: number, handle: Handler): Effect.Effect<Server, unknown, unknown> => {
+  const { emptyContext, plan, variant } = run
   const { calls, cancels, name } = plan.services[service]!
   const stage = variant.servers.get(name)
   if (stage === undefined && calls.length === 0) {
     // With no stage here and none beneath, all that the middleware would do is stop the work at the deadline.
-    return Effect.succeed((visit) =>
-      Effect.mapError(handle(visit, cancels ? visit.headers.timeoutMillis : undefined), failedWith)
+    return Effect.succeed((attempt) =>
+      Effect.mapError(handle(attempt, cancels ? attempt.headers.timeoutMillis : undefined), failedWith)
     )
   }
   if (stage === undefined && !cancels) {
-    return Effect.succeed((visit) => withContext(Effect.mapError(handle(visit), failedWith), blank))
+    return Effect.succeed((attempt) => withContext(Effect.mapError(handle(attempt), failedWith), emptyContext))
   }
   return Effect.map(policyOf(stage, name), (policy): Server => {
-    const serve = makeServe<Visit, unknown>(
+    const serve = makeServe<Attempt, unknown>(
       "Scenario.run",
       policy,
       { key: ({ request }) => request.key, cost: ({ request }) => request.cost, priority: (v) => v.headers.priority },
       ({ headers }) => headers.timeoutMillis
     )
-    return (visit) => withContext(serve(visit, handle(visit), replyTo), blank)
+    return (attempt) => withContext(serve(attempt, handle(attempt), replyTo), emptyContext)
   })
+}
+
+/** A frozen process reads no call, and its policy and its timers send no answer. */
+const pauseWhileFrozen = ({ recorder }: RunContext, { freezes }: Replica, answer: Server): Server => {
+  if (freezes.length === 0) return answer
+  const thaw: Effect.Effect<void> = Effect.suspend(() => {
+    const now = recorder.now()
+    const freeze = freezes.find(({ fromMillis, untilMillis }) => fromMillis <= now && now < untilMillis)
+    return freeze === undefined ? Effect.void : Effect.zipRight(sleep(freeze.untilMillis - now), thaw)
+  })
+  return (attempt) =>
+    Effect.flatMap(Effect.exit(Effect.flatMap(thaw, () => answer(attempt))), (exit) => Effect.zipRight(thaw, exit))
 }
 
 /** `clients` are the replica's own, one for each of its service's calls. */
 export const makeServer = (
-  around: Surroundings,
+  run: RunContext,
   service: number,
   replica: Replica,
   clients: ReadonlyArray<Client>
 ): Effect.Effect<Server, unknown, unknown> =>
-  Effect.map(makeAnswer(around, service, makeHandler(around, service, replica, clients)), (answer): Server => {
-    const { countInFlight, plan, recorder } = around
+  Effect.map(makeAnswer(run, service, makeHandler(run, service, replica, clients)), (answer): Server => {
+    const { countInFlight, plan, recorder } = run
     const { queue } = recorder.services[service]!
-    const receive: Server = (visit) =>
-      between(
+    const admit = pauseWhileFrozen(run, replica, (attempt) => {
+      const waitMillis = replica.takeQuota()
+      if (waitMillis === 0) return answer(attempt)
+      recorder.refused("OverQuota")
+      return Effect.fail(overQuota(waitMillis))
+    })
+    const receive: Server = (attempt) =>
+      bracket(
         () => {
           countInFlight(1)
-          queue.add((visit.arrivedAt = recorder.now()), 1)
-          return replica.isDown ? Effect.fail(UNREACHABLE) : answer(visit)
+          queue.add((attempt.arrivedAt = recorder.now()), 1)
+          return replica.phase.isDown ? Effect.fail(UNREACHABLE) : admit(attempt)
         },
         () => {
           countInFlight(-1)
-          if (!visit.hasStarted) queue.add(recorder.now(), -1)
+          if (attempt.hasStarted !== true) queue.add(recorder.now(), -1)
         }
       )
-    // In its caller's fiber, a handler stops when the caller does. In one of its own, it goes on.
-    if (plan.services[service]!.cancels) return receive
-    return (visit) =>
-      between(
+    const receiveInOwnFiber: Server = (attempt) =>
+      bracket(
         // `Fiber.join` would take on the fiber's refs, which belong to another process.
-        () => Effect.flatMap(Effect.flatMap(Effect.forkDaemon(Effect.exit(receive(visit))), Fiber.await), Exit.flatten),
-        (exit) => (visit.hasCallerLeft = isInterruption(exit))
+        () =>
+          Effect.flatMap(Effect.flatMap(Effect.forkDaemon(Effect.exit(receive(attempt))), Fiber.await), Exit.flatten),
+        (exit) => (attempt.hasCallerLeft = isInterruption(exit))
       )
+    // In its caller's fiber, a handler stops when the caller does. In one of its own, it goes on.
+    const deliver = plan.services[service]!.cancels ? receive : receiveInOwnFiber
+    if (!plan.faults.some(({ kind }) => kind === "lost")) return deliver
+    return (attempt) => Effect.suspend(() => (isLost(replica.phase, attempt.request) ? idle : deliver(attempt)))
   })

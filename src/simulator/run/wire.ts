@@ -37,6 +37,12 @@ export interface Reply {
 
 export const UNREACHABLE: Reply = { reason: "Down", kind: "unreachable", retryAfterMillis: undefined }
 
+export const overQuota = (waitMillis: number): Reply => ({
+  reason: "OverQuota",
+  kind: "refused",
+  retryAfterMillis: Math.ceil(waitMillis)
+})
+
 export const CUT: Reply = { reason: "TimedOut", kind: "cut", retryAfterMillis: undefined }
 
 export const reasonOf = (error: unknown): string => {

@@ -35,8 +35,12 @@ export interface Service {
   readonly queue?: number | undefined
   /** Its own work on a call. Default: none. */
   readonly latency?: Latency | undefined
-  /** The share of calls, from 0 to 1, that stall and take another latency instead. Default: none. */
-  readonly tail?: { readonly share: number; readonly latency: Latency } | undefined
+  /**
+   * The share of calls, from 0 to 1, that take another latency instead. With `sticky` it is a share of the requests,
+   * which take it on every attempt. Default: none.
+   */
+  readonly tail?:
+    { readonly share: number; readonly latency: Latency; readonly sticky?: boolean | undefined } | undefined
   /** The share of calls that fail after their work, even without a fault. From 0 to 1. Default: 0. */
   readonly errors?: number | undefined
   /** The time on the network of a call to it, there and back. Default: 0. */
@@ -80,7 +84,10 @@ export interface Load {
   readonly priority?: Level | undefined
   /** What a request takes from a rate limit. 0 or more. Default: 1. */
   readonly cost?: number | undefined
-  /** A user leaves after this long, and sends no deadline for it. Above 0, at most an hour. Default: 30 seconds. */
+  /**
+   * A user leaves after this long, and sends no deadline for it. It is also the ceiling's deadline. Above 0, at most an
+   * hour. Default: 30 seconds.
+   */
   readonly patience?: DurationInput | undefined
   /** Processes that send the requests in turn, each with a policy of its own. At least 1. Default: 1. */
   readonly clients?: number | undefined
@@ -99,16 +106,29 @@ interface Span {
 
 /**
  * - `slow`: work that starts in the span takes `latency` instead of its own, or `factor` times as long.
- * - `failing`: a `share` of the calls, by default all, fail after their work, or after `latency` instead.
+ * - `failing`: a `share` of the calls, by default all, fail after their work, or after `latency` instead. With
+ *   `sticky` it is a share of the requests, which fail on every attempt.
  * - `down`: calls under way fail, and new ones cannot connect.
  * - `capacity`: a replica has only so many `workers`.
+ * - `frozen`: work under way stands still, and a replica reads no call and sends no answer until the span ends.
+ * - `lost`: a `share` of the calls, by default all, never arrive, and nothing tells their callers.
+ * - `quota`: a replica takes `rate` calls a second and `burst` at once, by default a second's worth. It refuses the
+ *   others with the time until there is room.
  */
 export type Fault = Span &
   (
     | { readonly kind: "slow"; readonly latency?: Latency | undefined; readonly factor?: number | undefined }
-    | { readonly kind: "failing"; readonly share?: number | undefined; readonly latency?: Latency | undefined }
+    | {
+        readonly kind: "failing"
+        readonly share?: number | undefined
+        readonly latency?: Latency | undefined
+        readonly sticky?: boolean | undefined
+      }
     | { readonly kind: "down" }
     | { readonly kind: "capacity"; readonly workers: number }
+    | { readonly kind: "frozen" }
+    | { readonly kind: "lost"; readonly share?: number | undefined }
+    | { readonly kind: "quota"; readonly rate: number; readonly burst?: number | undefined }
   )
 
 /** Options for the real `Balancer`, or `"round-robin"` to see what happens without it. */
@@ -139,6 +159,8 @@ export type Metric =
   | "queue"
   | "wasted"
   | "recovery"
+  | "score"
+  | "load"
 
 /** A bound on a result. It needs `min`, `max` or both. */
 export interface Expectation {
@@ -147,7 +169,7 @@ export interface Expectation {
   readonly variant?: string | undefined
   /** Narrows `success`, `goodput` or a percentile to one load. Default: all requests. */
   readonly load?: string | undefined
-  /** Narrows `multiplication`, `queue` or `wasted` to one service. Default: all services. */
+  /** Narrows `multiplication`, `load`, `queue` or `wasted` to one service. Default: all services. */
   readonly service?: string | undefined
   readonly min?: DurationInput | undefined
   readonly max?: DurationInput | undefined

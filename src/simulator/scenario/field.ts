@@ -1,53 +1,99 @@
 /**
  * Reads the values of a scenario, from code or from a file, and notes every one that is wrong. A wrong value reads as
- * a harmless one, so that the rest is still checked.
+ * a harmless one, so that the rest is still checked. The keys that are read are the keys that a file may have.
  */
+import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
-import type { Path, Place } from "../../config/document.js"
+import type { Place } from "../../config/document.js"
 import { nearest, type Problem, quote } from "../../config/problems.js"
-import { BadOption, checkOf, type Range } from "../../kernel/options.js"
+import { BadOption, checkOf, type Range, toMillis } from "../../kernel/options.js"
 import { count } from "../limits.js"
 
 const check = checkOf("Scenario")
 
 export interface Reading {
   readonly problems: Array<Problem>
-  /** A file and code write durations differently. It gives `NaN` for anything else. */
-  readonly toMillis: (value: unknown) => number
+  /** Given for a file, whose durations need a unit, and in which an empty value is a mistake. */
+  readonly fileDuration?: (place: Place) => Either.Either<number, ReadonlyArray<Problem>>
 }
 
 export class Field {
+  /** Those that have been asked for. */
+  readonly #children = new Map<string | number, Field>()
+  #millis: number | undefined
+
   constructor(
-    private readonly place: Place,
+    readonly place: Place,
     private readonly reading: Reading
   ) {}
 
   get value(): unknown {
-    return this.place.value ?? undefined
+    return this.place.value
   }
 
   get isGiven(): boolean {
-    return this.value !== undefined
+    return this.value !== undefined && (this.value !== null || this.reading.fileDuration !== undefined)
   }
 
-  at(...path: Path): Field {
-    return new Field(this.place.at(...path), this.reading)
+  /** The value, with each duration that has been read in milliseconds. */
+  get decoded(): unknown {
+    if (this.#children.size === 0) return this.#millis ?? this.value
+    if (Array.isArray(this.value)) return this.value.map((_, index) => this.at(index).decoded)
+    return Object.fromEntries(Object.keys(this.value ?? {}).map((key) => [key, this.at(key).decoded]))
+  }
+
+  at(key: string | number): Field {
+    if (!this.#children.has(key)) {
+      const isMisshapen = typeof key === "string" && !Predicate.isRecord(this.value ?? {})
+      if (isMisshapen) this.mustBe("a mapping")
+      // The keys of what is no mapping are not reported as missing too.
+      const reading = isMisshapen ? { ...this.reading, problems: [] } : this.reading
+      this.#children.set(key, new Field(this.place.at(key), reading))
+    }
+    return this.#children.get(key)!
   }
 
   refuse(message: string): void {
     this.reading.problems.push(this.place.problem(message))
   }
 
+  mustBe(expected: string): void {
+    const isQuoted = typeof this.value === "string" && /^(-?\d+(\.\d+)?|true|false)$/.test(this.value)
+    this.refuse(`must be ${expected}, but is ${isQuoted ? "the quoted text " : ""}${quote(this.value)}`)
+  }
+
+  /** Refuses each key, at any depth, that has not been asked for. */
+  refuseUnknownKeys(hint = ""): void {
+    if (this.#children.size === 0) return
+    const known = [...this.#children.keys()].map(String)
+    for (const key of Predicate.isRecord(this.value) ? Object.keys(this.value) : []) {
+      if (this.#children.has(key)) continue
+      const best = nearest(key, known)
+      const problem = this.place.at(key).problem(`is an unknown key; the nearest valid one is ${best}${hint}`)
+      this.reading.problems.push({ ...problem, nearest: best })
+    }
+    for (const child of this.#children.values()) child.refuseUnknownKeys()
+  }
+
+  optional<A>(read: (field: Field) => A): A | undefined {
+    return this.isGiven ? read(this) : undefined
+  }
+
   number(range: Range, otherwise?: number): number {
-    return this.#read(otherwise, NaN, () => check.number("", this.value, range))
+    return this.#read(otherwise, NaN, () => check.number("", this.#expect(Predicate.isNumber, "a number"), range))
   }
 
   integer(range: Range, otherwise?: number): number {
-    return this.#read(otherwise, NaN, () => check.integer("", this.value, range))
+    return this.#read(otherwise, NaN, () => check.integer("", this.#expect(Predicate.isNumber, "a number"), range))
   }
 
   millis(range: Range, otherwise?: number): number {
-    return this.#read(otherwise, NaN, () => check.millis("", this.reading.toMillis(this.value), range))
+    return this.#read(otherwise, NaN, () => {
+      const read = this.reading.fileDuration?.(this.place) ?? Either.right(toMillis(this.value))
+      if (Either.isRight(read)) return (this.#millis = check.millis("", read.right, range))
+      this.reading.problems.push(...read.left)
+      return NaN
+    })
   }
 
   oneOf<const T>(allowed: ReadonlyArray<T>, otherwise?: T): T | undefined {
@@ -55,17 +101,15 @@ export class Field {
   }
 
   flag(otherwise: boolean): boolean {
-    return this.oneOf([true, false], otherwise) ?? otherwise
+    return this.#read(otherwise, otherwise, () => this.#expect(Predicate.isBoolean, "true or false"))
   }
 
   text(otherwise?: string): string {
-    const { value } = this
-    return this.#read(otherwise, "", () =>
-      typeof value === "string" && value.trim() !== "" ? value : check.refuse("", value, "text")
-    )
+    const isText = (value: unknown): value is string => typeof value === "string" && value.trim() !== ""
+    return this.#read(otherwise, "", () => this.#expect(isText, "text"))
   }
 
-  /** The place among `names` of the one that is given, or -1. */
+  /** The index among `names` of the one that is given, or -1. */
   nameIn(names: ReadonlyArray<string>, kind: string, name = this.text()): number {
     const index = names.indexOf(name)
     if (index < 0 && name !== "" && names.length > 0) {
@@ -75,25 +119,28 @@ export class Field {
   }
 
   items(least: number, most: number): ReadonlyArray<Field> {
-    const list = this.#read<ReadonlyArray<unknown> | undefined>(least === 0 ? [] : undefined, undefined, () =>
-      Array.isArray(this.value) ? this.value : check.refuse("", this.value, "a list")
-    )
-    return list !== undefined && this.#fits(list.length, least, most) ? list.map((_, index) => this.at(index)) : []
+    const keys = this.#keys(least, most, () => [...this.#expect(Array.isArray, "a list").keys()])
+    return keys.map((index) => this.at(index))
   }
 
   entries(least: number, most: number): ReadonlyArray<readonly [string, Field]> {
-    const names = this.#read<ReadonlyArray<string> | undefined>(least === 0 ? [] : undefined, undefined, () =>
-      Predicate.isRecord(this.value) ? Object.keys(this.value) : check.refuse("", this.value, "a mapping")
-    )
-    if (names === undefined || !this.#fits(names.length, least, most)) return []
+    const names = this.#keys(least, most, () => Object.keys(this.#expect(Predicate.isRecord, "a mapping")))
     for (const name of names) if (name.trim() === "") this.at(name).refuse("needs a name")
     return names.map((name) => [name, this.at(name)])
   }
 
-  #fits(size: number, least: number, most: number): boolean {
-    if (size < least) this.refuse("must not be empty")
-    if (size > most) this.refuse(`holds ${count(size)} entries, and the limit is ${count(most)}`)
-    return size >= least && size <= most
+  #keys<K>(least: number, most: number, read: () => Array<K>): ReadonlyArray<K> {
+    const keys = this.#read<Array<K> | undefined>(least === 0 ? [] : undefined, undefined, read)
+    if (keys === undefined) return []
+    if (keys.length < least) this.refuse("must not be empty")
+    if (keys.length <= most) return keys
+    this.refuse(`holds ${count(keys.length)} entries, and the limit is ${count(most)}`)
+    return []
+  }
+
+  #expect<A>(is: (value: unknown) => value is A, expected: string): A {
+    const { value } = this
+    return is(value) ? value : check.refuse("", value, expected)
   }
 
   #read<A>(otherwise: A | undefined, harmless: A, read: () => A): A {
@@ -105,7 +152,7 @@ export class Field {
       return read()
     } catch (error) {
       if (!(error instanceof BadOption)) throw error
-      this.refuse(`must be ${error.expected.replace(' such as "5 seconds"', "")}, but is ${quote(this.value)}`)
+      this.mustBe(error.expected.replace(' such as "5 seconds"', ""))
       return harmless
     }
   }

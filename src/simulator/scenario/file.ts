@@ -1,88 +1,28 @@
 /**
  * A scenario from text. A variant's `defaults` and `services` are a configuration file's, and are built as its are.
+ * Files are kept for years, so a key is never removed or given a new meaning.
  */
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
-import * as Schema from "effect/Schema"
 import { isAbsolute, join } from "node:path"
-import * as Balancer from "../../stages/balancer/Balancer.js"
-import { decodeServices, type Services } from "../../config/configFile.js"
-import { decodeDocument, problemsIn } from "../../config/decode.js"
-import { type Place, readText } from "../../config/document.js"
+import { decodeServices } from "../../config/configFile.js"
+import { decode } from "../../config/decode.js"
+import { parseDocument, readText } from "../../config/document.js"
 import { inherit } from "../../config/inherit.js"
 import { buildPolicy } from "../../config/livePolicy.js"
 import { policyProblems } from "../../config/policyProblems.js"
-import type { PolicySpec } from "../../config/policySchema.js"
+import { PolicySchema, type PolicySpec } from "../../config/policySchema.js"
 import { invalid, type InvalidConfig, type Problem } from "../../config/problems.js"
 import { duration } from "../../config/values.js"
 import * as Policy from "../../Policy.js"
+import * as Balancer from "../../stages/balancer/Balancer.js"
 import * as Timeout from "../../stages/timeout/Timeout.js"
+import { limits } from "../limits.js"
 import type { Balancing, Scenario, Variant } from "./definition.js"
 import { Field } from "./field.js"
-import * as File from "./fileSchema.js"
-import { limits } from "../limits.js"
 import { readPlan } from "./plan.js"
-
-const decodeDuration = Schema.decodeUnknownEither(duration())
-const toMillis = (value: unknown): number => Either.getOrElse(decodeDuration(value), () => NaN)
-
-/** A mapping that is too large is refused by the plan, and not looked into. */
-const entriesOf = (place: Place): ReadonlyArray<readonly [string, Place]> => {
-  const names = Predicate.isRecord(place.value) ? Object.keys(place.value) : []
-  return names.length > limits.services ? [] : names.map((name) => [name, place.at(name)])
-}
-
-const balancingOf = (written: typeof File.Balancing.Type | null): Balancing => {
-  if (written === null || written === "round-robin") return written ?? {}
-  if (typeof written.ejection !== "object") return written
-  const { consecutive_failures: consecutiveFailures, max_share: maxShare, ...times } = written.ejection
-  return { ...written, ejection: { ...times, consecutiveFailures, maxShare } }
-}
-
-/** The schema has every range but this one. */
-const ejectionProblems = (balancing: Place): ReadonlyArray<Problem> => {
-  const ejection = Schema.decodeUnknownEither(File.Ejection)(balancing.at("ejection").value)
-  if (Either.isLeft(ejection)) return []
-  const { base, max } = ejection.right
-  return Effect.runSyncExit(Balancer.make({ endpoints: [], ejection: { base, max } }))._tag === "Success"
-    ? []
-    : [balancing.at("ejection", "max").problem("must be at least base")]
-}
-
-const variantProblems = (variant: Place): ReadonlyArray<Problem> => {
-  const has = (key: string) => variant.at(key).value !== undefined
-  const services = entriesOf(variant.at("services"))
-  const conflict = (key: string, message: string) => (has(key) ? [variant.at(key).problem(message)] : [])
-  return [
-    ...(has("config") ? ["defaults", "services"].flatMap((key) => conflict(key, "cannot go with config")) : []),
-    ...(has("config") || has("services")
-      ? []
-      : conflict("defaults", "apply only to the services that are listed, and none is")),
-    ...services.flatMap(([name, place]) => policyProblems([variant.at("defaults"), place], name)),
-    ...entriesOf(variant.at("servers")).flatMap(([name, place]) => policyProblems([place], name)),
-    ...entriesOf(variant.at("balancers")).flatMap(([, place]) => ejectionProblems(place))
-  ]
-}
-
-const furtherProblems = (root: Place): ReadonlyArray<Problem> => {
-  if (!Predicate.isRecord(root.value)) return []
-  const problems: Array<Problem> = []
-  readPlan(new Field(root, { problems, toMillis }))
-  // Where the shape is wrong, the plan would only say so again.
-  const misshapen = new Set(problemsIn(File.ScenarioFile, root).map(({ path }) => path))
-  const isNews = ({ path }: Problem) =>
-    ![...path.matchAll(/[.[]|$/g)].some(({ index }) => misshapen.has(path.slice(0, index)))
-  const variants = entriesOf(root.at("variants")).slice(0, limits.variants)
-  return [...problems.filter(isNews), ...variants.flatMap(([, variant]) => variantProblems(variant))]
-}
-
-/** A simulated answer comes all at once, so the wait for its first byte is a limit on the attempt. */
-const clientPolicy = (name: string, spec: PolicySpec): Policy.Stage<unknown, never, never> =>
-  typeof spec.read_timeout === "number"
-    ? Policy.make([buildPolicy(name, spec), Timeout.make(spec.read_timeout)])
-    : buildPolicy(name, spec)
 
 export interface Origin {
   /** Its name in messages. */
@@ -93,46 +33,108 @@ export interface Origin {
   readonly name: string | undefined
 }
 
-const readConfig = (file: string): Effect.Effect<Services, InvalidConfig> =>
-  Effect.flatMap(readText(file), (text) => decodeServices(text, file))
+const FileDuration = duration()
 
-export const decodeScenario = (
-  text: string,
-  { folder, name, source }: Origin
-): Effect.Effect<Scenario, InvalidConfig> =>
+const positiveTime = (field: Field) => field.optional(() => field.millis({ above: 0 }))
+const positiveCount = (field: Field) => field.optional(() => field.integer({ min: 1 }))
+
+const readEjection = (field: Field) => {
+  if (field.value === false) return false
+  const times = { base: positiveTime(field.at("base")), max: positiveTime(field.at("max")) }
+  const built = Effect.runSyncExit(Balancer.make({ endpoints: [], ejection: times }))
+  if (built._tag === "Failure" && !Object.values(times).includes(NaN)) field.at("max").refuse("must be at least base")
+  return {
+    ...times,
+    consecutiveFailures: positiveCount(field.at("consecutive_failures")),
+    maxShare: field.at("max_share").optional((share) => share.number({ min: 0, max: 1 }))
+  }
+}
+
+const readBalancing = (field: Field): Balancing => {
+  if (typeof field.value === "string") return field.oneOf(["round-robin"])!
+  return {
+    load: field.at("load").optional((load) => load.oneOf(["peak-ewma", "pending"])),
+    decay: positiveTime(field.at("decay")),
+    concurrency: positiveCount(field.at("concurrency")),
+    ejection: field.at("ejection").optional(readEjection)
+  }
+}
+
+/** One layer of a policy. An empty one changes nothing. */
+const readLayer = ({ place }: Field, problems: Array<Problem>): PolicySpec =>
+  Either.getOrElse(Predicate.isNullable(place.value) ? Either.right({}) : decode(PolicySchema, place), (found) => {
+    problems.push(...found)
+    return {}
+  })
+
+/** A later layer overrides an earlier one. */
+const readPolicy = (service: string, layers: ReadonlyArray<Field>, problems: Array<Problem>): PolicySpec => {
+  const places = layers.map(({ place }) => place)
+  problems.push(...policyProblems(places, service))
+  return inherit(...layers.map((layer) => readLayer(layer, problems)))
+}
+
+/** A simulated answer comes all at once, so the wait for its first byte is a limit on the attempt. */
+const clientPolicy = (spec: PolicySpec, service: string): Policy.Stage<unknown, never, never> =>
+  typeof spec.read_timeout === "number"
+    ? Policy.make([buildPolicy(service, spec), Timeout.make(spec.read_timeout)])
+    : buildPolicy(service, spec)
+
+/** The policies that a configuration file has for the scenario's services. */
+const readConfig = (config: Field, services: Field, { folder, source }: Origin) =>
   Effect.gen(function* () {
-    let root: Place
-    const file = yield* decodeDocument(File.ScenarioFile, text, source, (place) => furtherProblems((root = place)))
+    const file = isAbsolute(config.text()) ? config.text() : join(folder, config.text())
+    const all = yield* decodeServices(yield* readText(file), file)
+    const used = [...all].filter(([service]) => services.place.at(service).value !== undefined)
+    if (used.length > 0) return Object.fromEntries(used)
+    return yield* invalid(source, [config.place.problem("has none of the scenario's services")])
+  })
 
-    const specsOf = (variant: string, { config, defaults, services = {} }: typeof File.Variant.Type) =>
-      config === undefined
-        ? Effect.succeed(Record.map(services, (own) => inherit(defaults, own)))
-        : Effect.flatMap(readConfig(isAbsolute(config) ? config : join(folder, config)), (all) => {
-            const used = [...all].filter(([service]) => Object.hasOwn(file.services, service))
-            if (used.length > 0) return Effect.succeed(Object.fromEntries(used))
-            return invalid(source, [
-              root.at("variants", variant, "config").problem("has none of the scenario's services")
-            ])
-          })
+/** Checks a variant at once. The effect, which reads its `config`, is fit to run only if no problem has been noted. */
+const readVariant = (variant: Field, root: Field, origin: Origin, problems: Array<Problem>) => {
+  const [config, defaults, services] = [variant.at("config"), variant.at("defaults"), variant.at("services")]
+  const byService = <A>(field: Field, read: (entry: Field, service: string) => A) =>
+    Record.map(Object.fromEntries(field.entries(0, limits.services)), read)
 
-    const variantOf = (written: typeof File.Variant.Type | null, variant: string) =>
-      Effect.map(specsOf(variant, written ?? {}), (specs): Variant => ({
-        services: Record.map(specs, (spec, service) => clientPolicy(service, spec)),
-        servers: Record.map(written?.servers ?? {}, (spec, service) => buildPolicy(service, inherit(spec))),
-        balancers: Record.map(written?.balancers ?? {}, balancingOf),
-        signals: written?.signals
-      }))
+  if (config.text("") !== "") {
+    for (const rival of [defaults, services]) if (rival.isGiven) rival.refuse("cannot go with config")
+  } else if (defaults.isGiven && !services.isGiven) {
+    defaults.refuse("apply only to the services that are listed, and none is")
+  }
+  readLayer(defaults, problems)
+  const written = byService(services, (own, service) => readPolicy(service, [defaults, own], problems))
+  const servers = byService(variant.at("servers"), (own, service) => readPolicy(service, [own], problems))
+  const balancers = byService(variant.at("balancers"), readBalancing)
+  const clients = config.isGiven ? readConfig(config, root.at("services"), origin) : Effect.succeed(written)
+  return Effect.map(clients, (specs): Variant => ({
+    services: Record.map(specs, clientPolicy),
+    servers: Record.map(servers, (spec, service) => buildPolicy(service, spec)),
+    balancers,
+    signals: variant.at("signals").flag(true)
+  }))
+}
 
+export const decodeScenario = (text: string, origin: Origin): Effect.Effect<Scenario, InvalidConfig> =>
+  Effect.gen(function* () {
+    const document = yield* Either.mapLeft(parseDocument(text), (problems) => invalid(origin.source, problems))
+    const problems = [...document.problems]
+    const root = new Field(document.root, { problems, fileDuration: (place) => decode(FileDuration, place) })
+
+    if (root.at("version").isGiven && root.at("version").value !== 1) root.at("version").mustBe("1")
+    // Keys that start with x- are a home for anchors, as in a configuration file.
+    const ownKeys = Object.keys(root.value ?? {}).filter((key) => key.startsWith("x-"))
+    for (const key of ownKeys) root.at(key)
+    readPlan(root)
+    const variants = Record.map(Object.fromEntries(root.at("variants").entries(0, limits.variants)), (variant) =>
+      readVariant(variant, root, origin, problems)
+    )
+    root.refuseUnknownKeys(" (a key of your own starts with x-)")
+    if (problems.length > 0) return yield* invalid(origin.source, problems)
+
+    const written = Object.entries(root.decoded as object).filter(([key]) => !["version", ...ownKeys].includes(key))
     return {
-      name: file.name ?? name,
-      description: file.description,
-      duration: file.duration,
-      interval: file.interval,
-      services: Record.map(file.services, (service) => service ?? {}),
-      load: file.load,
-      // The plan has checked that each kind has its own keys.
-      faults: file.faults as Scenario["faults"],
-      variants: file.variants && (yield* Effect.all(Record.map(file.variants, variantOf))),
-      expect: file.expect
+      name: origin.name,
+      ...(Object.fromEntries(written) as unknown as Scenario),
+      variants: root.at("variants").isGiven ? yield* Effect.all(variants) : undefined
     }
   })

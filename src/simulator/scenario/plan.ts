@@ -2,7 +2,7 @@
  * A scenario with its defaults filled in, its names resolved and its size known. Code and files are checked here alike,
  * so a scenario that has a plan can be run.
  */
-import { type Level, levels } from "../../kernel/context.js"
+import { levels } from "../../kernel/context.js"
 import type * as Policy from "../../Policy.js"
 import { type Flow, flowOf } from "../run/arrivals.js"
 import type { Balancing } from "./definition.js"
@@ -10,31 +10,14 @@ import { type ExpectationPlan, readExpectation } from "../report/expectations.js
 import type { Field } from "./field.js"
 import { count, limits } from "../limits.js"
 import type { Period } from "../report/report.js"
-import { type FaultPlan, needsOf, readFault, readServices, type ServicePlan } from "./services.js"
+import { type FaultPlan, needsOf, readFaults, readServices, type ServicePlan } from "./services.js"
 
-export interface LoadPlan {
-  readonly name: string
-  readonly service: number
-  readonly flows: ReadonlyArray<Flow>
-  readonly periods: ReadonlyArray<Period>
-  readonly arrivals: "poisson" | "even"
-  readonly keys: number
-  readonly priority: Level
-  readonly cost: number
-  readonly patienceMillis: number
-  readonly clients: number
-  readonly repeatable: boolean
+export type LoadPlan = Readonly<ReturnType<typeof readLoad>> & {
   /** The calls that each service gets from one request when nothing goes wrong. */
   readonly needs: ReadonlyMap<number, number>
 }
 
-export interface VariantPlan {
-  readonly name: string
-  readonly services: ReadonlyMap<string, Policy.Stage | undefined>
-  readonly servers: ReadonlyMap<string, Policy.Stage | undefined>
-  readonly balancers: ReadonlyMap<string, Balancing | undefined>
-  readonly signals: boolean
-}
+export type VariantPlan = Readonly<ReturnType<typeof readVariant>>
 
 export interface Plan {
   readonly name: string
@@ -59,12 +42,7 @@ const roundMillis = [1, 10, 100, 250, 500].concat(
   [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200].map((seconds) => 1000 * seconds)
 )
 
-const readLoad = (
-  field: Field,
-  defaultName: string,
-  services: ReadonlyArray<string>,
-  durationMillis: number
-): Omit<LoadPlan, "needs"> => {
+const readLoad = (field: Field, defaultName: string, services: ReadonlyArray<string>, durationMillis: number) => {
   const name = field.at("name").text(defaultName)
   const start = { min: 0, below: durationMillis }
   const spanOf = (span: Field, isOptional: boolean) => {
@@ -107,7 +85,7 @@ const readLoad = (
   }
 }
 
-const readVariant = (name: string, field: Field, services: ReadonlyArray<string>): VariantPlan => {
+const readVariant = (name: string, field: Field, services: ReadonlyArray<string>) => {
   const byService = <A>(key: string) =>
     new Map(
       field
@@ -118,9 +96,9 @@ const readVariant = (name: string, field: Field, services: ReadonlyArray<string>
     )
   return {
     name,
-    services: byService("services"),
-    servers: byService("servers"),
-    balancers: byService("balancers"),
+    services: byService<Policy.Stage>("services"),
+    servers: byService<Policy.Stage>("servers"),
+    balancers: byService<Balancing>("balancers"),
     signals: field.at("signals").flag(true)
   }
 }
@@ -167,10 +145,7 @@ export const readPlan = (root: Field): Plan => {
       loadNames.add(load.name)
       return { ...load, needs: Number.isNaN(durationMillis) ? new Map() : (needs[load.service] ?? new Map()) }
     })
-  const faults = root
-    .at("faults")
-    .items(0, limits.periods)
-    .map((field) => readFault(field, services, endMillis))
+  const faults = readFaults(root.at("faults"), services, endMillis)
   const periods = faults
     .map(({ fromMillis, kind, service, untilMillis }): Period => {
       return { kind, subject: serviceNames[service]!, fromMillis, untilMillis: Math.min(untilMillis, endMillis) }
