@@ -8,11 +8,13 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Redacted from "effect/Redacted"
 import type * as Scope from "effect/Scope"
+import { createNodeRedis, type Driver, driverOf, type NodeRedis } from "../compat/redisClient.js"
 import { BadOption, checkOf } from "../kernel/options.js"
-import { probe } from "../store/operation.js"
+import { UnusableStore } from "../store/operation.js"
 import { makeStore, type Service, Store } from "../store/service.js"
+import { checkAccount } from "./accountCheck.js"
 import { RedisBackend } from "./backend.js"
-import { type Client, type Connection, connectionOf } from "./connection.js"
+import { type Client, type Connection, givenConnection } from "./connection.js"
 import { ownConnection } from "./ownConnection.js"
 
 export type { Client } from "./connection.js"
@@ -28,16 +30,15 @@ export interface UrlOptions extends CommonOptions {
 }
 
 export interface ClientOptions extends CommonOptions {
-  /** A node-redis or ioredis client, single or cluster. Its owner connects it, closes it and handles its errors. */
+  /** A node-redis or ioredis client: single, pool, cluster or sentinel. Its owner connects it and closes it. */
   readonly client: Client
 }
 
 export type Options = UrlOptions | ClientOptions
 
-const START_WAIT_MILLIS = 250
-
 /**
- * Provides `Store`. It waits up to 250 ms for Redis, and succeeds whether or not that is up.
+ * Provides `Store`. It waits up to 250 ms for Redis, and succeeds whether or not that is up. A client or an account
+ * that cannot be used is a defect that names the cause.
  *
  * @example
  * const Fleet = Layer.provide(Api.Default, RedisStore.layer({ url: "redis://localhost:6379" }))
@@ -59,8 +60,8 @@ export const layerConfig = (options: {
     Effect.all({ url: options.url, prefix: options.prefix ?? Effect.succeed(undefined) }).pipe(
       Effect.flatMap(make),
       Effect.catchAllDefect((defect) =>
-        defect instanceof BadOption
-          ? Effect.fail(ConfigError.InvalidData([defect.option], defect.message))
+        defect instanceof BadOption || defect instanceof UnusableStore
+          ? Effect.fail(ConfigError.InvalidData(["option" in defect ? defect.option : "url"], defect.message))
           : Effect.die(defect)
       )
     )
@@ -70,25 +71,41 @@ const make = (options: Options): Effect.Effect<Service, never, Scope.Scope> =>
   Effect.gen(function* () {
     const prefix = options.prefix ?? "resilience"
     if (typeof prefix !== "string" || prefix === "") refuse("prefix", prefix, "a string that is not empty")
-    const connection =
-      "client" in options ? connectionOf(checkedClient(options.client)) : yield* ownConnection(checkedUrl(options.url))
+    const connection = yield* "client" in options ? fromClient(options.client) : fromUrl(checkedUrl(options.url))
     const backend = new RedisBackend(connection, prefix)
-    yield* Effect.acquireRelease(
-      Effect.sync(() => connection.watch(() => backend.connectionChanged())),
-      (stop) => Effect.sync(stop)
-    )
-    yield* greet(backend, connection)
-    return yield* makeStore(backend)
+    return yield* makeStore(backend, yield* checkAccount(backend, connection))
   })
+
+/** A node-redis client that nobody has connected is left as it is, and a copy of it is used. */
+const fromClient = (client: Client): Effect.Effect<Connection, never, Scope.Scope> => {
+  const driver = checkedDriver(client)
+  if (driver.isOpen() || "status" in client) return givenConnection(client, driver)
+  const unconnected = client as unknown as NodeRedis
+  if (unconnected.duplicate === undefined) throw new UnusableStore("the client is not connected; call its connect()")
+  return ownConnection(() => withDriver(unconnected.duplicate!()))
+}
+
+/** `redis` is imported only here, so that the subpath loads for someone who has only ioredis. */
+const fromUrl = (url: string): Effect.Effect<Connection, never, Scope.Scope> =>
+  Effect.tryPromise(() => import("redis")).pipe(
+    Effect.orDieWith(({ error }) => new UnusableStore("a url needs the redis package, which did not load", error)),
+    Effect.flatMap((redis) => ownConnection(() => withDriver(createNodeRedis(redis, url))))
+  )
+
+const withDriver = (client: NodeRedis | undefined): readonly [NodeRedis, Driver] => {
+  if (client === undefined) throw new UnusableStore("the redis package is too old; use 4.6 or later")
+  return [client, checkedDriver(client)]
+}
 
 const refuse = (option: string, value: unknown, expected: string): never =>
   checkOf("RedisStore.layer").refuse(option, value, expected)
 
 /** Neither check shows its value, which can hold a password. */
-const checkedClient = (client: Client): Client =>
-  typeof client?.on === "function" && ("status" in client || "isReady" in client)
-    ? client
-    : refuse("client", Redacted.make(client), "a node-redis or ioredis client")
+const checkedDriver = (client: unknown): Driver => {
+  const driver = driverOf(client) ?? refuse("client", Redacted.make(client), "a node-redis or ioredis client")
+  if (typeof driver === "string") throw new UnusableStore(driver)
+  return driver
+}
 
 const checkedUrl = (given: string | Redacted.Redacted): string => {
   const url = Redacted.isRedacted(given) ? Redacted.value(given) : given
@@ -96,21 +113,3 @@ const checkedUrl = (given: string | Redacted.Redacted): string => {
     ? url
     : refuse("url", Redacted.make(url), "a URL such as redis://:password@host:6379/0, with its password escaped")
 }
-
-/** Spares the first calls the wait for a connection, and learns Redis's clock. Sockets keep real time, and so does this. */
-const greet = (backend: RedisBackend, connection: Connection): Effect.Effect<void> =>
-  Effect.async((resume) => {
-    const settle = () => {
-      request.isSettled = true
-      clearTimeout(timer)
-      stopWatching()
-      resume(Effect.void)
-    }
-    const timer = setTimeout(settle, START_WAIT_MILLIS)
-    const stopWatching = connection.watch(() => connection.lastFailure?.() && settle())
-    const key = { kind: "probe", name: "start", key: undefined }
-    const timeoutMillis = START_WAIT_MILLIS
-    const request = { operation: probe, key, input: undefined, now: 0, timeoutMillis, isSettled: false, settle }
-    backend.execute(request)
-    return Effect.sync(settle)
-  })

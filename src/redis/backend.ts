@@ -4,8 +4,10 @@
  * A command that was sent cannot be called back: a frozen server runs it when it thaws, and a client may resend it. So
  * each carries the instant, on Redis's clock, at which its caller gives up, and does nothing after that.
  */
-import { type Backend, type Request, StoreFailure } from "../store/operation.js"
-import type { Argument, Connection } from "./connection.js"
+import slotOf from "cluster-key-slot"
+import type { Argument } from "../compat/redisClient.js"
+import { type Backend, type Request, StoreFailure, type StoreKey } from "../store/operation.js"
+import type { Connection } from "./connection.js"
 import { failureOf, failureOfKey, Rejection, replyCodeOf } from "./failure.js"
 import { redisKeyOf } from "./keys.js"
 import { type Script, scriptOf } from "./script.js"
@@ -14,22 +16,29 @@ import { Stagger } from "./stagger.js"
 /** Few enough that Redis works on one command while this process prepares the next. */
 const LARGEST_BATCH = 25
 const CLOCK_SAMPLE_LIFE_MILLIS = 10_000
-const NOT_CONNECTED = new StoreFailure("there is no connection")
+/** Redis's shortest `timeout`. A socket that was unused for longer may have been closed without our knowing yet. */
+const IDLE_MILLIS = 1000
+const SHORTEST_VALID_MILLIS = 100
+const NOT_BYTES = new StoreFailure("a reply could not be read", "node", "the client does not return replies as buffers")
 
 interface Item {
   readonly request: Request
   readonly key: string
-  /** On the scale of `performance.now()`. A server lives in real time, whatever `Clock` the caller runs on. */
-  readonly giveUpAt: number
 }
+
+const isOutdated = ({ input, operation }: Request, unreadMillis: number): boolean =>
+  unreadMillis > SHORTEST_VALID_MILLIS && unreadMillis > (operation.validMillis?.(input) ?? Infinity)
 
 export class RedisBackend implements Backend {
   readonly #connection: Connection
   readonly #prefix: string
   /** The scripts that have been sent whole. */
   readonly #scripts = new Map<string, Script>()
-  /** Requests that wait for the first connection. Those that have timed out are dropped as more arrive. */
-  #early: Array<Request> | undefined = []
+  /** Requests that wait for a connection. Those that have timed out are dropped as more arrive. */
+  #waiting: Array<Request> = []
+  #hasBeenReady = false
+  /** When the latest reply came, on the scale of `performance.now()`. A server lives in real time. */
+  #heardAt = Infinity
   #batch: Array<Item> = []
   readonly #stagger = new Stagger()
   #mayMixKeys: boolean
@@ -40,33 +49,37 @@ export class RedisBackend implements Backend {
   constructor(connection: Connection, prefix: string) {
     this.#connection = connection
     this.#prefix = prefix
-    this.#mayMixKeys = !connection.isCluster
+    this.#mayMixKeys = connection.driver().nodeOf === undefined
+    connection.onChange = () => this.#resumeWaiting()
   }
 
   execute(request: Request): void {
-    if (this.#connection.isReady()) {
-      this.connectionChanged()
-      this.#add(request)
-    } else if (this.#early === undefined) request.settle(this.#connection.lastFailure?.() ?? NOT_CONNECTED)
-    else {
-      if (this.#early[this.#early.length >> 1]?.isSettled === true) {
-        this.#early = this.#early.filter(({ isSettled }) => !isSettled)
-      }
-      this.#early.push(request)
+    if (this.#connection.driver().isReady()) {
+      this.#hasBeenReady = true
+      if (this.#waiting.length > 0) this.#resumeWaiting()
+      return this.#add(request)
     }
+    // The first connection is waited for through failed attempts, since Redis may start after the app.
+    const failure = this.#connection.failure()
+    if (failure !== undefined && (this.#hasBeenReady || failure instanceof Rejection)) return request.settle(failure)
+    if (this.#waiting[this.#waiting.length >> 1]?.isSettled === true) {
+      this.#waiting = this.#waiting.filter(({ isSettled }) => !isSettled)
+    }
+    this.#waiting.push(request)
   }
 
-  /** Lets the early requests go once there is a connection, or fails them if the server has refused one. */
-  connectionChanged(): void {
-    const early = this.#early
-    if (early === undefined) return
-    if (!this.#connection.isReady() && !(this.#connection.lastFailure?.() instanceof Rejection)) return
-    this.#early = undefined
-    for (const request of early) if (!request.isSettled) this.execute(request)
+  nodeOf(key: StoreKey): string | undefined {
+    return this.#connection.driver().nodeOf?.(redisKeyOf(this.#prefix, key), slotOf)
   }
 
   reconnect(): void {
     this.#connection.reconnect?.()
+  }
+
+  #resumeWaiting(): void {
+    const waiting = this.#waiting
+    this.#waiting = []
+    for (const request of waiting) if (!request.isSettled) this.execute(request)
   }
 
   #add(request: Request): void {
@@ -75,7 +88,7 @@ export class RedisBackend implements Backend {
     const belongs = first?.request.operation === request.operation && (this.#mayMixKeys || first.key === key)
     if (first === undefined) queueMicrotask(this.#flush)
     else if (!belongs || this.#batch.length === LARGEST_BATCH) this.#flush()
-    this.#batch.push({ request, key, giveUpAt: performance.now() + request.timeoutMillis })
+    this.#batch.push({ request, key })
   }
 
   readonly #flush = (): void => {
@@ -87,26 +100,35 @@ export class RedisBackend implements Backend {
   async #send(batch: ReadonlyArray<Item>, isScriptLost: boolean): Promise<void> {
     const items = batch.filter(({ request }) => !request.isSettled)
     if (items.length === 0) return
+    const sentAt = performance.now()
+    const wasIdle = sentAt - this.#heardAt > IDLE_MILLIS
     try {
       const replies = (await this.#evaluate(items, isScriptLost)) as Array<unknown>
-      this.#noteClock(Number(replies[0]) / 1000)
+      const serverMillis = Number(replies[0]) / 1000
+      const unreadMillis = performance.now() - Math.max(sentAt, serverMillis - (this.#offsetMillis ?? -Infinity))
+      this.#noteClock(serverMillis)
       // It came too late, or Redis's clock has jumped. Nothing was applied, so whoever still waits may try again.
       if (replies.length === 1) return items.forEach(({ request }) => request.isSettled || this.#add(request))
       let index = 0
       for (const { request } of items) {
         const reply = replies[++index]
-        request.settle(
-          Array.isArray(reply) ? failureOfKey(String(reply[0])) : request.operation.decode(reply as Buffer)
-        )
+        if (isOutdated(request, unreadMillis)) this.#add(request)
+        else if (reply instanceof Uint8Array) request.settle(request.operation.decode(reply))
+        else request.settle(Array.isArray(reply) ? failureOfKey(String(reply[0])) : NOT_BYTES)
       }
     } catch (error) {
       const code = replyCodeOf(error)
       if (code === "NOSCRIPT" && !isScriptLost) return this.#send(items, true)
       // A proxy can look like one server and be a cluster.
-      if (code === "CROSSSLOT" && items.some(({ key }) => key !== items[0]!.key)) {
-        this.#mayMixKeys = false
-        for (const { request } of items) this.#add(request)
-      } else for (const { request } of items) request.settle(failureOf(error))
+      const isCrossSlot = code === "CROSSSLOT" && items.some(({ key }) => key !== items[0]!.key)
+      if (isCrossSlot) this.#mayMixKeys = false
+      const failure = failureOf(error)
+      const wasStaleSocket = wasIdle && !(failure instanceof Rejection)
+      if (wasStaleSocket) this.#heardAt = Infinity
+      for (const { request } of items) {
+        if (isCrossSlot || wasStaleSocket) this.execute(request)
+        else request.settle(failure)
+      }
     }
   }
 
@@ -118,11 +140,12 @@ export class RedisBackend implements Backend {
     if (known === undefined) this.#scripts.set(lua, script)
     const isWhole = known === undefined || isScriptLost
     const args: Array<Argument> = [isWhole ? script.source : script.sha, String(items.length)]
-    let giveUpAt = Infinity
+    let millisLeft = Infinity
     for (const item of items) {
       args.push(item.key)
-      giveUpAt = Math.min(giveUpAt, item.giveUpAt)
+      millisLeft = Math.min(millisLeft, item.request.millisLeft())
     }
+    const giveUpAt = performance.now() + millisLeft
     const notAfter = this.#offsetMillis === undefined ? 0 : Math.ceil((giveUpAt + this.#offsetMillis) * 1000)
     args.push(String(notAfter), String(parameters.length), ...parameters)
     for (const item of items) {
@@ -130,11 +153,11 @@ export class RedisBackend implements Backend {
         args.push(typeof value === "string" ? value : Buffer.from(value))
       }
     }
-    return this.#connection.send(key, isWhole ? "eval" : "evalsha", args)
+    return this.#connection.driver().send(key, isWhole ? "eval" : "evalsha", args)
   }
 
   #noteClock(serverMillis: number): void {
-    const now = performance.now()
+    const now = (this.#heardAt = performance.now())
     const offsetMillis = serverMillis - now
     if (offsetMillis < (this.#offsetMillis ?? -Infinity) && now - this.#offsetTakenAt < CLOCK_SAMPLE_LIFE_MILLIS) return
     this.#offsetMillis = offsetMillis

@@ -1,47 +1,45 @@
 /**
- * The connection that the store opens for itself from a URL. It reconnects for ever and keeps no command meanwhile.
+ * A node-redis connection that the store opens and closes itself. It replaces a failed client for ever.
  */
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import { closeNodeRedis, type Driver, type NodeRedis } from "../compat/redisClient.js"
 import type { StoreFailure } from "../store/operation.js"
-import { type Connection, connectionOf } from "./connection.js"
+import type { Connection } from "./connection.js"
 import { failureOf } from "./failure.js"
 
 const RECONNECT_MILLIS = 200
 
-/** `redis` is imported only here, so that the subpath loads for someone who has only ioredis. */
-export const ownConnection = (url: string): Effect.Effect<Connection, never, Scope.Scope> =>
+export const ownConnection = (
+  create: () => readonly [NodeRedis, Driver]
+): Effect.Effect<Connection, never, Scope.Scope> =>
   Effect.gen(function* () {
-    const { createClient } = yield* Effect.promise(() => import("redis"))
-    const listeners = new Set<() => void>()
-    let lastFailure: StoreFailure | undefined
+    let current: NodeRedis | undefined
+    let driver: Driver
+    let failure: StoreFailure | undefined
     let retry: NodeJS.Timeout | undefined
 
     const open = () => {
-      const client = createClient({
-        url,
-        disableOfflineQueue: true,
-        // The store bounds every call itself, and the client's own wait to reconnect cannot be cancelled.
-        commandOptions: { timeout: undefined as never },
-        socket: { reconnectStrategy: false }
-      })
-      const notify = () => listeners.forEach((listener) => listener())
-      const failed = (error: unknown) => {
-        if (client !== current?.client || retry !== undefined) return
-        lastFailure = failureOf(error)
-        retry = setTimeout(reconnect, wasReady ? 0 : RECONNECT_MILLIS)
-        notify()
-      }
+      const [client, itsDriver] = create()
+      current = client
+      driver = itsDriver
       let wasReady = false
-      client.on("error", failed).on("ready", () => {
+      const failed = (error: unknown) => {
+        if (client !== current || retry !== undefined) return
+        if (!wasReady) failure = failureOf(error)
+        retry = setTimeout(reconnect, wasReady ? 0 : RECONNECT_MILLIS)
+        connection.onChange()
+      }
+      const connected = () => {
         // Closing cannot stop a connection that is still being made.
-        if (client !== current?.client) return client.destroy()
+        if (client !== current) return void closeNodeRedis(client)
         wasReady = true
-        lastFailure = undefined
-        notify()
-      })
-      client.connect().catch(failed)
-      return { client, connection: connectionOf(client) }
+        failure = undefined
+        connection.onChange()
+      }
+      // A cluster or a sentinel stays ready through the errors of its nodes, and mends them itself.
+      client.on("error", (error) => itsDriver.isReady() || failed(error))
+      client.connect().then(connected, failed)
     }
 
     const close = () => {
@@ -49,29 +47,22 @@ export const ownConnection = (url: string): Effect.Effect<Connection, never, Sco
       current = undefined
       clearTimeout(retry)
       retry = undefined
-      closing?.client.destroy()
+      if (closing !== undefined) void closeNodeRedis(closing)
     }
 
     const reconnect = () => {
       if (current === undefined) return
       close()
-      current = open()
+      open()
     }
 
-    let current: { readonly client: { destroy(): void }; readonly connection: Connection } | undefined
-    yield* Effect.acquireRelease(
-      Effect.sync(() => (current = open())),
-      () => Effect.sync(close)
-    )
-    return {
-      isCluster: false,
-      isReady: () => current?.connection.isReady() === true,
-      send: (key, command, args) => current!.connection.send(key, command, args),
-      watch: (listener) => {
-        listeners.add(listener)
-        return () => void listeners.delete(listener)
-      },
-      lastFailure: () => lastFailure,
-      reconnect
+    const connection: Connection = {
+      driver: () => driver,
+      failure: () => failure,
+      onChange: () => {},
+      // One silent node is no reason to drop the connections to the others.
+      reconnect: () => void (driver.nodeOf === undefined && reconnect())
     }
+    yield* Effect.acquireRelease(Effect.sync(open), () => Effect.sync(close))
+    return connection
   })

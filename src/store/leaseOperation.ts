@@ -1,12 +1,12 @@
 /**
- * The one thing that a shared concurrency limit asks of its store. The Lua is `core/leases.ts`, step for step.
+ * The one thing that a shared concurrency limit asks of its store. The Lua is `leases.ts`, step for step.
  *
  * A key is one hash of packed doubles. Its fields:
  * - `book`: the time of the last write, how far the server's clock has stepped back, `total, sweepAt, expiresAt`, and
  *   the turn's `permits, since, expiresAt` and holder
  * - one for each holder: `expiresAt, sequence, held, unheardPermits`, and `sequence, permits` for each unheard grant
  */
-import { type Grant, LeaseBook, PERMIT_ROUNDING, type Statement, TURN_MICROS } from "./leases.js"
+import { type Grant, LeaseTable, PERMIT_ROUNDING, type Statement, TURN_MICROS } from "./leases.js"
 import type { Operation } from "./operation.js"
 import { doublesOf, packDoubles } from "./luaNumbers.js"
 
@@ -92,9 +92,9 @@ end`
 
 export const stateLease: Operation<Statement, Grant> = {
   inMemory: (cell, statement, now) => {
-    const book = (cell.value ??= new LeaseBook()) as LeaseBook
-    const grant = book.apply(statement, now)
-    cell.expiresAt = book.expiresAt
+    const table = (cell.value ??= new LeaseTable()) as LeaseTable
+    const grant = table.apply(statement, now)
+    cell.expiresAt = table.expiresAt
     return grant
   },
   lua: LUA,

@@ -56,13 +56,13 @@ export const TURN_MICROS = 500_000
 /** Lets ten permits of 0.1 fill a limit of 1. */
 export const PERMIT_ROUNDING = 1e-9
 
-export class LeaseBook {
+export class LeaseTable {
   readonly #leases = new Map<string, Lease>()
   #turn: Turn | undefined
   #total = 0
   /** No lease expires before this. */
   #sweepAt = Infinity
-  /** From this instant the book is as good as a new one. */
+  /** From this instant the table is as good as a new one. */
   expiresAt = 0
 
   apply(statement: Statement, now: number): Grant {

@@ -2,9 +2,6 @@
  * One stage as a member of its fleet: its name among the instances, and a way to the store that outlasts any call,
  * since leases are renewed and counts are sent while no call is looking.
  */
-import * as Clock from "effect/Clock"
-import * as Context from "effect/Context"
-import * as DefaultServices from "effect/DefaultServices"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type { Call } from "../kernel/call.js"
@@ -12,7 +9,8 @@ import type { Check } from "../kernel/options.js"
 import type { OnStoreFailure } from "../stages/rate-limit/shared/settings.js"
 import type { Reporter } from "../kernel/reporter.js"
 import { StoreClient, type StoreOptions, type StoreSettings, storeSettingsOf } from "./client.js"
-import type { Operation, StoreFailure, StoreKey } from "./operation.js"
+import type { Kind, Operation, StoreKey } from "./operation.js"
+import type { Done } from "./requestTimeouts.js"
 import { type Service, Store } from "./service.js"
 import { type AnyFiber, type Cancel, type Time, timeOf } from "../kernel/time.js"
 import type { Signal } from "./pendingAnswer.js"
@@ -44,7 +42,7 @@ export const checkSameErrors = (check: Check, built: MemberSettings, changed: Me
   check.refuse("onStoreFailure", "reject", `"local" or "allow", since its callers expect no StoreUnavailable`)
 }
 
-const LONGEST_LINGER_MILLIS = 100
+const LONGEST_RELEASE_WAIT_MILLIS = 100
 
 export class Member {
   /** Not from Effect's `Random`, which two processes may have seeded alike. It decides nothing. */
@@ -66,6 +64,15 @@ export class Member {
     return this.#client.isAvailable
   }
 
+  canReach(key: StoreKey): boolean {
+    return this.#client.outageOf(key) === undefined
+  }
+
+  /** Throws if the store is known not to allow this kind of stage. */
+  require(kind: Kind): void {
+    this.#client.require(kind)
+  }
+
   get isStoreClosed(): boolean {
     return this.#store.isClosed
   }
@@ -84,13 +91,12 @@ export class Member {
     return this.#time.now()
   }
 
+  pausedMillisSince(at: number): number {
+    return this.#time.pausedMillisSince(at)
+  }
+
   /** `done` is called exactly once, within the store's timeout and perhaps before this returns. */
-  send<Input, Output>(
-    operation: Operation<Input, Output>,
-    key: StoreKey,
-    input: Input,
-    done: (result: Output | StoreFailure) => void
-  ): void {
+  send<Input, Output>(operation: Operation<Input, Output>, key: StoreKey, input: Input, done: Done<Output>): void {
     this.#client.send(this.#fiber, operation, key, input, done)
   }
 
@@ -100,8 +106,7 @@ export class Member {
 
   /** A timer for work that no call waits for. It lets the process exit. */
   setIdleTimer(delayMillis: number, task: () => void): Cancel {
-    const isLive = this.#time.clock === Context.get(DefaultServices.liveServices, Clock.Clock)
-    if (!isLive) return this.setTimer(delayMillis, task)
+    if (this.#time.host === undefined) return this.setTimer(delayMillis, task)
     const handle = setTimeout(task, Math.ceil(delayMillis))
     // A browser's timer is a number.
     handle.unref?.()
@@ -124,9 +129,9 @@ export class Member {
    * Keeps a call's result back until the store has heard that its lease is free, since the caller may turn to another
    * instance next, or close the store. The wait is short, and ends at the call's deadline.
    */
-  linger<A, E>(call: Call, exit: Exit.Exit<A, E>, heard: Signal<unknown> | undefined): Effect.Effect<A, E> {
+  awaitRelease<A, E>(call: Call, exit: Exit.Exit<A, E>, heard: Signal<unknown> | undefined): Effect.Effect<A, E> {
     if (heard === undefined || heard.value !== undefined) return exit
-    const millis = Math.min(call.remainingMillis(), LONGEST_LINGER_MILLIS)
+    const millis = Math.min(call.remainingMillis(), LONGEST_RELEASE_WAIT_MILLIS)
     return millis > 0 ? Effect.zipRight(this.awaitAtMost(millis, heard), exit) : exit
   }
 }

@@ -24,12 +24,15 @@ export interface Operation<Input, Output> {
   encode(input: Input): ReadonlyArray<string | Uint8Array>
   /** It gets the bytes of Lua's string, so `struct.pack` can return numbers exactly. */
   decode(reply: Uint8Array): Output
+  /** How long an answer holds. One that a pause of this process has left unread for longer is asked for again. */
+  validMillis?(input: Input): number
 }
+
+export type Kind = "rate" | "concurrency" | "budget" | "breaker"
 
 /** `name` and `key` may be any text. */
 export interface StoreKey {
-  /** A fixed word for the kind of stage, such as `"rate"`. */
-  readonly kind: string
+  readonly kind: Kind
   readonly name: string
   readonly key: string | undefined
 }
@@ -39,9 +42,20 @@ export class StoreFailure {
   constructor(
     /** Safe to log: it quotes neither the server nor the client, whose messages can hold a password. */
     readonly reason: string,
-    /** `false` when only this key is affected. */
-    readonly isOutage: boolean = true
+    /** Whether it affects all the keys of a server, or one key. */
+    readonly extent: "node" | "key" = "node",
+    /** What a person has to mend, if waiting will not help. */
+    readonly misconfiguration?: string | undefined
   ) {}
+}
+
+/** The defect of a store or a stage that is built on a client or an account that cannot serve it. */
+export class UnusableStore extends Error {
+  override readonly name = "UnusableStore"
+  constructor(why: string | StoreFailure, cause?: unknown) {
+    const text = typeof why === "string" ? why : `${why.misconfiguration} (${why.reason})`
+    super(`the shared store cannot be used: ${text}`, cause === undefined ? undefined : { cause })
+  }
 }
 
 export interface Request<Input = unknown, Output = unknown> {
@@ -50,7 +64,8 @@ export interface Request<Input = unknown, Output = unknown> {
   readonly input: Input
   /** The caller's monotonic milliseconds. */
   readonly now: number
-  readonly timeoutMillis: number
+  /** How much longer its caller will wait. */
+  millisLeft(): number
   /** Once it is, nobody waits for the result, and the operation must not be sent. */
   readonly isSettled: boolean
   settle(result: Output | StoreFailure): void
@@ -59,6 +74,8 @@ export interface Request<Input = unknown, Output = unknown> {
 export interface Backend {
   /** It never throws. It may settle the request at once, later, or never. */
   execute(request: Request): void
+  /** The server that holds a key, where there are several. Each has its own outages. */
+  nodeOf?(key: StoreKey): string | undefined
   /** Drops a connection that stays useless, if the store can make another. */
   reconnect?(): void
 }

@@ -3,16 +3,24 @@
  * timer serves them all, and a steady flow of quick answers sets it only once in each timeout.
  */
 import { LinkedList, type Node } from "../lib/linkedList.js"
-import { type AnyFiber, type Cancel, timeOf } from "../kernel/time.js"
+import { type AnyFiber, type Cancel, type Time, timeOf } from "../kernel/time.js"
 import { type Operation, type Request, StoreFailure, type StoreKey } from "./operation.js"
 
 export type Done<Output> = (result: Output | StoreFailure) => void
 
-export class Pending<Input = unknown, Output = unknown> implements Request<Input, Output> {
-  readonly now: number
+/** A timeout that a pause of this process used up begins again. The bound is for a process that pauses all the time. */
+const MAX_RESTARTS = 3
+/** A timer that is this late shows a pause too short for the clock to record. */
+const LATE_MILLIS = 10
+
+export class PendingRequest<Input = unknown, Output = unknown> implements Request<Input, Output> {
+  readonly time: Time
+  /** When its timeout began. */
+  now: number
+  restarts = 0
   isSettled = false
-  watchdog: Watchdog | undefined
-  place: Node<Pending> | undefined
+  list: LinkedList<PendingRequest> | undefined
+  node: Node<PendingRequest> | undefined
 
   constructor(
     readonly fiber: AnyFiber,
@@ -22,72 +30,71 @@ export class Pending<Input = unknown, Output = unknown> implements Request<Input
     readonly timeoutMillis: number,
     private readonly done: Done<Output>
   ) {
-    this.now = timeOf(fiber).now()
+    this.time = timeOf(fiber)
+    this.now = this.time.now()
   }
 
-  get millisLeft(): number {
-    return this.now + this.timeoutMillis - timeOf(this.fiber).now()
+  millisLeft(): number {
+    return this.now + this.timeoutMillis - this.time.now()
   }
 
   settle(result: Output | StoreFailure): void {
     if (this.isSettled) return
     this.isSettled = true
-    this.watchdog?.release(this.place!)
+    this.list?.remove(this.node!)
     this.done(result)
   }
 }
 
-export class Watchdog {
-  readonly #pending = new LinkedList<Pending>()
-  readonly #armed: Set<Watchdog>
+export class RequestTimeouts {
+  readonly #pending = new LinkedList<PendingRequest>()
+  readonly #running: Set<RequestTimeouts>
   #cancel: Cancel | undefined
 
-  /** It is in `armed` while its timer runs, so that the store can stop it on closing. */
-  constructor(armed: Set<Watchdog>) {
-    this.#armed = armed
+  /** It is in `running` while its timer is set, so that the store can stop it on closing. */
+  constructor(running: Set<RequestTimeouts>) {
+    this.#running = running
   }
 
-  watch(request: Pending): void {
-    request.watchdog = this
-    request.place = this.#pending.push(request)
-    if (this.#cancel === undefined) this.#arm()
-  }
-
-  release(place: Node<Pending>): void {
-    this.#pending.remove(place)
+  add(request: PendingRequest): void {
+    request.list = this.#pending
+    request.node = this.#pending.push(request)
+    if (this.#cancel === undefined) this.#setTimer()
   }
 
   /** Fails all that is pending. */
   stop(failure: StoreFailure): void {
     while (this.#pending.first !== undefined) this.#pending.first.value.settle(failure)
     this.#cancel?.()
-    this.#arm()
+    this.#setTimer()
   }
 
-  /** After a pause of this process, timers run before sockets are read. A last, short timer lets waiting answers in. */
-  #arm(): void {
+  #setTimer(): void {
     const first = this.#pending.first?.value
     if (first === undefined) {
       this.#cancel = undefined
-      this.#armed.delete(this)
+      this.#running.delete(this)
       return
     }
-    const { fiber, millisLeft } = first
-    const isLast = millisLeft <= 1
-    this.#armed.add(this)
-    this.#cancel = timeOf(fiber).setTimer(fiber, isLast ? 1 : Math.ceil(millisLeft) - 1, () => {
-      if (isLast) this.#expire()
-      this.#arm()
+    const { fiber, time } = first
+    const delayMillis = Math.max(1, Math.ceil(first.millisLeft()))
+    const dueAt = time.now() + delayMillis
+    this.#running.add(this)
+    this.#cancel = time.setTimer(fiber, delayMillis, () => {
+      this.#expire(time.host !== undefined && time.now() - dueAt > LATE_MILLIS)
+      this.#setTimer()
     })
   }
 
-  #expire(): void {
-    for (
-      let first = this.#pending.first;
-      first !== undefined && first.value.millisLeft <= 0;
-      first = this.#pending.first
-    ) {
-      first.value.settle(new StoreFailure(`no answer within ${first.value.timeoutMillis} ms`))
+  #expire(isLate: boolean): void {
+    for (let node = this.#pending.first; node !== undefined; node = this.#pending.first) {
+      const request = node.value
+      if (request.millisLeft() > 0) return
+      if ((isLate || request.time.pausedMillisSince(request.now) > 0) && request.restarts++ < MAX_RESTARTS) {
+        request.now = request.time.now()
+        this.#pending.remove(node)
+        this.add(request)
+      } else request.settle(new StoreFailure(`no answer within ${request.timeoutMillis} ms`))
     }
   }
 }

@@ -4,8 +4,8 @@
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import { type Backend, StoreFailure } from "./operation.js"
-import type { Watchdog } from "./requestTimeouts.js"
+import { type Backend, type Kind, StoreFailure } from "./operation.js"
+import type { RequestTimeouts } from "./requestTimeouts.js"
 
 export const CLOSED: StoreFailure = new StoreFailure("its layer has been closed")
 
@@ -16,10 +16,12 @@ export interface Service {
   readonly [TypeId]: typeof TypeId
   /** @internal */
   readonly backend: Backend
-  /** @internal The stages that have lost the store and probe for it. */
+  /** @internal The kinds of stage that the account was found not to allow when the store was made. */
+  readonly forbidden: ReadonlyMap<Kind, StoreFailure>
+  /** @internal One for each stage and each server that it has lost and probes for. */
   readonly outages: Set<{ stop(): void }>
   /** @internal */
-  readonly watchdogs: Set<Watchdog>
+  readonly timeouts: Set<RequestTimeouts>
   /** @internal Whether a failure has been logged and its end has not, so that many stages log one outage once. */
   isFailing: boolean
   /** @internal */
@@ -29,13 +31,17 @@ export interface Service {
 /** Where `shared` stages keep their state. `Store.layerMemory` and `RedisStore.layer` provide it. */
 export class Store extends Context.Tag("effect-resilience/Store")<Store, Service>() {}
 
-export const makeStore = (backend: Backend): Effect.Effect<Service, never, Scope.Scope> =>
+export const makeStore = (
+  backend: Backend,
+  forbidden: Service["forbidden"] = new Map()
+): Effect.Effect<Service, never, Scope.Scope> =>
   Effect.acquireRelease(
     Effect.sync((): Service => ({
       [TypeId]: TypeId,
       backend,
+      forbidden,
       outages: new Set(),
-      watchdogs: new Set(),
+      timeouts: new Set(),
       isFailing: false,
       isClosed: false
     })),
@@ -43,6 +49,6 @@ export const makeStore = (backend: Backend): Effect.Effect<Service, never, Scope
       Effect.sync(() => {
         store.isClosed = true
         for (const outage of store.outages) outage.stop()
-        for (const watchdog of store.watchdogs) watchdog.stop(CLOSED)
+        for (const each of store.timeouts) each.stop(CLOSED)
       })
   )

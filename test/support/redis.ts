@@ -1,7 +1,8 @@
 /** Real Redis servers for tests and benchmarks, each on a free loopback port. */
+import { Effect, type Scope } from "effect"
 import { type ChildProcess, execFile, spawn, spawnSync } from "node:child_process"
 import { once } from "node:events"
-import { mkdtempSync, rmSync } from "node:fs"
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs"
 import { type AddressInfo, createServer } from "node:net"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
@@ -31,6 +32,9 @@ export const eventually = async (what: string, holds: () => boolean | Promise<bo
   }
 }
 
+export const until = (what: string, holds: Effect.Effect<boolean>): Effect.Effect<void> =>
+  Effect.promise(() => eventually(what, () => Effect.runPromise(holds)))
+
 const running = new Set<ChildProcess>()
 process.on("exit", () => running.forEach((child) => child.kill("SIGKILL")))
 
@@ -48,13 +52,15 @@ export class RedisServer {
   }
 
   /** Starts it empty, on the same port each time. */
-  async start(): Promise<void> {
-    const args = ["--port", `${this.port}`, "--bind", "127.0.0.1", "--save", "", "--dir", this.#directory]
+  async start(configuration = `save ""\n`): Promise<void> {
+    const file = join(this.#directory, "redis.conf")
+    writeFileSync(file, configuration)
+    const args = [file, "--port", `${this.port}`, "--bind", "127.0.0.1", "--dir", this.#directory]
     const child = (this.#child = spawn("redis-server", [...args, ...this.options], { stdio: "pipe" }))
     running.add(child)
     await new Promise<void>((resolve, reject) => {
       let output = ""
-      child.stdout.on("data", (chunk) => (output += chunk).includes("Ready to accept") && resolve())
+      child.stdout.on("data", (chunk) => /Ready to accept|\+monitor/.test((output += chunk)) && resolve())
       child.once("exit", () => {
         running.delete(child)
         reject(new Error(`redis-server ended:\n${output}`))
@@ -111,12 +117,26 @@ export const startRedis = async (...options: Array<string>): Promise<RedisServer
 }
 
 /** Three masters that share all slots. */
-export const startCluster = async (): Promise<Array<RedisServer>> => {
-  const nodes = await Promise.all([0, 1, 2].map(() => startRedis("--cluster-enabled", "yes")))
+export const startCluster = async (...options: Array<string>): Promise<Array<RedisServer>> => {
+  const nodes = await Promise.all([0, 1, 2].map(() => startRedis("--cluster-enabled", "yes", ...options)))
   const addresses = nodes.map(({ port }) => `127.0.0.1:${port}`)
   await nodes[0]!.cli("--cluster", "create", ...addresses, "--cluster-yes")
   for (const node of nodes) {
     await eventually("the cluster is up", async () => (await node.cli("CLUSTER", "INFO")).includes("cluster_state:ok"))
   }
   return nodes
+}
+
+/** A server that lasts as long as the scope. */
+export const scopedRedis = (...options: Array<string>): Effect.Effect<RedisServer, never, Scope.Scope> =>
+  Effect.acquireRelease(
+    Effect.promise(() => startRedis(...options)),
+    (redis) => Effect.promise(() => redis.stop())
+  )
+
+/** A sentinel that watches a master under the name `main`. */
+export const startSentinel = async (master: RedisServer): Promise<RedisServer> => {
+  const sentinel = new RedisServer(await freePort(), ["--sentinel"])
+  await sentinel.start(`sentinel monitor main 127.0.0.1 ${master.port} 1\n`)
+  return sentinel
 }

@@ -68,7 +68,8 @@ export const describeSharing = (title, layer) => {
     test.each(algorithms)("%s admits a refused caller that has waited its retryAfter", (algorithm) =>
       Effect.gen(function* () {
         const limiter = yield* shared({ name: randomUUID(), algorithm, limit: 2, per: 60 })
-        const refusal = yield* Effect.repeat(limiter.take(), { until: ({ allowed }) => !allowed })
+        const refusal = yield* Effect.repeat(limiter.take(), { until: ({ allowed }) => !allowed, times: 1000 })
+        expect(refusal.allowed).toBe(false)
         // The host's timers can wake a millisecond early.
         yield* Effect.sleep(Duration.sum(refusal.retryAfter, 1))
         expect((yield* limiter.take()).allowed).toBe(true)
@@ -93,7 +94,9 @@ export const describeSharing = (title, layer) => {
         yield* limiter.take()
         const before = yield* resetDays
         const waiters = yield* Effect.replicateEffect(Effect.fork(limiter(Effect.void)), 3)
-        yield* Effect.repeat(Effect.delay(limiter.snapshot, 1), { until: ({ stages }) => stages[0].state.queued === 3 })
+        yield* Effect.repeat(Effect.delay(limiter.snapshot, 1), {
+          until: ({ stages }) => stages[0].state.queued === 3
+        }).pipe(Effect.timeout("1 minute"))
         expect(yield* resetDays).toBeGreaterThan(before + 2999)
         yield* Fiber.interruptAll(waiters)
         expect(yield* resetDays).toBeCloseTo(before, 2)

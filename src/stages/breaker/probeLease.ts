@@ -11,7 +11,7 @@ import { Signal } from "../../store/pendingAnswer.js"
 /** Whether the call has the turn. */
 type Answer = boolean | StoreFailure
 
-export class ProbeTurn {
+export class ProbeLease {
   readonly answer: Signal<Answer> = new Signal()
   readonly #shared: SharedCircuits
   readonly #cell: Cell
@@ -48,7 +48,7 @@ export class ProbeTurn {
     this.#cancelRenewal = member.setIdleTimer(settings.leaseMillis / RENEWALS_A_LEASE, () => {
       // Reading the state is what fails a probe that is overdue.
       const isProbing = this.#cell.circuit.state(this.#shared.time.now()) === "half-open"
-      if (!isProbing || this.#shared.openingOf(this.#cell) !== this.#id || member.isStoreClosed) return
+      if (!isProbing || this.#shared.breakIdOf(this.#cell) !== this.#id || member.isStoreClosed) return
       this.#renewLater()
       this.#post("turn")
     })

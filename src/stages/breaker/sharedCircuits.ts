@@ -1,13 +1,13 @@
 /**
  * Keeps a breaker's circuits in step with those of the other instances. Each instance counts and trips by itself. It
- * posts its openings and closings to the store, and reads the others' in the background.
+ * tells the store when a circuit opens or closes, and reads the others' changes in the background.
  */
 import type { CircuitState } from "./circuit.js"
-import { type Action, type BreakerSnapshot, MOST_OPENINGS } from "./sharedState.js"
+import { type Action, type BreakerSnapshot, MAX_OPEN_CIRCUITS } from "./sharedState.js"
 import type { Cell, Circuits } from "./circuits.js"
 import { StoreFailure } from "../../store/operation.js"
 import type { Time } from "../../kernel/time.js"
-import { postToBoard } from "./sharedStateOperation.js"
+import { updateBreaker } from "./sharedStateOperation.js"
 import type { Member, MemberSettings } from "../../store/member.js"
 
 export interface SharingSettings extends MemberSettings {
@@ -15,8 +15,8 @@ export interface SharingSettings extends MemberSettings {
   readonly leaseMillis: number
 }
 
-/** An opening in the store, with the end of its break on this instance's clock. */
-interface Known {
+/** A break in the store, with its end on this instance's clock. */
+interface SharedBreak {
   readonly id: number
   readonly until: number
   readonly breaks: number
@@ -35,14 +35,14 @@ export class SharedCircuits {
   time: Pick<Time, "now">
 
   readonly #circuits: Circuits
-  /** At most `MOST_OPENINGS`, by label. */
-  #openings = new Map<string | undefined, Known>()
+  /** At most `MAX_OPEN_CIRCUITS`, by label. */
+  #openCircuits = new Map<string | undefined, SharedBreak>()
   #version = 0
-  /** The opening that each cell has last taken on. */
+  /** The id of the shared break that each cell has last joined. */
   #followed = new WeakMap<Cell, number>()
   /** Cells whose present break the store has not heard of. */
   readonly #unposted = new WeakSet<Cell>()
-  /** Those of them whose opening is on its way there. */
+  /** Those of them whose break is on its way there. */
   readonly #posting = new WeakSet<Cell>()
   #isFollowing = false
   #isReading = false
@@ -54,16 +54,17 @@ export class SharedCircuits {
     public settings: SharingSettings,
     circuits: Circuits
   ) {
+    member.require("breaker")
     this.#circuits = circuits
     this.time = member
   }
 
   configure(settings: SharingSettings): void {
     if (settings.name !== this.settings.name) {
-      this.#openings = new Map()
+      this.#openCircuits = new Map()
       this.#followed = new WeakMap()
     }
-    // The whole board is read again, since `perKey` may have changed what of it applies.
+    // The whole record is read again, since `perKey` may have changed what of it applies.
     this.#version = -1
     this.settings = settings
     this.member.configure(settings)
@@ -98,29 +99,29 @@ export class SharedCircuits {
     SharedCircuits.#poll(reference)
   }
 
-  /** The opening whose probes a cell's calls must take turns for, or `undefined` if its break is only its own. */
-  openingOf(cell: Cell): number | undefined {
+  /** The shared break whose probes a cell's calls must take turns for, or `undefined` if its break is only its own. */
+  breakIdOf(cell: Cell): number | undefined {
     return this.#unposted.has(cell) ? undefined : this.#followed.get(cell)
   }
 
-  /** Takes on the store's opening of a cell, unless the cell has already. */
+  /** Joins the store's break of a cell, unless the cell has already. */
   follow(cell: Cell, now: number): void {
-    const opening = this.#openings.size === 0 ? undefined : this.#openings.get(cell.label)
-    if (opening === undefined) return
+    const shared = this.#openCircuits.size === 0 ? undefined : this.#openCircuits.get(cell.label)
+    if (shared === undefined) return
     if (cell.circuit.isForced) return void this.#followed.delete(cell)
-    if (this.#followed.get(cell) === opening.id) return
-    this.#followed.set(cell, opening.id)
+    if (this.#followed.get(cell) === shared.id) return
+    this.#followed.set(cell, shared.id)
     this.#unposted.delete(cell)
-    cell.resumeAfter(opening.breaks)
-    if (opening.until > now || cell.circuit.lastState !== "half-open")
-      this.#quietly(() => cell.circuit.open(opening.until))
+    cell.resumeAfter(shared.breaks)
+    if (shared.until > now || cell.circuit.lastState !== "half-open")
+      this.#withoutPosting(() => cell.circuit.open(shared.until))
   }
 
   /** Posts a change that this instance has made. A forced state stays in this instance. */
   changed(cell: Cell, from: CircuitState, to: CircuitState): void {
     if (this.#isFollowing || cell.circuit.isForced) return
     if (cell.label !== undefined && !this.#circuits.settings.perKey) return
-    if (to === "open") return this.#postOpening(cell)
+    if (to === "open") return this.#postBreak(cell)
     if (to !== "closed") return
     const id = this.#followed.get(cell)
     this.#unposted.delete(cell)
@@ -131,12 +132,12 @@ export class SharedCircuits {
   /** The circuits have taken in the answer by the time that `done` is called. */
   post(action: Action, done?: (result: BreakerSnapshot | StoreFailure) => void): void {
     const { name } = this.settings
-    const notice = { action, knownVersion: this.#version }
-    this.member.send(postToBoard, { kind: "breaker", name, key: undefined }, notice, (result) => {
+    const update = { action, knownVersion: this.#version }
+    this.member.send(updateBreaker, { kind: "breaker", name, key: undefined }, update, (result) => {
       const hadFailed = this.failure !== undefined
       this.failure = result instanceof StoreFailure ? result : undefined
       if (!(result instanceof StoreFailure) && name === this.settings.name) {
-        const isNews = result.openings !== undefined && result.version !== this.#version
+        const isNews = result.openCircuits !== undefined && result.version !== this.#version
         if (isNews) this.#learn(result)
         if (isNews || hadFailed) this.#reconcile()
       }
@@ -144,7 +145,7 @@ export class SharedCircuits {
     })
   }
 
-  #postOpening(cell: Cell): void {
+  #postBreak(cell: Cell): void {
     const leftMicros = Math.ceil((cell.circuit.openUntil - this.time.now()) * 1000)
     const length = Math.min(Math.max(0, leftMicros), LONGEST_BREAK_MICROS)
     const id = this.#followed.get(cell) ?? 0
@@ -155,16 +156,16 @@ export class SharedCircuits {
     )
   }
 
-  #learn({ openings = [], version }: BreakerSnapshot): void {
+  #learn({ openCircuits = [], version }: BreakerSnapshot): void {
     const now = this.time.now()
     this.#version = version
-    this.#openings = new Map(
-      openings.map(({ breaks, circuit, id, left }) => [
+    this.#openCircuits = new Map(
+      openCircuits.map(({ breaks, circuit, id, left }) => [
         (JSON.parse(circuit) as string | null) ?? undefined,
         { id, breaks, until: now + left / 1000 }
       ])
     )
-    for (const label of this.#openings.keys()) {
+    for (const label of this.#openCircuits.keys()) {
       if (label === undefined || this.#circuits.settings.perKey) this.follow(this.#circuits.cellFor(label, now), now)
     }
   }
@@ -172,21 +173,21 @@ export class SharedCircuits {
   /** Settles the circuits that are open here and not in the store. */
   #reconcile(): void {
     const now = this.time.now()
-    let room = MOST_OPENINGS - this.#openings.size
+    let room = MAX_OPEN_CIRCUITS - this.#openCircuits.size
     for (const cell of this.#circuits.notClosed) {
       const { circuit } = cell
-      if (circuit.isForced || (this.#openings.has(cell.label) && !this.#unposted.has(cell))) continue
+      if (circuit.isForced || (this.#openCircuits.has(cell.label) && !this.#unposted.has(cell))) continue
       // No probe can have closed a circuit whose break is still on, so the store never heard of it, or has lost it.
       if (circuit.lastState === "open" && circuit.openUntil - now > this.settings.syncEveryMillis) {
-        if (!this.#posting.has(cell) && (this.#openings.has(cell.label) || room-- > 0)) this.#postOpening(cell)
-      } else if (this.openingOf(cell) !== undefined) {
+        if (!this.#posting.has(cell) && (this.#openCircuits.has(cell.label) || room-- > 0)) this.#postBreak(cell)
+      } else if (this.breakIdOf(cell) !== undefined) {
         this.#followed.delete(cell)
-        this.#quietly(() => circuit.close())
+        this.#withoutPosting(() => circuit.close())
       }
     }
   }
 
-  #quietly(change: () => void): void {
+  #withoutPosting(change: () => void): void {
     this.#isFollowing = true
     change()
     this.#isFollowing = false

@@ -10,16 +10,16 @@ import { type BreakerOpen, StoreUnavailable } from "../../kernel/errors.js"
 import { afterwards, type StageDefinition, withExit } from "../../kernel/chain.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { StoreFailure } from "../../store/operation.js"
-import { ProbeTurn } from "./probeLease.js"
+import { ProbeLease } from "./probeLease.js"
 import type { SharedCircuits } from "./sharedCircuits.js"
 
-type CallState = StageDefinition<BreakerOpen | StoreUnavailable>["run"]
+type Run = StageDefinition<BreakerOpen | StoreUnavailable>["run"]
 
 /** The store knows a key by its label, so the local circuits must too. */
 export const fleetKeyOf = (key: string | undefined): string | undefined =>
   key !== undefined && key.length > LONGEST_LABEL ? labelOf(key) : key
 
-export const sharedRun = (circuits: Circuits, shared: SharedCircuits, reporter: Reporter): CallState => {
+export const sharedRun = (circuits: Circuits, shared: SharedCircuits, reporter: Reporter): Run => {
   const run = <A, E, R>(
     next: (call: Call) => Effect.Effect<A, E, R>,
     call: Call
@@ -45,10 +45,10 @@ export const sharedRun = (circuits: Circuits, shared: SharedCircuits, reporter: 
       leave(circuits, cell, key, ticket, now, sample)
       return sample !== undefined && !sample.failed && !sample.slow
     }
-    const id = ticket.overdueAt === undefined ? undefined : shared.openingOf(cell)
+    const id = ticket.overdueAt === undefined ? undefined : shared.breakIdOf(cell)
     if (id === undefined) return afterwards(next(call), settle)
 
-    const turn = new ProbeTurn(shared, cell, id)
+    const turn = new ProbeLease(shared, cell, id)
     const giveUp = () => {
       leave(circuits, cell, key, ticket, call.now(), undefined)
       turn.end(false)
@@ -58,11 +58,11 @@ export const sharedRun = (circuits: Circuits, shared: SharedCircuits, reporter: 
       const answer = turn.answer.value
       const mayProbe = answer instanceof StoreFailure ? settings.onStoreFailure === "local" : answer
       if (isCurrent && mayProbe === true) {
-        return withExit(next(call), (exit) => shared.member.linger(call, exit, turn.end(settle(exit))))
+        return withExit(next(call), (exit) => shared.member.awaitRelease(call, exit, turn.end(settle(exit))))
       }
       giveUp()
       // The answer may have closed the circuit, opened it anew or begun an outage, and the call then starts over.
-      const isNews = !isCurrent || answer instanceof StoreFailure || shared.openingOf(cell) !== id
+      const isNews = !isCurrent || answer instanceof StoreFailure || shared.breakIdOf(cell) !== id
       return isNews ? Effect.suspend(() => run(next, call)) : refuse(reporter, cell, call, call.now())
     }
     if (turn.answer.value !== undefined) return onAnswer()

@@ -4,9 +4,9 @@
  */
 
 /** A circuit that is not closed. */
-export interface Opening {
+export interface OpenCircuit {
   readonly circuit: string
-  /** Each opening has a new one, so that a late message cannot change a newer state. */
+  /** Each break has a new one, so that a late message cannot change a newer state. */
   readonly id: number
   /** What is left of the break. */
   readonly left: number
@@ -14,7 +14,7 @@ export interface Opening {
   readonly breaks: number
 }
 
-/** `id` is the opening that the sender knows of, or 0. */
+/** `id` is the break that the sender knows of, or 0. */
 export type Action =
   | { readonly type: "read" }
   | {
@@ -40,11 +40,11 @@ export interface BreakerSnapshot {
   readonly hasTurn: boolean
   readonly version: number
   /** `undefined` if the sender has this version already. */
-  readonly openings: ReadonlyArray<Opening> | undefined
+  readonly openCircuits: ReadonlyArray<OpenCircuit> | undefined
 }
 
-export const MOST_OPENINGS = 1000
-/** How long after its break an opening that nobody probes is kept. */
+export const MAX_OPEN_CIRCUITS = 1000
+/** How long after its break a circuit that nobody probes is kept. */
 export const KEPT_MICROS = 86_400_000_000
 
 interface Entry {
@@ -59,17 +59,17 @@ interface Entry {
 export class SharedBreakerState {
   readonly #entries = new Map<string, Entry>()
   #version = 0
-  /** From this instant the board is as good as a new one. */
+  /** From this instant the record is as good as a new one. */
   expiresAt = 0
 
   apply(action: Action, knownVersion: number, now: number): BreakerSnapshot {
     const hasTurn = action.type !== "read" && this.#act(action, now)
     const version = this.#version
-    if (version === knownVersion) return { hasTurn, version, openings: undefined }
-    const openings = [...this.#entries].map(([circuit, { breaks, id, until }]) => {
+    if (version === knownVersion) return { hasTurn, version, openCircuits: undefined }
+    const openCircuits = [...this.#entries].map(([circuit, { breaks, id, until }]) => {
       return { circuit, id, left: Math.max(0, until - now), breaks }
     })
-    return { hasTurn, version, openings }
+    return { hasTurn, version, openCircuits }
   }
 
   #act(action: Exclude<Action, { type: "read" }>, now: number): boolean {
@@ -107,14 +107,14 @@ export class SharedBreakerState {
     return (this.#version = Math.max(now, this.#version + 1))
   }
 
-  /** Drops what is long past, and on a full board the oldest opening whose break is over. */
+  /** Drops what is long past, and in a full record the oldest circuit whose break is over. */
   #makeRoom(now: number): boolean {
     let oldest: readonly [circuit: string, id: number] | undefined
     for (const [circuit, { id, until }] of this.#entries) {
       if (until + KEPT_MICROS <= now) this.#entries.delete(circuit)
       else if (until <= now && id < (oldest?.[1] ?? Infinity)) oldest = [circuit, id]
     }
-    if (this.#entries.size >= MOST_OPENINGS && oldest !== undefined) this.#entries.delete(oldest[0])
-    return this.#entries.size < MOST_OPENINGS
+    if (this.#entries.size >= MAX_OPEN_CIRCUITS && oldest !== undefined) this.#entries.delete(oldest[0])
+    return this.#entries.size < MAX_OPEN_CIRCUITS
   }
 }

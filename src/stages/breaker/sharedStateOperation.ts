@@ -1,5 +1,5 @@
 /**
- * The one thing that a shared breaker asks of its store. The Lua is `core/openings.ts`, step for step.
+ * The one thing that a shared breaker asks of its store. The Lua is `sharedState.ts`, step for step.
  *
  * A key is one hash of packed doubles. Its fields:
  * - `board`: `version, expiresAt`
@@ -10,8 +10,8 @@ import {
   type Action,
   type BreakerSnapshot,
   KEPT_MICROS,
-  MOST_OPENINGS,
-  type Opening,
+  MAX_OPEN_CIRCUITS,
+  type OpenCircuit,
   SharedBreakerState
 } from "./sharedState.js"
 import type { Operation } from "../../store/operation.js"
@@ -34,8 +34,8 @@ local function makeRoom(key)
     size = size + 1
     if ends <= now and id < oldestId then oldest, oldestId = circuit, id end
   end)
-  if size >= ${MOST_OPENINGS} and oldest then size = size - call("HDEL", key, oldest) end
-  return size < ${MOST_OPENINGS}
+  if size >= ${MAX_OPEN_CIRCUITS} and oldest then size = size - call("HDEL", key, oldest) end
+  return size < ${MAX_OPEN_CIRCUITS}
 end
 
 local function otherTurns(entry, position, holder)
@@ -86,31 +86,37 @@ local function apply(key, action, circuit, holder, numbers)
   return table.concat(reply)
 end`
 
-export interface Notice {
+export interface BreakerUpdate {
   readonly action: Action
   readonly knownVersion: number
 }
 
 const text = new TextDecoder()
 
-const decodeOpenings = (reply: Uint8Array): ReadonlyArray<Opening> => {
-  const openings: Array<Opening> = []
+const decodeOpenCircuits = (reply: Uint8Array): ReadonlyArray<OpenCircuit> => {
+  const openCircuits: Array<OpenCircuit> = []
   for (let offset = 3 * DOUBLE_BYTES; offset < reply.length;) {
     const read = doublesOf(reply, offset)
     const nameAt = offset + 4 * DOUBLE_BYTES
     offset = nameAt + read(3)
-    openings.push({ circuit: text.decode(reply.subarray(nameAt, offset)), id: read(0), left: read(1), breaks: read(2) })
+    openCircuits.push({
+      circuit: text.decode(reply.subarray(nameAt, offset)),
+      id: read(0),
+      left: read(1),
+      breaks: read(2)
+    })
   }
-  return openings
+  return openCircuits
 }
 
-export const postToBoard: Operation<Notice, BreakerSnapshot> = {
+export const updateBreaker: Operation<BreakerUpdate, BreakerSnapshot> = {
   inMemory: (cell, { action, knownVersion }, now) => {
-    const board = (cell.value ??= new SharedBreakerState()) as SharedBreakerState
-    const bulletin = board.apply(action, knownVersion, now)
-    cell.expiresAt = board.expiresAt
-    return bulletin
+    const state = (cell.value ??= new SharedBreakerState()) as SharedBreakerState
+    const snapshot = state.apply(action, knownVersion, now)
+    cell.expiresAt = state.expiresAt
+    return snapshot
   },
+  validMillis: ({ action }) => (action.type === "read" ? 0 : action.type === "turn" ? action.length / 1000 : Infinity),
   lua: LUA,
   parameters: [],
   encode: ({ action, knownVersion }) => {
@@ -120,6 +126,10 @@ export const postToBoard: Operation<Notice, BreakerSnapshot> = {
   },
   decode: (reply) => {
     const read = doublesOf(reply)
-    return { hasTurn: read(0) === 1, version: read(1), openings: read(2) === 1 ? decodeOpenings(reply) : undefined }
+    return {
+      hasTurn: read(0) === 1,
+      version: read(1),
+      openCircuits: read(2) === 1 ? decodeOpenCircuits(reply) : undefined
+    }
   }
 }

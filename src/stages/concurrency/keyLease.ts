@@ -1,12 +1,12 @@
 /**
- * This instance's lease on one key of a shared concurrency limit. It regulates the key's local gate, which counts the
- * calls and queues them: the gate admits what the store has lent, or in an outage what `onStoreFailure` allows.
- * Whenever the gate holds other than what the store counts, the store is told, so no path can forget a release.
+ * This instance's lease on one key of a shared concurrency limit. It sets the limit of the key's semaphore, which counts the
+ * calls and queues them: the semaphore admits what the store has lent, or in an outage what `onStoreFailure` allows.
+ * Whenever the semaphore holds other than what the store counts, the store is told, so no path can forget a release.
  */
 import type { PrioritySemaphore, SemaphoreSettings } from "./semaphore.js"
 import { type Ask, PERMIT_ROUNDING } from "../../store/leases.js"
 import type { LimitSource } from "./admission.js"
-import { StoreFailure } from "../../store/operation.js"
+import { StoreFailure, type StoreKey } from "../../store/operation.js"
 import type { Cancel } from "../../kernel/time.js"
 import { stateLease } from "../../store/leaseOperation.js"
 import { type Member, type MemberSettings, RENEWALS_A_LEASE } from "../../store/member.js"
@@ -23,16 +23,17 @@ export interface LeaseSettings extends MemberSettings {
 export interface LeaseOwner {
   readonly member: Member
   readonly settings: LeaseSettings
-  /** The time on the scale of the gate's tickets. */
-  gateNow(): number
+  /** The time on the scale of the semaphore's tickets. */
+  queueNow(): number
   drain(key: string | undefined): void
-  forget(key: string | undefined, tenancy: KeyLease): void
+  forget(key: string | undefined, lease: KeyLease): void
 }
 
 /** One call's request for permits. It must be closed, however the call ends. */
 export interface Claim {
   readonly permits: number
   readonly isGranted: Signal<boolean>
+  readonly askedAt: number
   isClosed: boolean
 }
 
@@ -40,20 +41,22 @@ export interface Claim {
 const SHORTEST_GAP_MILLIS = 5
 const LONGEST_GAP_MILLIS = 100
 const MOST_ASKS = 64
+/** A pause that outlasted our leases may have hit other instances too. They get this long to state theirs again. */
+const RESUME_WAIT_MILLIS = 100
 
 export class KeyLease implements LimitSource {
   /** Set from a failed operation until the next good one. */
   failure: StoreFailure | undefined
 
-  readonly #landlord: LeaseOwner
+  readonly #owner: LeaseOwner
   readonly #key: string | undefined
   readonly #holder: string
-  #gate: PrioritySemaphore | undefined
+  #semaphore: PrioritySemaphore | undefined
   #inFlight = 0
-  /** Above 0 only while the gate hands a grant to its waiters. */
+  /** Above 0 only while the semaphore hands a grant to its waiters. */
   #lent = 0
   #openClaims = 0
-  /** Granted to calls that have yet to enter the gate. */
+  /** Granted to calls that have yet to enter the semaphore. */
   #claimed = 0
   /** What the store counts, or `NaN` if that is unknown. */
   #stated = 0
@@ -68,60 +71,69 @@ export class KeyLease implements LimitSource {
   #statedAt = -Infinity
   #timer: { readonly at: number; readonly isIdle: boolean; readonly cancel: Cancel } | undefined
 
-  constructor(landlord: LeaseOwner, key: string | undefined) {
-    this.#landlord = landlord
+  constructor(owner: LeaseOwner, key: string | undefined) {
+    this.#owner = owner
     this.#key = key
-    this.#holder = landlord.member.newName()
+    this.#holder = owner.member.newName()
   }
 
   /** With `"reject"`, an outage lets all waiters out of the queue, to be refused. */
   get limit(): number {
     if (this.failure === undefined) return this.#lent
-    const { gate, localShare, onStoreFailure } = this.#landlord.settings
+    const { gate, localShare, onStoreFailure } = this.#owner.settings
     return onStoreFailure === "local" ? gate.limit * localShare : Infinity
   }
   get isLent(): boolean {
     return this.failure === undefined
   }
+  get fair(): boolean | undefined {
+    return this.#owner.settings.gate.fair
+  }
   get maxPermits(): number {
-    return this.#landlord.settings.gate.maxPermits
+    return this.#owner.settings.gate.maxPermits
   }
   get places(): number {
-    return this.#landlord.settings.gate.places
+    return this.#owner.settings.gate.places
   }
   get maxWaitMillis(): number {
-    return this.#landlord.settings.gate.maxWaitMillis
+    return this.#owner.settings.gate.maxWaitMillis
   }
   get standingAfterMillis(): number {
-    return this.#landlord.settings.gate.standingAfterMillis
+    return this.#owner.settings.gate.standingAfterMillis
   }
   get standingWaitMillis(): number {
-    return this.#landlord.settings.gate.standingWaitMillis
+    return this.#owner.settings.gate.standingWaitMillis
   }
 
-  changed(gate: PrioritySemaphore): void {
-    if (gate.inFlight < this.#inFlight) this.#askAt = -Infinity
-    this.#gate = gate
-    this.#inFlight = gate.inFlight
+  changed(semaphore: PrioritySemaphore): void {
+    if (semaphore.inFlight < this.#inFlight) this.#askAt = -Infinity
+    this.#semaphore = semaphore
+    this.#inFlight = semaphore.inFlight
     this.#lent = 0
     this.#catchUp()
   }
 
-  /** `undefined` if the gate can decide alone: the call needs no lease, cannot get one, or must not overtake. */
+  /** `undefined` if the semaphore can decide alone: the call needs no lease, cannot get one, or must not overtake. */
   claim(permits: number): Claim | undefined {
     if (!(permits > 0 && permits <= this.maxPermits) || this.#queued > 0) return undefined
-    if (!this.#couldFit(permits) && this.#landlord.member.isStoreAvailable) return undefined
-    const claim: Claim = { permits, isGranted: new Signal(), isClosed: false }
-    this.#openClaims++
-    this.#state([{ permits, waited: 0 }], (granted) => {
+    if (!this.#couldFit(permits) && this.#owner.member.canReach(this.#storeKey)) return undefined
+    const { member } = this.#owner
+    const claim: Claim = { permits, isGranted: new Signal(), askedAt: member.now(), isClosed: false }
+    const ask = () => {
       if (claim.isClosed) return
-      this.#claimed += granted
-      claim.isGranted.set(granted > 0)
-    })
+      this.#state([{ permits, waited: 0 }], (granted) => {
+        if (claim.isClosed) return
+        this.#claimed += granted
+        claim.isGranted.set(granted > 0)
+      })
+    }
+    this.#openClaims++
+    if (this.#hasJustResumed(claim.askedAt)) member.setTimer(RESUME_WAIT_MILLIS, ask)
+    else ask()
     return claim
   }
 
-  /** Ends a claim. Its permits go back unless `enter` takes them through the gate. */
+  /** Ends a claim. Its permits go back unless `enter` takes them through the semaphore. */
   close<T>(claim: Claim, enter: () => T): T {
     claim.isClosed = true
     if (--this.#openClaims === 0) this.#claimed = 0
@@ -136,21 +148,37 @@ export class KeyLease implements LimitSource {
     return this.#unanswered.get(this.#sequence)
   }
 
+  /** Whether this process has been paused for long enough since an instant to have missed every renewal. */
+  mayHaveExpiredSince(at: number): boolean {
+    const { member, settings } = this.#owner
+    return member.pausedMillisSince(at) >= settings.leaseMillis * (1 - 1 / RENEWALS_A_LEASE)
+  }
+
+  #hasJustResumed(now: number): boolean {
+    const { member, settings } = this.#owner
+    const since = now - RESUME_WAIT_MILLIS
+    return member.pausedMillisSince(since) > 0 && this.mayHaveExpiredSince(since - settings.leaseMillis)
+  }
+
+  get #storeKey(): StoreKey {
+    return { kind: "concurrency", name: this.#owner.settings.name, key: this.#key }
+  }
+
   get #held(): number {
     return this.#inFlight + this.#claimed
   }
 
   get #queued(): number {
-    return this.#gate?.queued ?? 0
+    return this.#semaphore?.queued ?? 0
   }
 
   #couldFit(permits: number): boolean {
-    return this.#held + permits <= this.#landlord.settings.gate.limit + PERMIT_ROUNDING
+    return this.#held + permits <= this.#owner.settings.gate.limit + PERMIT_ROUNDING
   }
 
   /** Sends what is due, or sets the timer for it. Every answer leads back here. */
   #catchUp(): void {
-    const { member, settings } = this.#landlord
+    const { member, settings } = this.#owner
     const now = member.now()
     const isInUse = this.#held > 0 || this.#queued > 0
     if (this.#queued === 0) this.#movedAt = undefined
@@ -159,13 +187,14 @@ export class KeyLease implements LimitSource {
     const hasLapsed = member.isStoreClosed || now >= this.#statedAt + settings.leaseMillis
     if (!isInUse && (!isStale || hasLapsed)) return this.#rest()
 
-    if (this.failure !== undefined && !(member.isStoreAvailable && now >= this.#retryAt)) {
+    if (this.failure !== undefined && !(member.canReach(this.#storeKey) && now >= this.#retryAt)) {
       return this.#wakeAt(member.isStoreClosed ? Infinity : now + LONGEST_GAP_MILLIS, now)
     }
-    const next = this.#isAskingForWaiters ? undefined : this.#gate?.nextUp(1, this.#landlord.gateNow())[0]
+    const next = this.#isAskingForWaiters ? undefined : this.#semaphore?.nextUp(1, this.#owner.queueNow())[0]
     // While this instance's own calls fill the limit, only the end of one can make room.
-    const askAt = next !== undefined && this.#couldFit(next.permits) ? this.#askAt : Infinity
+    let askAt = next !== undefined && this.#couldFit(next.permits) ? this.#askAt : Infinity
     const renewAt = this.#held > 0 ? this.#statedAt + settings.leaseMillis / RENEWALS_A_LEASE : Infinity
+    if (now >= askAt && this.#hasJustResumed(now)) askAt = this.#askAt = now + RESUME_WAIT_MILLIS
     if (now >= askAt) this.#askForWaiters(now)
     else if (isStale || now >= renewAt) this.#state([], () => {})
     else this.#wakeAt(Math.min(askAt, renewAt), now)
@@ -176,12 +205,12 @@ export class KeyLease implements LimitSource {
     if (this.#openClaims > 0 || this.#unanswered.size > 0) return
     this.#stated = 0
     this.#mayHaveTurn = false
-    this.#landlord.forget(this.#key, this)
+    this.#owner.forget(this.#key, this)
   }
 
   /** An earlier timer is left to run, which spares a busy key a new one on every call. Only waiters hold the process. */
   #wakeAt(at: number, now: number): void {
-    const { member } = this.#landlord
+    const { member } = this.#owner
     const isIdle = this.#queued === 0
     if (at !== Infinity && this.#timer?.isIdle === isIdle && this.#timer.at <= at) return
     this.#timer?.cancel()
@@ -200,17 +229,17 @@ export class KeyLease implements LimitSource {
   }
 
   #askForWaiters(now: number): void {
-    const gateNow = this.#landlord.gateNow()
-    const asks = this.#gate!.nextUp(MOST_ASKS, gateNow).map(({ permits, queuedAt }) => ({
+    const queueNow = this.#owner.queueNow()
+    const asks = this.#semaphore!.nextUp(MOST_ASKS, queueNow).map(({ permits, queuedAt }) => ({
       permits,
-      waited: Math.round((gateNow - queuedAt) * 1000)
+      waited: Math.round((queueNow - queuedAt) * 1000)
     }))
     const stillMillis = now - (this.#movedAt ??= now)
     this.#askAt = now + Math.min(Math.max(stillMillis / 4, SHORTEST_GAP_MILLIS), LONGEST_GAP_MILLIS)
     this.#isAskingForWaiters = true
     this.#state(asks, (granted) => {
       this.#isAskingForWaiters = false
-      if (granted === 0) return
+      if (granted === 0 || this.mayHaveExpiredSince(now)) return
       this.#movedAt = undefined
       if (granted === asks.reduce((sum, { permits }) => sum + permits, 0)) this.#askAt = -Infinity
       this.#lent = this.#inFlight + granted
@@ -218,13 +247,13 @@ export class KeyLease implements LimitSource {
   }
 
   #state(asks: ReadonlyArray<Ask>, onAnswer: (granted: number) => void): void {
-    const { member, settings } = this.#landlord
+    const { member, settings } = this.#owner
     const sequence = ++this.#sequence
     const answered = new Signal<true>()
     this.#unanswered.set(sequence, answered)
     const isWaiting = this.#queued > 0
     this.#mayHaveTurn = isWaiting
-    if (member.isStoreAvailable) this.#statedAt = member.now()
+    if (member.canReach(this.#storeKey)) this.#statedAt = member.now()
     const statement = {
       holder: this.#holder,
       sequence,
@@ -235,7 +264,7 @@ export class KeyLease implements LimitSource {
       isWaiting,
       asks
     }
-    member.send(stateLease, { kind: "concurrency", name: settings.name, key: this.#key }, statement, (result) => {
+    member.send(stateLease, this.#storeKey, statement, (result) => {
       this.#unanswered.delete(sequence)
       if (result instanceof StoreFailure) {
         this.failure = result
@@ -247,7 +276,7 @@ export class KeyLease implements LimitSource {
         this.#stated = this.#unanswered.size === 0 ? result.holding : this.#stated + result.granted
         onAnswer(result.granted)
       }
-      if (this.#queued > 0) this.#landlord.drain(this.#key)
+      if (this.#queued > 0) this.#owner.drain(this.#key)
       this.#lent = 0
       this.#catchUp()
       answered.set(true)

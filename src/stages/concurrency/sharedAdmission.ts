@@ -1,6 +1,6 @@
 /**
  * Takes calls through a concurrency limit whose permits are in a store. A call asks the store, and then goes through
- * the local gates: to be counted if it has a lease, and otherwise to wait or be refused.
+ * the local semaphore: to be counted if it has a lease, and otherwise to wait or be refused.
  */
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
@@ -28,6 +28,7 @@ export class SharedAdmission implements LeaseOwner {
     public settings: LeaseSettings,
     reporter: Reporter
   ) {
+    member.require("concurrency")
     this.#reporter = reporter
     this.#keyless = new KeyLease(this, undefined)
     this.local = new Admission(reporter, this.#localSettings())
@@ -39,7 +40,7 @@ export class SharedAdmission implements LeaseOwner {
     this.local.configure(this.#localSettings())
   }
 
-  gateNow(): number {
+  queueNow(): number {
     return this.#time?.now() ?? 0
   }
 
@@ -47,8 +48,8 @@ export class SharedAdmission implements LeaseOwner {
     this.local.drain(key)
   }
 
-  forget(key: string | undefined, tenancy: KeyLease): void {
-    if (key !== undefined && this.#byKey.get(key) === tenancy) this.#byKey.delete(key)
+  forget(key: string | undefined, lease: KeyLease): void {
+    if (key !== undefined && this.#byKey.get(key) === lease) this.#byKey.delete(key)
   }
 
   /** The `run` of a cooperative stage. */
@@ -59,29 +60,30 @@ export class SharedAdmission implements LeaseOwner {
     if (key !== undefined && this.#byKey.size >= maxKeys && !this.#byKey.has(key)) {
       return this.#reporter.refuse(call, Overloaded, { reason: "keys" })
     }
-    const tenancy = this.#tenancyOf(key)
-    const claim = tenancy.claim(call.permits)
-    if (claim === undefined) return this.#enter(tenancy, next, call, false)
+    const lease = this.#leaseOf(key)
+    const claim = lease.claim(call.permits)
+    if (claim === undefined) return this.#enter(lease, next, call, false)
     const enter = () => {
-      // A reload can change `perKey` during the round trip, and the call then belongs to another gate.
-      if (this.settings.perKey !== perKey) return Effect.suspend(() => this.run(next, call))
-      return this.#enter(tenancy, next, call, claim.isGranted.value === true)
+      // During the round trip a reload can change `perKey`, and a pause can outlast the grant.
+      if (this.settings.perKey !== perKey || lease.mayHaveExpiredSince(claim.askedAt))
+        return Effect.suspend(() => this.run(next, call))
+      return this.#enter(lease, next, call, claim.isGranted.value === true)
     }
-    if (claim.isGranted.value !== undefined) return tenancy.close(claim, enter)
+    if (claim.isGranted.value !== undefined) return lease.close(claim, enter)
     return withExit(call.wait(claim.isGranted.await()), (exit) =>
-      tenancy.close(claim, exit._tag === "Success" ? enter : () => exit as Exit.Exit<never>)
+      lease.close(claim, exit._tag === "Success" ? enter : () => exit as Exit.Exit<never>)
     )
   }
 
   #enter<A, E, R>(
-    tenancy: KeyLease,
+    lease: KeyLease,
     next: Next<A, E, R>,
     call: Call,
     hasLease: boolean
   ): Effect.Effect<A, E | Overloaded | StoreUnavailable, R> {
     let hasRun = false
     const proceed: Next<A, E | StoreUnavailable, R> = () => {
-      const { failure } = tenancy
+      const { failure } = lease
       if (failure !== undefined && !hasLease && call.permits > 0 && this.settings.onStoreFailure === "reject") {
         return this.#reporter.refuse(call, StoreUnavailable, { reason: failure.reason })
       }
@@ -89,18 +91,18 @@ export class SharedAdmission implements LeaseOwner {
       return next(call)
     }
     return withExit(this.local.run(proceed, call, hasLease), (exit) =>
-      hasRun ? this.member.linger(call, exit, tenancy.pendingAnswer) : exit
+      hasRun ? this.member.awaitRelease(call, exit, lease.pendingAnswer) : exit
     )
   }
 
-  #tenancyOf(key: string | undefined): KeyLease {
+  #leaseOf(key: string | undefined): KeyLease {
     if (key === undefined) return this.#keyless
-    let tenancy = this.#byKey.get(key)
-    if (tenancy === undefined) this.#byKey.set(key, (tenancy = new KeyLease(this, key)))
-    return tenancy
+    let lease = this.#byKey.get(key)
+    if (lease === undefined) this.#byKey.set(key, (lease = new KeyLease(this, key)))
+    return lease
   }
 
   #localSettings(): AdmissionSettings {
-    return { perKey: this.settings.perKey, maxKeys: Infinity, regulatorOf: (key) => this.#tenancyOf(key) }
+    return { perKey: this.settings.perKey, maxKeys: Infinity, regulatorOf: (key) => this.#leaseOf(key) }
   }
 }

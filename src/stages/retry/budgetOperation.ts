@@ -1,5 +1,5 @@
 /**
- * The one thing that a shared retry budget asks of its store. The Lua is `RatioBudget` of `core/budget.ts`.
+ * The one thing that a shared retry budget asks of its store. The Lua is `RatioBudget` of `lib/budget.ts`.
  *
  * A key is one string of packed doubles: the number of the newest bucket, then `calls, retries` for each, newest first.
  */
@@ -8,22 +8,22 @@ import { WindowedSum } from "../../lib/window.js"
 import type { Operation } from "../../store/operation.js"
 import { doublesOf, packDoubles } from "../../store/luaNumbers.js"
 
-export interface Posting {
+export interface BudgetUpdate {
   readonly settings: RatioSettings
-  /** First attempts since the last posting. */
+  /** First attempts since the last update. */
   readonly calls: number
   readonly wantsRetry: boolean
 }
 
-export interface Receipt {
+export interface BudgetAnswer {
   readonly isPaid: boolean
   readonly balance: number
 }
 
 /** Buckets are kept by age, so when the server's clock steps back they only stand still for that one step. */
 const LUA = `
-local function apply(key, posting)
-  local ratio, minPerSecond, windowMillis, calls, wanted = struct.unpack("<ddddd", posting)
+local function apply(key, update)
+  local ratio, minPerSecond, windowMillis, calls, wanted = struct.unpack("<ddddd", update)
   local newest, buckets, hasSteppedBack = math.floor(now / (windowMillis * 1000 / ${BUCKETS})), "", false
   local stored = redis.call("GET", key)
   if stored then
@@ -54,7 +54,7 @@ interface Sums {
   readonly retries: WindowedSum
 }
 
-export const postToBudget: Operation<Posting, Receipt> = {
+export const updateBudget: Operation<BudgetUpdate, BudgetAnswer> = {
   inMemory: (cell, { calls, settings, wantsRetry }, now) => {
     const windowMicros = settings.windowMillis * 1000
     const sums = (cell.value ??= {

@@ -6,8 +6,8 @@ import * as Effect from "effect/Effect"
 import { allowance, BUCKETS, RatioBudget, type RatioSettings } from "../../lib/budget.js"
 import type { Account } from "./account.js"
 import type { Details } from "../../kernel/chain.js"
-import { StoreFailure } from "../../store/operation.js"
-import { postToBudget } from "./budgetOperation.js"
+import { StoreFailure, type StoreKey } from "../../store/operation.js"
+import { updateBudget } from "./budgetOperation.js"
 import type { Member, MemberSettings } from "../../store/member.js"
 
 export interface SharedBudgetSettings extends RatioSettings, MemberSettings {
@@ -17,7 +17,7 @@ export interface SharedBudgetSettings extends RatioSettings, MemberSettings {
 const LONGEST_BATCH_MILLIS = 250
 
 /** An instance's own calls already earn it its share of the ratio. Only the floor would multiply with the fleet. */
-const standInSettingsOf = (settings: SharedBudgetSettings): RatioSettings => ({
+const fallbackSettingsOf = (settings: SharedBudgetSettings): RatioSettings => ({
   ...settings,
   minPerSecond: settings.minPerSecond * settings.localShare
 })
@@ -26,16 +26,18 @@ export class SharedAccount implements Account {
   readonly isRemote = true
   readonly #member: Member
   /** It sees every call and retry of this instance, so that an outage does not begin with a fresh budget. */
-  readonly #standIn: RatioBudget
+  readonly #fallback: RatioBudget
   #settings: SharedBudgetSettings
   #unsentCalls = 0
+  #lastCallAt = -Infinity
   #isFlushDue = false
   #lastHeard: { readonly balance: number; readonly at: number } | StoreFailure | undefined
 
   constructor(member: Member, settings: SharedBudgetSettings) {
+    member.require("budget")
     this.#member = member
     this.#settings = settings
-    this.#standIn = new RatioBudget(standInSettingsOf(settings))
+    this.#fallback = new RatioBudget(fallbackSettingsOf(settings))
   }
 
   readonly settings = (): Details => ({ ...this.#settings })
@@ -43,12 +45,14 @@ export class SharedAccount implements Account {
   configure(settings: SharedBudgetSettings): void {
     this.#settings = settings
     this.#member.configure(settings)
-    this.#standIn.configure(standInSettingsOf(settings))
+    this.#fallback.configure(fallbackSettingsOf(settings))
   }
 
   deposit(): void {
-    this.#standIn.deposit(this.#member.now())
-    this.#unsentCalls++
+    const now = this.#member.now()
+    this.#fallback.deposit(now)
+    this.#unsentCalls = this.#unsentCallsAt(now) + 1
+    this.#lastCallAt = now
     if (this.#isFlushDue) return
     this.#isFlushDue = true
     this.#member.setIdleTimer(Math.min(LONGEST_BATCH_MILLIS, this.#settings.windowMillis / BUCKETS), () => {
@@ -62,7 +66,7 @@ export class SharedAccount implements Account {
     const heard = this.#lastHeard
     const now = this.#member.now()
     if (heard instanceof StoreFailure) {
-      return this.#settings.onStoreFailure === "reject" ? 0 : this.#standIn.balance(now)
+      return this.#settings.onStoreFailure === "reject" ? 0 : this.#fallback.balance(now)
     }
     const isFresh = heard !== undefined && now - heard.at < this.#settings.windowMillis
     return isFresh ? heard.balance : allowance(this.#settings, 0)
@@ -77,24 +81,29 @@ export class SharedAccount implements Account {
     this.#post(false, () => resume(Effect.succeed(this.balance())))
   )
 
+  /** Those from before a pause of a whole window no longer count. */
+  #unsentCallsAt(now: number): number {
+    return now - this.#lastCallAt < this.#settings.windowMillis ? this.#unsentCalls : 0
+  }
+
   /** Calls that fail to arrive are dropped. Sent later, they would earn retries in a window that they were not made in. */
   #post(wantsRetry: boolean, done: (isPaid: boolean) => void): void {
     const settings = this.#settings
-    const posting = { settings, calls: this.#unsentCalls, wantsRetry }
+    const update = { settings, calls: this.#unsentCallsAt(this.#member.now()), wantsRetry }
     this.#unsentCalls = 0
     // Counts mean the same under any ratio, but not under another window.
-    const key = { kind: "budget", name: settings.name, key: String(settings.windowMillis) }
-    this.#member.send(postToBudget, key, posting, (result) => {
+    const key: StoreKey = { kind: "budget", name: settings.name, key: String(settings.windowMillis) }
+    this.#member.send(updateBudget, key, update, (result) => {
       const now = this.#member.now()
       if (result instanceof StoreFailure) {
         this.#lastHeard = result
         const { onStoreFailure } = settings
         return done(
-          wantsRetry && onStoreFailure !== "reject" && (this.#standIn.withdraw(now) || onStoreFailure === "allow")
+          wantsRetry && onStoreFailure !== "reject" && (this.#fallback.withdraw(now) || onStoreFailure === "allow")
         )
       }
       this.#lastHeard = { balance: result.balance, at: now }
-      if (result.isPaid) this.#standIn.withdraw(now)
+      if (result.isPaid) this.#fallback.withdraw(now)
       done(result.isPaid)
     })
   }

@@ -1,10 +1,10 @@
 import { afterAll, beforeAll, describe, expect, it } from "@effect/vitest"
 import fc from "fast-check"
 import { Redis } from "ioredis"
-import { LeaseBook } from "../../src/store/leases.js"
-import { MOST_OPENINGS } from "../../src/stages/breaker/sharedState.js"
-import { postToBoard } from "../../src/stages/breaker/sharedStateOperation.js"
-import { postToBudget } from "../../src/stages/retry/budgetOperation.js"
+import { LeaseTable } from "../../src/store/leases.js"
+import { MAX_OPEN_CIRCUITS } from "../../src/stages/breaker/sharedState.js"
+import { updateBreaker } from "../../src/stages/breaker/sharedStateOperation.js"
+import { updateBudget } from "../../src/stages/retry/budgetOperation.js"
 import { stateLease } from "../../src/store/leaseOperation.js"
 import { scriptOf } from "../../src/redis/script.js"
 import { hasRedis, startRedis } from "../support/redis.js"
@@ -19,7 +19,7 @@ const one = [{ permits: 1, waited: 0 }]
 it("a lease book grants what a list of running calls leaves free", () => {
   const step = { holder: fc.constantFrom("a", "b", "c"), permits: fc.constantFrom(0, 0.5, 1, 3), ends: fc.boolean() }
   const property = fc.property(stepsOf(step), (steps) => {
-    const book = new LeaseBook()
+    const book = new LeaseTable()
     const running = { a: [], b: [], c: [] }
     const seenAt = {}
     const sum = (holder) => running[holder].reduce((total, permits) => total + permits, 0)
@@ -63,7 +63,9 @@ describe.skipIf(!hasRedis)("the Lua of", () => {
   }
 
   const sorted = (output) =>
-    output.openings === undefined ? output : { ...output, openings: output.openings.toSorted((a, b) => a.id - b.id) }
+    output.openCircuits === undefined
+      ? output
+      : { ...output, openCircuits: output.openCircuits.toSorted((a, b) => a.id - b.id) }
 
   /** A function that applies an input to both twins of a new key, and returns the output that they agree on. */
   const twinsOf = (operation) => {
@@ -116,7 +118,7 @@ describe.skipIf(!hasRedis)("the Lua of", () => {
       wantsRetry: fc.boolean()
     }
     return check(step, async (steps, note) => {
-      const apply = twinsOf(postToBudget)
+      const apply = twinsOf(updateBudget)
       const windowMillis = steps.length % 2 === 0 ? 1000 : 333.3
       for (const { calls, pause, wantsRetry, ...rates } of steps) {
         const { isPaid } = await apply(pause, { settings: { ...rates, windowMillis }, calls, wantsRetry })
@@ -136,28 +138,28 @@ describe.skipIf(!hasRedis)("the Lua of", () => {
       probes: fc.integer({ min: 1, max: 3 })
     }
     return check(step, async (steps, note) => {
-      const apply = twinsOf(postToBoard)
-      let known = { version: 0, openings: [] }
+      const apply = twinsOf(updateBreaker)
+      let known = { version: 0, openCircuits: [] }
       for (const { isStale, pause, ...action } of steps) {
-        const id = isStale ? 0 : (known.openings.find(({ circuit }) => circuit === action.circuit)?.id ?? 0)
-        const bulletin = await apply(pause, { action: { ...action, id }, knownVersion: known.version })
-        if (bulletin.openings !== undefined) known = bulletin
-        if (action.type === "turn") note(bulletin.hasTurn)
+        const id = isStale ? 0 : (known.openCircuits.find(({ circuit }) => circuit === action.circuit)?.id ?? 0)
+        const snapshot = await apply(pause, { action: { ...action, id }, knownVersion: known.version })
+        if (snapshot.openCircuits !== undefined) known = snapshot
+        if (action.type === "turn") note(snapshot.hasTurn)
       }
     })
   })
 
-  it("breakers keeps a bounded number of openings, and makes room from those whose break is over", async () => {
-    const apply = twinsOf(postToBoard)
+  it("breakers keeps a bounded number of openCircuits, and makes room from those whose break is over", async () => {
+    const apply = twinsOf(updateBreaker)
     const open = (pause, circuit, length, knownVersion) =>
       apply(pause, { action: { type: "open", circuit, id: 0, length, breaks: 1 }, knownVersion })
     // Each message claims the version that it is about to make, and so is spared the list.
-    for (let index = 0; index < MOST_OPENINGS; index++)
+    for (let index = 0; index < MAX_OPEN_CIRCUITS; index++)
       await open(0, `${index}`, index === 7 ? 5000 : HOUR, TODAY + index)
-    const namesAfter = async (pause) => (await open(pause, "new", HOUR, 0)).openings.map(({ circuit }) => circuit)
+    const namesAfter = async (pause) => (await open(pause, "new", HOUR, 0)).openCircuits.map(({ circuit }) => circuit)
     expect(await namesAfter(0)).not.toContain("new")
     const names = await namesAfter(5000)
-    expect([names.length, names.includes("new"), names.includes("7")]).toEqual([MOST_OPENINGS, true, false])
+    expect([names.length, names.includes("new"), names.includes("7")]).toEqual([MAX_OPEN_CIRCUITS, true, false])
   })
 
   it("all three is not held up when the server's clock steps back an hour", async () => {
@@ -165,13 +167,13 @@ describe.skipIf(!hasRedis)("the Lua of", () => {
       (await inRedis(stateLease, "lease", { ...statement, holder, asks: one }, now)).granted
     expect([await ask("a", TODAY), await ask("b", TODAY - HOUR), await ask("c", TODAY - HOUR + 1e6)]).toEqual([1, 0, 1])
 
-    const posting = { settings: { ratio: 0, minPerSecond: 1, windowMillis: 1000 }, calls: 0, wantsRetry: true }
-    const pay = async (now) => (await inRedis(postToBudget, "budget", posting, now)).isPaid
+    const update = { settings: { ratio: 0, minPerSecond: 1, windowMillis: 1000 }, calls: 0, wantsRetry: true }
+    const pay = async (now) => (await inRedis(updateBudget, "budget", update, now)).isPaid
     expect([await pay(TODAY), await pay(TODAY - HOUR), await pay(TODAY - HOUR + 1e6)]).toEqual([true, false, true])
 
     const post = (action, now) =>
       inRedis(
-        postToBoard,
+        updateBreaker,
         "board",
         { action: { circuit: "null", length: 1e6, breaks: 1, probes: 1, ...action }, knownVersion: 0 },
         now
@@ -180,7 +182,7 @@ describe.skipIf(!hasRedis)("the Lua of", () => {
     await post({ type: "turn", id: TODAY, holder: "dead" }, TODAY)
     expect(await post({ type: "turn", id: TODAY, holder: "b" }, TODAY - HOUR)).toMatchObject({
       hasTurn: true,
-      openings: [{ left: 1e6 }]
+      openCircuits: [{ left: 1e6 }]
     })
   })
 })

@@ -4,21 +4,15 @@ import { Breaker, ConcurrencyLimit, RetryBudget } from "effect-resilience"
 import { RedisStore } from "effect-resilience/redis"
 import { fork } from "node:child_process"
 import { once } from "node:events"
-import { eventually, hasRedis, startRedis } from "../support/redis.js"
+import { hasRedis, scopedRedis, until } from "../support/redis.js"
 import { down, hold, outcome, retriesOf } from "./support.js"
 
 const act = Effect.promise
-const until = (what, effect) => act(() => eventually(what, () => Effect.runPromise(effect)))
 const untilOutcome = (policy, expected) =>
   until(
     `a call ends as ${expected}`,
     Effect.map(outcome(policy(Effect.void)), (ended) => ended === expected)
   )
-
-const server = Effect.acquireRelease(
-  act(() => startRedis()),
-  (redis) => act(() => redis.stop())
-)
 
 const start = (role, { url }) =>
   Effect.acquireRelease(
@@ -50,7 +44,7 @@ const patient = { storeTimeout: 30_000, onStoreFailure: "reject" }
 describe.skipIf(!hasRedis)("processes that share a Redis", () => {
   it.scopedLive("go on when the holder of the only lease, and of the turn to probe, is killed", () =>
     Effect.gen(function* () {
-      const redis = yield* server
+      const redis = yield* scopedRedis()
       const victim = yield* start("victim", redis)
       yield* nextMessages([victim])
       const { breaker, limit } = yield* instanceOn(redis, { name: "victim", ...patient })
@@ -70,7 +64,7 @@ describe.skipIf(!hasRedis)("processes that share a Redis", () => {
 
   it.scopedLive("four that race get exactly the limit's leases, one probe and the budget's retries", () =>
     Effect.gen(function* () {
-      const redis = yield* server
+      const redis = yield* scopedRedis()
       const { breaker } = yield* instanceOn(redis, { name: "racer", openFor: 0, ...patient })
       yield* outcome(breaker(down))
       const racers = yield* Effect.replicateEffect(start("racer", redis), 4)
@@ -83,7 +77,7 @@ describe.skipIf(!hasRedis)("processes that share a Redis", () => {
 
   it.scopedLive("a script that calls once exits, and leaves no lease", () =>
     Effect.gen(function* () {
-      const redis = yield* server
+      const redis = yield* scopedRedis()
       const script = yield* start("script", redis)
       expect(yield* act(() => once(script, "exit"))).toEqual([0, null])
       expect(yield* act(() => redis.cli("KEYS", "*concurrency*"))).toBe("")
@@ -121,7 +115,7 @@ const load = (policies) =>
 describe.skipIf(!hasRedis)("under load", () => {
   it.scopedLive("flushed scripts cost no call, and the limit holds", () =>
     Effect.gen(function* () {
-      const redis = yield* server
+      const redis = yield* scopedRedis()
       const all = yield* Effect.replicateEffect(instanceOn(redis, { name: "api", limit: 3, queue: 8, ...patient }), 2)
       const { progress, seen, stop } = yield* load(
         all.map((each) => (work) => each.breaker(each.limit(each.budget.track(work))))
@@ -145,7 +139,7 @@ describe.skipIf(!hasRedis)("under load", () => {
     { fault: "killed and restarted empty", begin: (redis) => redis.kill(), end: (redis) => redis.start() }
   ])("calls go on while Redis is $fault, and the fleet is whole again afterwards", ({ begin, end }) =>
     Effect.gen(function* () {
-      const redis = yield* server
+      const redis = yield* scopedRedis()
       // With leases of an hour, nothing here is put right by expiry.
       const options = { name: "api", limit: 4, queue: 8, localShare: 0.5, leaseFor: "1 hour", storeTimeout: 1000 }
       const [a, b] = yield* Effect.replicateEffect(instanceOn(redis, options), 2)

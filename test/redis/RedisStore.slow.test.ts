@@ -8,14 +8,10 @@ import { once } from "node:events"
 import { inspect } from "node:util"
 import { createClient } from "redis"
 import { admitted, algorithms } from "../support/limiter.js"
-import { eventually, hasRedis, startRedis } from "../support/redis.js"
+import { eventually, hasRedis, scopedRedis, until } from "../support/redis.js"
+import { refusalOf } from "./support.js"
 
 const act = Effect.promise
-const server = (...options) =>
-  Effect.acquireRelease(
-    act(() => startRedis(...options)),
-    (redis) => act(() => redis.stop())
-  )
 
 const stores = {
   "a URL": (url) => Effect.succeed({ url }),
@@ -68,13 +64,13 @@ const load = (limiter) =>
   })
 
 const usedOf = (limiter) => Effect.map(limiter.take({ cost: 0 }), ({ remaining }) => 100_000 - remaining)
-const untilBack = (limiter) => Effect.eventually(Effect.delay(limiter.take({ cost: 0 }), 20))
+const untilBack = (limiter) => until("the store is back", Effect.isSuccess(limiter.take({ cost: 0 })))
 const outageLog = [expect.stringContaining("the shared store is unavailable"), "unnamed: the shared store is back"]
 
 describe.skipIf(!hasRedis).each(Object.keys(stores))("Redis through %s", (kind) => {
   const setUp = (options) =>
     Effect.gen(function* () {
-      const redis = yield* server()
+      const redis = yield* scopedRedis()
       return { redis, ...(yield* limiterOn(yield* stores[kind](redis.url), options)) }
     })
 
@@ -129,7 +125,7 @@ describe.skipIf(!hasRedis).each(Object.keys(stores))("Redis through %s", (kind) 
 
   it.scopedLive("down at the start: the app starts, and an early call waits for the first connection", () =>
     Effect.gen(function* () {
-      const redis = yield* server()
+      const redis = yield* scopedRedis()
       yield* act(() => redis.kill())
       const store = yield* stores[kind](redis.url)
       const patient = yield* limiterOn(store)
@@ -146,7 +142,7 @@ describe.skipIf(!hasRedis).each(Object.keys(stores))("Redis through %s", (kind) 
 describe.skipIf(!hasRedis)("RedisStore", () => {
   it.scopedLive("admits exactly the limit to four processes that race for one key", () =>
     Effect.gen(function* () {
-      const { url } = yield* server()
+      const { url } = yield* scopedRedis()
       const racer = Effect.acquireRelease(
         Effect.sync(() => fork("test/support/racer.ts", [url], { execArgv: ["--import", "tsx"] })),
         (child) => Effect.sync(() => child.kill())
@@ -166,7 +162,7 @@ describe.skipIf(!hasRedis)("RedisStore", () => {
 
   it.scopedLive("takes one round trip a decision, and none for a key that it has refused", () =>
     Effect.gen(function* () {
-      const redis = yield* server()
+      const redis = yield* scopedRedis()
       const { limiter } = yield* limiterOn({ url: redis.url }, { limit: 10 })
       yield* limiter.take()
       const before = yield* act(() => redis.scriptCalls())
@@ -177,7 +173,7 @@ describe.skipIf(!hasRedis)("RedisStore", () => {
 
   it.scopedLive("writes keys that are short, versioned and expiring", () =>
     Effect.gen(function* () {
-      const redis = yield* server()
+      const redis = yield* scopedRedis()
       const { limiter } = yield* limiterOn({ url: redis.url, prefix: "shop" })
       for (const key of [undefined, "ada", "{a}:b c", "x".repeat(1e6)]) yield* limiter.take({ key })
       yield* limiter.take({ key: "only-read", cost: 0 })
@@ -194,7 +190,7 @@ describe.skipIf(!hasRedis)("RedisStore", () => {
 
   it.scopedLive("falls back for a key that holds something else, and for that key alone", () =>
     Effect.gen(function* () {
-      const redis = yield* server()
+      const redis = yield* scopedRedis()
       yield* act(() => redis.cli("SET", "resilience:v1:rate:api:text", "x"))
       yield* act(() => redis.cli("HSET", "resilience:v1:rate:api:garbled", "clock", "x"))
       const { limiter, logs } = yield* limiterOn({ url: redis.url })
@@ -207,7 +203,7 @@ describe.skipIf(!hasRedis)("RedisStore", () => {
 
   it.scopedLive("takes a server that is out of memory for an outage", () =>
     Effect.gen(function* () {
-      const redis = yield* server()
+      const redis = yield* scopedRedis()
       const { limiter, logs } = yield* limiterOn({ url: redis.url })
       yield* act(() => redis.cli("CONFIG", "SET", "maxmemory", 1))
       expect((yield* Effect.flip(limiter.take())).reason).toBe("Redis answered OOM")
@@ -219,19 +215,19 @@ describe.skipIf(!hasRedis)("RedisStore", () => {
 
   it.scopedLive("signs in with a password, and never shows one", () =>
     Effect.gen(function* () {
-      const { port } = yield* server("--requirepass", "right-secret")
+      const { port } = yield* scopedRedis("--requirepass", "right-secret")
       const good = yield* limiterOn({ url: Redacted.make(`redis://:right-secret@127.0.0.1:${port}/2`) })
       expect((yield* good.limiter.take()).allowed).toBe(true)
-      const { limiter, logs } = yield* limiterOn({ url: `redis://:wrong-secret@127.0.0.1:${port}` })
-      const error = yield* Effect.flip(limiter.take())
-      expect(error.reason).toBe("Redis answered WRONGPASS")
-      expect(inspect([error, logs, yield* limiter.snapshot], { depth: 10 })).not.toContain("secret")
+      const wrong = limiterOn({ url: `redis://:wrong-secret@127.0.0.1:${port}` })
+      const cause = yield* refusalOf(wrong)
+      expect(Cause.pretty(cause)).toContain("password is wrong (Redis answered WRONGPASS)")
+      expect(inspect(cause, { depth: 10 })).not.toContain("-secret")
     })
   )
 
   it.scopedLive("reads its URL from Config", () =>
     Effect.gen(function* () {
-      const redis = yield* server()
+      const redis = yield* scopedRedis()
       yield* Effect.flatMap(
         RateLimit.shared({ name: "api", limit: 1, per: "1 hour", storeTimeout: 30_000 }),
         (limiter) => limiter.take()
