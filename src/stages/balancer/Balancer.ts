@@ -2,25 +2,19 @@
  * Round robin sends a slow or broken replica its full share, and every such call pays for it. A balancer draws two
  * endpoints at random and uses the one with less load, as Finagle and tower do, and ejects those that keep failing.
  */
-import * as Duration from "effect/Duration"
+import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
-import * as Random from "effect/Random"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
-import { EndpointPool, type Lease, type PoolSettings } from "./endpointPool.js"
-import { contextOf } from "../../kernel/context.js"
-import type { Restore } from "../../kernel/childFiber.js"
-import { NoEndpoint } from "../../kernel/errors.js"
+import { Dispatcher } from "./dispatcher.js"
+import { EndpointPool, type PoolSettings } from "./endpointPool.js"
+import type { NoEndpoint } from "../../kernel/errors.js"
 import type { Event } from "../../kernel/events.js"
-import { afterwards } from "../../kernel/chain.js"
 import { type Change, Membership, type Opened } from "./membership.js"
-import { gauges } from "../../kernel/metrics.js"
 import { type Check, checkOptions } from "../../kernel/options.js"
-import { countsAgainst, type Verdict } from "../../kernel/verdict.js"
 import { makeStandalone } from "../../kernel/standalone.js"
 import { type Time, timeOf, withNow } from "../../kernel/time.js"
-import { noteTried, triedByOtherAttempts } from "./tried.js"
 
 export type { Change } from "./membership.js"
 
@@ -82,7 +76,11 @@ export interface EndpointSnapshot {
 
 export interface Balancer<out Endpoint> {
   /** Runs one call on one endpoint. Inside a policy it shares that call's verdicts and avoids its earlier endpoints. */
-  readonly use: <A, E, R>(f: (endpoint: Endpoint) => Effect.Effect<A, E, R>) => Effect.Effect<A, E | NoEndpoint, R>
+  readonly use: <A, E, R>(
+    f: (endpoint: Endpoint) => Effect.Effect<A, E, R>,
+    /** @internal */
+    avoid?: (endpoint: Endpoint) => boolean
+  ) => Effect.Effect<A, E | NoEndpoint, R>
   /** The state of each endpoint, for a health endpoint. */
   readonly snapshot: Effect.Effect<ReadonlyArray<EndpointSnapshot>>
   /** Ejections and returns from now on. A reader that falls 1,024 events behind loses the oldest. */
@@ -121,64 +119,17 @@ export const make: {
       isReady === undefined ? () => true : ({ endpoint }) => isReady(endpoint)
     )
 
-    const { callOf, events, identity, reporter } = yield* makeStandalone("balancer", name)
+    const stage = yield* makeStandalone("balancer", name)
     const time = yield* Effect.withFiberRuntime<Time>((fiber) => Effect.succeed(timeOf(fiber)))
-    const publishInFlight = reporter.gauge(gauges.inFlight)
-    let inFlight = 0
 
-    const membership = new Membership(pool, source, reporter, time)
+    const membership = new Membership(pool, source, stage.reporter, time)
     yield* isStream(endpoints) ? membership.follow(endpoints) : membership.apply(endpoints.map(insert<Address>))
 
-    const finish = (lease: Lease<Opened<Endpoint>>, verdict: Verdict, now: number) => {
-      const { member, startedAt } = lease
-      const result = countsAgainst(verdict) ? "failure" : verdict === "success" ? "success" : "unknown"
-      const change = pool.finish(lease, now, result)
-      const endpoint = member.value.label
-      publishInFlight(--inFlight)
-      if (result === "success") identity.recordSuccess(now - startedAt)
-      if (member.pending === 0) member.value.release?.()
-      if (change === "ejected") {
-        const forMillis = Math.round(member.ejectedUntil - now)
-        reporter.announce({ _tag: "EndpointEjected", endpoint, forMillis })
-        reporter.log("warning", `ejected endpoint ${endpoint} for ${Duration.format(forMillis)}`)
-      } else if (change === "restored") {
-        reporter.announce({ _tag: "EndpointRestored", endpoint })
-        reporter.log("info", `endpoint ${endpoint} is back`)
-      }
-    }
-
-    const dispatch = <A, E, R>(
-      f: (endpoint: Endpoint) => Effect.Effect<A, E, R>,
-      restore: Restore
-    ): Effect.Effect<A, E | NoEndpoint, R> =>
-      Effect.flatMap(Random.next, (random) =>
-        Effect.withFiberRuntime<A, E | NoEndpoint, R>((fiber) => {
-          const arrival = membership.arrival()
-          if (arrival !== undefined) return Effect.flatMap(restore(arrival), () => dispatch(f, restore))
-          const enclosing = contextOf(fiber).call
-          const call = callOf(fiber)
-          const now = call.now()
-          const member = pool.choose(now, random, triedByOtherAttempts(enclosing))
-          if (member === undefined) {
-            const waitMillis = pool.millisUntilReady(now)
-            return reporter.refuse(call, NoEndpoint, {
-              endpoints: pool.members.length + membership.opening.length,
-              ...(waitMillis === undefined ? {} : { retryAfter: Duration.millis(waitMillis) })
-            })
-          }
-          noteTried(enclosing, member)
-          const lease = pool.start(member, now)
-          publishInFlight(++inFlight)
-          return afterwards(restore(Effect.suspend(() => f(member.value.endpoint))), (exit) =>
-            finish(lease, call.judge(exit, now), call.now())
-          )
-        })
-      )
-
+    const dispatcher = new Dispatcher(pool, membership, stage)
     const balancer: Balancer<Endpoint> = {
-      use: (f) => Effect.uninterruptibleMask((restore) => dispatch(f, restore)),
+      use: (f, avoid) => dispatcher.use(f, avoid),
       snapshot: withNow((now) => Effect.succeed(snapshotOf(pool, membership.opening, now))),
-      events
+      events: stage.events
     }
     return balancer
   }) as Effect.Effect<Balancer<Endpoint>>

@@ -2,7 +2,7 @@
  * The endpoints of a balancer and the choice among them: the cheaper of two drawn at random (Mitzenmacher's power of
  * two choices), weighted against those that fail some calls, with Envoy's ejection of those that keep failing.
  */
-import { PeakEwma } from "./peakEwma.js"
+import { Member } from "./member.js"
 
 export interface EjectionSettings {
   readonly consecutiveFailures: number
@@ -39,30 +39,7 @@ const FAILURE_SMOOTHING = 0.03
 const FAILURE_POWER = 6
 const LEAST_WEIGHT = 0.01
 
-export class Member<T> {
-  pending = 0
-  /** Failures in a row. */
-  failures = 0
-  /** The share of its recent calls that failed, as of `markedAt`. */
-  failureRate = 0
-  /** Recent ejections. Each lasts longer than the one before. */
-  ejections = 0
-  ejectedUntil = -Infinity
-  /** From an ejection until the next success. One failure then ejects it again. */
-  onProbation = false
-  /** Counts all ejections, so that a call that began before one cannot cause another. */
-  generation = 0
-  lastStartAt = -Infinity
-  readonly latency: PeakEwma = new PeakEwma()
-  /** When a call last ended or it last left idleness, on the clock and in the pool's calls. */
-  markedAt = 0
-  markedAtCall = 0
-  /** How far the estimate faded before the calls now under way. */
-  idleAge = 0
-
-  constructor(readonly value: T) {}
-}
-
+/** One call on one endpoint. */
 export interface Lease<T> {
   readonly member: Member<T>
   readonly startedAt: number
@@ -142,7 +119,8 @@ export class EndpointPool<T> {
   }
 
   start(member: Member<T>, now: number): Lease<T> {
-    if (member.pending++ === 0) {
+    member.pending++
+    if (member.unanswered++ === 0) {
       member.idleAge = this.#age(member, now)
       this.#mark(member, now)
     }
@@ -151,14 +129,18 @@ export class EndpointPool<T> {
     return { member, startedAt: now, generation: member.generation }
   }
 
-  /** Ends a call, and says what that changed. */
-  finish({ generation, member, startedAt }: Lease<T>, now: number, result: Result): "ejected" | "restored" | undefined {
-    const isCurrent = generation === member.generation
-    if (isCurrent && result !== "unknown") member.failures = result === "success" ? 0 : member.failures + 1
-    if (isCurrent) this.#sample(member, now - startedAt, now, result)
-    member.pending--
+  /** Notes a call's answer. Its latency counts unless it `spansPause` of this process. */
+  answer({ generation, member, startedAt }: Lease<T>, now: number, result: Result, spansPause = false): void {
+    if (generation === member.generation && !spansPause) this.#sample(member, now - startedAt, now, result)
+    member.unanswered--
     this.#mark(member, now)
-    if (!isCurrent || result === "unknown") return undefined
+  }
+
+  /** Ends a call that has been answered, and says what that changed. */
+  release({ generation, member }: Lease<T>, now: number, result: Result): "ejected" | "restored" | undefined {
+    member.pending--
+    if (generation !== member.generation || result === "unknown") return undefined
+    member.failures = result === "success" ? 0 : member.failures + 1
     member.failureRate += FAILURE_SMOOTHING * ((result === "failure" ? 1 : 0) - member.failureRate)
     if (result === "failure") return this.#isFailing(member) && this.#eject(member, now) ? "ejected" : undefined
     if (!member.onProbation) return undefined
@@ -168,7 +150,7 @@ export class EndpointPool<T> {
 
   /** A busy endpoint's estimate does not fade, and is at least the time for which it has answered nothing. */
   latencyOf(member: Member<T>, now: number): number | undefined {
-    if (member.pending === 0) return member.latency.read(this.#age(member, now))
+    if (member.unanswered === 0) return member.latency.read(this.#age(member, now))
     const estimate = member.latency.read(0)
     return estimate === undefined ? undefined : Math.max(estimate, now - member.markedAt)
   }
@@ -217,7 +199,7 @@ export class EndpointPool<T> {
     if (result !== "success") {
       // A quick failure or refusal is no quick answer: taken for one, it would draw calls to the worst endpoint.
       if (this.#meanLogMillis === undefined) return
-      const penalty = result === "failure" && this.#isFailing(member) ? FAILING_PENALTY : 1
+      const penalty = result === "failure" && this.#isFailing(member, member.failures + 1) ? FAILING_PENALTY : 1
       sample = Math.max(millis, member.latency.read(member.idleAge) ?? 0, penalty * Math.exp(this.#meanLogMillis))
     }
     const estimate = Math.log(member.latency.record(sample, member.idleAge, this.#age(member, now)))
@@ -226,8 +208,8 @@ export class EndpointPool<T> {
     if (result === "success") this.#meanLogMillis = mean + SMOOTHING * (estimate - mean)
   }
 
-  #isFailing(member: Member<T>): boolean {
-    return member.onProbation || member.failures >= this.settings.ejection.consecutiveFailures
+  #isFailing(member: Member<T>, failures = member.failures): boolean {
+    return member.onProbation || failures >= this.settings.ejection.consecutiveFailures
   }
 
   #eject(member: Member<T>, now: number): boolean {

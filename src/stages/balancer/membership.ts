@@ -13,7 +13,8 @@ import * as Option from "effect/Option"
 import * as Random from "effect/Random"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
-import type { EndpointPool, Member } from "./endpointPool.js"
+import type { EndpointPool } from "./endpointPool.js"
+import type { Member } from "./member.js"
 import { forkBackground, idle } from "../../kernel/background.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { sleep, type Time } from "../../kernel/time.js"
@@ -71,7 +72,7 @@ export class Membership<Address, Endpoint, R> {
     return MutableHashMap.values(this.#entries).flatMap(({ label, member }) => (member === undefined ? [label] : []))
   }
 
-  /** A wait for news, if there is no endpoint but one is expected soon. */
+  /** A wait for a change, if there is no endpoint but one is expected soon. */
   arrival(): Effect.Effect<void> | undefined {
     if (this.pool.members.length > 0 || this.#awaited.size === 0) return undefined
     const leftMillis = this.#awaitedUntil - this.time.now()
@@ -131,11 +132,11 @@ export class Membership<Address, Endpoint, R> {
       }),
       Effect.scoped
     )
-    return Effect.map(forkBackground(forget(this.#persist(entry, hold))), (fiber) => (entry.holder = fiber))
+    return Effect.map(forkBackground(forget(this.#keepTrying(entry, hold))), (fiber) => (entry.holder = fiber))
   }
 
   /** One endpoint that is down must not keep the others from serving, so it is tried again in the background. */
-  #persist<R2>(entry: Entry<Endpoint>, hold: Effect.Effect<never, unknown, R2>): Effect.Effect<never, never, R2> {
+  #keepTrying<R2>(entry: Entry<Endpoint>, hold: Effect.Effect<never, unknown, R2>): Effect.Effect<never, never, R2> {
     return Effect.gen(this, function* () {
       for (let failures = 0; ; failures++) {
         const cause = yield* Effect.cause(hold)
@@ -169,8 +170,8 @@ export class Membership<Address, Endpoint, R> {
   }
 
   #settle(what: object): void {
-    const isNews = this.#awaited.delete(what) || this.pool.members.length > 0
-    if (!isNews) return
+    const hasChanged = this.#awaited.delete(what) || this.pool.members.length > 0
+    if (!hasChanged) return
     const changed = this.#changed
     this.#changed = Deferred.unsafeMake(FiberId.none)
     Deferred.unsafeDone(changed, Exit.void)

@@ -1,0 +1,98 @@
+/**
+ * Runs one call on one endpoint, and tells the pool of its answer and its release.
+ */
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import type * as Exit from "effect/Exit"
+import * as Random from "effect/Random"
+import type { Call } from "../../kernel/call.js"
+import { afterwards } from "../../kernel/chain.js"
+import type { Restore } from "../../kernel/childFiber.js"
+import { contextOf } from "../../kernel/context.js"
+import { NoEndpoint } from "../../kernel/errors.js"
+import { gauges, type Update } from "../../kernel/metrics.js"
+import type { Standalone } from "../../kernel/standalone.js"
+import { countsAgainst, payloadOf } from "../../kernel/verdict.js"
+import type { EndpointPool, Lease, Result } from "./endpointPool.js"
+import type { Membership, Opened } from "./membership.js"
+import { noteTried, triedByOtherAttempts } from "./tried.js"
+
+export class Dispatcher<Endpoint> {
+  readonly #showInFlight: Update
+  #inFlight = 0
+
+  constructor(
+    private readonly pool: EndpointPool<Opened<Endpoint>>,
+    private readonly membership: Pick<Membership<never, Endpoint, never>, "arrival" | "opening">,
+    private readonly stage: Standalone
+  ) {
+    this.#showInFlight = stage.reporter.gauge(gauges.inFlight)
+  }
+
+  /** Endpoints that `avoid` accepts are chosen last. */
+  use<A, E, R>(
+    f: (endpoint: Endpoint) => Effect.Effect<A, E, R>,
+    avoid: ((endpoint: Endpoint) => boolean) | undefined
+  ): Effect.Effect<A, E | NoEndpoint, R> {
+    const dispatch = (restore: Restore): Effect.Effect<A, E | NoEndpoint, R> =>
+      Effect.flatMap(Random.next, (random) =>
+        Effect.withFiberRuntime<A, E | NoEndpoint, R>((fiber) => {
+          const arrival = this.membership.arrival()
+          if (arrival !== undefined) return Effect.flatMap(restore(arrival), () => dispatch(restore))
+          const enclosing = contextOf(fiber).call
+          const call = this.stage.callOf(fiber)
+          const now = call.now()
+          const unwanted = triedByOtherAttempts(enclosing)
+          if (avoid !== undefined) unwanted.push(...this.pool.members.filter(({ value }) => avoid(value.endpoint)))
+          const member = this.pool.choose(now, random, unwanted)
+          if (member === undefined) return this.#refuse(call, now)
+          noteTried(enclosing, member)
+          const lease = this.pool.start(member, now)
+          this.#showInFlight(++this.#inFlight)
+          return afterwards(restore(Effect.suspend(() => f(member.value.endpoint))), (exit) =>
+            this.#answer(call, lease, exit)
+          )
+        })
+      )
+    return Effect.uninterruptibleMask(dispatch)
+  }
+
+  #refuse(call: Call, now: number): Effect.Effect<never, NoEndpoint> {
+    const waitMillis = this.pool.millisUntilReady(now)
+    return this.stage.reporter.refuse(call, NoEndpoint, {
+      endpoints: this.pool.members.length + this.membership.opening.length,
+      ...(waitMillis === undefined ? {} : { retryAfter: Duration.millis(waitMillis) })
+    })
+  }
+
+  #answer(call: Call, lease: Lease<Opened<Endpoint>>, exit: Exit.Exit<unknown, unknown>): void {
+    const { startedAt } = lease
+    const now = call.now()
+    const verdict = call.judge(exit, startedAt)
+    const spansPause = call.wasPausedSince(startedAt)
+    const result = verdict === "success" ? "success" : countsAgainst(verdict) && !spansPause ? "failure" : "unknown"
+    this.pool.answer(lease, now, result, spansPause)
+    if (result === "success" && !spansPause) this.stage.identity.recordSuccess(now - startedAt)
+    // `whenReleased` would give the verdict on the enclosing attempt, of which this use may be only a part.
+    const open = call.state.openResultOf(payloadOf(exit))
+    if (open === undefined) this.#release(lease, now, result)
+    else open.onRelease(() => this.#release(lease, call.now(), open.lateVerdict === undefined ? result : "failure"))
+  }
+
+  #release(lease: Lease<Opened<Endpoint>>, now: number, result: Result): void {
+    const { reporter } = this.stage
+    const { member } = lease
+    const change = this.pool.release(lease, now, result)
+    const endpoint = member.value.label
+    this.#showInFlight(--this.#inFlight)
+    if (member.pending === 0) member.value.release?.()
+    if (change === "ejected") {
+      const forMillis = Math.round(member.ejectedUntil - now)
+      reporter.announce({ _tag: "EndpointEjected", endpoint, forMillis })
+      reporter.log("warning", `ejected endpoint ${endpoint} for ${Duration.format(forMillis)}`)
+    } else if (change === "restored") {
+      reporter.announce({ _tag: "EndpointRestored", endpoint })
+      reporter.log("info", `endpoint ${endpoint} is back`)
+    }
+  }
+}
