@@ -4,9 +4,12 @@
  */
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
+import { hasEnded, interrupt, onEnd } from "../compat/virtualFibers.js"
+import { changeContext } from "../kernel/context.js"
 import { checkOf } from "../kernel/options.js"
 import type { AnyFiber } from "../kernel/time.js"
-import { VirtualRuntime } from "../compat/virtualRuntime.js"
+import { VirtualRuntime } from "./virtualRuntime.js"
 
 export interface Options {
   /** Seeds `Random`. A whole number. Default: 1. */
@@ -39,41 +42,41 @@ type Ending = "done" | keyof typeof troubles
 const hostTurn = Effect.async<void>((resume) => void setImmediate(() => resume(Effect.void)))
 
 /** Steps until `isDone`, or returns `undefined` when the host is due a turn. */
-const runSlice = (world: VirtualRuntime, isDone: () => boolean): Ending | undefined => {
+const runSlice = (runtime: VirtualRuntime, isDone: () => boolean): Ending | undefined => {
   const endsAt = performance.now() + SLICE_MILLIS
   for (let steps = 1; !isDone(); steps++) {
-    if (steps > 1 && world.jumps < WATCHED_JUMPS && world.isAboutToJump) return undefined
-    if (!world.step()) return "idle"
-    if (world.stepsSinceJump > MAX_STEPS_AT_ONE_INSTANT) return "spinning"
+    if (steps > 1 && runtime.jumps < WATCHED_JUMPS && runtime.isAboutToJump) return undefined
+    if (!runtime.step()) return "idle"
+    if (runtime.stepsSinceJump > MAX_STEPS_AT_ONE_INSTANT) return "spinning"
     if (steps % STEPS_PER_LOOK_AT_THE_TIME === 0 && performance.now() > endsAt) return undefined
   }
   return "done"
 }
 
-const drive = (world: VirtualRuntime, isDone: () => boolean): Effect.Effect<Ending> =>
+const drive = (runtime: VirtualRuntime, isDone: () => boolean): Effect.Effect<Ending> =>
   Effect.suspend(() => {
-    const ending = world.enter(() => runSlice(world, isDone))
-    return ending === undefined ? Effect.zipRight(hostTurn, drive(world, isDone)) : Effect.succeed(ending)
+    const ending = runtime.enter(() => runSlice(runtime, isDone))
+    return ending === undefined ? Effect.zipRight(hostTurn, drive(runtime, isDone)) : Effect.succeed(ending)
   })
 
 /** Interrupts the program, and then the daemons that it left. Their finalizers run on simulated time too. */
-const stop = (world: VirtualRuntime, main: AnyFiber, host: AnyFiber): Effect.Effect<void> =>
+const stop = (runtime: VirtualRuntime, main: AnyFiber, host: AnyFiber): Effect.Effect<void> =>
   Effect.gen(function* () {
-    const lastJump = world.jumps + MAX_JUMPS_TO_STOP
+    const lastJump = runtime.jumps + MAX_JUMPS_TO_STOP
     const told = new WeakSet<AnyFiber>()
-    for (let fibers = [main]; fibers.length > 0; fibers = [...world.fibers].filter((fiber) => !told.has(fiber))) {
+    for (let fibers = [main]; fibers.length > 0; fibers = [...runtime.fibers].filter((fiber) => !told.has(fiber))) {
       const left = new Set(fibers)
-      world.stepsSinceJump = 0
-      world.enter(() => {
+      runtime.stepsSinceJump = 0
+      runtime.enter(() => {
         for (const fiber of fibers) {
           told.add(fiber)
-          fiber.addObserver(() => left.delete(fiber))
-          fiber.unsafeInterruptAsFork(host.id())
+          onEnd(fiber, () => left.delete(fiber))
+          interrupt(fiber, host)
         }
       })
-      yield* drive(world, () => left.size === 0 || world.jumps > lastJump)
+      yield* drive(runtime, () => left.size === 0 || runtime.jumps > lastJump)
     }
-    world.close()
+    runtime.close()
   })
 
 /**
@@ -85,18 +88,25 @@ const stop = (world: VirtualRuntime, main: AnyFiber, host: AnyFiber): Effect.Eff
  */
 export const run = <A, E, R>(effect: Effect.Effect<A, E, R>, options: Options = {}): Effect.Effect<A, E, R> =>
   Effect.uninterruptibleMask((restore) =>
-    Effect.withFiberRuntime<A, E, R>((host, status) => {
+    Effect.withFiberRuntime<A, E, R>((host) => {
       const seed = checkOf("Simulation.run").integer("seed", options.seed ?? 1, { min: Number.MIN_SAFE_INTEGER })
-      const world = new VirtualRuntime(host)
-      const main = world.start(effect, status.runtimeFlags, seed)
-      return restore(drive(world, () => world.wasWokenFromOutside || main.unsafePoll() !== null)).pipe(
-        Effect.flatMap((ending) => {
-          const trouble = world.wasWokenFromOutside ? "outside" : ending
-          if (trouble === "done") return main.unsafePoll()!
-          const at = Duration.format(Duration.nanos(world.unsafeCurrentTimeNanos()))
-          return Effect.dieMessage(`Simulation.run (seed ${seed}, at ${at}): ${troubles[trouble]}`)
-        }),
-        Effect.ensuring(stop(world, main, host))
+      const runtime = new VirtualRuntime(host)
+      // The caller's deadline is on another clock.
+      const fork = changeContext(runtime.fork(effect, seed), (context) => ({
+        ...context,
+        deadline: undefined,
+        call: undefined
+      }))
+      return Effect.flatMap(fork, (main) =>
+        restore(drive(runtime, () => runtime.wasWokenFromOutside || hasEnded(main))).pipe(
+          Effect.flatMap((ending) => {
+            const trouble = runtime.wasWokenFromOutside ? "outside" : ending
+            if (trouble === "done") return Effect.flatten(Fiber.await(main))
+            const at = Duration.format(Duration.nanos(runtime.nanos))
+            return Effect.dieMessage(`Simulation.run (seed ${seed}, at ${at}): ${troubles[trouble]}`)
+          }),
+          Effect.ensuring(stop(runtime, main, host))
+        )
       )
     })
   )

@@ -2,13 +2,14 @@
  * A test that forks a call and guesses how far to move the clock says little when it fails. A timeline moves
  * `TestClock` from one timer to the next until the call ends, and returns what every policy on the way did.
  */
-import type * as Clock from "effect/Clock"
+import * as Clock from "effect/Clock"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import * as Option from "effect/Option"
-import type * as TestClock from "effect/TestClock"
+import { runningFiber } from "../compat/fiber.js"
+import { type SteppedClock, steppedClockOf } from "../compat/testClock.js"
+import { hasEnded } from "../compat/virtualFibers.js"
 import { contextOf, changeContext, type Observer } from "../kernel/context.js"
 import { type Event, type Listener, listeners } from "../kernel/events.js"
 import { afterwards } from "../kernel/chain.js"
@@ -86,7 +87,8 @@ const record = <A, E, R>(effect: Effect.Effect<A, E, R>, time: Time): Effect.Eff
   }
   // A change of state belongs to no call. It is this one's doing if one of its fibers is running.
   const listener: Listener = (event, source) => {
-    const isOurs = Option.exists(Fiber.getCurrentFiber(), (fiber) => contextOf(fiber).observer === observer)
+    const fiber = runningFiber()
+    const isOurs = fiber !== undefined && contextOf(fiber).observer === observer
     if (isOurs && source instanceof Reporter) observer.event(event)
   }
   return Effect.acquireUseRelease(
@@ -108,26 +110,22 @@ const record = <A, E, R>(effect: Effect.Effect<A, E, R>, time: Time): Effect.Eff
 const realPause = Effect.async<void>((resume) => void setTimeout(() => resume(Effect.void), 10))
 
 /** Moves the clock until the fiber ends, and yields what is wrong if it does not. */
-const drive = (clock: TestClock.TestClock, fiber: AnyFiber, limitMillis: number): Effect.Effect<string | undefined> =>
+const drive = (clock: SteppedClock, fiber: AnyFiber, limitMillis: number): Effect.Effect<string | undefined> =>
   Effect.gen(function* () {
-    const endsAt = clock.unsafeCurrentTimeMillis() + limitMillis
+    const endsAt = (yield* Clock.currentTimeMillis) + limitMillis
     for (let looks = 0; looks < IDLE_LOOKS; looks++) {
-      // This returns once every fiber is waiting.
-      yield* clock.adjust(0)
-      if (fiber.unsafePoll() !== null) return undefined
-      const next = [...(yield* clock.sleeps)].reduce((soonest, at) => Math.min(soonest, at), Infinity)
+      const next = yield* clock.nextTimerAt
+      if (hasEnded(fiber)) return undefined
       if (next === Infinity) yield* realPause
       else if (next > endsAt)
         return `the call has not ended after ${Duration.format(limitMillis)}; raise limit if it should`
       else {
-        yield* clock.setTime(Math.max(next, clock.unsafeCurrentTimeMillis()))
+        yield* clock.moveTo(next)
         looks = 0
       }
     }
     return "the call is stuck: it is waiting, and no timer is set that could end it"
   })
-
-const isTestClock = (clock: Clock.Clock): clock is TestClock.TestClock => "adjust" in clock
 
 /**
  * Runs a call to its end. It moves `TestClock` as far as the call needs, and no further; any other clock is left to
@@ -144,9 +142,9 @@ export const run = <A, E, R>(
   Effect.withFiberRuntime<Timeline<A, E>, never, R>((host) => {
     const limitMillis = checkOf("Timeline.run").millis("limit", options.limit ?? "1 hour", { above: 0 })
     const time = timeOf(host)
-    const { clock } = time
+    const clock = steppedClockOf(time.clock)
     const recorded = record(effect, time)
-    if (!isTestClock(clock)) return recorded
+    if (clock === undefined) return recorded
     return Effect.gen(function* () {
       const fiber = yield* Effect.fork(recorded)
       const trouble = yield* drive(clock, fiber, limitMillis)

@@ -2,7 +2,7 @@
  * The randomness of the simulated world. It is apart from Effect's `Random`, which the policies draw from, so that no
  * policy can change when a request arrives.
  */
-import { PCGRandom, type PCGRandomState } from "effect/Utils"
+import { PCGRandom, type PCGRandomState } from "../../compat/virtualFibers.js"
 
 export type Rng = PCGRandom
 

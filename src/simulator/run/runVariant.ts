@@ -4,7 +4,8 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { withContext } from "../../kernel/context.js"
+import { interrupt, onEnd } from "../../compat/virtualFibers.js"
+import { NO_CONTEXT, withContext } from "../../kernel/context.js"
 import { errorOf } from "../../kernel/verdict.js"
 import { type AnyFiber, type SetTimer, sleep, timeOf } from "../../kernel/time.js"
 import { type Clairvoyant, makeClairvoyant } from "../ceiling/clairvoyant.js"
@@ -61,10 +62,7 @@ class VariantRun {
       recorder,
       setTimer,
       emptyContext: {
-        deadline: undefined,
-        priority: "normal",
-        call: undefined,
-        mayWait: true,
+        ...NO_CONTEXT,
         observer: { event: (event) => recorder.event(event), attempt: (_, attempt) => attempt }
       },
       mayAttempt: (request) => this.#mayAttempt(request),
@@ -143,8 +141,8 @@ class VariantRun {
       this.#pending++
       this.#countInFlight(1)
       return Effect.map(Effect.forkDaemon(Effect.exit(call)), (user) => {
-        const cancel = this.#run.setTimer(patienceMillis, () => user.unsafeInterruptAsFork(this.fiber.id()))
-        user.addObserver((outer) => {
+        const cancel = this.#run.setTimer(patienceMillis, () => interrupt(user, this.fiber))
+        onEnd(user, (outer) => {
           cancel()
           const exit = Exit.flatten(outer)
           if (exit._tag === "Failure" && Cause.isDie(exit.cause)) this.#end(Exit.die(Cause.squash(exit.cause)))
