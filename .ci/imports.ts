@@ -1,5 +1,5 @@
 /**
- * Checks that imports go one way: core, internal, public modules, subpaths, cli.
+ * Checks that imports go one way, from the command down to `lib`, and that they form no cycle, of types either.
  *
  *   tsx .ci/imports.ts [SOURCE_FOLDER]
  */
@@ -8,35 +8,58 @@ import { join, posix, sep } from "node:path"
 
 const root = process.argv[2] ?? "src"
 
-const ROOT_RANK = 2
-const folderOf = (file: string) => (file.includes("/") ? file.slice(0, file.indexOf("/")) : "")
-const rankOf = (file: string) => ({ core: 0, internal: 1, "": ROOT_RANK, cli: 4 })[folderOf(file)] ?? 3
+/** A folder may import those before it. `""` is the top of the source, and `"*"` any folder with a subpath export. */
+const layers = ["lib", "compat", "kernel", "", "store", "stages", "index.ts", "transport", "*", "cli"]
+const folderOf = (file: string) => (file.includes("/") || file === "index.ts" ? file.split("/")[0]! : "")
+const rankOf = (file: string) => layers.indexOf(layers.includes(folderOf(file)) ? folderOf(file) : "*")
 
-const objection = (file: string, specifier: string): string | undefined => {
-  if (specifier.startsWith(".")) {
-    const target = posix.join(posix.dirname(file), specifier)
+const VERSION_BOUND = /^effect\/(FiberRefs?|RuntimeFlags|DefaultServices|GlobalValue|Scheduler|Supervisor)$/
+
+const objection = (file: string, target: string, isPackage: boolean): string | undefined => {
+  const folder = folderOf(file)
+  if (!isPackage) {
     if (target.startsWith("../")) return "it lies outside the source"
-    if (rankOf(target) > rankOf(file)) return "imports go core <- internal <- public <- subpaths <- cli"
-    return file === "Policy.ts" && rankOf(target) === ROOT_RANK ? "Policy imports no stage" : undefined
+    return rankOf(target) > rankOf(file) ? `imports go ${layers.map((each) => each || "top").join(" <- ")}` : undefined
   }
-  if (folderOf(file) === "core") return "core imports no package"
-  if (specifier === "effect") return "import the module, as in effect/Effect, to keep bundles small"
-  if (/^effect\/(FiberRefs?|Runtime)$/.test(specifier) && folderOf(file) !== "internal") return "it belongs in internal"
-  return rankOf(file) <= ROOT_RANK && !specifier.startsWith("effect/") ? "the root entry needs effect alone" : undefined
+  if (folder === "lib") return "lib imports no package"
+  if (target === "effect") return "import the module, as in effect/Effect, to keep bundles small"
+  if (folder === "compat") return undefined
+  if (VERSION_BOUND.test(target)) return "it belongs in compat"
+  return rankOf(file) <= rankOf("index.ts") && !target.startsWith("effect/")
+    ? "the root entry needs effect alone"
+    : undefined
 }
 
-const problems = readdirSync(root, { recursive: true, encoding: "utf8" })
-  .filter((path) => path.endsWith(".ts"))
-  .map((path) => path.replaceAll(sep, "/"))
-  .flatMap((file) => {
-    const code = readFileSync(join(root, file), "utf8").replace(/^\s*(\/\/|\/?\*).*$/gm, "")
-    return [...code.matchAll(/(?:^(?:import|export|\}).*\bfrom |^import |\bimport\()"([^"]+)"/gm)].flatMap(
-      ([, specifier]) => {
-        const reason = objection(file, specifier!)
-        return reason === undefined ? [] : [`${file} may not import ${specifier}: ${reason}`]
-      }
-    )
-  })
+const importsOf = (file: string) => {
+  const code = readFileSync(join(root, file), "utf8").replace(/^\s*(\/\/|\/?\*).*$/gm, "")
+  return [...code.matchAll(/(?:^(?:import|export|\}).*\bfrom |^import |\bimport\()"([^"]+)"/gm)].map(([, name]) =>
+    name!.startsWith(".")
+      ? { target: posix.join(posix.dirname(file), name!).replace(/\.js$/, ".ts"), isPackage: false }
+      : { target: name!, isPackage: true }
+  )
+}
+
+const graph = new Map(
+  readdirSync(root, { recursive: true, encoding: "utf8" })
+    .filter((path) => path.endsWith(".ts"))
+    .map((path) => path.replaceAll(sep, "/"))
+    .map((file) => [file, importsOf(file)])
+)
+
+const problems: Array<string> = []
+const visited = new Set<string>()
+
+const visit = (file: string, path: ReadonlyArray<string>): void => {
+  if (visited.has(file)) return
+  visited.add(file)
+  for (const { isPackage, target } of graph.get(file) ?? []) {
+    const cycle = path.includes(target) ? `a cycle: ${path.slice(path.indexOf(target)).join(" -> ")}` : undefined
+    const reason = objection(file, target, isPackage) ?? cycle
+    if (reason !== undefined) problems.push(`${file} may not import ${target}: ${reason}`)
+    else if (!isPackage) visit(target, [...path, target])
+  }
+}
+for (const file of graph.keys()) visit(file, [file])
 
 for (const problem of problems) console.error(problem)
 process.exitCode = problems.length > 0 ? 1 : 0

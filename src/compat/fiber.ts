@@ -21,6 +21,7 @@ interface Internals {
   readonly currentRuntimeFlags: RuntimeFlags.RuntimeFlags
   readonly _children: ReadonlySet<AnyFiber> | null
   scope(): ForkScope
+  unsafeDeleteFiberRef<A>(ref: FiberRef.FiberRef<A>): void
   transferChildren(scope: ForkScope): void
 }
 
@@ -38,6 +39,7 @@ export const runningFiber = (): AnyFiber | undefined => Option.getOrUndefined(Fi
 /** A value that a fiber's forks inherit, and that they never hand back. */
 export class FiberLocal<A> {
   readonly ref: FiberRef.FiberRef<A>
+  readonly #dropping = new WeakSet<AnyFiber>()
 
   constructor(name: string, initial: A) {
     this.ref = processWide(name, () => FiberRef.unsafeMake(initial, { join: (parent) => parent }))
@@ -54,6 +56,13 @@ export class FiberLocal<A> {
   /** Like `set`, and also lets go of the values of the fiber's ancestors, which Effect keeps beneath its own. */
   reset(value: A): Effect.Effect<void> {
     return Effect.zipRight(FiberRef.delete(this.ref), this.set(value))
+  }
+
+  /** A running fiber keeps the one that forked it in memory, so that one should not go on holding a value. */
+  dropWhenEnded(fiber: AnyFiber): void {
+    if (this.#dropping.has(fiber)) return
+    this.#dropping.add(fiber)
+    fiber.addObserver(() => internalsOf(fiber).unsafeDeleteFiberRef(this.ref))
   }
 }
 

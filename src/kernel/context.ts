@@ -82,6 +82,7 @@ export const detach = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A
       const outer = contextOf(fiber)
       const workFiber = outer.call?.fiber
       const isAwaited = workFiber !== undefined && (isBoundTo(workFiber, fiber) || isResolving(fiber))
+      if (workFiber !== undefined) for (const each of [workFiber, fiber]) currentContext.dropWhenEnded(each)
       const after = isAwaited ? outer : withoutCall(outer)
       const cleared = { ...after, deadline: undefined }
       return Effect.ensuring(
