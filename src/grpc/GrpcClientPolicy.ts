@@ -12,6 +12,7 @@ import * as Predicate from "effect/Predicate"
 import { formatTimeout, PRIORITY_HEADER, readTimeoutMillis } from "../lib/headers.js"
 import type { TimedOut } from "../Errors.js"
 import { checkOf } from "../kernel/options.js"
+import { makeCatchUp } from "../transport/catchUp.js"
 import { checkPolicy, checkReserve, failAsTimedOut, failWithAdvice, runRemote } from "../transport/client.js"
 import type { Call, CallOptions, Policy } from "../Policy.js"
 import { GrpcError } from "./GrpcError.js"
@@ -189,6 +190,7 @@ export const wrap: {
       defaultMillis: checkOf(owner).millis("defaultTimeout", defaultTimeout ?? Infinity, { above: 0, infinite: true }),
       reserve: checkReserve(owner, reserve)
     }
+    const catchUp = makeCatchUp()
     const methodOf =
       (unary: Unary): Method<unknown, unknown, unknown> =>
       (request, options = {}) =>
@@ -199,7 +201,7 @@ export const wrap: {
             cost: options.cost ?? cost?.(unary.path, request),
             repeatable: options.repeatable ?? (isRepeatable(unary.path, request) === false ? false : undefined)
           }
-          return runRemote(policy, facts, (call) => attempt(unary, request, options, settings, call))
+          return runRemote(policy, facts, (call) => catchUp(() => attempt(unary, request, options, settings, call)))
         })
     return Object.fromEntries(
       namesOf(client).flatMap((name) => {

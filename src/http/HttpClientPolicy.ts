@@ -14,22 +14,18 @@ import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
 import type * as Types from "effect/Types"
 import type { Balancer } from "../stages/balancer/Balancer.js"
-import {
-  DEFAULT_RESERVE,
-  IDEMPOTENCY_KEY_HEADER,
-  TIMEOUT_HEADER,
-  type TimeoutHeader,
-  timeoutHeaders
-} from "../lib/headers.js"
+import { type Halves, halvesOf, makeClient, scopeSignalOf } from "../compat/httpClient.js"
 import type { NoEndpoint, RateLimited } from "../Errors.js"
 import { checkOf } from "../kernel/options.js"
-import { checkPolicy } from "../transport/client.js"
 import { timeOf } from "../kernel/time.js"
+import { IDEMPOTENCY_KEY_HEADER, TIMEOUT_HEADER, type TimeoutHeader, timeoutHeaders } from "../lib/headers.js"
 import type * as Policy from "../Policy.js"
-import { scopeSignalOf } from "./client/openResponses.js"
-import { Exchange, type Settings, urlOf } from "./client/exchange.js"
+import { makeCatchUp } from "../transport/catchUp.js"
+import { checkPolicy, checkReserve, onceFromOutside } from "../transport/client.js"
+import { Exchange, type Settings } from "./client/exchange.js"
 import { Pauses } from "./client/pause.js"
-import { hasIdempotentMethod, isReplayable, onceFromOutside } from "./client/repeat.js"
+import { BufferedResponse } from "./client/response.js"
+import { idempotentMethods, isReplayable, parseUrl } from "./client/rules.js"
 
 type Request = HttpClientRequest.HttpClientRequest
 
@@ -71,8 +67,9 @@ export interface Options {
    */
   readonly bufferBody?: boolean | { readonly maxBytes?: number | undefined } | undefined
   /**
-   * Pauses all of this client's calls to a server that says that its rate limit is spent. A call that would wait past
-   * `maxWait` (0 or more, 1 minute by default) or its deadline fails with `RateLimited`. Default: `false`.
+   * Pauses this client's calls to a server that says that its rate limit is spent, for the `key` that was told so. A
+   * call that would wait past `maxWait` (0 or more, 1 minute by default) or its deadline fails with `RateLimited`.
+   * Default: `false`.
    */
   readonly followRateLimits?: boolean | { readonly maxWait?: Duration.DurationInput | undefined } | undefined
   /** Chooses each attempt's base URL, which replaces any origin that the request has. Default: none. */
@@ -89,7 +86,7 @@ type IfSet<O, Key extends keyof Options, Error> = Key extends keyof O
 export type ErrorOf<O> = IfSet<O, "balancer", NoEndpoint> | IfSet<O, "followRateLimits", RateLimited>
 
 /** A `key` function: the host of a request's URL, with its port unless that is the scheme's own. */
-export const host = (request: Request): string | undefined => urlOf(request)?.host
+export const host = (request: Request): string | undefined => parseUrl(request.url)?.host
 
 /**
  * Runs each request of a client through a policy. Wrap a client once, and keep it.
@@ -111,11 +108,11 @@ export const wrap: {
   ): HttpClient.HttpClient.With<E | HttpClientError | X | ErrorOf<O>, R>
 } = dual(
   (args) => Predicate.hasProperty(args[0], HttpClient.TypeId),
-  (client: Client, policy: Policy.Policy<unknown>, options: Options = {}) => {
-    checkPolicy("HttpClientPolicy.wrap", policy)
-    const settings = settingsOf(client, options)
-    const execute = (request: Request) => run(policy, request, settings, options)
-    return HttpClient.makeWith(Effect.flatMap(execute), client.preprocess)
+  (client: HttpClient.HttpClient, policy: Policy.Policy<unknown>, options: Options = {}) => {
+    checkPolicy(OWNER, policy)
+    const settings = settingsOf(halvesOf(client), options)
+    // The policy stands between the client's halves, and so sees the final request.
+    return makeClient(settings.client.prepare, (request) => run(policy, request, settings, options))
   }
 )
 
@@ -126,16 +123,16 @@ export const wrap: {
 export const toStock = <E, R>(
   client: HttpClient.HttpClient.With<E, R>
 ): HttpClient.HttpClient.With<HttpClientError, R> => {
-  const { postprocess, preprocess } = client as unknown as Client
-  const disguise = (request: Request) =>
+  const { prepare, send } = halvesOf(client)
+  const toStockError = (request: Request) =>
     Effect.mapError((cause: unknown) => {
       if (isHttpClientError(cause)) return cause
       const description = cause instanceof Error ? cause.message : String(cause)
       return new RequestError({ request, reason: "Transport", description, cause })
     })
-  return HttpClient.makeWith(
-    Effect.flatMap((request: Request) => disguise(request)(postprocess(Effect.succeed(request)))),
-    (request) => disguise(request)(preprocess(request))
+  return makeClient(
+    (request) => toStockError(request)(prepare(request)),
+    (request) => toStockError(request)(send(Effect.succeed(request)))
   ) as HttpClient.HttpClient.With<HttpClientError, R>
 }
 
@@ -155,20 +152,15 @@ export const layer = <E, R>(
     Effect.zipWith(HttpClient.HttpClient, stage, (client, policy) => toStock(wrap(client, policy, options)))
   )
 
-/** The two halves that `HttpClient.makeWith` joins. The policy stands between them, and so sees the final request. */
-interface Client {
-  readonly preprocess: HttpClient.HttpClient.Preprocess<unknown, unknown>
-  readonly postprocess: HttpClient.HttpClient.Postprocess<unknown, unknown>
-}
-
-const check = checkOf("HttpClientPolicy.wrap")
+const OWNER = "HttpClientPolicy.wrap"
+const check = checkOf(OWNER)
 const MAX_BUFFER_BYTES = 10 * 1024 * 1024
 const MAX_WAIT_MILLIS = 60_000
 
 const fieldsOf = <A extends object>(option: boolean | A | undefined): Partial<A> | undefined =>
   option === true ? {} : option || undefined
 
-const settingsOf = (client: Client, options: Options): Settings => {
+const settingsOf = (client: Halves, options: Options): Settings => {
   const { balancer, idempotencyKey } = options
   if (idempotencyKey !== undefined) check.oneOf("idempotencyKey", idempotencyKey, ["given", "generate"])
   const buffer = fieldsOf(options.bufferBody)
@@ -176,14 +168,15 @@ const settingsOf = (client: Client, options: Options): Settings => {
   const range = { min: 0, infinite: true }
   const maxWaitMillis = check.millis("followRateLimits.maxWait", follow?.maxWait ?? MAX_WAIT_MILLIS, range)
   return {
-    send: (request) => client.postprocess(Effect.succeed(request)),
+    client,
+    catchUp: makeCatchUp(),
     balance: balancer && ((attempt) => balancer.use(attempt)),
     timeoutHeader: check.oneOf("timeoutHeader", options.timeoutHeader ?? TIMEOUT_HEADER, [...timeoutHeaders, false]),
-    reserve: check.number("reserve", options.reserve ?? DEFAULT_RESERVE, { min: 0, below: 1 }),
+    reserve: checkReserve(OWNER, options.reserve),
     attemptHeader: options.attemptHeader ?? true,
     priorityHeader: options.priorityHeader ?? true,
     bufferBytes: buffer && check.integer("bufferBody.maxBytes", buffer.maxBytes ?? MAX_BUFFER_BYTES, range),
-    pauses: follow && new Pauses(maxWaitMillis, balancer !== undefined)
+    pauses: follow && new Pauses(maxWaitMillis)
   }
 }
 
@@ -191,20 +184,27 @@ const run = (policy: Policy.Policy<unknown>, given: Request, settings: Settings,
   Effect.withFiberRuntime<HttpClientResponse, unknown, unknown>((fiber) => {
     const declared = options.idempotent?.(given)
     const hasKey = options.idempotencyKey !== undefined && Boolean(given.headers[IDEMPOTENCY_KEY_HEADER])
-    const isIdempotent = declared ?? (hasKey || hasIdempotentMethod(given))
+    const isIdempotent = declared ?? (hasKey || idempotentMethods.has(given.method))
     const generates = options.idempotencyKey === "generate" && !isIdempotent && declared === undefined
     // Not Effect's `Random`: two processes with one seed would send the same key.
     const request = generates ? HttpClientRequest.setHeader(given, IDEMPOTENCY_KEY_HEADER, crypto.randomUUID()) : given
-    const canReplay = options.replayable?.(given) ?? isReplayable(given.body)
-    const exchange = new Exchange(settings, request, canReplay, timeOf(fiber), scopeSignalOf(given))
+    const { body } = given
+    const canReplay =
+      options.replayable?.(given) ?? (body._tag === "Raw" ? isReplayable(body.body) : body._tag !== "Stream")
+    const isSafe = isIdempotent || generates
+    const key = hasKey ? "given" : generates ? "generated" : undefined
+    const plan = { request, needsProof: canReplay && !isSafe, key, scopeSignal: scopeSignalOf(given) } as const
+    const exchange = new Exchange(settings, plan, timeOf(fiber))
     const call = policy.run(exchange.attempt, {
       key: options.key?.(given),
       cost: options.cost?.(given),
       permits: options.permits?.(given),
       classify: options.classify,
-      repeatable: canReplay && (isIdempotent || generates) ? undefined : false,
+      repeatable: canReplay && isSafe ? undefined : false,
       transport: exchange
     })
     // An enclosing retry would run all of this again, and so send another key.
-    return exchange.conclude(generates ? onceFromOutside(call) : call)
+    return Effect.map(generates ? onceFromOutside(call) : call, (response) =>
+      response instanceof BufferedResponse ? response.copyForCaller() : response
+    )
   })

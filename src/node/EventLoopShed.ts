@@ -41,7 +41,9 @@ export const make = (options: Options = {}): Effect.Effect<Policy<Overloaded>, n
     const reporter = yield* makeReporter("event-loop")
     const delay = new LoopDelay()
     // A short memory: it covers the backlog of a long turn, and lets no CPU go idle after that has been refused.
-    const measure = () => delay.start(maxDelayMillis / TICKS_IN_MAX_DELAY, maxDelayMillis / 2)
+    // It is capped, so that a frozen container refuses for no longer than a short stall, and no critical call.
+    const measure = () =>
+      delay.start(maxDelayMillis / TICKS_IN_MAX_DELAY, maxDelayMillis / 2, maxDelayMillis * tolerance.critical)
     yield* Effect.acquireRelease(Effect.sync(measure), () => Effect.sync(() => delay.stop()))
 
     const policy = stage<Overloaded>({

@@ -14,7 +14,9 @@ import { TimedOut } from "../Errors.js"
 import { checkOf } from "../kernel/options.js"
 import { reconfigurable } from "../kernel/reconfigure.js"
 import { makeReporter } from "../kernel/reporter.js"
+import { makeCatchUp } from "../transport/catchUp.js"
 import { payloadOf } from "./client/payload.js"
+import { Pool } from "./client/pool.js"
 import { type Phase, type Plan, transfer } from "./client/transfer.js"
 
 /** Each limit is above 0, and may be infinite. */
@@ -49,8 +51,11 @@ const limitsOf = (options: Options): Plan["limitsMillis"] => {
   }
 }
 
-const scoped = (create: () => Http.Agent) =>
-  Effect.acquireRelease(Effect.sync(create), (agent) => Effect.sync(() => agent.destroy()))
+const poolOf = (create: () => Http.Agent) =>
+  Effect.map(
+    Effect.acquireRelease(Effect.sync(create), (agent) => Effect.sync(() => agent.destroy())),
+    (agent) => new Pool(agent)
+  )
 
 /**
  * A client over `node:http` and `node:https`, whose connections close with the scope. When a limit runs out, the
@@ -64,8 +69,9 @@ export const make = (options: Options = {}): Effect.Effect<HttpClient.HttpClient
     let limitsMillis = limitsOf(options)
     const name = options.name ?? "http-client"
     const agentOptions = { keepAlive: true, timeout: IDLE_CONNECTION_MILLIS, ...options.agent }
-    const http = yield* scoped(() => new Http.Agent(agentOptions))
-    const https = yield* scoped(() => new Https.Agent(agentOptions))
+    const http = yield* poolOf(() => new Http.Agent(agentOptions))
+    const https = yield* poolOf(() => new Https.Agent(agentOptions))
+    const catchUp = makeCatchUp()
     const reporter = yield* makeReporter("phase-timeouts")
     reporter.adopt(name, true)
     reporter.startAtZero(name)
@@ -85,9 +91,10 @@ export const make = (options: Options = {}): Effect.Effect<HttpClient.HttpClient
         catch: (cause) => new RequestError({ request, reason: "Encode", cause })
       })
       return Effect.flatMap(encoded, (payload) => {
-        const head = { method: request.method, headers: payload.headers, agent: isSecure ? https : http }
-        const open = () => (isSecure ? Https : Http).request(url, head)
-        return transfer(open, { request, payload, signal, limitsMillis, timedOut })
+        const head = { method: request.method, headers: payload.headers }
+        const open = () =>
+          (isSecure ? Https : Http).request(url, { ...head, agent: (isSecure ? https : http).freshAgent() })
+        return catchUp(() => transfer(open, { request, payload, signal, limitsMillis, timedOut }))
       })
     })
 

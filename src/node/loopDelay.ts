@@ -6,15 +6,17 @@ export class LoopDelay {
   #timer: NodeJS.Timeout | undefined
   #periodMillis = 0
   #fadeMillis = 0
+  #maxPeakMillis = Infinity
   #tickedAt = 0
   #peakMillis = 0
 
-  /** Starts the timer, or changes its pace. A delay is remembered with `fadeMillis` as its time constant. */
-  start(periodMillis: number, fadeMillis: number): void {
+  /** Starts the timer, or changes its pace. A delay of up to `maxPeakMillis` is remembered, and fades with `fadeMillis`. */
+  start(periodMillis: number, fadeMillis: number, maxPeakMillis: number): void {
     clearInterval(this.#timer)
     this.#tick()
     this.#periodMillis = periodMillis
     this.#fadeMillis = fadeMillis
+    this.#maxPeakMillis = maxPeakMillis
     this.#timer = setInterval(() => this.#tick(), periodMillis).unref()
   }
 
@@ -35,7 +37,7 @@ export class LoopDelay {
   }
 
   #tick(): void {
-    this.#peakMillis = this.millis()
+    this.#peakMillis = Math.min(this.millis(), this.#maxPeakMillis)
     this.#tickedAt = performance.now()
   }
 }

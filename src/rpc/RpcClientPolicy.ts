@@ -11,6 +11,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Layer from "effect/Layer"
 import { ATTEMPT_HEADER, formatTimeout, PRIORITY_HEADER, TIMEOUT_HEADER } from "../lib/headers.js"
+import { SendWatch } from "../http/client/sendWatch.js"
 import type { TimedOut } from "../Errors.js"
 import { type Level, millisLeft, readContext } from "../kernel/context.js"
 import { errorOf } from "../kernel/verdict.js"
@@ -32,15 +33,19 @@ const headersFor = (leftMillis: number, reserve: number, priority: Level): Recor
   ...(leftMillis !== Infinity && { [TIMEOUT_HEADER]: formatTimeout(TIMEOUT_HEADER, leftMillis * (1 - reserve)) })
 })
 
-const readFailure = <E>(call: Call, received: Cause.Cause<E>): Exit.Exit<never, E | TimedOut> => {
+const readFailure = <E>(
+  call: Call,
+  received: Cause.Cause<E>,
+  watch: SendWatch | undefined
+): Exit.Exit<never, E | TimedOut> => {
   const { cause, note } = takeNote(received)
   if (note === undefined) {
     const wallMillis = call.state.time.clock.unsafeCurrentTimeMillis()
-    return failWithAdvice(cause, adviceOnTransport(errorOf(Exit.failCause(cause)), wallMillis))
+    return failWithAdvice(cause, adviceOnTransport(errorOf(Exit.failCause(cause)), wallMillis, watch))
   }
   if (note.kind === "cut" && call.remainingMillis() !== Infinity) return failAsTimedOut(call)
   return failWithAdvice(cause, {
-    neverStarted: note.kind === "refused",
+    neverStarted: note.kind === "refused" && watch?.sentSeveral !== true,
     retryAfterMillis: note.gaveUp ? Infinity : undefined
   })
 }
@@ -60,12 +65,14 @@ export const wrap =
     Effect.suspend(() => {
       checkPolicy("RpcClientPolicy.wrap", policy)
       const reserve = checkReserve("RpcClientPolicy.wrap", options.reserve)
-      return runRemote(policy, options, (call) =>
-        RpcClient.withHeaders(rpc, {
+      return runRemote(policy, options, (call) => {
+        const watch = call.mayHedge ? undefined : new SendWatch()
+        const sent = RpcClient.withHeaders(rpc, {
           ...headersFor(call.remainingMillis(), reserve, call.priority),
           [ATTEMPT_HEADER]: String(call.attempt)
-        }).pipe(Effect.catchAllCause((cause) => readFailure(call, cause)))
-      )
+        })
+        return Effect.catchAllCause(watch?.around(sent) ?? sent, (cause) => readFailure(call, cause, watch))
+      })
     })
 
 /**

@@ -4,20 +4,23 @@
 import { isHttpClientError } from "@effect/platform/HttpClientError"
 import * as Predicate from "effect/Predicate"
 import { readRetryWaitMillis } from "../lib/retryAfter.js"
-import { neverLeft } from "../http/client/repeat.js"
-import { verdictOfAnswer, verdictOfClientError } from "../http/client/results.js"
+import { getterOf, verdictOfClientError } from "../http/client/results.js"
+import { verdictOfResponse } from "../http/client/rules.js"
+import type { SendWatch } from "../http/client/sendWatch.js"
 import type { Advice } from "../transport/client.js"
 
-export const adviceOnTransport = (error: unknown, wallMillis: number): Advice => {
+export const adviceOnTransport = (error: unknown, wallMillis: number, watch: SendWatch | undefined): Advice => {
   const cause = Predicate.isTagged(error, "RpcClientError") && "cause" in error ? error.cause : undefined
   if (Predicate.isTagged(cause, "SocketError")) return { verdict: "transient" }
   if (!isHttpClientError(cause)) return {}
   // A proxy or an HTTP middleware answered in the server's place.
   if (cause._tag === "ResponseError" && cause.response.status >= 400) {
+    const { response } = cause
     return {
-      verdict: verdictOfAnswer(cause.response),
-      retryAfterMillis: readRetryWaitMillis((name) => cause.response.headers[name], wallMillis)
+      verdict: verdictOfResponse(response.status, getterOf(response)),
+      retryAfterMillis: readRetryWaitMillis(getterOf(response), wallMillis),
+      neverStarted: watch?.wasDeclined(response)
     }
   }
-  return { verdict: verdictOfClientError(cause), neverStarted: neverLeft(cause, cause.request.url) }
+  return { verdict: verdictOfClientError(cause), neverStarted: watch?.neverConnected(cause) }
 }

@@ -6,14 +6,16 @@ import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { DEFAULT_RESERVE } from "../lib/headers.js"
-import { contextOf } from "../kernel/context.js"
 import type { Call, CallOptions, TransportHooks } from "../kernel/call.js"
+import { CallState } from "../kernel/callState.js"
+import { CallView } from "../kernel/callView.js"
+import { contextOf } from "../kernel/context.js"
 import { localError, TimedOut } from "../kernel/errors.js"
-import type { CallView } from "../kernel/callView.js"
 import { checkOf } from "../kernel/options.js"
+import { isPolicy, NO_SETTINGS, type Policy } from "../kernel/policy.js"
+import { PolicyState } from "../kernel/policyState.js"
 import type { Verdict } from "../kernel/verdict.js"
-import { isPolicy, type Policy } from "../kernel/policy.js"
+import { DEFAULT_RESERVE } from "../lib/headers.js"
 
 /** What the transport knows about a failed attempt, beyond its error. */
 export interface Advice {
@@ -56,6 +58,16 @@ export const runRemote = <A, E, R, X>(
     { transport, ...(facts as CallOptions | undefined) }
   )
 
+const silent = new PolicyState(NO_SETTINGS, false)
+
+/** Keeps enclosing policies from repeating a call, while the call's own policy may still repeat its attempts. */
+export const onceFromOutside = <A, E, R>(call: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
+  Effect.uninterruptibleMask((restore) =>
+    Effect.withFiberRuntime<unknown, unknown, unknown>((fiber) =>
+      CallView.open(new CallState(silent, call, fiber, undefined), { repeatable: false }, restore).perform()
+    )
+  ) as Effect.Effect<A, E, R>
+
 /** Ends an attempt with a failure, and leaves the advice where the stages find it. */
 export const failWithAdvice = <E>(cause: Cause.Cause<E>, advice: Advice): Exit.Exit<never, E> => {
   advices.set(cause, advice)
@@ -68,14 +80,10 @@ export const failWithAdvice = <E>(cause: Cause.Cause<E>, advice: Advice): Exit.E
  * has no deadline.
  */
 export const failAsTimedOut = (call: Call, defaultMillis = 0): Exit.Exit<never, TimedOut> => {
-  const { policy, state } = call
-  const { deadline } = call as CallView
+  const { deadline, policy, state } = call
   const deadlineOwner = deadline?.owner ?? state
-  const limit = deadlineOwner === state ? (deadline?.scope ?? "attempt") : "inherited"
+  const limit = (call as CallView).reportTimeout()
   const duration = Duration.millis(deadline?.durationMillis ?? defaultMillis)
-  if (deadline === undefined || state.reported !== deadline)
-    state.policy.timeouts.emit(call, { _tag: "TimedOut", limit })
-  state.reported = deadline
   return failWithAdvice(
     Cause.fail(localError(TimedOut, { policy, limit, duration }, { owner: state, deadlineOwner })),
     {

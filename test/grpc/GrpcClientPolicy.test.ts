@@ -150,13 +150,13 @@ describe("the deadline of a gRPC call", () => {
 
   it.scopedLive("ends a hung call with TimedOut, counts it, and does not retry within the reserve", () =>
     Effect.gen(function* () {
-      let calls = 0
-      const client = yield* plainServer(() => calls++)
+      const verdicts = []
+      const client = yield* plainServer(() => {})
       const breaker = Breaker.make({ consecutiveFailures: 1, openFor: "1 minute" })
-      const echo = yield* under([Timeout.make(500), breaker, retry], client)
+      const echo = yield* under([Timeout.make(500), breaker, retry, spy(verdicts)], client)
       const error = yield* Effect.flip(echo.say({}))
       expect(error).toMatchObject({ _tag: "TimedOut", limit: "overall", duration: Duration.millis(500) })
-      expect(calls).toBeLessThanOrEqual(1)
+      expect(verdicts).toEqual(["transient"])
       expect((yield* Effect.flip(echo.say({})))._tag).toBe("BreakerOpen")
     })
   )

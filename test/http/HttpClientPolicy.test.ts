@@ -12,8 +12,9 @@ import {
 } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
 import { Clock, Duration, Effect, Exit, Layer, Schema, Stream, TestClock } from "effect"
-import { Backoff, Breaker, Deadline, LoadShed, Policy, Retry, Timeout } from "effect-resilience"
+import { Backoff, Balancer, Breaker, Deadline, Hedge, LoadShed, Policy, Retry, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
+import { Pauses } from "../../src/http/client/pause.js"
 import { peer, retry, spy } from "../support/peer.js"
 import { defectOf, timed } from "../support/timeline.js"
 
@@ -22,7 +23,7 @@ const URL = "http://service.invalid/"
 /** A client without sockets. An answer is the start of a response, or an error of the network. */
 const scripted = (
   stages: ReadonlyArray<Policy.Stage<unknown, never, never>>,
-  answer: (nth: number) => (ResponseInit & { readonly after?: number }) | Error,
+  answer: (nth: number) => (ResponseInit & { readonly after?: number; readonly body?: string }) | Error,
   options?: HttpClientPolicy.Options
 ) =>
   Effect.gen(function* () {
@@ -34,7 +35,7 @@ const scripted = (
           return yield* new HttpClientError.RequestError({ request, reason: "Transport", cause: result })
         }
         if (result.after !== undefined) yield* Effect.sleep(result.after)
-        return HttpClientResponse.fromWeb(request, new Response(null, result))
+        return HttpClientResponse.fromWeb(request, new Response(result.body ?? null, result))
       })
     )
     const client = HttpClientPolicy.wrap(stub, yield* Policy.make(stages), options)
@@ -72,6 +73,46 @@ describe("results", () => {
       const { client } = yield* scripted([retry(), spy(verdicts)], () => networkError(code))
       yield* timed(client.post(URL), "1 second")
       expect(verdicts).toEqual(Array(attempts).fill(verdict))
+    })
+  )
+
+  it.effect.each([
+    [520, {}, 3, 1],
+    [524, {}, 3, 1],
+    [529, {}, 3, 1],
+    [526, {}, 1, 1],
+    [421, {}, 3, 3],
+    [425, {}, 3, 3],
+    [429, {}, 3, 1],
+    [429, { "x-should-retry": "true" }, 3, 3],
+    [425, { "x-should-retry": "false" }, 1, 1],
+    [201, { "x-should-retry": "true" }, 1, 1]
+  ] as const)("%i with %j: a GET is sent %i times, and a POST %i", ([status, headers, gets, posts]) =>
+    Effect.gen(function* () {
+      const { client, sent } = yield* scripted([retry()], () => ({ status, headers }))
+      yield* timed(client.get(URL), "1 second")
+      expect(sent.splice(0)).toHaveLength(gets)
+      yield* timed(client.post(URL), "1 second")
+      expect(sent.splice(0)).toHaveLength(posts)
+      yield* timed(client.post(URL, { body: HttpBody.stream(Stream.empty) }), "1 second")
+      expect(sent).toHaveLength(1)
+    })
+  )
+
+  it.effect("a POST is never hedged", () =>
+    Effect.gen(function* () {
+      const { client, sent } = yield* scripted([Hedge.make({ after: 10 })], () => ({ after: 500 }))
+      yield* timed(client.post(URL), "1 second")
+      expect(sent).toHaveLength(1)
+    })
+  )
+
+  it.effect("a retry waits for a spent quota's reset, where there is no Retry-After", () =>
+    Effect.gen(function* () {
+      const headers = { "x-ratelimit-remaining-tokens": "0", "x-ratelimit-reset-tokens": "7.5s" }
+      const { client, times } = yield* scripted([retry(1)], () => ({ status: 429, headers }))
+      yield* timed(client.get(URL), "1 minute")
+      expect(times()).toEqual([0, 7500])
     })
   )
 
@@ -181,6 +222,33 @@ describe("deadlines", () => {
   )
 })
 
+describe("a 409 for a request with an Idempotency-Key", () => {
+  const conflict = (body?: string, headers = {}) => ({ status: 409, body, headers })
+  const lost = { status: 504 }
+
+  it.scopedLive.each([
+    ["after a lost attempt", "generate", [lost, conflict("conflict")], 201],
+    ["that says so", "generate", [conflict("A request is outstanding for this Idempotency-Key")], 201],
+    ["with Retry-After", "given", [conflict("busy", { "retry-after": "0" })], 201],
+    ["with no body, for a key of the caller's", "given", [conflict()], 201],
+    ["with no body, for a new key", "generate", [conflict()], 409],
+    ["about something else", "given", [conflict("that name is taken")], 409],
+    ["that is a stored answer", "given", [lost, conflict("", { "idempotent-replayed": "true" })], 409],
+    ["that the server is not said to honour", undefined, [conflict("in progress")], 409]
+  ] as const)("%s", ([, idempotencyKey, answers, status]) =>
+    Effect.gen(function* () {
+      const { client } = yield* scripted([retry(5)], (nth) => answers[nth - 1] ?? { status: 201 }, { idempotencyKey })
+      const response = yield* client.post(URL, {
+        headers: idempotencyKey === "generate" ? {} : { "idempotency-key": "k" }
+      })
+      expect([response.status, yield* response.text]).toEqual([
+        status,
+        status === 409 ? (answers.at(-1).body ?? "") : ""
+      ])
+    })
+  )
+})
+
 describe("following the server's limits", () => {
   const follow = { followRateLimits: true }
   const spent = (seconds: number) => (nth: number) =>
@@ -196,6 +264,47 @@ describe("following the server's limits", () => {
         yield* client.get(URL)
         yield* client.get("http://other.invalid/")
         expect((yield* timed(client.get(URL), 5000)).at).toBe(waitMillis)
+      }
+    })
+  )
+
+  it.effect("a pause binds its own key alone, and outlasts those of 20,000 others", () =>
+    Effect.gen(function* () {
+      const pauses = new Pauses(0)
+      const time = { clock: { unsafeCurrentTimeMillis: () => 0 } }
+      const callOf = (key: string) => ({ key, now: () => 0, state: { time } }) as never
+      pauses.observe(URL, URL, 429, () => "60000", callOf("long"))
+      for (let n = 0; n < 20_000; n++) pauses.observe(URL, URL, 429, () => "5", callOf(`short ${n}`))
+      const left = ["long", "short 0", "short 19999"].map((key) => pauses.millisLeft(URL, callOf(key)))
+      expect(left).toEqual([60_000, 0, 5])
+
+      const { client } = yield* scripted([], spent(2), { ...follow, key: ({ headers }) => headers.token })
+      yield* client.get(URL, { headers: { token: "a" } })
+      yield* client.get(URL, { headers: { token: "b" } })
+      expect((yield* timed(client.get(URL, { headers: { token: "a" } }), 5000)).at).toBe(2000)
+    })
+  )
+
+  it.effect("no hedge is sent in a pause that began after its call", () =>
+    Effect.gen(function* () {
+      const answers = [{ after: 9000 }, { status: 429, headers: { "retry-after": "2" } }]
+      const { client, times } = yield* scripted([Hedge.make({ after: 500 })], (nth) => answers[nth - 1] ?? {}, follow)
+      yield* timed(Effect.all([client.get(URL), Effect.delay(client.post(URL), 100)], { concurrency: 2 }), 10_000)
+      expect(times()).toEqual([0, 100])
+    })
+  )
+
+  it.effect("behind a balancer, a 429 pauses every endpoint, and a 503 does not", () =>
+    Effect.gen(function* () {
+      for (const [status, waitMillis] of [
+        [429, 2000],
+        [503, 0]
+      ]) {
+        const balancer = yield* Balancer.make({ endpoints: ["http://a.invalid", "http://b.invalid"] })
+        const answer = (nth: number) => (nth === 1 ? { status, headers: { "retry-after": "2" } } : {})
+        const { client } = yield* scripted([], answer, { ...follow, balancer })
+        yield* client.get("/")
+        expect((yield* timed(Effect.repeatN(client.get("/"), 20), 5000)).at).toBe(waitMillis)
       }
     })
   )

@@ -53,6 +53,17 @@ describe("EventLoopShed on a scripted loop", () => {
     })
   )
 
+  it.scoped("is over an hour's freeze as soon as over a short stall, and lets critical calls through", () =>
+    Effect.gen(function* () {
+      const shed = yield* EventLoopShed.make()
+      block(3_600_000)
+      run(20)
+      expect(yield* admitted(shed)).toEqual(["critical"])
+      run(120)
+      expect(yield* admitted(shed)).toHaveLength(4)
+    })
+  )
+
   it.scoped("keeps what it has measured when its limit changes", () =>
     Effect.gen(function* () {
       const shed = yield* EventLoopShed.make({ maxDelay: "1 second" })

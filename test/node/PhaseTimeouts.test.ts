@@ -1,5 +1,5 @@
 import { HttpBody, HttpClient, HttpIncomingMessage } from "@effect/platform"
-import { describe, expect, it } from "@effect/vitest"
+import { describe, expect, it, vi } from "@effect/vitest"
 import { Duration, Effect, Fiber, Metric, Option, Schedule, Stream, TestClock } from "effect"
 import { Policy } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
@@ -17,6 +17,8 @@ import { defectOf } from "../support/timeline.js"
 /** More than the kernel buffers on loopback, so that a peer that stops reading blocks the writer. */
 const HUGE = HttpBody.uint8Array(new Uint8Array(48 * 1024 * 1024))
 const bytes = (text: string) => new TextEncoder().encode(text)
+
+const block = (millis: number) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, millis)
 
 const expectTimeout = (error, tag: string, limit: string) => {
   expect(error).toMatchObject({ _tag: tag, cause: { _tag: "TimedOut", limit } })
@@ -127,10 +129,19 @@ describe("time that is not the peer's", () => {
     expect(server.connections()).toBe(1)
   })
 
+  test("a pause of our own process runs out no limit, though the peer could do nothing in it", function* () {
+    const server = yield* peer((response) => {
+      block(2000)
+      setTimeout(() => response.end("in time"), 50)
+    })
+    const client = yield* PhaseTimeouts.make({ read: 1500, overall: 1500 })
+    expect(yield* (yield* client.get(server.url)).text).toBe("in time")
+  })
+
   test("a stall of our own event loop does not run out the read limit", function* () {
     const server = yield* peer((response) => {
       response.end("in time")
-      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 600)
+      block(600)
     })
     expect(yield* (yield* (yield* PhaseTimeouts.make({ read: 400 })).get(server.url)).text).toBe("in time")
   })
@@ -239,6 +250,27 @@ describe("connections", () => {
     channel.unsubscribe(note)
     expect([server.connections(), counts.size]).toEqual([1, 1])
     yield* eventually(() => server.sockets.size === 0)
+  })
+
+  test("one that has been idle for too long is not used, though its timer has not fired", function* () {
+    const server = yield* peer((response) => response.end())
+    const client = yield* PhaseTimeouts.make()
+    const request = Effect.flatMap(client.post(server.url), (response) => response.text)
+    yield* Effect.repeatN(request, 1)
+    expect(server.connections()).toBe(1)
+    yield* Effect.sleep(1)
+    const afterSuspension = vi.spyOn(Date, "now").mockReturnValue(Date.now() + 31_000)
+    yield* Effect.ensuring(
+      request,
+      Effect.sync(() => afterSuspension.mockRestore())
+    )
+    expect(server.connections()).toBe(2)
+  })
+
+  test("one that met a 421 is not used for the retry", function* () {
+    const server = yield* peer((response) => response.writeHead(421).end())
+    yield* HttpClientPolicy.wrap(yield* PhaseTimeouts.make(), yield* retry()).get(server.url)
+    expect(server.connections()).toBe(3)
   })
 
   test("an interrupted request closes its socket and stops its body's stream", function* () {

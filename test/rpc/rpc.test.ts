@@ -17,6 +17,7 @@ import {
 } from "effect-resilience"
 import { RpcClientPolicy, RpcServerPolicy } from "effect-resilience/rpc"
 import { createServer } from "node:http"
+import { spy } from "../support/peer.js"
 
 class Down extends Schema.TaggedError()("Down", {}) {
   transient = true
@@ -134,12 +135,12 @@ describe.each(Object.entries(transports))("RPC over %s", (name, transport) => {
 
   it.scopedLive("fails a hung call with the caller's own TimedOut, and does not retry within the reserve", () =>
     Effect.gen(function* () {
-      let runs = 0
-      const client = yield* serve(none, () => Effect.as(Effect.never, runs++))
-      const policy = Policy.make([Timeout.make(600), retry], { name: "caller" })
+      const verdicts = []
+      const client = yield* serve(none, () => Effect.never)
+      const policy = Policy.make([Timeout.make(600), retry, spy(verdicts)], { name: "caller" })
       const error = yield* Effect.flip(under(policy, client.Ask({}), { reserve: 0.5 }))
       expect(error).toMatchObject({ _tag: "TimedOut", policy: "caller", limit: "overall" })
-      expect(runs).toBeLessThanOrEqual(1)
+      expect(verdicts).toHaveLength(1)
     })
   )
 
@@ -253,6 +254,8 @@ describe.each(Object.entries(transports))("RPC over %s", (name, transport) => {
       const cause = yield* Effect.flip(Effect.sandbox(under(retry, front.Ask({}))))
       expect([...Cause.failures(cause)].map((error) => error._tag)).toEqual(["Down"])
       expect(load).toBe(3)
+      yield* Effect.flip((yield* retry)(under(none, front.Ask({}))))
+      expect(load).toBe(6)
       expect(yield* Effect.flip(front.Ask({}))).toBeInstanceOf(Down)
     })
   )
@@ -271,6 +274,16 @@ describe("an RPC transport that fails", () => {
     Effect.gen(function* () {
       const closedPort = yield* Effect.scoped(listen(HttpServerResponse.empty()))
       expect(yield* attemptsOf(yield* connectHttp(closedPort), { repeatable: false })).toBe(3)
+    })
+  )
+
+  it.scopedLive.each([
+    [{}, 1],
+    [{ "x-should-retry": "true" }, 3]
+  ])("repeats an unrepeatable call after a proxy's 503 only on its word: %j", ([headers, attempts]) =>
+    Effect.gen(function* () {
+      const port = yield* listen(HttpServerResponse.empty({ status: 503, headers }))
+      expect(yield* attemptsOf(yield* connectHttp(port), { repeatable: false })).toBe(attempts)
     })
   )
 

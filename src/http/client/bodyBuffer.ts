@@ -5,7 +5,7 @@
 import * as Effect from "effect/Effect"
 
 /** How far the socket is read ahead of the reader. A body that fits frees its connection even if it is never read. */
-export const READ_AHEAD_BYTES: number = 64 * 1024
+const READ_AHEAD_BYTES = 64 * 1024
 
 /** Why a body will never be whole. */
 export interface Fault {
@@ -79,6 +79,12 @@ export class BodyBuffer {
   }
 
   readonly room: Effect.Effect<void> = this.#until(() => !this.isFull)
+
+  /** The text of the first bytes to arrive, which stay for the reader. */
+  get peek(): Effect.Effect<string> {
+    const arrived = this.#until(() => !this.isOpen || this.#size > 0)
+    return Effect.map(arrived, () => new TextDecoder().decode(this.bytes()))
+  }
 
   /** Waits for the whole body, and keeps it for later readers. */
   fill(maxBytes: number): Effect.Effect<void, Fault> {

@@ -1,180 +1,178 @@
 /**
- * One request on its way through a policy: what each attempt sends, and what the stages are told about its result.
+ * One request on its way through a policy: it sends each attempt, and tells the stages what the result means.
  */
 import { isHttpClientError, RequestError, ResponseError } from "@effect/platform/HttpClientError"
 import * as HttpClientRequest from "@effect/platform/HttpClientRequest"
 import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
-import type * as Exit from "effect/Exit"
-import { readRetryWaitMillis } from "../../lib/retryAfter.js"
-import {
-  ATTEMPT_HEADER,
-  formatTimeout,
-  PRIORITY_HEADER,
-  readTimeoutMillis,
-  type TimeoutHeader
-} from "../../lib/headers.js"
-import { contextOf } from "../../kernel/context.js"
+import * as Exit from "effect/Exit"
+import type { Halves } from "../../compat/httpClient.js"
 import type { TransportHooks } from "../../kernel/call.js"
 import type { CallView } from "../../kernel/callView.js"
-import { errorOf } from "../../kernel/verdict.js"
+import { contextOf } from "../../kernel/context.js"
 import type { AnyFiber, Time } from "../../kernel/time.js"
-import { OpenResponses } from "./openResponses.js"
+import { errorOf, type Verdict } from "../../kernel/verdict.js"
+import { readRetryWaitMillis } from "../../lib/retryAfter.js"
+import type { CatchUp } from "../../transport/catchUp.js"
 import type { Pauses } from "./pause.js"
-import { neverLeft } from "./repeat.js"
-import { InboxResponse } from "./response.js"
-import { answerOf, responseOf, verdictOfAnswer, verdictOfClientError } from "./results.js"
+import { endAtDeadline, endWithSignal, freeIfDropped, receive } from "./receive.js"
+import type { BufferedResponse } from "./response.js"
+import { answerOf, getterOf, responseOf, verdictOfClientError } from "./results.js"
+import * as Rules from "./rules.js"
+import { SendWatch } from "./sendWatch.js"
 
 type Request = HttpClientRequest.HttpClientRequest
 type AnyExit = Exit.Exit<unknown, unknown>
 type Attempt = Effect.Effect<HttpClientResponse, unknown, unknown>
 
 /** What the exchanges of one wrapped client share. */
-export interface Settings {
-  readonly send: (request: Request) => Attempt
+export interface Settings extends Rules.HeaderSettings {
+  readonly client: Halves
+  readonly catchUp: CatchUp
   /** Runs an attempt against the base URL that a balancer chooses. */
   readonly balance: ((attempt: (baseUrl: string | URL) => Attempt) => Attempt) | undefined
-  readonly timeoutHeader: TimeoutHeader | false
   readonly reserve: number
-  readonly attemptHeader: boolean
-  readonly priorityHeader: boolean
   readonly bufferBytes: number | undefined
   readonly pauses: Pauses | undefined
 }
 
-/** A 504 after this share of the time that we sent is taken for our own deadline. Each hop beyond keeps back a part. */
-const SPENT_SHARE = 0.7
-
-export const urlOf = (request: Request): URL | undefined =>
-  URL.canParse(request.url) ? new URL(request.url) : undefined
-
-/** The path stays a path, whatever it holds, so a request can never leave the chosen endpoint's origin. */
-const rebase = (request: Request, baseUrl: string | URL): Request => {
-  const url = /^https?:\/\//i.test(request.url) ? urlOf(request) : undefined
-  const path = url === undefined ? request.url : url.pathname + url.search
-  const base = String(baseUrl).replace(/\/$/, "")
-  return HttpClientRequest.setUrl(request, /^($|[/?])/.test(path) ? base + path : `${base}/${path}`)
+/** What is known of a request before its first attempt. */
+export interface Plan {
+  readonly request: Request
+  /** Whether it may be sent again only after an attempt on which the server provably did not act. */
+  readonly needsProof: boolean
+  /** Where its `Idempotency-Key` came from, if it has one that the server honours. */
+  readonly key: "given" | "generated" | undefined
+  readonly scopeSignal: AbortSignal | undefined
 }
 
 export class Exchange implements TransportHooks {
   readonly hold: TransportHooks["hold"]
-  readonly #custody: OpenResponses
-  readonly #origin: string
-  /** The responses and errors that only reflect our own deadline, and the errors of requests that never left. */
-  readonly #notes = new Map<unknown, "cut" | "unsent">()
+  /** What a pause is kept under: the origin, or nothing for all the endpoints of a balancer. */
+  readonly #service: string
+  /** The verdicts on responses and errors that depend on more than those show. */
+  readonly #verdicts = new WeakMap<object, Verdict | "cut">()
+  /** The responses and errors of attempts on which the server did not act. */
+  readonly #withoutEffect = new WeakSet<object>()
+  #attempts = 0
 
   constructor(
     private readonly settings: Settings,
-    private readonly request: Request,
-    private readonly isReplayable: boolean,
-    private readonly time: Time,
-    scopeSignal: AbortSignal | undefined
+    private readonly plan: Plan,
+    private readonly time: Time
   ) {
     const { balance, pauses } = settings
-    this.#custody = new OpenResponses(scopeSignal)
-    this.#origin = pauses === undefined || balance !== undefined ? "" : (urlOf(request)?.origin ?? "")
-    this.hold = pauses && ((call) => pauses.hold(this.#origin, call))
+    this.#service =
+      pauses === undefined || balance !== undefined ? "" : (Rules.parseUrl(plan.request.url)?.origin ?? "")
+    this.hold = pauses && ((call) => pauses.hold(this.#service, call))
   }
 
   /** The work that the policy runs. */
   readonly attempt: Attempt = Effect.withFiberRuntime<HttpClientResponse, unknown, unknown>((fiber) => {
     const call = contextOf(fiber).call as CallView
-    const { balance } = this.settings
-    return balance === undefined
-      ? this.#send(this.request, call, fiber)
-      : balance((baseUrl) => this.#send(rebase(this.request, baseUrl), call, fiber))
+    const { balance, catchUp } = this.settings
+    const { request } = this.plan
+    const sendTo = (baseUrl: string | URL) =>
+      this.#send(HttpClientRequest.setUrl(request, Rules.rebase(request.url, baseUrl)), String(baseUrl), call, fiber)
+    return catchUp(() => (balance === undefined ? this.#send(request, this.#service, call, fiber) : balance(sendTo)))
   })
 
-  classify(exit: AnyExit): ReturnType<NonNullable<TransportHooks["classify"]>> {
+  classify(exit: AnyExit): Verdict | "cut" | undefined {
     const answer = answerOf(exit)
     const error = errorOf(exit)
-    if (this.#notes.get(answer ?? error) === "cut") return "cut"
-    return answer === undefined ? verdictOfClientError(error) : verdictOfAnswer(answer)
-  }
-
-  retryAfterMillis(exit: AnyExit): number | undefined {
-    const headers = responseOf(exit)?.headers
-    return headers && readRetryWaitMillis((name) => headers[name], this.time.clock.unsafeCurrentTimeMillis())
-  }
-
-  neverSent(exit: AnyExit): boolean {
-    return this.isReplayable && this.#notes.get(errorOf(exit)) === "unsent"
-  }
-
-  discard(exit: AnyExit): Effect.Effect<void> {
-    return Effect.sync(() => {
-      const response = responseOf(exit)
-      this.#notes.delete(response)
-      this.#notes.delete(errorOf(exit))
-      this.#custody.discard(response)
-    })
-  }
-
-  /** Runs the whole call, and then frees every response that its caller does not get. */
-  conclude(call: Attempt): Attempt {
-    return Effect.map(
-      Effect.onExit(call, (exit) => Effect.sync(() => this.#custody.keepOnly(responseOf(exit)))),
-      (response) => (response instanceof InboxResponse ? response.handOver() : response)
+    return (
+      this.#verdicts.get(answer ?? (error as object)) ??
+      (answer === undefined ? verdictOfClientError(error) : Rules.verdictOfResponse(answer.status, getterOf(answer)))
     )
   }
 
-  #send(request: Request, call: CallView, fiber: AnyFiber): Attempt {
-    const { bufferBytes, pauses, reserve, send, timeoutHeader } = this.settings
+  retryAfterMillis(exit: AnyExit): number | undefined {
+    const response = responseOf(exit)
+    return response && readRetryWaitMillis(getterOf(response), this.time.clock.unsafeCurrentTimeMillis())
+  }
+
+  neverSent(exit: AnyExit): boolean {
+    return this.#withoutEffect.has(answerOf(exit) ?? (errorOf(exit) as object))
+  }
+
+  #send(request: Request, endpoint: string, call: CallView, fiber: AnyFiber): Attempt {
+    const { bufferBytes, client, pauses, reserve, timeoutHeader } = this.settings
+    const { needsProof, scopeSignal } = this.plan
     const leftMillis = call.remainingMillis()
-    if (leftMillis === 0) return this.#spent(request, call)
+    if (leftMillis === 0) return this.#failAsLate(request, call)
     const sentMillis = timeoutHeader === false ? Infinity : leftMillis * (1 - reserve)
     const startedAt = call.now()
+    const headers = Rules.headersToSend(this.settings, call, sentMillis, getterOf(request))
+    const stamped = HttpClientRequest.setHeaders(request, headers)
+    const watch = needsProof ? new SendWatch(stamped) : undefined
+    this.#attempts++
 
-    const take = (source: HttpClientResponse, isTimed: boolean) => {
-      const response = this.#custody.take(source, call, fiber, isTimed)
-      if (response.status === 504 && call.now() - startedAt >= Math.floor(sentMillis) * SPENT_SHARE) {
-        this.#notes.set(response, "cut")
-      }
-      pauses?.observe(this.#origin, response, call)
+    const take = (source: HttpClientResponse) => {
+      const response = receive(source, call)
+      const { body, status } = response
+      if (scopeSignal !== undefined) endWithSignal(body, scopeSignal)
+      if (Rules.isOwnDeadline(status, call.now() - startedAt, sentMillis)) this.#verdicts.set(response, "cut")
+      if (watch?.wasDeclined(source) === true) this.#withoutEffect.add(response)
+      pauses?.observe(this.#service, endpoint, status, getterOf(response), call)
       return response
     }
 
-    const explain = (error: unknown): unknown => {
-      if (neverLeft(error, request.url)) this.#notes.set(error, "unsent")
+    const onResponse = (source: HttpClientResponse) => {
+      const response = take(source)
+      // A policy with a `Timeout` cuts a read inside the attempt itself.
+      if (bufferBytes === undefined || !call.isOverdue(Infinity)) endAtDeadline(response.body, call, fiber)
+      freeIfDropped(response, response.body, call, fiber)
+      return response
+    }
+
+    const onError = (error: unknown): unknown => {
+      if (watch?.neverConnected(error) === true) this.#withoutEffect.add(error as object)
       if (!isHttpClientError(error) || error.reason !== "StatusCode") return error
       // An inner `filterStatus` has put the response in an error, where it holds its socket all the same.
-      const { cause, description, reason, response } = error
-      const fields = { request: error.request, response: take(response, false), reason, cause }
-      return new ResponseError(description === undefined ? fields : { ...fields, description })
+      const { cause, description, reason } = error
+      const response = take(error.response)
+      const fields = { request: error.request, response, reason, cause }
+      const replaced = new ResponseError(description === undefined ? fields : { ...fields, description })
+      endAtDeadline(response.body, call, fiber)
+      freeIfDropped(replaced, response.body, call, fiber)
+      return replaced
     }
 
     return Effect.uninterruptibleMask((restore) =>
-      Effect.matchCauseEffect(restore(send(this.#stamp(request, call, sentMillis))), {
-        onFailure: (cause) => Effect.failCause(Cause.map(cause, explain)),
+      Effect.matchCauseEffect(restore(watch?.send(client) ?? client.send(Effect.succeed(stamped))), {
+        onFailure: (cause) => restore(this.#readKeyConflict(Exit.failCause(Cause.map(cause, onError)), call)),
         onSuccess: (source) => {
-          if (bufferBytes === undefined) return Effect.succeed(take(source, false))
-          const response = take(source, call.isOverdue(Infinity))
-          return Effect.as(restore(response.buffer(bufferBytes)), response)
+          const response = onResponse(source)
+          const answered = this.#readKeyConflict(Exit.succeed(response), call)
+          return restore(bufferBytes === undefined ? answered : Effect.zipRight(response.buffer(bufferBytes), answered))
         }
       })
     )
   }
 
-  #stamp(request: Request, call: CallView, sentMillis: number): Request {
-    const { attemptHeader, priorityHeader, timeoutHeader } = this.settings
-    const headers: Record<string, string> = {}
-    if (attemptHeader) headers[ATTEMPT_HEADER] = String(call.attempt)
-    if (priorityHeader) headers[PRIORITY_HEADER] = call.priority
-    if (timeoutHeader !== false && sentMillis !== Infinity) {
-      const givenMillis = readTimeoutMillis((name) => (name === timeoutHeader ? request.headers[name] : undefined))
-      headers[timeoutHeader] = formatTimeout(timeoutHeader, Math.min(sentMillis, givenMillis ?? Infinity))
-    }
-    return HttpClientRequest.setHeaders(request, headers)
+  /** Passes a result on, having made a 409 transient if it says that the work for its key is still in progress. */
+  #readKeyConflict(exit: Exit.Exit<HttpClientResponse, unknown>, call: CallView): Attempt {
+    const { key } = this.plan
+    const response = key && (answerOf(exit) as BufferedResponse | undefined)
+    if (response === undefined || !Rules.isKeyConflict(response.status, getterOf(response))) return exit
+    const isExplained = this.#attempts > 1 || (key === "given" && call.attempt > 1) || "retry-after" in response.headers
+    const isInProgress = isExplained
+      ? Effect.succeed(true)
+      : Effect.map(response.body.peek, (text) => Rules.saysInProgress(text, key === "generated"))
+    return Effect.flatMap(isInProgress, (yes) => {
+      if (yes) this.#verdicts.set(response, "transient")
+      return exit
+    })
   }
 
   /** A policy without a `Timeout` has no `TimedOut` among its errors, so it travels inside the platform's. */
-  #spent(request: Request, call: CallView): Attempt {
+  #failAsLate(request: Request, call: CallView): Attempt {
     const timedOut = call.timedOut()
     if (call.isOverdue(Infinity)) return timedOut
     const description = "the deadline had passed, so the request was not sent"
     const error = new RequestError({ request, reason: "Transport", description, cause: errorOf(timedOut) })
-    this.#notes.set(error, "cut")
-    return Effect.fail(error)
+    this.#verdicts.set(error, "cut")
+    return Exit.fail(error)
   }
 }

@@ -1,51 +1,60 @@
 /**
- * A server that has said "no more for two seconds" to one call has said it to all. This remembers it for each origin,
- * and keeps the other calls from finding out one refusal at a time.
+ * A server that has said "no more for two seconds" to one call has said it to all calls with the same key. This keeps
+ * them from finding that out one refusal at a time.
  */
 import * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
-import { readQuotaWaitMillis, readRetryAfterMillis } from "../../lib/retryAfter.js"
 import type { Call } from "../../kernel/call.js"
 import { RateLimited } from "../../kernel/errors.js"
 import { Reporter } from "../../kernel/reporter.js"
-import type { Head } from "./response.js"
+import type { GetHeader } from "../../lib/headers.js"
+import { readQuotaWaitMillis, readRetryAfterMillis } from "../../lib/retryAfter.js"
+import { detached, shortKey } from "../../lib/shortKey.js"
 
-/** Past this many paused origins, the one that was paused first is forgotten. */
-const MAX_ORIGINS = 1000
+/** Past this many pauses, the tenth that ends first is forgotten. */
+const MAX_PAUSES = 10_000
 /** One wrong header must not stop a client for good. A server that means longer says so again. */
 const MAX_PAUSE_MILLIS = 3_600_000
+
+const idOf = (server: string, { key }: Call): string => shortKey(key === undefined ? server : `${server}\n${key}`)
 
 export class Pauses {
   readonly #endsAt = new Map<string, number>()
   readonly #reporter = new Reporter("server-limit", undefined)
 
-  constructor(
-    private readonly maxWaitMillis: number,
-    /** Behind a balancer, a 503 speaks for one endpoint alone. */
-    private readonly isBalanced: boolean
-  ) {}
+  constructor(private readonly maxWaitMillis: number) {}
 
-  observe(origin: string, { headers, status }: Head, call: Call): void {
-    const get = (name: string) => headers[name]
+  /**
+   * Notes the pause that a response asks for. A quota belongs to the `service`, while an overload belongs to the
+   * `endpoint` that reports it. Without a balancer, both are the origin.
+   */
+  observe(service: string, endpoint: string, status: number, get: GetHeader, call: Call): void {
     const wallMillis = call.state.time.clock.unsafeCurrentTimeMillis()
-    const isRefusal = status === 429 || status === 403 || (status === 503 && !this.isBalanced)
-    const millis =
-      (isRefusal ? readRetryAfterMillis(get, wallMillis) : undefined) ?? readQuotaWaitMillis(get, wallMillis)
+    const isOverload = status === 503 || status === 529
+    const asked = isOverload || status === 429 || status === 403 ? readRetryAfterMillis(get, wallMillis) : undefined
+    const millis = asked ?? readQuotaWaitMillis(get, wallMillis)
     if (millis === undefined) return
+    const id = detached(idOf(isOverload && asked !== undefined ? endpoint : service, call))
     const endsAt = call.now() + Math.min(millis, MAX_PAUSE_MILLIS)
-    this.#endsAt.set(origin, Math.max(endsAt, this.#endsAt.get(origin) ?? endsAt))
-    if (this.#endsAt.size > MAX_ORIGINS) this.#endsAt.delete(this.#endsAt.keys().next().value!)
+    this.#endsAt.set(id, Math.max(endsAt, this.#endsAt.get(id) ?? endsAt))
+    if (this.#endsAt.size <= MAX_PAUSES) return
+    const byEnd = [...this.#endsAt].toSorted(([, a], [, b]) => a - b)
+    for (const [each] of byEnd.slice(0, MAX_PAUSES / 10)) this.#endsAt.delete(each)
   }
 
-  /** The wait or the refusal that a call meets, if its origin is paused. */
-  hold(origin: string, call: Call): Effect.Effect<void, RateLimited> | undefined {
-    const endsAt = this.#endsAt.get(origin)
-    if (endsAt === undefined) return undefined
-    const waitMillis = Math.ceil(endsAt - call.now())
-    if (waitMillis <= 0) {
-      this.#endsAt.delete(origin)
-      return undefined
-    }
+  /** What is left of the pause that binds a call, or 0. */
+  millisLeft(server: string, call: Call): number {
+    if (this.#endsAt.size === 0) return 0
+    const id = idOf(server, call)
+    const millis = Math.ceil((this.#endsAt.get(id) ?? -Infinity) - call.now())
+    if (millis <= 0) this.#endsAt.delete(id)
+    return Math.max(0, millis)
+  }
+
+  /** The wait or the refusal that a call meets, if it is paused. */
+  hold(server: string, call: Call): Effect.Effect<void, RateLimited> | undefined {
+    const waitMillis = this.millisLeft(server, call)
+    if (waitMillis === 0) return undefined
     if (!call.mayWait || waitMillis > this.maxWaitMillis || waitMillis >= call.remainingMillis()) {
       return this.#reporter.refuse(call, RateLimited, { retryAfter: Duration.millis(waitMillis) })
     }

@@ -1,5 +1,5 @@
 /**
- * Moves the body of any client's response into an `BodyBuffer`, and stops that client's transfer when the inbox fails.
+ * Moves the body of any client's response into a `BodyBuffer`, and stops that client's transfer when the buffer fails.
  *
  * A stock response is read at its source, which the platform keeps in a field. Its `stream` costs as much as the rest
  * of a request, and on Node ends quietly if the connection was cut before the first read.
@@ -15,88 +15,75 @@ import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
 import * as Stream from "effect/Stream"
 import type { Readable } from "node:stream"
+import { cachedBodyOf, sourceBodyOf, unwrapResponse } from "../../compat/httpClient.js"
 import { BodyBuffer, truncation } from "./bodyBuffer.js"
-import { InboxResponse } from "./response.js"
+import { BufferedResponse } from "./response.js"
 
 /** `onFlow` is called each time that the stream is paused for lack of room, or resumed. */
-export const pumpNode = (readable: Readable, inbox: BodyBuffer, onFlow?: () => void): void => {
+export const pumpNode = (readable: Readable, body: BodyBuffer, onFlow?: () => void): void => {
   readable.on("data", (chunk: Uint8Array) => {
-    inbox.push(chunk)
-    if (!inbox.isFull || readable.isPaused()) return
+    body.push(chunk)
+    if (!body.isFull || readable.isPaused()) return
     readable.pause()
     onFlow?.()
-    inbox.onRoom(() => {
+    body.onRoom(() => {
       readable.resume()
       onFlow?.()
     })
   })
-  const cut = () => inbox.isOpen && inbox.fail(truncation())
-  readable.on("end", () => inbox.end())
-  readable.on("error", (cause) => inbox.fail({ cause }))
+  const cut = () => body.isOpen && body.fail(truncation())
+  readable.on("end", () => body.end())
+  readable.on("error", (cause) => body.fail({ cause }))
   readable.on("close", cut)
   if (readable.destroyed) cut()
-  inbox.onSettled((isWhole) => isWhole || readable.destroy())
+  body.onSettled((isWhole) => isWhole || readable.destroy())
 }
 
-const pumpWeb = (body: ReadableStream<Uint8Array>, inbox: BodyBuffer): void => {
-  const reader = body.getReader()
-  const fail = (cause: unknown) => inbox.fail({ cause })
+const pumpWeb = (stream: ReadableStream<Uint8Array>, body: BodyBuffer): void => {
+  const reader = stream.getReader()
+  const fail = (cause: unknown) => body.fail({ cause })
   const read = () => {
-    if (inbox.isOpen) reader.read().then(take, fail)
+    if (body.isOpen) reader.read().then(take, fail)
   }
   const take = (result: ReadableStreamReadResult<Uint8Array>) => {
-    if (result.done) return inbox.end()
-    inbox.push(result.value)
-    inbox.onRoom(read)
+    if (result.done) return body.end()
+    body.push(result.value)
+    body.onRoom(read)
   }
   read()
-  inbox.onSettled((isWhole) => isWhole || reader.cancel().catch(fail))
+  body.onSettled((isWhole) => isWhole || reader.cancel().catch(fail))
 }
 
-const pumpStream = (stream: Stream.Stream<Uint8Array, ResponseError>, inbox: BodyBuffer, clock: Clock.Clock): void => {
+const pumpStream = (stream: Stream.Stream<Uint8Array, ResponseError>, body: BodyBuffer, clock: Clock.Clock): void => {
   const copy = Stream.runForEach(stream, (chunk) => {
-    inbox.push(chunk)
-    return inbox.room
+    body.push(chunk)
+    return body.room
   })
   // It starts with none of the caller's context, which would keep the response from ever being collected.
   const fiber = Effect.runFork(Effect.withClock(copy, clock))
   fiber.addObserver((exit) => {
-    if (Exit.isSuccess(exit)) return inbox.end()
+    if (Exit.isSuccess(exit)) return body.end()
     const error = Option.getOrUndefined(Cause.failureOption(exit.cause))
-    if (error === undefined) inbox.fail({ cause: Cause.squash(exit.cause) })
-    else if (error.reason === "EmptyBody") inbox.end()
-    else inbox.fail({ cause: error.cause, description: error.description })
+    if (error === undefined) body.fail({ cause: Cause.squash(exit.cause) })
+    else if (error.reason === "EmptyBody") body.end()
+    else body.fail({ cause: error.cause, description: error.description })
   })
-  inbox.onSettled((isWhole) => isWhole || fiber.unsafeInterruptAsFork(FiberId.none))
-}
-
-const fieldOf = (owner: unknown, name: string): unknown =>
-  Predicate.isRecord(owner) && Object.hasOwn(owner, name) ? owner[name] : undefined
-
-/** A stock response keeps a body that an inner wrapper, such as a logger, has read. Its source then has no more. */
-const keptBody = (
-  response: HttpClientResponse,
-  stock: unknown
-): Effect.Effect<Uint8Array, ResponseError> | undefined => {
-  if (fieldOf(stock, "arrayBufferBody")) return Effect.map(response.arrayBuffer, (buffer) => new Uint8Array(buffer))
-  const hasText = fieldOf(stock, "textBody") ?? fieldOf(stock, "textEffect")
-  return hasText ? Effect.map(response.text, (text) => new TextEncoder().encode(text)) : undefined
+  body.onSettled((isWhole) => isWhole || fiber.unsafeInterruptAsFork(FiberId.none))
 }
 
 const isUnread = (source: unknown): source is Readable =>
   Predicate.hasProperty(source, "readableDidRead") && source.readableDidRead === false
 
 export const pump = (response: HttpClientResponse, clock: Clock.Clock): BodyBuffer => {
-  const stock = fieldOf(response, "original") ?? response
-  if (stock instanceof InboxResponse) return stock.inbox
-  const inbox = new BodyBuffer()
-  const kept = keptBody(response, stock)
-  const source = fieldOf(stock, "source")
-  const body = Predicate.hasProperty(source, "body") ? source.body : source
-  if (kept !== undefined) pumpStream(kept, inbox, clock)
-  else if (body === null) inbox.end()
-  else if (body instanceof ReadableStream && !body.locked) pumpWeb(body, inbox)
-  else if (isUnread(body)) pumpNode(body, inbox)
-  else pumpStream(response.stream, inbox, clock)
-  return inbox
+  const inner = unwrapResponse(response)
+  if (inner instanceof BufferedResponse) return inner.body
+  const body = new BodyBuffer()
+  const cached = cachedBodyOf(response)
+  const source = sourceBodyOf(response)
+  if (cached !== undefined) pumpStream(cached, body, clock)
+  else if (source === null) body.end()
+  else if (source instanceof ReadableStream && !source.locked) pumpWeb(source, body)
+  else if (isUnread(source)) pumpNode(source, body)
+  else pumpStream(response.stream, body, clock)
+  return body
 }

@@ -1,5 +1,5 @@
 /**
- * The platform's response interface over an `BodyBuffer`.
+ * The platform's response interface over a `BodyBuffer`.
  */
 import type * as Cookies from "@effect/platform/Cookies"
 import type * as Headers from "@effect/platform/Headers"
@@ -25,9 +25,9 @@ export interface Head {
 }
 
 /** The last resort for a long body that its caller neither reads nor bounds in time. */
-const forgotten = new FinalizationRegistry<BodyBuffer>((inbox) => inbox.fail(ABANDONED))
+const forgotten = new FinalizationRegistry<BodyBuffer>((body) => body.fail(ABANDONED))
 
-export class InboxResponse extends Inspectable.Class implements HttpClientResponse.HttpClientResponse {
+export class BufferedResponse extends Inspectable.Class implements HttpClientResponse.HttpClientResponse {
   readonly [HttpClientResponse.TypeId]: HttpClientResponse.TypeId = HttpClientResponse.TypeId
   readonly [HttpIncomingMessage.TypeId]: HttpIncomingMessage.TypeId = HttpIncomingMessage.TypeId
   readonly request: HttpClientRequest
@@ -35,23 +35,24 @@ export class InboxResponse extends Inspectable.Class implements HttpClientRespon
   readonly headers: Headers.Headers
   readonly remoteAddress: Option.Option<string>
   readonly #head: Head
-  readonly #inbox: BodyBuffer
+  readonly #body: BodyBuffer
 
-  constructor(head: Head, inbox: BodyBuffer) {
+  constructor(head: Head, body: BodyBuffer) {
     super()
     this.request = head.request
     this.status = head.status
     this.headers = head.headers
     this.remoteAddress = head.remoteAddress
     this.#head = head
-    this.#inbox = inbox
+    this.#body = body
     const token = {}
-    forgotten.register(this, inbox, token)
-    inbox.onSettled(forgotten.unregister.bind(forgotten, token))
+    forgotten.register(this, body, token)
+    body.onSettled(forgotten.unregister.bind(forgotten, token))
   }
 
-  get inbox(): BodyBuffer {
-    return this.#inbox
+  /** Not a field, which a logger would print. */
+  get body(): BodyBuffer {
+    return this.#body
   }
 
   get cookies(): Cookies.Cookies {
@@ -59,35 +60,35 @@ export class InboxResponse extends Inspectable.Class implements HttpClientRespon
   }
 
   /**
-   * The same response as an object that only its receiver holds. A socket can reach the policy's record of this one,
-   * which would then never count as forgotten.
+   * A copy that only the caller holds, so that it is collected when the caller drops it. This one can be reached from
+   * its socket, through the call's record of it.
    */
-  handOver(): InboxResponse {
-    return this.#inbox.isOpen ? new InboxResponse(this, this.#inbox) : this
+  copyForCaller(): BufferedResponse {
+    return this.#body.isOpen ? new BufferedResponse(this, this.#body) : this
   }
 
   /** Reads the body to its end, so that no later read can fail for the network's sake. */
   buffer(maxBytes: number): Effect.Effect<void, ResponseError> {
-    return Effect.mapError(this.#inbox.fill(maxBytes), (fault) => this.#error(fault))
+    return Effect.mapError(this.#body.fill(maxBytes), (fault) => this.#error(fault))
   }
 
   get stream(): Stream.Stream<Uint8Array, ResponseError> {
     return Stream.suspend(() => {
-      const pull = Effect.matchEffect(this.#inbox.reader(), {
+      const pull = Effect.matchEffect(this.#body.reader(), {
         onFailure: (fault) => Effect.fail(Option.some(this.#error(fault))),
         onSuccess: (chunks) =>
           chunks.length === 0 ? Effect.fail(Option.none()) : Effect.succeed(Chunk.unsafeFromArray(chunks))
       })
       return Stream.ensuring(
         Stream.repeatEffectChunkOption(pull),
-        Effect.sync(() => this.#inbox.fail(ABANDONED))
+        Effect.sync(() => this.#body.fail(ABANDONED))
       )
     })
   }
 
   get arrayBuffer(): Effect.Effect<ArrayBuffer, ResponseError> {
     return Effect.flatMap(HttpIncomingMessage.MaxBodySize, (max) =>
-      Effect.map(this.buffer(Option.isSome(max) ? Number(max.value) : Infinity), () => this.#inbox.bytes().buffer)
+      Effect.map(this.buffer(Option.isSome(max) ? Number(max.value) : Infinity), () => this.#body.bytes().buffer)
     )
   }
 

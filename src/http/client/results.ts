@@ -1,12 +1,13 @@
 /**
- * What the result of an HTTP attempt says about the server, and about trying again.
+ * Finds in the platform's responses and errors what `rules.ts` asks about.
  */
 import { isHttpClientError } from "@effect/platform/HttpClientError"
 import * as HttpClientResponse from "@effect/platform/HttpClientResponse"
 import type * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
-import { readShouldRetry } from "../../lib/headers.js"
-import { causeChain, errorOf, type Verdict, verdictOfStatus } from "../../kernel/verdict.js"
+import { errorOf, type Verdict } from "../../kernel/verdict.js"
+import type { GetHeader } from "../../lib/headers.js"
+import { isTruncation } from "./rules.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type Response = HttpClientResponse.HttpClientResponse
@@ -26,20 +27,15 @@ export const answerOf = (exit: AnyExit): Response | undefined => {
   return isHttpClientError(error) && error.reason !== "StatusCode" ? undefined : responseOf(exit)
 }
 
-export const verdictOfAnswer = ({ headers, status }: Response): Verdict =>
-  status >= 400 && readShouldRetry((name) => headers[name]) === true ? "transient" : verdictOfStatus(status)
-
-/** How the clients report a connection that closed cleanly but too early. */
-const cutCodes: ReadonlySet<unknown> = new Set([
-  "ERR_STREAM_PREMATURE_CLOSE",
-  "HPE_INVALID_EOF_STATE",
-  "UND_ERR_RES_CONTENT_LENGTH_MISMATCH"
-])
+export const getterOf =
+  ({ headers }: Pick<Response, "headers">): GetHeader =>
+  (name) =>
+    headers[name]
 
 /** `undefined` leaves the error to the default, which knows the network's codes. */
 export const verdictOfClientError = (error: unknown): Verdict | undefined => {
   if (!isHttpClientError(error)) return undefined
   // The request's own body failed, as it does when a proxy's caller leaves in mid-upload.
   if (error.reason === "Encode") return "ignore"
-  return causeChain(error).some((link) => cutCodes.has(link.code)) ? "transient" : undefined
+  return isTruncation(error) ? "transient" : undefined
 }

@@ -17,13 +17,13 @@ import type { Socket } from "node:net"
 import { TLSSocket } from "node:tls"
 import { ABANDONED, type Fault, BodyBuffer, truncation } from "../../http/client/bodyBuffer.js"
 import { pumpNode } from "../../http/client/pump.js"
-import { InboxResponse } from "../../http/client/response.js"
+import { BufferedResponse } from "../../http/client/response.js"
 import type { Restore } from "../../kernel/childFiber.js"
 import type { TimedOut } from "../../kernel/errors.js"
 import { type AnyFiber, timeOf } from "../../kernel/time.js"
 import type { Payload } from "./payload.js"
 import { Upload } from "./upload.js"
-import { Watchdog } from "./watchdog.js"
+import { PhaseTimer } from "./phaseTimer.js"
 
 export type Phase = "connect" | "write" | "read" | "overall"
 
@@ -37,13 +37,13 @@ export interface Plan {
 }
 
 class Transfer {
-  readonly #inbox = new BodyBuffer()
-  readonly #dogs: Readonly<Record<Phase, Watchdog>>
+  readonly #body = new BodyBuffer()
+  readonly #timers: Readonly<Record<Phase, PhaseTimer>>
   readonly #upload: Upload
   /** A body's stream is left untouched until there is a connection to send it on. */
   readonly #connected = Effect.unsafeMakeLatch(false)
   /** Dropped once it is taken, so that the socket does not keep a forgotten response alive. */
-  #answered: Deferred.Deferred<InboxResponse, RequestError> | undefined = Deferred.unsafeMake(FiberId.none)
+  #answered: Deferred.Deferred<BufferedResponse, RequestError> | undefined = Deferred.unsafeMake(FiberId.none)
   #incoming: Http.IncomingMessage | undefined
   #socket: Socket | undefined
   #uploader: AnyFiber | undefined
@@ -55,24 +55,24 @@ class Transfer {
     private readonly plan: Plan,
     fiber: AnyFiber
   ) {
-    const dog = (phase: Phase) =>
-      new Watchdog(plan.limitsMillis[phase], timeOf(fiber), fiber, () => this.#expire(phase))
-    this.#dogs = { connect: dog("connect"), write: dog("write"), read: dog("read"), overall: dog("overall") }
-    this.#upload = new Upload(outgoing, this.#dogs.write)
-    this.#dogs.overall.feed()
+    const timer = (phase: Phase) =>
+      new PhaseTimer(plan.limitsMillis[phase], timeOf(fiber), fiber, () => this.#expire(phase))
+    this.#timers = { connect: timer("connect"), write: timer("write"), read: timer("read"), overall: timer("overall") }
+    this.#upload = new Upload(outgoing, this.#timers.write)
+    this.#timers.overall.restart()
     outgoing.on("socket", (socket) => this.#connect(socket))
     outgoing.on("finish", () => this.#stopWriting("finished"))
     outgoing.on("response", (incoming) => this.#receive(incoming))
     outgoing.on("error", (cause) => this.#lose({ cause }))
     outgoing.on("close", () => this.#isOver || this.#lose(truncation()))
     plan.signal.addEventListener("abort", this.#abandon)
-    this.#inbox.onSettled((isWhole) => (isWhole ? this.#endIfDone() : this.#abandon()))
+    this.#body.onSettled((isWhole) => (isWhole ? this.#endIfDone() : this.#abandon()))
   }
 
   readonly #abandon = (): void => this.#fail(ABANDONED)
 
   /** Yields the response as soon as its headers are in. It is called at once, and its effect runs uninterruptibly. */
-  start(restore: Restore): Effect.Effect<InboxResponse, RequestError> {
+  start(restore: Restore): Effect.Effect<BufferedResponse, RequestError> {
     const { content, length } = this.plan.payload
     const response = Effect.onInterrupt(restore(Deferred.await(this.#answered!)), () => Effect.sync(this.#abandon))
     if (this.plan.signal.aborted) this.#abandon()
@@ -95,7 +95,7 @@ class Transfer {
     this.#socket = socket
     const begin = () => {
       if (this.#isOver) return
-      this.#dogs.connect.stop()
+      this.#timers.connect.stop()
       socket.prependListener("data", this.#watchReading)
       const { content } = this.plan.payload
       if (content instanceof Uint8Array) this.#upload.end(content)
@@ -103,15 +103,15 @@ class Transfer {
     }
     const isSecure = socket instanceof TLSSocket
     if (!socket.connecting && !(isSecure && socket.getFinished() === undefined)) return begin()
-    this.#dogs.connect.feed()
+    this.#timers.connect.restart()
     socket.once(isSecure ? "secureConnect" : "connect", begin)
   }
 
   /** The peer owes us bytes only once it has the request, and while we have room for them. */
   readonly #watchReading = (): void => {
-    const isOwed = this.#writing !== "open" && this.#inbox.isOpen && !this.#inbox.isFull
-    if (isOwed && !this.#isOver) this.#dogs.read.feed()
-    else this.#dogs.read.stop()
+    const isOwed = this.#writing !== "open" && this.#body.isOpen && !this.#body.isFull
+    if (isOwed && !this.#isOver) this.#timers.read.restart()
+    else this.#timers.read.stop()
   }
 
   #stopWriting(how: "finished" | "stopped"): void {
@@ -124,10 +124,12 @@ class Transfer {
   }
 
   #receive(incoming: Http.IncomingMessage): void {
-    const inbox = this.#inbox
+    const body = this.#body
     const status = incoming.statusCode!
-    pumpNode(incoming, inbox, this.#watchReading)
+    pumpNode(incoming, body, this.#watchReading)
     this.#incoming = incoming
+    // The retry of a misdirected request needs another connection.
+    if (status === 421) this.outgoing.shouldKeepAlive = false
     // A server that has refused the request may never read the rest of it.
     if (status >= 300 && !this.outgoing.writableEnded) this.#stopWriting("stopped")
     const head = {
@@ -139,10 +141,10 @@ class Transfer {
         return Cookies.fromSetCookie(incoming.headers["set-cookie"] ?? [])
       }
     }
-    this.#answer(Effect.succeed(new InboxResponse(head, inbox)))
+    this.#answer(Effect.succeed(new BufferedResponse(head, body)))
   }
 
-  #answer(result: Effect.Effect<InboxResponse, RequestError>): void {
+  #answer(result: Effect.Effect<BufferedResponse, RequestError>): void {
     const answered = this.#answered
     this.#answered = undefined
     if (answered !== undefined) Deferred.unsafeDone(answered, result)
@@ -163,7 +165,7 @@ class Transfer {
     if (this.#isOver) return
     this.#end()
     this.outgoing.destroy()
-    this.#inbox.fail(fault)
+    this.#body.fail(fault)
     if (this.#answered === undefined) return
     const { cause, description } = fault
     const fields = { request: this.plan.request, reason, cause }
@@ -171,7 +173,7 @@ class Transfer {
   }
 
   #endIfDone(): void {
-    if (this.#isOver || this.#inbox.isOpen || this.#writing === "open") return
+    if (this.#isOver || this.#body.isOpen || this.#writing === "open") return
     this.#end()
     if (this.#writing === "stopped") this.outgoing.destroy()
   }
@@ -179,16 +181,16 @@ class Transfer {
   #end(): void {
     this.#isOver = true
     this.#stopWriting("stopped")
-    for (const dog of Object.values(this.#dogs)) dog.stop()
+    for (const timer of Object.values(this.#timers)) timer.stop()
     this.#socket?.off("data", this.#watchReading)
     this.plan.signal.removeEventListener("abort", this.#abandon)
   }
 }
 
 /** `open` starts the request, and may throw for a header or a URL that Node refuses. */
-export const transfer = (open: () => Http.ClientRequest, plan: Plan): Effect.Effect<InboxResponse, RequestError> =>
+export const transfer = (open: () => Http.ClientRequest, plan: Plan): Effect.Effect<BufferedResponse, RequestError> =>
   Effect.uninterruptibleMask((restore) =>
-    Effect.withFiberRuntime<InboxResponse, RequestError>((fiber) => {
+    Effect.withFiberRuntime<BufferedResponse, RequestError>((fiber) => {
       try {
         return new Transfer(open(), plan, fiber).start(restore)
       } catch (cause) {

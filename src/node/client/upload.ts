@@ -5,7 +5,7 @@
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type * as Http from "node:http"
-import type { Watchdog } from "./watchdog.js"
+import type { PhaseTimer } from "./phaseTimer.js"
 
 const SLICE_BYTES = 64 * 1024
 
@@ -14,14 +14,14 @@ export class Upload {
 
   constructor(
     private readonly outgoing: Http.ClientRequest,
-    private readonly watchdog: Watchdog
+    private readonly timer: PhaseTimer
   ) {}
 
   /** A write that fails never calls back: the request's own `error` event reports it. */
   #write(bytes: Uint8Array, done: () => void): void {
     if (this.#isStopped) return
     if (bytes.length === 0) return done()
-    this.watchdog.feed()
+    this.timer.restart()
     this.outgoing.write(bytes.subarray(0, SLICE_BYTES), (error) => {
       if (!error) this.#write(bytes.subarray(SLICE_BYTES), done)
     })
@@ -31,7 +31,7 @@ export class Upload {
   end(bytes?: Uint8Array): void {
     if (this.#isStopped) return
     if (bytes !== undefined && bytes.length > SLICE_BYTES) return this.#write(bytes, () => this.end())
-    this.watchdog.feed()
+    this.timer.restart()
     if (bytes === undefined || bytes.length === 0) this.outgoing.end()
     else this.outgoing.end(bytes)
   }
@@ -45,7 +45,7 @@ export class Upload {
       if (total > (length ?? Infinity)) return mismatch()
       return Effect.async<void>((resume) =>
         this.#write(bytes, () => {
-          this.watchdog.stop()
+          this.timer.stop()
           resume(Effect.void)
         })
       )
@@ -58,6 +58,6 @@ export class Upload {
 
   stop(): void {
     this.#isStopped = true
-    this.watchdog.stop()
+    this.timer.stop()
   }
 }

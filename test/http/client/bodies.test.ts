@@ -74,7 +74,7 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
       const client = yield* wrapped([])
       for (const read of [collect, (response) => response.text]) {
         const response = yield* client.get(server.url)
-        yield* Effect.sleep(30)
+        yield* eventually(() => !response.body.isOpen)
         expect(yield* Effect.flip(read(response))).toMatchObject({ _tag: "ResponseError", reason: "Decode" })
       }
     }

@@ -1,10 +1,11 @@
 /**
- * A time limit that progress renews. A busy transfer renews it for every chunk, so renewing only notes the time.
+ * A time limit that progress restarts. A busy transfer restarts it for every chunk, so that only notes the time. A pause
+ * of this process does not count, since we could neither write nor read in it.
  */
 import type { AnyFiber, Cancel, Time } from "../../kernel/time.js"
 
-export class Watchdog {
-  #fedAt = 0
+export class PhaseTimer {
+  #startedAt = 0
   #cancel: Cancel | undefined
 
   constructor(
@@ -14,10 +15,9 @@ export class Watchdog {
     private readonly expire: () => void
   ) {}
 
-  /** Starts the limit, or starts it afresh. */
-  feed(): void {
+  restart(): void {
     if (this.limitMillis === Infinity) return
-    this.#fedAt = this.time.now()
+    this.#startedAt = this.time.now()
     if (this.#cancel === undefined) this.#arm(this.limitMillis)
   }
 
@@ -27,14 +27,14 @@ export class Watchdog {
   }
 
   #arm(delayMillis: number): void {
-    const armedFor = this.#fedAt
     const check = () => {
-      if (this.#fedAt > armedFor) return this.#arm(this.#fedAt + this.limitMillis - this.time.now())
+      const usedMillis = this.time.now() - this.#startedAt - this.time.pausedMillisSince(this.#startedAt)
+      if (this.limitMillis - usedMillis >= 1) return this.#arm(this.limitMillis - usedMillis)
       this.#cancel = undefined
       this.expire()
     }
-    this.#cancel = this.time.setTimer(this.fiber, Math.max(0, delayMillis), () => {
-      // Node runs timers before it looks at sockets. After a stall of our own, the peer's bytes may be waiting there.
+    this.#cancel = this.time.setTimer(this.fiber, delayMillis, () => {
+      // Node runs timers before it reads sockets, where the peer's bytes may be waiting after even a short stall.
       const immediate = setImmediate(check)
       this.#cancel = () => clearImmediate(immediate)
     })
