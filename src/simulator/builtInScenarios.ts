@@ -2,7 +2,10 @@
  * The built-in scenarios. They are held as the text of files, comments and all, so what is printed is what is run.
  */
 
-const incident = `version: 1
+export type BuiltIn = "incident" | "overload" | "tail-latency" | "thundering-herd" | "bad-host" | "rate-limiters"
+
+export const builtIns: Readonly<Record<BuiltIn, string>> = {
+  incident: `version: 1
 name: incident
 description: >-
   A bank turns slow for five seconds. Naive timeouts and retries on two hops keep it down long after it has healed.
@@ -50,9 +53,9 @@ variants:
 expect:
   - { variant: policies, metric: recovery, max: 3s }
   - { variant: policies, metric: multiplication, max: 1.5 }
-`
+`,
 
-const overload = `version: 1
+  overload: `version: 1
 name: overload
 description: >-
   Browsing surges to twice what the service can do. Without a limit, every answer comes after its user has left. With
@@ -91,9 +94,9 @@ expect:
   - { variant: fixed limit, metric: success, load: checkout, min: 0.99 }
   - { variant: adaptive limit, metric: success, load: checkout, min: 0.99 }
   - { variant: adaptive limit, metric: recovery, max: 2s }
-`
+`,
 
-const tailLatency = `version: 1
+  "tail-latency": `version: 1
 name: tail-latency
 description: >-
   One call in a hundred stalls, and a page makes five, so one page in twenty is slow. A timeout and a retry cut the
@@ -128,9 +131,9 @@ variants:
 expect:
   - { variant: hedge, metric: p99, max: 100ms }
   - { variant: hedge, metric: multiplication, max: 1.06 }
-`
+`,
 
-const thunderingHerd = `version: 1
+  "thundering-herd": `version: 1
 name: thundering-herd
 description: >-
   A thousand clients reconnect in the same instant. Without jitter they come back in step, and each wave is turned away
@@ -163,9 +166,9 @@ variants:
 
 expect:
   - { variant: full jitter, metric: success, min: 0.98 }
-`
+`,
 
-const badHost = `version: 1
+  "bad-host": `version: 1
 name: bad-host
 description: >-
   One replica of five fails fast, and later turns slow. Round robin keeps sending it a fifth of the calls, and a retry
@@ -199,9 +202,9 @@ variants:
 expect:
   - { variant: balancer, metric: success, min: 0.995 }
   - { variant: balancer, metric: p99, max: 100ms }
-`
+`,
 
-const rateLimiters = `version: 1
+  "rate-limiters": `version: 1
 name: rate-limiters
 description: >-
   Each algorithm allows a key 100 requests a second, and a scraper sends 600 from late in a window. A fixed
@@ -243,16 +246,6 @@ variants:
 expect:
   - { metric: success, load: customers, min: 1 }
 `
-
-export type BuiltIn = "incident" | "overload" | "tail-latency" | "thundering-herd" | "bad-host" | "rate-limiters"
-
-export const builtIns: Readonly<Record<BuiltIn, string>> = {
-  incident,
-  overload,
-  "tail-latency": tailLatency,
-  "thundering-herd": thunderingHerd,
-  "bad-host": badHost,
-  "rate-limiters": rateLimiters
 }
 
 export const builtInNames = Object.keys(builtIns) as ReadonlyArray<BuiltIn>

@@ -8,7 +8,7 @@ import { defectOf } from "../support/timeline.js"
 const traffic = Effect.gen(function* () {
   const timeout = yield* Timeout.make(60)
   const backend = fifoBackend({ workers: 10, meanMillis: 20 })
-  return yield* poissonLoad({ perSecond: 400, forMillis: 10_000 }, () => timeout(backend.call))
+  return yield* poissonLoad({ perSecond: 400, forMillis: 2500 }, () => timeout(backend.call))
 })
 
 const messageOf = (effect) => Effect.map(defectOf(Simulation.run(effect)), (defect) => defect.message)
@@ -21,7 +21,7 @@ describe("Simulation.run", () => {
       })
       expect(again).toEqual(first)
       expect(other).not.toEqual(first)
-      expect(summarize(first, 0, 10_000).calls).toBeCloseTo(4000, -3)
+      expect(Math.abs(summarize(first, 0, 2500).calls - 1000)).toBeLessThan(125)
     })
   )
 
@@ -85,12 +85,13 @@ describe("Simulation.run", () => {
   it.live("lets the host's timers run, and can be interrupted", () =>
     Effect.gen(function* () {
       let cleaned = false
+      let ticks = 0
       const endless = Effect.ensuring(
-        Effect.forever(Effect.sleep(1)),
+        Effect.forever(Effect.map(Effect.sleep(1), () => ticks++)),
         Effect.sync(() => (cleaned = true))
       )
       const fiber = yield* Effect.fork(Simulation.run(endless))
-      yield* Effect.sleep(50)
+      yield* Effect.timeout(Effect.repeat(Effect.sleep(5), { until: () => ticks > 100 }), "1 minute")
       expect(Exit.isInterrupted(yield* Fiber.interrupt(fiber))).toBe(true)
       expect(cleaned).toBe(true)
     })

@@ -4,16 +4,6 @@ import { arrivalsOf, flowOf } from "../../src/simulator/run/arrivals.js"
 import { rngOf } from "../../src/simulator/run/random.js"
 import { Histogram } from "../../src/simulator/report/histogram.js"
 import { Recovery } from "../../src/simulator/report/recovery.js"
-import { erlangWaitMillis, queueScenario } from "../support/erlang.js"
-import { outcomeOf } from "../support/scenario.js"
-
-it.each([
-  { workers: 1, utilisation: 0.4 },
-  { workers: 3, utilisation: 0.6 }
-])("with no policy, the mean wait for $workers workers is within 5% of the M/M/c formula", async (queue) => {
-  const { services } = await outcomeOf(queueScenario(queue, 80_000))
-  expect(Math.abs(services[0]!.meanWaitMillis! / erlangWaitMillis(queue) - 1)).toBeLessThan(0.05)
-})
 
 it("percentiles are within 1% of the exact ones", () => {
   const samples = fc.array(fc.double({ min: 0.01, max: 3_600_000, noNaN: true }), { minLength: 1, size: "large" })

@@ -106,9 +106,9 @@ it("reads a file as Windows saves it", async () => {
 
 it("takes names that every object has as any others", async () => {
   const services = { constructor: { calls: ["toString"] }, toString: null }
-  const text = textOf({ services, load: [{ service: "constructor", rate: 5 }], variants: { valueOf: null } })
+  const text = textOf({ services, load: [{ ...small.load[0], service: "constructor" }], variants: { valueOf: null } })
   const [variant] = (await reportOf(Scenario.fromText(text))).variants
-  expect(variant!.succeeded).toBe(variant!.sent)
+  expect(variant).toMatchObject({ name: "valueOf", succeeded: 10, services: [{ calls: 10 }, { calls: 10 }] })
 })
 
 it("takes a variant's policies from the real configuration file, so a change there fails an expectation", async () => {

@@ -27,6 +27,7 @@ describe("Chaos", () => {
       expect(yield* run(7, 2)).toEqual(first)
       expect(yield* run(8, 1)).not.toEqual(first)
       expect(yield* run(undefined, 3)).toEqual(yield* run(undefined, 3))
+      expect(yield* run(undefined, 3)).not.toEqual(yield* run(undefined, 4))
     })
   )
 

@@ -45,7 +45,11 @@ it("prints a table in which a name cannot steer the terminal, and writes the pag
   const { code, stdout } = await simulate(file, "--html", join(folder, "page.html"))
   expect(code).toBe(0)
   expect(stdout).toMatch(/plain +re\\u\{1b\}\[2Jtry\nRequests +(\d+) +\1\n/)
-  expect(readFileSync(join(folder, "page.html"), "utf8")).toContain("<title>small</title>")
+  expect(stdout).toMatch(/Score against the ceiling +[78]\d(\.\d)?% +9\d(\.\d)?%\n/)
+  expect(stdout).toMatch(/ Ceiling +\d+ \(100%\) +\d+ \(100%\)\n +Load +1\.00x +1\.[12]\dx\n/)
+  const page = readFileSync(join(folder, "page.html"), "utf8")
+  expect(page).toContain("<title>small</title>")
+  expect(page).toMatch(/<h2>plain<\/h2><p>[\d.]+% succeeded, score [78]\d/)
 })
 
 it("exits with 1 when an expectation fails, and says which", async () => {
