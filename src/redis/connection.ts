@@ -20,6 +20,7 @@ export interface NodeRedisClient extends Emitter {
 /** A client or a cluster of the `ioredis` package. */
 export interface IoRedisClient extends Emitter {
   readonly status: string
+  callBuffer(...command: never): Promise<unknown>
 }
 
 export type Client = NodeRedisClient | IoRedisClient

@@ -33,6 +33,8 @@ export const ownConnection = (
       const connected = () => {
         // Closing cannot stop a connection that is still being made.
         if (client !== current) return void closeNodeRedis(client)
+        clearTimeout(retry)
+        retry = undefined
         wasReady = true
         failure = undefined
         connection.onChange()

@@ -11,6 +11,7 @@ import {
   Store,
   Timeout
 } from "effect-resilience"
+import { readContext } from "../../src/kernel/context.js"
 import { prepareChange } from "../../src/kernel/reconfigure.js"
 import { defectOf, timed } from "../support/timeline.js"
 import { describeFleet } from "./contract.js"
@@ -143,11 +144,11 @@ describe("a shared concurrency limit on a store that is slow or fails", () => {
 
   test("keeps and renews the lease of a result that still uses it", function* () {
     const [a, b] = yield* limits({ limit: 1 })
-    let release
-    yield* a.run(Effect.void, { protocol: { keepsPermit: (_, given) => ((release = given), true) } })
+    let result
+    yield* a(readContext(({ call }) => void (result = call.keepOpen(undefined))))
     yield* pass("30 seconds")
     expect(yield* tryOn(b)).toBe("full")
-    release()
+    result.release()
     expect(yield* tryOn(b)).toBe("ok")
   })
 

@@ -126,6 +126,43 @@ describe("a store that fails", () => {
     })
   )
 
+  it.effect("is logged as an error each minute while it is misconfigured, though other commands succeed", () =>
+    withFaultyStore(function* (world) {
+      const limiter = yield* RateLimit.shared(tenAnHour)
+      for (let second = 0; second < 90; second += 10) {
+        world.mode = new StoreFailure("denied", "node", "the account is wrong")
+        yield* limiter.take()
+        world.mode = "up"
+        yield* TestClock.adjust("10 seconds")
+        yield* limiter.take({ cost: 0 })
+      }
+      expect(world.logs).toEqual(
+        Array(2).fill("unnamed: the shared store cannot be used: the account is wrong (denied)")
+      )
+    })
+  )
+
+  it.effect("gives up only the failed node's keys, and takes them back when they move", () =>
+    Effect.gen(function* () {
+      const memory = memoryBackend()
+      const nodes = { a: "frozen", b: "frozen", c: "healthy" }
+      const nodeOf = ({ key }) => nodes[key]
+      const store = yield* makeStore({
+        nodeOf,
+        execute: (each) => nodeOf(each.key) === "frozen" || memory.execute(each)
+      })
+      const limiter = yield* RateLimit.shared({ ...tenAnHour, onStoreFailure: "reject" }).pipe(
+        Effect.provideService(Store.Store, store)
+      )
+      const answers = Effect.forEach(["a", "b", "c"], (key) => Effect.isSuccess(limiter.take({ key })))
+      expect(yield* timed(answers, 100)).toMatchObject({ at: 100, value: [false, false, true] })
+      nodes.a = nodes.b = "promoted"
+      expect(yield* answers).toEqual([true, true, true])
+      yield* TestClock.adjust(10)
+      expect((yield* limiter.snapshot).stages[0].state.storeAvailable).toBe(true)
+    }).pipe(Effect.scoped, Effect.provide(Logger.remove(Logger.defaultLogger)))
+  )
+
   it.effect("is not waited for past a call's deadline", () =>
     withFaultyStore(function* (world) {
       const policy = yield* Policy.make([Timeout.make(20), RateLimit.shared(tenAnHour)])

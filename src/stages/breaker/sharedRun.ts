@@ -3,7 +3,7 @@
  */
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
-import { enter, leave, refuse, sampleOf } from "./steps.js"
+import { enter, leave, refuse, settle } from "./steps.js"
 import type { Call } from "../../kernel/call.js"
 import { type Circuits, LONGEST_LABEL, labelOf } from "./circuits.js"
 import { type BreakerOpen, StoreUnavailable } from "../../kernel/errors.js"
@@ -38,15 +38,9 @@ export const sharedRun = (circuits: Circuits, shared: SharedCircuits, reporter: 
     const ticket = enter(circuits, cell, call, admittedAt)
     if (ticket === undefined) return refuse(reporter, cell, call, admittedAt)
 
-    /** Says whether the call would pass as a probe. */
-    const settle = (exit: Exit.Exit<A, E>): boolean => {
-      const now = call.now()
-      const sample = sampleOf(circuits.settings, call, exit, admittedAt, now)
-      leave(circuits, cell, key, ticket, now, sample)
-      return sample !== undefined && !sample.failed && !sample.slow
-    }
+    const finish = (exit: Exit.Exit<A, E>) => settle(circuits, cell, key, ticket, call, exit, admittedAt)
     const id = ticket.overdueAt === undefined ? undefined : shared.breakIdOf(cell)
-    if (id === undefined) return afterwards(next(call), settle)
+    if (id === undefined) return afterwards(next(call), finish)
 
     const turn = new ProbeLease(shared, cell, id)
     const giveUp = () => {
@@ -58,7 +52,7 @@ export const sharedRun = (circuits: Circuits, shared: SharedCircuits, reporter: 
       const answer = turn.answer.value
       const mayProbe = answer instanceof StoreFailure ? settings.onStoreFailure === "local" : answer
       if (isCurrent && mayProbe === true) {
-        return withExit(next(call), (exit) => shared.member.awaitRelease(call, exit, turn.end(settle(exit))))
+        return withExit(next(call), (exit) => shared.member.awaitRelease(call, exit, turn.end(finish(exit))))
       }
       giveUp()
       // The answer may have closed the circuit, opened it anew or begun an outage, and the call then starts over.
