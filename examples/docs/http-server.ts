@@ -22,7 +22,6 @@ export const Server = Layer.unwrapEffect(
 ).pipe(Layer.provide(Admission.Default))
 // #endregion
 
-// #region mounting
 // HttpRouter: the routes before `use`, and not the health check after it.
 export const routes = Effect.map(admit, (middleware) =>
   router.pipe(HttpRouter.use(middleware), HttpRouter.get("/health", HttpServerResponse.empty()))
@@ -37,9 +36,7 @@ export const Everywhere = Layer.unwrapEffect(
 
 // HttpApi: provide it to `HttpApiBuilder.serve()`.
 export const ApiAdmission = HttpApiBuilder.middleware(admit)
-// #endregion
 
-// #region facts
 export const byPlan = Effect.map(Admission, (policy) =>
   HttpServerPolicy.middleware(policy, {
     key: (request) => request.headers["x-account-id"],
@@ -47,4 +44,3 @@ export const byPlan = Effect.map(Admission, (policy) =>
     priority: (request) => (request.url.startsWith("/checkout") ? "critical" : "normal")
   })
 )
-// #endregion

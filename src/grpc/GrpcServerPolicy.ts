@@ -12,7 +12,7 @@ import { readPriority, readTimeoutMillis } from "../lib/headers.js"
 import { isRefusal } from "../Errors.js"
 import { changeContext } from "../kernel/context.js"
 import { retryAfterOfError, verdictOfError } from "../kernel/verdict.js"
-import { type Failed, makeServe, type RequestOptions } from "../transport/server.js"
+import { errorsOf, type Failed, makeServe, type RequestOptions } from "../transport/server.js"
 import type { Policy } from "../Policy.js"
 import type { Level } from "../Priority.js"
 import { GrpcError } from "./GrpcError.js"
@@ -29,6 +29,16 @@ export const callerPriority = ({ metadata }: Request): Level | undefined => read
 const { CANCELLED, DEADLINE_EXCEEDED, INTERNAL, RESOURCE_EXHAUSTED, UNAVAILABLE } = Grpc.status
 
 const isChosen = (error: unknown): error is GrpcError => error instanceof GrpcError && error.method === undefined
+
+/** The statuses with which a handler turns down a bad request, or one past the caller's own quota. */
+const badRequestCodes: ReadonlySet<Grpc.status> = new Set([
+  Grpc.status.INVALID_ARGUMENT,
+  Grpc.status.OUT_OF_RANGE,
+  Grpc.status.UNAUTHENTICATED,
+  RESOURCE_EXHAUSTED
+])
+
+const isBadRequest = (error: unknown): boolean => isChosen(error) && badRequestCodes.has(error.code)
 
 /** Only the server's own refusals and the handler's own statuses are described: other errors may hold anything. */
 const codeAndDetails = ({ cause, error, kind }: Failed<unknown>): readonly [Grpc.status, string] => {
@@ -83,7 +93,9 @@ export const middleware = (
 ): (<In, Out, E, R>(
   handler: (call: Grpc.ServerUnaryCall<In, Out>) => Effect.Effect<Out, E, R>
 ) => Effect.Effect<Grpc.handleUnaryCall<In, Out>, never, R | Scope.Scope>) => {
-  const serve = makeServe("GrpcServerPolicy.middleware", policy, options, timeoutMillisOf)
+  const serve = makeServe("GrpcServerPolicy.middleware", policy, options, timeoutMillisOf, (_, exit) =>
+    errorsOf(exit).some(isBadRequest)
+  )
 
   return <In, Out, E, R>(handler: (call: Grpc.ServerUnaryCall<In, Out>) => Effect.Effect<Out, E, R>) => {
     const handle = (request: Grpc.ServerUnaryCall<In, Out>) =>

@@ -6,6 +6,7 @@
 import type * as Headers from "@effect/platform/Headers"
 import type * as Rpc from "@effect/rpc/Rpc"
 import * as RpcMiddleware from "@effect/rpc/RpcMiddleware"
+import * as RpcSchema from "@effect/rpc/RpcSchema"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
@@ -120,8 +121,13 @@ export const middleware = (
   policy: Policy<Failure>,
   options: Options = {}
 ): RpcMiddleware.RpcMiddlewareWrap<never, Failure> => {
-  const serve = makeServe("RpcServerPolicy.middleware", policy, options, ({ headers }: Request) =>
-    readTimeoutMillis((name) => headers[name])
+  const serve = makeServe(
+    "RpcServerPolicy.middleware",
+    policy,
+    options,
+    ({ headers }: Request) => readTimeoutMillis((name) => headers[name]),
+    // A stream lasts as long as its client reads, and waits for it, so one that is cut late is not known to have hung.
+    ({ rpc }, _, wasCut) => wasCut && RpcSchema.isStreamSchema(rpc.successSchema)
   )
   // Only `Rpc.uninterruptible` makes the server run a handler so, and a deadline must not undo that.
   return (request) =>

@@ -1,17 +1,24 @@
 /**
- * The server's half of a remote procedure call, which Effect RPC and gRPC share: it runs a handler once, under its
- * caller's deadline, and works out what a failure should tell that caller.
+ * What the HTTP, Effect RPC and gRPC servers share: a handler runs once, through a policy and under its caller's
+ * deadline, and only the server's own failures count against it.
  */
-import type * as Cause from "effect/Cause"
+import * as Cause from "effect/Cause"
+import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { calledBy, changeContext, type Level, levels, readContext, type RemoteCaller } from "../kernel/context.js"
 import type { TransportHooks } from "../kernel/call.js"
-import { isRefusal, originOf, type TimedOut } from "../kernel/errors.js"
+import type { CallView } from "../kernel/callView.js"
+import { afterwards } from "../kernel/chain.js"
+import { changeContext, contextOf, type Level, levels, type RemoteCaller, withRemoteCaller } from "../kernel/context.js"
+import { isLocalRefusal, isRefusal, originOf, type Refusal, type TimedOut } from "../kernel/errors.js"
 import { checkOf } from "../kernel/options.js"
-import { errorOf, unwrap } from "../kernel/verdict.js"
 import type { Policy } from "../kernel/policy.js"
+import { RequestFacts } from "../kernel/records.js"
+import type { AnyFiber } from "../kernel/time.js"
+import { causeChain, errorOf, isInterruption, unwrap, type Verdict } from "../kernel/verdict.js"
 import { checkPolicy } from "./client.js"
+
+type AnyExit = Exit.Exit<unknown, unknown>
 
 /** The facts of a call, as functions of its request. */
 export interface RequestOptions<Request> {
@@ -25,6 +32,117 @@ export interface RequestOptions<Request> {
   readonly priority?: ((request: Request) => Level | undefined) | undefined
 }
 
+/** The wait after a refusal whose stage cannot tell when there will be room. */
+export const DEFAULT_WAIT_MILLIS = 1000
+
+export const isLate = (problem: Refusal | TimedOut): boolean =>
+  problem._tag === "TimedOut" || (problem._tag === "Overloaded" && problem.reason === "deadline")
+
+/** How long a server tells its caller to wait. `Infinity` forbids a retry. */
+export const refusalWaitMillis = (problem: Refusal | TimedOut, defaultMillis: number = DEFAULT_WAIT_MILLIS): number => {
+  if (problem._tag === "Overloaded" && problem.reason === "permits") return Infinity
+  if ("retryAfter" in problem && problem.retryAfter !== undefined) return Duration.toMillis(problem.retryAfter)
+  // A caller that timed out has waited already, and a pause would keep it from using the rest of its own time.
+  return isLate(problem) ? 0 : defaultMillis
+}
+
+/** A result's error or defect, and the errors that it wraps. */
+export const errorsOf = (exit: AnyExit): ReadonlyArray<Readonly<Record<string, unknown>>> =>
+  exit._tag === "Success" ? [] : causeChain(Cause.squash(exit.cause))
+
+/** A refusal in this process, or a timeout that its own policy did not blame on its dependency. */
+const isBlameless = (error: unknown): boolean => isLocalRefusal(error) || originOf(error)?.counts === false
+
+/** One request on its way through a server's policy. */
+export class ServerCall implements TransportHooks {
+  readonly enforceDeadline = true
+  caller: RemoteCaller | undefined
+  /** Whether retries beneath the handler have given up, so that the caller's would only multiply them. */
+  gaveUp = false
+  /** Set when the handler starts. */
+  protected view: CallView | undefined
+
+  /** `saysNothing` picks out the results that are the client's doing. */
+  constructor(private readonly saysNothing?: (exit: AnyExit, wasCut: boolean) => boolean) {}
+
+  /** The handler, as the work of the policy's call. */
+  watch<A, E, R>(handler: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
+    return Effect.withFiberRuntime<A, E, R>((fiber) => {
+      const view = (this.view = contextOf(fiber).call as CallView | undefined)
+      this.onStart(fiber)
+      return afterwards(handler, (exit) => {
+        // Read now, because a `Retry` in the server's own policy is about to give up without having tried.
+        this.gaveUp = view?.state.gaveUp === true
+        this.onAnswer(exit)
+      })
+    })
+  }
+
+  get hasStarted(): boolean {
+    return this.view !== undefined
+  }
+
+  protected onStart(_handler: AnyFiber): void {}
+  protected onAnswer(_exit: AnyExit): void {}
+
+  /** Whether an error came from a stage of the server's policy, and not out of the handler. */
+  owns(error: unknown): boolean {
+    return this.view === undefined || originOf(error)?.owner === this.view.state
+  }
+
+  /** Whether the handler was stopped from outside, by the policy, the caller's deadline or the caller's leaving. */
+  protected wasCut(exit: AnyExit): boolean {
+    return isInterruption(exit) || this.owns(errorOf(exit))
+  }
+
+  /** Whether the caller's deadline ran out in the handler, whatever the handler then made of that. */
+  protected get metCallersDeadline(): boolean {
+    const { view } = this
+    if (view === undefined || view.deadline?.owner === view.state) return false
+    return view.state.metInheritedDeadline || view.remainingMillis() < 1
+  }
+
+  /** The kernel knows a refusal and an inherited deadline only in a plain error, and not in a defect or a wrapper. */
+  classify(exit: AnyExit): Verdict | "cut" | undefined {
+    if (exit._tag === "Success") return undefined
+    const wasCut = this.wasCut(exit)
+    if (this.saysNothing?.(exit, wasCut) === true || errorsOf(exit).some(isBlameless)) return "ignore"
+    return !wasCut && this.metCallersDeadline ? "cut" : undefined
+  }
+}
+
+/** Runs a request's handler through the policy. It throws what the functions in the options throw. */
+export type Admit<Request, X> = <A, E, R>(
+  request: Request,
+  call: ServerCall,
+  handler: Effect.Effect<A, E, R>
+) => Effect.Effect<A, E | X | TimedOut, R>
+
+export const makeAdmit = <Request, X>(
+  owner: string,
+  policy: Policy<X>,
+  options: RequestOptions<Request>,
+  timeoutMillisOf: (request: Request) => number | undefined
+): Admit<Request, X> => {
+  const check = checkOf(owner)
+  checkPolicy(owner, policy)
+  for (const name of ["key", "cost", "permits", "priority"] as const) {
+    const value: unknown = options[name]
+    if (value !== undefined && typeof value !== "function") check.refuse(name, value, "a function of the request")
+  }
+  const { cost, key, permits, priority } = options
+
+  return (request, call, handler) => {
+    const level = priority?.(request)
+    call.caller = {
+      timeoutMillis: timeoutMillisOf(request),
+      priority: level === undefined ? undefined : check.oneOf("the result of priority", level, levels)
+    }
+    const facts = new RequestFacts(call, key?.(request), cost?.(request), permits?.(request))
+    return withRemoteCaller(policy.run(call.watch(handler), facts), call.caller)
+  }
+}
+
 export interface Failed<E> {
   readonly cause: Cause.Cause<E>
   readonly error: unknown
@@ -34,20 +152,8 @@ export interface Failed<E> {
    * - `failed`: anything else, a refusal that the handler met downstream included.
    */
   readonly kind: "refused" | "cut" | "failed"
-  /** Whether retries beneath the handler have given up, so that the caller's would only multiply them. */
   readonly gaveUp: boolean
 }
-
-export const checkServer = <Request>(owner: string, policy: unknown, options: RequestOptions<Request>): void => {
-  checkPolicy(owner, policy)
-  for (const name of ["key", "cost", "permits", "priority"] as const) {
-    const value: unknown = options[name]
-    if (value !== undefined && typeof value !== "function")
-      checkOf(owner).refuse(name, value, "a function of the request")
-  }
-}
-
-const transport: TransportHooks = { enforceDeadline: true }
 
 /** Gives the effect, to be run once, that handles a request. `onFailure` makes the transport's answer out of a failure. */
 export type Serve<Request, X> = <A, E, R, E2>(
@@ -56,52 +162,27 @@ export type Serve<Request, X> = <A, E, R, E2>(
   onFailure: (failed: Failed<E | X | TimedOut>) => Effect.Effect<never, E2>
 ) => Effect.Effect<A, E2, R>
 
+/** For the transports of remote procedure calls. `saysNothing` picks out the failures that are the client's doing. */
 export const makeServe = <Request, X>(
   owner: string,
   policy: Policy<X>,
   options: RequestOptions<Request>,
-  timeoutMillisOf: (request: Request) => number | undefined
+  timeoutMillisOf: (request: Request) => number | undefined,
+  saysNothing?: (request: Request, exit: AnyExit, wasCut: boolean) => boolean
 ): Serve<Request, X> => {
-  const check = checkOf(owner)
-  checkServer(owner, policy, options)
-  const { cost, key, permits, priority } = options
-
+  const admit = makeAdmit(owner, policy, options, timeoutMillisOf)
   return (request, handler, onFailure) => {
-    let caller: RemoteCaller | undefined
-    let hasStarted = false
-    let gaveUp = false
-    const work = Effect.flatMap(
-      readContext(({ call }) => call!.state),
-      (run) => {
-        hasStarted = true
-        // Read here, because a `Retry` in the server's own policy gives up on every handler that fails.
-        return Effect.onError(handler, () => Effect.sync(() => (gaveUp = run.gaveUp)))
-      }
+    const call = new ServerCall((exit, wasCut) => saysNothing?.(request, exit, wasCut) === true)
+    // An in-memory transport runs the handler with its caller's fiber refs, but the two are still separate calls.
+    const admitted = changeContext(
+      Effect.suspend(() => admit(request, call, handler)),
+      (context) => ({ ...context, call: undefined })
     )
-    const guarded = Effect.suspend(() => {
-      const level = priority?.(request)
-      const sent = (caller = {
-        timeoutMillis: timeoutMillisOf(request),
-        priority: level === undefined ? undefined : check.oneOf("the result of priority", level, levels)
-      })
-      const facts = {
-        key: key?.(request),
-        cost: cost?.(request),
-        permits: permits?.(request),
-        repeatable: false,
-        transport
-      }
-      // An in-memory transport runs the handler with its caller's fiber refs, but the two are still separate calls.
-      return changeContext(policy.run(work, facts), (context, now) => ({
-        ...calledBy(sent, context, now),
-        call: undefined
-      }))
-    })
-    return Effect.catchAllCause(guarded, (cause) => {
+    return Effect.catchAllCause(admitted, (cause) => {
       const error = unwrap(errorOf(Exit.failCause(cause)))
-      const isCut = caller !== undefined && originOf(error)?.deadlineOwner === caller
-      const kind = isCut ? "cut" : !hasStarted && isRefusal(error) ? "refused" : "failed"
-      return onFailure({ cause, error, kind, gaveUp })
+      const isCut = call.caller !== undefined && originOf(error)?.deadlineOwner === call.caller
+      const kind = isCut ? "cut" : !call.hasStarted && isRefusal(error) ? "refused" : "failed"
+      return onFailure({ cause, error, kind, gaveUp: call.gaveUp })
     })
   }
 }

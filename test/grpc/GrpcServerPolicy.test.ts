@@ -1,8 +1,19 @@
 import { describe, expect, it } from "@effect/vitest"
 import { status } from "@grpc/grpc-js"
 import { Cause, Deferred, Duration, Effect, Exit, Fiber, Logger, Option, Scope } from "effect"
-import { Backoff, ConcurrencyLimit, Deadline, Policy, Priority, RateLimit, Retry, Timeout } from "effect-resilience"
+import {
+  Backoff,
+  Breaker,
+  ConcurrencyLimit,
+  Deadline,
+  Policy,
+  Priority,
+  RateLimit,
+  Retry,
+  Timeout
+} from "effect-resilience"
 import { GrpcClientPolicy, GrpcError, GrpcServerPolicy } from "effect-resilience/grpc"
+import { manualTime } from "../http/server/harness.js"
 import { guardedServer, metadataOf, plainCall, plainServer } from "./support.js"
 
 const none = Policy.make([])
@@ -56,9 +67,12 @@ describe("GrpcServerPolicy", () => {
 
   it.scopedLive("interrupts the handler at its own timeout", () =>
     Effect.gen(function* () {
-      const { hang, stopped } = yield* hanging
-      const client = yield* guardedServer(yield* Timeout.make(200), () => hang)
-      expect((yield* plainCall(client)).code).toBe(status.DEADLINE_EXCEEDED)
+      const { hang, started, stopped } = yield* hanging
+      const time = yield* manualTime
+      const client = yield* time.provide(guardedServer(yield* Timeout.make(200), () => hang))
+      const call = yield* Effect.fork(plainCall(client))
+      yield* Effect.zipRight(started, time.adjust(200))
+      expect((yield* Fiber.join(call)).code).toBe(status.DEADLINE_EXCEEDED)
       expect(yield* Deferred.isDone(stopped)).toBe(true)
     })
   )
@@ -147,6 +161,24 @@ describe("GrpcServerPolicy", () => {
       expect(error).toMatchObject({ code: status.NOT_FOUND, details: "no such user" })
       expect(error.metadata.get("hint")).toEqual(["ask later"])
     })
+  )
+
+  it.scopedLive("neither counts a bad request against the server, nor lets one hide its failures", () =>
+    Effect.gen(function* () {
+      const bad = new GrpcError.GrpcError({ code: status.INVALID_ARGUMENT, details: "bad" })
+      const endings = {
+        bad,
+        defect: Effect.die(bad),
+        wrapped: Effect.fail(new Error("wrapped", { cause: bad })),
+        broken: Effect.fail(new Error("broken"))
+      }
+      const breaker = yield* Breaker.make({ consecutiveFailures: 2, openFor: "1 hour" })
+      const client = yield* guardedServer(breaker, ({ request }) => endings[request.ending])
+      const refused = yield* Effect.forEach(["broken", "bad", "defect", "wrapped", "broken", "bad"], (ending) =>
+        Effect.map(plainCall(client, { request: { ending } }), ({ details }) => details === "BreakerOpen")
+      )
+      expect(refused).toEqual([false, false, false, false, false, true])
+    }).pipe(Effect.provide(Logger.remove(Logger.defaultLogger)))
   )
 
   it.scopedLive("logs any other error or throw, and tells the caller nothing of it", () =>

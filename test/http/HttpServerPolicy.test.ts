@@ -3,7 +3,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { Data, Effect, Stream } from "effect"
 import { Backoff, ConcurrencyLimit, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
 import { HttpServerPolicy } from "effect-resilience/http"
-import { get, listen, mounts, open, routed, until, untilLoad } from "./server/harness.js"
+import { get, listen, manualTime, mounts, open, routed, until, untilLoad } from "./server/harness.js"
 
 const ok = HttpServerResponse.text("ok")
 const hourly = (limit: number) => RateLimit.make({ algorithm: "token-bucket", limit, per: "1 hour" })
@@ -62,19 +62,27 @@ describe.each(Object.entries(mounts))("the middleware %s", (_, mount) => {
   it.scopedLive("interrupts the handler and answers 504 at its own timeout, however long the caller would wait", () =>
     Effect.gen(function* () {
       const { handler, seen } = gated()
-      const port = yield* listen(mount(HttpServerPolicy.middleware(yield* Timeout.make(200)), handler))
-      const { body, status } = yield* get(port, { "x-request-timeout-ms": "3600000" })
+      const time = yield* manualTime
+      const port = yield* time.provide(listen(mount(HttpServerPolicy.middleware(yield* Timeout.make(200)), handler)))
+      const request = open(port, { "x-request-timeout-ms": "3600000" })
+      yield* until(() => seen.started === 1)
+      yield* time.adjust(200)
+      const { body, status } = yield* request.answer
       expect([status, JSON.parse(body).status]).toEqual([504, 504])
-      expect(seen.interrupted).toBe(seen.started)
+      expect(seen.interrupted).toBe(1)
     })
   )
 
   it.scopedLive("keeps the caller's deadline even when the policy has no timeout", () =>
     Effect.gen(function* () {
       const { handler, seen } = gated()
-      const port = yield* listen(mount(HttpServerPolicy.middleware(yield* Policy.make([])), handler))
-      expect((yield* get(port, { "grpc-timeout": "100m" })).status).toBe(504)
-      expect(seen.interrupted).toBe(seen.started)
+      const time = yield* manualTime
+      const port = yield* time.provide(listen(mount(HttpServerPolicy.middleware(yield* Policy.make([])), handler)))
+      const request = open(port, { "grpc-timeout": "100m" })
+      yield* until(() => seen.started === 1)
+      yield* time.adjust(100)
+      expect((yield* request.answer).status).toBe(504)
+      expect(seen.interrupted).toBe(1)
     })
   )
 
@@ -108,7 +116,8 @@ describe.each(Object.entries(mounts))("the middleware %s", (_, mount) => {
       const body = Stream.concat(Stream.make("a"), Stream.fromEffect(Effect.as(gate.await, "b")))
       const policy = yield* Policy.make([ConcurrencyLimit.make({ limit: 1 }), Timeout.make(300)])
       const handler = HttpServerResponse.stream(Stream.encodeText(body))
-      const port = yield* listen(mount(HttpServerPolicy.middleware(policy), handler))
+      const time = yield* manualTime
+      const port = yield* time.provide(listen(mount(HttpServerPolicy.middleware(policy), handler)))
 
       const leaving = open(port)
       yield* leaving.head
@@ -118,7 +127,7 @@ describe.each(Object.entries(mounts))("the middleware %s", (_, mount) => {
 
       const staying = open(port)
       yield* staying.head
-      yield* Effect.sleep(350)
+      yield* time.adjust(350)
       expect((yield* get(port)).status).toBe(503)
       yield* gate.open
       expect((yield* staying.answer).body).toBe("ab")
@@ -161,9 +170,13 @@ describe.each(Object.entries(routed))("an uninterruptible route, with the middle
 
   it.scopedLive("runs to its end past the deadline, and its answer is sent", () =>
     Effect.gen(function* () {
-      const handler = Effect.as(Effect.sleep(400), ok)
-      const port = yield* listen(mount(HttpServerPolicy.middleware(yield* Timeout.make(300)), handler, route))
-      expect(yield* get(port)).toMatchObject({ status: 200, body: "ok" })
+      const { gate, handler, seen } = gated()
+      const time = yield* manualTime
+      const middleware = HttpServerPolicy.middleware(yield* Timeout.make(300))
+      const request = open(yield* time.provide(listen(mount(middleware, handler, route))))
+      yield* until(() => seen.started === 1)
+      yield* Effect.zipRight(time.adjust(400), gate.open)
+      expect(yield* request.answer).toMatchObject({ status: 200, body: "ok" })
     })
   )
 

@@ -1,29 +1,47 @@
 /**
- * What a handler's result says about the server's health. Most errors in a handler's channel become a 4xx further
- * out, and if they counted, any caller could open the server's breaker with requests for a missing page.
+ * What a handler's result says about the server's health. Many errors in a handler's channel are the client's doing,
+ * and if they counted, any client could open the server's breaker for all.
  */
 import * as HttpApiSchema from "@effect/platform/HttpApiSchema"
 import * as HttpServerError from "@effect/platform/HttpServerError"
+import * as HttpServerRespondable from "@effect/platform/HttpServerRespondable"
 import * as HttpServerResponse from "@effect/platform/HttpServerResponse"
 import * as Cause from "effect/Cause"
-import type * as Exit from "effect/Exit"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import * as ParseResult from "effect/ParseResult"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
-import { errorOf, type Verdict, verdictOfStatus } from "../../kernel/verdict.js"
+import { isBadForm } from "../../compat/httpServer.js"
+import { errorOf, type Verdict } from "../../kernel/verdict.js"
+import { errorsOf } from "../../transport/server.js"
+import { verdictOfOwnStatus } from "./rules/status.js"
 
-/** Whether the platform answers an error with a 4xx. */
-const isCallersFault = (error: unknown): boolean =>
-  (HttpServerError.isServerError(error) && error._tag !== "ResponseError") ||
-  ParseResult.isParseError(error) ||
-  Cause.isNoSuchElementException(error) ||
-  (Predicate.isObject(error) &&
-    Schema.isSchema(error.constructor) &&
-    HttpApiSchema.getStatusErrorAST(error.constructor.ast) < 500)
+/** The platform's errors for a request that has no route, or that cannot be read or decoded. */
+const isBadRequest = (error: Readonly<Record<string, unknown>>): boolean =>
+  HttpServerError.isServerError(error)
+    ? error._tag === "RequestError" || error._tag === "RouteNotFound"
+    : error._tag === "MultipartError"
+      ? error.reason !== "InternalError"
+      : error._tag === "HttpApiDecodeError" || isBadForm(error)
+
+/** The status that an error chooses for itself, or else 500. */
+const statusOf = (error: object): number => {
+  if (HttpServerRespondable.isRespondable(error)) {
+    const response = Effect.runSyncExit(HttpServerRespondable.toResponse(error))
+    if (Exit.isSuccess(response)) return response.value.status
+  }
+  return Schema.isSchema(error.constructor) ? HttpApiSchema.getStatusErrorAST(error.constructor.ast) : 500
+}
 
 export const verdictOfHandler = (exit: Exit.Exit<unknown, unknown>): Verdict | undefined => {
-  const result = exit._tag === "Success" ? exit.value : errorOf(exit)
-  if (HttpServerResponse.isServerResponse(result))
-    return result.status < 500 ? "success" : verdictOfStatus(result.status)
-  return isCallersFault(result) ? "success" : undefined
+  const result = exit._tag === "Success" ? exit.value : Cause.squash(exit.cause)
+  if (HttpServerResponse.isServerResponse(result)) return verdictOfOwnStatus(result.status)
+  if (!Predicate.isRecord(result)) return undefined
+  const errors = errorsOf(exit)
+  if (errors.some(isBadRequest)) return "ignore"
+  // A `ParseError` does not say whose data it met. An error that wraps one can, by being transient.
+  if (result.transient !== true && errors.some(ParseResult.isParseError)) return "ignore"
+  const status = Cause.isNoSuchElementException(errorOf(exit)) ? 404 : statusOf(result)
+  return status < 500 ? verdictOfOwnStatus(status) : undefined
 }

@@ -29,7 +29,7 @@ import {
 } from "effect-resilience"
 import { HttpServerPolicy } from "effect-resilience/http"
 import { Readable } from "node:stream"
-import { bare, get, type Handler, listen, open, until, untilLoad } from "./harness.js"
+import { bare, get, type Handler, listen, manualTime, open, until, untilLoad } from "./harness.js"
 
 const ok = HttpServerResponse.text("ok")
 const hourly = (limit: number) => RateLimit.make({ algorithm: "token-bucket", limit, per: "1 hour" })
@@ -63,6 +63,7 @@ describe("deadline headers", () => {
         [{ "x-envoy-expected-rq-timeout-ms": "240000" }, "4"],
         [{ "x-request-timeout-ms": "600000", "grpc-timeout": "5M", "connect-timeout-ms": "soon" }, "5"],
         [{ "connect-timeout-ms": "9999999999" }, "60"],
+        [{ "x-envoy-expected-rq-timeout-ms": "0" }, "60"],
         ...["", "-5", "1e3", "NaN", "1.5", "5s"].map((value): [{}, string] => [{ "x-request-timeout-ms": value }, "60"])
       ]
       for (const [headers, minutes] of cases)
@@ -215,6 +216,34 @@ describe("rate limit headers", () => {
       expect(yield* advertised(port)).toEqual({
         ratelimit: '"50-in-1s";r=4;t=1, "60-in-3600s";r=59;t=60',
         "ratelimit-policy": '"50-in-1s";q=50;w=1, "60-in-3600s";q=60;w=3600'
+      })
+    })
+  )
+
+  const onFrozenClock = (stages: ReadonlyArray<Policy.Stage<unknown, never, never>>, handler: Handler, options = {}) =>
+    Effect.flatMap(manualTime, (time) => time.provide(start(stages, handler, options)))
+
+  it.scopedLive("give the time until more quota as t, and until all is back as the older forms' reset", () =>
+    Effect.gen(function* () {
+      const cost = () => 10
+      const latest = yield* onFrozenClock([hourly(60)], ok, { cost })
+      expect((yield* advertised(latest.port)).ratelimit).toBe('"default";r=50;t=60')
+      const older = yield* onFrozenClock([hourly(60)], ok, { cost, rateLimitHeaders: "draft-6" })
+      expect((yield* advertised(older.port))["ratelimit-reset"]).toBe("600")
+    })
+  )
+
+  it.scopedLive("never have a t later than a refusal's Retry-After", () =>
+    Effect.gen(function* () {
+      const perSecond = RateLimit.make({ algorithm: "token-bucket", limit: 1, per: "1 second" })
+      const two = yield* onFrozenClock([hourly(60), perSecond], ok)
+      yield* get(two.port)
+      expect((yield* get(two.port)).headers).toMatchObject({ "retry-after": "1", ratelimit: '"1-in-1s";r=0;t=1' })
+
+      const full = yield* onFrozenClock([hourly(1)], new Errors.Overloaded({ policy: "inner", reason: "full" }))
+      expect(yield* get(full.port)).toMatchObject({
+        status: 503,
+        headers: { "retry-after": "3600", "retry-after-ms": "3600000", ratelimit: '"default";r=0;t=3600' }
       })
     })
   )

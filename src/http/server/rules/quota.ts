@@ -1,7 +1,7 @@
 /**
  * Tells a caller how much of its rate limits is left, so that it can slow down before it is refused.
  */
-import type { Quota } from "../../kernel/call.js"
+import type { Quota } from "../../../kernel/call.js"
 
 /**
  * - `"draft-10"`: the IETF draft's `RateLimit: "default";r=50;t=30` and `RateLimit-Policy: "default";q=100;w=60`.
@@ -19,21 +19,25 @@ const whole = (value: number): number => (value > 0 ? Math.min(Math.floor(value)
 
 export const wholeSeconds = (millis: number): number => whole(Math.ceil(millis / 1000))
 
+export const moreAfterMillis = (quota: Quota): number => quota.moreAfterMillis ?? quota.resetAfterMillis
+
 interface Advertised {
   readonly limit: number
   readonly windowSeconds: number
   readonly remaining: number
+  /** Until more quota comes in draft 10, and until the allowance is full in the older forms. */
   readonly resetSeconds: number
 }
 
 /** The headers count in whole seconds, so a limit over any other span is given as the same rate over whole ones. */
-const advertise = ({ limit, perMillis, remaining, resetAfterMillis }: Quota): Advertised => {
+const advertise = (form: RateLimitHeaders, quota: Quota): Advertised => {
+  const { limit, perMillis, remaining } = quota
   const windowSeconds = wholeSeconds(perMillis)
   return {
     limit: whole(limit * ((windowSeconds * 1000) / perMillis)),
     windowSeconds,
     remaining: whole(remaining),
-    resetSeconds: wholeSeconds(resetAfterMillis)
+    resetSeconds: wholeSeconds(form === "draft-10" ? moreAfterMillis(quota) : quota.resetAfterMillis)
   }
 }
 
@@ -46,15 +50,29 @@ const nameOf = ({ limit, windowSeconds }: Advertised): string => `${limit}-in-${
 const distinct = (sorted: ReadonlyArray<Advertised>): ReadonlyArray<Advertised> =>
   sorted.filter((each, index) => sorted.findIndex((other) => nameOf(other) === nameOf(each)) === index)
 
-/** The headers for one or more limits. A form with room for only one shows the tightest. */
-export const quotaHeaders = (form: RateLimitHeaders, quotas: ReadonlyArray<Quota>): Record<string, string> => {
-  const all = quotas.length === 1 ? [advertise(quotas[0]!)] : distinct(quotas.map(advertise).sort(tightestFirst))
-  const list = (item: (each: Advertised) => string) => (all.length === 1 ? item(all[0]!) : all.map(item).join(", "))
+const list = (limits: ReadonlyArray<Advertised>, item: (each: Advertised) => string): string =>
+  limits.length === 1 ? item(limits[0]!) : limits.map(item).join(", ")
+
+/**
+ * The headers for one or more limits. A form with room for only one shows the tightest. Draft 10 wants no `t` later
+ * than a refusal's `Retry-After`, so a limit that did not cause the refusal is left out of `RateLimit` if its `t` is.
+ */
+export const quotaHeaders = (
+  form: RateLimitHeaders,
+  quotas: ReadonlyArray<Quota>,
+  refusedForMillis = Infinity
+): Record<string, string> => {
+  const advertised = quotas.map((quota) => advertise(form, quota))
+  const all = advertised.length === 1 ? advertised : distinct(advertised.sort(tightestFirst))
   if (form === "draft-10") {
     const name = all.length === 1 ? () => "default" : nameOf
+    const inTime = all.filter((each) => each.resetSeconds <= wholeSeconds(refusedForMillis))
     return {
-      ratelimit: list((each) => `"${name(each)}";r=${each.remaining};t=${each.resetSeconds}`),
-      "ratelimit-policy": list((each) => `"${name(each)}";q=${each.limit};w=${each.windowSeconds}`)
+      ratelimit: list(
+        inTime.length > 0 ? inTime : all,
+        (each) => `"${name(each)}";r=${each.remaining};t=${each.resetSeconds}`
+      ),
+      "ratelimit-policy": list(all, (each) => `"${name(each)}";q=${each.limit};w=${each.windowSeconds}`)
     }
   }
   const { limit, remaining, resetSeconds } = all[0]!
@@ -63,7 +81,7 @@ export const quotaHeaders = (form: RateLimitHeaders, quotas: ReadonlyArray<Quota
         "ratelimit-limit": `${limit}`,
         "ratelimit-remaining": `${remaining}`,
         "ratelimit-reset": `${resetSeconds}`,
-        "ratelimit-policy": list((each) => `${each.limit};w=${each.windowSeconds}`)
+        "ratelimit-policy": list(all, (each) => `${each.limit};w=${each.windowSeconds}`)
       }
     : {
         "x-ratelimit-limit": `${limit}`,

@@ -2,9 +2,19 @@
  * One key for one client. An address can be written in many ways, an IPv6 client owns a whole prefix of them, and
  * every `X-Forwarded-For` entry but those that our own proxies appended is whatever the client chose to send.
  */
-import type { HttpServerRequest } from "@effect/platform/HttpServerRequest"
 import * as Option from "effect/Option"
 import ipaddr from "ipaddr.js"
+import { checkOf } from "../../../kernel/options.js"
+
+export interface ClientAddressOptions {
+  /**
+   * How many proxies of your own stand before the server, each appending to `X-Forwarded-For`. With 1 the client is
+   * the last entry. A whole number, 0 or more. Default: 0, the socket's peer.
+   */
+  readonly trustedHops?: number | undefined
+  /** How many leading bits of an IPv6 address name a client. A whole number from 1 to 128. Default: 56. */
+  readonly ipv6Prefix?: number | undefined
+}
 
 /** The key of all requests whose peer has no IP address, as over a Unix socket. */
 const UNKNOWN = "unknown"
@@ -33,13 +43,16 @@ const keyOf = (text: string | undefined, ipv6Prefix: number): string | undefined
   return `${network.toRFC5952String()}/${ipv6Prefix}`
 }
 
-/** The socket is asked first, because `HttpMiddleware.xForwardedHeaders` lets the client write `remoteAddress`. */
-const peerOf = (request: HttpServerRequest): string | undefined => {
-  const { socket } = request.source as { readonly socket?: { readonly remoteAddress?: string } }
-  return socket === undefined ? Option.getOrUndefined(request.remoteAddress) : socket.remoteAddress
-}
-
-export const addressKey = (request: HttpServerRequest, trustedHops: number, ipv6Prefix: number): string => {
-  const forwarded = trustedHops === 0 ? undefined : request.headers["x-forwarded-for"]?.split(",").at(-trustedHops)
-  return keyOf(forwarded?.trim(), ipv6Prefix) ?? keyOf(peerOf(request), ipv6Prefix) ?? UNKNOWN
+/** Gives the function that makes a key of a request's `X-Forwarded-For` header and its socket's peer. */
+export const addressKey = (
+  owner: string,
+  options: ClientAddressOptions
+): ((forwardedFor: string | undefined, peer: string | undefined) => string) => {
+  const check = checkOf(owner)
+  const trustedHops = check.integer("trustedHops", options.trustedHops ?? 0, { min: 0 })
+  const ipv6Prefix = check.integer("ipv6Prefix", options.ipv6Prefix ?? 56, { min: 1, max: 128 })
+  return (forwardedFor, peer) => {
+    const trusted = trustedHops === 0 ? undefined : forwardedFor?.split(",").at(-trustedHops)
+    return keyOf(trusted?.trim(), ipv6Prefix) ?? keyOf(peer, ipv6Prefix) ?? UNKNOWN
+  }
 }

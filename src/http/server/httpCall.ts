@@ -1,0 +1,159 @@
+/**
+ * One HTTP request on its way through a server's policy. Its permits come back when the handler ends, or for a
+ * streamed response when the body or the connection does.
+ */
+import * as HttpApp from "@effect/platform/HttpApp"
+import * as HttpRouter from "@effect/platform/HttpRouter"
+import { clientAbortFiberId } from "@effect/platform/HttpServerError"
+import type { HttpServerRequest } from "@effect/platform/HttpServerRequest"
+import * as HttpServerResponse from "@effect/platform/HttpServerResponse"
+import * as Socket from "@effect/platform/Socket"
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Option from "effect/Option"
+import * as Scope from "effect/Scope"
+import {
+  abandonResponse,
+  type ConnectionListener,
+  isWebRequest,
+  Upload,
+  watchConnection
+} from "../../compat/httpServer.js"
+import type { Quota } from "../../kernel/call.js"
+import type { CallView } from "../../kernel/callView.js"
+import { contextOf } from "../../kernel/context.js"
+import type { AnyFiber } from "../../kernel/time.js"
+import { isInterruption, type Verdict } from "../../kernel/verdict.js"
+import { errorsOf, ServerCall } from "../../transport/server.js"
+import { destroyBody, isStreamed, whenUnread } from "./body.js"
+import { verdictOfHandler } from "./verdict.js"
+
+type AnyExit = Exit.Exit<unknown, unknown>
+type Response = HttpServerResponse.HttpServerResponse
+
+const isInUninterruptibleRoute = (fiber: AnyFiber): boolean =>
+  Option.exists(Context.getOption(fiber.currentContext, HttpRouter.RouteContext), ({ route }) => route.uninterruptible)
+
+const isTimeout = ({ _tag }: Readonly<Record<string, unknown>>): boolean =>
+  _tag === "TimedOut" || _tag === "TimeoutException"
+
+export class HttpCall extends ServerCall implements ConnectionListener {
+  /** Set unless the handler is known to be interruptible. Outside a router, that shows only once a route has matched. */
+  readonly isShielded: (() => boolean) | undefined
+  /** One entry for each limit that was consulted, here or in a middleware inside this one. */
+  readonly quotas: Array<Quota> = []
+
+  readonly #request: HttpServerRequest
+  /** The calls of the same request in the middleware around this one, and in the one inside it. */
+  readonly #outer: HttpCall | undefined
+  #inner: HttpCall | undefined
+  /** What to interrupt when the client leaves: the middleware's fiber, and later the one that writes the body. */
+  #fiber: AnyFiber
+  #handler: AnyFiber | undefined
+  #upload: Upload | undefined
+  #streamed: { readonly response: Response; readonly release: (exit?: AnyExit) => void } | undefined
+  #isWebSocket = false
+  #wasRefusedInside = false
+  #hasFinished = false
+  #hasClosed = false
+
+  constructor(request: HttpServerRequest, fiber: AnyFiber, isInterruptible: boolean) {
+    super()
+    this.#request = request
+    this.#fiber = fiber
+    const enclosing = (contextOf(fiber).call as CallView | undefined)?.facts.transport
+    this.#outer = enclosing instanceof HttpCall ? enclosing : undefined
+    if (this.#outer !== undefined) this.#outer.#inner = this
+    this.isShielded = isInterruptible && this.#outer?.isShielded === undefined ? undefined : () => this.#mustFinish()
+    watchConnection(request, this)
+  }
+
+  readonly onQuota = (quota: Quota): void => {
+    this.quotas.push(quota)
+  }
+
+  /** Lets the middleware around this one advertise these limits beside its own. */
+  shareQuotas(): void {
+    this.#outer?.quotas.push(...this.quotas)
+  }
+
+  /** Keeps the 503 that a refusal becomes from counting against the server in the middleware around this one. */
+  noteRefusal(): void {
+    for (let outer = this.#outer; outer !== undefined; outer = outer.#outer) outer.#wasRefusedInside = true
+  }
+
+  protected override onStart(handler: AnyFiber): void {
+    this.#handler = handler
+    const { view } = this
+    if (view !== undefined) this.#upload = Upload.watch(this.#request, () => view.now())
+  }
+
+  protected override onAnswer(exit: AnyExit): void {
+    const response = exit._tag === "Success" ? exit.value : undefined
+    if (!HttpServerResponse.isServerResponse(response) || !isStreamed(response)) return
+    if (this.#hasClosed || this.#request.method === "HEAD") return destroyBody(response)
+    const open = this.view?.keepOpen(response)
+    this.#streamed = { response, release: (ended) => open?.release(ended) }
+    this.view?.liftDeadline()
+  }
+
+  /** The middleware's last step, which gives the response to the platform. */
+  finish<E>(answer: Effect.Effect<Response, E>): Effect.Effect<Response, E> {
+    this.#hasFinished = true
+    if (this.#hasClosed) abandonResponse(this.#request)
+    if (this.#streamed === undefined) return answer
+
+    const { release } = this.#streamed
+    const ended = (exit: AnyExit) => release(Exit.isSuccess(exit) || isInterruption(exit) ? undefined : exit)
+    const scope = Context.getOption(this.#fiber.currentContext, Scope.Scope)
+    if (Option.isNone(scope)) {
+      release()
+      return answer
+    }
+    const watchWriter = HttpApp.appendPreResponseHandler((request, response) =>
+      Effect.withFiberRuntime<Response>((writer) => {
+        this.#fiber = writer
+        // A web handler that fails to make its `Response` never closes the scope.
+        writer.addObserver((exit) => Exit.isFailure(exit) && ended(exit))
+        return Effect.succeed(isWebRequest(request) ? whenUnread(response, release) : response)
+      })
+    )
+    const watchScope = Scope.addFinalizerExit(scope.value, (exit) => Effect.sync(() => ended(exit)))
+    return Effect.zipRight(Effect.zipRight(watchScope, watchWriter), answer)
+  }
+
+  onWebSocket(): void {
+    this.#isWebSocket = true
+  }
+
+  onClose(isEarly: boolean): void {
+    this.#hasClosed = true
+    this.#streamed?.release()
+    if (isEarly) this.#fiber.unsafeInterruptAsFork(clientAbortFiberId)
+    if (isEarly && this.#streamed !== undefined) destroyBody(this.#streamed.response)
+    if (this.#hasFinished) abandonResponse(this.#request)
+  }
+
+  override classify(exit: AnyExit): Verdict | "cut" | undefined {
+    if (this.#wasRefusedInside) return "ignore"
+    const verdict = verdictOfHandler(exit)
+    if (verdict === "success" || verdict === "ignore") return verdict
+    if (this.#wasHeldUpByClient(exit)) return "ignore"
+    return super.classify(exit) ?? (verdict !== undefined && this.metCallersDeadline ? "cut" : verdict)
+  }
+
+  /** Whether a handler failed for want of its request's body, or with a WebSocket that lasts as long as its client likes. */
+  #wasHeldUpByClient(exit: AnyExit): boolean {
+    const errors = errorsOf(exit)
+    const isLate =
+      exit._tag === "Success" ? (exit.value as Response).status === 504 : this.wasCut(exit) || errors.some(isTimeout)
+    if (this.#isWebSocket) return isLate || errors.some(Socket.isSocketError)
+    return this.#upload !== undefined && (this.#upload.isStalled || (isLate && this.#upload.tookMostOfTheTime))
+  }
+
+  #mustFinish(): boolean {
+    if (this.#inner !== undefined && this.#inner.#mustFinish()) return true
+    return this.#handler !== undefined && isInUninterruptibleRoute(this.#handler)
+  }
+}

@@ -1,0 +1,51 @@
+/**
+ * The responses for refusals and timeouts, as RFC 9457 problem details. Their text is fixed: an error's own message
+ * names policies and options, which is for the operator and not for whoever calls.
+ */
+import { isRefusal, type Refusal, TimedOut } from "../../../kernel/errors.js"
+import { isLate, refusalWaitMillis } from "../../../transport/server.js"
+import { retryHeaders } from "./headers.js"
+
+/** An error of this library. */
+export type Problem = Refusal | TimedOut
+
+export const isProblem = (error: unknown): error is Problem => error instanceof TimedOut || isRefusal(error)
+
+export interface ProblemResponse {
+  readonly status: number
+  readonly headers: Readonly<Record<string, string>>
+  readonly contentType: string
+  readonly body: Uint8Array
+}
+
+const titles = { 429: "Too Many Requests", 503: "Service Unavailable", 504: "Gateway Timeout" } as const
+
+/** Encoded once, since refusals are most frequent when the server has least to spare. */
+const template = (status: keyof typeof titles, detail: string) => ({
+  status,
+  body: new TextEncoder().encode(JSON.stringify({ type: "about:blank", title: titles[status], status, detail }))
+})
+
+const templates = {
+  rateLimited: template(429, "The rate limit is spent."),
+  tooCostly: template(429, "The request costs more than the rate limit can ever allow."),
+  overloaded: template(503, "The server has no room for the request."),
+  unavailable: template(503, "The server is not taking this request at present."),
+  timedOut: template(504, "The time for the request ran out."),
+  dependencyUnavailable: template(503, "A service that the request needs is not available."),
+  dependencyTimedOut: template(504, "A service that the request needs did not answer in time.")
+}
+
+const templateOf = (problem: Problem, isOwn: boolean, waitMillis: number) => {
+  if (isLate(problem)) return isOwn ? templates.timedOut : templates.dependencyTimedOut
+  if (!isOwn) return templates.dependencyUnavailable
+  if (problem._tag === "RateLimited") return waitMillis === Infinity ? templates.tooCostly : templates.rateLimited
+  return problem._tag === "Overloaded" ? templates.overloaded : templates.unavailable
+}
+
+/** `isOwn` is `false` for an error that a handler met downstream, which is never the caller's fault. */
+export const problemResponse = (problem: Problem, isOwn: boolean, defaultWaitMillis: number): ProblemResponse => {
+  const waitMillis = refusalWaitMillis(problem, defaultWaitMillis)
+  const { body, status } = templateOf(problem, isOwn, waitMillis)
+  return { status, headers: retryHeaders(waitMillis), contentType: "application/problem+json", body }
+}
