@@ -110,7 +110,10 @@ class Quota {
     this.#left = Math.min(this.#size, this.#left + refills * this.#size)
     this.#at += refills * this.windowMillis
     if (this.#left >= 1 - 1e-6) return Math.max(at, this.#at)
-    return Math.min(until, this.#at + this.windowMillis * (fault.quota === "window" ? 1 : (1 - this.#left) / this.#size))
+    return Math.min(
+      until,
+      this.#at + this.windowMillis * (fault.quota === "window" ? 1 : (1 - this.#left) / this.#size)
+    )
   }
 
   take(at: number): void {
@@ -151,7 +154,10 @@ export class Dependency {
       this.#queued.push(startAt)
     }
     this.#quota.take(at)
-    const endAt = this.#workers.endAt(startAt, number === 1 || call.isSlow ? call.serviceMillis : drawService(setup, random))
+    const endAt = this.#workers.endAt(
+      startAt,
+      number === 1 || call.isSlow ? call.serviceMillis : drawService(setup, random)
+    )
     this.#workers.occupyUntil(endAt)
     const fails = call.isDoomed || (isInFault && random() < (fault.failShare ?? 0))
     return Effect.delay(fails ? failure() : Effect.void, endAt - at)

@@ -51,7 +51,8 @@ const row = (leastScore: number, mostLoad: number, faults: Record<string, Detail
   Object.entries(faults).map(([name, details]) => ({ name, leastScore, mostLoad, ...details }))
 
 /** Workers enough to be half idle at this service time. */
-const workersFor = ({ callsPerSecond }: Setup, serviceMillis: number) => Math.ceil(callsPerSecond * serviceMillis * 0.002) + 2
+const workersFor = ({ callsPerSecond }: Setup, serviceMillis: number) =>
+  Math.ceil(callsPerSecond * serviceMillis * 0.002) + 2
 
 export const faults: ReadonlyArray<Fault> = [
   ...row(0.995, 1.05, {

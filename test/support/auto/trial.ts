@@ -72,7 +72,11 @@ export const recoveryOf = ({ endings, plan }: Result): { readonly failAtOnce: nu
     return some.filter(test).length / some.length
   }
   return {
-    failAtOnce: share(plan.from + 2.25 * timeoutMillis, plan.until, ({ tookMillis }) => tookMillis < timeoutMillis / 100),
+    failAtOnce: share(
+      plan.from + 2.25 * timeoutMillis,
+      plan.until,
+      ({ tookMillis }) => tookMillis < timeoutMillis / 100
+    ),
     recovered: share(plan.until + 0.375 * timeoutMillis, Infinity, ({ succeeded }) => succeeded)
   }
 }

@@ -1,0 +1,29 @@
+/**
+ * A budget for retries or resends. Each call earns a share of one, and up to a few timeouts' earnings are kept.
+ */
+
+/** Enough to retry every failure while three attempts in eight fail. */
+const PER_CALL = 0.6
+/** What a new or quiet caller has in hand. */
+const RESERVE = 20
+/** Savings above the reserve fade over this many timeouts. */
+const KEPT_FOR = 2
+
+export class ExtraAttempts {
+  lastUsedAt = 0
+  balance = RESERVE
+
+  constructor(private readonly settings: () => { readonly timeoutMillis: number }) {}
+
+  deposit(now: number): void {
+    const fading = Math.exp(Math.min(0, this.lastUsedAt - now) / (KEPT_FOR * this.settings().timeoutMillis))
+    this.balance = RESERVE + (this.balance - RESERVE) * fading + PER_CALL
+    this.lastUsedAt = now
+  }
+
+  withdraw(): boolean {
+    if (this.balance < 1) return false
+    this.balance--
+    return true
+  }
+}

@@ -1,0 +1,75 @@
+/**
+ * The options that the stages of `Auto` have in common, and their state for each key.
+ */
+import type * as Duration from "effect/Duration"
+import type { Call } from "../../kernel/call.js"
+import type { Reporter } from "../../kernel/reporter.js"
+import { KeyTable } from "../../lib/keyTable.js"
+import * as Stage from "../../Stage.js"
+
+export interface CommonOptions {
+  readonly timeout: Duration.DurationInput
+  readonly perKey?: boolean | undefined
+}
+
+export interface WaitingOptions extends CommonOptions {
+  readonly maxWaiting?: number | undefined
+}
+
+export const commonOptions = {
+  timeout: Stage.duration(
+    { above: 0, required: true },
+    "How long a caller can wait. Every other time follows from it."
+  ),
+  perKey: Stage.boolean({ default: false }, "Whether each key is a dependency of its own. 10,000 are remembered.")
+}
+
+export const waitingOptions = {
+  ...commonOptions,
+  maxWaiting: Stage.integer({ min: 0, default: 10_000 }, "The most calls that wait at once, over all keys.")
+}
+
+export interface CommonSettings {
+  readonly timeoutMillis: number
+  readonly perKey: boolean
+}
+
+export interface WaitingSettings extends CommonSettings {
+  readonly maxWaiting: number
+}
+
+const MAX_KEYS = 10_000
+/** A key that has been unused for this many timeouts is forgotten without a report. */
+const IDLE_TIMEOUTS = 4
+
+export class PerKey<State extends { readonly lastUsedAt: number }> {
+  /** That of calls without a key, and without `perKey` of all calls. */
+  readonly common: State
+  readonly #byKey: KeyTable<State>
+
+  constructor(
+    private readonly settings: () => CommonSettings,
+    private readonly create: (isCommon: boolean) => State,
+    reporter?: Reporter
+  ) {
+    this.common = create(true)
+    this.#byKey = new KeyTable({
+      maxKeys: MAX_KEYS,
+      idleAt: ({ lastUsedAt }) => lastUsedAt + IDLE_TIMEOUTS * settings().timeoutMillis,
+      onEvict: (_, wasIdle) => {
+        if (!wasIdle) reporter?.announce({ _tag: "KeyEvicted" })
+      }
+    })
+  }
+
+  get size(): number {
+    return this.#byKey.size
+  }
+
+  of(call: Call): State {
+    if (call.key === undefined || !this.settings().perKey) return this.common
+    let state = this.#byKey.get(call.key)
+    if (state === undefined) this.#byKey.set(call.key, (state = this.create(false)), call.now())
+    return state
+  }
+}

@@ -1,0 +1,95 @@
+/**
+ * What is known of the attempts that go to one dependency, and the shape of a rule that decides when the next may go.
+ */
+import { Waiter } from "../../lib/waitQueue.js"
+
+/** One attempt, from its arrival at a gate to its end. */
+export class Ticket extends Waiter {
+  permits = 1
+  /** Whether its call has failed before. */
+  isRetry = false
+  isRepeatable = true
+  /** Whether it has stepped aside for attempts that have more time left. */
+  isLate = false
+  sentAt = 0
+  /** The permits in use once it was sent, its own included. */
+  inFlight = 0
+  /** Set once it has succeeded, unless a pause of this process fell into it. */
+  latencyMillis: number | undefined = undefined
+  /** Whether it was sent with so few others that it cannot have queued behind them. */
+  isUnqueued = false
+}
+
+export interface Failure {
+  /** The wait that the dependency asked for, or 0. */
+  readonly retryAfterMillis: number
+  /** Whether it was never answered. */
+  readonly wasCut: boolean
+}
+
+export interface Refusal {
+  readonly error: "BreakerOpen" | "Overloaded"
+  readonly retryAfterMillis: number
+}
+
+export interface Rule {
+  /** The first instant at which this attempt may be sent, if nothing else happens. */
+  opensAt(ticket: Ticket, now: number): number
+  /** Why an attempt that cannot be sent now should not wait either. */
+  refusal?(deadlineAt: number, mayWait: boolean, now: number): Refusal | undefined
+  arrived?(now: number): void
+  sent?(ticket: Ticket, now: number): void
+  succeeded(ticket: Ticket, now: number): void
+  failed(ticket: Ticket, failure: Failure, now: number): void
+  state(now: number): Readonly<Record<string, string | number | boolean | undefined>>
+}
+
+/** `isCommon` is false for the traffic of one key. */
+export type RuleMaker = (traffic: Traffic, isCommon: boolean) => Rule
+
+/** Means are taken over about one round trip's answers, and over no fewer than this. */
+const LEAST_SAMPLES = 6
+
+export class Traffic {
+  /** Permits in use. */
+  inFlight = 0
+  lastSentAt = -Infinity
+  lastSuccessAt = -Infinity
+  /** When the newest attempt that has succeeded was sent. An older one that is still out has been overtaken. */
+  answeredUpTo = -Infinity
+  /** Of recent successes: the mean latency, and the mean of the permits in use when they were sent. */
+  latencyMillis = 0
+  concurrency = 0
+  /** The weight of the latest success in those means. It is 0 until there has been one. */
+  gain = 0
+  #deviationMillis = 0
+  #samples = 0
+
+  constructor(private readonly settings: () => { readonly timeoutMillis: number }) {}
+
+  get timeoutMillis(): number {
+    return this.settings().timeoutMillis
+  }
+
+  /** A time within which an attempt that is sent now will most likely be answered. */
+  get neededMillis(): number {
+    return this.latencyMillis + 2 * this.#deviationMillis
+  }
+
+  /** A time within which an attempt will hardly be answered. */
+  get quickMillis(): number {
+    return Math.max(0, this.latencyMillis - 2 * this.#deviationMillis) / 2
+  }
+
+  /** How long before its deadline a call is tried a last time: enough for a probe, and then for the call itself. */
+  get lastChanceMillis(): number {
+    return 2 * this.neededMillis + this.timeoutMillis / 32
+  }
+
+  sample(ticket: Ticket, latencyMillis: number): void {
+    this.gain = 1 / Math.min(++this.#samples, Math.max(LEAST_SAMPLES, this.concurrency / ticket.permits / 2))
+    this.latencyMillis += this.gain * (latencyMillis - this.latencyMillis)
+    this.#deviationMillis += this.gain * (Math.abs(latencyMillis - this.latencyMillis) - this.#deviationMillis)
+    this.concurrency += this.gain * (ticket.inFlight - this.concurrency)
+  }
+}
