@@ -1,6 +1,6 @@
-import { FetchHttpClient, HttpBody, HttpClient } from "@effect/platform"
+import { FetchHttpClient, HttpClient } from "@effect/platform"
 import { Effect, Layer } from "effect"
-import { Balancer, Breaker, Policy, Retry, Timeout } from "effect-resilience"
+import { Policy, Retry, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 
 // #region smallest
@@ -15,28 +15,6 @@ export const user = Effect.gen(function* () {
   const response = yield* client.get("https://users.example/users/1")
   return yield* response.json
 }).pipe(Effect.provide([Users.Default, FetchHttpClient.layer]))
-// #endregion
-
-// #region idempotency
-export const charge = Effect.gen(function* () {
-  const client = (yield* HttpClient.HttpClient).pipe(
-    HttpClientPolicy.wrap(yield* Users, { idempotencyKey: "generate" })
-  )
-  return yield* client.post("https://users.example/charges", { body: HttpBody.unsafeJson({ cents: 500 }) })
-})
-// #endregion
-
-// #region hosts
-export const anyHost = Effect.gen(function* () {
-  const breaker = yield* Breaker.make({ consecutiveFailures: 5, openFor: "30 seconds", perKey: true })
-  return (yield* HttpClient.HttpClient).pipe(HttpClientPolicy.wrap(breaker, { key: HttpClientPolicy.host }))
-})
-
-export const balanced = Effect.gen(function* () {
-  const balancer = yield* Balancer.make({ endpoints: ["https://a.users.example", "https://b.users.example"] })
-  const client = (yield* HttpClient.HttpClient).pipe(HttpClientPolicy.wrap(yield* Users, { balancer }))
-  return yield* client.get("/users/1")
-})
 // #endregion
 
 // #region stock

@@ -1,7 +1,6 @@
 import { HttpClient } from "@effect/platform"
-import { Effect, Layer } from "effect"
-import { Errors, Policy, Retry, Timeout } from "effect-resilience"
-import { HttpClientPolicy } from "effect-resilience/http"
+import { Effect } from "effect"
+import { Errors } from "effect-resilience"
 import { PhaseTimeouts } from "effect-resilience/node"
 
 // #region smallest
@@ -14,10 +13,4 @@ export const report = HttpClient.get("https://reports.example/latest").pipe(
   ),
   Effect.provide(Client)
 )
-// #endregion
-
-// #region policy
-export const Retrying = HttpClientPolicy.layer(
-  Policy.make([Timeout.make("30 seconds"), Retry.make({ times: 2 })])
-).pipe(Layer.provide(PhaseTimeouts.layer({ connect: "1 second", read: "5 seconds" })))
 // #endregion

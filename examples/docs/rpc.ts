@@ -55,10 +55,6 @@ export const program = Effect.gen(function* () {
 })
 // #endregion
 
-// #region layer
-export const client = RpcClient.make(Users).pipe(Effect.provide(RpcClientPolicy.layer(Guard)))
-// #endregion
-
 // #region http
 export const Protocol = RpcClient.layerProtocolHttp({
   url: "http://users.internal/rpc",
