@@ -170,7 +170,7 @@ const settingsOf = (client: Halves, options: Options): Settings => {
   return {
     client,
     catchUp: makeCatchUp(),
-    balance: balancer && ((attempt) => balancer.use(attempt)),
+    balancer,
     timeoutHeader: check.oneOf("timeoutHeader", options.timeoutHeader ?? TIMEOUT_HEADER, [...timeoutHeaders, false]),
     reserve: checkReserve(OWNER, options.reserve),
     attemptHeader: options.attemptHeader ?? true,

@@ -27,10 +27,12 @@ const scripted = (
   options?: HttpClientPolicy.Options
 ) =>
   Effect.gen(function* () {
-    const sent: Array<{ at: number; headers: Record<string, string> }> = []
+    const sent: Array<{ at: number; url: string; headers: Record<string, string> }> = []
     const stub = HttpClient.make((request) =>
       Effect.gen(function* () {
-        const result = answer(sent.push({ at: yield* Clock.currentTimeMillis, headers: request.headers }))
+        const result = answer(
+          sent.push({ at: yield* Clock.currentTimeMillis, url: request.url, headers: request.headers })
+        )
         if (result instanceof Error) {
           return yield* new HttpClientError.RequestError({ request, reason: "Transport", cause: result })
         }
@@ -306,6 +308,25 @@ describe("following the server's limits", () => {
         yield* client.get("/")
         expect((yield* timed(Effect.repeatN(client.get("/"), 20), 5000)).at).toBe(waitMillis)
       }
+    })
+  )
+
+  it.effect("an endpoint that answers 503 is left alone, and delays calls only when no other is free", () =>
+    Effect.gen(function* () {
+      const endpoints = ["http://a.invalid", "http://b.invalid"]
+      const busy = (count: number) => (nth: number) =>
+        nth <= count ? { status: 503, headers: { "retry-after": "2" } } : {}
+      const run = (count: number, stages) =>
+        Effect.gen(function* () {
+          const balancer = yield* Balancer.make({ endpoints })
+          const { client, sent } = yield* scripted(stages, busy(count), { ...follow, balancer })
+          yield* timed(Effect.repeatN(client.get("/"), 9), 5000)
+          return sent.map(({ at, url }) => ({ at: at - sent[0].at, url }))
+        })
+      const [first, ...rest] = yield* run(1, [retry()])
+      expect(rest).toEqual(Array(10).fill({ at: 1, url: expect.not.stringContaining(first.url) }))
+      expect((yield* run(2, [retry(), Timeout.make(500)])).slice(0, 3).map(({ at }) => at)).toEqual([0, 1, 2001])
+      expect((yield* run(2, [])).slice(0, 3).map(({ at }) => at)).toEqual([0, 0, 2000])
     })
   )
 

@@ -14,6 +14,7 @@ import { contextOf } from "../../kernel/context.js"
 import type { AnyFiber, Time } from "../../kernel/time.js"
 import { errorOf, type Verdict } from "../../kernel/verdict.js"
 import { readRetryWaitMillis } from "../../lib/retryAfter.js"
+import type { Balancer } from "../../stages/balancer/Balancer.js"
 import type { CatchUp } from "../../transport/catchUp.js"
 import type { Pauses } from "./pause.js"
 import { endAtDeadline, endWithSignal, freeIfDropped, receive } from "./receive.js"
@@ -30,8 +31,7 @@ type Attempt = Effect.Effect<HttpClientResponse, unknown, unknown>
 export interface Settings extends Rules.HeaderSettings {
   readonly client: Halves
   readonly catchUp: CatchUp
-  /** Runs an attempt against the base URL that a balancer chooses. */
-  readonly balance: ((attempt: (baseUrl: string | URL) => Attempt) => Attempt) | undefined
+  readonly balancer: Balancer<string | URL> | undefined
   readonly reserve: number
   readonly bufferBytes: number | undefined
   readonly pauses: Pauses | undefined
@@ -56,26 +56,29 @@ export class Exchange implements TransportHooks {
   /** The responses and errors of attempts on which the server did not act. */
   readonly #withoutEffect = new WeakSet<object>()
   #attempts = 0
+  /** Whether an endpoint that the balancer last considered is not paused. */
+  #hasFreeEndpoint: (() => boolean) | undefined
 
   constructor(
     private readonly settings: Settings,
     private readonly plan: Plan,
     private readonly time: Time
   ) {
-    const { balance, pauses } = settings
+    const { balancer, pauses } = settings
     this.#service =
-      pauses === undefined || balance !== undefined ? "" : (Rules.parseUrl(plan.request.url)?.origin ?? "")
+      pauses === undefined || balancer !== undefined ? "" : (Rules.parseUrl(plan.request.url)?.origin ?? "")
     this.hold = pauses && ((call) => pauses.hold(this.#service, call))
   }
 
   /** The work that the policy runs. */
   readonly attempt: Attempt = Effect.withFiberRuntime<HttpClientResponse, unknown, unknown>((fiber) => {
     const call = contextOf(fiber).call as CallView
-    const { balance, catchUp } = this.settings
-    const { request } = this.plan
-    const sendTo = (baseUrl: string | URL) =>
-      this.#send(HttpClientRequest.setUrl(request, Rules.rebase(request.url, baseUrl)), String(baseUrl), call, fiber)
-    return catchUp(() => (balance === undefined ? this.#send(request, this.#service, call, fiber) : balance(sendTo)))
+    const { balancer, catchUp } = this.settings
+    return catchUp(() =>
+      balancer === undefined
+        ? this.#send(this.plan.request, this.#service, call, fiber)
+        : this.#balance(balancer, call, fiber)
+    )
   })
 
   classify(exit: AnyExit): Verdict | "cut" | undefined {
@@ -89,11 +92,38 @@ export class Exchange implements TransportHooks {
 
   retryAfterMillis(exit: AnyExit): number | undefined {
     const response = responseOf(exit)
-    return response && readRetryWaitMillis(getterOf(response), this.time.clock.unsafeCurrentTimeMillis())
+    if (response === undefined) return undefined
+    const millis = readRetryWaitMillis(getterOf(response), this.time.clock.unsafeCurrentTimeMillis())
+    // The pause of one endpoint need not delay a retry on another.
+    return millis !== Infinity && Rules.isOverload(response.status) && this.#hasFreeEndpoint?.() === true ? 0 : millis
   }
 
   neverSent(exit: AnyExit): boolean {
     return this.#withoutEffect.has(answerOf(exit) ?? (errorOf(exit) as object))
+  }
+
+  #balance(balancer: Balancer<string | URL>, call: CallView, fiber: AnyFiber): Attempt {
+    const { pauses } = this.settings
+    const { request } = this.plan
+    const sendTo = (baseUrl: string | URL): Attempt => {
+      // The balancer chooses a paused endpoint only when it has no other.
+      const held = pauses?.hold(String(baseUrl), call) ?? pauses?.hold(this.#service, call)
+      if (held !== undefined) return Effect.flatMap(held, () => sendTo(baseUrl))
+      return this.#send(
+        HttpClientRequest.setUrl(request, Rules.rebase(request.url, baseUrl)),
+        String(baseUrl),
+        call,
+        fiber
+      )
+    }
+    if (pauses === undefined) return balancer.use(sendTo)
+    const isPaused = (baseUrl: string | URL) => pauses.millisLeft(String(baseUrl), call) > 0
+    const considered = new Set<string | URL>()
+    this.#hasFreeEndpoint = () => considered.size > 1 && ![...considered].every(isPaused)
+    return balancer.use(sendTo, (baseUrl) => {
+      considered.add(baseUrl)
+      return isPaused(baseUrl)
+    })
   }
 
   #send(request: Request, endpoint: string, call: CallView, fiber: AnyFiber): Attempt {

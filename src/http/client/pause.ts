@@ -10,6 +10,7 @@ import { Reporter } from "../../kernel/reporter.js"
 import type { GetHeader } from "../../lib/headers.js"
 import { readQuotaWaitMillis, readRetryAfterMillis } from "../../lib/retryAfter.js"
 import { detached, shortKey } from "../../lib/shortKey.js"
+import { isOverload } from "./rules.js"
 
 /** Past this many pauses, the tenth that ends first is forgotten. */
 const MAX_PAUSES = 10_000
@@ -30,11 +31,11 @@ export class Pauses {
    */
   observe(service: string, endpoint: string, status: number, get: GetHeader, call: Call): void {
     const wallMillis = call.state.time.clock.unsafeCurrentTimeMillis()
-    const isOverload = status === 503 || status === 529
-    const asked = isOverload || status === 429 || status === 403 ? readRetryAfterMillis(get, wallMillis) : undefined
+    const asked =
+      isOverload(status) || status === 429 || status === 403 ? readRetryAfterMillis(get, wallMillis) : undefined
     const millis = asked ?? readQuotaWaitMillis(get, wallMillis)
     if (millis === undefined) return
-    const id = detached(idOf(isOverload && asked !== undefined ? endpoint : service, call))
+    const id = detached(idOf(isOverload(status) && asked !== undefined ? endpoint : service, call))
     const endsAt = call.now() + Math.min(millis, MAX_PAUSE_MILLIS)
     this.#endsAt.set(id, Math.max(endsAt, this.#endsAt.get(id) ?? endsAt))
     if (this.#endsAt.size <= MAX_PAUSES) return

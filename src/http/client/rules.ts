@@ -51,6 +51,9 @@ export const rebase = (target: string, baseUrl: string | URL): string => {
 export const verdictOfResponse = (status: number, get: GetHeader): Verdict =>
   status >= 400 && readShouldRetry(get) === true ? "transient" : verdictOfStatus(status)
 
+/** Whether a status speaks of the one server that sent it, where a 429 speaks of the caller's quota. */
+export const isOverload = (status: number): boolean => status === 503 || status === 529
+
 /** Less than all of it, since each hop beyond the server keeps back a reserve. */
 const SPENT_SHARE = 0.7
 

@@ -1,6 +1,6 @@
 import { HttpBody, HttpClient } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
-import { Effect, Stream } from "effect"
+import { Effect, Fiber, Stream, TestClock, TestServices } from "effect"
 import { Balancer, ConcurrencyLimit, Hedge, Priority, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 import { clients, closedUrl, eventually, peer, retry, spy, wrapped } from "../../support/peer.js"
@@ -8,6 +8,10 @@ import { clients, closedUrl, eventually, peer, retry, spy, wrapped } from "../..
 describe.each(Object.entries(clients))("over %s", (_, layer) => {
   const test = (name: string, body: () => Generator<any, void, any>) =>
     it.scopedLive(name, () => Effect.provide(Effect.gen(body), layer) as Effect.Effect<void>)
+  /** Real sockets, but time passes only when the test says so. */
+  const onTestClock = (name: string, body: () => Generator<any, void, any>) =>
+    it.scoped(name, () => Effect.provide(Effect.gen(body), layer) as Effect.Effect<void>)
+  const until = (holds: () => boolean) => TestServices.provideLive(eventually(holds))
 
   test("408, 429, 500, 502, 503 and 504 are retried, and the last response is readable", function* () {
     for (const status of [408, 429, 500, 502, 503, 504]) {
@@ -61,11 +65,14 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
     expect(server.seen.map((each) => each.body)).toEqual(["bytes", "bytes", "once"])
   })
 
-  test("a POST that timed out is sent once, though an outer policy retries", function* () {
+  onTestClock("a POST that timed out is sent once, though an outer policy retries", function* () {
     const server = yield* peer(() => {})
     const client = yield* wrapped([retry(), Timeout.make(700)])
-    const error = yield* Effect.flip((yield* retry())(client.post(server.url)))
-    yield* eventually(() => server.seen[0]?.closed === true)
+    const call = yield* Effect.fork(Effect.flip((yield* retry())(client.post(server.url))))
+    yield* until(() => server.seen.length === 1)
+    yield* TestClock.adjust(700)
+    const error = yield* Fiber.join(call)
+    yield* until(() => server.seen[0].closed)
     expect([error._tag, server.seen.length]).toEqual(["TimedOut", 1])
   })
 
@@ -122,11 +129,14 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
     expect(after).toBeGreaterThan(60_000)
   })
 
-  test("a hedge's loser loses its socket, and the winner's body stays whole", function* () {
+  onTestClock("a hedge's loser loses its socket, and the winner's body stays whole", function* () {
     const body = "x".repeat(1_000_000)
     const server = yield* peer((response, nth) => nth === 2 && response.end(body))
-    const response = yield* (yield* wrapped([Hedge.make({ after: 200 })])).get(server.url)
-    yield* eventually(() => server.seen[0].closed)
+    const call = yield* Effect.fork((yield* wrapped([Hedge.make({ after: 200 })])).get(server.url))
+    yield* until(() => server.seen.length === 1)
+    yield* TestClock.adjust(200)
+    const response = yield* Fiber.join(call)
+    yield* until(() => server.seen[0].closed)
     expect(yield* response.text).toBe(body)
   })
 

@@ -1,7 +1,7 @@
-import { HttpClient } from "@effect/platform"
+import { HttpClient, HttpClientResponse } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
-import { Chunk, Effect, Stream } from "effect"
-import { Backoff, Retry, Timeout } from "effect-resilience"
+import { Chunk, Effect, Stream, TestClock, TestServices } from "effect"
+import { Backoff, Policy, Retry, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 import { setFlagsFromString } from "node:v8"
 import { runInNewContext } from "node:vm"
@@ -20,6 +20,9 @@ const collectGarbage = runInNewContext("gc")
 describe.each(Object.entries(clients))("over %s", (_, layer) => {
   const test = (name: string, body: () => Generator<any, void, any>) =>
     it.scopedLive(name, () => Effect.provide(Effect.gen(body), layer) as Effect.Effect<void>)
+  /** Real sockets, but time passes only when the test says so. */
+  const onTestClock = (name: string, body: () => Generator<any, void, any>) =>
+    it.scoped(name, () => Effect.provide(Effect.gen(body), layer) as Effect.Effect<void>)
 
   test("a discarded response frees its socket before the wait, whether it is long or stalled", function* () {
     for (const start of [LONG, "x"]) {
@@ -43,21 +46,26 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
     expect(server.connections()).toBeLessThan(8)
   })
 
-  test("headers and one byte arrive, then nothing: every way to read the body fails at the deadline", function* () {
-    const server = yield* peer((response) => response.write("x"))
-    const client = yield* wrapped([Timeout.make(1500)])
-    const readers = [(r) => r.text, (r) => r.json, (r) => r.arrayBuffer, (r) => r.formData, collect]
-    const read = (reader) => Effect.flatMap(client.get(server.url), (response) => Effect.flip(reader(response)))
-    for (const error of yield* Effect.forEach(readers, read, { concurrency: "unbounded" })) {
-      expect(error).toMatchObject({ _tag: "ResponseError", cause: { _tag: "TimedOut", limit: "overall" } })
+  onTestClock(
+    "headers and one byte arrive, then nothing: every way to read the body fails at the deadline",
+    function* () {
+      const server = yield* peer((response) => response.write("x"))
+      const client = yield* wrapped([Timeout.make(1500)])
+      const readers = [(r) => r.text, (r) => r.json, (r) => r.arrayBuffer, (r) => r.formData, collect]
+      const responses = yield* Effect.forEach(readers, () => client.get(server.url))
+      yield* TestClock.adjust(1500)
+      for (const error of yield* Effect.forEach(readers, (reader, index) => Effect.flip(reader(responses[index])))) {
+        expect(error).toMatchObject({ _tag: "ResponseError", cause: { _tag: "TimedOut", limit: "overall" } })
+      }
+      yield* TestServices.provideLive(eventually(() => server.seen.every(({ closed }) => closed)))
     }
-    yield* eventually(() => server.seen.every(({ closed }) => closed))
-  })
+  )
 
-  test("a short body that came in time can be read after the deadline, and more than once", function* () {
+  onTestClock("a short body that came in time can be read after the deadline, and more than once", function* () {
     const server = yield* peer((response) => response.end('{"a":1}'))
     const response = yield* (yield* wrapped([Timeout.make(1000)])).get(server.url)
-    yield* Effect.sleep(1100)
+    yield* TestServices.provideLive(eventually(() => !response.body.isOpen))
+    yield* TestClock.adjust(1100)
     expect([yield* response.json, yield* response.text]).toEqual([{ a: 1 }, '{"a":1}'])
   })
 
@@ -166,3 +174,21 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
     yield* eventually(() => (collectGarbage(), server.seen[2].closed))
   })
 })
+
+it.effect("a body is not cut at a deadline that its server has lifted", () =>
+  Effect.gen(function* () {
+    const source = new TransformStream()
+    const stub = HttpClient.make((request) =>
+      Effect.succeed(HttpClientResponse.fromWeb(request, new Response(source.readable)))
+    )
+    const beginsToStream = Policy.stage({
+      name: "server",
+      run: (next, call) => Effect.tap(next(call), () => call.liftDeadline())
+    })
+    const server = yield* Policy.make([Timeout.make(100), Effect.succeed(beginsToStream)])
+    const response = yield* server(HttpClientPolicy.wrap(stub, yield* retry()).get("http://service.invalid"))
+    yield* TestClock.adjust("1 minute")
+    void new Response("late").body.pipeTo(source.writable).catch(() => {})
+    expect(yield* response.text).toBe("late")
+  })
+)
