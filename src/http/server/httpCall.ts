@@ -137,7 +137,7 @@ export class HttpCall extends ServerCall implements ConnectionListener {
 
   override classify(exit: AnyExit): Verdict | "cut" | undefined {
     if (this.#wasRefusedInside) return "ignore"
-    const verdict = verdictOfHandler(exit)
+    const verdict = verdictOfHandler(exit, this.#fiber.currentContext)
     if (verdict === "success" || verdict === "ignore") return verdict
     if (this.#wasHeldUpByClient(exit)) return "ignore"
     return super.classify(exit) ?? (verdict !== undefined && this.metCallersDeadline ? "cut" : verdict)

@@ -13,7 +13,7 @@ import {
   HttpServerResponse
 } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
-import { Duration, Effect, Layer, Option, Schedule, Stream } from "effect"
+import { Duration, Effect, Layer, Option, Schedule, Schema, Stream } from "effect"
 import {
   Backoff,
   Breaker,
@@ -319,6 +319,20 @@ describe("failures", () => {
       )
       expect(yield* statuses(port, {}, {})).toEqual([409, 409])
       expect(yield* get(port)).toMatchObject({ status: 409, headers: { ratelimit: expect.stringContaining(";r=57;") } })
+    })
+  )
+
+  it.scopedLive.each([404, 502])("an error that an endpoint declares as %i is judged by that status", (status) =>
+    Effect.gen(function* () {
+      class Missing extends Schema.TaggedError<Missing>()("Missing", {}) {}
+      const endpoint = HttpApiEndpoint.get("root", "/").addError(Missing, { status })
+      const api = HttpApi.make("api").add(HttpApiGroup.make("all").add(endpoint))
+      const group = HttpApiBuilder.group(api, "all", (all) => all.handle("root", () => new Missing()))
+      const middleware = HttpApiBuilder.middleware(HttpServerPolicy.middleware(yield* breaker))
+      const port = yield* listen(
+        Layer.provide(HttpApiBuilder.serve(), [middleware, Layer.provide(HttpApiBuilder.api(api), group)])
+      )
+      expect(yield* statuses(port, {}, {}, {})).toEqual([status, status, status === 404 ? 404 : 503])
     })
   )
 
