@@ -149,6 +149,9 @@ export const abandonResponse = (request: HttpServerRequest): void => {
   })
 }
 
+/** A shorter wait is the time that any body takes. */
+const PROMPT_UPLOAD_MILLIS = 50
+
 /** How much a handler has waited for its request's body. */
 export class Upload {
   readonly #startedAt: number
@@ -184,7 +187,7 @@ export class Upload {
 
   /** Whether the waits that have ended make up more than half of the handler's time so far. */
   get tookMostOfTheTime(): boolean {
-    return this.#waitedMillis > (this.now() - this.#startedAt) / 2
+    return this.#waitedMillis > Math.max(PROMPT_UPLOAD_MILLIS, (this.now() - this.#startedAt) / 2)
   }
 
   #start(): void {

@@ -12,7 +12,7 @@ import { readPriority, readTimeoutMillis } from "../lib/headers.js"
 import { isRefusal } from "../Errors.js"
 import { changeContext } from "../kernel/context.js"
 import { retryAfterOfError, verdictOfError } from "../kernel/verdict.js"
-import { errorsOf, type Failed, makeServe, type RequestOptions } from "../transport/server.js"
+import { type Failed, makeServe, type RequestOptions } from "../transport/server.js"
 import type { Policy } from "../Policy.js"
 import type { Level } from "../Priority.js"
 import { GrpcError } from "./GrpcError.js"
@@ -93,9 +93,7 @@ export const middleware = (
 ): (<In, Out, E, R>(
   handler: (call: Grpc.ServerUnaryCall<In, Out>) => Effect.Effect<Out, E, R>
 ) => Effect.Effect<Grpc.handleUnaryCall<In, Out>, never, R | Scope.Scope>) => {
-  const serve = makeServe("GrpcServerPolicy.middleware", policy, options, timeoutMillisOf, (_, exit) =>
-    errorsOf(exit).some(isBadRequest)
-  )
+  const serve = makeServe("GrpcServerPolicy.middleware", policy, options, timeoutMillisOf, () => ({ isBadRequest }))
 
   return <In, Out, E, R>(handler: (call: Grpc.ServerUnaryCall<In, Out>) => Effect.Effect<Out, E, R>) => {
     const handle = (request: Grpc.ServerUnaryCall<In, Out>) =>

@@ -126,8 +126,7 @@ export const middleware = (
     policy,
     options,
     ({ headers }: Request) => readTimeoutMillis((name) => headers[name]),
-    // A stream lasts as long as its client reads, and waits for it, so one that is cut late is not known to have hung.
-    ({ rpc }, _, wasCut) => wasCut && RpcSchema.isStreamSchema(rpc.successSchema)
+    ({ rpc }) => ({ isStream: RpcSchema.isStreamSchema(rpc.successSchema) })
   )
   // Only `Rpc.uninterruptible` makes the server run a handler so, and a deadline must not undo that.
   return (request) =>

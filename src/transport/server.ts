@@ -53,6 +53,14 @@ export const errorsOf = (exit: AnyExit): ReadonlyArray<Readonly<Record<string, u
 /** A refusal in this process, or a timeout that its own policy did not blame on its dependency. */
 const isBlameless = (error: unknown): boolean => isLocalRefusal(error) || originOf(error)?.counts === false
 
+/** What a transport knows of a request beforehand. */
+export interface RequestTraits {
+  /** Whether the handler lasts as long as its client reads. */
+  readonly isStream?: boolean
+  /** Whether an error of the handler's turns down a bad request. */
+  readonly isBadRequest?: (error: unknown) => boolean
+}
+
 /** One request on its way through a server's policy. */
 export class ServerCall implements TransportHooks {
   readonly enforceDeadline = true
@@ -62,8 +70,12 @@ export class ServerCall implements TransportHooks {
   /** Set when the handler starts. */
   protected view: CallView | undefined
 
-  /** `saysNothing` picks out the results that are the client's doing. */
-  constructor(private readonly saysNothing?: (exit: AnyExit, wasCut: boolean) => boolean) {}
+  constructor(private readonly traits: RequestTraits = {}) {}
+
+  /** Whether the handler's time is its client's doing, and so says nothing of the server's speed. */
+  isPacedByCaller(): boolean {
+    return this.traits.isStream === true
+  }
 
   /** The handler, as the work of the policy's call. */
   watch<A, E, R>(handler: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
@@ -91,7 +103,7 @@ export class ServerCall implements TransportHooks {
   }
 
   /** Whether the handler was stopped from outside, by the policy, the caller's deadline or the caller's leaving. */
-  protected wasCut(exit: AnyExit): boolean {
+  private wasCut(exit: AnyExit): boolean {
     return isInterruption(exit) || this.owns(errorOf(exit))
   }
 
@@ -105,9 +117,9 @@ export class ServerCall implements TransportHooks {
   /** The kernel knows a refusal and an inherited deadline only in a plain error, and not in a defect or a wrapper. */
   classify(exit: AnyExit): Verdict | "cut" | undefined {
     if (exit._tag === "Success") return undefined
-    const wasCut = this.wasCut(exit)
-    if (this.saysNothing?.(exit, wasCut) === true || errorsOf(exit).some(isBlameless)) return "ignore"
-    return !wasCut && this.metCallersDeadline ? "cut" : undefined
+    if (this.wasCut(exit)) return this.isPacedByCaller() ? "ignore" : undefined
+    if (errorsOf(exit).some((error) => isBlameless(error) || this.traits.isBadRequest?.(error))) return "ignore"
+    return this.metCallersDeadline ? "cut" : undefined
   }
 }
 
@@ -162,17 +174,17 @@ export type Serve<Request, X> = <A, E, R, E2>(
   onFailure: (failed: Failed<E | X | TimedOut>) => Effect.Effect<never, E2>
 ) => Effect.Effect<A, E2, R>
 
-/** For the transports of remote procedure calls. `saysNothing` picks out the failures that are the client's doing. */
+/** For the transports of remote procedure calls. */
 export const makeServe = <Request, X>(
   owner: string,
   policy: Policy<X>,
   options: RequestOptions<Request>,
   timeoutMillisOf: (request: Request) => number | undefined,
-  saysNothing?: (request: Request, exit: AnyExit, wasCut: boolean) => boolean
+  traitsOf: (request: Request) => RequestTraits = () => ({})
 ): Serve<Request, X> => {
   const admit = makeAdmit(owner, policy, options, timeoutMillisOf)
   return (request, handler, onFailure) => {
-    const call = new ServerCall((exit, wasCut) => saysNothing?.(request, exit, wasCut) === true)
+    const call = new ServerCall(traitsOf(request))
     // An in-memory transport runs the handler with its caller's fiber refs, but the two are still separate calls.
     const admitted = changeContext(
       Effect.suspend(() => admit(request, call, handler)),

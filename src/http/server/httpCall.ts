@@ -143,13 +143,16 @@ export class HttpCall extends ServerCall implements ConnectionListener {
     return super.classify(exit) ?? (verdict !== undefined && this.metCallersDeadline ? "cut" : verdict)
   }
 
-  /** Whether a handler failed for want of its request's body, or with a WebSocket that lasts as long as its client likes. */
+  override isPacedByCaller(): boolean {
+    return this.#isWebSocket || this.#upload?.isStalled === true || this.#upload?.tookMostOfTheTime === true
+  }
+
+  /** Whether a handler failed for want of its request's body, or because its WebSocket broke or lasted too long. */
   #wasHeldUpByClient(exit: AnyExit): boolean {
     const errors = errorsOf(exit)
-    const isLate =
-      exit._tag === "Success" ? (exit.value as Response).status === 504 : this.wasCut(exit) || errors.some(isTimeout)
-    if (this.#isWebSocket) return isLate || errors.some(Socket.isSocketError)
-    return this.#upload !== undefined && (this.#upload.isStalled || (isLate && this.#upload.tookMostOfTheTime))
+    if (this.#upload?.isStalled === true || (this.#isWebSocket && errors.some(Socket.isSocketError))) return true
+    const isLate = exit._tag === "Success" ? (exit.value as Response).status === 504 : errors.some(isTimeout)
+    return isLate && this.isPacedByCaller()
   }
 
   #mustFinish(): boolean {
