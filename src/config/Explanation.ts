@@ -6,14 +6,30 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Record from "effect/Record"
 import * as Str from "effect/String"
+import { flatten } from "../kernel/chain.js"
 import { checkOf } from "../kernel/options.js"
+import { stagesOf } from "../kernel/policy.js"
 import type * as Policy from "../Policy.js"
-import { loadOf, worstLatency } from "./bounds.js"
+import { loadOf, warningsOf, worstLatency } from "./bounds.js"
 import { printable } from "./problems.js"
-import { showMillis } from "./values.js"
-import { type Warning, warningsOf } from "./warnings.js"
+import { showMillis } from "../lib/showMillis.js"
 
-export type { Warning } from "./warnings.js"
+/** Settings that are valid, but do not do what their author most likely meant. */
+export interface Warning {
+  /** A later release may add codes, and a stage of your own has its own. */
+  readonly code:
+    | "retries-do-not-fit"
+    | "retries-without-end"
+    | "retry-without-budget"
+    | "retry-without-jitter"
+    | "phase-exceeds-overall"
+    | "connect-exceeds-read"
+    | "attempt-exceeds-overall"
+    | "queue-wait-exceeds-deadline"
+    | "hedge-without-budget"
+    | "hedge-never-sent"
+  readonly message: string
+}
 
 /** The phase timeouts of the HTTP client that the policy is used with. Each is above 0. Default: not known. */
 export interface Options {
@@ -48,7 +64,7 @@ const tidy = (value: number): number => Number(value.toPrecision(12))
 const given = (details: Policy.Details): Policy.Details => Record.filter(details, (value) => value !== undefined)
 
 /**
- * Explains a policy as it is set now. A stage of your own adds its `maxWaitMillis` setting to the latency.
+ * Explains a policy as it is set now. A stage without an `explain` adds its `maxWaitMillis` setting to the latency.
  *
  * @example
  * const explanation = yield* Explanation.of(yield* Payments)
@@ -61,18 +77,21 @@ export const of = (policy: Policy.Policy<unknown>, options: Options = {}): Effec
         ? undefined
         : checkOf("Explanation.of").millis(phase, options[phase], { above: 0, infinite: true })
     const phases = { connect: limit("connect"), write: limit("write"), read: limit("read") }
-    const stages = snapshot.stages.map(({ settings, stage }) => ({ stage, settings: given(settings) }))
-    const load = loadOf(stages)
+    const stages = flatten(stagesOf(policy)).map(({ explain, name, settings }) => {
+      const waitMillis = settings?.().maxWaitMillis
+      return { name, waitMillis: typeof waitMillis === "number" ? waitMillis : 0, ...explain?.() }
+    })
+    const load = loadOf(stages, phases)
     return {
       policy: snapshot.policy,
-      stages,
+      stages: snapshot.stages.map(({ settings, stage }) => ({ stage, settings: given(settings) })),
       phases: given(Record.mapKeys(phases, (phase) => `${phase}Millis`)),
       worstCaseLatencyMillis: tidy(worstLatency(stages, false)),
       worstCaseLatencyWithRetryAfterMillis: tidy(worstLatency(stages, true)),
       worstCaseLoad: load.worstCase,
       sustainedLoad: tidy(load.sustained),
       budgetFloorPerSecond: tidy(load.floorPerSecond),
-      warnings: warningsOf(stages, phases)
+      warnings: warningsOf(stages, phases) as ReadonlyArray<Warning>
     }
   })
 

@@ -11,8 +11,10 @@ import * as Stream from "effect/Stream"
 import { forkBackground } from "../kernel/background.js"
 import { checkOf } from "../kernel/options.js"
 import * as Policy from "../Policy.js"
-import { decodeServices, type Services } from "./configFile.js"
+import type * as Stage from "../Stage.js"
+import { decodeServices, jsonSchemaOf, type Services } from "./configFile.js"
 import { readText } from "./document.js"
+import { makeFormat } from "./format.js"
 import type { PolicyError } from "./livePolicy.js"
 import { ignoringStrays, noOverrides, type Overrides, readOverrides, straysOf } from "./overrides.js"
 import { invalid, type InvalidConfig, quote } from "./problems.js"
@@ -31,6 +33,8 @@ export interface Options {
   readonly prefix?: string | false | undefined
   /** The `policy` label of its reloads in metrics and logs. Default: `"config"`. */
   readonly name?: string | undefined
+  /** Stages of your own, which a policy may then hold under their names in snake case. Default: none. */
+  readonly stages?: ReadonlyArray<Stage.Descriptor<never, Policy.Policy<PolicyError>>> | undefined
 }
 
 export interface FileOptions extends Options {
@@ -76,6 +80,10 @@ export const layerStream = <E, R>(
   options: Options = {}
 ): Layer.Layer<Policies, InvalidConfig | E, R> => layerOf(Stream.map(versions, Effect.succeed), NO_FILE, options)
 
+/** The JSON Schema of a file, for editors. The package ships the one without `stages` as `schema.json`. */
+export const jsonSchema = ({ stages = [] }: Pick<Options, "stages"> = {}): Readonly<Record<string, unknown>> =>
+  jsonSchemaOf(makeFormat(stages))
+
 /** One service's policy, as a stage. It fails if the configuration lacks the service. */
 export const policy = (name: string, options?: PolicyOptions): Policy.Stage<PolicyError, InvalidConfig, Policies> =>
   Effect.flatMap(Policies, (policies) => policies.policy(name, options))
@@ -109,12 +117,13 @@ export const Service =
 const layerOf = <E, R>(
   versions: Stream.Stream<Effect.Effect<Source, InvalidConfig>, E, R>,
   source: string,
-  { name = "config", prefix = "RESILIENCE" }: Options
+  { name = "config", prefix = "RESILIENCE", stages = [] }: Options
 ): Layer.Layer<Policies, InvalidConfig | E, R> =>
   Layer.scoped(
     Policies,
     Effect.gen(function* () {
-      const overrides = prefix === false ? noOverrides : yield* readOverrides(prefix, source)
+      const format = makeFormat(stages)
+      const overrides = prefix === false ? noOverrides : yield* readOverrides(prefix, source, format)
       const started = yield* Deferred.make<Policies, InvalidConfig | E>()
       let registry: Registry | undefined
 
@@ -126,10 +135,10 @@ const layerOf = <E, R>(
       const take = (version: Effect.Effect<Source, InvalidConfig>) =>
         Effect.gen(function* () {
           const decoded = (variables: Overrides) =>
-            Effect.flatMap(version, (input) => decodeServices(input, source, variables))
+            Effect.flatMap(version, (input) => decodeServices(input, source, variables, format))
           if (registry !== undefined)
             return yield* registry.reload(Effect.tap(decoded(ignoringStrays(overrides)), warnOfStrays))
-          registry = yield* makeRegistry(yield* decoded(overrides), source, name)
+          registry = yield* makeRegistry(yield* decoded(overrides), source, name, format)
           yield* Deferred.succeed(started, registry.policies)
         })
 

@@ -10,6 +10,9 @@ import * as AST from "effect/SchemaAST"
 import { parseDocument, type Place, placeOf } from "./document.js"
 import { invalid, type InvalidConfig, nearest, type Problem, quote } from "./problems.js"
 
+/** The annotation of a key that says what other libraries call it. */
+export const OtherNames: unique symbol = Symbol.for("effect-resilience/OtherNames")
+
 export const decode = <A, I>(schema: Schema.Schema<A, I>, place: Place): Either.Either<A, ReadonlyArray<Problem>> =>
   Either.mapLeft(
     ParseResult.decodeUnknownEither(schema)(place.value, { errors: "all", onExcessProperty: "error" }),
@@ -96,10 +99,8 @@ const mismatch = (ast: AST.AST, { problem, value }: Place, fit: number): Finding
 const withNearest = ({ unknown, ...problem }: Fault, index: number): Problem => {
   if (unknown === undefined || index >= MOST_SUGGESTIONS || !AST.isTypeLiteral(unknown.among)) return problem
   const { indexSignatures, propertySignatures } = unknown.among
-  const best = nearest(
-    unknown.key,
-    propertySignatures.map(({ name }) => String(name))
-  )
+  const keys = new Map(propertySignatures.map(({ annotations, name }) => [String(name), annotations]))
+  const best = nearest(unknown.key, keys.keys(), (key) => keys.get(key)![OtherNames] as RegExp | undefined)
   if (best === undefined) return problem
   const [open] = indexSignatures.map(({ parameter }) => parameter).filter(AST.isTemplateLiteral)
   const own = open === undefined ? "" : ` (a key of your own starts with ${open.head})`

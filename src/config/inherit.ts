@@ -2,45 +2,32 @@
  * A service that overrides one field of the defaults keeps the others, at any depth.
  */
 import * as Predicate from "effect/Predicate"
-import * as Str from "effect/String"
-import { ADAPTIVE_ONLY } from "../stages/concurrency/adaptive/options.js"
-import type { PolicySpec } from "./policySchema.js"
+import type { Given, Option } from "../kernel/optionKinds.js"
+import { formsOf } from "../kernel/readOptions.js"
+import { fieldsOf } from "./fileOptions.js"
+import type { Format, PolicySpec } from "./format.js"
 
-type Forms = readonly [ReadonlyArray<string>, ReadonlyArray<string>]
-
-/** Mappings that have two forms, and the keys that belong to each. Choosing one form drops the other's keys. */
-export const forms: ReadonlyMap<string, Forms> = new Map<string, Forms>([
-  ["", [["overall_timeout"], ["timeout"]]],
-  [
-    "retry.budget",
-    [
-      ["ratio", "min_per_second", "window"],
-      ["capacity", "refill", "every"]
-    ]
-  ],
-  ["rate_limit", [["limit", "per", "burst"], ["limits"]]],
-  ["concurrency", [["limit"], ADAPTIVE_ONLY.map(Str.camelToSnake)]]
-])
-
-const displacedBy = (own: Readonly<Record<string, unknown>>, path: string): ReadonlyArray<string> => {
-  const [first = [], second = []] = forms.get(path) ?? []
-  const uses = (keys: ReadonlyArray<string>) => keys.some((key) => key in own)
-  const hasNoBurst = path === "rate_limit" && typeof own.algorithm === "string" && !own.algorithm.endsWith("bucket")
-  return [...(uses(first) ? second : []), ...(uses(second) ? first : []), ...(hasNoBurst ? ["burst"] : [])]
+/** Choosing one form of a mapping drops the keys of the others. */
+const displacedBy = (own: Given, option: Option): ReadonlyArray<string> => {
+  const forms = formsOf(option)
+  const chosen = forms.find(({ ownKeys }) => ownKeys.some((key) => key in own))
+  return [
+    ...forms.flatMap((form) => (chosen === undefined || form === chosen ? [] : form.ownKeys)),
+    ...Object.entries(fieldsOf(option)).flatMap(([key, field]) => (field.isInheritedWith?.(own) === false ? key : []))
+  ]
 }
 
-const merge = (base: unknown, own: unknown, path: string): unknown => {
+const merge = (base: unknown, own: unknown, option: Option): unknown => {
   if (own === true && Predicate.isRecord(base)) return base
   if (!Predicate.isRecord(own)) return own
-  const { inherit = true, ...fields } = own
+  const { inherit = true, ...given } = own
   const merged: Record<string, unknown> = inherit === true && Predicate.isRecord(base) ? { ...base } : {}
-  for (const key of displacedBy(fields, path)) delete merged[key]
-  for (const [key, value] of Object.entries(fields)) {
-    merged[key] = merge(merged[key], value, path === "" ? key : `${path}.${key}`)
-  }
+  for (const key of displacedBy(given, option)) delete merged[key]
+  const fields = fieldsOf(option)
+  for (const [key, value] of Object.entries(given)) merged[key] = merge(merged[key], value, fields[key]!)
   return merged
 }
 
-/** One policy from several. A later one overrides those before it. */
-export const inherit = (...specs: ReadonlyArray<PolicySpec | null | undefined>): PolicySpec =>
-  specs.reduce<PolicySpec>((base, own) => merge(base, own ?? {}, "") as PolicySpec, {})
+/** One policy from several that fit the format's schema. A later one overrides those before it. */
+export const inherit = (specs: ReadonlyArray<PolicySpec | null | undefined>, format: Format): PolicySpec =>
+  specs.reduce<PolicySpec>((base, own) => merge(base, own ?? {}, format.option) as PolicySpec, {})

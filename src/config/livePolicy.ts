@@ -3,17 +3,14 @@
  * and a call under way finishes in the stages that it met.
  */
 import * as Effect from "effect/Effect"
-import * as Option from "effect/Option"
-import * as Predicate from "effect/Predicate"
 import type { BreakerOpen, Overloaded, RateLimited, Throttled, TimedOut } from "../Errors.js"
-import { type Link, switching } from "../kernel/chain.js"
-import type { Classify } from "../kernel/verdict.js"
-import { adoptAll, Engine, fromEngine, linksOf, type Policy } from "../kernel/policy.js"
+import { type Stages, switching } from "../kernel/chain.js"
+import type { Entry } from "../kernel/entry.js"
+import type { Keep } from "../kernel/optionKinds.js"
+import { adoptAll, Engine, fromEngine, type Policy, stagesOf } from "../kernel/policy.js"
 import { prepareChange } from "../kernel/reconfigure.js"
-import { RetryBudget } from "../stages/retry/RetryBudget.js"
-import { type Constructor, type StandardKey, type StandardStage, standardStages } from "../stages/standard/order.js"
-import type { PolicySpec } from "./policySchema.js"
-import { type BudgetConstructor, budgetConstructorFor, codeOptions, writtenOptions } from "./stageOptions.js"
+import type { Classify } from "../kernel/verdict.js"
+import { describedStage, type Format, type PolicySpec, standardFormat, writtenOf } from "./format.js"
 
 /** Any stage may appear in a later version of the file, so a configured policy has the errors of them all. */
 export type PolicyError = TimedOut | BreakerOpen | Throttled | RateLimited | Overloaded
@@ -26,53 +23,43 @@ export interface LivePolicy {
   readonly prepare: (spec: PolicySpec) => Effect.Effect<() => void>
 }
 
-interface Built<A, Make> {
-  readonly value: A
-  readonly make: Make
-  readonly apply: () => void
+interface Slot {
+  readonly written: string
+  readonly descriptor: object
+  readonly policy: Policy<unknown>
+  /** The stage and the parts that it was built with, each under its descriptor. */
+  readonly built: ReadonlyMap<object, object>
 }
 
-interface Slot extends Built<Policy<unknown>, Constructor> {
-  /** A retry is built anew around the budget that it had. */
-  readonly budget: Built<RetryBudget, BudgetConstructor> | undefined
+/** What was there takes the new options if it can, by a function that is added to `changes`. The rest is built anew. */
+const prepareSlot = (entry: Entry, written: unknown, old: Slot | undefined, changes: Array<() => void>) => {
+  const built = new Map<object, object>()
+  const keep: Keep = (part, options) =>
+    Effect.gen(function* () {
+      const before = old?.built.get(part)
+      const apply = before && prepareChange(before, options)
+      if (apply !== undefined) changes.push(apply)
+      const value = apply === undefined ? yield* part.make(options) : before
+      built.set(part, value as object)
+      return value as never
+    })
+  const { options, stage } = describedStage(entry, written, keep)
+  return Effect.map(keep(stage, options), (policy): Slot => ({
+    written: JSON.stringify(written),
+    descriptor: stage,
+    policy,
+    built
+  }))
 }
-
-const nothing = () => {}
-
-/** What was there with new options, if it can take them, or else a new one. */
-const renew = <A extends object, Make extends (options: never) => Effect.Effect<A, unknown, unknown>>(
-  old: Built<A, Make> | undefined,
-  make: Make,
-  options: unknown
-): Effect.Effect<Built<A, Make>> => {
-  const apply = old?.make === make ? prepareChange(old.value, options) : undefined
-  if (apply !== undefined) return Effect.succeed({ value: old!.value, make, apply })
-  return Effect.map(make(options as never) as Effect.Effect<A>, (value) => ({ value, make, apply: nothing }))
-}
-
-const prepareSlot = (stage: StandardStage, written: unknown, old: Slot | undefined): Effect.Effect<Slot> =>
-  Effect.gen(function* () {
-    let options = codeOptions(stage.key, written)
-    let budget: Slot["budget"]
-    if (stage.key === "retry" && Predicate.isRecord(written) && written.budget !== false) {
-      const given = Predicate.isRecord(written.budget) ? written.budget : undefined
-      // As in code, a retry that describes no budget uses the one from `RetryBudget.layer`.
-      if (given !== undefined || Option.isNone(yield* Effect.serviceOption(RetryBudget))) {
-        budget = yield* renew(old?.budget, budgetConstructorFor(given ?? {}), given ?? {})
-        options = { ...(options as object), budget: Effect.succeed(budget.value) }
-      }
-    }
-    return { ...(yield* renew(old, stage.constructorFor(options), options)), budget }
-  })
 
 /** `spec` has inherited already, and has no `policyProblems`. */
-export const makeLivePolicy = (name: string, spec: PolicySpec): Effect.Effect<LivePolicy> =>
+export const makeLivePolicy = (name: string, spec: PolicySpec, format: Format): Effect.Effect<LivePolicy> =>
   Effect.gen(function* () {
-    let slots = new Map<StandardKey, Slot & { readonly written: string }>()
-    let links: ReadonlyArray<Link> = []
+    let slots = new Map<Entry, Slot>()
+    let stages: Stages = []
     let hungAfterMillis: number | undefined
     const engineWith = (classify: Classify | undefined) =>
-      new Engine([switching(() => links)], {
+      new Engine([switching(() => stages)], {
         name,
         classify,
         get hungAfterMillis() {
@@ -85,25 +72,24 @@ export const makeLivePolicy = (name: string, spec: PolicySpec): Effect.Effect<Li
       Effect.gen(function* () {
         const next: typeof slots = new Map()
         const changes: Array<() => void> = []
-        for (const stage of standardStages) {
-          const options = writtenOptions(changed, stage.key)
-          if (options === undefined) continue
-          const written = JSON.stringify(options)
-          let slot = slots.get(stage.key)
-          if (slot?.written !== written) {
-            slot = { ...(yield* prepareSlot(stage, options, slot)), written }
-            changes.push(slot.budget?.apply ?? nothing, slot.apply)
-          }
-          next.set(stage.key, slot)
+        for (const entry of format.entries) {
+          const written = writtenOf(changed, entry)
+          if (written === undefined) continue
+          const old = slots.get(entry)
+          next.set(
+            entry,
+            old?.written === JSON.stringify(written) ? old : yield* prepareSlot(entry, written, old, changes)
+          )
         }
         return () => {
-          for (const [key, { make, value }] of slots) {
-            if (next.get(key)?.make !== make) for (const { reporter } of linksOf(value)) reporter?.retire()
+          for (const [entry, { descriptor, policy }] of slots) {
+            if (next.get(entry)?.descriptor !== descriptor)
+              for (const { reporter } of stagesOf(policy)) reporter?.retire()
           }
           slots = next
-          links = [...next.values()].flatMap(({ value }) => linksOf(value))
+          stages = [...next.values()].flatMap(({ policy }) => stagesOf(policy))
           hungAfterMillis = changed.hung_after
-          adoptAll(links, engine.identity)
+          adoptAll(stages, engine.identity)
           for (const change of changes) change()
         }
       })
@@ -118,5 +104,8 @@ export const makeLivePolicy = (name: string, spec: PolicySpec): Effect.Effect<Li
   })
 
 /** The policy alone, for a caller that will not change it. */
-export const buildPolicy = (name: string, spec: PolicySpec): Effect.Effect<Policy<PolicyError>> =>
-  Effect.map(makeLivePolicy(name, spec), ({ policy }) => policy)
+export const buildPolicy = (
+  name: string,
+  spec: PolicySpec,
+  format: Format = standardFormat
+): Effect.Effect<Policy<PolicyError>> => Effect.map(makeLivePolicy(name, spec, format), ({ policy }) => policy)

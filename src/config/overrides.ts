@@ -6,9 +6,10 @@ import * as Config from "effect/Config"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import * as HashMap from "effect/HashMap"
-import * as AST from "effect/SchemaAST"
+import type { Option } from "../kernel/optionKinds.js"
 import { MAX_DEPTH, parseDocument, type Place, placeOf } from "./document.js"
-import { PolicySchema } from "./policySchema.js"
+import { fieldsOf } from "./fileOptions.js"
+import type { Format } from "./format.js"
 import { invalid, type InvalidConfig, nearest, type Problem } from "./problems.js"
 
 type Keys = ReadonlyArray<string>
@@ -31,13 +32,8 @@ const nameOf = (keys: Keys): string =>
     .toUpperCase()
     .replace(/[^\p{L}\p{N}]+/gu, "_")
 
-const keysIn = (ast: AST.AST): ReadonlyArray<Keys> => {
-  if (AST.isUnion(ast)) return ast.types.flatMap(keysIn)
-  if (!AST.isTypeLiteral(ast)) return []
-  return ast.propertySignatures.flatMap(({ name, type }) =>
-    [[], ...keysIn(type)].map((rest) => [String(name), ...rest])
-  )
-}
+const keysIn = (option: Option): ReadonlyArray<Keys> =>
+  Object.entries(fieldsOf(option)).flatMap(([key, field]) => [[], ...keysIn(field)].map((rest) => [key, ...rest]))
 
 const at = <A>(config: Config.Config<A>, keys: Keys): Config.Config<A> =>
   keys.reduceRight((inner, key) => Config.nested(inner, key), config)
@@ -69,7 +65,11 @@ const layerOf = (variable: string, text: string, keys: Keys): Place => {
 }
 
 /** The variables are read once. In a service's name, anything but letters and digits is written as `_`. */
-export const readOverrides = (prefix: string, source: string): Effect.Effect<Overrides, InvalidConfig> =>
+export const readOverrides = (
+  prefix: string,
+  source: string,
+  format: Format
+): Effect.Effect<Overrides, InvalidConfig> =>
   Effect.gen(function* () {
     const found = yield* Effect.mapError(
       variablesOf([nameOf([prefix, "defaults", ""]), nameOf([prefix, "services", ""])], []),
@@ -77,7 +77,7 @@ export const readOverrides = (prefix: string, source: string): Effect.Effect<Ove
     )
     // A name sorts before those that extend it, so the more exact variable wins.
     const variables = found.toSorted(([a], [b]) => (a < b ? -1 : 1))
-    const keysByName = new Map(keysIn(PolicySchema.ast).map((keys) => [nameOf(keys), keys]))
+    const keysByName = new Map(keysIn(format.option).map((keys) => [nameOf(keys), keys]))
 
     return (services) => {
       const owners = [undefined, ...services].map((service) => ({

@@ -3,6 +3,8 @@
  */
 import * as Schema from "effect/Schema"
 
+export { nearest } from "../lib/nearest.js"
+
 /** One fault in a configuration. */
 export interface Problem {
   /** Such as `services.search.retry.times`, or the name of a variable. It is empty for the document as a whole. */
@@ -61,46 +63,4 @@ export const quote = (value: unknown): string => {
   if (value === null || value === undefined) return "empty"
   if (typeof value === "object") return Array.isArray(value) ? "a list" : "a mapping"
   return typeof value === "string" ? JSON.stringify(shorten(value)) : String(value as number)
-}
-
-/** Edits from one word to another, where swapping two neighbours is one. */
-const distance = (a: string, b: string): number => {
-  let before: ReadonlyArray<number> = []
-  let above = Array.from({ length: b.length + 1 }, (_, j) => j)
-  for (let i = 1; i <= a.length; i++) {
-    const row = [i]
-    for (let j = 1; j <= b.length; j++) {
-      const swapped = a[i - 1] === b[j - 2] && a[i - 2] === b[j - 1] ? before[j - 2]! + 1 : Infinity
-      row[j] = Math.min(above[j]! + 1, row[j - 1]! + 1, above[j - 1]! + Number(a[i - 1] !== b[j - 1]), swapped)
-    }
-    before = above
-    above = row
-  }
-  return above[b.length]!
-}
-
-const bare = (word: string): string => shorten(word).toLowerCase().replace(/[-_ ]/g, "")
-
-/** Our keys, and what other libraries call them. */
-const synonyms: ReadonlyArray<readonly [key: string, others: RegExp]> = [
-  ["times", /^(max)?(retry)?(attempts|retries|count)$/],
-  ["consecutive_failures", /^(failure)?threshold$|^maxfailures$/],
-  ["open_for", /^(resettimeout|halfopenafter|breakduration|cooldown)$/],
-  ["concurrency", /^bulkhead$/]
-]
-
-/** The candidate most like a word. One that holds the word, or is held in it, counts as close. */
-export const nearest = (word: string, among: Iterable<string>): string | undefined => {
-  const given = bare(word)
-  const candidates = [...among]
-  const synonym = synonyms.find(([key, others]) => others.test(given) && candidates.includes(key))
-  if (synonym !== undefined) return synonym[0]
-  let best: { readonly candidate: string; readonly score: number } | undefined
-  for (const candidate of candidates) {
-    const other = bare(candidate)
-    const share = distance(given, other) / Math.max(given.length, other.length, 1)
-    const score = given.includes(other) || other.includes(given) ? share * 0.7 : share
-    if (best === undefined || score < best.score) best = { candidate, score }
-  }
-  return best?.candidate
 }

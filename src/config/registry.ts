@@ -12,9 +12,8 @@ import { prepareChange } from "../kernel/reconfigure.js"
 import { makeReporter } from "../kernel/reporter.js"
 import type { Services } from "./configFile.js"
 import { type LivePolicy, makeLivePolicy, type PolicyError } from "./livePolicy.js"
-import type { PolicySpec } from "./policySchema.js"
 import { invalid, type InvalidConfig, nearest, quote } from "./problems.js"
-import { type PhaseLimits, phaseLimitsOf } from "./stageOptions.js"
+import { type Format, type PhaseLimits, phaseLimitsOf, type PolicySpec } from "./format.js"
 
 export interface PolicyOptions {
   /** As for `Policy.make`. Default: none. */
@@ -43,7 +42,7 @@ export interface Registry {
   readonly reload: (version: Effect.Effect<Services, InvalidConfig>) => Effect.Effect<void>
 }
 
-export const makeRegistry = (first: Services, source: string, label: string): Effect.Effect<Registry> =>
+export const makeRegistry = (first: Services, source: string, label: string, format: Format): Effect.Effect<Registry> =>
   Effect.gen(function* () {
     let services = first
     const inUse = new Map<string, LivePolicy>()
@@ -52,7 +51,12 @@ export const makeRegistry = (first: Services, source: string, label: string): Ef
     // Stages are built with what the Layer had in reach, whoever asks for them first.
     const context = yield* Effect.context<never>()
     const atRoot = Effect.mapInputContext<never, never>(() => context)
-    const reporter = yield* makeReporter("config")
+    const reporter = yield* makeReporter("config", {
+      Reloaded: {
+        counter: { name: "reloads_total", description: "Configuration reloads" },
+        label: { name: "result", values: ["applied", "rejected"] }
+      }
+    })
     reporter.adopt(label, true)
     reporter.startAtZero(label)
 
@@ -66,7 +70,7 @@ export const makeRegistry = (first: Services, source: string, label: string): Ef
 
     const liveOf = (name: string) =>
       Effect.gen(function* () {
-        const live = inUse.get(name) ?? (yield* atRoot(makeLivePolicy(name, yield* specOf(name))))
+        const live = inUse.get(name) ?? (yield* atRoot(makeLivePolicy(name, yield* specOf(name), format)))
         inUse.set(name, live)
         return live
       })

@@ -7,6 +7,8 @@ import * as Schema from "effect/Schema"
 import type { Range } from "../kernel/options.js"
 import { quote } from "./problems.js"
 
+export { showMillis } from "../lib/showMillis.js"
+
 const units: ReadonlyArray<readonly [nanos: bigint, ...names: Array<string>]> = [
   [1n, "nanos", "nano", "ns"],
   [1000n, "micros", "micro", "us", "µs", "μs"],
@@ -98,32 +100,12 @@ const ranged = (type: "number" | "integer", { above, below, max, min }: Range): 
 export const number = (range: Omit<Range, "infinite">): Schema.Schema<number> => ranged("number", range)
 export const whole = (range: Omit<Range, "infinite">): Schema.Schema<number> => ranged("integer", range)
 
-/** A whole number from 0, or `infinite`. */
-export const count: Schema.Schema<number, number | "infinite"> = Schema.Union(
-  whole({ min: 0 }),
-  Schema.transform(Schema.Literal("infinite"), Schema.Number.pipe(Schema.filter((value) => value === Infinity)), {
-    decode: () => Infinity,
-    encode: () => "infinite" as const
-  })
-)
-
-/** A key that may be left out, with the text that an editor shows for it. */
-export const key = <A, I>(
-  schema: Schema.Schema<A, I>,
-  description: string
-): Schema.PropertySignature<"?:", A, never, "?:", I, false> =>
-  Schema.optionalWith(schema, { exact: true }).annotations({ description })
-
-/** A time as a file would write it, such as `1m30s`. */
-export const showMillis = (millis: number): string => {
-  if (millis === Infinity) return "infinite"
-  if (millis > 0 && millis < 1000) return `${Number(millis.toFixed(6))}ms`
-  const rounded = Math.round(millis)
-  const parts = {
-    h: Math.floor(rounded / 3_600_000),
-    m: Math.floor(rounded / 60_000) % 60,
-    s: (rounded % 60_000) / 1000
-  }
-  const shown = Object.entries(parts).map(([unit, amount]) => (amount === 0 ? "" : `${amount}${unit}`))
-  return shown.join("") || "0s"
-}
+/** A number, or the word `infinite`. */
+export const orInfinite = (finite: Schema.Schema<number>): Schema.Schema<number, number | "infinite"> =>
+  Schema.Union(
+    finite,
+    Schema.transform(Schema.Literal("infinite"), Schema.Number.pipe(Schema.filter((value) => value === Infinity)), {
+      decode: () => Infinity,
+      encode: () => "infinite" as const
+    })
+  )

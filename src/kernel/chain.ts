@@ -5,6 +5,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type { Call, CallOptions } from "./call.js"
 import type { CallView } from "./callView.js"
+import type { Effects } from "./explain.js"
 import type { Reporter } from "./reporter.js"
 
 /** Plain values that describe a stage, fit for JSON. */
@@ -26,33 +27,35 @@ export interface StageDefinition<X = never> {
   /** Its state at `now`, which is on the scale of `call.now()`, for snapshots. Default: none. */
   readonly state?: ((now: number) => Details) | undefined
   /** @internal */
+  readonly explain?: (() => Effects) | undefined
+  /** @internal */
   readonly reporter?: Reporter | undefined
   /** @internal The stages that this one stands for at present. */
-  readonly members?: (() => ReadonlyArray<Link>) | undefined
+  readonly members?: (() => Stages) | undefined
 }
 
-export type Link = StageDefinition<unknown>
+export type Stages = ReadonlyArray<StageDefinition<unknown>>
 type Step = (call: Call) => Effect.Effect<unknown, unknown, unknown>
 
-const join = (link: Link, next: Step): Step => {
-  if (link.cooperative === true) return (call) => Effect.suspend(() => link.run(next, call))
+const join = (stage: StageDefinition<unknown>, next: Step): Step => {
+  if (stage.cooperative === true) return (call) => Effect.suspend(() => stage.run(next, call))
   const resume: Step = (call) => Effect.uninterruptibleMask((restore) => next((call as CallView).withRestore(restore)))
-  return (call) => call.wait(Effect.suspend(() => link.run(resume, (call as CallView).insideWait())))
+  return (call) => call.wait(Effect.suspend(() => stage.run(resume, (call as CallView).insideWait())))
 }
 
-/** The first link is outermost. */
+/** The first stage is outermost. */
 export const chain = <A, E, R>(
-  links: ReadonlyArray<Link>,
+  stages: Stages,
   last: (call: Call) => Effect.Effect<A, E, R>
 ): ((call: Call) => Effect.Effect<A, E, R>) =>
-  links.reduceRight<Step>((next, link) => join(link, next), last) as (call: Call) => Effect.Effect<A, E, R>
+  stages.reduceRight<Step>((next, stage) => join(stage, next), last) as (call: Call) => Effect.Effect<A, E, R>
 
-/** The real stages behind some links. */
-export const flatten = (links: ReadonlyArray<Link>): ReadonlyArray<Link> =>
-  links.flatMap((link) => (link.members === undefined ? [link] : flatten(link.members())))
+/** The real stages behind groups. */
+export const flatten = (stages: Stages): Stages =>
+  stages.flatMap((stage) => (stage.members === undefined ? [stage] : flatten(stage.members())))
 
-/** One link that runs whichever stages `members` gives when a call arrives. A call under way keeps those that it met. */
-export const switching = (members: () => ReadonlyArray<Link>): Link => ({
+/** One stage that runs whichever stages `members` gives when a call arrives. A call under way keeps those that it met. */
+export const switching = (members: () => Stages): StageDefinition<unknown> => ({
   name: "group",
   cooperative: true,
   members,
@@ -72,13 +75,13 @@ export const mergeFacts = (base: CallOptions, over: CallOptions): CallOptions =>
  * Stages that were given facts by `with` before they became part of a larger policy. The key, cost and permits hold
  * for them alone. Whether the work is repeatable, and how its result is judged, hold down to the work.
  */
-export const withOwnFacts = (links: ReadonlyArray<Link>, facts: CallOptions): Link => ({
-  ...switching(() => links),
+export const withOwnFacts = (stages: Stages, facts: CallOptions): StageDefinition<unknown> => ({
+  ...switching(() => stages),
   run: (next, call) => {
     const outer = (call as CallView).facts
     const own = mergeFacts(outer, facts)
     const below = { ...own, key: outer.key, cost: outer.cost, permits: outer.permits }
-    return chain(links, (inner) => next((inner as CallView).withFacts(below)))((call as CallView).withFacts(own))
+    return chain(stages, (inner) => next((inner as CallView).withFacts(below)))((call as CallView).withFacts(own))
   }
 })
 

@@ -2,6 +2,9 @@
  * A stage's descriptor: all that the rest of the library knows of it, written once.
  */
 import * as Effect from "effect/Effect"
+import type * as Stream from "effect/Stream"
+import * as errors from "./errors.js"
+import { type EventKinds, refused } from "./metrics.js"
 import type { Details, StageDefinition } from "./chain.js"
 import type { Effects } from "./explain.js"
 import {
@@ -14,20 +17,25 @@ import {
   type ValuesOf
 } from "./optionKinds.js"
 import { type Check, checkOf } from "./options.js"
-import { type Policy, stage } from "./policy.js"
+import { engineOf, type Policy, policyOf } from "./policy.js"
+import { countingRefusals } from "./refusals.js"
 import { isGroupValue, read } from "./readOptions.js"
 import { reconfigurable } from "./reconfigure.js"
-import { makeReporter, type Reporter } from "./reporter.js"
+import { makeReporter, type Reporter, type Tagged } from "./reporter.js"
 
 type OptionsIn<O> = O extends Option ? InputOf<O> : OptionsOf<O>
 type ValuesIn<O> = O extends Option ? OutputOf<O> : ValuesOf<O>
 
+type EventsIn<Kinds extends EventKinds> = {
+  [Tag in keyof Kinds & string]: { readonly _tag: Tag } & Exclude<Kinds[Tag]["fields"], undefined>
+}[keyof Kinds & string]
+
 /** One stage as it is being built, and for as long as it lives. */
-export interface Instance<Settings> {
+export interface Instance<Settings, Own extends Tagged = never> {
   /** Its settings now. A reload replaces them. */
   readonly settings: Settings
   /** Its way to metrics, events and logs. */
-  readonly reporter: Reporter
+  readonly reporter: Reporter<Own>
   /** Makes the stage's policy. `X` is the errors that it adds. Its `settings` are by default the stage's, flattened. */
   readonly policy: <X = never>(definition: Omit<StageDefinition<X>, "name">) => Policy<X>
   /**
@@ -37,13 +45,15 @@ export interface Instance<Settings> {
   readonly onReload: (apply?: (settings: Settings) => void) => void
 }
 
-export interface Definition<O, Settings, A, E, R> {
+export interface Definition<O, Settings, Kinds extends EventKinds, A, E, R> {
   /** Its name in metrics, snapshots and explanations, such as `"rate-limit"`. In a file, its key is `rate_limit`. */
   readonly name: string
   /** What messages call its constructor, such as `"RateLimit.make"`. Default: `name`. */
   readonly constructorName?: string | undefined
   /** What it does, in a sentence that an editor shows in a file. */
   readonly meaning?: string | undefined
+  /** In a file: the key of the stage that it stands just outside. Default: that of the innermost. */
+  readonly outside?: string | undefined
   /** Its options by name, or one option that is the whole argument. */
   readonly options: O
   /**
@@ -51,20 +61,25 @@ export interface Definition<O, Settings, A, E, R> {
    * settings that the stage was built with. Default: the settings are the checked options.
    */
   readonly validate?: (values: ValuesIn<O>, refuse: Check["refuse"], built: object | undefined) => Settings
-  /** The errors that it refuses calls with. Their counters start at zero. */
-  readonly refusals?: ReadonlyArray<{ readonly _tag: string }> | undefined
+  /** The errors that it refuses calls with. Their counters start at zero. A cooperative stage gives those of the library to `reporter.refuse`. */
+  readonly refusals?: ReadonlyArray<new (fields: never) => Tagged> | undefined
+  /** The kinds of event that it reports, by `_tag`, and the metrics that each moves. */
+  readonly events?: Kinds
   /** What it adds to a policy's worst case, and its traps. `shown` is its settings as a snapshot has them. */
   readonly explain?: (settings: NoInfer<Settings>, shown: Details) => Effects
   /** Sets up its state, and yields what `make` yields: as a rule `instance.policy(...)`. */
-  readonly create: (instance: Instance<NoInfer<Settings>>) => Effect.Effect<A, E, R>
+  readonly create: (instance: Instance<NoInfer<Settings>, NoInfer<EventsIn<Kinds>>>) => Effect.Effect<A, E, R>
 }
 
-export interface Descriptor<in Options = never, out A = unknown, out E = never, out R = never> {
+export interface Descriptor<in Options = never, out A = unknown, out E = never, out R = never, out Own = unknown> {
   readonly name: string
   readonly meaning: string | undefined
+  readonly outside: string | undefined
   readonly options: Option
   /** Builds the stage. A bad option is a defect, and an unknown one is named in a warning. */
   readonly make: (options: Options) => Effect.Effect<A, E, R>
+  /** The events of its own kinds in a policy, from now on. A reader that falls 1,024 behind loses the oldest. */
+  readonly events: (policy: Policy<unknown>) => Stream.Stream<Own & { readonly policy: string; readonly stage: string }>
   /** @internal Throws as `make` would, and builds nothing. */
   readonly check: (options: unknown) => void
 }
@@ -80,6 +95,12 @@ export const flatDetails = (settings: object, prefix = ""): Details =>
     })
   )
 
+/** A class of `Schema.TaggedError` has its tag, and one of `Data.TaggedError` has it as its name. */
+const tagOf = (type: new (fields: never) => Tagged): string =>
+  (type as Partial<Tagged>)._tag ?? (type.prototype as Error).name
+
+const isOurs = (type: new (fields: never) => Tagged): boolean => Object.values<unknown>(errors).includes(type)
+
 /**
  * Describes a stage once, for its constructor's checks, its telemetry, its reloads and its place in a file.
  *
@@ -93,10 +114,27 @@ export const flatDetails = (settings: object, prefix = ""): Details =>
  *     )
  * })
  */
-export const define = <O extends Fields | Option, A extends object, Settings = ValuesIn<O>, E = never, R = never>(
-  definition: Definition<O, Settings, A, E, R>
-): Descriptor<OptionsIn<O>, A, E, R> => {
-  const { constructorName: owner = definition.name, create, meaning, name, validate } = definition
+export const define = <
+  O extends Fields | Option,
+  A extends object,
+  Settings = ValuesIn<O>,
+  Kinds extends EventKinds = {},
+  E = never,
+  R = never
+>(
+  definition: Definition<O, Settings, Kinds, A, E, R>
+): Descriptor<OptionsIn<O>, A, E, R, EventsIn<Kinds>> => {
+  const {
+    constructorName: owner = definition.name,
+    create,
+    events = {},
+    explain,
+    meaning,
+    name,
+    outside,
+    refusals = [],
+    validate
+  } = definition
   const options =
     typeof definition.options.kind === "string" ? (definition.options as Option) : group(definition.options as Fields)
 
@@ -113,8 +151,17 @@ export const define = <O extends Fields | Option, A extends object, Settings = V
       settings: built,
       reporter,
       onReload: (apply = (_: Settings) => {}) => void reloads.push(apply),
-      policy: <X>(own: Omit<StageDefinition<X>, "name">): Policy<X> =>
-        stage({ name, reporter, settings: () => flatDetails(instance.settings as object), ...own })
+      policy: <X>(own: Omit<StageDefinition<X>, "name">): Policy<X> => {
+        const { settings = () => flatDetails(instance.settings as object) } = own
+        const whole = {
+          ...own,
+          name,
+          reporter,
+          settings,
+          explain: explain && (() => explain(instance.settings, settings()))
+        }
+        return policyOf(own.cooperative === true && refusals.every(isOurs) ? whole : countingRefusals(whole))
+      }
     }
     const prepare = (changed: unknown) => {
       const settings = settingsOf(changed, undefined, built)
@@ -123,7 +170,9 @@ export const define = <O extends Fields | Option, A extends object, Settings = V
         for (const apply of reloads) apply(settings)
       }
     }
-    return Effect.map(create(instance), (made) => (reloads.length === 0 ? made : reconfigurable(made, prepare)))
+    return Effect.map(create(instance as Instance<Settings, Tagged>), (made) =>
+      reloads.length === 0 ? made : reconfigurable(made, prepare)
+    )
   }
 
   const make = (given: unknown) =>
@@ -135,8 +184,16 @@ export const define = <O extends Fields | Option, A extends object, Settings = V
         checked,
         Effect.suspend(() => Effect.forEach(warnings, (message) => Effect.logWarning(message)))
       )
-      return yield* build(settings, yield* makeReporter(name))
+      return yield* build(settings, yield* makeReporter(name, { Refused: refused(refusals.map(tagOf)), ...events }))
     })
 
-  return { name, meaning, options, make, check: (given) => void settingsOf(given) }
+  return {
+    name,
+    meaning,
+    outside,
+    options,
+    make,
+    events: (policy) => engineOf(policy).listen(({ _tag }) => Object.hasOwn(events, _tag)) as Stream.Stream<never>,
+    check: (given) => void settingsOf(given)
+  }
 }

@@ -30,6 +30,28 @@ export type Happening =
 /** Something that happened in a policy, and the stage in which it did. */
 export type Event = Happening & { readonly policy: string; readonly stage: string }
 
+/** Programs switch over these exhaustively, so any other kind has a stream of its own: its descriptor's `events`. */
+const policyEvents: ReadonlySet<string> = new Set<Happening["_tag"]>([
+  "CallEnded",
+  "TimedOut",
+  "Retrying",
+  "RetrySucceeded",
+  "RetryStopped",
+  "Refused",
+  "Queued",
+  "HedgeSent",
+  "HedgeWon",
+  "BreakerChanged",
+  "EndpointEjected",
+  "EndpointRestored",
+  "KeyEvicted",
+  "StoreFailed",
+  "StoreRecovered",
+  "Reloaded"
+])
+
+export const isPolicyEvent = ({ _tag }: { readonly _tag: string }): boolean => policyEvents.has(_tag)
+
 /** `source` is the reporter of the stage. */
 export type Listener = (event: Event, source: object) => void
 

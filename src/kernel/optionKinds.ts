@@ -150,3 +150,7 @@ export const custom = <Value, const T extends Common & Custom>(
   traits: T,
   meaning?: string
 ): Typed<Value, Value, T> => make("custom", traits, meaning, { is })
+
+/** A function of the type `F`. */
+export const callback = <F>(traits: Pick<Common, "defaultText">, meaning?: string): Typed<F, F> =>
+  custom((value): value is F => typeof value === "function", { expected: "a function", ...traits }, meaning)

@@ -7,19 +7,22 @@ import * as Queue from "effect/Queue"
 import * as Stream from "effect/Stream"
 import type { Call, CallOptions } from "./call.js"
 import type { TimedOut } from "./errors.js"
-import { type Event, type Listener } from "./events.js"
+import { type Event, isPolicyEvent, type Listener } from "./events.js"
 import { CallView } from "./callView.js"
 import { PolicyState, type PolicySettings } from "./policyState.js"
 import {
   chain,
   type Details,
   flatten,
-  type Link,
   mergeFacts,
   type StageDefinition,
+  type Stages,
   withExit,
   withOwnFacts
 } from "./chain.js"
+import { callEnded, timedOut } from "./metrics.js"
+import { countingRefusals } from "./refusals.js"
+import type { Tagged } from "./reporter.js"
 import { checkKey } from "./options.js"
 import { CallState } from "./callState.js"
 import { errorOf, payloadOf } from "./verdict.js"
@@ -52,17 +55,17 @@ const NO_FACTS: CallOptions = {}
 export const NO_SETTINGS: PolicySettings = { name: undefined, classify: undefined, hungAfterMillis: undefined }
 
 /** Gives stages a home for their gauges. A second stage of one kind is numbered, to keep its series apart. */
-export const adoptAll = (links: ReadonlyArray<Link>, identity: PolicyState): void => {
+export const adoptAll = (stages: Stages, identity: PolicyState): void => {
   const seen = new Map<string, number>()
-  for (const { name, reporter } of flatten(links)) {
+  for (const { name, reporter } of flatten(stages)) {
     const count = (seen.get(name) ?? 0) + 1
     seen.set(name, count)
     reporter?.adopt(identity.name, identity.settings.name !== undefined, count === 1 ? name : `${name}-${count}`)
     reporter?.startAtZero(identity.name)
     for (const listener of identity.listeners) reporter?.listeners.add(listener)
   }
-  identity.calls.startAtZero(identity.name)
-  identity.timeouts.startAtZero(identity.name)
+  identity.calls.startAtZero(identity.name, { callEnded })
+  identity.timeouts.startAtZero(identity.name, { timedOut: timedOut(["overall", "attempt", "inherited"]) })
 }
 
 /** What a policy and its `with` variants share. */
@@ -72,18 +75,18 @@ export class Engine {
   #hasAdopted = false
 
   constructor(
-    readonly links: ReadonlyArray<Link>,
+    readonly stages: Stages,
     settings: PolicySettings
   ) {
-    this.identity = new PolicyState(settings, links.at(-1)?.name === "load-shed")
-    this.#enter = chain(links, (call) => Effect.suspend(() => (call as CallView).perform()))
+    this.identity = new PolicyState(settings, stages.at(-1)?.explain?.().forbidsWaiting === true)
+    this.#enter = chain(stages, (call) => Effect.suspend(() => (call as CallView).perform()))
     // An unnamed policy waits for its first call, since it may yet become part of a named one.
     if (settings.name !== undefined) this.#adopt()
   }
 
   #adopt(): void {
     this.#hasAdopted = true
-    adoptAll(this.links, this.identity)
+    adoptAll(this.stages, this.identity)
   }
 
   execute<A, E, R>(work: Effect.Effect<A, E, R>, facts: CallOptions): Effect.Effect<A, E, R> {
@@ -118,7 +121,7 @@ export class Engine {
   readonly snapshot: Effect.Effect<Snapshot> = withNow((now) =>
     Effect.succeed({
       policy: this.identity.name,
-      stages: flatten(this.links).map(({ name, settings, state }) => ({
+      stages: flatten(this.stages).map(({ name, settings, state }) => ({
         stage: name,
         settings: settings?.() ?? {},
         state: state?.(now) ?? {}
@@ -126,19 +129,25 @@ export class Engine {
     })
   )
 
-  readonly events: Stream.Stream<Event> = Stream.unwrapScoped(
-    Effect.gen(this, function* () {
-      const queue = yield* Queue.sliding<Event>(EVENT_BACKLOG)
-      // Only the effectful `offer` slides. It never suspends on a sliding queue.
-      const listener: Listener = (event) => void Effect.runSync(Queue.offer(queue, event))
-      const sources = () => [this.identity, ...flatten(this.links).flatMap(({ reporter }) => reporter ?? [])]
-      yield* Effect.acquireRelease(
-        Effect.sync(() => sources().forEach(({ listeners }) => listeners.add(listener))),
-        () => Effect.sync(() => sources().forEach(({ listeners }) => listeners.delete(listener)))
-      )
-      return Stream.fromQueue(queue)
-    })
-  )
+  readonly events: Stream.Stream<Event> = this.listen(isPolicyEvent)
+
+  listen(isWanted: (event: Tagged) => boolean): Stream.Stream<Event> {
+    return Stream.unwrapScoped(
+      Effect.gen(this, function* () {
+        const queue = yield* Queue.sliding<Event>(EVENT_BACKLOG)
+        // Only the effectful `offer` slides. It never suspends on a sliding queue.
+        const listener: Listener = (event) => {
+          if (isWanted(event)) Effect.runSync(Queue.offer(queue, event))
+        }
+        const sources = () => [this.identity, ...flatten(this.stages).flatMap(({ reporter }) => reporter ?? [])]
+        yield* Effect.acquireRelease(
+          Effect.sync(() => sources().forEach(({ listeners }) => listeners.add(listener))),
+          () => Effect.sync(() => sources().forEach(({ listeners }) => listeners.delete(listener)))
+        )
+        return Stream.fromQueue(queue)
+      })
+    )
+  }
 }
 
 const Parts: unique symbol = Symbol.for("effect-resilience/Policy")
@@ -168,19 +177,23 @@ export const fromEngine = <X>(engine: Engine, facts: CallOptions = NO_FACTS): Po
  *   Policy.stage({ name: "log", run: (next, call) => Effect.tapError(next(call), Effect.logWarning) })
  * )
  */
-export const stage = <X = never>(definition: StageDefinition<X>): Policy<X> =>
+export const stage = <X = never>(definition: StageDefinition<X>): Policy<X> => policyOf(countingRefusals(definition))
+
+export const policyOf = <X>(definition: StageDefinition<X>): Policy<X> =>
   fromEngine(new Engine([definition], NO_SETTINGS))
 
 export const isPolicy = (value: unknown): value is Policy<unknown> => typeof value === "function" && Parts in value
 
 const partsOf = (policy: Policy<unknown>): Parts => (policy as unknown as { readonly [Parts]: Parts })[Parts]
 
+export const engineOf = (policy: Policy<unknown>): Engine => partsOf(policy).engine
+
 export const policyStateOf = (policy: Policy<unknown>): PolicyState => partsOf(policy).engine.identity
 
 /** A policy's stages, ready to stand in another's list. */
-export const linksOf = (policy: Policy<unknown>): ReadonlyArray<Link> => {
+export const stagesOf = (policy: Policy<unknown>): Stages => {
   const { engine, facts } = partsOf(policy)
-  return facts === NO_FACTS ? engine.links : [withOwnFacts(engine.links, facts)]
+  return facts === NO_FACTS ? engine.stages : [withOwnFacts(engine.stages, facts)]
 }
 
 /** One policy from several, whose stages then share one view of a call. The members fill in what `settings` leaves out. */
@@ -195,5 +208,5 @@ export const combine = <X>(members: ReadonlyArray<Policy<unknown>>, settings: Po
         ? undefined
         : classifiers.reduce((first, second) => (exit) => first(exit) ?? second(exit))
   }
-  return fromEngine(new Engine(members.flatMap(linksOf), combined))
+  return fromEngine(new Engine(members.flatMap(stagesOf), combined))
 }

@@ -6,7 +6,7 @@ import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Schedule from "effect/Schedule"
 import { nearest } from "../lib/nearest.js"
-import type { Bounds, Fields, Given, Option } from "./optionKinds.js"
+import { type Bounds, type Fields, type Given, group, type Option, type ValuesOf } from "./optionKinds.js"
 import { checkOf, expectedChoice, expectedNumber, type Path, showPath } from "./options.js"
 
 export interface Reading {
@@ -63,7 +63,7 @@ export const expectedOf = (option: Option): string => {
 }
 
 /** Whether a value has the option's type, whatever its range. */
-const hasTypeOf = (option: Option, value: unknown): boolean => {
+export const hasTypeOf = (option: Option, value: unknown): boolean => {
   switch (option.kind) {
     case "text":
       return typeof value === "string" && value !== ""
@@ -106,6 +106,10 @@ export const read = (option: Option, value: unknown, path: Path, reading: Readin
       return value
   }
 }
+
+/** For a constructor that is no Effect. It has no logger in reach, so its warnings go to the default one. */
+export const readNow = <F extends Fields>(owner: string, fields: F, given: unknown): ValuesOf<F> =>
+  read(group(fields), given, [], { owner, warn: (message) => Effect.runFork(Effect.logWarning(message)) }) as never
 
 /** Refuses a key that belongs to another form than the chosen one. */
 export const checkOneForm = (forms: ReadonlyArray<Form>, given: Given, path: Path, owner: string): void => {

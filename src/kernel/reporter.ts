@@ -7,8 +7,8 @@ import * as Exit from "effect/Exit"
 import * as Runtime from "effect/Runtime"
 import type * as Tracer from "effect/Tracer"
 import { localError, type Refusal } from "./errors.js"
-import { type Event, type Happening, type Listener, listeners } from "./events.js"
-import { type Definition, type Meters, metersOf, type Update } from "./metrics.js"
+import { type Event, type Happening, isPolicyEvent, type Listener, listeners } from "./events.js"
+import { commonEvents, type EventKinds, type Meters, type MetricName, metersOf, type Update } from "./metrics.js"
 import type { Time } from "./time.js"
 
 /** What a reporter reads of a call. */
@@ -23,18 +23,15 @@ interface Call {
   }
 }
 
-export const UNNAMED = "unnamed"
-
-const spanEventNames: Partial<Record<Happening["_tag"], string>> = {
-  TimedOut: "resilience.timeout",
-  Retrying: "resilience.retry",
-  RetryStopped: "resilience.retry_stopped",
-  Refused: "resilience.refusal",
-  HedgeSent: "resilience.hedge"
+export interface Tagged {
+  readonly _tag: string
 }
 
-export class Reporter {
-  /** The readers of the policies that hold this stage. */
+export const UNNAMED = "unnamed"
+
+/** `Own` is the events that are the stage's own. */
+export class Reporter<in Own extends Tagged = never> {
+  /** @internal The readers of the policies that hold this stage. */
   readonly listeners: Set<Listener> = new Set()
   /** The policy that the stage's own state is reported under. A shared stage has one, however many use it. */
   #home: Meters | undefined
@@ -43,14 +40,17 @@ export class Reporter {
   readonly #byPolicy = new Map<string, Meters>()
   readonly #republish: Array<() => void> = []
   readonly #withdraw: Array<() => void> = []
-  readonly #kind: string
+  readonly #ownKinds: EventKinds
+  readonly #kinds: EventKinds
   readonly #runtime: Runtime.Runtime<never> | undefined
 
   constructor(
     public stage: string,
-    runtime: Runtime.Runtime<never> | undefined
+    runtime: Runtime.Runtime<never> | undefined,
+    kinds: EventKinds = {}
   ) {
-    this.#kind = stage
+    this.#ownKinds = kinds
+    this.#kinds = { ...commonEvents, ...kinds }
     this.#runtime = runtime
   }
 
@@ -59,7 +59,7 @@ export class Reporter {
     return this.#home?.policy ?? UNNAMED
   }
 
-  /** Makes a policy the stage's home. The first policy with a name keeps it. */
+  /** @internal Makes a policy the stage's home. The first policy with a name keeps it. */
   adopt(policy: string, isNamed: boolean, stage = this.stage): void {
     if (this.#homeIsNamed || (this.#home !== undefined && !isNamed)) return
     this.stage = stage
@@ -68,17 +68,17 @@ export class Reporter {
     for (const republish of this.#republish) republish()
   }
 
-  /** Makes the stage's counters visible under a policy that uses it, before anything has happened. */
-  startAtZero(policy: string): void {
-    metersOf(policy, this.stage).startAtZero(this.#kind)
+  /** @internal Makes the stage's counters visible under a policy that uses it, before anything has happened. */
+  startAtZero(policy: string, kinds: EventKinds = this.#ownKinds): void {
+    metersOf(policy, this.stage).startAtZero(kinds)
   }
 
   /** A setter for one of the stage's gauges. Its value is held back until the stage has a home to label it with. */
-  gauge(definition: Definition): Update {
+  gauge(metric: MetricName): Update {
     let last: number | undefined
-    let publish = this.#home?.series(definition)
+    let publish = this.#home?.series("gauge", metric)
     this.#republish.push(() => {
-      publish = this.#home?.series(definition)
+      publish = this.#home?.series("gauge", metric)
       if (last !== undefined) publish?.(last)
     })
     this.#withdraw.push(() => {
@@ -91,31 +91,39 @@ export class Reporter {
     }
   }
 
-  /** For a stage that has left its policy: its gauges drop to 0, and stay there while its last calls finish. */
+  /** @internal For a stage that has left its policy: its gauges drop to 0, and stay there while its last calls finish. */
   retire(): void {
     for (const withdraw of this.#withdraw) withdraw()
   }
 
   /** Reports something that happened in a call, under that call's policy. */
-  emit(call: Call, event: Happening): void {
+  emit(call: Call, event: Happening | Own): void {
+    const { outside, policy } = call.state
+    this.record(call, event)
+    this.#tell(policy.listeners, policy.name, event)
+    if (outside.observer !== undefined && isPolicyEvent(event))
+      outside.observer.event(this.#labelled(policy.name, event))
+  }
+
+  /** @internal The metrics and the span event of `emit`, without the event streams. */
+  record(call: Call, event: Tagged): void {
     const { policy, span, time } = call.state
+    const kind = this.#kinds[event._tag]
+    if (kind === undefined) return
     let meters = this.#byPolicy.get(policy.name)
     if (meters === undefined) this.#byPolicy.set(policy.name, (meters = metersOf(policy.name, this.stage)))
-    meters.record(event)
-    this.#tell(policy.listeners, policy.name, event)
-    call.state.outside.observer?.event({ ...event, policy: policy.name, stage: this.stage })
-    if (span?._tag !== "Span") return
-    const name = spanEventNames[event._tag]
-    if (name === undefined) return
-    const { _tag, ...attributes } = event
-    span.event(name, time.clock.unsafeCurrentTimeNanos(), { policy: policy.name, stage: this.stage, ...attributes })
+    meters.record(kind, event)
+    if (span?._tag !== "Span" || kind.span === undefined) return
+    const { _tag, ...attributes } = this.#labelled(policy.name, event)
+    span.event(kind.span, time.clock.unsafeCurrentTimeNanos(), attributes)
   }
 
   /** Reports something that happened to the stage itself. */
-  announce(event: Happening): void {
-    ;(this.#home ?? metersOf(this.policy, this.stage)).record(event)
+  announce(event: Happening | Own): void {
+    const meters = this.#home ?? metersOf(this.policy, this.stage)
+    meters.record(this.#kinds[event._tag] ?? {}, event)
     this.#tell(this.listeners, this.policy, event)
-    this.#tell(listeners, this.policy, event)
+    if (isPolicyEvent(event)) this.#tell(listeners, this.policy, event)
   }
 
   /** Logs through the logger that the stage was built with. It is for changes of state, never for single calls. */
@@ -126,7 +134,7 @@ export class Reporter {
     )
   }
 
-  /** Fails a call with a refusal of this process, and reports it. */
+  /** Like `call.refuse` for one of the library's errors, at a fraction of the cost: it captures no stack. */
   refuse<Fields, E extends Refusal>(
     call: Call,
     type: { new (fields: Fields): E; readonly _tag: E["_tag"]; readonly prototype: E },
@@ -136,12 +144,16 @@ export class Reporter {
     return Exit.fail(localError(type, { policy: call.policy, ...fields } as Fields, { owner: call.state }))
   }
 
-  #tell(readers: ReadonlySet<Listener>, policy: string, event: Happening): void {
+  #labelled(policy: string, event: Tagged): Event {
+    return { ...event, policy, stage: this.stage } as Event
+  }
+
+  #tell(readers: ReadonlySet<Listener>, policy: string, event: Tagged): void {
     if (readers.size === 0) return
-    const labelled = { ...event, policy, stage: this.stage }
+    const labelled = this.#labelled(policy, event)
     for (const reader of readers) reader(labelled, this)
   }
 }
 
-export const makeReporter = (stage: string): Effect.Effect<Reporter> =>
-  Effect.map(Effect.runtime(), (runtime) => new Reporter(stage, runtime))
+export const makeReporter = (stage: string, kinds?: EventKinds): Effect.Effect<Reporter> =>
+  Effect.map(Effect.runtime(), (runtime) => new Reporter(stage, runtime, kinds))

@@ -10,7 +10,8 @@ import type { Event } from "./events.js"
 import { CallView } from "./callView.js"
 import type { PolicyState } from "./policyState.js"
 import { Engine, NO_SETTINGS } from "./policy.js"
-import { makeReporter, type Reporter } from "./reporter.js"
+import { custom } from "./optionKinds.js"
+import { type Reporter, UNNAMED } from "./reporter.js"
 import { CallState } from "./callState.js"
 import type { AnyFiber } from "./time.js"
 
@@ -22,13 +23,20 @@ export interface Standalone {
   readonly callOf: (fiber: AnyFiber) => Call
 }
 
-export const makeStandalone = (stage: string, name: string | undefined): Effect.Effect<Standalone> =>
-  Effect.map(makeReporter(stage), (reporter) => {
-    const link = { name: stage, reporter, run: <T>(next: (call: Call) => T, call: Call) => next(call) }
-    const { events, identity } = new Engine([link], { ...NO_SETTINGS, name })
-    reporter.adopt(identity.name, name !== undefined)
-    const callOf = (fiber: AnyFiber) =>
-      contextOf(fiber).call ??
-      CallView.open(new CallState(identity, Effect.void, fiber, undefined), {}, Effect.interruptible)
-    return { reporter, identity, events, callOf }
+export const nameOption = custom(
+  (value): value is string => typeof value === "string",
+  { expected: "a string", defaultText: `\`"${UNNAMED}"\`` },
+  "Its name in metrics and logs."
+)
+
+export const makeStandalone = (reporter: Reporter, name: string | undefined): Standalone => {
+  const { events, identity } = new Engine([{ name: reporter.stage, reporter, run: (next, call) => next(call) }], {
+    ...NO_SETTINGS,
+    name
   })
+  reporter.adopt(identity.name, name !== undefined)
+  const callOf = (fiber: AnyFiber) =>
+    contextOf(fiber).call ??
+    CallView.open(new CallState(identity, Effect.void, fiber, undefined), {}, Effect.interruptible)
+  return { reporter, identity, events, callOf }
+}

@@ -7,11 +7,9 @@ import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { Level } from "../kernel/context.js"
 import { Overloaded } from "../kernel/errors.js"
-import { checkOf } from "../kernel/options.js"
-import { type Policy, stage } from "../kernel/policy.js"
-import { reconfigurable } from "../kernel/reconfigure.js"
-import { makeReporter } from "../kernel/reporter.js"
+import type { Policy } from "../kernel/policy.js"
 import { LoopDelay } from "./loopDelay.js"
+import * as Stage from "../Stage.js"
 
 export interface Options {
   /**
@@ -25,9 +23,6 @@ const tolerance: Readonly<Record<Level, number>> = { low: 0.5, normal: 1, high: 
 
 const TICKS_IN_MAX_DELAY = 5
 
-const maxDelayOf = ({ maxDelay = "100 millis" }: Options): number =>
-  checkOf("EventLoopShed.make").millis("maxDelay", maxDelay, { min: 5, max: 60_000 })
-
 /**
  * Refuses with `Overloaded` while the event loop is too far behind. It measures the real loop, whatever the `Clock`,
  * with a timer that does not keep the process alive.
@@ -36,32 +31,42 @@ const maxDelayOf = ({ maxDelay = "100 millis" }: Options): number =>
  * class Inbound extends Policy.Service<Inbound>()("Inbound", [EventLoopShed.make(), Timeout.make("5 seconds")]) {}
  */
 export const make = (options: Options = {}): Effect.Effect<Policy<Overloaded>, never, Scope.Scope> =>
-  Effect.gen(function* () {
-    let maxDelayMillis = maxDelayOf(options)
-    const reporter = yield* makeReporter("event-loop")
-    const delay = new LoopDelay()
-    // A short memory: it covers the backlog of a long turn, and lets no CPU go idle after that has been refused.
-    // It is capped, so that a frozen container refuses for no longer than a short stall, and no critical call.
-    const measure = () =>
-      delay.start(maxDelayMillis / TICKS_IN_MAX_DELAY, maxDelayMillis / 2, maxDelayMillis * tolerance.critical)
-    yield* Effect.acquireRelease(Effect.sync(measure), () => Effect.sync(() => delay.stop()))
+  descriptor.make(options)
 
-    const policy = stage<Overloaded>({
-      name: "event-loop",
-      cooperative: true,
-      reporter,
-      settings: () => ({ maxDelayMillis }),
-      state: () => ({ delayMillis: delay.millis() }),
-      run: (next, call) =>
-        delay.millis() > maxDelayMillis * tolerance[call.priority]
-          ? reporter.refuse(call, Overloaded, { reason: "event-loop" })
-          : next(call)
-    })
-    return reconfigurable(policy, (changed: Options) => {
-      const millis = maxDelayOf(changed)
-      return () => {
-        maxDelayMillis = millis
+/** @internal */
+export const descriptor = Stage.define({
+  name: "event-loop",
+  constructorName: "EventLoopShed.make",
+  options: {
+    maxDelay: Stage.duration(
+      { min: 5, max: 60_000, default: 100 },
+      "Calls of normal priority are refused above this delay; low ones above half of it, high ones above twice and " +
+        "critical ones above four times."
+    )
+  },
+  refusals: [Overloaded],
+  create: (stage) =>
+    Effect.gen(function* () {
+      const delay = new LoopDelay()
+      // A short memory: it covers the backlog of a long turn, and lets no CPU go idle after that has been refused.
+      // It is capped, so that a frozen container refuses for no longer than a short stall, and no critical call.
+      const measure = () =>
+        delay.start(
+          stage.settings.maxDelayMillis / TICKS_IN_MAX_DELAY,
+          stage.settings.maxDelayMillis / 2,
+          stage.settings.maxDelayMillis * tolerance.critical
+        )
+      yield* Effect.acquireRelease(Effect.sync(measure), () => Effect.sync(() => delay.stop()))
+      stage.onReload(() => {
         if (delay.isRunning) measure()
-      }
+      })
+      return stage.policy<Overloaded>({
+        cooperative: true,
+        state: () => ({ delayMillis: delay.millis() }),
+        run: (next, call) =>
+          delay.millis() > stage.settings.maxDelayMillis * tolerance[call.priority]
+            ? stage.reporter.refuse(call, Overloaded, { reason: "event-loop" })
+            : next(call)
+      })
     })
-  })
+})

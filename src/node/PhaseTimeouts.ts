@@ -7,19 +7,19 @@ import { RequestError } from "@effect/platform/HttpClientError"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
 import * as Http from "node:http"
 import * as Https from "node:https"
 import { TimedOut } from "../Errors.js"
-import { checkOf } from "../kernel/options.js"
-import { reconfigurable } from "../kernel/reconfigure.js"
-import { makeReporter } from "../kernel/reporter.js"
 import { makeCatchUp } from "../transport/catchUp.js"
 import { payloadOf } from "./client/payload.js"
 import { Pool } from "./client/pool.js"
-import { type Phase, type Plan, transfer } from "./client/transfer.js"
+import { type Phase, transfer } from "./client/transfer.js"
+import * as metrics from "../kernel/metrics.js"
+import * as Stage from "../Stage.js"
+import { phaseOptions } from "../transport/phaseOptions.js"
 
-/** Each limit is above 0, and may be infinite. */
 export interface Options {
   /** To find the host, connect and finish the TLS handshake. Default: 10 seconds. */
   readonly connect?: Duration.DurationInput | undefined
@@ -40,15 +40,26 @@ export interface Options {
 
 const IDLE_CONNECTION_MILLIS = 30_000
 
-const limitsOf = (options: Options): Plan["limitsMillis"] => {
-  const limit = (phase: Phase, defaultMillis: number) =>
-    checkOf("PhaseTimeouts.make").millis(phase, options[phase] ?? defaultMillis, { above: 0, infinite: true })
-  return {
-    connect: limit("connect", 10_000),
-    write: limit("write", 30_000),
-    read: limit("read", 30_000),
-    overall: limit("overall", Infinity)
-  }
+/** @internal */
+export const clientOptions = {
+  ...phaseOptions,
+  overall: Stage.duration(
+    { above: 0, infinite: true, default: Infinity },
+    "From the start to the end of the response's body, with any wait for a pooled connection."
+  ),
+  name: Stage.custom(
+    Predicate.isString,
+    { expected: "a string", default: "http-client" },
+    "Its name in errors and metrics."
+  ),
+  agent: Stage.custom(
+    (value): value is Https.AgentOptions => Predicate.isRecord(value),
+    {
+      expected: "an object of options",
+      defaultText: `keep-alive, with idle connections closed after ${IDLE_CONNECTION_MILLIS / 1000} seconds or just before the server would`
+    },
+    "Options for Node's agents, such as `ca`, `maxSockets` or `lookup`."
+  )
 }
 
 const poolOf = (create: () => Http.Agent) =>
@@ -65,45 +76,60 @@ const poolOf = (create: () => Http.Agent) =>
  * const client = yield* PhaseTimeouts.make({ connect: "2 seconds", read: "10 seconds", overall: "1 minute" })
  */
 export const make = (options: Options = {}): Effect.Effect<HttpClient.HttpClient, never, Scope.Scope> =>
-  Effect.gen(function* () {
-    let limitsMillis = limitsOf(options)
-    const name = options.name ?? "http-client"
-    const agentOptions = { keepAlive: true, timeout: IDLE_CONNECTION_MILLIS, ...options.agent }
-    const http = yield* poolOf(() => new Http.Agent(agentOptions))
-    const https = yield* poolOf(() => new Https.Agent(agentOptions))
-    const catchUp = makeCatchUp()
-    const reporter = yield* makeReporter("phase-timeouts")
-    reporter.adopt(name, true)
-    reporter.startAtZero(name)
+  descriptor.make(options)
 
-    const timedOut = (limit: Phase, limitMillis: number) => {
-      reporter.announce({ _tag: "TimedOut", limit })
-      return new TimedOut({ policy: name, limit, duration: Duration.millis(limitMillis) })
-    }
+const descriptor = Stage.define({
+  name: "phase-timeouts",
+  constructorName: "PhaseTimeouts.make",
+  options: clientOptions,
+  validate: ({ agent, connectMillis, name, overallMillis, readMillis, writeMillis }) => ({
+    agent,
+    name,
+    limitsMillis: { connect: connectMillis, write: writeMillis, read: readMillis, overall: overallMillis }
+  }),
+  events: { TimedOut: metrics.timedOut(["connect", "write", "read", "overall"]) },
+  create: (stage) =>
+    Effect.gen(function* () {
+      const {
+        reporter,
+        settings: { agent, name }
+      } = stage
+      const agentOptions = { keepAlive: true, timeout: IDLE_CONNECTION_MILLIS, ...agent }
+      const http = yield* poolOf(() => new Http.Agent(agentOptions))
+      const https = yield* poolOf(() => new Https.Agent(agentOptions))
+      const catchUp = makeCatchUp()
+      reporter.adopt(name, true)
+      reporter.startAtZero(name)
 
-    const client = HttpClient.make((request, url, signal) => {
-      const isSecure = url.protocol === "https:"
-      if (!isSecure && url.protocol !== "http:") {
-        return new RequestError({ request, reason: "InvalidUrl", description: "only http and https are supported" })
+      const timedOut = (limit: Phase, limitMillis: number) => {
+        reporter.announce({ _tag: "TimedOut", limit })
+        return new TimedOut({ policy: name, limit, duration: Duration.millis(limitMillis) })
       }
-      const encoded = Effect.try({
-        try: () => payloadOf(request),
-        catch: (cause) => new RequestError({ request, reason: "Encode", cause })
-      })
-      return Effect.flatMap(encoded, (payload) => {
-        const head = { method: request.method, headers: payload.headers }
-        const open = () =>
-          (isSecure ? Https : Http).request(url, { ...head, agent: (isSecure ? https : http).freshAgent() })
-        return catchUp(() => transfer(open, { request, payload, signal, limitsMillis, timedOut }))
-      })
-    })
 
-    // Only the limits change. A request under way keeps those that it started with.
-    return reconfigurable(client, (changed: Options) => {
-      const next = limitsOf(changed)
-      return () => void (limitsMillis = next)
+      const client = HttpClient.make((request, url, signal) => {
+        const isSecure = url.protocol === "https:"
+        if (!isSecure && url.protocol !== "http:") {
+          return new RequestError({ request, reason: "InvalidUrl", description: "only http and https are supported" })
+        }
+        const encoded = Effect.try({
+          try: () => payloadOf(request),
+          catch: (cause) => new RequestError({ request, reason: "Encode", cause })
+        })
+        return Effect.flatMap(encoded, (payload) => {
+          const head = { method: request.method, headers: payload.headers }
+          const open = () =>
+            (isSecure ? Https : Http).request(url, { ...head, agent: (isSecure ? https : http).freshAgent() })
+          return catchUp(() =>
+            transfer(open, { request, payload, signal, limitsMillis: stage.settings.limitsMillis, timedOut })
+          )
+        })
+      })
+
+      // Only the limits change. A request under way keeps those that it started with.
+      stage.onReload()
+      return client
     })
-  })
+})
 
 /** Provides the client of `make` under the stock `HttpClient` tag. */
 export const layer = (options: Options = {}): Layer.Layer<HttpClient.HttpClient> =>

@@ -5,7 +5,7 @@ import { Explanation } from "effect-resilience/config"
 import { Simulation } from "effect-resilience/testing"
 import fc from "fast-check"
 import { buildPolicy } from "../../src/config/livePolicy.js"
-import { phaseLimitsOf } from "../../src/config/stageOptions.js"
+import { phaseLimitsOf } from "../../src/config/format.js"
 import { Down, one, servicesOf } from "./support.js"
 
 const explain = (policy: string) => {

@@ -1,15 +1,15 @@
 import { expect, it } from "@effect/vitest"
 import { Ajv } from "ajv"
+import { Policies } from "effect-resilience/config"
 import { readFileSync } from "node:fs"
 import * as Yaml from "yaml"
-import { makeJsonSchema, schemaFile } from "./jsonSchema.js"
 import { fixture, one, problemsOf } from "./support.js"
 
-const committed = JSON.parse(readFileSync(schemaFile, "utf8"))
+const committed = JSON.parse(readFileSync("src/config/schema.json", "utf8"))
 const accepts = new Ajv().compile(committed)
 
 it("the committed JSON Schema is current; `npm run schema` writes it", () =>
-  expect(committed).toEqual(makeJsonSchema()))
+  expect(committed).toEqual(Policies.jsonSchema()))
 
 it.each([
   [fixture, true],

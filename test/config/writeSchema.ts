@@ -1,6 +1,7 @@
+import { Policies } from "effect-resilience/config"
 import { writeFileSync } from "node:fs"
 import { format, resolveConfig } from "prettier"
-import { makeJsonSchema, schemaFile } from "./jsonSchema.js"
 
-const options = { ...(await resolveConfig(schemaFile)), parser: "json" }
-writeFileSync(schemaFile, await format(JSON.stringify(makeJsonSchema()), options))
+const file = "src/config/schema.json"
+const options = { ...(await resolveConfig(file)), parser: "json" }
+writeFileSync(file, await format(JSON.stringify(Policies.jsonSchema()), options))

@@ -13,7 +13,7 @@ import { parseDocument, readText } from "../../config/document.js"
 import { inherit } from "../../config/inherit.js"
 import { buildPolicy } from "../../config/livePolicy.js"
 import { policyProblems } from "../../config/policyProblems.js"
-import { PolicySchema, type PolicySpec } from "../../config/policySchema.js"
+import { type PolicySpec, standardFormat } from "../../config/format.js"
 import { invalid, type InvalidConfig, type Problem } from "../../config/problems.js"
 import { duration } from "../../config/values.js"
 import * as Policy from "../../Policy.js"
@@ -62,16 +62,22 @@ const readBalancing = (field: Field): Balancing => {
 
 /** One layer of a policy. An empty one changes nothing. */
 const readLayer = ({ place }: Field, problems: Array<Problem>): PolicySpec =>
-  Either.getOrElse(Predicate.isNullable(place.value) ? Either.right({}) : decode(PolicySchema, place), (found) => {
-    problems.push(...found)
-    return {}
-  })
+  Either.getOrElse(
+    Predicate.isNullable(place.value) ? Either.right({}) : decode(standardFormat.schema, place),
+    (found) => {
+      problems.push(...found)
+      return {}
+    }
+  )
 
 /** A later layer overrides an earlier one. */
 const readPolicy = (service: string, layers: ReadonlyArray<Field>, problems: Array<Problem>): PolicySpec => {
   const places = layers.map(({ place }) => place)
-  problems.push(...policyProblems(places, service))
-  return inherit(...layers.map((layer) => readLayer(layer, problems)))
+  problems.push(...policyProblems(places, service, standardFormat))
+  return inherit(
+    layers.map((layer) => readLayer(layer, problems)),
+    standardFormat
+  )
 }
 
 /** A simulated answer comes all at once, so the wait for its first byte is a limit on the attempt. */

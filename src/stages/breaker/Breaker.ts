@@ -6,24 +6,28 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as PubSub from "effect/PubSub"
 import * as Stream from "effect/Stream"
-import type { BreakerOpen, StoreUnavailable } from "../../Errors.js"
-import { type Options, settingsOf } from "./options.js"
+import { BreakerOpen, type StoreUnavailable } from "../../Errors.js"
+import { breakerOptions, type Options, settingsOf } from "./options.js"
 import { enter, refuse, settle } from "./steps.js"
 import { makeNextBreak } from "./breaks.js"
 import { type BreakerSettings, Circuits, labelOf } from "./circuits.js"
-import { checkSameErrors, leaseMillisOf, makeMember, memberSettingsOf } from "../../store/member.js"
+import { makeMember } from "../../store/member.js"
 import { fleetKeyOf, sharedRun } from "./sharedRun.js"
-import { SharedCircuits, type SharingSettings } from "./sharedCircuits.js"
+import { SharedCircuits } from "./sharedCircuits.js"
 import { Signal } from "../../store/pendingAnswer.js"
 import { afterwards } from "../../kernel/chain.js"
-import { type Check, checkOptions } from "../../kernel/options.js"
-import type { OnStoreFailure } from "../rate-limit/shared/settings.js"
-import { reconfigurable } from "../../kernel/reconfigure.js"
-import { makeReporter } from "../../kernel/reporter.js"
-import type { StoreOptions } from "../../store/client.js"
 import type { Store } from "../../store/service.js"
 import { withNow } from "../../kernel/time.js"
-import * as Policy from "../../Policy.js"
+import type * as Policy from "../../Policy.js"
+import { keyAndStoreEvents } from "../../kernel/metrics.js"
+import {
+  leaseFor,
+  memberSettingsOf,
+  type OnStoreFailure,
+  type StoreOptions,
+  storeOptions
+} from "../../store/options.js"
+import * as Stage from "../../Stage.js"
 
 export type { Options } from "./options.js"
 
@@ -81,37 +85,51 @@ const LONGEST_START_MILLIS = 250
  * const breaker = yield* Breaker.make({ consecutiveFailures: 5, openFor: "30 seconds" })
  * const receipt = yield* breaker(charge)
  */
-export const make = (options: Options = {}): Effect.Effect<Breaker> =>
-  Effect.gen(function* () {
-    const check = checkOptions("Breaker.make", options)
-    const settings = settingsOf(check, options)
-    const reporter = yield* makeReporter("breaker")
-    const changes = yield* PubSub.sliding<Change>(CHANGE_BACKLOG)
-    const circuits = new Circuits(settings, yield* makeNextBreak, reporter, ({ label }, from, to) =>
-      publish(changes, { key: label, from, to })
-    )
+export const make = (options: Options = {}): Effect.Effect<Breaker> => descriptor.make(options)
 
-    const policy = Policy.stage<BreakerOpen>({
-      name: "breaker",
-      cooperative: true,
-      reporter,
-      settings: () => describe(circuits.settings),
-      state: (now) => inspect(circuits, now),
-      run: (next, call) => {
-        const admittedAt = call.now()
-        const cell = circuits.cellFor(call.key, admittedAt)
-        const ticket = enter(circuits, cell, call, admittedAt)
-        if (ticket === undefined) return refuse(reporter, cell, call, admittedAt)
-        return afterwards(next(call), (exit) => settle(circuits, cell, call.key, ticket, call, exit, admittedAt))
-      }
-    })
+const events = {
+  ...keyAndStoreEvents,
+  BreakerChanged: {
+    counter: { name: "breaker_changes_total", description: "Changes of a breaker's state" },
+    label: { name: "to", values: ["open", "half-open", "closed"] }
+  }
+}
 
-    const controls = (key?: string) => controlsOf(circuits, changes, key)
-    return reconfigurable(Object.assign(policy, controls(), { forKey: controls }), (changed: Options) => {
-      const checked = settingsOf(check, changed)
-      return () => circuits.configure(checked)
+/** @internal */
+export const descriptor = Stage.define({
+  name: "breaker",
+  constructorName: "Breaker.make",
+  meaning: "Refuses calls while the dependency is failing.",
+  options: breakerOptions,
+  validate: settingsOf,
+  refusals: [BreakerOpen],
+  events,
+  create: (stage) =>
+    Effect.gen(function* () {
+      const { reporter, settings } = stage
+      const changes = yield* PubSub.sliding<Change>(CHANGE_BACKLOG)
+      const circuits = new Circuits(settings, yield* makeNextBreak, reporter, ({ label }, from, to) =>
+        publish(changes, { key: label, from, to })
+      )
+
+      const policy = stage.policy<BreakerOpen>({
+        cooperative: true,
+        settings: () => describe(circuits.settings),
+        state: (now) => inspect(circuits, now),
+        run: (next, call) => {
+          const admittedAt = call.now()
+          const cell = circuits.cellFor(call.key, admittedAt)
+          const ticket = enter(circuits, cell, call, admittedAt)
+          if (ticket === undefined) return refuse(reporter, cell, call, admittedAt)
+          return afterwards(next(call), (exit) => settle(circuits, cell, call.key, ticket, call, exit, admittedAt))
+        }
+      })
+
+      const controls = (key?: string) => controlsOf(circuits, changes, key)
+      stage.onReload((changed) => circuits.configure(changed))
+      return Object.assign(policy, controls(), { forKey: controls })
     })
-  })
+})
 
 /**
  * A breaker for every instance that uses the same `name` and `Store`. Each counts its own calls. When one opens, all
@@ -123,56 +141,70 @@ export const make = (options: Options = {}): Effect.Effect<Breaker> =>
 export const shared = <Mode extends OnStoreFailure = "local">(
   options: SharedOptions<Mode>
 ): Effect.Effect<Breaker<"reject" extends Mode ? StoreUnavailable : never>, never, Store> =>
-  Effect.gen(function* () {
-    const check = checkOptions("Breaker.shared", options)
-    const settings = settingsOf(check, options)
-    const sharing = sharingOf(check, options)
-    const reporter = yield* makeReporter("breaker")
-    const changes = yield* PubSub.sliding<Change>(CHANGE_BACKLOG)
-    const circuits = new Circuits(settings, yield* makeNextBreak, reporter, (cell, from, to) => {
-      publish(changes, { key: cell.label, from, to })
-      fleet.changed(cell, from, to)
-    })
-    const member = yield* makeMember(reporter, sharing)
-    const fleet: SharedCircuits = new SharedCircuits(member, sharing, circuits)
+  sharedDescriptor.make(options) as Effect.Effect<Breaker, never, Store>
 
-    // An instance that starts during a break should not send its first calls.
-    const firstRead = new Signal<true>()
-    fleet.read(() => firstRead.set(true))
-    yield* member.awaitAtMost(LONGEST_START_MILLIS, firstRead)
-
-    const policy = Policy.stage<BreakerOpen | StoreUnavailable>({
-      name: "breaker",
-      cooperative: true,
-      reporter,
-      settings: () => ({ ...describe(circuits.settings), ...fleet.settings }),
-      state: (now) => {
-        fleet.refresh()
-        return { ...inspect(circuits, now), storeAvailable: member.isStoreAvailable }
-      },
-      run: sharedRun(circuits, fleet, reporter)
-    })
-
-    const controls = (key?: string): Controls => {
-      const local = controlsOf(circuits, changes, fleetKeyOf(key))
-      const refresh = Effect.sync(() => fleet.refresh())
-      return { ...local, state: Effect.zipRight(refresh, local.state) }
+/** @internal */
+export const sharedDescriptor = /* @__PURE__ */ Stage.define({
+  name: "breaker",
+  constructorName: "Breaker.shared",
+  options: {
+    ...breakerOptions,
+    ...storeOptions,
+    syncEvery: Stage.duration(
+      { min: 10, max: 3_600_000, default: 250 },
+      "How often an instance reads the others' changes, and so how late it can be."
+    ),
+    leaseFor
+  },
+  validate: (values, refuse, built) => {
+    const { leaseForMillis: leaseMillis, syncEveryMillis } = values
+    return {
+      local: settingsOf(values, refuse),
+      ...memberSettingsOf(values, refuse, built),
+      syncEveryMillis,
+      leaseMillis
     }
-    return reconfigurable(Object.assign(policy, controls(), { forKey: controls }), (changed: SharedOptions) => {
-      const checked = settingsOf(check, changed)
-      const checkedSharing = sharingOf(check, changed)
-      checkSameErrors(check, sharing, checkedSharing)
-      return () => {
-        circuits.configure(checked)
-        fleet.configure(checkedSharing)
-      }
-    }) as Breaker
-  })
+  },
+  refusals: [BreakerOpen],
+  events,
+  create: (stage) =>
+    Effect.gen(function* () {
+      const { reporter } = stage
+      const { local: settings, ...sharing } = stage.settings
+      const changes = yield* PubSub.sliding<Change>(CHANGE_BACKLOG)
+      const circuits = new Circuits(settings, yield* makeNextBreak, reporter, (cell, from, to) => {
+        publish(changes, { key: cell.label, from, to })
+        fleet.changed(cell, from, to)
+      })
+      const member = yield* makeMember(reporter, sharing)
+      const fleet: SharedCircuits = new SharedCircuits(member, sharing, circuits)
 
-const sharingOf = (check: Check, options: SharedOptions): SharingSettings => ({
-  ...memberSettingsOf(check, options),
-  syncEveryMillis: check.millis("syncEvery", options.syncEvery ?? 250, { min: 10, max: 3_600_000 }),
-  leaseMillis: leaseMillisOf(check, options.leaseFor)
+      // An instance that starts during a break should not send its first calls.
+      const firstRead = new Signal<true>()
+      fleet.read(() => firstRead.set(true))
+      yield* member.awaitAtMost(LONGEST_START_MILLIS, firstRead)
+
+      const policy = stage.policy<BreakerOpen | StoreUnavailable>({
+        cooperative: true,
+        settings: () => ({ ...describe(circuits.settings), ...fleet.settings }),
+        state: (now) => {
+          fleet.refresh()
+          return { ...inspect(circuits, now), storeAvailable: member.isStoreAvailable }
+        },
+        run: sharedRun(circuits, fleet, reporter)
+      })
+
+      const controls = (key?: string): Controls => {
+        const local = controlsOf(circuits, changes, fleetKeyOf(key))
+        const refresh = Effect.sync(() => fleet.refresh())
+        return { ...local, state: Effect.zipRight(refresh, local.state) }
+      }
+      stage.onReload(({ local, ...changed }) => {
+        circuits.configure(local)
+        fleet.configure(changed)
+      })
+      return Object.assign(policy, controls(), { forKey: controls })
+    })
 })
 
 /** Only the effectful `publish` slides. It never suspends on a sliding hub. */

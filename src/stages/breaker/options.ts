@@ -5,6 +5,9 @@ import type * as Duration from "effect/Duration"
 import * as Schedule from "effect/Schedule"
 import { type BreakerSettings, DEFAULT_BREAK_MILLIS } from "./circuits.js"
 import type { Check } from "../../kernel/options.js"
+import * as Backoff from "../retry/Backoff.js"
+import { exponentialOptions } from "../retry/backoffOptions.js"
+import * as Stage from "../../Stage.js"
 
 export interface Options {
   /** Opens after this many failures in a row. A whole number from 1. Default: 5, or off if a rate is given. */
@@ -37,40 +40,87 @@ export interface Options {
   readonly maxKeys?: number | undefined
 }
 
-export const settingsOf = (check: Check, options: Options): BreakerSettings => {
-  const { failureRate, openFor = DEFAULT_BREAK_MILLIS, probeTimeout, slowAfter, window = "30 seconds" } = options
-  const { slowCallRate = slowAfter === undefined ? undefined : 0.5 } = options
-  const hasRate = failureRate !== undefined || slowCallRate !== undefined
-  const { consecutiveFailures = hasRate ? undefined : 5 } = options
+/** These defaults hold only with some other options, so `settingsOf` applies them. */
+const IN_A_ROW = 5
+const SLOW_CALL_RATE = 0.5
+const WINDOW_MILLIS = 30_000
+const MINIMUM_CALLS = 10
+
+const rate = { above: 0, max: 1 }
+
+const growingBreaks = Stage.custom((value): value is Schedule.Schedule<unknown> => Schedule.isSchedule(value), {
+  expected: "a Schedule",
+  file: { option: Stage.group(exponentialOptions), convert: Backoff.exponential }
+})
+
+export const breakerOptions = {
+  consecutiveFailures: Stage.integer(
+    {
+      min: 1,
+      defaultText: `${IN_A_ROW}, or off if a rate is given`,
+      otherNames: /^(failure)?threshold$|^maxfailures$/
+    },
+    "Opens after this many failures in a row."
+  ),
+  failureRate: Stage.number({ ...rate, defaultText: "off" }, "Opens when this share of the window's calls failed."),
+  slowAfter: Stage.duration(
+    { above: 0, defaultText: "off" },
+    "Work that runs longer is slow. Time in the policy's own queues is left out."
+  ),
+  slowCallRate: Stage.number(
+    { ...rate, defaultText: `${SLOW_CALL_RATE} with \`slowAfter\`` },
+    "Opens when this share of the window's calls was slow."
+  ),
+  window: Stage.either(
+    [Stage.duration({ above: 0 }), Stage.group({ calls: Stage.integer({ min: 1, max: 1_000_000, required: true }) })],
+    { defaultText: `${WINDOW_MILLIS / 1000} seconds` },
+    "What the rates are taken over: a time, which ages out in tenths, or the last so many `calls`."
+  ),
+  minimumCalls: Stage.integer(
+    { min: 1, defaultText: `${MINIMUM_CALLS}, or all of a smaller window` },
+    "The rates apply once the window holds this many calls."
+  ),
+  openFor: Stage.either(
+    [Stage.duration({}), growingBreaks],
+    { default: DEFAULT_BREAK_MILLIS, otherNames: /^(resettimeout|halfopenafter|breakduration|cooldown)$/ },
+    "The length of a break. A schedule, whose steps must not wait, gives its next delay after each failed probe, " +
+      "repeats its last once it ends, and starts over when the breaker closes."
+  ),
+  probes: Stage.integer({ min: 1, default: 1 }, "How many probes must succeed after a break. No more run at once."),
+  probeTimeout: Stage.duration(
+    { above: 0, infinite: true, defaultText: "the policy's `hungAfter`, held between 10 seconds and 10 minutes" },
+    "A probe whose work runs this long counts as failed, though its caller still gets its result."
+  ),
+  perKey: Stage.boolean({ default: false }, "Gives each key its own breaker. Calls without a key share one."),
+  maxKeys: Stage.integer({ min: 1, default: 10_000 }, "The most keys that are remembered.")
+}
+
+export const settingsOf = (values: Stage.ValuesOf<typeof breakerOptions>, refuse: Check["refuse"]): BreakerSettings => {
+  const { failureRate, maxKeys, openFor, perKey, probes, probeTimeoutMillis, slowAfterMillis, window } = values
+  const { slowCallRate = slowAfterMillis && SLOW_CALL_RATE } = values
+  const hasRate = (failureRate ?? slowCallRate) !== undefined
+  const windowCalls = typeof window === "object" ? window.calls : undefined
   for (const option of ["window", "minimumCalls"] as const) {
-    if (!hasRate && options[option] !== undefined) {
-      check.refuse(option, options[option], "left out unless failureRate or slowAfter is given")
-    }
+    if (!hasRate && values[option] !== undefined)
+      refuse(option, values[option], "left out unless failureRate or slowAfter is given")
   }
-  const rate = (option: string, value: number | undefined) =>
-    value === undefined ? undefined : check.number(option, value, { above: 0, max: 1 })
-  const windowCalls =
-    typeof window === "object" && window !== null && "calls" in window
-      ? check.integer("window.calls", window.calls, { min: 1, max: 1_000_000 })
-      : undefined
-  const { minimumCalls = Math.min(10, windowCalls ?? Infinity) } = options
-  const volume = windowCalls === undefined ? { min: 1 } : { min: 1, max: windowCalls }
+  if (slowCallRate !== undefined && slowAfterMillis === undefined)
+    refuse("slowAfter", undefined, "given with slowCallRate")
+  const { minimumCalls = Math.min(MINIMUM_CALLS, windowCalls ?? Infinity) } = values
+  if (minimumCalls > (windowCalls ?? Infinity))
+    refuse("minimumCalls", minimumCalls, `a whole number, at least 1 and at most ${windowCalls}`)
   return {
-    consecutiveFailures:
-      consecutiveFailures === undefined
-        ? undefined
-        : check.integer("consecutiveFailures", consecutiveFailures, { min: 1 }),
-    failureRate: rate("failureRate", failureRate),
-    slowCallRate: rate("slowCallRate", slowCallRate),
-    slowAfterMillis: slowCallRate === undefined ? undefined : check.millis("slowAfter", slowAfter, { above: 0 }),
+    consecutiveFailures: values.consecutiveFailures ?? (hasRate ? undefined : IN_A_ROW),
+    failureRate,
+    slowCallRate,
+    slowAfterMillis,
     windowCalls,
-    windowMillis: hasRate && windowCalls === undefined ? check.millis("window", window, { above: 0 }) : undefined,
-    minimumCalls: hasRate ? check.integer("minimumCalls", minimumCalls, volume) : undefined,
-    openFor: Schedule.isSchedule(openFor) ? (openFor as Schedule.Schedule<unknown>) : check.millis("openFor", openFor),
-    probes: check.integer("probes", options.probes ?? 1, { min: 1 }),
-    probeTimeoutMillis:
-      probeTimeout === undefined ? undefined : check.millis("probeTimeout", probeTimeout, { above: 0, infinite: true }),
-    perKey: check.oneOf("perKey", options.perKey ?? false, [true, false]),
-    maxKeys: check.integer("maxKeys", options.maxKeys ?? 10_000, { min: 1 })
+    windowMillis: hasRate && typeof window !== "object" ? (window ?? WINDOW_MILLIS) : undefined,
+    minimumCalls: hasRate ? minimumCalls : undefined,
+    openFor,
+    probes,
+    probeTimeoutMillis,
+    perKey,
+    maxKeys
   }
 }

@@ -5,21 +5,19 @@
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { KeyTable } from "../../lib/keyTable.js"
-import type { Overloaded, StoreUnavailable } from "../../Errors.js"
+import { Overloaded, type StoreUnavailable } from "../../Errors.js"
 import { AdaptiveRegulator } from "./adaptive/adaptiveLimit.js"
-import { type AdaptiveOptions, checkAdaptive, describeAdaptive } from "./adaptive/options.js"
+import { type AdaptiveOptions, adaptiveOptions, adaptiveSettingsOf, describeAdaptive } from "./adaptive/options.js"
 import { Admission, type AdmissionSettings } from "./admission.js"
-import { checkSameErrors, leaseMillisOf, localShareOf, makeMember, memberSettingsOf } from "../../store/member.js"
+import { makeMember } from "../../store/member.js"
 import { SharedAdmission } from "./sharedAdmission.js"
-import { gauges } from "../../kernel/metrics.js"
-import { type Check, checkOptions } from "../../kernel/options.js"
-import { checkQueueOptions, describeQueue, type NewestFirst } from "./queueOptions.js"
-import type { FailureOptions, OnStoreFailure } from "../rate-limit/shared/settings.js"
-import { reconfigurable } from "../../kernel/reconfigure.js"
-import { makeReporter, type Reporter } from "../../kernel/reporter.js"
-import type { StoreOptions } from "../../store/client.js"
+import { gauges, keyAndStoreEvents } from "../../kernel/metrics.js"
+import { describeQueue, type NewestFirst, queueOptions, queueSettingsOf } from "./queueOptions.js"
 import type { Store } from "../../store/service.js"
-import * as Policy from "../../Policy.js"
+import type * as Policy from "../../Policy.js"
+import type { FailureOptions, OnStoreFailure, StoreOptions } from "../../store/options.js"
+import { leaseFor, localShare, memberSettingsOf, storeOptions } from "../../store/options.js"
+import * as Stage from "../../Stage.js"
 
 export type { AdaptiveOptions, Threshold } from "./adaptive/options.js"
 export type { NewestFirst } from "./queueOptions.js"
@@ -65,31 +63,23 @@ export interface ConcurrencyLimit<out E = never> extends Policy.Policy<Overloade
 const NAME = "concurrency-limit"
 const PLACES_FOR_MAX_WAIT = 1000
 
+const withState = <E>(policy: Policy.Policy<Overloaded | E>, state: () => State): ConcurrencyLimit<E> =>
+  Object.assign(policy, { limit: Effect.sync(() => state().limit), state: Effect.sync(state) })
+
 const stateOf = ({ inFlight, queued }: Admission, limit: number) => ({ limit, inFlight, queued })
 
-const toStage = <E = never>(
-  reporter: Reporter,
-  admission: Admission,
-  limit: () => number,
-  settings: () => Policy.Details,
-  overrides?: Pick<Policy.StageDefinition<Overloaded | E>, "run" | "state">
-): ConcurrencyLimit<E> => {
-  const state = () => stateOf(admission, limit())
-  const policy = Policy.stage<Overloaded | E>({
-    name: NAME,
-    cooperative: true,
-    reporter,
-    settings,
-    state,
-    run: (next, call) => admission.run(next, call),
-    ...overrides
+const fixedOptions = {
+  limit: Stage.integer({ min: 1, required: true }, "The permits in total."),
+  ...queueOptions({
+    queue: `0, or ${PLACES_FOR_MAX_WAIT} if \`maxWait\` is given`,
+    maxWait: "until the deadline",
+    newestFirst: "`false`"
   })
-  return Object.assign(policy, { limit: Effect.sync(limit), state: Effect.sync(state) })
 }
 
-const checkFixed = (options: Options, check = checkOptions("ConcurrencyLimit.make", options)) => {
-  const limit = check.integer("limit", options.limit, { min: 1 })
-  const queue = checkQueueOptions(check, options)
+const fixedSettingsOf = (values: Stage.ValuesOf<typeof fixedOptions>) => {
+  const { limit } = values
+  const queue = queueSettingsOf(values)
   const places = queue.places ?? (queue.maxWaitMillis === undefined ? 0 : PLACES_FOR_MAX_WAIT)
   const maxWaitMillis = places === 0 ? 0 : (queue.maxWaitMillis ?? Infinity)
   const gate = {
@@ -112,36 +102,44 @@ const checkFixed = (options: Options, check = checkOptions("ConcurrencyLimit.mak
  * const pool = yield* ConcurrencyLimit.make({ limit: 20, queue: 100, maxWait: "500 millis" })
  * const rows = yield* pool(query)
  */
-export const make = (options: Options): Effect.Effect<ConcurrencyLimit> =>
-  Effect.map(makeReporter(NAME), (reporter) => {
-    let settings = checkFixed(options)
-    const admission = new Admission(reporter, settings)
-    const showLimit = reporter.gauge(gauges.concurrencyLimit)
-    showLimit(settings.limit)
-    const stage = toStage(
-      reporter,
-      admission,
-      () => settings.limit,
-      () => settings.details
-    )
-    return reconfigurable(stage, (changed: Options) => {
-      const checked = checkFixed(changed)
-      return () => {
-        admission.configure((settings = checked))
-        showLimit(settings.limit)
-      }
-    })
-  })
+export const make = (options: Options): Effect.Effect<ConcurrencyLimit> => fixedDescriptor.make(options)
 
-const checkShared = (check: Check, options: SharedOptions) => {
-  const fixed = checkFixed(options, check)
-  const sharing = {
-    ...memberSettingsOf(check, options),
-    localShare: localShareOf(check, options.localShare),
-    leaseMillis: leaseMillisOf(check, options.leaseFor)
-  }
-  return { ...fixed, ...sharing, details: { ...fixed.details, ...sharing } }
+/** Keeps the gauge and the admission in step with a fixed limit. */
+const follow = <Settings extends { readonly limit: number }>(
+  stage: Stage.Instance<Settings>,
+  admission: { configure(settings: Settings): void }
+): void => {
+  const showLimit = stage.reporter.gauge(gauges.concurrencyLimit)
+  showLimit(stage.settings.limit)
+  stage.onReload((settings) => {
+    admission.configure(settings)
+    showLimit(settings.limit)
+  })
 }
+
+/** @internal */
+export const fixedDescriptor = Stage.define({
+  name: NAME,
+  constructorName: "ConcurrencyLimit.make",
+  meaning: "Bounds the calls in flight. Without `limit`, the limit is adaptive.",
+  options: fixedOptions,
+  validate: fixedSettingsOf,
+  refusals: [Overloaded],
+  events: keyAndStoreEvents,
+  create: (stage) =>
+    Effect.sync(() => {
+      const admission = new Admission(stage.reporter, stage.settings)
+      follow(stage, admission)
+      const state = () => stateOf(admission, stage.settings.limit)
+      const policy = stage.policy<Overloaded>({
+        cooperative: true,
+        settings: () => stage.settings.details,
+        state,
+        run: (next, call) => admission.run(next, call)
+      })
+      return withState<never>(policy, state)
+    })
+})
 
 /**
  * A limit for every instance that uses the same `name` and `Store`. Permits are leased: they are renewed while the work
@@ -153,29 +151,35 @@ const checkShared = (check: Check, options: SharedOptions) => {
 export const shared = <Mode extends OnStoreFailure = "local">(
   options: SharedOptions<Mode>
 ): Effect.Effect<ConcurrencyLimit<"reject" extends Mode ? StoreUnavailable : never>, never, Store> =>
-  Effect.gen(function* () {
-    const check = checkOptions("ConcurrencyLimit.shared", options)
-    const built = checkShared(check, options)
-    let settings = built
-    const reporter = yield* makeReporter(NAME)
-    const member = yield* makeMember(reporter, settings)
-    const admission = new SharedAdmission(member, settings, reporter)
-    const showLimit = reporter.gauge(gauges.concurrencyLimit)
-    showLimit(settings.limit)
-    const limit = () => settings.limit
-    const stage = toStage<StoreUnavailable>(reporter, admission.local, limit, () => settings.details, {
-      run: (next, call) => admission.run(next, call),
-      state: () => ({ ...stateOf(admission.local, limit()), storeAvailable: member.isStoreAvailable })
+  sharedDescriptor.make(options) as Effect.Effect<ConcurrencyLimit, never, Store>
+
+/** @internal */
+export const sharedDescriptor = /* @__PURE__ */ Stage.define({
+  name: NAME,
+  constructorName: "ConcurrencyLimit.shared",
+  options: { ...fixedOptions, ...storeOptions, localShare, leaseFor },
+  validate: (values, refuse, built) => {
+    const fixed = fixedSettingsOf(values)
+    const { leaseForMillis: leaseMillis, localShare } = values
+    const sharing = { ...memberSettingsOf(values, refuse, built), localShare, leaseMillis }
+    return { ...fixed, ...sharing, details: { ...fixed.details, ...sharing } }
+  },
+  refusals: [Overloaded],
+  events: keyAndStoreEvents,
+  create: (stage) =>
+    Effect.map(makeMember(stage.reporter, stage.settings), (member) => {
+      const admission = new SharedAdmission(member, stage.settings, stage.reporter)
+      follow(stage, admission)
+      const state = () => stateOf(admission.local, stage.settings.limit)
+      const policy = stage.policy<Overloaded | StoreUnavailable>({
+        cooperative: true,
+        settings: () => stage.settings.details,
+        state: () => ({ ...state(), storeAvailable: member.isStoreAvailable }),
+        run: (next, call) => admission.run(next, call)
+      })
+      return withState<StoreUnavailable>(policy, state)
     })
-    return reconfigurable(stage, (changed: SharedOptions) => {
-      const checked = checkShared(check, changed)
-      checkSameErrors(check, built, checked)
-      return () => {
-        admission.configure((settings = checked))
-        showLimit(settings.limit)
-      }
-    }) as ConcurrencyLimit
-  })
+})
 
 /**
  * A limit that finds itself from latency, timeouts and errors: the most calls that the dependency can run without
@@ -185,41 +189,52 @@ export const shared = <Mode extends OnStoreFailure = "local">(
  * const search = yield* Policy.make([Timeout.make("2 seconds"), ConcurrencyLimit.adaptive()])
  */
 export const adaptive = (options: AdaptiveOptions = {}): Effect.Effect<ConcurrencyLimit> =>
-  Effect.map(makeReporter(NAME), (reporter) => {
-    let settings = checkAdaptive(options)
-    let limit = 0
-    const showLimit = reporter.gauge(gauges.concurrencyLimit)
-    const setLimit = (changed: number) => showLimit((limit = changed))
-    setLimit(settings.initialLimit)
+  adaptiveDescriptor.make(options)
 
-    const keyless = new AdaptiveRegulator(settings, setLimit)
-    const byKey = new KeyTable<AdaptiveRegulator>({
-      maxKeys: settings.maxKeys,
-      idleAt: () => Infinity,
-      onEvict: () => reporter.announce({ _tag: "KeyEvicted" })
-    })
-    const regulatorOf: AdmissionSettings["regulatorOf"] = (key, now) => {
-      if (key === undefined) return keyless
-      let regulator = byKey.get(key)
-      if (regulator === undefined) byKey.set(key, (regulator = new AdaptiveRegulator(settings, setLimit)), now)
-      return regulator
-    }
-    const admission = new Admission(reporter, { ...settings, regulatorOf })
+/** @internal */
+export const adaptiveDescriptor = /* @__PURE__ */ Stage.define({
+  name: NAME,
+  constructorName: "ConcurrencyLimit.adaptive",
+  options: adaptiveOptions,
+  validate: adaptiveSettingsOf,
+  refusals: [Overloaded],
+  events: keyAndStoreEvents,
+  explain: ({ maxWaitMillis, places }) => ({ waitYields: maxWaitMillis === undefined && places === undefined }),
+  create: (stage) =>
+    Effect.sync(() => {
+      const { reporter, settings } = stage
+      let limit = 0
+      const showLimit = reporter.gauge(gauges.concurrencyLimit)
+      const setLimit = (changed: number) => showLimit((limit = changed))
+      setLimit(settings.initialLimit)
 
-    const stage = toStage(
-      reporter,
-      admission,
-      () => limit,
-      () => describeAdaptive(settings)
-    )
-    return reconfigurable(stage, (changed: AdaptiveOptions) => {
-      const checked = checkAdaptive(changed)
-      return () => {
-        settings = checked
-        byKey.resize(settings.maxKeys, 0)
-        for (const regulator of [keyless, ...byKey.values()]) regulator.configure(settings)
-        setLimit(keyless.rule.limit)
-        admission.configure({ ...settings, regulatorOf })
+      const keyless = new AdaptiveRegulator(settings, setLimit)
+      const byKey = new KeyTable<AdaptiveRegulator>({
+        maxKeys: settings.maxKeys,
+        idleAt: () => Infinity,
+        onEvict: () => reporter.announce({ _tag: "KeyEvicted" })
+      })
+      const regulatorOf: AdmissionSettings["regulatorOf"] = (key, now) => {
+        if (key === undefined) return keyless
+        let regulator = byKey.get(key)
+        if (regulator === undefined) byKey.set(key, (regulator = new AdaptiveRegulator(stage.settings, setLimit)), now)
+        return regulator
       }
+      const admission = new Admission(reporter, { ...settings, regulatorOf })
+
+      stage.onReload((changed) => {
+        byKey.resize(changed.maxKeys, 0)
+        for (const regulator of [keyless, ...byKey.values()]) regulator.configure(changed)
+        setLimit(keyless.rule.limit)
+        admission.configure({ ...changed, regulatorOf })
+      })
+      const state = () => stateOf(admission, limit)
+      const policy = stage.policy<Overloaded>({
+        cooperative: true,
+        settings: () => describeAdaptive(stage.settings),
+        state,
+        run: (next, call) => admission.run(next, call)
+      })
+      return withState<never>(policy, state)
     })
-  })
+})

@@ -1,9 +1,9 @@
 /**
- * The options that every concurrency limit has, and their checks.
+ * The options that every concurrency limit has.
  */
 import type * as Duration from "effect/Duration"
 import type { Details } from "../../kernel/chain.js"
-import type { Check } from "../../kernel/options.js"
+import * as Stage from "../../Stage.js"
 
 /** How a queue that has stopped emptying is served. */
 export interface NewestFirst {
@@ -11,14 +11,6 @@ export interface NewestFirst {
   readonly after?: Duration.DurationInput | undefined
   /** The longest wait from then on. Above 0. Default: 20 ms. */
   readonly maxWait?: Duration.DurationInput | undefined
-}
-
-export interface QueueOptions {
-  readonly queue?: number | undefined
-  readonly maxWait?: Duration.DurationInput | undefined
-  readonly newestFirst?: boolean | NewestFirst | undefined
-  readonly perKey?: boolean | undefined
-  readonly maxKeys?: number | undefined
 }
 
 /** `undefined` stands for an option that was left out, where the default depends on the kind of limit. */
@@ -30,27 +22,31 @@ export interface QueueSettings {
   readonly maxKeys: number
 }
 
-const checkStanding = (check: Check, option: QueueOptions["newestFirst"]): QueueSettings["standing"] => {
-  if (option === undefined || option === false) return option
-  if (option !== true && (typeof option !== "object" || option === null)) {
-    return check.refuse("newestFirst", option, "true, false or { after, maxWait }")
-  }
-  const { after = 100, maxWait = 20 } = option === true ? {} : option
-  return {
-    afterMillis: check.millis("newestFirst.after", after),
-    waitMillis: check.millis("newestFirst.maxWait", maxWait, { above: 0, infinite: true })
-  }
+export const newestFirstOptions = {
+  after: Stage.duration({ default: 100 }, "How long the queue must go without emptying to be served newest first."),
+  maxWait: Stage.duration({ above: 0, infinite: true, default: 20 }, "The longest wait from then on.")
 }
 
-export const checkQueueOptions = (check: Check, options: QueueOptions): QueueSettings => {
-  const { maxKeys = 100_000, maxWait, newestFirst, perKey = false, queue } = options
-  return {
-    places: queue === undefined ? undefined : check.integer("queue", queue, { min: 0, infinite: true }),
-    maxWaitMillis: maxWait === undefined ? undefined : check.millis("maxWait", maxWait, { min: 0, infinite: true }),
-    standing: checkStanding(check, newestFirst),
-    perKey: check.oneOf("perKey", perKey, [true, false]),
-    maxKeys: check.integer("maxKeys", maxKeys, { min: 1 })
-  }
+/** `defaults` are those that depend on the kind of limit, in words. */
+export const queueOptions = (defaults: Readonly<Record<"queue" | "maxWait" | "newestFirst", string>>) => ({
+  queue: Stage.integer({ min: 0, infinite: true, defaultText: defaults.queue }, "Places for calls that wait."),
+  maxWait: Stage.duration({ infinite: true, defaultText: defaults.maxWait }, "The longest wait for a permit."),
+  newestFirst: Stage.toggle(
+    newestFirstOptions,
+    { defaultText: defaults.newestFirst },
+    "Serves a queue that has stopped emptying newest first, with a short wait."
+  ),
+  perKey: Stage.boolean({ default: false }, "Gives each key its own limit and queue. Calls without a key share one."),
+  maxKeys: Stage.integer(
+    { min: 1, default: 100_000 },
+    "The most keys with calls running or waiting, and the most whose adaptive limits are remembered."
+  )
+})
+
+export const queueSettingsOf = (values: Stage.ValuesOf<ReturnType<typeof queueOptions>>): QueueSettings => {
+  const { maxKeys, maxWaitMillis, newestFirst, perKey, queue } = values
+  const standing = newestFirst && { afterMillis: newestFirst.afterMillis, waitMillis: newestFirst.maxWaitMillis }
+  return { places: queue, maxWaitMillis, standing, perKey, maxKeys }
 }
 
 export const describeQueue = ({ maxKeys, maxWaitMillis, perKey, places, standing }: QueueSettings): Details => ({

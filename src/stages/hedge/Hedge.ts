@@ -3,48 +3,16 @@
  * host. Hedging sends that second try while the first is still under way, and takes whichever succeeds first. The
  * budget and the handling of failures follow Finagle's backup requests.
  */
-import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import type { RatioSettings } from "../../lib/budget.js"
 import { HedgeBudget } from "./budget.js"
-import { type PercentileSettings, RecentPercentile } from "../../lib/percentile.js"
+import { RecentPercentile } from "../../lib/percentile.js"
 import { gauges } from "../../kernel/metrics.js"
-import { type Check, checkOptions } from "../../kernel/options.js"
 import { Race } from "./race.js"
-import { reconfigurable } from "../../kernel/reconfigure.js"
-import { makeReporter } from "../../kernel/reporter.js"
-import * as Policy from "../../Policy.js"
+import type * as Policy from "../../Policy.js"
+import { describe, explain, hedgeOptions, type Options, type Settings, settingsOf } from "./options.js"
+import * as Stage from "../../Stage.js"
 
-export interface PercentileOptions {
-  /** The share of recent calls that end before a hedge is due. Above 0 and below 1. */
-  readonly percentile: number
-  /** The shortest delay. 0 or more. Default: 0. */
-  readonly min?: Duration.DurationInput | undefined
-  /** The longest delay, which is also the delay until `minimumCalls` have ended. At least `min`. Default: infinite. */
-  readonly max?: Duration.DurationInput | undefined
-  /** How far back calls are recent. The last 200 always are. Above 0. Default: 1 minute. */
-  readonly window?: Duration.DurationInput | undefined
-  /** How many calls make a percentile. A whole number from 1 to 10,000. Default: 20. */
-  readonly minimumCalls?: number | undefined
-}
-
-export interface BudgetOptions {
-  /** Hedges for each call in the window. 0 or more. Default: 0.05. */
-  readonly ratio?: number | undefined
-  /** The floor, for callers too quiet to earn hedges. 0 or more. Default: 0.2. */
-  readonly minPerSecond?: number | undefined
-  /** How long calls and hedges are remembered. Above 0. Default: 30 seconds. */
-  readonly window?: Duration.DurationInput | undefined
-}
-
-export interface Options {
-  /** The delay before a hedge: a duration of 0 or more, or a percentile of recent calls. */
-  readonly after: Duration.DurationInput | PercentileOptions
-  /** The most hedges in one call, each a delay after the last. A whole number from 0 to 100. Default: 1. */
-  readonly times?: number | undefined
-  /** The stage's own budget, or `false` for none. Default: 5% of calls, and at least 6 hedges in 30 seconds. */
-  readonly budget?: BudgetOptions | false | undefined
-}
+export type { BudgetOptions, Options, PercentileOptions } from "./options.js"
 
 /** A call that the budget turned down asks again after each delay, and once it is very late, ever more rarely. */
 const ASKING_GROWTH = 0.25
@@ -56,12 +24,14 @@ const ASKING_GROWTH = 0.25
  * @example
  * Policy.make([Timeout.make("2 seconds"), Hedge.make({ after: { percentile: 0.95 } })])
  */
-export const make = (options: Options): Effect.Effect<Policy.Policy> =>
-  Effect.gen(function* () {
-    let settings = settingsOf(options)
+export const make = (options: Options): Effect.Effect<Policy.Policy> => descriptor.make(options)
+
+const create = (stage: Stage.Instance<Settings>) =>
+  Effect.sync(() => {
+    const { reporter } = stage
+    let { settings } = stage
     let budget = settings.budget && new HedgeBudget(settings.budget)
     let latencies = settings.recent && new RecentPercentile(settings.recent)
-    const reporter = yield* makeReporter("hedge")
     const showBudget = reporter.gauge(gauges.budget)
 
     /** Strictly above the percentile, or calls that all take the same time would all be hedged. */
@@ -117,10 +87,16 @@ export const make = (options: Options): Effect.Effect<Policy.Policy> =>
       })
     }
 
-    const policy = Policy.stage({
-      name: "hedge",
+    stage.onReload((changed) => {
+      settings = changed
+      if (changed.budget !== undefined) budget?.configure(changed.budget)
+      if (changed.recent !== undefined) latencies?.configure(changed.recent)
+      budget = changed.budget && (budget ?? new HedgeBudget(changed.budget))
+      latencies = changed.recent && (latencies ?? new RecentPercentile(changed.recent))
+    })
+
+    return stage.policy({
       cooperative: true,
-      reporter,
       settings: () => describe(settings),
       state: (now) => {
         const delayMillis = delayMillisAt(now)
@@ -135,75 +111,19 @@ export const make = (options: Options): Effect.Effect<Policy.Policy> =>
         return call.mayHedge && settings.times > 0 ? hedged(next, call, now) : next(call.withAttempt(call.attempt))
       }
     })
-
-    return reconfigurable(policy, (changed: Options) => {
-      const checked = settingsOf(changed)
-      return () => {
-        settings = checked
-        if (checked.budget !== undefined) budget?.configure(checked.budget)
-        if (checked.recent !== undefined) latencies?.configure(checked.recent)
-        budget = checked.budget && (budget ?? new HedgeBudget(checked.budget))
-        latencies = checked.recent && (latencies ?? new RecentPercentile(checked.recent))
-      }
-    })
   })
 
-/** A fixed delay is one whose bounds are equal. */
-interface Delay {
-  readonly minMillis: number
-  readonly maxMillis: number
-  readonly recent: PercentileSettings | undefined
-}
-
-interface Settings extends Delay {
-  readonly times: number
-  readonly budget: RatioSettings | undefined
-}
-
-const describe = ({ budget, maxMillis, minMillis, recent, times }: Settings): Policy.Details => ({
-  times,
-  ...(recent === undefined
-    ? { afterMillis: minMillis }
-    : { percentile: recent.percentile, minMillis, maxMillis, windowMillis: recent.windowMillis }),
-  budget: budget !== undefined,
-  budgetRatio: budget?.ratio,
-  budgetMinPerSecond: budget?.minPerSecond,
-  budgetWindowMillis: budget?.windowMillis
+/** @internal */
+export const descriptor = Stage.define({
+  name: "hedge",
+  constructorName: "Hedge.make",
+  meaning: "Starts another attempt when a call is late.",
+  options: hedgeOptions,
+  validate: settingsOf,
+  events: {
+    HedgeSent: { counter: { name: "hedges_total", description: "Hedged attempts sent" }, span: "resilience.hedge" },
+    HedgeWon: { counter: { name: "hedges_won_total", description: "Calls answered by a hedged attempt" } }
+  },
+  explain,
+  create
 })
-
-const settingsOf = (options: Options): Settings => {
-  const check = checkOptions("Hedge.make", options)
-  const { after, budget = {}, times = 1 } = options
-  return {
-    ...delayOf(check, after),
-    times: check.integer("times", times, { min: 0, max: 100 }),
-    budget: budget === false ? undefined : budgetOf(check, budget)
-  }
-}
-
-const delayOf = (check: Check, after: Options["after"]): Delay => {
-  if (typeof after !== "object" || after === null || !("percentile" in after)) {
-    const millis = check.millis("after", after)
-    return { minMillis: millis, maxMillis: millis, recent: undefined }
-  }
-  const minMillis = check.millis("after.min", after.min ?? 0)
-  return {
-    minMillis,
-    maxMillis: check.millis("after.max", after.max ?? Infinity, { min: minMillis, infinite: true }),
-    recent: {
-      percentile: check.number("after.percentile", after.percentile, { above: 0, below: 1 }),
-      windowMillis: check.millis("after.window", after.window ?? "1 minute", { above: 0 }),
-      minimumCalls: check.integer("after.minimumCalls", after.minimumCalls ?? 20, { min: 1, max: 10_000 }),
-      keep: 200
-    }
-  }
-}
-
-const budgetOf = (check: Check, budget: BudgetOptions): RatioSettings =>
-  typeof budget !== "object" || budget === null || Effect.isEffect(budget)
-    ? check.refuse("budget", budget, "false, or plain options such as { ratio: 0.05 }")
-    : {
-        ratio: check.number("budget.ratio", budget.ratio ?? 0.05, { min: 0 }),
-        minPerSecond: check.number("budget.minPerSecond", budget.minPerSecond ?? 0.2, { min: 0 }),
-        windowMillis: check.millis("budget.window", budget.window ?? "30 seconds", { above: 0 })
-      }

@@ -3,7 +3,8 @@
  * both share one limiter: the limiters inside this stage refuse at once where they would have waited.
  */
 import * as Effect from "effect/Effect"
-import * as Policy from "../../Policy.js"
+import type * as Policy from "../../Policy.js"
+import * as Stage from "../../Stage.js"
 
 /**
  * Makes the limiters after it in the list refuse instead of waiting. As the last stage, or alone, it does that to the
@@ -12,7 +13,12 @@ import * as Policy from "../../Policy.js"
  * @example
  * const interactive = yield* Policy.make([LoadShed.make(), DatabasePool])
  */
-export const make = (): Effect.Effect<Policy.Policy> =>
-  Effect.sync(() =>
-    Policy.stage({ name: "load-shed", cooperative: true, run: (next, call) => next(call.withoutWaiting()) })
-  )
+export const make = (): Effect.Effect<Policy.Policy> => descriptor.make({})
+
+const descriptor = Stage.define({
+  name: "load-shed",
+  options: {},
+  explain: () => ({ forbidsWaiting: true }),
+  create: ({ policy }) =>
+    Effect.succeed(policy({ cooperative: true, run: (next, call) => next(call.withoutWaiting()) }))
+})

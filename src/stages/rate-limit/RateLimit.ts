@@ -4,24 +4,27 @@
  * what is over.
  */
 import * as Effect from "effect/Effect"
-import type { RateLimited, StoreUnavailable } from "../../Errors.js"
-import { checkKey, checkOptions } from "../../kernel/options.js"
+import { RateLimited, type StoreUnavailable } from "../../Errors.js"
+import { checkKey } from "../../kernel/options.js"
 import { counted, type Decision, type TakeOptions } from "./decision.js"
 import { LocalLimiter } from "./local.js"
-import { detailsOf, type Options, settingsOf } from "./settings.js"
+import { detailsOf, oneLimit, type Options, settingsOf, severalLimits } from "./settings.js"
 import { SharedLimiter } from "./shared/limiter.js"
-import { type OnStoreFailure, type SharedOptions, sharedSettingsOf } from "./shared/settings.js"
+import type { SharedOptions } from "./shared/settings.js"
 import { WaitingRoom } from "./waiting.js"
-import { reconfigurable } from "../../kernel/reconfigure.js"
-import { makeReporter, UNNAMED } from "../../kernel/reporter.js"
+import { UNNAMED } from "../../kernel/reporter.js"
 import { Store } from "../../store/service.js"
 import { timeOfRunningFiber } from "../../kernel/time.js"
-import * as Policy from "../../Policy.js"
+import type * as Policy from "../../Policy.js"
+import { localShare, memberSettingsOf, type OnStoreFailure, storeOptions } from "../../store/options.js"
+import * as Stage from "../../Stage.js"
+import { keyAndStoreEvents } from "../../kernel/metrics.js"
 
 export type { Algorithm } from "./algorithms/meter.js"
 export type { Decision, TakeOptions } from "./decision.js"
 export type { Limit, Options } from "./settings.js"
-export type { OnStoreFailure, SharedOptions } from "./shared/settings.js"
+export type { SharedOptions } from "./shared/settings.js"
+export type { OnStoreFailure } from "../../store/options.js"
 
 /** A policy that can also be asked directly. `E` is what asking can fail with. */
 export interface RateLimit<out E = never> extends Policy.Policy<RateLimited | E> {
@@ -36,31 +39,42 @@ export interface RateLimit<out E = never> extends Policy.Policy<RateLimited | E>
  * const limiter = yield* RateLimit.make({ algorithm: "token-bucket", limit: 100, per: "1 second" })
  * const answer = yield* limiter.run(search(query), { key: user.id })
  */
-export const make = (options: Options): Effect.Effect<RateLimit> =>
-  Effect.map(makeReporter("rate-limit"), (reporter) => {
-    const check = checkOptions("RateLimit.make", options)
-    const limiter = new LocalLimiter(settingsOf(check, options), reporter, new WaitingRoom(reporter))
-    const policy = Policy.stage<RateLimited>({
-      name: "rate-limit",
-      cooperative: true,
-      reporter,
-      settings: () => detailsOf(limiter.settings),
-      state: (now) => limiter.state(now),
-      run: (next, call) => {
-        const admission = limiter.admit(call, call.cost)
-        return admission === undefined ? next(call) : Effect.flatMap(admission, () => next(call))
-      }
-    })
-    const take = (request?: TakeOptions) =>
-      Effect.sync(() => {
-        reporter.adopt(UNNAMED, false)
-        return counted(reporter, limiter.take(timeOfRunningFiber(), checkKey("take", request?.key), request?.cost ?? 1))
+export const make = (options: Options): Effect.Effect<RateLimit> => descriptor.make(options)
+
+/** @internal */
+export const descriptor = Stage.define({
+  name: "rate-limit",
+  constructorName: "RateLimit.make",
+  meaning: "Admits so much in so long.",
+  options: Stage.either([Stage.group(severalLimits), Stage.group(oneLimit)]),
+  validate: settingsOf,
+  refusals: [RateLimited],
+  events: keyAndStoreEvents,
+  create: (stage) =>
+    Effect.sync(() => {
+      const { reporter } = stage
+      const limiter = new LocalLimiter(stage.settings, reporter, new WaitingRoom(reporter))
+      stage.onReload((settings) => limiter.change(settings))
+      const policy = stage.policy<RateLimited>({
+        cooperative: true,
+        settings: () => detailsOf(limiter.settings),
+        state: (now) => limiter.state(now),
+        run: (next, call) => {
+          const admission = limiter.admit(call, call.cost)
+          return admission === undefined ? next(call) : Effect.flatMap(admission, () => next(call))
+        }
       })
-    return reconfigurable(Object.assign(policy, { take }), (changed: Options) => {
-      const settings = settingsOf(check, changed)
-      return () => limiter.change(settings)
+      const take = (request?: TakeOptions) =>
+        Effect.sync(() => {
+          reporter.adopt(UNNAMED, false)
+          return counted(
+            reporter,
+            limiter.take(timeOfRunningFiber(), checkKey("take", request?.key), request?.cost ?? 1)
+          )
+        })
+      return Object.assign(policy, { take })
     })
-  })
+})
 
 /**
  * A rate limiter for every instance that uses the same `name` and `Store`. Only with `onStoreFailure: "reject"` can it
@@ -72,31 +86,43 @@ export const make = (options: Options): Effect.Effect<RateLimit> =>
 export const shared = <Mode extends OnStoreFailure = "local">(
   options: SharedOptions<Mode>
 ): Effect.Effect<RateLimit<"reject" extends Mode ? StoreUnavailable : never>, never, Store> =>
-  Effect.zipWith(Store, makeReporter("rate-limit"), (store, reporter) => {
-    const check = checkOptions("RateLimit.shared", options)
-    const limiter = new SharedLimiter(sharedSettingsOf(check, options), store, reporter)
-    const policy = Policy.stage<RateLimited | StoreUnavailable>({
-      name: "rate-limit",
-      cooperative: true,
-      reporter,
-      settings: () => detailsOf(limiter.settings),
-      state: () => limiter.state(),
-      run: (next, call) =>
-        Effect.flatMap(
-          Effect.withFiberRuntime<void, RateLimited | StoreUnavailable>((fiber) => limiter.admit(fiber, call)),
-          () => next(call)
-        )
-    })
-    const take = (request?: TakeOptions) =>
-      Effect.withFiberRuntime<Decision, StoreUnavailable>((fiber) => {
-        reporter.adopt(UNNAMED, false)
-        return limiter.take(fiber, checkKey("take", request?.key), request?.cost ?? 1)
+  sharedDescriptor.make(options) as Effect.Effect<RateLimit, never, Store>
+
+/** @internal */
+export const sharedDescriptor = /* @__PURE__ */ Stage.define({
+  name: "rate-limit",
+  constructorName: "RateLimit.shared",
+  options: Stage.either([
+    Stage.group({ ...severalLimits, ...storeOptions, localShare }),
+    Stage.group({ ...oneLimit, ...storeOptions, localShare })
+  ]),
+  validate: (values, refuse, built) => ({
+    ...settingsOf(values, refuse),
+    ...memberSettingsOf(values, refuse, built),
+    localShare: values.localShare
+  }),
+  refusals: [RateLimited],
+  events: keyAndStoreEvents,
+  create: (stage) =>
+    Effect.map(Store, (store) => {
+      const { reporter } = stage
+      const limiter = new SharedLimiter(stage.settings, store, reporter)
+      stage.onReload((settings) => limiter.change(settings))
+      const policy = stage.policy<RateLimited | StoreUnavailable>({
+        cooperative: true,
+        settings: () => detailsOf(limiter.settings),
+        state: () => limiter.state(),
+        run: (next, call) =>
+          Effect.flatMap(
+            Effect.withFiberRuntime<void, RateLimited | StoreUnavailable>((fiber) => limiter.admit(fiber, call)),
+            () => next(call)
+          )
       })
-    return reconfigurable(Object.assign(policy, { take }), (changed: SharedOptions) => {
-      const settings = sharedSettingsOf(check, changed)
-      if (settings.onStoreFailure === "reject" && options.onStoreFailure !== "reject") {
-        check.refuse("onStoreFailure", "reject", `"local" or "allow", since its callers expect no StoreUnavailable`)
-      }
-      return () => limiter.change(settings)
-    }) as RateLimit<never>
-  })
+      const take = (request?: TakeOptions) =>
+        Effect.withFiberRuntime<Decision, StoreUnavailable>((fiber) => {
+          reporter.adopt(UNNAMED, false)
+          return limiter.take(fiber, checkKey("take", request?.key), request?.cost ?? 1)
+        })
+      return Object.assign(policy, { take })
+    })
+})

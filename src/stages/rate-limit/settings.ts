@@ -5,7 +5,8 @@ import type * as Duration from "effect/Duration"
 import { Limits } from "./algorithms/limits.js"
 import { type Algorithm, algorithms, type Rule } from "./algorithms/meter.js"
 import type { Details } from "../../kernel/chain.js"
-import type { Check } from "../../kernel/options.js"
+import type { Check, Path } from "../../kernel/options.js"
+import * as Stage from "../../Stage.js"
 
 /** One limit: so much in so long. */
 export interface Limit {
@@ -51,46 +52,68 @@ export interface Settings {
   readonly maxKeys: number
 }
 
-const MOST_LIMITS = 16
 /** A `Map` holds 2^24 entries, and counts deleted ones until it is rebuilt. */
 const MOST_KEYS = 8_000_000
 const CENTURY_MILLIS = 36_525 * 86_400_000
 
-const ruleOf = (check: Check, path: string, options: Limit, inherited: Algorithm): Rule => {
-  const algorithm = check.oneOf(`${path}algorithm`, options.algorithm ?? inherited, algorithms)
-  const limit = check.number(`${path}limit`, options.limit, { above: 0 })
-  const perMillis = check.millis(`${path}per`, options.per, { min: 0.001, max: CENTURY_MILLIS })
-  const burst = options.burst ?? (algorithm === "leaky-bucket" ? 1 : limit)
-  if (!algorithm.endsWith("bucket") && burst !== limit) {
-    check.refuse(`${path}burst`, burst, `left out with "${algorithm}", which has no burst apart from its limit`)
-  }
-  const capacity = check.number(`${path}burst`, burst, { above: 0 })
-  return { algorithm, limit, perMicros: Math.round(perMillis * 1000), capacity }
+const hasBurst = (algorithm: string): boolean => algorithm.endsWith("bucket")
+
+export const limitOptions = {
+  algorithm: Stage.choice(algorithms, { defaultText: "that of the enclosing options" }, "How the cost is counted."),
+  limit: Stage.number({ above: 0, required: true }, "The cost allowed in each period."),
+  per: Stage.duration({ min: 0.001, max: CENTURY_MILLIS, required: true }, "The period."),
+  burst: Stage.number(
+    {
+      above: 0,
+      defaultText: "`limit`, or 1 for a leaky bucket",
+      isInheritedWith: ({ algorithm }) => typeof algorithm !== "string" || hasBurst(algorithm)
+    },
+    "For buckets: the cost allowed at once."
+  )
 }
 
-const rulesOf = (check: Check, options: Options): ReadonlyArray<Rule> => {
-  const algorithm = check.oneOf("algorithm", options.algorithm ?? "token-bucket", algorithms)
-  const { limits, ...single } = options as Limit & Partial<SeveralLimits>
-  if (limits === undefined) return [ruleOf(check, "", single, algorithm)]
-  for (const option of ["limit", "per", "burst"] as const) {
-    if (single[option] !== undefined) check.refuse(option, single[option], "left out when limits is given")
-  }
-  if (!Array.isArray(limits) || limits.length === 0 || limits.length > MOST_LIMITS) {
-    check.refuse("limits", limits, `a list of 1 to ${MOST_LIMITS} limits`)
-  }
-  return limits.map((limit, index) => ruleOf(check, `limits[${index}].`, limit, algorithm))
+const commonOptions = {
+  maxWait: Stage.duration(
+    { infinite: true, defaultText: "0, or infinite with a leaky bucket" },
+    "The longest that a call waits for its turn. Its deadline applies too."
+  ),
+  queue: Stage.integer({ min: 0, default: 100_000 }, "The most calls that wait at once, over all keys."),
+  perKey: Stage.boolean({ default: true }, "Whether each key has its own allowance. Calls without a key share one."),
+  maxKeys: Stage.integer(
+    { min: 1, max: MOST_KEYS, default: 100_000 },
+    "The most keys remembered. Idle keys go first and then those seen once, so one-off keys do not reset a busy one."
+  )
 }
 
-export const settingsOf = (check: Check, options: Options): Settings => {
-  const rules = rulesOf(check, options)
+const algorithm = Stage.choice(algorithms, { default: "token-bucket" }, "How the cost is counted.")
+
+export const oneLimit = { ...limitOptions, algorithm, ...commonOptions }
+
+export const severalLimits = {
+  algorithm,
+  limits: Stage.list(
+    Stage.group(limitOptions),
+    { most: 16, required: true },
+    "In place of `limit`, `per` and `burst`: limits that are charged together, all or nothing."
+  ),
+  ...commonOptions
+}
+
+type Values = Stage.ValuesOf<typeof oneLimit> | Stage.ValuesOf<typeof severalLimits>
+
+export const settingsOf = (values: Values, refuse: Check["refuse"]): Settings => {
+  const ruleOf = (given: Stage.ValuesOf<typeof limitOptions>, path: Path): Rule => {
+    const { algorithm = values.algorithm, limit, burst = algorithm === "leaky-bucket" ? 1 : limit } = given
+    if (!hasBurst(algorithm) && burst !== limit) {
+      refuse([...path, "burst"], burst, `left out with "${algorithm}", which has no burst apart from its limit`)
+    }
+    return { algorithm, limit, perMicros: Math.round(given.perMillis * 1000), capacity: burst }
+  }
+  const rules =
+    "limits" in values ? values.limits.map((each, index) => ruleOf(each, ["limits", index])) : [ruleOf(values, [])]
   const paces = rules.some(({ algorithm }) => algorithm === "leaky-bucket")
-  return {
-    limits: new Limits(rules),
-    maxWaitMillis: check.millis("maxWait", options.maxWait ?? (paces ? Infinity : 0), { min: 0, infinite: true }),
-    queue: check.integer("queue", options.queue ?? 100_000, { min: 0 }),
-    perKey: check.oneOf("perKey", options.perKey ?? true, [true, false]),
-    maxKeys: check.integer("maxKeys", options.maxKeys ?? 100_000, { min: 1, max: MOST_KEYS })
-  }
+  const { maxKeys, maxWaitMillis = paces ? Infinity : 0, perKey, queue } = values
+  return { limits: new Limits(rules), maxWaitMillis, queue, perKey, maxKeys }
 }
 
 /** The first limit has the plain names. Further ones are numbered: `limit2`, `perMillis2`. */

@@ -16,8 +16,8 @@ import type { Restore } from "../../kernel/childFiber.js"
 import { BufferClosed, localError, Overloaded } from "../../kernel/errors.js"
 import { Waiter, WaitQueue } from "../../lib/waitQueue.js"
 import { gauges } from "../../kernel/metrics.js"
-import { checkOptions } from "../../kernel/options.js"
-import { makeStandalone } from "../../kernel/standalone.js"
+import { makeStandalone, nameOption } from "../../kernel/standalone.js"
+import * as Stage from "../../Stage.js"
 
 export interface Options<Request, A, E = never, R = never, Service = void, R2 = never> {
   /** Serves one request, with its caller's services and deadline. An error goes to the caller; a defect ends the worker. */
@@ -82,17 +82,43 @@ class Job<A, E> extends Waiter {
 export const make = <Request, A, E = never, R = never, Service = void, R2 = never>(
   options: Options<Request, A, E, R, Service, R2>
 ): Effect.Effect<RequestBuffer<Request, A, E, R>, never, R2 | Scope.Scope> =>
+  descriptor.make(options as never) as Effect.Effect<RequestBuffer<Request, A, E, R>>
+
+/** @internal */
+export const bufferOptions = {
+  handle: Stage.custom(
+    (value): value is unknown => typeof value === "function",
+    { expected: "a function", required: true },
+    "Serves one request, with its caller's services and deadline. An error goes to the caller; a defect ends the worker."
+  ),
+  acquire: Stage.custom(
+    Effect.isEffect,
+    { expected: "an Effect" },
+    "Opens the service, in a scope that lasts as long as the worker. A failure ends the worker."
+  ),
+  capacity: Stage.integer({ min: 1, default: 1024 }, "How many requests may be queued, besides the one being served."),
+  name: nameOption
+}
+
+const descriptor = Stage.define({
+  name: "request-buffer",
+  constructorName: "RequestBuffer.make",
+  options: bufferOptions,
+  refusals: [Overloaded],
+  create: ({ reporter, settings }) => start(settings as never, reporter)
+})
+
+const start = <Request, A, E, R, Service, R2>(
+  options: Options<Request, A, E, R, Service, R2> & { readonly capacity: number },
+  reporter: Stage.Reporter
+): Effect.Effect<RequestBuffer<Request, A, E, R>, never, R2 | Scope.Scope> =>
   Effect.gen(function* () {
-    const check = checkOptions("RequestBuffer.make", options)
-    const { acquire = Effect.void as Effect.Effect<Service>, capacity = 1024, handle, name } = options
-    if (typeof handle !== "function") check.refuse("handle", handle, "a function")
-    if (!Effect.isEffect(acquire)) check.refuse("acquire", acquire, "an Effect")
+    const { acquire = Effect.void as Effect.Effect<Service>, capacity, handle, name } = options
     const arrival = yield* Effect.makeLatch()
-    check.integer("capacity", capacity, { min: 1 })
     const queued = new WaitQueue<Job<A, E>>()
     /** One job for each fiber that waits for a place. */
     const blocked = new WaitQueue<Job<A, E>>()
-    const { callOf, reporter } = yield* makeStandalone("request-buffer", name)
+    const { callOf } = makeStandalone(reporter, name)
     const publishDepth = reporter.gauge(gauges.queueDepth)
     const publishInFlight = reporter.gauge(gauges.inFlight)
     const closed = yield* Deferred.make<BufferClosed>()

@@ -9,9 +9,11 @@ import * as Random from "effect/Random"
 import * as Schedule from "effect/Schedule"
 import { type BackoffSettings, drawWait, type Jitter } from "../../lib/backoff.js"
 import { millisLeft, readContext } from "../../kernel/context.js"
-import { type Check, checkOf, checkOptions } from "../../kernel/options.js"
+import { checkOf } from "../../kernel/options.js"
+import { readNow } from "../../kernel/readOptions.js"
+import { exponentialOptions, retryAfterOptions } from "./backoffOptions.js"
 import { retryAfterOfError } from "../../kernel/verdict.js"
-import { backoffSettings, continueAfter, MAX_RETRY_AFTER_MILLIS, reviseDelays } from "../../compat/schedule.js"
+import { backoffSettings, continueAfter, reviseDelays } from "../../compat/schedule.js"
 import type { RetryBudget } from "./RetryBudget.js"
 
 export type { Jitter } from "../../lib/backoff.js"
@@ -44,16 +46,8 @@ export const fixed = (delay: Duration.DurationInput): Schedule.Schedule<Duration
  * @example
  * Backoff.exponential({ base: "100 millis", max: "5 seconds", jitter: "equal" })
  */
-export const exponential = (options: ExponentialOptions): Schedule.Schedule<Duration.Duration> => {
-  const check = checkOptions("Backoff.exponential", options)
-  const baseMillis = check.millis("base", options.base)
-  return fromSettings({
-    baseMillis,
-    maxMillis: check.millis("max", options.max, { min: baseMillis }),
-    factor: check.number("factor", options.factor ?? 2, { min: 1 }),
-    jitter: checkJitter(check, options.jitter ?? "full")
-  })
-}
+export const exponential = (options: ExponentialOptions): Schedule.Schedule<Duration.Duration> =>
+  fromSettings(readNow("Backoff.exponential", exponentialOptions, options))
 
 /** Lengthens each wait to the error's `retryAfter`, and ends the schedule at one above the ceiling. */
 export const withRetryAfter: {
@@ -62,11 +56,10 @@ export const withRetryAfter: {
 } = dual(
   (args) => Schedule.isSchedule(args[0]),
   <Out, In, R>(schedule: Schedule.Schedule<Out, In, R>, options: RetryAfterOptions = {}) => {
-    const ceiling = options.maxRetryAfter ?? MAX_RETRY_AFTER_MILLIS
-    const maxMillis = checkOf("Backoff.withRetryAfter").millis("maxRetryAfter", ceiling, { min: 0, infinite: true })
+    const { maxRetryAfterMillis } = readNow("Backoff.withRetryAfter", retryAfterOptions, options)
     return reviseDelays(schedule, (delayMillis, error, now) => {
       const leastMillis = retryAfterOfError(error, now)
-      const tooLong = leastMillis > maxMillis || leastMillis === Infinity
+      const tooLong = leastMillis > maxRetryAfterMillis || leastMillis === Infinity
       // Effect's own sleep cuts a fraction of a millisecond off.
       return Effect.succeed(tooLong ? undefined : Math.max(delayMillis, Math.ceil(leastMillis)))
     })
@@ -94,13 +87,6 @@ export const withinBudget: {
     Effect.map(budget.account.withdraw, (isPaid) => (isPaid ? delayMillis : undefined))
   )
 )
-
-const checkJitter = (check: Check, jitter: Jitter): Jitter => {
-  if (typeof jitter === "number") return check.number("jitter", jitter, { min: 0, max: 1 })
-  if (typeof jitter !== "object") return check.oneOf("jitter", jitter, ["full", "equal", "decorrelated", "none"])
-  const min = check.number("jitter.min", jitter.min, { min: 0 })
-  return { min, max: check.number("jitter.max", jitter.max, { min }) }
-}
 
 const fromSettings = (settings: BackoffSettings): Schedule.Schedule<Duration.Duration> => {
   const random = settings.jitter === "none" ? Effect.succeed(0) : Random.next

@@ -4,47 +4,22 @@
  */
 import * as Cause from "effect/Cause"
 import * as Clock from "effect/Clock"
-import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
-import * as Schedule from "effect/Schedule"
-import * as Backoff from "./Backoff.js"
-import { longestWaits } from "../../lib/backoff.js"
 import { readContext } from "../../kernel/context.js"
-import type { Account } from "./account.js"
 import type { StopReason } from "../../kernel/events.js"
 import { withExit } from "../../kernel/chain.js"
 import { gauges } from "../../kernel/metrics.js"
-import { checkOptions } from "../../kernel/options.js"
 import { errorOf, isInterruption } from "../../kernel/verdict.js"
-import { makeReporter } from "../../kernel/reporter.js"
-import { backoffSettings, delayOf, MAX_RETRY_AFTER_MILLIS } from "../../compat/schedule.js"
-import * as Policy from "../../Policy.js"
-import * as RetryBudget from "./RetryBudget.js"
+import { backoffSettings, delayOf } from "../../compat/schedule.js"
+import type * as Policy from "../../Policy.js"
+import { flatDetails } from "../../kernel/descriptor.js"
+import { describeBackoff, explain } from "./explain.js"
+import { type Options, retryOptions } from "./options.js"
+import * as Stage from "../../Stage.js"
 
-export interface Options<E = never, R = never, R2 = never> {
-  /** The most retries after the first attempt. A whole number, 0 or more, or `Infinity`. */
-  readonly times: number
-  /**
-   * The waits between attempts. Its input is the error, or the value of a success that was classified as transient.
-   * Default: exponential from 100 ms to 10 s, with full jitter.
-   */
-  readonly backoff?: Schedule.Schedule<unknown, never, R2> | undefined
-  /**
-   * An effect that yields the budget, or `false` for none. Default: the one from `RetryBudget.layer` if it is in
-   * reach, or else a `RetryBudget.make()` for this stage alone.
-   */
-  readonly budget?: Effect.Effect<RetryBudget.RetryBudget, E, R> | false | undefined
-  /** A `retryAfter` longer than this ends the retries. 0 or more, and may be infinite. Default: 1 minute. */
-  readonly maxRetryAfter?: Duration.DurationInput | undefined
-  /**
-   * Says whether a typed error is retried, whatever its verdict; `undefined` leaves it to the verdict. Every other
-   * rule still holds. Default: transient errors are retried.
-   */
-  while?(this: void, error: unknown, verdict: Policy.Verdict): boolean | undefined
-}
+export type { Options } from "./options.js"
 
 /** The number of the attempt that is running: 1 for the first, and outside any `Retry`. */
 export const attempt: Effect.Effect<number> = readContext(({ call }) => call?.attempt ?? 1)
@@ -57,26 +32,38 @@ export const attempt: Effect.Effect<number> = readContext(({ call }) => call?.at
  */
 export const make = <E = never, R = never, R2 = never>(
   options: Options<E, R, R2>
-): Effect.Effect<Policy.Policy, NoInfer<E>, NoInfer<R | R2>> =>
+): Effect.Effect<Policy.Policy, NoInfer<E>, NoInfer<R | R2>> => descriptor.make(options) as Effect.Effect<Policy.Policy>
+
+const stopReasons: ReadonlyArray<StopReason> = ["exhausted", "budget", "deadline", "retry-after", "unrepeatable"]
+
+const events = {
+  Retrying: {
+    counter: { name: "retries_total", description: "Retries that were scheduled" },
+    histogram: { name: "retry_delay_seconds", description: "Wait before a retry", field: "delayMillis" },
+    span: "resilience.retry"
+  },
+  RetrySucceeded: { counter: { name: "retries_succeeded_total", description: "Calls that succeeded on a retry" } },
+  RetryStopped: {
+    counter: { name: "retry_stops_total", description: "Calls on which retrying gave up" },
+    label: { name: "reason", values: stopReasons },
+    span: "resilience.retry_stopped"
+  }
+}
+
+type Settings = Stage.ValuesOf<typeof retryOptions>
+
+const planOf = (settings: Settings) => ({ ...settings, backoff: backoffSettings.get(settings.backoff) })
+
+const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
   Effect.gen(function* () {
-    const check = checkOptions("Retry.make", options)
-    const times = check.integer("times", options.times, { min: 0, infinite: true })
-    const ceiling = options.maxRetryAfter ?? MAX_RETRY_AFTER_MILLIS
-    const maxRetryAfterMillis = check.millis("maxRetryAfter", ceiling, { min: 0, infinite: true })
-    const backoff = options.backoff ?? Backoff.exponential({ base: 100, max: 10_000 })
-    if (!Schedule.isSchedule(backoff)) check.refuse("backoff", backoff, "a Schedule, such as Backoff.fixed(100)")
-    const budget = options.budget ?? defaultBudget
-    if (budget !== false && !Effect.isEffect(budget)) {
-      check.refuse("budget", budget, "false, or an Effect that yields a budget, such as RetryBudget.make()")
-    }
+    const { backoff, budget, maxRetryAfterMillis, times, while: isRetried } = settings
     const account = budget === false ? undefined : (yield* budget).account
-    const context = yield* Effect.context<R2>()
-    const reporter = yield* makeReporter("retry")
+    const context = yield* Effect.context<unknown>()
     const showBudget = reporter.gauge(gauges.budget)
 
     const isWanted = (view: Policy.Call, exit: AnyExit, verdict: Policy.Verdict): boolean => {
-      const isTyped = options.while !== undefined && Exit.isFailure(exit) && Cause.isFailure(exit.cause)
-      return (isTyped ? options.while?.(errorOf(exit), verdict) : undefined) ?? view.isRetryable(exit)
+      const isTyped = isRetried !== undefined && Exit.isFailure(exit) && Cause.isFailure(exit.cause)
+      return (isTyped ? isRetried?.(errorOf(exit), verdict) : undefined) ?? view.isRetryable(exit)
     }
 
     const step = (call: Policy.Call, exit: AnyExit, state: unknown) => {
@@ -144,11 +131,15 @@ export const make = <E = never, R = never, R2 = never>(
       })
     }
 
-    return Policy.stage({
-      name: "retry",
+    return policy({
       cooperative: true,
-      reporter,
-      settings: () => ({ times, maxRetryAfterMillis, ...describeBackoff(backoff, times), ...describeBudget(account) }),
+      settings: () => ({
+        times,
+        maxRetryAfterMillis,
+        ...describeBackoff(planOf(settings)),
+        budget: account !== undefined,
+        ...flatDetails(account?.settings() ?? {}, "budget")
+      }),
       state: (now) => ({ budgetLeft: account?.balance(now) }),
       run: (next, call) => {
         if (account !== undefined) {
@@ -160,6 +151,17 @@ export const make = <E = never, R = never, R2 = never>(
       }
     })
   })
+
+/** @internal A reload builds the stage anew, round the budget that it had. */
+export const descriptor = Stage.define({
+  name: "retry",
+  constructorName: "Retry.make",
+  meaning: "Retries transient failures.",
+  options: retryOptions,
+  events,
+  explain: (settings, shown) => explain(planOf(settings), shown),
+  create
+}) as Stage.Descriptor<Options<unknown, unknown, unknown>, Policy.Policy>
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
@@ -175,35 +177,3 @@ interface Wait {
 const isLeftToCaller = (call: Policy.Call, exit: AnyExit, reason: StopReason): boolean =>
   reason === "exhausted" ||
   (reason === "deadline" && (Predicate.isTagged(errorOf(exit), "TimedOut") || call.retryAfterMillis(exit) === 0))
-
-const defaultBudget: Effect.Effect<RetryBudget.RetryBudget> = Effect.flatMap(
-  Effect.serviceOption(RetryBudget.RetryBudget),
-  Option.match({ onNone: () => RetryBudget.make(), onSome: Effect.succeed })
-)
-
-/** Past this many retries, the worst case takes every wait at its cap. */
-const WAITS_SUMMED = 1000
-
-const describeBackoff = (backoff: object, times: number): Policy.Details => {
-  const settings = backoffSettings.get(backoff)
-  if (settings === undefined) return { backoff: "custom" }
-  const { jitter } = settings
-  const waits = longestWaits(settings, Math.min(times, WAITS_SUMMED))
-  const restMillis = settings.maxMillis === 0 ? 0 : (times - waits.length) * settings.maxMillis
-  return {
-    backoff: settings.factor === 1 && jitter === "none" ? "fixed" : "exponential",
-    ...settings,
-    jitter: typeof jitter === "object" ? `${jitter.min} to ${jitter.max}` : jitter,
-    longestBackoffMillis: waits.reduce((sum, wait) => sum + wait, restMillis)
-  }
-}
-
-const describeBudget = (account: Account | undefined): Policy.Details => ({
-  budget: account !== undefined,
-  ...Object.fromEntries(
-    Object.entries(account?.settings() ?? {}).map(([key, value]) => [
-      `budget${key[0]!.toUpperCase()}${key.slice(1)}`,
-      value
-    ])
-  )
-})

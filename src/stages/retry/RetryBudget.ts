@@ -6,18 +6,23 @@ import * as Context from "effect/Context"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import { RatioBudget, RefillingBudget, type RefillSettings } from "../../lib/budget.js"
+import { RatioBudget, RefillingBudget } from "../../lib/budget.js"
 import * as internal from "./account.js"
-import { localShareOf, makeMember, memberSettingsOf } from "../../store/member.js"
-import { SharedAccount, type SharedBudgetSettings } from "./sharedAccount.js"
-import { checkOptions } from "../../kernel/options.js"
-import type { OnStoreFailure } from "../rate-limit/shared/settings.js"
-import { reconfigurable } from "../../kernel/reconfigure.js"
-import { makeReporter } from "../../kernel/reporter.js"
-import type { StoreOptions } from "../../store/client.js"
+import { makeMember } from "../../store/member.js"
+import { SharedAccount } from "./sharedAccount.js"
 import type { Store } from "../../store/service.js"
+import { localShare, type OnStoreFailure, type StoreOptions, storeOptions } from "../../store/options.js"
+import * as Stage from "../../Stage.js"
+import { commonEvents } from "../../kernel/metrics.js"
 
-export type { RatioOptions as Options } from "./account.js"
+export interface Options {
+  /** The retries that each call earns. 0 or more. Default: 0.1. */
+  readonly ratio?: number | undefined
+  /** The floor that serves a quiet caller: retries a second, averaged over the window. 0 or more. Default: 10. */
+  readonly minPerSecond?: number | undefined
+  /** How long calls and retries are remembered. Above 0. Default: 10 seconds. */
+  readonly window?: Duration.DurationInput | undefined
+}
 
 export interface RetryBudget extends internal.RetryBudget {}
 
@@ -33,7 +38,7 @@ export interface RefillingOptions {
   readonly every: Duration.DurationInput
 }
 
-export interface SharedOptions extends internal.RatioOptions, StoreOptions {
+export interface SharedOptions extends Options, StoreOptions {
   /**
    * `"local"`: this instance's own calls earn its retries. `"allow"`: every retry is paid for. `"reject"`: none is,
    * and the caller gets the last result. Default: `"local"`.
@@ -49,12 +54,7 @@ export interface SharedOptions extends internal.RatioOptions, StoreOptions {
  * @example
  * Retry.make({ times: 3, budget: RetryBudget.make({ ratio: 0.2 }) })
  */
-export const make = (options: internal.RatioOptions = {}): Effect.Effect<RetryBudget> =>
-  Effect.sync(() => {
-    const read = (given: internal.RatioOptions) =>
-      internal.ratioSettings(checkOptions("RetryBudget.make", given), given)
-    return local(new RatioBudget(read(options)), read)
-  })
+export const make = (options: Options = {}): Effect.Effect<RetryBudget> => ratioDescriptor.make(options)
 
 /**
  * A fixed pool of retries that refills in steps, whatever the number of calls.
@@ -62,8 +62,7 @@ export const make = (options: internal.RatioOptions = {}): Effect.Effect<RetryBu
  * @example
  * RetryBudget.refilling({ capacity: 100, refill: 10, every: "1 second" })
  */
-export const refilling = (options: RefillingOptions): Effect.Effect<RetryBudget> =>
-  Effect.sync(() => local(new RefillingBudget(refillSettings(options)), refillSettings))
+export const refilling = (options: RefillingOptions): Effect.Effect<RetryBudget> => refillingDescriptor.make(options)
 
 /**
  * Like `make`, for every instance that uses the same `name`, `window` and `Store`. A retry takes a round trip, and a
@@ -73,48 +72,58 @@ export const refilling = (options: RefillingOptions): Effect.Effect<RetryBudget>
  * Retry.make({ times: 3, budget: RetryBudget.shared({ name: "bank", ratio: 0.2 }) })
  */
 export const shared = (options: SharedOptions): Effect.Effect<RetryBudget, never, Store> =>
-  Effect.gen(function* () {
-    const settings = sharedSettings(options)
-    const reporter = yield* makeReporter("retry-budget")
-    // It may serve many policies, so it reports under its own name.
-    reporter.adopt(settings.name, true)
-    reporter.startAtZero(settings.name)
-    const account = new SharedAccount(yield* makeMember(reporter, settings), settings)
-    const budget = { ...internal.fromAccount(account), remaining: account.remaining }
-    return reconfigurable(budget, (changed: SharedOptions) => {
-      const checked = sharedSettings(changed)
-      return () => account.configure(checked)
-    })
-  })
+  sharedDescriptor.make(options)
 
 /** One budget for every `Retry` that is built under this Layer and names no other. */
-export const layer = (options: internal.RatioOptions = {}): Layer.Layer<RetryBudget> =>
-  Layer.effect(RetryBudget, make(options))
+export const layer = (options: Options = {}): Layer.Layer<RetryBudget> => Layer.effect(RetryBudget, make(options))
 
-const sharedSettings = (options: SharedOptions): SharedBudgetSettings => {
-  const check = checkOptions("RetryBudget.shared", options)
-  return {
-    ...internal.ratioSettings(check, options),
-    ...memberSettingsOf(check, options),
-    localShare: localShareOf(check, options.localShare)
-  }
+const ratioOptions = {
+  ratio: Stage.number({ min: 0, default: 0.1 }, "The retries that each call earns."),
+  minPerSecond: Stage.number({ min: 0, default: 10 }, "The floor for a quiet caller, averaged over the window."),
+  window: Stage.duration({ above: 0, default: "10 seconds" }, "How long calls and retries are remembered.")
 }
 
-const refillSettings = (options: RefillingOptions): RefillSettings => {
-  const check = checkOptions("RetryBudget.refilling", options)
-  const { capacity, every, refill } = options
-  return {
-    capacity: check.integer("capacity", capacity, { min: 0 }),
-    refill: check.number("refill", refill, { above: 0 }),
-    everyMillis: check.millis("every", every, { above: 0 })
-  }
+const local = <Settings>(
+  stage: Stage.Instance<Settings>,
+  budget: (RatioBudget | RefillingBudget) & { configure(settings: Settings): void }
+): Effect.Effect<RetryBudget> => {
+  stage.onReload((settings) => budget.configure(settings))
+  return Effect.succeed(internal.fromAccount(internal.localAccount(budget)))
 }
 
-const local = <Options, Settings>(
-  budget: (RatioBudget | RefillingBudget) & { configure(settings: Settings): void },
-  read: (options: Options) => Settings
-): RetryBudget =>
-  reconfigurable(internal.fromAccount(internal.localAccount(budget)), (options: Options) => {
-    const settings = read(options)
-    return () => budget.configure(settings)
-  })
+/** @internal */
+export const ratioDescriptor = Stage.define({
+  name: "retry-budget",
+  constructorName: "RetryBudget.make",
+  options: ratioOptions,
+  create: (stage) => local(stage, new RatioBudget(stage.settings))
+})
+
+/** @internal */
+export const refillingDescriptor = Stage.define({
+  name: "retry-budget",
+  constructorName: "RetryBudget.refilling",
+  options: {
+    capacity: Stage.integer({ min: 0, required: true }, "The retries that a refilling budget holds when full."),
+    refill: Stage.number({ above: 0, required: true }, "The retries that come back at each step. Fractions add up."),
+    every: Stage.duration({ above: 0, required: true }, "The time between steps.")
+  },
+  create: (stage) => local(stage, new RefillingBudget(stage.settings))
+})
+
+/** @internal */
+export const sharedDescriptor = /* @__PURE__ */ Stage.define({
+  name: "retry-budget",
+  constructorName: "RetryBudget.shared",
+  options: { ...ratioOptions, ...storeOptions, localShare },
+  events: { StoreFailed: commonEvents.StoreFailed },
+  create: ({ onReload, reporter, settings }) =>
+    Effect.gen(function* () {
+      // It may serve many policies, so it reports under its own name.
+      reporter.adopt(settings.name, true)
+      reporter.startAtZero(settings.name)
+      const account = new SharedAccount(yield* makeMember(reporter, settings), settings)
+      onReload((changed) => account.configure(changed))
+      return { ...internal.fromAccount(account), remaining: account.remaining }
+    })
+})

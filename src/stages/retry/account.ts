@@ -1,11 +1,9 @@
 /**
  * A retry budget as `Retry` uses it, whether it is kept in this process or in a store.
  */
-import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import type { Budget, RatioSettings } from "../../lib/budget.js"
+import type { Budget } from "../../lib/budget.js"
 import type { Details } from "../../kernel/chain.js"
-import type { Check } from "../../kernel/options.js"
 import { withNow } from "../../kernel/time.js"
 
 export interface RetryBudget {
@@ -24,21 +22,6 @@ export interface Account extends Omit<Budget, "withdraw"> {
   readonly isRemote: boolean
   readonly settings: () => Details
 }
-
-export interface RatioOptions {
-  /** The retries that each call earns. 0 or more. Default: 0.1. */
-  readonly ratio?: number | undefined
-  /** The floor that serves a quiet caller: retries a second, averaged over the window. 0 or more. Default: 10. */
-  readonly minPerSecond?: number | undefined
-  /** How long calls and retries are remembered. Above 0. Default: 10 seconds. */
-  readonly window?: Duration.DurationInput | undefined
-}
-
-export const ratioSettings = (check: Check, options: RatioOptions): RatioSettings => ({
-  ratio: check.number("ratio", options.ratio ?? 0.1, { min: 0 }),
-  minPerSecond: check.number("minPerSecond", options.minPerSecond ?? 10, { min: 0 }),
-  windowMillis: check.millis("window", options.window ?? Duration.seconds(10), { above: 0 })
-})
 
 export const fromAccount = (account: Account): RetryBudget => ({
   account,

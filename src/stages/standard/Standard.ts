@@ -9,11 +9,12 @@ import type * as Breaker from "../breaker/Breaker.js"
 import type * as ConcurrencyLimit from "../concurrency/ConcurrencyLimit.js"
 import type { BreakerOpen, Overloaded, RateLimited, Throttled, TimedOut } from "../../Errors.js"
 import type * as Hedge from "../hedge/Hedge.js"
+import { stageFor } from "../../kernel/entry.js"
 import { checkOf } from "../../kernel/options.js"
 import * as Policy from "../../Policy.js"
 import type * as RateLimit from "../rate-limit/RateLimit.js"
 import type * as Retry from "../retry/Retry.js"
-import { buildStandardStage, standardStages } from "./order.js"
+import { standardOrder } from "./order.js"
 import type * as Throttle from "../throttle/Throttle.js"
 import type * as Timeout from "../timeout/Timeout.js"
 
@@ -95,13 +96,18 @@ export const make = <const O extends Options>(
   options?: Policy.Options
 ): Effect.Effect<Policy.Policy<ErrorOf<O>>, BuildError<Parts<O>>, BuildContext<Parts<O>>> =>
   Effect.suspend(() => {
+    const check = checkOf("Standard.make")
     // A misspelt key would silently leave a protection out.
-    const keys = standardStages.map(({ key }) => key)
-    for (const key of Object.keys(stages)) checkOf("Standard.make").oneOf("each key", key, keys)
-    const chosen = standardStages.flatMap((stage) => {
-      const given: unknown = stages[stage.key]
+    const keys = standardOrder.map(({ key }) => key)
+    for (const key of Object.keys(stages)) check.oneOf("each key", key, keys)
+    const chosen = standardOrder.flatMap((entry) => {
+      const given: unknown = stages[entry.key as keyof Options]
       if (given === undefined) return []
-      return [Effect.isEffect(given) ? (given as Policy.Stage) : buildStandardStage(stage, given)]
+      if (Effect.isEffect(given)) return [given as Policy.Stage]
+      const stage =
+        stageFor(entry, given, "Standard.make") ??
+        check.refuse(entry.key, given, "that stage's options, or an Effect that yields a policy")
+      return [stage.make(given as never)]
     })
     return Policy.make(chosen, options)
   }) as never

@@ -1,62 +1,41 @@
 /**
- * The stages of the standard policy, outermost first, for whoever builds or reconfigures them one by one.
+ * The stages of the standard policy and of a configuration file, outermost first.
  */
-import * as Predicate from "effect/Predicate"
+import type { Entry } from "../../kernel/entry.js"
+import * as Stage from "../../Stage.js"
 import * as Breaker from "../breaker/Breaker.js"
 import * as ConcurrencyLimit from "../concurrency/ConcurrencyLimit.js"
 import * as Hedge from "../hedge/Hedge.js"
-import { ADAPTIVE_ONLY } from "../concurrency/adaptive/options.js"
-import { checkOf } from "../../kernel/options.js"
-import type * as Policy from "../../Policy.js"
 import * as RateLimit from "../rate-limit/RateLimit.js"
 import * as Retry from "../retry/Retry.js"
 import * as Throttle from "../throttle/Throttle.js"
 import * as Timeout from "../timeout/Timeout.js"
 
-export type StandardKey =
-  "timeout" | "retry" | "hedge" | "breaker" | "throttle" | "rateLimit" | "concurrency" | "attemptTimeout"
+/** In a file, 0 would most likely mean "off", and would fail every call. */
+const timeLimit = Stage.duration({ above: 0, infinite: true })
 
-/** A stage's constructor. It checks its options itself. */
-export type Constructor = (options: never) => Policy.Stage
-
-export interface StandardStage {
-  readonly key: StandardKey
-  /** The constructor that takes these options. A built stage can take new ones only if theirs is the same. */
-  readonly constructorFor: (options: unknown) => Constructor
-}
-
-type Fields = Readonly<Record<string, unknown>>
-
-const withOptions = (key: StandardKey, choose: (options: Fields) => Constructor): StandardStage => ({
-  key,
-  constructorFor: (options) =>
-    Predicate.isRecord(options)
-      ? choose(options)
-      : checkOf("Standard.make").refuse(key, options, "that stage's options, or an Effect that yields a policy")
-})
-
-/** A fixed limit would ignore the options of an adaptive one, and the compiler accepts the mix. */
-const concurrencyLimitFor = (options: Fields): Constructor => {
-  if (!("limit" in options)) return ConcurrencyLimit.adaptive
-  const stray = ADAPTIVE_ONLY.find((name) => options[name] !== undefined)
-  return stray === undefined
-    ? ConcurrencyLimit.make
-    : checkOf("Standard.make").refuse(`concurrency.${stray}`, options[stray], "left out when limit is given")
-}
-
-export const standardStages: ReadonlyArray<StandardStage> = [
-  { key: "timeout", constructorFor: () => Timeout.make },
-  withOptions("retry", () => Retry.make),
-  withOptions("hedge", () => Hedge.make),
-  withOptions("breaker", () => Breaker.make),
-  withOptions("throttle", () => Throttle.make),
-  withOptions("rateLimit", () => RateLimit.make),
-  withOptions("concurrency", concurrencyLimitFor),
+export const standardOrder: ReadonlyArray<Entry> = [
+  {
+    key: "timeout",
+    longKey: "overallTimeout",
+    meaning: "The limit on the whole call, with its queueing and backoff.",
+    stages: [Timeout.fixedDescriptor],
+    fileOption: timeLimit
+  },
+  { key: "retry", stages: [Retry.descriptor] },
+  { key: "hedge", stages: [Hedge.descriptor] },
+  { key: "breaker", stages: [Breaker.descriptor] },
+  { key: "throttle", stages: [Throttle.descriptor] },
+  { key: "rateLimit", stages: [RateLimit.descriptor] },
+  {
+    key: "concurrency",
+    otherNames: /^bulkhead$/,
+    stages: [ConcurrencyLimit.fixedDescriptor, ConcurrencyLimit.adaptiveDescriptor]
+  },
   {
     key: "attemptTimeout",
-    constructorFor: (options) => (Predicate.hasProperty(options, "base") ? Timeout.adaptive : Timeout.make)
+    meaning: "The limit on each attempt: a duration, or one that follows recent calls.",
+    stages: [Timeout.fixedDescriptor, Timeout.adaptiveDescriptor],
+    fileOption: Stage.either([timeLimit, Timeout.adaptiveDescriptor.options])
   }
 ]
-
-export const buildStandardStage = (stage: StandardStage, options: unknown): Policy.Stage =>
-  stage.constructorFor(options)(options as never)

@@ -12,6 +12,7 @@ import { Throttled } from "../../Errors.js"
 import { afterwards } from "../../kernel/chain.js"
 import type * as Policy from "../../Policy.js"
 import * as Stage from "../../Stage.js"
+import { commonEvents } from "../../kernel/metrics.js"
 
 export interface Options {
   /** How many calls are sent for each one that is accepted. Lower is stricter. At least 1. Default: 2. */
@@ -51,6 +52,7 @@ export const descriptor = Stage.define({
     maxKeys: Stage.integer({ min: 1, default: 10_000 }, "The most keys that are remembered.")
   },
   refusals: [Throttled],
+  events: { KeyEvicted: commonEvents.KeyEvicted },
   create: (stage) =>
     Effect.sync(() => {
       let lastSeenAt = 0

@@ -4,14 +4,15 @@
  */
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import { type PercentileSettings, RecentPercentile } from "../../lib/percentile.js"
+import { RecentPercentile } from "../../lib/percentile.js"
 import type { TimedOut } from "../../Errors.js"
 import { afterwards } from "../../kernel/chain.js"
-import { checkOf, checkOptions } from "../../kernel/options.js"
-import { reconfigurable } from "../../kernel/reconfigure.js"
 import { withNow } from "../../kernel/time.js"
 import { within } from "./within.js"
-import * as Policy from "../../Policy.js"
+import type * as Policy from "../../Policy.js"
+import { exceeds, warnIf } from "../../kernel/explain.js"
+import { showMillis } from "../../lib/showMillis.js"
+import * as Stage from "../../Stage.js"
 
 /**
  * Fails with `TimedOut` after `duration`, or at an inherited deadline if that comes first. The duration is 0 or more;
@@ -22,15 +23,29 @@ import * as Policy from "../../Policy.js"
  * const user = yield* timeout(fetchUser)
  */
 export const make = (duration: Duration.DurationInput): Effect.Effect<Policy.Policy<TimedOut>> =>
-  Effect.sync(() => {
-    const durationMillis = checkOf("Timeout.make").millis("duration", duration, { min: 0, infinite: true })
-    return Policy.stage<TimedOut>({
-      name: "timeout",
-      cooperative: true,
-      settings: () => ({ durationMillis }),
-      run: (next, call) => within(durationMillis, next, call)
-    })
-  })
+  fixedDescriptor.make(duration)
+
+const explain = (usualMillis: number, longestMillis: number): Stage.Effects => ({
+  timeLimit: { usualMillis, longestMillis },
+  warnings: ({ deadlineMillis }) =>
+    warnIf(
+      exceeds(usualMillis, deadlineMillis),
+      "attempt-exceeds-overall",
+      `The attempt timeout of ${showMillis(usualMillis)} exceeds the overall timeout of ` +
+        `${showMillis(deadlineMillis)}, so it never fires. Lower it, or raise the overall timeout.`
+    )
+})
+
+/** @internal */
+export const fixedDescriptor = Stage.define({
+  name: "timeout",
+  constructorName: "Timeout.make",
+  options: Stage.duration({ infinite: true }),
+  validate: (durationMillis) => ({ durationMillis }),
+  explain: ({ durationMillis }) => explain(durationMillis, durationMillis),
+  create: ({ policy, settings: { durationMillis } }) =>
+    Effect.succeed(policy<TimedOut>({ cooperative: true, run: (next, call) => within(durationMillis, next, call) }))
+})
 
 export interface AdaptiveOptions {
   /** The limit until `minimumCalls` have ended. Above 0. */
@@ -56,6 +71,9 @@ export interface Adaptive extends Policy.Policy<TimedOut> {
 
 /** More than the rounding of any clock, and less than any limit that matters. */
 const TOLERANCE_MILLIS = 0.001
+const ALWAYS_RECENT = 20
+
+const timesBase = (factor: number) => (earlier: { readonly baseMillis: number }) => factor * earlier.baseMillis
 
 /**
  * A timeout that follows the latency of recent calls. A call that it cuts counts at its limit, so the limit rises when
@@ -64,64 +82,56 @@ const TOLERANCE_MILLIS = 0.001
  * @example
  * Policy.make([Timeout.make("10 seconds"), Retry.make({ times: 2 }), Timeout.adaptive({ base: "1 second" })])
  */
-export const adaptive = (options: AdaptiveOptions): Effect.Effect<Adaptive> =>
-  Effect.sync(() => {
-    let settings = adaptiveSettings(options)
-    const latencies = new RecentPercentile(settings)
+export const adaptive = (options: AdaptiveOptions): Effect.Effect<Adaptive> => adaptiveDescriptor.make(options)
 
-    const limitMillisAt = (now: number): number => {
-      const { baseMillis, factor, maxMillis, minMillis } = settings
-      const recent = latencies.value(now)
-      if (recent === undefined) return baseMillis
-      return Math.min(maxMillis, Math.max(minMillis, Math.ceil(factor * recent - TOLERANCE_MILLIS)))
-    }
+/** @internal */
+export const adaptiveDescriptor = /* @__PURE__ */ Stage.define({
+  name: "timeout",
+  constructorName: "Timeout.adaptive",
+  options: {
+    base: Stage.duration({ above: 0, required: true }, "The limit until `minimumCalls` have ended."),
+    percentile: Stage.number({ above: 0, max: 1, default: 0.95 }, "The percentile of recent calls that it follows."),
+    factor: Stage.number({ min: 1, default: 3 }, "The limit is this many times that percentile."),
+    min: Stage.duration(
+      { above: 0, atMost: "base", default: timesBase(0.5), defaultText: "half of `base`" },
+      "The shortest limit."
+    ),
+    max: Stage.duration(
+      { above: 0, atLeast: "base", default: timesBase(5), defaultText: "five times `base`" },
+      "The longest limit."
+    ),
+    window: Stage.duration({ above: 0, default: "1 minute" }, "How far back calls are recent. The last 20 always are."),
+    minimumCalls: Stage.integer({ min: 1, max: 10_000, default: 10 }, "How many calls make a percentile.")
+  },
+  explain: ({ baseMillis, maxMillis }) => explain(baseMillis, maxMillis),
+  create: (stage) =>
+    Effect.sync(() => {
+      const latencies = new RecentPercentile({ ...stage.settings, keep: ALWAYS_RECENT })
+      stage.onReload((settings) => latencies.configure({ ...settings, keep: ALWAYS_RECENT }))
 
-    const policy = Policy.stage<TimedOut>({
-      name: "timeout",
-      cooperative: true,
-      settings: () => {
-        const { keep: _, ...shown } = settings
-        return { durationMillis: settings.maxMillis, adaptive: true, ...shown }
-      },
-      state: (now) => ({ limitMillis: limitMillisAt(now) }),
-      run: (next, call) => {
-        const startedAt = call.now()
-        const limitMillis = limitMillisAt(startedAt)
-        const isBinding = limitMillis <= call.remainingMillis()
-        return afterwards(within(limitMillis, next, call), (exit) => {
-          const now = call.now()
-          const tookMillis = now - startedAt
-          if (isBinding && tookMillis >= limitMillis - TOLERANCE_MILLIS) latencies.add(now, limitMillis)
-          else if (call.verdict(exit) === "success") latencies.add(now, tookMillis)
-        })
+      const limitMillisAt = (now: number): number => {
+        const { baseMillis, factor, maxMillis, minMillis } = stage.settings
+        const recent = latencies.value(now)
+        if (recent === undefined) return baseMillis
+        return Math.min(maxMillis, Math.max(minMillis, Math.ceil(factor * recent - TOLERANCE_MILLIS)))
       }
+
+      const policy = stage.policy<TimedOut>({
+        cooperative: true,
+        settings: () => ({ durationMillis: stage.settings.maxMillis, adaptive: true, ...stage.settings }),
+        state: (now) => ({ limitMillis: limitMillisAt(now) }),
+        run: (next, call) => {
+          const startedAt = call.now()
+          const limitMillis = limitMillisAt(startedAt)
+          const isBinding = limitMillis <= call.remainingMillis()
+          return afterwards(within(limitMillis, next, call), (exit) => {
+            const now = call.now()
+            const tookMillis = now - startedAt
+            if (isBinding && tookMillis >= limitMillis - TOLERANCE_MILLIS) latencies.add(now, limitMillis)
+            else if (call.verdict(exit) === "success") latencies.add(now, tookMillis)
+          })
+        }
+      })
+      return Object.assign(policy, { limit: withNow((now) => Effect.succeed(Duration.millis(limitMillisAt(now)))) })
     })
-
-    const limit = withNow((now) => Effect.succeed(Duration.millis(limitMillisAt(now))))
-    return reconfigurable(Object.assign(policy, { limit }), (changed: AdaptiveOptions) => {
-      const checked = adaptiveSettings(changed)
-      return () => latencies.configure((settings = checked))
-    })
-  })
-
-interface AdaptiveSettings extends PercentileSettings {
-  readonly baseMillis: number
-  readonly factor: number
-  readonly minMillis: number
-  readonly maxMillis: number
-}
-
-const adaptiveSettings = (options: AdaptiveOptions): AdaptiveSettings => {
-  const check = checkOptions("Timeout.adaptive", options)
-  const baseMillis = check.millis("base", options.base, { above: 0 })
-  return {
-    baseMillis,
-    percentile: check.number("percentile", options.percentile ?? 0.95, { above: 0, max: 1 }),
-    factor: check.number("factor", options.factor ?? 3, { min: 1 }),
-    minMillis: check.millis("min", options.min ?? baseMillis / 2, { above: 0, max: baseMillis }),
-    maxMillis: check.millis("max", options.max ?? baseMillis * 5, { min: baseMillis }),
-    windowMillis: check.millis("window", options.window ?? "1 minute", { above: 0 }),
-    minimumCalls: check.integer("minimumCalls", options.minimumCalls ?? 10, { min: 1, max: 10_000 }),
-    keep: 20
-  }
-}
+})

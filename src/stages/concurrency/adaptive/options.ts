@@ -1,12 +1,11 @@
 /**
- * The options of an adaptive concurrency limit, and their checks.
+ * The options of an adaptive concurrency limit.
  */
 import type * as Duration from "effect/Duration"
-import type { Thresholds } from "./limitRule.js"
 import { type AdaptiveSettings, DEFAULT_MAX_WAIT_MILLIS } from "./adaptiveLimit.js"
 import type { Details } from "../../../kernel/chain.js"
-import { type Check, checkOptions } from "../../../kernel/options.js"
-import { checkQueueOptions, describeQueue, type NewestFirst } from "../queueOptions.js"
+import { describeQueue, type NewestFirst, queueOptions, queueSettingsOf } from "../queueOptions.js"
+import * as Stage from "../../../Stage.js"
 
 /** The plain rule: grow while the dependency is healthy, and otherwise halve. */
 export interface Threshold {
@@ -42,33 +41,50 @@ export interface AdaptiveOptions {
   readonly maxKeys?: number | undefined
 }
 
-/** The options that cannot go with a fixed `limit`, in code or in a file. */
-export const ADAPTIVE_ONLY: ReadonlyArray<keyof AdaptiveOptions> = ["initialLimit", "minLimit", "maxLimit", "threshold"]
-
-const checkThreshold = (check: Check, { errorRate = 0.05, latency, step = 1 }: Threshold): Thresholds => ({
-  latencyMillis: check.millis("threshold.latency", latency, { above: 0 }),
-  errorRate: check.number("threshold.errorRate", errorRate, { min: 0, max: 1 }),
-  step:
-    step === "double" || (Number.isInteger(step) && step >= 1)
-      ? step
-      : check.refuse("threshold.step", step, `"double" or a whole number, at least 1`)
-})
-
-export const checkAdaptive = (options: AdaptiveOptions): AdaptiveSettings => {
-  const check = checkOptions("ConcurrencyLimit.adaptive", options)
-  const [initial, least, most] = (["initialLimit", "minLimit", "maxLimit"] as const).map((name) =>
-    options[name] === undefined ? undefined : check.integer(name, options[name], { min: 1 })
+export const thresholdOptions = {
+  latency: Stage.duration({ above: 0, required: true }, "The highest mean latency that is healthy."),
+  errorRate: Stage.number({ min: 0, max: 1, default: 0.05 }, "The highest share of failed calls that is healthy."),
+  step: Stage.either(
+    [Stage.choice(["double"]), Stage.integer({ min: 1 })],
+    { default: 1 },
+    "How the limit grows: by so many permits, or by doubling."
   )
-  const maxLimit = most ?? Math.max(1000, initial ?? 0, least ?? 0)
-  const minLimit = check.integer("minLimit", least ?? Math.min(2, initial ?? 2, maxLimit), { min: 1, max: maxLimit })
-  const initialLimit = initial ?? Math.min(maxLimit, Math.max(minLimit, 4))
-  return {
-    ...checkQueueOptions(check, options),
-    minLimit,
-    maxLimit,
-    initialLimit: check.integer("initialLimit", initialLimit, { min: minLimit, max: maxLimit }),
-    thresholds: options.threshold === undefined ? undefined : checkThreshold(check, options.threshold)
-  }
+}
+
+/** Each gives way to those that are given. */
+const [LEAST, INITIAL, MOST] = [2, 4, 1000]
+
+export const adaptiveOptions = {
+  minLimit: Stage.integer(
+    { min: 1, atMost: "maxLimit", defaultText: `${LEAST}, or \`initialLimit\` or \`maxLimit\` if lower` },
+    "The lowest adaptive limit."
+  ),
+  initialLimit: Stage.integer(
+    { min: 1, atLeast: "minLimit", atMost: "maxLimit", defaultText: `${INITIAL}, or the nearer of those bounds` },
+    "Where an adaptive limit starts."
+  ),
+  maxLimit: Stage.integer(
+    { min: 1, defaultText: `${MOST}, or \`initialLimit\` or \`minLimit\` if higher` },
+    "The highest adaptive limit. A call with more `permits` than the present limit, up to this, runs alone."
+  ),
+  threshold: Stage.either(
+    [Stage.group(thresholdOptions), Stage.choice([false])],
+    {},
+    "Steers an adaptive limit by these thresholds, instead of learning the dependency's latency at rest."
+  ),
+  ...queueOptions({
+    queue: "32 more than the present limit",
+    maxWait: `${DEFAULT_MAX_WAIT_MILLIS / 1000} seconds, or until the deadline if \`queue\` is given`,
+    newestFirst:
+      "off if `queue` is given, or else after three typical calls and with a wait of ten, both at least 50 ms"
+  })
+}
+
+export const adaptiveSettingsOf = (values: Stage.ValuesOf<typeof adaptiveOptions>): AdaptiveSettings => {
+  const maxLimit = values.maxLimit ?? Math.max(MOST, values.initialLimit ?? 0, values.minLimit ?? 0)
+  const minLimit = values.minLimit ?? Math.min(LEAST, values.initialLimit ?? LEAST, maxLimit)
+  const initialLimit = values.initialLimit ?? Math.min(maxLimit, Math.max(minLimit, INITIAL))
+  return { ...queueSettingsOf(values), minLimit, maxLimit, initialLimit, thresholds: values.threshold || undefined }
 }
 
 export const describeAdaptive = (settings: AdaptiveSettings): Details => {

@@ -1,0 +1,105 @@
+/**
+ * What a policy in a file may hold: the stages of the standard order, any of the user's own, and the phase timeouts.
+ * Files are kept for years, so a key is never removed or given a new meaning.
+ */
+import * as Predicate from "effect/Predicate"
+import type * as Schema from "effect/Schema"
+import * as Str from "effect/String"
+import { type Entry, optionOf, type StageDescriptor, stageFor } from "../kernel/entry.js"
+import { boolean, choice, duration, either, type Fields, group, type Keep, type Option } from "../kernel/optionKinds.js"
+import { checkOf } from "../kernel/options.js"
+import { membersOf } from "../kernel/readOptions.js"
+import { standardOrder } from "../stages/standard/order.js"
+import { phaseOptions } from "../transport/phaseOptions.js"
+import { inFile, toCode } from "./fileOptions.js"
+import { schemaOf } from "./policySchema.js"
+
+/** A policy as it was written, with its durations in milliseconds. */
+export interface PolicySpec {
+  readonly connect_timeout?: number | false
+  readonly read_timeout?: number | false
+  readonly write_timeout?: number | false
+  readonly hung_after?: number
+  readonly [stage: string]: unknown
+}
+
+export interface Format {
+  /** Outermost first. */
+  readonly entries: ReadonlyArray<Entry>
+  /** A whole policy, in a file's terms. */
+  readonly option: Option
+  readonly schema: Schema.Schema<PolicySpec>
+}
+
+const phases: Fields = Object.fromEntries(
+  Object.entries(phaseOptions).map(([name, phase]) => [
+    `${name}Timeout`,
+    either([phase, choice([false])], { default: phase.default }, phase.meaning)
+  ])
+)
+const hungAfter = duration(
+  { above: 0, infinite: true },
+  "Work that has run this long when its caller leaves counts against the dependency."
+)
+const inherit = boolean({ default: true }, "With false, this stage takes nothing from the defaults.")
+
+/** `false` leaves the stage out. Where it is always a mapping, `true` is the stage with whatever it inherits. */
+const fieldOf = (entry: Entry): Option => {
+  const { fileOption = optionOf(entry), meaning = entry.stages[0]!.meaning, otherNames } = entry
+  const members = membersOf(fileOption).map((each) =>
+    each.kind === "group" ? group({ ...each.fields, inherit }) : each
+  )
+  const onOrOff = members.every(({ kind }) => kind === "group") ? boolean({}) : choice([false])
+  return either([...members, onOrOff], otherNames === undefined ? {} : { otherNames }, meaning)
+}
+
+const withOwn = (entries: ReadonlyArray<Entry>, stage: StageDescriptor, index: number): ReadonlyArray<Entry> => {
+  const { refuse } = checkOf("Policies")
+  if (!Predicate.hasProperty(stage, "check")) refuse(["stages", index], stage, "what Stage.define returns")
+  const key = Str.snakeToCamel(stage.name.replace(/[^a-zA-Z\d]+/g, "_"))
+  const taken = [...Object.keys(phases), "hungAfter", ...entries.flatMap((each) => [each.key, each.longKey])]
+  if (taken.includes(key)) refuse(["stages", index, "name"], stage.name, "one that no other key of a policy has")
+  const keys = entries.map((each) => Str.camelToSnake(each.key))
+  const outside = checkOf("Policies").oneOf(`stages[${index}].outside`, stage.outside ?? keys.at(-1), keys)
+  return entries.toSpliced(keys.indexOf(outside), 0, { key, stages: [stage] })
+}
+
+export const makeFormat = (ownStages: ReadonlyArray<StageDescriptor>): Format => {
+  const entries = ownStages.reduce(withOwn, standardOrder)
+  const formWith = (keyOf: (entry: Entry) => string) =>
+    group({ ...phases, ...Object.fromEntries(entries.map((entry) => [keyOf(entry), fieldOf(entry)])), hungAfter })
+  // As two forms, a stage's two names exclude and displace each other.
+  const option = inFile(either([formWith(({ key, longKey }) => longKey ?? key), formWith(({ key }) => key)]))!
+  const schema = schemaOf(option).annotations({ identifier: "Policy" }) as Schema.Schema<PolicySpec>
+  return { entries, option, schema }
+}
+
+export const standardFormat: Format = makeFormat([])
+
+/** The keys under which a file may write a stage. */
+export const keysOf = ({ key, longKey }: Entry): ReadonlyArray<string> =>
+  (longKey === undefined ? [key] : [longKey, key]).map(Str.camelToSnake)
+
+/** A stage as the policy writes it, or `undefined` if the policy lacks it. */
+export const writtenOf = (spec: PolicySpec, entry: Entry): unknown => {
+  const [written] = keysOf(entry).flatMap((key) => spec[key] ?? [])
+  return written === false ? undefined : written === true ? {} : written
+}
+
+/** The stage that a file describes, and its options as code would give them. */
+export const describedStage = (entry: Entry, written: unknown, keep: Keep) => {
+  const options = toCode(optionOf(entry), written, keep) as never
+  return { stage: stageFor(entry, options, entry.key)!, options }
+}
+
+/** In milliseconds. One that is left out has the client's default. */
+export interface PhaseLimits {
+  readonly connect: number | undefined
+  readonly read: number | undefined
+  readonly write: number | undefined
+}
+
+export const phaseLimitsOf = (spec: PolicySpec): PhaseLimits => {
+  const millis = (written: number | false | undefined) => (written === false ? Infinity : written)
+  return { connect: millis(spec.connect_timeout), read: millis(spec.read_timeout), write: millis(spec.write_timeout) }
+}

@@ -1,0 +1,125 @@
+/**
+ * A balancer's options.
+ */
+import type * as Duration from "effect/Duration"
+import type * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
+import * as Stream from "effect/Stream"
+import { readNow } from "../../kernel/readOptions.js"
+import { nameOption } from "../../kernel/standalone.js"
+import * as Stage from "../../Stage.js"
+import type { PoolSettings } from "./endpointPool.js"
+import type { Change } from "./membership.js"
+
+export interface EjectionOptions {
+  /** Failures in a row that eject an endpoint. A whole number, at least 1. Default: 5. */
+  readonly consecutiveFailures?: number | undefined
+  /** An ejection lasts this long, times the number of recent ones. Above 0. Default: 10 seconds. */
+  readonly base?: Duration.DurationInput | undefined
+  /** The longest ejection. At least `base`. Default: 2 minutes, or `base` if that is longer. */
+  readonly max?: Duration.DurationInput | undefined
+  /** The greatest share of the endpoints that is ejected at once. From 0 to 1. Default: 0.5. */
+  readonly maxShare?: number | undefined
+}
+
+export interface Options<Address, Endpoint = Address, R = never> {
+  /** A list, or a stream of changes. If the stream ends or fails, the endpoints stay as they are. */
+  readonly endpoints: ReadonlyArray<Address> | Stream.Stream<Change<Address>, unknown, R>
+  /** Its name in metrics and logs. Default: `"unnamed"`. */
+  readonly name?: string | undefined
+  /** Tells endpoints apart, and names them in logs and snapshots. Default: they are compared with `Equal.equals`. */
+  readonly key?: ((address: Address) => string) | undefined
+  /** What load is: recent latency times calls under way, or those calls alone. Default: `"peak-ewma"`. */
+  readonly load?: "peak-ewma" | "pending" | undefined
+  /** The time constant with which a latency peak is forgotten. Above 0. Default: 10 seconds. */
+  readonly decay?: Duration.DurationInput | undefined
+  /** The most calls under way on one endpoint. A whole number, at least 1. Default: no limit. */
+  readonly concurrency?: number | undefined
+  /** An endpoint is skipped while this returns `false`. It is asked as calls arrive, so keep it cheap. Default: none. */
+  readonly isReady?: ((endpoint: Endpoint) => boolean) | undefined
+  /** When to eject an endpoint, or `false` for never. Default: the defaults of `EjectionOptions`. */
+  readonly ejection?: EjectionOptions | false | undefined
+  /**
+   * While there is no endpoint, calls wait for the stream's first one, or for one that is being acquired, until this
+   * long after the balancer was built or the endpoint inserted. 0 or more. Default: 5 seconds.
+   */
+  readonly maxWait?: Duration.DurationInput | undefined
+}
+
+export interface AcquireOptions<Address, Endpoint, R = never, R2 = never> extends Options<Address, Endpoint, R> {
+  /** Opens what calls use, such as a connection, in a scope of its own. A failure is logged and tried again. */
+  readonly acquire: (address: Address) => Effect.Effect<Endpoint, unknown, R2>
+}
+
+export const isStream = <A, R>(
+  endpoints: ReadonlyArray<unknown> | Stream.Stream<A, unknown, R>
+): endpoints is Stream.Stream<A, unknown, R> => Predicate.hasProperty(endpoints, Stream.StreamTypeId)
+
+type Any = AcquireOptions<unknown, unknown, unknown, unknown>
+
+export const ejectionOptions = {
+  consecutiveFailures: Stage.integer({ min: 1, default: 5 }, "Failures in a row that eject an endpoint."),
+  base: Stage.duration(
+    { above: 0, default: "10 seconds" },
+    "An ejection lasts this long, times the number of recent ones."
+  ),
+  max: Stage.duration(
+    {
+      atLeast: "base",
+      default: ({ baseMillis }: { baseMillis: number }) => Math.max(baseMillis, 120_000),
+      defaultText: "2 minutes, or `base` if that is longer"
+    },
+    "The longest ejection."
+  ),
+  maxShare: Stage.number(
+    { min: 0, max: 1, default: 0.5 },
+    "The greatest share of the endpoints that is ejected at once."
+  )
+}
+
+export const balancerOptions = {
+  endpoints: Stage.custom(
+    (value): value is Any["endpoints"] => Array.isArray(value) || isStream(value as Any["endpoints"]),
+    { expected: "an array or a Stream of changes", required: true },
+    "A list, or a stream of changes. If the stream ends or fails, the endpoints stay as they are."
+  ),
+  name: nameOption,
+  key: Stage.callback<Any["key"]>(
+    { defaultText: "they are compared with `Equal.equals`" },
+    "Tells endpoints apart, and names them in logs and snapshots."
+  ),
+  load: Stage.choice(
+    ["peak-ewma", "pending"],
+    { default: "peak-ewma" },
+    "What load is: recent latency times calls under way, or those calls alone."
+  ),
+  decay: Stage.duration(
+    { above: 0, default: "10 seconds" },
+    "The time constant with which a latency peak is forgotten."
+  ),
+  concurrency: Stage.integer(
+    { min: 1, infinite: true, default: Infinity },
+    "The most calls under way on one endpoint."
+  ),
+  isReady: Stage.callback<Any["isReady"]>(
+    {},
+    "An endpoint is skipped while this returns `false`. It is asked as calls arrive, so keep it cheap."
+  ),
+  ejection: Stage.toggle(ejectionOptions, { default: {} }, "When to eject an endpoint, or `false` for never."),
+  maxWait: Stage.duration(
+    { default: "5 seconds" },
+    "While there is no endpoint, calls wait for the stream's first one, or for one that is being acquired, until " +
+      "this long after the balancer was built or the endpoint inserted."
+  ),
+  acquire: Stage.callback<Any["acquire"]>(
+    {},
+    "Opens what calls use, such as a connection, in a scope of its own. A failure is logged and tried again."
+  )
+}
+
+export const poolSettingsOf = (values: Stage.ValuesOf<typeof balancerOptions>): PoolSettings => ({
+  load: values.load,
+  decayMillis: values.decayMillis,
+  limit: values.concurrency,
+  ejection: values.ejection || { ...readNow("Balancer.make", ejectionOptions, {}), maxShare: 0 }
+})

@@ -1,0 +1,55 @@
+/**
+ * The options that `shared` stages have in common.
+ */
+import type * as Duration from "effect/Duration"
+import { choice, duration, number, text } from "../kernel/optionKinds.js"
+import type { Check } from "../kernel/options.js"
+
+/** What becomes of a call that the store cannot decide. */
+export type OnStoreFailure = "local" | "allow" | "reject"
+
+/** What every `shared` stage takes. */
+export interface StoreOptions {
+  readonly name: string
+  readonly storeTimeout?: Duration.DurationInput | undefined
+}
+
+export interface FailureOptions<Mode extends OnStoreFailure> {
+  readonly onStoreFailure?: Mode | undefined
+  readonly localShare?: number | undefined
+}
+
+export interface MemberSettings {
+  readonly name: string
+  readonly storeTimeoutMillis: number
+  readonly onStoreFailure: OnStoreFailure
+}
+
+export const storeOptions = {
+  name: text({ required: true }, "Stages of one kind share their state if they have the same name and store."),
+  storeTimeout: duration({ above: 0, default: 100 }, "The longest wait for the store."),
+  onStoreFailure: choice(
+    ["local", "allow", "reject"],
+    { default: "local" },
+    'While the store is away: `"local"` decides in this process, `"allow"` admits all, and `"reject"` refuses all.'
+  )
+}
+
+export const localShare = number(
+  { above: 0, max: 1, default: 1 },
+  'The share of the limit that `"local"` admits, such as 0.25 for four instances.'
+)
+
+export const leaseFor = duration(
+  { min: 100, max: 86_400_000, default: "10 seconds" },
+  "How long a permit, or a turn to probe, outlasts an instance that dies with it."
+)
+
+/** A reload may not add an error to a stage's type. `built` is the settings from before it. */
+export const memberSettingsOf = (values: MemberSettings, refuse: Check["refuse"], built: unknown): MemberSettings => {
+  const { name, onStoreFailure, storeTimeoutMillis } = values
+  if (onStoreFailure === "reject" && built !== undefined && (built as MemberSettings).onStoreFailure !== "reject") {
+    refuse("onStoreFailure", "reject", `"local" or "allow", since its callers expect no StoreUnavailable`)
+  }
+  return { name, storeTimeoutMillis, onStoreFailure }
+}

@@ -1,0 +1,13 @@
+/**
+ * The limits on the phases of an HTTP request, which the client takes and a configuration file sets.
+ */
+import { duration } from "../kernel/optionKinds.js"
+
+const limit = (byDefault: string, meaning: string) =>
+  duration({ above: 0, infinite: true, default: byDefault }, meaning)
+
+export const phaseOptions = {
+  connect: limit("10 seconds", "To find the host, connect and finish the TLS handshake."),
+  write: limit("30 seconds", "For the peer to take the next 64 KiB of the request."),
+  read: limit("30 seconds", "From the end of the request to the response's first byte, and then between its chunks.")
+}
