@@ -191,16 +191,15 @@ const run = (policy: Policy.Policy<unknown>, given: Request, settings: Settings,
     const { body } = given
     const canReplay =
       options.replayable?.(given) ?? (body._tag === "Raw" ? isReplayable(body.body) : body._tag !== "Stream")
-    const isSafe = isIdempotent || generates
     const key = hasKey ? "given" : generates ? "generated" : undefined
-    const plan = { request, needsProof: canReplay && !isSafe, key, scopeSignal: scopeSignalOf(given) } as const
+    const plan = { request, canReplay, key, scopeSignal: scopeSignalOf(given) } as const
     const exchange = new Exchange(settings, plan, timeOf(fiber))
     const call = policy.run(exchange.attempt, {
       key: options.key?.(given),
       cost: options.cost?.(given),
       permits: options.permits?.(given),
       classify: options.classify,
-      repeatable: canReplay && isSafe ? undefined : false,
+      repeatable: canReplay && (isIdempotent || generates) ? undefined : false,
       transport: exchange
     })
     // An enclosing retry would run all of this again, and so send another key.

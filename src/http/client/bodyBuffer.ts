@@ -13,6 +13,10 @@ export interface Fault {
   readonly cause?: unknown
 }
 
+/** A fault as the platform's errors take it. */
+export const fieldsOf = ({ cause, description }: Fault): { readonly cause: unknown; readonly description?: string } =>
+  description === undefined ? { cause } : { cause, description }
+
 /** Node's own code for a body that was cut, so that every cut is judged alike. */
 export const truncation = (): Fault => {
   const description = "the connection closed before the response was complete"

@@ -16,6 +16,7 @@ import { errorOf, type Verdict } from "../../kernel/verdict.js"
 import { readRetryWaitMillis } from "../../lib/retryAfter.js"
 import type { Balancer } from "../../stages/balancer/Balancer.js"
 import type { CatchUp } from "../../transport/catchUp.js"
+import { fieldsOf } from "./bodyBuffer.js"
 import type { Pauses } from "./pause.js"
 import { endAtDeadline, endWithSignal, freeIfDropped, receive } from "./receive.js"
 import type { BufferedResponse } from "./response.js"
@@ -40,8 +41,7 @@ export interface Settings extends Rules.HeaderSettings {
 /** What is known of a request before its first attempt. */
 export interface Plan {
   readonly request: Request
-  /** Whether it may be sent again only after an attempt on which the server provably did not act. */
-  readonly needsProof: boolean
+  readonly canReplay: boolean
   /** Where its `Idempotency-Key` came from, if it has one that the server honours. */
   readonly key: "given" | "generated" | undefined
   readonly scopeSignal: AbortSignal | undefined
@@ -128,14 +128,15 @@ export class Exchange implements TransportHooks {
 
   #send(request: Request, endpoint: string, call: CallView, fiber: AnyFiber): Attempt {
     const { bufferBytes, client, pauses, reserve, timeoutHeader } = this.settings
-    const { needsProof, scopeSignal } = this.plan
+    const { canReplay, scopeSignal } = this.plan
     const leftMillis = call.remainingMillis()
     if (leftMillis === 0) return this.#failAsLate(request, call)
     const sentMillis = timeoutHeader === false ? Infinity : leftMillis * (1 - reserve)
     const startedAt = call.now()
     const headers = Rules.headersToSend(this.settings, call, sentMillis, getterOf(request))
     const stamped = HttpClientRequest.setHeaders(request, headers)
-    const watch = needsProof ? new SendWatch(stamped) : undefined
+    // An unrepeatable request may be sent again only on proof that no server acted.
+    const watch = canReplay && call.facts.repeatable === false ? new SendWatch(stamped) : undefined
     this.#attempts++
 
     const take = (source: HttpClientResponse) => {
@@ -160,10 +161,8 @@ export class Exchange implements TransportHooks {
       if (watch?.neverConnected(error) === true) this.#withoutEffect.add(error as object)
       if (!isHttpClientError(error) || error.reason !== "StatusCode") return error
       // An inner `filterStatus` has put the response in an error, where it holds its socket all the same.
-      const { cause, description, reason } = error
       const response = take(error.response)
-      const fields = { request: error.request, response, reason, cause }
-      const replaced = new ResponseError(description === undefined ? fields : { ...fields, description })
+      const replaced = new ResponseError({ request: error.request, response, reason: "StatusCode", ...fieldsOf(error) })
       endAtDeadline(response.body, call, fiber)
       freeIfDropped(replaced, response.body, call, fiber)
       return replaced

@@ -13,7 +13,7 @@ import * as Effect from "effect/Effect"
 import * as Inspectable from "effect/Inspectable"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
-import { ABANDONED, type Fault, type BodyBuffer } from "./bodyBuffer.js"
+import { ABANDONED, type BodyBuffer, type Fault, fieldsOf } from "./bodyBuffer.js"
 
 /** All of a response but its body. */
 export interface Head {
@@ -128,8 +128,7 @@ export class BufferedResponse extends Inspectable.Class implements HttpClientRes
     }
   }
 
-  #error({ cause, description }: Fault): ResponseError {
-    const fields = { request: this.request, response: this, reason: "Decode", cause } as const
-    return new ResponseError(description === undefined ? fields : { ...fields, description })
+  #error(fault: Fault): ResponseError {
+    return new ResponseError({ request: this.request, response: this, reason: "Decode", ...fieldsOf(fault) })
   }
 }

@@ -15,7 +15,7 @@ import type * as Stream from "effect/Stream"
 import type * as Http from "node:http"
 import type { Socket } from "node:net"
 import { TLSSocket } from "node:tls"
-import { ABANDONED, type Fault, BodyBuffer, truncation } from "../../http/client/bodyBuffer.js"
+import { ABANDONED, BodyBuffer, type Fault, fieldsOf, truncation } from "../../http/client/bodyBuffer.js"
 import { pumpNode } from "../../http/client/pump.js"
 import { BufferedResponse } from "../../http/client/response.js"
 import type { Restore } from "../../kernel/childFiber.js"
@@ -167,9 +167,7 @@ class Transfer {
     this.outgoing.destroy()
     this.#body.fail(fault)
     if (this.#answered === undefined) return
-    const { cause, description } = fault
-    const fields = { request: this.plan.request, reason, cause }
-    this.#answer(Effect.fail(new RequestError(description === undefined ? fields : { ...fields, description })))
+    this.#answer(Effect.fail(new RequestError({ request: this.plan.request, reason, ...fieldsOf(fault) })))
   }
 
   #endIfDone(): void {

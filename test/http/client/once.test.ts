@@ -1,6 +1,7 @@
 import { FetchHttpClient, HttpClient } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, identity } from "effect"
+import { Policy } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 import { channel } from "node:diagnostics_channel"
 import * as Http from "node:http"
@@ -90,6 +91,15 @@ it.scopedLive.each(Object.keys(clients))("%s does not write to a connection that
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 120)
     expect([yield* post, server.seen.length]).toEqual(["ok", 2])
   }).pipe(Effect.provide(clients[name]))
+)
+
+it.scopedLive("a PUT that its policy calls unrepeatable is sent again when its first connection is refused", () =>
+  Effect.gen(function* () {
+    const verdicts = []
+    const policy = (yield* Policy.make([retry(), spy(verdicts)])).with({ repeatable: false })
+    yield* Effect.flip(HttpClientPolicy.wrap(yield* HttpClient.HttpClient, policy).put(yield* closedUrl))
+    expect(verdicts).toHaveLength(3)
+  }).pipe(Effect.provide(FetchHttpClient.layer))
 )
 
 it.scopedLive("no listener stays on undici's channel after a POST", () =>
