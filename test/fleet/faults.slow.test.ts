@@ -49,7 +49,7 @@ describe.skipIf(!hasRedis)("processes that share a Redis", () => {
       yield* nextMessages([victim])
       const { breaker, limit } = yield* instanceOn(redis, { name: "victim", ...patient })
       yield* until(
-        "the opening is known",
+        "the break is known",
         Effect.map(breaker.state, (state) => state === "half-open")
       )
       expect(yield* Effect.forEach([limit, breaker], (each) => outcome(each(Effect.void)))).toEqual([

@@ -253,7 +253,7 @@ describe("a shared breaker on a store that is slow or fails", () => {
     expect(yield* b.state).toBe("open")
   })
 
-  test("posts an opening that the store missed, and one that it lost", function* (world) {
+  test("posts a break that the store missed, and one that it lost", function* (world) {
     const [a, b] = yield* breakers(world, { openFor: "1 minute" })
     world.mode = "down"
     yield* outcome(a(down))

@@ -75,7 +75,7 @@ const works = Effect.gen(function* () {
 
 const refused = Effect.gen(function* () {
   const cause = yield* Effect.flip(Effect.sandbox(Layer.build(RedisStore.layer({ url }))))
-  assert.match(Cause.pretty(cause), /too old/)
+  assert.match(Cause.pretty(cause), /4\.6 or later/)
 })
 
 await Effect.runPromise(

@@ -50,8 +50,8 @@ end
 
 local function apply(key, action, circuit, holder, numbers)
   local knownVersion, id, length, count = decode("<dddd", numbers)
-  local board, version, expiresAt, hasTurn = call("HGET", key, "board"), 0, 0, false
-  if board then version, expiresAt = decode("<dd", board) end
+  local header, version, expiresAt, hasTurn = call("HGET", key, "board"), 0, 0, false
+  if header then version, expiresAt = decode("<dd", header) end
   local entry = action ~= "read" and call("HGET", key, circuit)
   local isCurrent = entry and decode("<d", entry) == id
 
@@ -79,8 +79,8 @@ local function apply(key, action, circuit, holder, numbers)
 
   local reply = { encode("<ddd", hasTurn and 1 or 0, version, version == knownVersion and 0 or 1) }
   if version ~= knownVersion then
-    eachEntry(key, function(name, openingId, ends, longest, breaks)
-      reply[#reply + 1] = encode("<dddd", openingId, max(0, min(ends - now, longest)), breaks, #name) .. name
+    eachEntry(key, function(name, breakId, ends, longest, breaks)
+      reply[#reply + 1] = encode("<dddd", breakId, max(0, min(ends - now, longest)), breaks, #name) .. name
     end)
   end
   return table.concat(reply)
