@@ -3,7 +3,6 @@
  * what a real request and its response could carry.
  */
 import * as Cause from "effect/Cause"
-import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import { DEFAULT_RESERVE, formatTimeout, TIMEOUT_HEADER } from "../../lib/headers.js"
@@ -11,7 +10,7 @@ import type { Level } from "../../kernel/context.js"
 import type { Call } from "../../kernel/call.js"
 import { isRefusal } from "../../kernel/errors.js"
 import { failAsTimedOut, failWithAdvice } from "../../transport/client.js"
-import type { Failed } from "../../transport/server.js"
+import { type Failed, refusalWaitMillis } from "../../transport/server.js"
 import { type CallFailed, callFailed } from "../errors.js"
 
 export interface Headers {
@@ -54,14 +53,8 @@ export const reasonOf = (error: unknown): string => {
 export const failedWith = (error: unknown): Reply =>
   error === CUT ? CUT : { reason: reasonOf(error), kind: "failed", retryAfterMillis: undefined }
 
-/** What the HTTP middleware advises by default when a stage cannot tell when there will be room. */
-const DEFAULT_RETRY_AFTER_MILLIS = 1000
-
-const retryAfterOf = (error: unknown): number | undefined => {
-  if (!isRefusal(error)) return undefined
-  if ("retryAfter" in error && error.retryAfter !== undefined) return Math.ceil(Duration.toMillis(error.retryAfter))
-  return error._tag === "Overloaded" && error.reason === "deadline" ? 0 : DEFAULT_RETRY_AFTER_MILLIS
-}
+const retryAfterOf = (error: unknown): number | undefined =>
+  isRefusal(error) ? Math.ceil(refusalWaitMillis(error)) : undefined
 
 /** A defect is in a user's stage, not in a simulated service, so it stays one and ends the run. */
 export const replyTo = ({ cause, error, gaveUp, kind }: Failed<unknown>): Effect.Effect<never, Reply> =>
