@@ -2,31 +2,11 @@
  * One stage's use of the store. Every operation ends within the timeout. After a server has failed, operations on its
  * keys fail at once and it is sent one probe at a time, so an outage costs callers one timeout and leaves no backlog.
  */
-import type * as Duration from "effect/Duration"
-import type { Check } from "../kernel/options.js"
 import type { Reporter } from "../kernel/reporter.js"
 import { type AnyFiber, timeOf } from "../kernel/time.js"
 import { type Kind, type Operation, probe, StoreFailure, type StoreKey, UnusableStore } from "./operation.js"
 import { CLOSED, type Service } from "./service.js"
 import { type Done, PendingRequest, RequestTimeouts } from "./requestTimeouts.js"
-
-/** What every `shared` stage takes. */
-export interface StoreOptions {
-  /** Stages of one kind share their state if they have the same name and store. Any text but the empty one. */
-  readonly name: string
-  /** The longest wait for the store. Above 0. Default: 100 ms. */
-  readonly storeTimeout?: Duration.DurationInput | undefined
-}
-
-export interface StoreSettings {
-  readonly name: string
-  readonly storeTimeoutMillis: number
-}
-
-export const storeSettingsOf = (check: Check, { name, storeTimeout }: StoreOptions): StoreSettings => ({
-  name: typeof name === "string" && name !== "" ? name : check.refuse("name", name, "a string that is not empty"),
-  storeTimeoutMillis: check.millis("storeTimeout", storeTimeout ?? 100, { above: 0 })
-})
 
 const FIRST_PROBE_MILLIS = 10
 const LONGEST_PROBE_GAP_MILLIS = 250

@@ -5,42 +5,17 @@
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type { Call } from "../kernel/call.js"
-import type { Check } from "../kernel/options.js"
-import type { OnStoreFailure } from "../stages/rate-limit/shared/settings.js"
 import type { Reporter } from "../kernel/reporter.js"
-import { StoreClient, type StoreOptions, type StoreSettings, storeSettingsOf } from "./client.js"
+import { StoreClient } from "./client.js"
+import type { MemberSettings } from "./options.js"
 import type { Kind, Operation, StoreKey } from "./operation.js"
 import type { Done } from "./requestTimeouts.js"
 import { type Service, Store } from "./service.js"
 import { type AnyFiber, type Cancel, type Time, timeOf } from "../kernel/time.js"
 import type { Signal } from "./pendingAnswer.js"
 
-export interface MemberSettings extends StoreSettings {
-  readonly onStoreFailure: OnStoreFailure
-}
-
-export const memberSettingsOf = (
-  check: Check,
-  options: StoreOptions & { readonly onStoreFailure?: OnStoreFailure | undefined }
-): MemberSettings => ({
-  ...storeSettingsOf(check, options),
-  onStoreFailure: check.oneOf("onStoreFailure", options.onStoreFailure ?? "local", ["local", "allow", "reject"])
-})
-
-export const localShareOf = (check: Check, share: unknown): number =>
-  check.number("localShare", share ?? 1, { above: 0, max: 1 })
-
-export const leaseMillisOf = (check: Check, leaseFor: unknown): number =>
-  check.millis("leaseFor", leaseFor ?? 10_000, { min: 100, max: 86_400_000 })
-
 /** Two renewals in a row can be late or lost before a lease runs out. */
 export const RENEWALS_A_LEASE = 3
-
-/** A reload may not add an error to a stage's type. */
-export const checkSameErrors = (check: Check, built: MemberSettings, changed: MemberSettings): void => {
-  if (changed.onStoreFailure !== "reject" || built.onStoreFailure === "reject") return
-  check.refuse("onStoreFailure", "reject", `"local" or "allow", since its callers expect no StoreUnavailable`)
-}
 
 const LONGEST_RELEASE_WAIT_MILLIS = 100
 
@@ -77,7 +52,7 @@ export class Member {
     return this.#store.isClosed
   }
 
-  configure(settings: StoreSettings): void {
+  configure(settings: MemberSettings): void {
     this.#client.timeoutMillis = settings.storeTimeoutMillis
   }
 
@@ -137,7 +112,7 @@ export class Member {
 }
 
 /** A fiber that has ended keeps its clock, whereas the one that builds the stage goes on to other things. */
-export const makeMember = (reporter: Reporter, settings: StoreSettings): Effect.Effect<Member, never, Store> =>
+export const makeMember = (reporter: Reporter, settings: MemberSettings): Effect.Effect<Member, never, Store> =>
   Effect.zipWith(
     Store,
     Effect.forkDaemon(Effect.void),

@@ -8,7 +8,8 @@ import type { Cell, Circuits } from "./circuits.js"
 import { StoreFailure } from "../../store/operation.js"
 import type { Time } from "../../kernel/time.js"
 import { updateBreaker } from "./sharedStateOperation.js"
-import type { Member, MemberSettings } from "../../store/member.js"
+import type { Member } from "../../store/member.js"
+import type { MemberSettings } from "../../store/options.js"
 
 export interface SharingSettings extends MemberSettings {
   readonly syncEveryMillis: number

@@ -9,7 +9,8 @@ import type { LimitSource } from "./admission.js"
 import { StoreFailure, type StoreKey } from "../../store/operation.js"
 import type { Cancel } from "../../kernel/time.js"
 import { stateLease } from "../../store/leaseOperation.js"
-import { type Member, type MemberSettings, RENEWALS_A_LEASE } from "../../store/member.js"
+import { type Member, RENEWALS_A_LEASE } from "../../store/member.js"
+import type { MemberSettings } from "../../store/options.js"
 import { Signal } from "../../store/pendingAnswer.js"
 
 export interface LeaseSettings extends MemberSettings {

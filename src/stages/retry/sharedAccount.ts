@@ -8,7 +8,8 @@ import type { Account } from "./account.js"
 import type { Details } from "../../kernel/chain.js"
 import { StoreFailure, type StoreKey } from "../../store/operation.js"
 import { updateBudget } from "./budgetOperation.js"
-import type { Member, MemberSettings } from "../../store/member.js"
+import type { Member } from "../../store/member.js"
+import type { MemberSettings } from "../../store/options.js"
 
 export interface SharedBudgetSettings extends RatioSettings, MemberSettings {
   readonly localShare: number
