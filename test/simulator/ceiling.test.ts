@@ -73,6 +73,13 @@ describe("the ceiling of one service", () => {
     ["a freeze, which the third call outlasts", {}, [{ kind: "frozen", from: 250, until: 490 }], 8],
     ["lost packets", {}, [{ kind: "lost", until: 500 }], 5],
     ["fewer workers", { workers: 3 }, [{ kind: "capacity", workers: 1, until: 500 }], 5 + 15],
+    ["a loss of workers, which spares the work under way", {}, [{ kind: "capacity", workers: 0, from: 250 }], 3],
+    [
+      "work that is only sometimes too long",
+      { workers: 30, latency: { distribution: "exponential", mean: 1000 } },
+      [],
+      30
+    ],
     ["no worker, ever", {}, [{ kind: "capacity", workers: 0 }], 0],
     ["work that is too slow to start", {}, [{ kind: "slow", factor: 20, until: 500 }], 5],
     ["calls that all fail", { errors: 1 }, [], 0],
@@ -139,10 +146,20 @@ describe("the ceiling of a chain", () => {
     expect(await ofBurst(services, { kind: "slow", factor: 9, until: 100 })).toBe(30)
   })
 
+  it("finds no shorter work among more replicas", async () => {
+    const possible = (replicas: number) => {
+      const api = { replicas, latency: { distribution: "uniform", min: 0, max: 1000 }, calls: ["db"] } as const
+      return ofBurst({ api, db: { latency: 550 } }, { kind: "slow", factor: 1 })
+    }
+    expect(Math.abs((await possible(1)) - 15)).toBeLessThan(8)
+    expect(await possible(8)).toBe(await possible(1))
+  })
+
   it("frees what a request had booked when its last call proves too late", async () => {
     const { scored } = await outcomeOf({
       duration: 1000,
       services: { api: { calls: ["db", "broken"] }, db, broken: { errors: 1 } },
+      faults: [fault({ kind: "quota", service: "db", rate: 0.001, burst: 10 })],
       load: [
         { service: "api", rate: 0, bursts: [{ at: 0, requests: 10 }], patience: 1050 },
         { service: "db", rate: 0, bursts: [{ at: 1, requests: 30 }], patience: 1050 }
