@@ -63,7 +63,9 @@ export const ownConnection = (
       failure: () => failure,
       onChange: () => {},
       // One silent node is no reason to drop the connections to the others.
-      reconnect: () => void (driver.nodeOf === undefined && reconnect())
+      reconnect: () => {
+        if (driver.nodeOf === undefined) reconnect()
+      }
     }
     yield* Effect.acquireRelease(Effect.sync(open), () => Effect.sync(close))
     return connection

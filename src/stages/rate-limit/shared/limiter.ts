@@ -41,11 +41,13 @@ interface Setup {
   readonly refusals: Refusals
 }
 
-const setupOf = (settings: SharedSettings): Setup => ({
-  settings,
-  reserve: reserveIn(settings.limits),
-  refusals: new Refusals(settings.limits, settings.maxKeys)
-})
+const setupOf = (settings: SharedSettings): Setup => {
+  const { limits, maxKeys } = settings
+  // Once its charge has been refilled, a grant would come on top of a whole new allowance.
+  const refillMicros = Math.max(...limits.rules.map((rule) => rule.perMicros * Math.max(1, rule.capacity / rule.limit)))
+  const validMillis = ({ patience }: Ask) => (patience + refillMicros) / 1000
+  return { settings, reserve: { ...reserveIn(limits), validMillis }, refusals: new Refusals(limits, maxKeys) }
+}
 
 const storeKeyOf = ({ settings }: Setup, key: Key): StoreKey => ({ kind: "rate", name: settings.name, key })
 
@@ -66,6 +68,7 @@ export class SharedLimiter {
     this.#setup = setupOf(settings)
     this.#reporter = reporter
     this.#client = new StoreClient(store, reporter, settings.storeTimeoutMillis)
+    this.#client.require("rate")
     this.#room = new WaitingRoom(reporter)
     this.#standIn = new LocalLimiter(standInSettingsOf(settings), reporter, this.#room)
   }
