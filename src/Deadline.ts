@@ -6,13 +6,30 @@ import * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import { dual } from "effect/Function"
 import * as Option from "effect/Option"
-import { changeContext, detach, readContext } from "./kernel/context.js"
+import { calledBy, changeContext, detach, readContext } from "./kernel/context.js"
 import { inForce, millisLeft } from "./kernel/deadline.js"
 import { checkOf } from "./kernel/options.js"
 
 /** The time until the deadline, which is zero once it has passed, or `None` if there is no deadline. */
 export const remaining: Effect.Effect<Option.Option<Duration.Duration>> = readContext(({ deadline }, now) =>
   inForce(deadline) === undefined ? Option.none() : Option.some(Duration.millis(millisLeft(deadline, now)))
+)
+
+/**
+ * Gives an effect a deadline, or shortens the one that it has. The duration is 0 or more. It flows into nested calls and
+ * outgoing requests, and a `Timeout` or a transport inside enforces it.
+ *
+ * @example
+ * handle(message).pipe(Deadline.set("5 seconds"))
+ */
+export const set: {
+  (duration: Duration.DurationInput): <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
+  <A, E, R>(effect: Effect.Effect<A, E, R>, duration: Duration.DurationInput): Effect.Effect<A, E, R>
+} = dual(2, <A, E, R>(effect: Effect.Effect<A, E, R>, duration: Duration.DurationInput) =>
+  changeContext(effect, (context, now) => {
+    const timeoutMillis = checkOf("Deadline.set").millis("duration", duration, { min: 0, infinite: true })
+    return calledBy({ timeoutMillis }, context, now)
+  })
 )
 
 /**

@@ -8,11 +8,13 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
+import * as Stream from "effect/Stream"
 import type * as Types from "effect/Types"
 import type { CallOptions } from "./kernel/call.js"
+import type { TimedOut } from "./kernel/errors.js"
 import { checkOf } from "./kernel/options.js"
 import type { Classify } from "./kernel/verdict.js"
-import { combine, isPolicy, type Policy } from "./kernel/policy.js"
+import { combine, type IdleError, isPolicy, type Policy } from "./kernel/policy.js"
 
 export type { Call, CallOptions } from "./kernel/call.js"
 export type { Event } from "./kernel/events.js"
@@ -87,6 +89,16 @@ export interface ServiceClass<Self, Id extends string, P, E, R> extends Context.
   readonly runWith: (
     call: CallOptions
   ) => <A, E2, R2>(effect: Effect.Effect<A, E2, R2>) => Effect.Effect<A, E2 | ErrorOf<P>, R2 | Self>
+  /** Runs a stream through the policy, as `policy.stream` does. */
+  readonly stream: <A, E2, R2, Facts extends CallOptions<NoInfer<A>, NoInfer<E2> | TimedOut> = {}>(
+    stream: Stream.Stream<A, E2, R2>,
+    call?: Facts & CallOptions<NoInfer<A>, NoInfer<E2> | TimedOut>
+  ) => Stream.Stream<A, E2 | ErrorOf<P> | IdleError<Facts>, R2 | Self>
+  /** Acquires a resource through the policy, as `policy.scoped` does. */
+  readonly scoped: <A, E2, R2>(
+    effect: Effect.Effect<A, E2, R2>,
+    call?: CallOptions<NoInfer<A>, unknown>
+  ) => Effect.Effect<A, E2 | ErrorOf<P>, R2 | Self | Scope.Scope>
 }
 
 export interface ServiceMaker<Self> {
@@ -130,7 +142,14 @@ export const Service = <Self>(): ServiceMaker<Self> =>
     const layers = Effect.isEffect(stages)
       ? { Default: Layer.scoped(tag, Effect.map(build([stages], named), keepMethods)) }
       : { Default: Layer.scoped(tag, make(stages, named)), Noop: Layer.effect(tag, make([], named)) }
-    return Object.assign(tag, layers, { run: runWith(), runWith })
+    return Object.assign(tag, layers, {
+      run: runWith(),
+      runWith,
+      stream: (source: Stream.Stream<unknown>, call?: CallOptions) =>
+        Stream.unwrap(Effect.map(tag, (policy) => policy.stream(source, call))),
+      scoped: (effect: Effect.Effect<unknown>, call?: CallOptions) =>
+        Effect.flatMap(tag, (policy) => policy.scoped(effect, call))
+    })
   }) as ServiceMaker<Self>
 
 const keepMethods = ({ members, policy }: Effect.Effect.Success<ReturnType<typeof build>>): Policy<unknown> =>

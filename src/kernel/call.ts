@@ -1,6 +1,7 @@
 /**
  * The view of a call that all stages of a policy share, and the types that refer to it. `callView.ts` implements it.
  */
+import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type * as Tracer from "effect/Tracer"
@@ -29,6 +30,8 @@ export interface CallOptions<A = unknown, E = unknown> {
   readonly repeatable?: boolean | undefined
   /** Asked for a verdict before the policy's own `classify`. Default: none. */
   readonly classify?: Classify<A, E> | undefined
+  /** For a stream: the longest wait for each element after the first. Above 0, and may be infinite. Default: none. */
+  readonly idleTimeout?: Duration.DurationInput | undefined
   /** @internal */
   readonly transport?: TransportHooks | undefined
 }
@@ -48,12 +51,10 @@ export interface TransportHooks {
   readonly retryAfterMillis?: (exit: AnyExit) => number | undefined
   /** Whether an attempt provably never reached the peer, so that even an unrepeatable call may be tried again. */
   readonly neverSent?: (exit: AnyExit) => boolean
-  /** Frees what a result holds, when the caller will not get it. */
-  readonly discard?: (exit: AnyExit) => Effect.Effect<void>
   /** Cuts the call at an inherited deadline with `TimedOut`, even if the policy has no `Timeout`. */
   readonly enforceDeadline?: boolean
-  /** Takes over the return of a permit that a result still uses. `true` promises one later call of `release`. */
-  readonly keepsPermit?: (exit: AnyExit, release: () => void) => boolean
+  /** Whether the caller decides how long the work takes, as in an upload. Its latency then says nothing. */
+  readonly isPacedByCaller?: () => boolean
   /** Asked before the work is interrupted; `true` has it awaited instead. It costs the work a fiber of its own. */
   readonly isShielded?: (() => boolean) | undefined
   readonly hold?: Hold | undefined
@@ -68,7 +69,7 @@ export interface Quota {
   readonly remaining: number
   readonly resetAfterMillis: number
   /** The wait until the next whole unit comes, or 0 if the allowance is full. */
-  readonly moreAfterMillis?: number
+  readonly moreAfterMillis: number
 }
 
 /** A call as one stage sees it. A stage that changes something passes the changed view to `next`. */
@@ -141,6 +142,10 @@ export interface Call {
   readonly fiber: AnyFiber | undefined
   /** @internal What is left of the waits that dependencies have asked for, in this call or inside it. */
   pushbackMillis(): number
+  /** @internal Set once a scoped attempt has started under this view. What it uses, such as an endpoint, lasts as long. */
+  readonly held: OpenResult | undefined
+  /** @internal Whether the caller decides how long the work takes. */
+  readonly isPacedByCaller: boolean
   /** @internal Whether another attempt may succeed. Unlike the verdict, it does not ask whose fault the result was. */
   isRetryable(exit: AnyExit): boolean
   /** @internal The view whose attempts a hold keeps back. The transport's is asked first, then the innermost stage's. */

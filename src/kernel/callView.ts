@@ -12,14 +12,14 @@ import * as Exit from "effect/Exit"
 import { isBatching, ownRequests } from "../compat/batching.js"
 import { Attempt } from "./attempt.js"
 import type { Call, CallContext, CallOptions, Hold, SharedState } from "./call.js"
-import { type Restore, runUntil } from "./childFiber.js"
+import { atDeadline, isOpen, type Restore, runUntil } from "./childFiber.js"
 import { underContext } from "./context.js"
 import { type Deadline, hasPassed, inForce, millisLeft } from "./deadline.js"
 import { isLocalRefusal, isRefusal, localError, markRefused, originOf, TimedOut } from "./errors.js"
-import { isExcusedByPause, judge, judgeCut } from "./judge.js"
-import { OpenResult } from "./openResult.js"
+import { isExcusedByPause, judge } from "./judge.js"
+import { Held, OpenResult } from "./openResult.js"
 import type { Level } from "./priority.js"
-import { ContextRecord, DeadlineRecord } from "./records.js"
+import { DeadlineRecord } from "./records.js"
 import { type AnyFiber, sleep } from "./time.js"
 import { errorOf, isInterruption, payloadOf, retryAfterOfError, type Verdict, withDefectsOf } from "./verdict.js"
 
@@ -35,6 +35,7 @@ type Enforcement = "none" | "due" | "done"
 
 export class CallView implements Call {
   fiber: AnyFiber | undefined
+  held: OpenResult | undefined
 
   private constructor(
     readonly state: SharedState,
@@ -42,11 +43,11 @@ export class CallView implements Call {
     /** The earliest that the policy's timeouts outside this point have set. */
     private ownDeadline: Deadline | undefined,
     private enforcement: Enforcement,
-    private restore: Restore,
-    private record: Attempt,
+    public restore: Restore,
+    public record: Attempt,
     public mayWait: boolean,
-    private work: AnyEffect,
-    private stageHold: Hold | undefined
+    public work: AnyEffect,
+    public stageHold: Hold | undefined
   ) {}
 
   static open(state: SharedState, facts: CallOptions, restore: Restore): CallView {
@@ -86,6 +87,9 @@ export class CallView implements Call {
     const inherited = inForce(this.state.outside.deadline)
     return own === undefined || (inherited !== undefined && inherited.at < own.at) ? inherited : own
   }
+  get isPacedByCaller(): boolean {
+    return this.facts.transport?.isPacedByCaller?.() === true
+  }
   get workStartedAt(): number | undefined {
     return this.record.startedAt
   }
@@ -124,7 +128,7 @@ export class CallView implements Call {
     return isUnstarted && !isRefusal(error) && this.judgeResult(exit, this.now()) === "transient"
   }
 
-  private isUnstartedInside(exit: AnyExit): boolean {
+  isUnstartedInside(exit: AnyExit): boolean {
     const { unstarted } = this.state
     return unstarted !== undefined && unstarted.error === errorOf(exit) && originOf(unstarted.error) === undefined
   }
@@ -137,7 +141,7 @@ export class CallView implements Call {
     try {
       return judge(this, exit, startedAt)
     } catch {
-      // `perform` makes a defect of a `classify` that throws. A stage that asks again must still get to clean up.
+      // `work.ts` makes a defect of a `classify` that throws. A stage that asks again must still get to clean up.
       return "failure"
     }
   }
@@ -150,7 +154,7 @@ export class CallView implements Call {
     return Math.max(0, Math.floor((this.state.notBefore - this.now()) * 1e3) / 1e3)
   }
 
-  private waitAskedBy(exit: AnyExit): number {
+  waitAskedBy(exit: AnyExit): number {
     const { clock } = this.state.time
     return (
       this.facts.transport?.retryAfterMillis?.(exit) ??
@@ -166,6 +170,7 @@ export class CallView implements Call {
   keepOpen(payload: unknown, free?: Effect.Effect<void>): OpenResult {
     const result = new OpenResult((exit) => this.judge(exit), free)
     ;(this.state.openResults ??= new Map()).set(Cause.originalError(payload), result)
+    if (payload instanceof Held) this.held = result
     return result
   }
 
@@ -182,7 +187,7 @@ export class CallView implements Call {
 
   handOver(exit: AnyExit, release: () => void): boolean {
     const result = this.openResultOf(exit)
-    if (result?.isReleased !== false) return this.facts.transport?.keepsPermit?.(exit, release) === true
+    if (result?.isReleased !== false) return false
     result.onRelease(release)
     return true
   }
@@ -190,7 +195,7 @@ export class CallView implements Call {
   discard(exit: AnyExit): Effect.Effect<void> {
     const result = this.openResultOf(exit)
     this.state.openResults?.delete(Cause.originalError(payloadOf(exit)))
-    return result?.discard() ?? this.facts.transport?.discard?.(exit) ?? Effect.void
+    return result?.discard() ?? Effect.void
   }
 
   liftDeadline(): void {
@@ -335,59 +340,8 @@ export class CallView implements Call {
     )
   }
 
-  /** Runs the caller's work, and records its verdict for the stages. */
-  perform(): AnyEffect {
-    const { facts, state } = this
-    const startedAt = this.now()
-    if (this.isOverdue(startedAt)) return this.timedOut()
-    const held = facts.transport?.hold?.(this, true) ?? this.stageHold?.(this, true)
-    if (held !== undefined) return Effect.flatMap(held, () => this.perform())
-    if (facts.repeatable === false) {
-      if (!this.claimOutwards()) return this.restore(Effect.interrupt)
-      state.outwards((each) => each.unrepeatableStarts++)
-    }
-    this.record.recordStart(startedAt)
-    const mayWait = this.mayWait || !state.policy.shedsItsWork
-    const { observer } = state.outside
-    const context = new ContextRecord(this.deadline, this.priority, this, mayWait, observer)
-    state.unstarted = undefined
-    const work = Effect.withFiberRuntime<unknown, unknown, unknown>((fiber) => {
-      this.fiber = fiber
-      return this.work
-    })
-    const attempt = this.expose(work, context, (ended) => {
-      let exit = ended
-      const wasCut = this.wasCut(ended)
-      if (wasCut || isInterruption(ended)) this.record.recordCut(judgeCut(this, ended, startedAt))
-      if (wasCut) exit = this.timedOut(ended)
-      else if (isInterruption(ended)) return ended
-      else if (facts.repeatable === false && facts.transport?.neverSent?.(exit) === true) {
-        state.outwards((each) => each.unrepeatableStarts--)
-      }
-      const verdict = this.isUnstartedInside(exit) ? "ignore" : judge(this, exit, startedAt)
-      if (verdict !== "success") this.notePushback(exit, verdict)
-      else if (!this.wasPausedSince(startedAt)) state.policy.recordSuccess(this.now() - startedAt)
-      this.record.recordResult(exit, verdict)
-      return exit
-    })
-    return observer === undefined ? attempt : observer.attempt(this, attempt)
-  }
-
-  /** Every stage that could send again is bound by it, in whatever policy, even if the error is replaced on its way. */
-  private notePushback(exit: AnyExit, verdict: Verdict): void {
-    const waitMillis = this.waitAskedBy(exit)
-    if (this.facts.transport?.retryAfterMillis?.(exit) === Infinity) this.state.giveUp()
-    if (waitMillis === 0 || verdict === "ignore") return
-    const notBefore = this.now() + waitMillis
-    this.state.outwards((each) => (each.notBefore = Math.max(each.notBefore, notBefore)))
-  }
-
-  private claimOutwards(): boolean {
-    return this.record.claimAll() && ((this.state.outside.call as CallView | undefined)?.claimOutwards() ?? true)
-  }
-
   /** Runs an effect open to the caller's interruption, and to the deadline if that is still to be enforced. */
-  private expose<A, E, R>(
+  expose<A, E, R>(
     effect: Effect.Effect<A, E, R>,
     context: CallContext,
     andThen: (exit: Exit.Exit<A, E>) => Effect.Effect<A, E>
@@ -396,14 +350,16 @@ export class CallView implements Call {
     const isTimed = this.enforcement === "due" && this.deadline !== undefined
     const isShielded = this.facts.transport?.isShielded
     if (isTimed || isShielded !== undefined) {
-      return runUntil(effect, { call: this, isTimed, context, restore, isShielded }, andThen)
+      const setTimer = isTimed ? (fiber: AnyFiber, cut: () => void) => atDeadline(this, fiber, cut) : undefined
+      const keepsForks = (value: unknown) => isOpen(this, value)
+      return runUntil(effect, { context, restore, setTimer, keepsForks, isShielded }, andThen)
     }
     return Effect.withFiberRuntime<A, E, R>((fiber) =>
       underContext(fiber, isBatching(fiber) ? ownRequests(restore(effect), this) : restore(effect), context, andThen)
     )
   }
 
-  private wasCut(exit: AnyExit): boolean {
+  wasCut(exit: AnyExit): boolean {
     if (exit._tag === "Success" || this.enforcement !== "due" || !this.isOverdue(this.now())) return false
     if (this.deadline!.expired && Cause.isInterrupted(exit.cause)) return true
     // A nested queue can notice the deadline in the instant before our timer does.

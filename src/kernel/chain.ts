@@ -68,6 +68,7 @@ export const mergeFacts = (base: CallOptions, over: CallOptions): CallOptions =>
   permits: over.permits ?? base.permits,
   repeatable: over.repeatable ?? base.repeatable,
   classify: over.classify ?? base.classify,
+  idleTimeout: over.idleTimeout ?? base.idleTimeout,
   transport: over.transport ?? base.transport
 })
 

@@ -14,18 +14,22 @@ import { withDefectsOf } from "./verdict.js"
 export type Restore = <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
 
 export interface Bounds {
-  readonly call: Call
-  /** Whether the child is interrupted at the call's deadline. */
-  readonly isTimed: boolean
   readonly context: CallContext
   /** Marks where the caller may interrupt. */
   readonly restore: Restore
-  readonly isShielded: (() => boolean) | undefined
+  /** Arranges for `cut` to be called when the child's time is up. */
+  readonly setTimer: ((fiber: AnyFiber, cut: () => void) => Cancel) | undefined
+  /** Whether the fibers that the child forked outlive it, when it succeeds with a value. */
+  readonly keepsForks: (value: unknown) => boolean
+  readonly isShielded?: (() => boolean) | undefined
 }
 
-/** Ends a fiber that worked for `heir`. If its result is still open, the fibers that it forked may be feeding that. */
+/** While a result is open, the fibers that its work forked may be feeding it. */
+export const isOpen = (call: Call, value: unknown): boolean => call.state.openResultOf(value)?.isReleased === false
+
+/** Ends a fiber that worked for `heir`, who takes over its forks if its result is open. */
 export const keepForks = <A>(call: Call, value: A, heir: AnyFiber): Effect.Effect<A> =>
-  call.state.openResultOf(value)?.isReleased === false ? Effect.as(handForksTo(heir), value) : Exit.succeed(value)
+  isOpen(call, value) ? Effect.as(handForksTo(heir), value) : Exit.succeed(value)
 
 /** Runs `task` at the call's deadline, which can move later while the timer waits. */
 export const atDeadline = (call: Call, fiber: AnyFiber, task: () => void): Cancel => {
@@ -49,7 +53,7 @@ export const atDeadline = (call: Call, fiber: AnyFiber, task: () => void): Cance
  */
 export const runUntil = <A, E, R, B, E2>(
   effect: Effect.Effect<A, E, R>,
-  { call, context, isShielded, isTimed, restore }: Bounds,
+  { context, isShielded, keepsForks, restore, setTimer }: Bounds,
   andThen: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2>
 ): Effect.Effect<B, E2, R> => {
   let child: ChildFiber<A | void, R, CallContext> | undefined
@@ -58,7 +62,7 @@ export const runUntil = <A, E, R, B, E2>(
 
   const start = Effect.withFiberRuntime<Exit.Exit<A | void>, never, R>((parent) => {
     const quiet = Effect.matchCauseEffect(effect, {
-      onSuccess: (value) => keepForks(call, value, parent),
+      onSuccess: (value) => (keepsForks(value) ? Effect.as(handForksTo(parent), value) : Exit.succeed(value)),
       onFailure: (cause) => {
         failure = Exit.failCause(cause)
         return Effect.void
@@ -67,9 +71,9 @@ export const runUntil = <A, E, R, B, E2>(
     const { fiber } = (child = new ChildFiber<A | void, R, CallContext>(parent, quiet, currentContext, context))
     const finished = fiber.unsafePoll()
     if (finished !== null) return Exit.succeed(finished)
-    if (isTimed) {
+    if (setTimer !== undefined) {
       fiber.addObserver(
-        atDeadline(call, parent, () => {
+        setTimer(parent, () => {
           if (isShielded?.() !== true) fiber.unsafeInterruptAsFork(parent.id())
         })
       )

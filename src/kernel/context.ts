@@ -3,8 +3,6 @@
  */
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import type * as FiberId from "effect/FiberId"
-import * as FiberRefs from "effect/FiberRefs"
 import { isResolving } from "../compat/batching.js"
 import { type AnyFiber, FiberLocal, isBoundTo } from "../compat/fiber.js"
 import type { CallContext } from "./call.js"
@@ -32,12 +30,6 @@ export const NO_CONTEXT: CallContext = {
 export const currentContext: FiberLocal<CallContext> = new FiberLocal("effect-resilience/CallContext/v1", NO_CONTEXT)
 
 export const contextOf = (fiber: AnyFiber): CallContext => currentContext.get(fiber)
-
-export const refsWithContext = (
-  refs: FiberRefs.FiberRefs,
-  fiberId: FiberId.Runtime,
-  value: CallContext
-): FiberRefs.FiberRefs => FiberRefs.updateAs(refs, { fiberId, fiberRef: currentContext.ref, value })
 
 export const readContext = <A>(f: (context: CallContext, now: number) => A): Effect.Effect<A> =>
   Effect.withFiberRuntime<A>((fiber) => Effect.succeed(f(contextOf(fiber), timeOf(fiber).now())))

@@ -6,6 +6,7 @@ import type * as Exit from "effect/Exit"
 import type { CallOptions, SharedState } from "./call.js"
 import { type Deadline, hasPassed } from "./deadline.js"
 import { isLocalRefusal, originOf } from "./errors.js"
+import { Held } from "./openResult.js"
 import { checkOf } from "./options.js"
 import { errorOf, isInterruption, unwrap, type Verdict, verdictOfError, verdicts } from "./verdict.js"
 
@@ -55,7 +56,8 @@ export const judge = (view: View, exit: AnyExit, startedAt: number): Verdict => 
     }
   }
 
-  const chosen = facts.classify?.(exit) ?? state.policy.classify?.(exit)
+  const asked = exit._tag === "Success" && exit.value instanceof Held ? exit.value.answer : exit
+  const chosen = asked && (facts.classify?.(asked) ?? state.policy.classify?.(asked))
   if (chosen !== undefined) return checkOf(state.policy.name).oneOf("the result of classify", chosen, verdicts)
 
   const known = facts.transport?.classify?.(exit)

@@ -8,6 +8,12 @@ import { countsAgainst, type Verdict } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
+/** What an attempt of a scoped call returns. It stands for the whole attempt, since two can have equal values. */
+export class Held {
+  /** What `classify` is asked about, if anything. */
+  answer: AnyExit | undefined
+}
+
 export class OpenResult {
   /** At most one for each stage. */
   #listeners: Array<() => void> | undefined = []

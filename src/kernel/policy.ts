@@ -1,9 +1,11 @@
 /**
  * Makes the callable policy out of a list of stages.
  */
+import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import * as Queue from "effect/Queue"
+import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import type { Call, CallOptions } from "./call.js"
 import type { TimedOut } from "./errors.js"
@@ -26,6 +28,8 @@ import type { Tagged } from "./reporter.js"
 import { checkKey } from "./options.js"
 import { CallState } from "./callState.js"
 import { errorOf, payloadOf } from "./verdict.js"
+import { type Run, scoped, stream } from "./scoped.js"
+import { perform } from "./work.js"
 import { withNow } from "./time.js"
 
 /** A policy's stages at one instant, outermost first. */
@@ -34,16 +38,40 @@ export interface Snapshot {
   readonly stages: ReadonlyArray<{ readonly stage: string; readonly settings: Details; readonly state: Details }>
 }
 
+interface WithIdleTimeout {
+  readonly idleTimeout: Duration.DurationInput
+}
+
+/** The error that a stream's facts add. */
+export type IdleError<Facts> = "idleTimeout" extends keyof Facts ? TimedOut : never
+
 /** Runs an effect through its stages. `X` is the errors that they add. */
 export interface Policy<out X = never> {
   <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E | X, R>
   /** The same policy, with the same state, for calls with these facts. */
+  with(call: CallOptions & WithIdleTimeout): Policy<X | TimedOut>
   with(call: CallOptions): Policy<X>
   /** Runs one call. Unlike `with`, it knows the effect's types, and so gives them to `classify`. */
   run<A, E, R>(
     effect: Effect.Effect<A, E, R>,
     call?: CallOptions<NoInfer<A>, NoInfer<E> | TimedOut>
   ): Effect.Effect<A, E | X, R>
+  /**
+   * Runs a stream as one call. Timeouts, retries and hedges end at its first element, which `classify` is asked about.
+   * Permits are held until it ends, and a failure before then counts against the dependency.
+   */
+  stream<A, E, R, Facts extends CallOptions<NoInfer<A>, NoInfer<E> | TimedOut> = {}>(
+    stream: Stream.Stream<A, E, R>,
+    call?: Facts & CallOptions<NoInfer<A>, NoInfer<E> | TimedOut>
+  ): Stream.Stream<A, E | X | IdleError<Facts>, R>
+  /**
+   * Acquires a resource as one call, each attempt in a scope of its own. Permits are held until the caller's scope
+   * closes, and a failure of that scope counts against the dependency.
+   */
+  scoped<A, E, R>(
+    effect: Effect.Effect<A, E, R>,
+    call?: CallOptions<NoInfer<A>, unknown>
+  ): Effect.Effect<A, E | X, R | Scope.Scope>
   /** The settings and state of each stage, for a health endpoint. */
   readonly snapshot: Effect.Effect<Snapshot>
   /** What happens from now on. A reader that falls 1,024 events behind loses the oldest. */
@@ -79,7 +107,7 @@ export class Engine {
     settings: PolicySettings
   ) {
     this.identity = new PolicyState(settings, stages.at(-1)?.explain?.().forbidsWaiting === true)
-    this.#enter = chain(stages, (call) => Effect.suspend(() => (call as CallView).perform()))
+    this.#enter = chain(stages, (call) => Effect.suspend(() => perform(call as CallView)))
     // An unnamed policy waits for its first call, since it may yet become part of a named one.
     if (settings.name !== undefined) this.#adopt()
   }
@@ -163,10 +191,18 @@ export const fromEngine = <X>(engine: Engine, facts: CallOptions = NO_FACTS): Po
   policy.with = (call: CallOptions) => fromEngine<X>(engine, merged(call))
   policy.run = <A, E, R>(effect: Effect.Effect<A, E, R>, call?: CallOptions<A, E | TimedOut>) =>
     engine.execute(effect, call === undefined ? facts : merged(call as CallOptions))
+  const runWith =
+    (call: CallOptions): Run<X> =>
+    (work) =>
+      engine.execute(work, call)
+  policy.stream = (source: Stream.Stream<unknown>, call: CallOptions = NO_FACTS) =>
+    stream(runWith(merged(call)), source, merged(call).idleTimeout)
+  policy.scoped = (effect: Effect.Effect<unknown>, call: CallOptions = NO_FACTS) =>
+    scoped(runWith(merged(call)), effect)
   policy.snapshot = engine.snapshot
   policy.events = engine.events
   policy[Parts] = { engine, facts }
-  return policy
+  return policy as Policy<X>
 }
 
 /**

@@ -8,6 +8,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type { Call, CallOptions, TransportHooks } from "../kernel/call.js"
 import { CallState } from "../kernel/callState.js"
+import { perform } from "../kernel/work.js"
 import { CallView } from "../kernel/callView.js"
 import { contextOf } from "../kernel/context.js"
 import { localError, TimedOut } from "../kernel/errors.js"
@@ -64,7 +65,7 @@ const silent = new PolicyState(NO_SETTINGS, false)
 export const onceFromOutside = <A, E, R>(call: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
   Effect.uninterruptibleMask((restore) =>
     Effect.withFiberRuntime<unknown, unknown, unknown>((fiber) =>
-      CallView.open(new CallState(silent, call, fiber, undefined), { repeatable: false }, restore).perform()
+      perform(CallView.open(new CallState(silent, call, fiber, undefined), { repeatable: false }, restore))
     )
   ) as Effect.Effect<A, E, R>
 

@@ -74,7 +74,7 @@ export class Dispatcher<Endpoint> {
     this.pool.answer(lease, now, result, spansPause)
     if (result === "success" && !spansPause) this.stage.identity.recordSuccess(now - startedAt)
     // `whenReleased` would give the verdict on the enclosing attempt, of which this use may be only a part.
-    const open = call.state.openResultOf(payloadOf(exit))
+    const open = call.state.openResultOf(payloadOf(exit)) ?? (result === "success" ? call.held : undefined)
     if (open === undefined) this.#release(lease, now, result)
     else open.onRelease(() => this.#release(lease, call.now(), open.lateVerdict === undefined ? result : "failure"))
   }

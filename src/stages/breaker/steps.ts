@@ -53,7 +53,10 @@ export const sampleOf = (
   const verdict = call.verdict(exit)
   if (verdict === "ignore") return undefined
   const startedAt = workStartedAt(call, admittedAt)
-  const tookMillis = slowAfterMillis === undefined ? 0 : now - startedAt - call.state.time.pausedMillisSince(startedAt)
+  const tookMillis =
+    slowAfterMillis === undefined || call.isPacedByCaller
+      ? 0
+      : now - startedAt - call.state.time.pausedMillisSince(startedAt)
   return { failed: verdict !== "success", slow: tookMillis > (slowAfterMillis ?? Infinity) }
 }
 

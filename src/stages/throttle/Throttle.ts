@@ -83,10 +83,11 @@ export const descriptor = Stage.define({
           const counts = call.key === undefined || !stage.settings.perKey ? common : byKey.get(call.key)
           const refusalRate = counts?.refusalRate(now) ?? 0
           // A request counts once it has ended. Otherwise a burst at a healthy dependency would look like rejections.
-          const send = afterwards(next(call), (exit) => {
-            const verdict = call.verdict(exit)
-            if (verdict !== "ignore") record(call, call.now(), verdict === "success")
-          })
+          const send = afterwards(next(call), (exit) =>
+            call.whenReleased(exit, (verdict) => {
+              if (verdict !== "ignore") record(call, call.now(), verdict === "success")
+            })
+          )
           if (refusalRate === 0) return send
           return Effect.flatMap(Random.next, (draw): Effect.Effect<A, E | Throttled, R> => {
             if (draw >= refusalRate) return send

@@ -1,0 +1,64 @@
+/**
+ * The bottom of every policy: it runs the caller's work once, and records what the stages need to know of it.
+ */
+import * as Effect from "effect/Effect"
+import type * as Exit from "effect/Exit"
+import type { CallView } from "./callView.js"
+import { judge, judgeCut } from "./judge.js"
+import { ContextRecord } from "./records.js"
+import { isInterruption, type Verdict } from "./verdict.js"
+
+type AnyExit = Exit.Exit<unknown, unknown>
+
+export const perform = (view: CallView): Effect.Effect<unknown, unknown, unknown> => {
+  const { facts, state } = view
+  const startedAt = view.now()
+  if (view.isOverdue(startedAt)) return view.timedOut()
+  const held = facts.transport?.hold?.(view, true) ?? view.stageHold?.(view, true)
+  if (held !== undefined) return Effect.flatMap(held, () => perform(view))
+  if (facts.repeatable === false) {
+    if (!claimOutwards(view)) return view.restore(Effect.interrupt)
+    state.outwards((each) => each.unrepeatableStarts++)
+  }
+  view.record.recordStart(startedAt)
+  state.unstarted = undefined
+  const { observer } = state.outside
+  const mayWait = view.mayWait || !state.policy.shedsItsWork
+  const context = new ContextRecord(view.deadline, view.priority, view, mayWait, observer)
+  const work = Effect.withFiberRuntime<unknown, unknown, unknown>((fiber) => {
+    view.fiber = fiber
+    return view.work
+  })
+  const attempt = view.expose(work, context, (ended) => conclude(view, ended, startedAt))
+  return observer === undefined ? attempt : observer.attempt(view, attempt)
+}
+
+/** Asks every race that the work is part of, in whatever policy, for the sole right to start. */
+const claimOutwards = (view: CallView | undefined): boolean =>
+  view === undefined || (view.record.claimAll() && claimOutwards(view.state.outside.call as CallView | undefined))
+
+const conclude = (view: CallView, ended: AnyExit, startedAt: number): AnyExit => {
+  const { facts, record, state } = view
+  const wasCut = view.wasCut(ended)
+  if (wasCut || isInterruption(ended)) {
+    record.recordCut(judgeCut(view, ended, startedAt))
+    if (!wasCut) return ended
+  } else if (facts.repeatable === false && facts.transport?.neverSent?.(ended) === true) {
+    state.outwards((each) => each.unrepeatableStarts--)
+  }
+  const exit = wasCut ? view.timedOut(ended) : ended
+  const verdict = view.isUnstartedInside(exit) ? "ignore" : judge(view, exit, startedAt)
+  if (verdict !== "success") notePushback(view, exit, verdict)
+  else if (!view.isPacedByCaller && !view.wasPausedSince(startedAt)) state.policy.recordSuccess(view.now() - startedAt)
+  record.recordResult(exit, verdict)
+  return exit
+}
+
+/** Every stage that could send again is bound by it, in whatever policy, even if the error is replaced on its way. */
+const notePushback = (view: CallView, exit: AnyExit, verdict: Verdict): void => {
+  if (view.facts.transport?.retryAfterMillis?.(exit) === Infinity) view.state.giveUp()
+  const waitMillis = view.waitAskedBy(exit)
+  if (waitMillis === 0 || verdict === "ignore") return
+  const notBefore = view.now() + waitMillis
+  view.state.outwards((each) => (each.notBefore = Math.max(each.notBefore, notBefore)))
+}
