@@ -98,6 +98,24 @@ const closeWithSocket = (response: ServerResponse, socket: EventEmitter): void =
   if (!pipelined.has(socket)) socket.once("close", () => waiting.forEach((each) => each.emit("close")))
   pipelined.set(socket, waiting.add(response))
   response.once("socket", () => waiting.delete(response))
+  setImmediate(() => waiting.size <= MAX_PIPELINED && keepReading(socket as ParsedSocket))
+}
+
+/** With more responses waiting than this, Node's guard against a flood of requests is left to work. */
+const MAX_PIPELINED = 32
+
+interface ParsedSocket extends EventEmitter {
+  _paused?: boolean
+  readonly parser?: { resume(): void } | null
+  resume(): void
+}
+
+/** Node stops reading a socket when a request arrives behind unsent responses, and then cannot see it close. */
+const keepReading = (socket: ParsedSocket): void => {
+  if (socket["_paused"] !== true) return
+  socket["_paused"] = false
+  socket.parser?.resume()
+  socket.resume()
 }
 
 const watchUpgrade = (node: NodeRequest, upgrade: HttpServerRequest["upgrade"], listener: ConnectionListener): void => {

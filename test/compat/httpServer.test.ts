@@ -72,6 +72,17 @@ describe("a Node request", () => {
     })
   )
 
+  it.scopedLive("that arrives behind unsent responses pauses its socket and its parser", () =>
+    Effect.gen(function* () {
+      const { client, requests } = yield* receive(head("GET /"), head("GET /"))
+      requests[1].resolvedResponse.end(Buffer.alloc(100_000))
+      client.write(head("GET /"))
+      yield* until(() => requests.length === 3)
+      const { socket } = requests[0].source
+      expect([socket["_paused"], socket.isPaused(), typeof socket.parser.resume]).toEqual([true, true, "function"])
+    })
+  )
+
   it.scopedLive("keeps the callback of end as a last, one-time listener", () =>
     Effect.gen(function* () {
       const response = (yield* receive(head("GET /"), head("GET /"))).requests[1].resolvedResponse

@@ -108,6 +108,19 @@ describe.each([
     }).pipe(Effect.withRandom(Random.make(seed)))
   )
 
+  it.scopedLive("a socket that has large responses waiting behind a silent one", () =>
+    Effect.gen(function* () {
+      const { app, requests, untilIdle } = yield* start(stages)
+      const socket = yield* send(yield* listen(HttpServer.serve(app)), head("GET /silent"))
+      for (const sent of [2, 3, 4]) {
+        socket.write(head("GET /large"))
+        yield* until(() => requests.begun === sent)
+      }
+      socket.destroy()
+      yield* untilIdle
+    })
+  )
+
   it.scopedLive.each(["a reset", "the session's end"])("%s of its HTTP/2 stream", (ending) =>
     Effect.gen(function* () {
       const { app, requests, untilIdle } = yield* start(stages)
