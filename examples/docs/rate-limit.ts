@@ -17,15 +17,6 @@ export const searchFor = (userId: string) =>
   )
 // #endregion
 
-// #region take
-export const mayExport = (userId: string) =>
-  Effect.gen(function* () {
-    const limiter = yield* Search
-    const { allowed, remaining } = yield* limiter.take({ key: userId, cost: 20 })
-    return allowed ? `started, ${remaining} left` : "over the limit"
-  })
-// #endregion
-
 // #region several
 export class Mail extends Policy.Service<Mail>()("Mail", [
   Timeout.make("30 seconds"),
