@@ -11,7 +11,6 @@ import { LocalLimiter } from "./local.js"
 import { detailsOf, oneLimit, type Options, settingsOf, severalLimits } from "./settings.js"
 import { SharedLimiter } from "./shared/limiter.js"
 import type { SharedOptions } from "./shared/settings.js"
-import { WaitingRoom } from "./waiting.js"
 import { UNNAMED } from "../../kernel/reporter.js"
 import { Store } from "../../store/service.js"
 import { timeOfRunningFiber } from "../../kernel/time.js"
@@ -53,16 +52,13 @@ export const descriptor = Stage.define({
   create: (stage) =>
     Effect.sync(() => {
       const { reporter } = stage
-      const limiter = new LocalLimiter(stage.settings, reporter, new WaitingRoom(reporter))
+      const limiter = new LocalLimiter(stage.settings, reporter)
       stage.onReload((settings) => limiter.change(settings))
       const policy = stage.policy<RateLimited>({
         cooperative: true,
         settings: () => detailsOf(limiter.settings),
         state: (now) => limiter.state(now),
-        run: (next, call) => {
-          const admission = limiter.admit(call, call.cost)
-          return admission === undefined ? next(call) : Effect.flatMap(admission, () => next(call))
-        }
+        run: (next, call) => limiter.run(next, call)
       })
       const take = (request?: TakeOptions) =>
         Effect.sync(() => {
@@ -112,11 +108,7 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
         cooperative: true,
         settings: () => detailsOf(limiter.settings),
         state: () => limiter.state(),
-        run: (next, call) =>
-          Effect.flatMap(
-            Effect.withFiberRuntime<void, RateLimited | StoreUnavailable>((fiber) => limiter.admit(fiber, call)),
-            () => next(call)
-          )
+        run: (next, call) => limiter.run(next, call)
       })
       const take = (request?: TakeOptions) =>
         Effect.withFiberRuntime<Decision, StoreUnavailable>((fiber) => {

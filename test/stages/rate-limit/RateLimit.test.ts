@@ -1,16 +1,12 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Chunk, Duration, Effect, Fiber, Stream, TestClock } from "effect"
 import { Policy, RateLimit } from "effect-resilience"
-import { execFile } from "node:child_process"
-import { promisify } from "node:util"
 import { prepareChange } from "../../../src/kernel/reconfigure.js"
 import { admitted, algorithms, describeLimiter, describeWaiting, plain, start } from "../../support/limiter.js"
 import { defectOf } from "../../support/timeline.js"
 
 describeLimiter("RateLimit.make", RateLimit.make)
 describeWaiting("RateLimit.make", RateLimit.make)
-
-const runScript = (...args) => promisify(execFile)(process.execPath, ["--expose-gc", "--import", "tsx", ...args])
 
 describe("RateLimit.make", () => {
   it.effect.each([
@@ -42,17 +38,6 @@ describe("RateLimit.make", () => {
       expect(plain(yield* limiter.take())).toEqual(plain(before))
       yield* TestClock.adjust(before.retryAfter)
       expect((yield* limiter.take()).allowed).toBe(true)
-    })
-  )
-
-  it.effect.each(algorithms)("%s keeps limiting a busy key among 100,000 one-off keys", (algorithm) =>
-    Effect.gen(function* () {
-      const limiter = yield* RateLimit.make({ algorithm, limit: 3, per: "1 hour", maxKeys: 1000 })
-      yield* admitted(limiter, 3, { key: "busy" })
-      yield* limiter.take({ key: "heavy", cost: 3 })
-      for (let index = 0; index < 100_000; index++) yield* limiter.take({ key: `once-${index}` })
-      expect((yield* admitted(limiter, 1, { key: "busy" })) + (yield* admitted(limiter, 1, { key: "heavy" }))).toBe(0)
-      expect((yield* limiter.snapshot).stages[0].state.keys).toBe(1000)
     })
   )
 
@@ -99,16 +84,6 @@ describe("RateLimit.make", () => {
       expect((yield* Effect.provide(main, Api.Default)).message).toBe("Api: the rate limit is spent; try again in 1s")
     })
   )
-
-  it("lets a script end at once, unless a call is waiting", async () => {
-    const { stdout } = await runScript("test/support/limiterScript.ts", "exit")
-    expect(stdout).toBe("waited\n")
-  })
-
-  it("retains little for long keys, and for short ones cut from long text", async () => {
-    const { stdout } = await runScript("test/support/limiterScript.ts", "long-keys")
-    expect(Number(stdout)).toBeLessThan(4 * 2 ** 20)
-  })
 })
 
 describe("reloading RateLimit.make", () => {

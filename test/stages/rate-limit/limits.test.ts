@@ -1,7 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import fc from "fast-check"
 import { Limits } from "../../../src/stages/rate-limit/algorithms/limits.js"
-import { Line } from "../../../src/stages/rate-limit/line.js"
+import { Line, LineWaiter } from "../../../src/stages/rate-limit/line.js"
 import { algorithms } from "../../../src/stages/rate-limit/algorithms/meter.js"
 import { ruleArbitrary } from "../../support/rules.js"
 
@@ -93,20 +93,22 @@ describe("a line", () => {
     })
     const property = fc.property(fc.array(ruleArbitrary(), { minLength: 1, maxLength: 3 }), callers, (rules, all) => {
       const limits = new Limits(rules)
-      const waiters = all.filter(({ cost }) => limits.canEverFit(cost)).map((each) => ({ ...each, latest: Infinity }))
+      const waiters = all
+        .filter(({ cost }) => limits.canEverFit(cost))
+        .map(({ cost, leaves }) => Object.assign(new LineWaiter(cost, Infinity), { leaves }))
       const [line, ideal] = [0, 1].map(() => new Line(limits, limits.create(0), 0))
-      const places = waiters.map((waiter) => line.join(waiter, line.turnOf(waiter.cost, 0), 0))
-      for (const place of places) if (place.value.leaves) line.leave(place, 0)
+      for (const waiter of waiters) line.join(waiter, line.turnOf(waiter.cost, 0), 0)
+      for (const waiter of waiters) if (waiter.leaves) line.leave(waiter, 0)
       const promised = waiters
         .filter(({ leaves }) => !leaves)
         .map((waiter) => {
           const turn = ideal.turnOf(waiter.cost, 0)
-          ideal.join(waiter, turn, 0)
-          return [waiter, turn]
+          ideal.join(new LineWaiter(waiter.cost, Infinity), turn, 0)
+          return [waiters.indexOf(waiter), turn]
         })
       expect(line.turnOf(1, 0)).toBe(ideal.turnOf(1, 0))
       const served = []
-      serveAll(line, (waiter, turn) => served.push([waiter, turn]))
+      serveAll(line, (waiter, turn) => served.push([waiters.indexOf(waiter), turn]))
       expect(served).toEqual(promised)
     })
     fc.assert(property, { seed: 11, numRuns: 300 })
@@ -118,9 +120,13 @@ describe("a line", () => {
     let charges = 0
     limits.charge = (...args) => (charges++, charge(...args))
     const line = new Line(limits, limits.create(0), 0)
-    const join = () => line.join({ cost: 1, latest: Infinity }, line.turnOf(1, 0), 0)
-    for (const place of Array.from({ length: 10_000 }, join)) {
-      line.leave(place, 0)
+    const join = () => {
+      const waiter = new LineWaiter(1, Infinity)
+      line.join(waiter, line.turnOf(1, 0), 0)
+      return waiter
+    }
+    for (const waiter of Array.from({ length: 10_000 }, join)) {
+      line.leave(waiter, 0)
       join()
     }
     expect(charges).toBeLessThan(8 * 20_000)
@@ -133,7 +139,7 @@ describe("a line", () => {
   ])("%s resumes at its pace after the process stalls", (algorithm, capacity) => {
     const limits = new Limits([{ algorithm, limit: 10, capacity, perMicros: 1e6 }])
     const line = new Line(limits, limits.create(0), 0)
-    for (let count = 0; count < 100; count++) line.join({ cost: 1, latest: Infinity }, line.turnOf(1, 0), 0)
+    for (let count = 0; count < 100; count++) line.join(new LineWaiter(1, Infinity), line.turnOf(1, 0), 0)
     let served = 0
     while (line.serve(5e6) !== undefined) served++
     expect(served).toBe(capacity)

@@ -24,29 +24,35 @@ import {
   reportQuotas,
   toMicros
 } from "../decision.js"
-import { Lane } from "./lane.js"
+import { Lane, LaneWaiter } from "./lane.js"
 import { LocalLimiter } from "../local.js"
 import { type Ask, giveBack, type Reserve, reserveIn, type Ticket } from "./operations.js"
 import { Refusals, type Ruling } from "./refusals.js"
 import { type SharedSettings, standInSettingsOf } from "./settings.js"
-import { Sleeper, WaitingRoom } from "../waiting.js"
+import { StartPacer, startSettingsOf } from "../startPacer.js"
+import { WaitingRoom } from "../../../kernel/waitingRoom.js"
 
 type Key = string | undefined
-type Admission = Effect.Effect<void, RateLimited | StoreUnavailable>
+/** `"late"` if the call's turn passed during a pause of this process. */
+type Admission = Effect.Effect<"late" | void, RateLimited | StoreUnavailable>
 
-/** What a reload replaces. A call keeps the one that it began with. */
+/** One count in the store: of admissions, or of late starts. A reload replaces it, and a call keeps the one it began with. */
 interface Setup {
   readonly settings: SharedSettings
   readonly reserve: Reserve
   readonly refusals: Refusals
+  readonly isForStarts: boolean
+  /** The newest lane of each key that has waiters. Bounded by `queue`. */
+  readonly lanes: Map<Key, Lane>
 }
 
-const setupOf = (settings: SharedSettings): Setup => {
+const setupOf = (settings: SharedSettings, isForStarts = false): Setup => {
   const { limits, maxKeys } = settings
   // Once its charge has been refilled, a grant would come on top of a whole new allowance.
   const refillMicros = Math.max(...limits.rules.map((rule) => rule.perMicros * Math.max(1, rule.capacity / rule.limit)))
   const validMillis = ({ patience }: Ask) => (patience + refillMicros) / 1000
-  return { settings, reserve: { ...reserveIn(limits), validMillis }, refusals: new Refusals(limits, maxKeys) }
+  const reserve = { ...reserveIn(limits, isForStarts ? "start/" : ""), validMillis }
+  return { settings, reserve, refusals: new Refusals(limits, maxKeys), isForStarts, lanes: new Map() }
 }
 
 const storeKeyOf = ({ settings }: Setup, key: Key): StoreKey => ({ kind: "rate", name: settings.name, key })
@@ -58,14 +64,18 @@ export class SharedLimiter {
   readonly #client: StoreClient
   readonly #room: WaitingRoom
   readonly #standIn: LocalLimiter
-  /** The newest lane of each key that has waiters. Bounded by `queue`. */
-  readonly #lanes = new Map<Key, Lane>()
+  readonly #pacer = new StartPacer(
+    () => this.settings,
+    (call, key, cost) => this.#countStart(call, key, cost)
+  )
   #setup: Setup
+  #startSetup: Setup
   /** Calls that may come back from the store with a turn to wait for. They count against `queue`. */
   #mayYetWait = 0
 
   constructor(settings: SharedSettings, store: Service, reporter: Reporter) {
     this.#setup = setupOf(settings)
+    this.#startSetup = setupOf(startSettingsOf(settings), true)
     this.#reporter = reporter
     this.#client = new StoreClient(store, reporter, settings.storeTimeoutMillis)
     this.#client.require("rate")
@@ -83,6 +93,7 @@ export class SharedLimiter {
 
   change(settings: SharedSettings): void {
     this.#setup = setupOf(settings)
+    this.#startSetup = setupOf(startSettingsOf(settings), true)
     this.#client.timeoutMillis = settings.storeTimeoutMillis
     this.#standIn.change(standInSettingsOf(settings))
   }
@@ -108,16 +119,34 @@ export class SharedLimiter {
     )
   }
 
-  admit(fiber: AnyFiber, call: Call): Admission {
-    const setup = this.#setup
+  /** The `run` of a cooperative stage. */
+  run<A, E, R>(
+    next: (call: Call) => Effect.Effect<A, E, R>,
+    call: Call
+  ): Effect.Effect<A, E | RateLimited | StoreUnavailable, R> {
+    const admission: Admission = Effect.withFiberRuntime((fiber) =>
+      this.#admit(fiber, this.#setup, call, call.key, call.cost)
+    )
+    return Effect.flatMap(admission, (how) => this.#pacer.run(next, call, how === "late"))
+  }
+
+  /** A turn to start that passed during a pause is lost, and the call asks for another. */
+  #countStart(call: Call, key: Key, cost: number): Admission {
+    const admission: Admission = Effect.withFiberRuntime((fiber) =>
+      this.#admit(fiber, this.#startSetup, call, key, cost)
+    )
+    return Effect.flatMap(admission, (how) => (how === "late" ? this.#countStart(call, key, cost) : Effect.void))
+  }
+
+  #admit(fiber: AnyFiber, setup: Setup, call: Call, givenKey: Key, cost: number): Admission {
     const { limits, maxWaitMillis, perKey, queue } = setup.settings
-    if (!limits.canEverFit(call.cost)) return refuse(this.#reporter, call, Infinity)
-    const key = perKey ? call.key : undefined
+    if (!limits.canEverFit(cost)) return refuse(this.#reporter, call, Infinity)
+    const key = perKey ? givenKey : undefined
     const patience = this.#room.size + this.#mayYetWait < queue ? patienceOf(call, maxWaitMillis) : 0
-    const ask = { cost: call.cost, patience: patience === 0 ? 0 : patience + ROUNDING_MICROS }
+    const ask = { cost, patience: patience === 0 ? 0 : patience + ROUNDING_MICROS }
     const now = toMicros(call.now())
     const known = setup.refusals.recall(key, ask, now)
-    if (known !== undefined) return this.#follow(fiber, setup, call, key, known)
+    if (known !== undefined) return this.#follow(fiber, setup, call, key, cost, known)
 
     let received: Ruling | StoreFailure | undefined
     let hasLeft = false
@@ -136,8 +165,8 @@ export class SharedLimiter {
     return Effect.matchCauseEffect(call.wait(asking), {
       onSuccess: (ruling) => {
         this.#mayYetWait -= place
-        if (ruling instanceof StoreFailure) return this.#admitWithoutStore(call, ruling)
-        return this.#follow(fiber, setup, call, key, ruling)
+        if (ruling instanceof StoreFailure) return this.#admitWithoutStore(setup, call, key, cost, ruling)
+        return this.#follow(fiber, setup, call, key, cost, ruling)
       },
       onFailure: (cause) => {
         this.#mayYetWait -= place
@@ -159,30 +188,36 @@ export class SharedLimiter {
     })
   }
 
-  #follow(fiber: AnyFiber, setup: Setup, call: Call, key: Key, ruling: Ruling): Admission {
-    reportQuotas(call, ruling)
+  #follow(fiber: AnyFiber, setup: Setup, call: Call, key: Key, cost: number, ruling: Ruling): Admission {
+    if (!setup.isForStarts) reportQuotas(call, ruling)
     if (!ruling.isGranted) return refuse(this.#reporter, call, waitMillisOf(ruling))
     if (ruling.ticket === undefined) return Effect.void
     const turn = toMicros(call.now()) + (ruling.turn - ruling.now)
-    const sleeper = new Sleeper(call, call.cost, turn)
+    const waiter = new LaneWaiter()
     const slot = { turn, storeTurn: ruling.turn, giveBack: () => this.#giveBack(fiber, setup, key, ruling.ticket) }
-    return this.#room.wait(sleeper, this.#laneFor(fiber, key, call.cost, ruling.turn).join(sleeper, slot))
+    const lane = this.#laneFor(fiber, setup, key, cost, ruling.turn)
+    lane.join(waiter, slot)
+    return Effect.map(
+      this.#room.park(call, waiter, () => lane.leave(waiter)),
+      () => (waiter.isLate ? "late" : undefined)
+    )
   }
 
-  #laneFor(fiber: AnyFiber, key: Key, cost: number, storeTurn: number): Lane {
+  #laneFor(fiber: AnyFiber, { lanes }: Setup, key: Key, cost: number, storeTurn: number): Lane {
     const id = key === undefined ? undefined : shortKey(key)
-    const newest = this.#lanes.get(id)
+    const newest = lanes.get(id)
     if (newest?.accepts(cost, storeTurn) === true) return newest
-    const lane: Lane = new Lane(fiber, () => {
-      if (this.#lanes.get(id) === lane) this.#lanes.delete(id)
+    const lane: Lane = new Lane(cost, fiber, () => {
+      if (lanes.get(id) === lane) lanes.delete(id)
     })
-    this.#lanes.set(id, lane)
+    lanes.set(id, lane)
     return lane
   }
 
   #giveBack(fiber: AnyFiber, setup: Setup, key: Key, ticket: Ticket | undefined): void {
     if (ticket === undefined) return
-    this.#setup.refusals.forget(key)
+    setup.refusals.forget(key)
+    if (!setup.isForStarts) this.#setup.refusals.forget(key)
     this.#client.send(fiber, giveBack, storeKeyOf(setup, key), ticket)
   }
 
@@ -207,10 +242,14 @@ export class SharedLimiter {
     }
   }
 
-  #admitWithoutStore(call: Call, { reason }: StoreFailure): Admission {
+  #admitWithoutStore(setup: Setup, call: Call, key: Key, cost: number, { reason }: StoreFailure): Admission {
+    // A call that was admitted is not failed for the second count's sake.
+    if (setup.isForStarts && this.settings.onStoreFailure !== "allow") {
+      return this.#standIn.starts.admit(call, key, this.#localCost(cost)) ?? Effect.void
+    }
     switch (this.settings.onStoreFailure) {
       case "local":
-        return this.#standIn.admit(call, this.#localCost(call.cost)) ?? Effect.void
+        return this.#standIn.admissions.admit(call, key, this.#localCost(cost)) ?? Effect.void
       case "allow":
         return Effect.void
       case "reject":

@@ -34,8 +34,9 @@ const decodeReservation = (reply: Uint8Array, ruleCount: number): Reservation<Ti
   return { isGranted: read(0) === 1, now: read(8), turn: read(16), tallies, ticket }
 }
 
-export const reserveIn = ({ meters, rules }: Limits): Reserve => {
-  const ids = accountIds(rules)
+/** Accounts with another `prefix` are a separate count of the same limits, under the same key. */
+export const reserveIn = ({ meters, rules }: Limits, prefix = ""): Reserve => {
+  const ids = accountIds(rules).map((id) => prefix + id)
   return {
     inMemory: (cell, ask, now) => {
       const { fullAt, ...reservation } = reserve((cell.value ??= new Map()) as Ledger, meters, ids, ask, now)

@@ -1,0 +1,122 @@
+/**
+ * Calls that a rate limiter has admitted can be held up further in, as by a queue for permits, and then be let go all
+ * at once. So while a key has such calls, its starts are counted against a second copy of its limits, and wait their
+ * turn there. The allowance itself is charged only once, and a key whose calls start at once has no second count.
+ */
+import * as Effect from "effect/Effect"
+import type { Call } from "../../kernel/call.js"
+import { afterwards } from "../../kernel/chain.js"
+import { KeyTable } from "../../lib/keyTable.js"
+import { lifeMicrosOf } from "./algorithms/limits.js"
+import type { Settings } from "./settings.js"
+
+/** A call that starts longer than this after its admission was held up. */
+const PROMPT_MILLIS = 2
+/** A call that has been charged may wait this long to start, in a queue of this length, even if the options allow less. */
+const LEAST_MAX_WAIT_MILLIS = 60_000
+const LEAST_QUEUE = 100_000
+const MOST_KEYS = 100_000
+
+/** The settings of the second count. */
+export const startSettingsOf = <S extends Settings>(settings: S): S => ({
+  ...settings,
+  maxWaitMillis: Math.max(settings.maxWaitMillis, LEAST_MAX_WAIT_MILLIS),
+  queue: Math.max(settings.queue, LEAST_QUEUE)
+})
+
+/** Charges the second count. `undefined` if the call may start at once, and otherwise its wait or its refusal. */
+type CountStart = (call: Call, key: string | undefined, cost: number) => Effect.Effect<unknown, unknown> | undefined
+
+/** Why a key's starts are counted. */
+interface Backlog {
+  /** Its calls that are held up. */
+  heldUp: number
+  /** Until when its last late start counts against a limit. */
+  until: number
+}
+
+/** An admitted call, until its work starts. */
+interface Pending {
+  readonly key: string | undefined
+  readonly cost: number
+  /** `-Infinity` if it is already late. */
+  readonly admittedAt: number
+  backlog: Backlog | undefined
+  isOver: boolean
+}
+
+const idOf = ({ key }: Pending): string => (key === undefined ? "" : `:${key}`)
+
+const idleAt = ({ heldUp, until }: Backlog): number => (heldUp > 0 ? Infinity : until)
+
+export class StartPacer {
+  readonly #backlogs = new KeyTable<Backlog>({ maxKeys: MOST_KEYS, idleAt })
+  /** The call admitted last. If it is still here at the next admission, it is held up. */
+  #latest: Pending | undefined
+
+  constructor(
+    private readonly settings: () => Settings,
+    private readonly countStart: CountStart
+  ) {}
+
+  /** Runs the stages inside the limiter for an admitted call. `wasLate` if its turn came well before it was woken. */
+  run<A, E, R>(next: (call: Call) => Effect.Effect<A, E, R>, call: Call, wasLate = false): Effect.Effect<A, E, R> {
+    const { cost } = call
+    if (cost === 0) return next(call)
+    const key = this.settings().perKey ? call.key : undefined
+    const now = call.now()
+    if (this.#latest !== undefined) this.#noteHeldUp(this.#latest, now)
+    const pending: Pending = { key, cost, admittedAt: wasLate ? -Infinity : now, backlog: undefined, isOver: false }
+    this.#latest = pending
+    const view = call.withHold((inner, isLast) => (pending.isOver ? undefined : this.#hold(pending, inner, isLast)))
+    return afterwards(next(view), () => this.#end(pending))
+  }
+
+  #hold(pending: Pending, call: Call, isLast: boolean): Effect.Effect<void, unknown> | undefined {
+    const now = call.now()
+    if (now - pending.admittedAt > PROMPT_MILLIS) return this.#pace(pending, call, now)
+    // A prompt call may yet be held up by a stage inside the timeout that asks.
+    if (!isLast) return undefined
+    if (this.#backlogs.size > 0 && this.#hasBacklog(pending, now)) return this.#pace(pending, call, now)
+    this.#end(pending)
+    return undefined
+  }
+
+  #pace(pending: Pending, call: Call, now: number): Effect.Effect<void, unknown> | undefined {
+    const backlog = this.#noteHeldUp(pending, now)
+    const start = () => {
+      const startedAt = call.now()
+      if (startedAt - pending.admittedAt > PROMPT_MILLIS) {
+        backlog.until = startedAt + Math.max(...this.settings().limits.rules.map(lifeMicrosOf)) / 1000
+      }
+      this.#end(pending)
+    }
+    const wait = this.countStart(call, pending.key, pending.cost)
+    if (wait === undefined) start()
+    return wait && Effect.map(wait, start)
+  }
+
+  /** Whether the key has one, apart from this call. */
+  #hasBacklog(pending: Pending, now: number): boolean {
+    const backlog = this.#backlogs.get(idOf(pending))
+    if (backlog === undefined) return false
+    if (idleAt(backlog) <= now) this.#backlogs.delete(idOf(pending))
+    return now < backlog.until || backlog.heldUp > (backlog === pending.backlog ? 1 : 0)
+  }
+
+  #noteHeldUp(pending: Pending, now: number): Backlog {
+    if (pending.backlog === undefined) {
+      pending.backlog = this.#backlogs.get(idOf(pending)) ?? { heldUp: 0, until: -Infinity }
+      pending.backlog.heldUp++
+      this.#backlogs.set(idOf(pending), pending.backlog, now)
+    }
+    return pending.backlog
+  }
+
+  #end(pending: Pending): void {
+    if (pending.isOver) return
+    pending.isOver = true
+    if (this.#latest === pending) this.#latest = undefined
+    if (pending.backlog !== undefined) pending.backlog.heldUp--
+  }
+}
