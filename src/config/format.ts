@@ -3,15 +3,16 @@
  * Files are kept for years, so a key is never removed or given a new meaning.
  */
 import * as Predicate from "effect/Predicate"
+import * as Record from "effect/Record"
 import type * as Schema from "effect/Schema"
 import * as Str from "effect/String"
 import { type Entry, optionOf, type StageDescriptor, stageFor } from "../kernel/entry.js"
 import { boolean, choice, duration, either, type Fields, group, type Keep, type Option } from "../kernel/optionKinds.js"
 import { checkOf } from "../kernel/options.js"
 import { membersOf } from "../kernel/readOptions.js"
-import { standardOrder } from "../stages/standard/order.js"
+import { fileOrder } from "../stages/standard/fileOrder.js"
 import { phaseOptions } from "../transport/phaseOptions.js"
-import { inFile, toCode } from "./fileOptions.js"
+import { fieldsOf, inFile, toCode } from "./fileOptions.js"
 import { schemaOf } from "./policySchema.js"
 
 /** A policy as it was written, with its durations in milliseconds. */
@@ -43,11 +44,20 @@ const hungAfter = duration(
 )
 const inherit = boolean({ default: true }, "With false, this stage takes nothing from the defaults.")
 
+/** The entries that a whole policy takes as options of its own. */
+export const takenBy = (entry: Entry): ReadonlyArray<Entry> =>
+  entry.replaces === undefined ? [] : fileOrder.filter(({ key }) => key in fieldsOf(optionOf(entry)))
+
+/** The entries that cannot stand beside this one. */
+export const rivalsOf = (entry: Entry): ReadonlyArray<Entry> =>
+  fileOrder.filter(({ key, replaces }) => entry.replaces?.includes(key) ?? replaces?.includes(entry.key))
+
 /** `false` leaves the stage out. Where it is always a mapping, `true` is the stage with whatever it inherits. */
 const fieldOf = (entry: Entry): Option => {
   const { fileOption = optionOf(entry), meaning = entry.stages[0]!.meaning, otherNames } = entry
+  const isOwn = (_: Option, key: string) => !takenBy(entry).some((taken) => taken.key === key)
   const members = membersOf(fileOption).map((each) =>
-    each.kind === "group" ? group({ ...each.fields, inherit }) : each
+    each.kind === "group" ? group({ ...Record.filter(each.fields, isOwn), inherit }) : each
   )
   const onOrOff = members.every(({ kind }) => kind === "group") ? boolean({}) : choice([false])
   return either([...members, onOrOff], otherNames === undefined ? {} : { otherNames }, meaning)
@@ -65,7 +75,7 @@ const withOwn = (entries: ReadonlyArray<Entry>, stage: StageDescriptor, index: n
 }
 
 export const makeFormat = (ownStages: ReadonlyArray<StageDescriptor>): Format => {
-  const entries = ownStages.reduce(withOwn, standardOrder)
+  const entries = ownStages.reduce(withOwn, fileOrder)
   const formWith = (keyOf: (entry: Entry) => string) =>
     group({ ...phases, ...Object.fromEntries(entries.map((entry) => [keyOf(entry), fieldOf(entry)])), hungAfter })
   // As two forms, a stage's two names exclude and displace each other.
@@ -86,10 +96,21 @@ export const writtenOf = (spec: PolicySpec, entry: Entry): unknown => {
   return written === false ? undefined : written === true ? {} : written
 }
 
-/** The stage that a file describes, and its options as code would give them. */
-export const describedStage = (entry: Entry, written: unknown, keep: Keep) => {
-  const options = toCode(optionOf(entry), written, keep) as never
-  return { stage: stageFor(entry, options, entry.key)!, options }
+/** The entries that a policy builds, outermost first. */
+export const entriesOf = (spec: PolicySpec, format: Format): ReadonlyArray<Entry> => {
+  const present = format.entries.filter((entry) => writtenOf(spec, entry) !== undefined)
+  const taken = present.flatMap(takenBy)
+  return present.filter((entry) => !taken.includes(entry))
+}
+
+/** The stage that a policy describes for an entry, and its options as code would give them. */
+export const describedStage = (spec: PolicySpec, entry: Entry, keep: Keep) => {
+  const optionsOf = (each: Entry) => toCode(optionOf(each), writtenOf(spec, each), keep)
+  const options = takenBy(entry).reduce(
+    (all, each) => ({ ...(all as object), [each.key]: optionsOf(each) }),
+    optionsOf(entry)
+  )
+  return { stage: stageFor(entry, options, entry.key)!, options: options as never }
 }
 
 /** In milliseconds. One that is left out has the client's default. */

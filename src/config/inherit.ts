@@ -2,10 +2,11 @@
  * A service that overrides one field of the defaults keeps the others, at any depth.
  */
 import * as Predicate from "effect/Predicate"
+import * as Record from "effect/Record"
 import type { Given, Option } from "../kernel/optionKinds.js"
 import { formsOf } from "../kernel/readOptions.js"
 import { fieldsOf } from "./fileOptions.js"
-import type { Format, PolicySpec } from "./format.js"
+import { type Format, keysOf, type PolicySpec, rivalsOf, writtenOf } from "./format.js"
 
 /** Choosing one form of a mapping drops the keys of the others. */
 const displacedBy = (own: Given, option: Option): ReadonlyArray<string> => {
@@ -30,4 +31,11 @@ const merge = (base: unknown, own: unknown, option: Option): unknown => {
 
 /** One policy from several that fit the format's schema. A later one overrides those before it. */
 export const inherit = (specs: ReadonlyArray<PolicySpec | null | undefined>, format: Format): PolicySpec =>
-  specs.reduce<PolicySpec>((base, own) => merge(base, own ?? {}, format.option) as PolicySpec, {})
+  specs.reduce<PolicySpec>((base, spec) => {
+    const own = spec ?? {}
+    const displaced = format.entries.flatMap((entry) =>
+      writtenOf(own, entry) === undefined ? [] : rivalsOf(entry).flatMap(keysOf)
+    )
+    const kept = Record.filter(base, (_, key) => !displaced.includes(key))
+    return merge(kept, own, format.option) as PolicySpec
+  }, {})

@@ -10,7 +10,15 @@ import type { Keep } from "../kernel/optionKinds.js"
 import { adoptAll, Engine, fromEngine, type Policy, stagesOf } from "../kernel/policy.js"
 import { prepareChange } from "../kernel/reconfigure.js"
 import type { Classify } from "../kernel/verdict.js"
-import { describedStage, type Format, type PolicySpec, standardFormat, writtenOf } from "./format.js"
+import {
+  describedStage,
+  entriesOf,
+  type Format,
+  type PolicySpec,
+  standardFormat,
+  takenBy,
+  writtenOf
+} from "./format.js"
 
 /** Any stage may appear in a later version of the file, so a configured policy has the errors of them all. */
 export type PolicyError = TimedOut | BreakerOpen | Throttled | RateLimited | Overloaded
@@ -32,7 +40,9 @@ interface Slot {
 }
 
 /** What was there takes the new options if it can, by a function that is added to `changes`. The rest is built anew. */
-const prepareSlot = (entry: Entry, written: unknown, old: Slot | undefined, changes: Array<() => void>) => {
+const prepareSlot = (spec: PolicySpec, entry: Entry, old: Slot | undefined, changes: Array<() => void>) => {
+  const written = JSON.stringify([entry, ...takenBy(entry)].map((each) => writtenOf(spec, each)))
+  if (old?.written === written) return Effect.succeed(old)
   const built = new Map<object, object>()
   const keep: Keep = (part, options) =>
     Effect.gen(function* () {
@@ -43,9 +53,9 @@ const prepareSlot = (entry: Entry, written: unknown, old: Slot | undefined, chan
       built.set(part, value as object)
       return value as never
     })
-  const { options, stage } = describedStage(entry, written, keep)
+  const { options, stage } = describedStage(spec, entry, keep)
   return Effect.map(keep(stage, options), (policy): Slot => ({
-    written: JSON.stringify(written),
+    written,
     descriptor: stage,
     policy,
     built
@@ -72,14 +82,8 @@ export const makeLivePolicy = (name: string, spec: PolicySpec, format: Format): 
       Effect.gen(function* () {
         const next: typeof slots = new Map()
         const changes: Array<() => void> = []
-        for (const entry of format.entries) {
-          const written = writtenOf(changed, entry)
-          if (written === undefined) continue
-          const old = slots.get(entry)
-          next.set(
-            entry,
-            old?.written === JSON.stringify(written) ? old : yield* prepareSlot(entry, written, old, changes)
-          )
+        for (const entry of entriesOf(changed, format)) {
+          next.set(entry, yield* prepareSlot(changed, entry, slots.get(entry), changes))
         }
         return () => {
           for (const [entry, { descriptor, policy }] of slots) {

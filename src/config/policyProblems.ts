@@ -4,6 +4,7 @@
  */
 import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
+import * as Record from "effect/Record"
 import * as Schema from "effect/Schema"
 import * as Str from "effect/String"
 import type { Entry } from "../kernel/entry.js"
@@ -12,7 +13,7 @@ import { BadOption, type Path } from "../kernel/options.js"
 import { formFor, formsOf } from "../kernel/readOptions.js"
 import type { Place } from "./document.js"
 import { fieldsOf, inFileTerms } from "./fileOptions.js"
-import { describedStage, type Format, keysOf, writtenOf } from "./format.js"
+import { describedStage, type Format, keysOf, type PolicySpec, rivalsOf, takenBy, writtenOf } from "./format.js"
 import { inherit } from "./inherit.js"
 import { type Problem, quote, shorten } from "./problems.js"
 
@@ -33,6 +34,16 @@ const mixedFormsWithin = (option: Option, place: Place): ReadonlyArray<Problem> 
       ]
     : []
 
+/** A whole policy beside a stage that it replaces. */
+const rivalKeys = (entry: Entry, layer: Place): ReadonlyArray<Problem> => {
+  const isOn = (key: string) => (layer.at(key).value ?? false) !== false
+  if (entry.replaces === undefined || !keysOf(entry).some(isOn)) return []
+  return rivalsOf(entry)
+    .flatMap(keysOf)
+    .filter(isOn)
+    .map((key) => layer.at(key).problem(`cannot go with ${keysOf(entry)[0]}`))
+}
+
 const missingKeys = (option: Option, value: unknown, path: Path): ReadonlyArray<Path> => {
   const given = value === true ? {} : value
   if (!Predicate.isRecord(given)) return []
@@ -41,9 +52,9 @@ const missingKeys = (option: Option, value: unknown, path: Path): ReadonlyArray<
   )
 }
 
-const badOption = (entry: Entry, written: unknown): BadOption | undefined => {
+const badOption = (spec: PolicySpec, entry: Entry): BadOption | undefined => {
   try {
-    const { options, stage } = describedStage(entry, written, (part, given) => part.make(given))
+    const { options, stage } = describedStage(spec, entry, (part, given) => part.make(given))
     return void stage.check(options)
   } catch (error) {
     if (error instanceof BadOption) return error
@@ -69,24 +80,37 @@ export const policyProblems = (layers: ReadonlyArray<Place>, owner: string, form
     const isInherited = own.problem("").path !== place.problem("").path
     return place.problem(message(place.value) + (isInherited ? ` (for ${shorten(owner)})` : ""))
   }
-  const ofStage = (entry: Entry, key: string): ReadonlyArray<Problem> => {
-    const given = layers.map((layer) => layer.at(key)).filter(({ value }) => value !== undefined)
-    const mixed = given.flatMap((place) => mixedFormsWithin(fields[key]!, place))
-    const specs = Either.all(given.map(({ value }) => decode({ [key]: value })))
-    if (given.length === 0 || mixed.length > 0 || Either.isLeft(specs)) return mixed
-    const written = writtenOf(inherit(specs.right, format), entry)
+  const ofStage = (entry: Entry): ReadonlyArray<Problem> => {
+    const key = keysOf(entry)[0]!
+    const given = layers.filter((layer) => keysOf(entry).some((each) => layer.at(each).value !== undefined))
+    const mixed = given.flatMap((layer) => [
+      ...mixedFormsWithin(fields[key]!, layer.at(key)),
+      ...rivalKeys(entry, layer)
+    ])
+    if (given.length === 0 || mixed.length > 0) return mixed
+    const related = [entry, ...takenBy(entry), ...rivalsOf(entry)].flatMap(keysOf)
+    const partOf = ({ value }: Place) =>
+      Predicate.isRecord(value) ? Record.filter(value, (_, each) => related.includes(each)) : {}
+    const specs = Either.all(layers.map((layer) => decode(partOf(layer))))
+    if (Either.isLeft(specs)) return []
+    const spec = inherit(specs.right, format)
+    const written = writtenOf(spec, entry)
+    if (written === undefined) return []
     const missing = missingKeys(fields[key]!, written, [key])
     if (missing.length > 0) return missing.map((path) => problemAt(path, () => "is missing"))
-    const bad = written === undefined ? undefined : badOption(entry, written)
+    const bad = badOption(spec, entry)
     if (bad === undefined) return []
-    const rule = `must be ${inFileTerms(bad.expected)}`
-    const path = [key, ...bad.path.map((part) => (typeof part === "string" ? Str.camelToSnake(part) : part))]
+    const inner = bad.path.map((part) => (typeof part === "string" ? Str.camelToSnake(part) : part))
+    const [taken] = takenBy(entry)
+      .filter((each) => each.key === bad.path[0])
+      .map(keysOf)
+    // A fault inside a taken stage is reported by that stage's own entry.
+    if (taken !== undefined && inner.length > 1) return []
+    const path = taken === undefined ? [key, ...inner] : [taken.find((each) => each in spec) ?? taken[0]!]
+    const rule = `must be ${inFileTerms(bad.expected)}${taken === undefined ? "" : `, beside ${key}`}`
     return [
       problemAt(path, (value) => (value === undefined ? `is missing, and ${rule}` : `${rule}, but is ${quote(value)}`))
     ]
   }
-  return [
-    ...layers.flatMap((layer) => mixedForms(format.option, layer)),
-    ...format.entries.flatMap((entry) => keysOf(entry).flatMap((key) => ofStage(entry, key)))
-  ]
+  return [...layers.flatMap((layer) => mixedForms(format.option, layer)), ...format.entries.flatMap(ofStage)]
 }

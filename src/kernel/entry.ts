@@ -19,6 +19,11 @@ export interface Entry {
   readonly longKey?: string
   /** What other libraries call it. */
   readonly otherNames?: RegExp
+  /**
+   * For a stage that is a whole policy: the keys of those that cannot stand beside it. An option of its own that has
+   * another entry's key, such as `timeout`, is written there, and that entry is then not built.
+   */
+  readonly replaces?: ReadonlyArray<string>
   /** What a file may write, where that is less than its stages take. */
   readonly fileOption?: Option
 }

@@ -213,7 +213,8 @@ export const fromEngine = <X>(engine: Engine, facts: CallOptions = NO_FACTS): Po
  *   Policy.stage({ name: "log", run: (next, call) => Effect.tapError(next(call), Effect.logWarning) })
  * )
  */
-export const stage = <X = never>(definition: StageDefinition<X>): Policy<X> => policyOf(countingRefusals(definition))
+export const stage = <X = never>(definition: StageDefinition<X>): Policy<X> =>
+  policyOf(definition.reporter === undefined ? countingRefusals(definition) : definition)
 
 export const policyOf = <X>(definition: StageDefinition<X>): Policy<X> =>
   fromEngine(new Engine([definition], NO_SETTINGS))

@@ -18,6 +18,7 @@ import { flatDetails } from "../../kernel/descriptor.js"
 import { describeBackoff, explain } from "./explain.js"
 import { type Options, retryOptions } from "./options.js"
 import * as Stage from "../../Stage.js"
+import { retryEvents } from "./events.js"
 
 export type { Options } from "./options.js"
 
@@ -33,22 +34,6 @@ export const attempt: Effect.Effect<number> = readContext(({ call }) => call?.at
 export const make = <E = never, R = never, R2 = never>(
   options: Options<E, R, R2>
 ): Effect.Effect<Policy.Policy, NoInfer<E>, NoInfer<R | R2>> => descriptor.make(options) as Effect.Effect<Policy.Policy>
-
-const stopReasons: ReadonlyArray<StopReason> = ["exhausted", "budget", "deadline", "retry-after", "unrepeatable"]
-
-const events = {
-  Retrying: {
-    counter: { name: "retries_total", description: "Retries that were scheduled" },
-    histogram: { name: "retry_delay_seconds", description: "Wait before a retry", field: "delayMillis" },
-    span: "resilience.retry"
-  },
-  RetrySucceeded: { counter: { name: "retries_succeeded_total", description: "Calls that succeeded on a retry" } },
-  RetryStopped: {
-    counter: { name: "retry_stops_total", description: "Calls on which retrying gave up" },
-    label: { name: "reason", values: stopReasons },
-    span: "resilience.retry_stopped"
-  }
-}
 
 type Settings = Stage.ValuesOf<typeof retryOptions>
 
@@ -158,7 +143,7 @@ export const descriptor = Stage.define({
   constructorName: "Retry.make",
   meaning: "Retries transient failures.",
   options: retryOptions,
-  events,
+  events: retryEvents,
   explain: (settings, shown) => explain(planOf(settings), shown),
   create
 }) as Stage.Descriptor<Options<unknown, unknown, unknown>, Policy.Policy>
