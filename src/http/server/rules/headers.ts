@@ -6,7 +6,7 @@ import type { Quota } from "../../../kernel/call.js"
 import { checkOf } from "../../../kernel/options.js"
 import { RETRY_AFTER_HEADER, RETRY_AFTER_MS_HEADER, SHOULD_RETRY_HEADER } from "../../../lib/headers.js"
 import { DEFAULT_WAIT_MILLIS } from "../../../transport/server.js"
-import { moreAfterMillis, quotaHeaders, rateLimitForms, type RateLimitHeaders, wholeSeconds } from "./quota.js"
+import { quotaHeaders, rateLimitForms, type RateLimitHeaders, wholeSeconds } from "./quota.js"
 
 type Headers = Readonly<Record<string, string>>
 
@@ -47,7 +47,7 @@ export const addedHeaders = (
   // Whatever the wait is for, a retry would be refused until each spent limit has more.
   const askedMillis = Number(headers[RETRY_AFTER_MS_HEADER] ?? Number(headers[RETRY_AFTER_HEADER]) * 1000)
   const spent = form === "draft-10" ? quotas.filter(({ remaining }) => remaining < 1) : []
-  const waitMillis = Math.max(askedMillis, ...spent.map(moreAfterMillis))
+  const waitMillis = Math.max(askedMillis, ...spent.map((quota) => quota.moreAfterMillis))
   return {
     ...noRetry,
     ...(waitMillis > askedMillis ? retryHeaders(waitMillis) : undefined),

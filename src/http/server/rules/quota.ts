@@ -19,8 +19,6 @@ const whole = (value: number): number => (value > 0 ? Math.min(Math.floor(value)
 
 export const wholeSeconds = (millis: number): number => whole(Math.ceil(millis / 1000))
 
-export const moreAfterMillis = (quota: Quota): number => quota.moreAfterMillis ?? quota.resetAfterMillis
-
 interface Advertised {
   readonly limit: number
   readonly windowSeconds: number
@@ -37,7 +35,7 @@ const advertise = (form: RateLimitHeaders, quota: Quota): Advertised => {
     limit: whole(limit * ((windowSeconds * 1000) / perMillis)),
     windowSeconds,
     remaining: whole(remaining),
-    resetSeconds: wholeSeconds(form === "draft-10" ? moreAfterMillis(quota) : quota.resetAfterMillis)
+    resetSeconds: wholeSeconds(form === "draft-10" ? quota.moreAfterMillis : quota.resetAfterMillis)
   }
 }
 
