@@ -51,7 +51,7 @@ export class Waiter {
     readonly rank = 0,
     readonly deadlineAt = Infinity,
     /** Whom it takes turns as. */
-    readonly key: string | undefined = undefined
+    readonly key?: string
   ) {}
 }
 

@@ -62,6 +62,19 @@ it("serves newest first, with the short wait, only the key whose line is standin
   expect(serveAll(queue, rules, 150).map((waiter) => all.indexOf(waiter))).toEqual([4, 3, 2, 1])
 })
 
+it("drops from the key that has most waiters now, after others have left", () => {
+  const { queue, waiters } = filled("aaabb")
+  for (const waiter of waiters.slice(0, 2)) queue.end(waiter, "admitted")
+  expect(queue.last().key).toBe("b")
+})
+
+it("lets an important call wait in full while less important ones wait", () => {
+  const { queue } = filled("a", standing)
+  const important = new Waiter(0)
+  queue.offer(important, { ...standing, maxWaitMillis: 5000 })
+  expect(important.expiresAt).toBe(5000)
+})
+
 it("keeps its bound, wakes each waiter once, and serves in the order that it lists", () => {
   const step = fc.oneof(
     { weight: 3, arbitrary: fc.record({ rank: fc.nat(3), key: fc.constantFrom("a", "b", "c", undefined) }) },

@@ -66,14 +66,13 @@ export const reportQuotas = (call: Call, { isSpokenFor, limits, now, usage }: St
   const { onQuota } = call.state
   if (onQuota === undefined) return
   for (const [index, { limit, perMicros }] of limits.rules.entries()) {
-    const quota = {
+    onQuota({
       limit,
       perMillis: perMicros / 1000,
       remaining: isSpokenFor ? 0 : limits.remainingIn(index, usage, now),
       resetAfterMillis: millisUntil(limits.fullAtIn(index, usage), now),
       moreAfterMillis: millisUntil(limits.moreAtIn(index, usage, now, isSpokenFor), now)
-    }
-    onQuota(quota)
+    })
   }
 }
 

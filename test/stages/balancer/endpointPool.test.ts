@@ -67,6 +67,19 @@ describe("EndpointPool", () => {
     counts.forEach((count, id) => expect(count / 50_000).toBeCloseTo(id === 2 || id === 3 ? 0 : 0.2, 2))
   })
 
+  it("forgets an endpoint's failures while the others take the calls", () => {
+    const pool = poolOf(2, { load: "pending", ejection: { ...ejection, consecutiveFailures: Infinity } })
+    const [healed, other] = pool.members
+    const wins = (now) =>
+      Array.from({ length: 100 }, (_, draw) => pool.choose(now, (draw + 0.5) / 100, [])).filter(
+        (each) => each === healed
+      ).length
+    for (let count = 0; count < 50; count++) finish(pool, pool.start(healed, 0), 0, "failure")
+    expect(wins(0)).toBeLessThan(5)
+    for (let count = 0; count < 500; count++) finish(pool, pool.start(other, 0), 0, "success")
+    expect(wins(10_000)).toBe(50)
+  })
+
   it("raises an estimate at once, and lowers it gradually", () => {
     const pool = poolOf(1)
     const [member] = pool.members

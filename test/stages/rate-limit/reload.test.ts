@@ -58,6 +58,19 @@ describe("a sequence of reloads", () => {
     })
   )
 
+  it.effect("gives a limit that returns its own count, which never passes its capacity", () =>
+    Effect.gen(function* () {
+      const [small, large] = [10, 1000].map((limit) => ({ limit, per: HOUR }))
+      const limiter = yield* RateLimit.make(small)
+      yield* limiter.take()
+      prepareChange(limiter, large)()
+      yield* limiter.take({ cost: 900 })
+      yield* TestClock.adjust(HOUR / 2)
+      prepareChange(limiter, small)()
+      expect(yield* admitted(limiter, 10)).toBe(5)
+    })
+  )
+
   it.effect("keeps what is spent when a retired limit runs out", () =>
     Effect.gen(function* () {
       const limiter = yield* RateLimit.make({ limit: 10, per: 1000 })

@@ -81,6 +81,16 @@ describe.each([
     })
   )
 
+  it.effect("holds back prompt calls that follow the last late start", () =>
+    simulate(function* () {
+      const starts = []
+      const policy = yield* Policy.make([make(log), permits({ limit: 10 })])
+      yield* atOnce(20, policy(recorded(starts, 4000)))
+      yield* atOnce(10, policy(recorded(starts)))
+      expect(starts.slice(10)).toEqual([...Array(10).fill(4000), ...Array(10).fill(5000)])
+    })
+  )
+
   it.effect("refuses one whose turn to start lies past its deadline", () =>
     simulate(function* () {
       const starts = []
