@@ -1,29 +1,46 @@
 /**
- * The overload scenarios that an adaptive limit must pass, and two ways to play them: through the real stage in a
- * simulation, and through its gate and rule alone on a bare event loop, which is quick enough for wide sweeps.
+ * Workloads for an adaptive limit, and two ways to play one: through the real stage in a simulation, and through its
+ * semaphore and rule alone on a bare event loop, which is quick enough for wide sweeps.
  */
-import { Effect } from "effect"
+import { Clock, Duration, Effect } from "effect"
 import { ConcurrencyLimit, Policy, Priority, Timeout } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
-import { PrioritySemaphore, Ticket } from "../../src/stages/concurrency/semaphore.js"
 import { MinHeap } from "../../src/lib/minHeap.js"
 import { AdaptiveRegulator } from "../../src/stages/concurrency/adaptive/adaptiveLimit.js"
-import { draw, fifoBackend, percentile, poissonLoad, type Shape } from "./load.js"
+import { adaptiveSettingsOf } from "../../src/stages/concurrency/adaptive/options.js"
+import { PrioritySemaphore, Ticket } from "../../src/stages/concurrency/semaphore.js"
+import { draw, percentile, type Shape } from "./load.js"
 
+/** It finishes work whose caller has left. */
 export interface Backend {
   readonly workers: number
   readonly meanMillis: number
+  /** What happens to calls beyond `workers`: they queue (the default), fail at once, or slow every call down. */
+  readonly excess?: "queued" | "shed" | "shared"
+  /** The share of calls that take a hundredth of `meanMillis`. */
+  readonly quickShare?: number
+  /** The share of calls that a cache answers, without a worker. */
+  readonly cachedShare?: number
+  /** The share of calls that fail at any load. */
+  readonly errorRate?: number
 }
 
 export interface Scenario extends Backend {
   readonly shape: Shape
   readonly seed: number
-  /** Offered load, as a multiple of the backend's first capacity. */
+  /** Offered load, as a multiple of the backend's first capacity. Arrivals are Poisson. */
   readonly load: number
+  /** Calls that arrive together. */
+  readonly batch?: number
+  /** Clients, each with its own limit and an equal part of the load. The last one starts at `lastJoinsAtMillis`. */
+  readonly clients?: number
+  readonly lastJoinsAtMillis?: number
   readonly timeoutMillis?: number | undefined
+  /** Whether callers time out by leaving, of which the policy learns nothing. */
+  readonly callersLeave?: boolean
   /** Whether every tenth call is critical. */
   readonly critical?: boolean
-  readonly change?: Backend & { readonly atMillis: number }
+  readonly change?: Partial<Backend> & { readonly atMillis: number }
   /** The span that is measured. */
   readonly fromMillis: number
   readonly toMillis: number
@@ -34,64 +51,26 @@ export interface Figures {
   readonly goodput: number
   /** The median latency of a success, queueing included, in mean service times. */
   readonly median: number
-  /** The share of the workers' time that was used. Unlike `goodput` it is free of luck in service times. Core only. */
-  readonly busy?: number
+  /** The successes of the last client, over those of the average one. */
+  readonly lastShare: number
+  /** The share of calls that were never sent. */
   readonly refused: number
+  /** The share of the calls sent that failed. */
+  readonly failed: number
   readonly criticalServed: number
-  readonly calls: number
 }
 
-const capacityPerMilli = ({ meanMillis, workers }: Backend) => workers / meanMillis
-const isCritical = (scenario: Scenario, index: number) => scenario.critical === true && index % 10 === 0
-
-const tally = (scenario: Scenario) => {
-  const latencies: Array<number> = []
-  const counts = { calls: 0, refused: 0, critical: 0, criticalServed: 0 }
-  const backend = scenario.change ?? scenario
-  const isMeasured = (at: number) => at >= scenario.fromMillis && at < scenario.toMillis
-  return {
-    add: (index: number, startedAt: number, latency: number, outcome: string) => {
-      if (outcome === "ok" && isMeasured(startedAt + latency)) latencies.push(latency)
-      if (!isMeasured(startedAt)) return
-      counts.calls++
-      if (outcome === "Overloaded") counts.refused++
-      if (isCritical(scenario, index)) counts.critical++
-      if (isCritical(scenario, index) && outcome === "ok") counts.criticalServed++
-    },
-    figures: (): Figures => ({
-      goodput: latencies.length / (capacityPerMilli(backend) * (scenario.toMillis - scenario.fromMillis)),
-      median: percentile(latencies, 0.5) / backend.meanMillis,
-      refused: counts.refused / counts.calls,
-      criticalServed: counts.criticalServed / counts.critical,
-      calls: counts.calls
-    })
-  }
+interface Arrival {
+  readonly at: number
+  readonly client: number
+  readonly isCritical: boolean
 }
 
-export const playStage = (scenario: Scenario, limiter: Policy.Stage = ConcurrencyLimit.adaptive()) =>
-  Simulation.run(
-    Effect.gen(function* () {
-      const { change, load, timeoutMillis, toMillis } = scenario
-      const policy = yield* Policy.make([...(timeoutMillis ? [Timeout.make(timeoutMillis)] : []), limiter])
-      const backend = fifoBackend(scenario)
-      if (change) {
-        const apply = Effect.sync(() =>
-          Object.assign(backend, { workers: change.workers, meanMillis: change.meanMillis })
-        )
-        yield* Effect.fork(Effect.delay(apply, change.atMillis))
-      }
-      const normal = policy(backend.call)
-      const critical = Priority.withLevel(normal, "critical")
-      const results = yield* poissonLoad(
-        { perSecond: 1000 * load * capacityPerMilli(scenario), forMillis: toMillis },
-        (index) => (isCritical(scenario, index) ? critical : normal)
-      )
-      const { add, figures } = tally(scenario)
-      for (const { index, latency, outcome, startedAt } of results) add(index, startedAt, latency, outcome)
-      return figures()
-    }),
-    { seed: scenario.seed }
-  )
+type Outcome = "ok" | "failed" | "refused"
+
+const serviceMillis = ({ meanMillis, quickShare = 0 }: Backend) => meanMillis * (1 - 0.99 * quickShare)
+const capacityPerMilli = (backend: Backend) =>
+  backend.workers / serviceMillis(backend) / (1 - (backend.cachedShare ?? 0))
 
 const mulberry32 = (seed: number) => () => {
   let t = Math.imul((seed = (seed + 0x6d2b79f5) | 0) ^ (seed >>> 15), seed | 1)
@@ -99,68 +78,159 @@ const mulberry32 = (seed: number) => () => {
   return ((t ^ (t >>> 14)) >>> 0) / 2 ** 32
 }
 
-const DEFAULTS = {
-  initialLimit: 4,
-  minLimit: 2,
-  maxLimit: 1000,
-  thresholds: undefined,
-  places: undefined,
-  maxWaitMillis: undefined,
-  standing: undefined,
-  perKey: false,
-  maxKeys: 1
+const randomOf = ({ meanMillis, seed, workers }: Scenario, stream: number) =>
+  mulberry32(Math.imul(2 * seed + stream, 0x9e3779b1) + 1000 * workers + meanMillis)
+
+function* arrivalsOf(scenario: Scenario): Generator<Arrival, undefined> {
+  const { batch = 1, clients = 1, critical = false, lastJoinsAtMillis = 0, load, toMillis } = scenario
+  const random = randomOf(scenario, 0)
+  const gapMillis = batch / (load * capacityPerMilli(scenario))
+  for (let at = 0, index = 0; at < toMillis; at += draw("exponential", gapMillis, random(), 0)) {
+    const client = Math.floor(random() * clients)
+    if (client === clients - 1 && at < lastJoinsAtMillis) continue
+    for (let each = 0; each < batch; each++) yield { at, client, isCritical: critical && index++ % 10 === 0 }
+  }
 }
 
+/** Calls are served in order, so when one ends, and how, is known as it arrives. */
+const serverOf = (scenario: Scenario) => {
+  const random = randomOf(scenario, 1)
+  const changed = { ...scenario, ...scenario.change }
+  /** When each busy worker is next free. */
+  const busy = new MinHeap<{ rank: number; position: number }>()
+  let busyCount = 0
+  const takeFirst = () => {
+    const first = busy.at(0)!
+    busy.remove(first)
+    busyCount--
+    return first.rank
+  }
+  return (now: number): { endsAt: number; isOk: boolean } => {
+    const backend = now >= (scenario.change?.atMillis ?? Infinity) ? changed : scenario
+    const { cachedShare = 0, errorRate = 0, excess = "queued", meanMillis, quickShare = 0, workers } = backend
+    if (random() < cachedShare) return { endsAt: now + meanMillis / 100, isOk: true }
+    while (busyCount > 0 && busy.at(0)!.rank <= now) takeFirst()
+    if (excess === "shed" && busyCount >= workers) return { endsAt: now + meanMillis / 100, isOk: false }
+    let startsAt = now
+    while (excess === "queued" && busyCount >= workers) startsAt = takeFirst()
+    const millis = draw(scenario.shape, random() < quickShare ? meanMillis / 100 : meanMillis, random(), random())
+    const endsAt = startsAt + millis * Math.max(1, ++busyCount / workers)
+    busy.add({ rank: endsAt, position: 0 })
+    return { endsAt, isOk: random() >= errorRate }
+  }
+}
+
+const tally = (scenario: Scenario) => {
+  const { clients = 1, fromMillis, toMillis } = scenario
+  const backend = { ...scenario, ...scenario.change }
+  const latencies: Array<number> = []
+  const counts = { ok: 0, failed: 0, refused: 0, critical: 0, criticalServed: 0, last: 0 }
+  const isMeasured = (at: number) => at >= fromMillis && at < toMillis
+  return {
+    add: ({ at, client, isCritical }: Arrival, now: number, outcome: Outcome) => {
+      if (outcome === "ok" && isMeasured(now)) {
+        latencies.push(now - at)
+        if (client === clients - 1) counts.last++
+      }
+      if (!isMeasured(at)) return
+      counts[outcome]++
+      if (isCritical) counts.critical++
+      if (isCritical && outcome === "ok") counts.criticalServed++
+    },
+    figures: (): Figures => ({
+      goodput: latencies.length / (capacityPerMilli(backend) * (toMillis - fromMillis)),
+      median: percentile(latencies, 0.5) / serviceMillis(backend),
+      lastShare: (clients * counts.last) / latencies.length,
+      refused: counts.refused / (counts.ok + counts.failed + counts.refused),
+      failed: counts.failed / (counts.ok + counts.failed),
+      criticalServed: counts.criticalServed / counts.critical
+    })
+  }
+}
+
+export const playStage = (scenario: Scenario, limiter: Policy.Stage = ConcurrencyLimit.adaptive()) =>
+  Simulation.run(
+    Effect.gen(function* () {
+      const { callersLeave = false, clients = 1, timeoutMillis } = scenario
+      const stages = timeoutMillis && !callersLeave ? [Timeout.make(timeoutMillis), limiter] : [limiter]
+      const policies = yield* Effect.replicateEffect(Policy.make(stages), clients)
+      const clock = yield* Clock.clockWith(Effect.succeed)
+      const now = () => Number(clock.unsafeCurrentTimeNanos()) / 1e6
+      const sleepUntil = (at: number) => Effect.sleep(Duration.millis(at - now()))
+      const serve = serverOf(scenario)
+      const { add, figures } = tally(scenario)
+      const call = (arrival: Arrival) => {
+        let outcome: Outcome = "refused"
+        const work = Effect.suspend(() => {
+          const { endsAt, isOk } = serve(now())
+          outcome = "failed"
+          return Effect.zipRight(sleepUntil(endsAt), isOk ? Effect.void : Effect.fail({ transient: true }))
+        })
+        const guarded = Priority.withLevel(policies[arrival.client]!(work), arrival.isCritical ? "critical" : "normal")
+        return Effect.match(callersLeave ? Effect.timeout(guarded, timeoutMillis!) : guarded, {
+          onSuccess: () => add(arrival, now(), "ok"),
+          onFailure: () => add(arrival, now(), outcome)
+        })
+      }
+      yield* Effect.awaitAllChildren(
+        Effect.forEach(arrivalsOf(scenario), (arrival) =>
+          Effect.flatMap(
+            Effect.suspend(() => sleepUntil(arrival.at)),
+            () => Effect.fork(call(arrival))
+          )
+        )
+      )
+      return figures()
+    }),
+    { seed: scenario.seed }
+  )
+
+const DEFAULTS = adaptiveSettingsOf({ perKey: false, maxKeys: 1 })
+
 export const playCore = (scenario: Scenario): Figures => {
-  const { change, fromMillis, load, shape, timeoutMillis = Infinity, toMillis } = scenario
-  const random = mulberry32(Math.imul(scenario.seed, 0x9e3779b1) + 1000 * scenario.workers + scenario.meanMillis)
-  const regulator = new AdaptiveRegulator(DEFAULTS, () => {})
-  const gate = new PrioritySemaphore(regulator)
+  const { callersLeave = false, clients = 1, timeoutMillis = Infinity } = scenario
+  const semaphores = Array.from(
+    { length: clients },
+    () => new PrioritySemaphore(new AdaptiveRegulator(DEFAULTS, () => {}))
+  )
+  const serve = serverOf(scenario)
   const { add, figures } = tally(scenario)
   const events = new MinHeap<{ rank: number; position: number; task: () => void }>()
   const at = (rank: number, task: () => void) => events.add({ rank, position: 0, task })
-  const workers = new MinHeap<{ rank: number; position: number }>()
   let now = 0
-  let busyMillis = 0
-  let backend: Backend = { workers: 0, meanMillis: 0 }
-  const becomes = (next: Backend) => {
-    for (let count = backend.workers; count < next.workers; count++) workers.add({ rank: now, position: 0 })
-    for (let count = backend.workers; count > next.workers; count--) workers.remove(workers.at(0)!)
-    backend = next
+  const runUntil = (until: number) => {
+    for (let event = events.at(0); event !== undefined && event.rank <= until; event = events.at(0)) {
+      events.remove(event)
+      now = event.rank
+      event.task()
+    }
+    now = until
   }
-  becomes(scenario)
-  if (change) at(change.atMillis, () => becomes(change))
 
-  const arrive = (index: number) => {
-    const arrivedAt = now
-    const ticket = new Ticket(1, isCritical(scenario, index) ? 0 : 2, now + timeoutMillis)
+  for (const arrival of arrivalsOf(scenario)) {
+    runUntil(arrival.at)
+    const semaphore = semaphores[arrival.client]!
+    const regulator = semaphore.settings
+    const ticket = new Ticket(1, arrival.isCritical ? 0 : 2, now + timeoutMillis)
     const decided = () => {
-      if (ticket.state !== "admitted") return add(index, arrivedAt, 0, "Overloaded")
-      const startedAt = now
-      const round = regulator.rule.started(now, gate.inFlight)
-      const worker = workers.at(0)!
-      const endsAt = Math.max(now, worker.rank) + draw(shape, backend.meanMillis, random(), random())
-      busyMillis += Math.max(0, Math.min(endsAt, toMillis) - Math.max(now, worker.rank, fromMillis))
-      workers.rerank(worker, endsAt)
+      if (ticket.state !== "admitted") return add(arrival, now, "refused")
+      const report = regulator.started(now, semaphore.inFlight)
+      const { endsAt, isOk } = serve(now)
       at(Math.min(endsAt, ticket.deadlineAt), () => {
-        regulator.rule.ended(round, startedAt, now, now === endsAt ? "good" : "bad")
-        add(index, arrivedAt, now - arrivedAt, now === endsAt ? "ok" : "TimedOut")
-        gate.leave(ticket, now)
+        const isCut = now < endsAt
+        report(now, isCut && callersLeave ? "ignored" : isOk && !isCut ? "good" : "bad")
+        add(arrival, now, isOk && !isCut ? "ok" : "failed")
+        semaphore.leave(ticket, now)
+        regulator.changed(semaphore)
       })
     }
-    gate.enter(ticket, true, now)
+    semaphore.enter(ticket, true, now)
+    regulator.changed(semaphore)
     if (ticket.state === "waiting") {
       ticket.wake = decided
-      at(Math.min(ticket.expiresAt, ticket.deadlineAt), () => gate.reject(ticket, "max-wait", now))
+      at(Math.min(ticket.expiresAt, ticket.deadlineAt), () => semaphore.reject(ticket, "max-wait", now))
     } else decided()
-    const nextAt = now + draw("exponential", 1 / (load * capacityPerMilli(scenario)), random(), 0)
-    if (nextAt < toMillis) at(nextAt, () => arrive(index + 1))
   }
-  arrive(0)
-  for (let event = events.at(0); event !== undefined; event = events.at(0)) {
-    events.remove(event)
-    now = event.rank
-    event.task()
-  }
-  return { ...figures(), busy: busyMillis / (backend.workers * (toMillis - fromMillis)) }
+  runUntil(Infinity)
+  return figures()
 }

@@ -1,11 +1,13 @@
 /**
- * Joins a rule that learns a limit to the gate that enforces it, and sizes the default queue from what the rule knows.
+ * Joins a rule that learns a limit to the semaphore that enforces it, and sizes the default queue.
  */
 import type * as Exit from "effect/Exit"
 import { LatencyRule } from "./latencyRule.js"
-import { type Bounds, type LimitRule, ThresholdRule, type Thresholds } from "./limitRule.js"
+import { type Bounds, type Ending, type LimitRule, type Report, ThresholdRule, type Thresholds } from "./limitRule.js"
 import type { LimitSource } from "../admission.js"
 import type { Call } from "../../../kernel/call.js"
+import type { Verdict } from "../../../kernel/verdict.js"
+import type { PrioritySemaphore } from "../semaphore.js"
 import type { QueueSettings } from "../queueOptions.js"
 
 export interface AdaptiveSettings extends QueueSettings, Bounds {
@@ -13,24 +15,32 @@ export interface AdaptiveSettings extends QueueSettings, Bounds {
   readonly thresholds: Thresholds | undefined
 }
 
-/** The default queue has a place for each permit and this many more, which absorb a burst at a small limit. */
-const SPARE_PLACES = 32
+/** The default queue has a place for each permit and this many more: many for a burst, and few in lasting overload. */
+const SPARE_PLACES = { burst: 2000, overload: 32 }
 export const DEFAULT_MAX_WAIT_MILLIS = 5000
-/** The default queue is standing after so many typical calls, and then lets a call wait for so many. */
+/** The default queue is standing after so many typical calls, and in lasting overload lets a call wait for so many. */
 const STANDING_AFTER_CALLS = 3
 const STANDING_WAIT_CALLS = 10
 /** A pause of the event loop or the collector must not make the queue of a fast dependency a standing one. */
 const LEAST_STANDING_MILLIS = 50
+/** A call is not timed if this process was paused for more than this share of it. */
+const PAUSED_SHARE = 0.05
 
 const ruleOf = (settings: AdaptiveSettings, limit: number): LimitRule =>
   settings.thresholds === undefined
     ? new LatencyRule(limit, settings)
     : new ThresholdRule(limit, settings, settings.thresholds)
 
+const endingOf = (verdict: Verdict): Ending =>
+  verdict === "success" ? "good" : verdict === "ignore" ? "ignored" : "bad"
+
 export class AdaptiveRegulator implements LimitSource {
   rule: LimitRule
   #settings: AdaptiveSettings
   readonly #onChange: (limit: number) => void
+  /** When the last call started, and the first since the queue was empty. */
+  #lastStartAt = 0
+  #backlogSince: number | undefined
 
   constructor(settings: AdaptiveSettings, onChange: (limit: number) => void) {
     this.#settings = settings
@@ -54,7 +64,7 @@ export class AdaptiveRegulator implements LimitSource {
   }
 
   get places(): number {
-    return this.#settings.places ?? this.rule.limit + SPARE_PLACES
+    return this.#settings.places ?? this.rule.limit + SPARE_PLACES[this.#isOverloaded ? "overload" : "burst"]
   }
 
   get maxWaitMillis(): number {
@@ -64,32 +74,44 @@ export class AdaptiveRegulator implements LimitSource {
 
   get standingAfterMillis(): number {
     const { places, standing } = this.#settings
-    if (standing === undefined && places === undefined) return this.#timeOfCalls(STANDING_AFTER_CALLS)
-    return standing ? standing.afterMillis : Infinity
+    if (standing !== undefined || places !== undefined) return standing ? standing.afterMillis : Infinity
+    return this.rule.isRising ? Infinity : this.#timeOfCalls(STANDING_AFTER_CALLS)
   }
 
   get standingWaitMillis(): number {
     const { standing } = this.#settings
-    return standing ? standing.waitMillis : this.#timeOfCalls(STANDING_WAIT_CALLS)
+    if (standing) return standing.waitMillis
+    return this.#isOverloaded ? this.#timeOfCalls(STANDING_WAIT_CALLS) : Infinity
   }
 
   #timeOfCalls(count: number): number {
     return Math.max(LEAST_STANDING_MILLIS, count * (this.rule.typicalMillis ?? Infinity))
   }
 
+  /** Whether a backlog has outlasted the longest wait, with no prospect of a much higher limit. */
+  get #isOverloaded(): boolean {
+    const backlogMillis = this.#lastStartAt - (this.#backlogSince ?? Infinity)
+    return backlogMillis > DEFAULT_MAX_WAIT_MILLIS && !this.rule.isRising
+  }
+
+  changed({ queued }: PrioritySemaphore): void {
+    if (queued === 0) this.#backlogSince = undefined
+  }
+
+  started(now: number, inFlight: number): Report {
+    this.#lastStartAt = now
+    this.#backlogSince ??= now
+    return this.rule.started(now, inFlight)
+  }
+
   watch(call: Call, inFlight: number): (exit: Exit.Exit<unknown, unknown>) => void {
-    const { rule } = this
     const startedAt = call.now()
-    const round = rule.started(startedAt, inFlight)
+    const report = this.started(startedAt, inFlight)
     return (exit) => {
-      const verdict = call.verdict(exit)
+      const now = call.now()
+      const wasPaused = call.state.time.pausedMillisSince(startedAt) > PAUSED_SHARE * (now - startedAt)
       const before = this.rule.limit
-      rule.ended(
-        round,
-        startedAt,
-        call.now(),
-        verdict === "success" ? "good" : verdict === "ignore" ? "unknown" : "bad"
-      )
+      report(now, wasPaused || call.isPacedByCaller ? "untimed" : endingOf(call.verdict(exit)))
       if (this.rule.limit !== before) this.#onChange(this.rule.limit)
     }
   }

@@ -1,67 +1,74 @@
 /**
- * A concurrency limit that needs no threshold. It stays a little above the number of calls that the dependency runs at
- * once, which keeps every worker busy and the dependency's queue short. It works in rounds: each measures one cohort of
- * calls under one limit, and then the knee is found afresh from the recent rounds.
+ * A concurrency limit that needs no threshold. Round by round it steers the share of latency that is queueing towards a
+ * target, as FAST TCP does, which keeps every worker of the dependency busy and its queue short.
  *
- * Under a steady limit a dependency that has become slower looks just like one that has become smaller, and a latency
- * at rest that is learned under load creeps up with it. So, as in Envoy, a round now and then probes a lowered limit.
- * Rounds are counted in calls and not in seconds, so no constant here depends on how fast the dependency is.
+ * Delay and errors need not come from load, and the test is to lower the load: what that does not cure becomes the new
+ * baseline. One client among many cannot cure much alone, so all run their regular probes at the same times of day.
  */
-import { Cohort, type Sample } from "./latencySample.js"
-import { ErrorCeiling } from "./errorCeiling.js"
-import { countOutdated, findKnee, type Knee, type Point } from "./knee.js"
-import { type Bounds, clampLimit, type Ending, type LimitRule } from "./limitRule.js"
+import { type Bounds, clampLimit, type LimitRule, type Report } from "./limitRule.js"
+import { RecentLatency, Round } from "./round.js"
+import { blend, isMuchSlower, queueingShare, type Sample, trustInMeans } from "./sample.js"
+import { MOST_USUAL, UsualErrors } from "./usualErrors.js"
 
-/** The limit, in knees. Varied latencies rise before every worker is busy, so they need more room above the knee. */
-const ROOM = 1.35
-const ROOM_PER_SPREAD = 0.25
-/** While demand is below the limit there is no overload to guard against, and chance bursts should pass. */
-const ROOM_FOR_BURSTS = 1.5
-/** A round has enough calls for this relative standard error, within these bounds. */
-const PRECISION = 0.2
-const LEAST_CALLS = 12
-const MOST_CALLS = 400
-/** What no number of calls averages out: neighbours share their wait, and no dependency follows the curve exactly. */
-const SHARED_NOISE = 1.1
-const MODEL_ERROR = 0.08
-const ROUNDS_KEPT = 32
-/** For so many rounds after a change, what held before it still serves as a first guess. */
-const ROUNDS_OF_EXPECTATION = 12
-/** The limit may rise once this share of it is in use, and may fall or be probed from this one. */
-const IN_USE = 0.5
-const SATURATED = 0.75
-const USAGE_SMOOTHING = 0.4
-/** A probe's share of the limit. The first ones after a change go as deep as the knee may have fallen. */
-const PROBE_SHARE = 0.58
-const DEEPEST_SHARE = 0.35
-const DEEP_PROBES = 2
-const ROUNDS_BETWEEN_PROBES = { unsure: 3, sure: 9 }
-/** After a leap in load, a leap in latency is put down to the knee and not to a change. */
-const LEAP = 1.3
+/** The share by which the limit grows in a round with no sign of a queue. It doubles with each such round. */
+const GROWTH = { afterErrors: 0.01, afterDelay: 0.1, most: 2 }
+/** How much of the way to the target one round goes. */
+const GAIN = 0.7
+/** Until a probe has shown that delay comes from load, the limit keeps this share of its size. */
+const UNPROVEN_CUT = 0.75
+/** Queueing shares: one that calls for a probe at once, and the least that counts as a change. */
+const SUDDEN = 0.55
+const CHANGE = 0.15
+/** A regular probe's share of the load, and the least time between two, in latencies at rest. */
+const PROBE_SHARE = 0.6
+const PROBE_EVERY = 24
+/** A load of this share of the limit is held back by it. */
+const FULL = 0.7
+/** The weight of one round in a baseline. */
+const SMOOTHING = 0.25
+const DAY_MILLIS = 86_400_000
 
-/** Quick to rise and slow to fall, as a small sample mostly misses the tail. Only a steady latency brings it down fast. */
-const nextSpread = (spread: number, seen: number): number =>
-  spread + (seen - spread) * (seen > spread ? 0.4 : seen < 0.3 * spread ? 0.5 : 0.1)
+/** A smaller limit may queue more, so clients that share a dependency converge on equal shares. */
+const targetOf = (limit: number, baseline: Sample): number =>
+  // Calls that vary are noisier to measure, so they need more room.
+  Math.max(0.15, 0.46 - 0.06 * Math.log(limit) - 0.09 * trustInMeans(baseline, baseline))
+
+/** A day, halved as often as leaves it above `leastMillis`. Such periods start together in every process. */
+const periodOf = (leastMillis: number): number => DAY_MILLIS / 2 ** Math.floor(Math.log2(DAY_MILLIS / leastMillis))
+
+/** One round or more under a lowered limit. */
+interface Probe {
+  readonly limit: number
+  /** The last round under the full limit. */
+  readonly before: Sample
+  /** Whether the rule suspects that the limit is too high. */
+  readonly isUrgent: boolean
+  /** Whether delay that it does not cure may be accepted, as it cannot well be the doing of other clients. */
+  readonly isConclusive: boolean
+}
+
+/** A run of rounds with too much delay or too many errors, and what to go back to if load was not the cause. */
+interface Spell {
+  readonly limit: number
+  readonly growth: number
+  readonly errorRate: number
+  rounds: number
+}
 
 export class LatencyRule implements LimitRule {
-  typicalMillis: number | undefined
-  /** The limit by latency alone. */
   #limit: number
-  readonly #ceiling = new ErrorCeiling()
-  #round = 0
-  #hadSuccess = false
-  /** The share of the limit that recent rounds used. One busy round is a chance burst, and no reason to cut. */
-  #usualUsage = 1
-  #cohort = new Cohort(2 * LEAST_CALLS, 0)
-  readonly #samples: Array<Sample> = []
-  /** Of the latency at rest. Queueing evens latencies out, so rounds above the knee do not count. */
-  #spread = 1
-  #knee: Knee | undefined
-  #expected: Knee | undefined
-  /** The share of the limit that this round runs at. */
-  #share = 1
-  #roundsSinceProbe = 0
-  #deepProbesLeft = 0
+  #growth = GROWTH.most
+  #hasJustLeapt = false
+  readonly #recent = new RecentLatency()
+  readonly #usualErrors = new UsualErrors()
+  #round = new Round(this.#recent)
+  #baseline: Sample | undefined
+  #last: Sample | undefined
+  #loadWithoutErrors = Infinity
+  #delayed: Spell | undefined
+  #failing: Spell | undefined
+  #probe: Probe | undefined
+  #probeAt = Infinity
 
   constructor(
     initialLimit: number,
@@ -71,93 +78,174 @@ export class LatencyRule implements LimitRule {
   }
 
   get limit(): number {
-    return Math.round(clampLimit(Math.min(this.#limit, this.#ceiling.value), this.bounds))
+    return Math.round(clampLimit(this.#limit, this.bounds))
   }
 
   get enforced(): number {
-    return Math.round(clampLimit(this.limit * this.#share, this.bounds))
+    // A regular probe is over once its calls have started, as later ones queue behind them.
+    const probe = this.#probe?.isUrgent || this.#round.isOpen ? this.#probe : undefined
+    return Math.round(clampLimit(Math.min(this.#limit, probe?.limit ?? Infinity), this.bounds))
   }
 
-  started(now: number, inFlight: number): number {
-    return this.#cohort.enrol(now, inFlight) ? this.#round : -1
+  get isRising(): boolean {
+    return this.#growth === GROWTH.most && this.#delayed === undefined && this.#limit < this.bounds.maxLimit
   }
 
-  ended(round: number, startedAt: number, now: number, ending: Ending): void {
-    const cohort = this.#cohort
-    if (ending === "good") this.#hadSuccess = true
-    if (round === this.#round) cohort.record(startedAt, now, ending)
-    if (!cohort.isComplete(now)) return
-
-    const usage = cohort.meanInFlight / this.enforced
-    this.#usualUsage += USAGE_SMOOTHING * (Math.min(1, usage) - this.#usualUsage)
-    const sample = cohort.sample(now)
-    this.#ceiling.update(cohort, this.#hadSuccess, this.limit)
-    this.#hadSuccess = false
-    if (sample !== undefined) this.#remember(sample)
-    this.#share = 1
-    if (sample !== undefined && usage >= IN_USE) this.#steer(usage)
-    else this.typicalMillis = sample?.millis ?? this.typicalMillis
-
-    const size = Math.min(MOST_CALLS, Math.max(LEAST_CALLS, (this.#spread / PRECISION) ** 2))
-    this.#cohort = new Cohort(size, this.typicalMillis ?? 0)
-    this.#round++
+  get typicalMillis(): number | undefined {
+    return this.#baseline?.meanMillis
   }
 
-  #remember(sample: Sample): void {
-    if (this.#samples.push(sample) > ROUNDS_KEPT) this.#samples.shift()
-    if (this.#samples.length > ROUNDS_OF_EXPECTATION) this.#expected = undefined
-    if (this.#share < 1 || sample.load <= (this.#knee?.high ?? Infinity)) {
-      this.#spread = nextSpread(this.#spread, sample.spread)
+  started(startedAt: number, load: number): Report {
+    const round = this.#round.join(startedAt, load) ? this.#round : undefined
+    return (now, ending) => {
+      round?.record(startedAt, now, ending)
+      if (ending === "good") this.#recent.add(now - startedAt)
+      if (this.#usualErrors.isExceededBy(this.#round) || this.#round.isComplete(now)) this.#endRound(now)
+      if (now >= this.#probeAt) this.#startRegularProbe()
     }
   }
 
-  #points(): ReadonlyArray<Point> {
-    return this.#samples.map(({ count, load, millis }) => ({
-      logLoad: Math.log(load),
-      logMillis: Math.log(millis),
-      weight: 1 / ((SHARED_NOISE * this.#spread) ** 2 / count + MODEL_ERROR ** 2)
-    }))
+  #endRound(now: number): void {
+    const [round, probe] = [this.#round, this.#probe]
+    this.#round = new Round(this.#recent)
+    this.#probe = undefined
+    const sample = round.sample(now)
+    if (this.#isFailing(round)) this.#cutForErrors(round)
+    else if (sample !== undefined) {
+      // Errors just below the dependency's size are the load's doing, and must not pass for the usual ones.
+      if (probe || this.#failing || this.isRising || sample.load < this.#limit / 2) this.#usualErrors.learn(round)
+      this.#failing = undefined
+      this.#baseline ??= sample
+      if (probe === undefined) this.#steer(sample, this.#baseline, round.peakLoad)
+      else this.#judgeProbe(probe, sample, this.#baseline)
+      this.#last = sample
+      const periodMillis = periodOf(PROBE_EVERY * this.#baseline.meanMillis)
+      if (now < this.#probeAt) this.#probeAt = (Math.floor(now / periodMillis) + 1) * periodMillis
+    } else this.#growth = Math.min(this.#growth, GROWTH.most / 2)
+    this.#limit = clampLimit(this.#limit, this.bounds)
   }
 
-  #forgetOutdated(): void {
-    const [previous, latest] = this.#samples.slice(-2)
-    if (latest === undefined || latest.load > LEAP * previous!.load) return
-    const points = this.#points()
-    const outdated = countOutdated(points)
-    if (outdated === 0) return
-    const before = findKnee(points.slice(0, outdated), this.#expected)
-    // A knee that was never reached is no guide.
-    this.#expected = before.high < 3 * before.low ? before : undefined
-    this.#samples.splice(0, outdated)
-    this.#deepProbesLeft = DEEP_PROBES
-    this.#roundsSinceProbe = Math.max(this.#roundsSinceProbe, ROUNDS_BETWEEN_PROBES.unsure)
+  /** A spell of errors is over only when most of them have gone. */
+  #isFailing(round: Round): boolean {
+    const { rate } = this.#usualErrors
+    const curedRate = this.#failing === undefined ? 1 : rate + (this.#failing.errorRate - rate) / 3
+    return round.wentUnanswered || round.errorRate > curedRate || this.#usualErrors.isExceededBy(round)
   }
 
-  /** Moves the limit by at most a factor of two. */
-  #steer(usage: number): void {
-    this.#forgetOutdated()
-    const knee = (this.#knee = findKnee(this.#points(), this.#expected))
-    this.typicalMillis = knee.restMillis
-
-    const { limit } = this
-    const isSaturated = Math.min(usage, this.#usualUsage) >= SATURATED
-    const isLight = Math.max(usage, this.#usualUsage) < SATURATED
-    const room = ROOM + ROOM_PER_SPREAD * Math.min(1, this.#spread)
-    const wanted = knee.high * room * (isLight ? ROOM_FOR_BURSTS : 1)
-    const least = isSaturated ? limit / 2 : this.#limit
-    const most = Math.max(2 * limit, this.#limit)
-    this.#limit = clampLimit(Math.max(least, Math.min(wanted, most)), this.bounds)
-    this.#roundsSinceProbe++
-    if (isSaturated && wanted < 2 * limit) this.#probeIfDue(knee)
+  #startSpell(errorRate: number): Spell {
+    return { limit: this.#limit, growth: this.#growth, errorRate, rounds: 0 }
   }
 
-  #probeIfDue({ high, low }: Knee): void {
-    const leastLoad = Math.min(...this.#samples.map(({ load }) => load))
-    // The range is wide, or it reaches well below every load that has been tried.
-    const isUnsure = high > 2 * low || low < 0.7 * leastLoad
-    if (this.#roundsSinceProbe <= ROUNDS_BETWEEN_PROBES[isUnsure ? "unsure" : "sure"]) return
-    this.#roundsSinceProbe = 0
-    const deepShare = Math.max(DEEPEST_SHARE, Math.min(PROBE_SHARE, (1.2 * low) / this.limit))
-    this.#share = this.#deepProbesLeft-- > 0 ? deepShare : PROBE_SHARE
+  #cutForErrors(round: Round): void {
+    const spell = (this.#failing ??= this.#startSpell(Math.min(MOST_USUAL, round.errorRate)))
+    const load = Math.min(this.#limit, round.peakLoad)
+    if (++spell.rounds > 2 && round.errorRate <= MOST_USUAL && !round.wentUnanswered) {
+      this.#usualErrors.forget()
+      this.#usualErrors.learn({ errorRate: (round.errorRate + spell.errorRate) / 2, results: round.results })
+      this.#limit = spell.limit
+      this.#growth = spell.growth
+      this.#failing = undefined
+      return
+    }
+    this.#limit = spell.rounds === 1 ? Math.min(this.#loadWithoutErrors, 0.85 * load) : 0.6 * load
+    // An outage says nothing about the dependency's size, so the way back from it is quick.
+    this.#growth = spell.rounds > 3 ? GROWTH.most : GROWTH.afterErrors
+  }
+
+  #steer(sample: Sample, baseline: Sample, peakLoad: number): void {
+    const queueing = queueingShare(sample, baseline)
+    const target = targetOf(this.#limit, baseline)
+    const factor = ((1 - queueing) / (1 - target)) ** GAIN
+    const isSlower = isMuchSlower(sample, baseline)
+    const isFaster = queueingShare(baseline, sample) > CHANGE && sample.load > FULL * this.#limit && !this.isRising
+    this.#learn(sample, baseline, sample.load < this.#limit / 2 && queueing < target && !isSlower)
+    this.#loadWithoutErrors = peakLoad
+    if (queueing <= target && !isSlower && !isFaster) return this.#grow(queueing < target / 2, factor, peakLoad)
+
+    const spell = (this.#delayed ??= this.#startSpell(0))
+    spell.rounds++
+    if (queueing > target) {
+      this.#limit = Math.min(Math.max(UNPROVEN_CUT * spell.limit, factor * this.#limit), 2 * peakLoad)
+      this.#growth = GROWTH.afterDelay
+    }
+    // Every client sees a sudden change, so they all probe at once. Delay that crept up waits for a regular probe.
+    const isSudden = spell.rounds <= 2 && (isSlower || queueing > SUDDEN)
+    if (isSudden || queueing <= target) {
+      const limit = sample.load * (queueing > SUDDEN ? 0.4 : 0.5)
+      this.#probe = { limit, before: sample, isUrgent: true, isConclusive: queueing <= target || !this.#hasJustLeapt }
+    }
+  }
+
+  #grow(hasNoQueue: boolean, factorToTarget: number, peakLoad: number): void {
+    const factor = hasNoQueue ? 1 + this.#growth : factorToTarget
+    if (hasNoQueue) this.#growth = Math.min(GROWTH.most, 2 * this.#growth)
+    else this.#slowGrowth()
+    // A limit that is not used does not grow.
+    const grown = Math.min(factor * this.#limit, Math.max(2, factor) * peakLoad)
+    this.#hasJustLeapt = grown > 1.3 * this.#limit
+    this.#limit = Math.max(this.#limit, grown)
+    this.#delayed = undefined
+  }
+
+  #slowGrowth(): void {
+    if (this.#growth > GROWTH.afterDelay) this.#growth = Math.max(GROWTH.afterDelay, this.#growth / 4)
+  }
+
+  /** A baseline falls with any sample, and rises only with one that is taken at rest, or else it creeps up with load. */
+  #learn(sample: Sample, baseline: Sample, isAtRest: boolean): void {
+    const trust = trustInMeans(sample, baseline)
+    const rise = isAtRest ? SMOOTHING * (1 - trust) : 0
+    this.#baseline = blend(
+      baseline,
+      sample,
+      sample.meanMillis < baseline.meanMillis ? Math.max(SMOOTHING, trust) : rise
+    )
+  }
+
+  #startRegularProbe(): void {
+    // A client with a longer period takes part in only some of our probes, and these are among them.
+    const isConclusive = this.#probeAt % periodOf(32 * this.#recent.meanMillis) === 0
+    const before = this.#last!
+    this.#probeAt = Infinity
+    if (this.#probe || this.#failing || (before.load <= FULL * this.#limit && !this.#delayed)) return
+    this.#probe = { limit: PROBE_SHARE * before.load, before, isUrgent: false, isConclusive }
+    this.#round = new Round(this.#recent)
+  }
+
+  #judgeProbe(probe: Probe, sample: Sample, baseline: Sample): void {
+    const queueing = queueingShare(sample, baseline)
+    const target = targetOf(this.#limit, baseline)
+    const isByMean = isMuchSlower(probe.before, baseline)
+    /** The share of an earlier round's latency that has gone with the load. */
+    const curedSince = (earlier: Sample) => {
+      const ratio = sample.meanMillis / earlier.meanMillis
+      const hasMeanFallen = isByMean && ratio < (sample.load / earlier.load) ** 0.3
+      return Math.max(queueingShare(earlier, sample), hasMeanFallen ? 1 - ratio : 0)
+    }
+    const isDelayed = queueing > target / 2 || isMuchSlower(sample, baseline)
+    const isFaster = queueingShare(baseline, sample) > CHANGE / 2 || isMuchSlower(baseline, sample)
+    const isSteady = Math.max(curedSince(this.#last!), queueingShare(sample, this.#last!)) <= CHANGE
+    if (isFaster || (isDelayed && !isSteady)) {
+      this.#baseline = blend(baseline, sample, isFaster ? 1 : 0)
+      const isConclusive = probe.isConclusive && isByMean && queueing < target
+      this.#probe = { ...probe, limit: sample.load / 2, isUrgent: true, isConclusive }
+      return
+    }
+
+    const isAccepted = isDelayed && probe.isConclusive && (probe.isUrgent || queueing > target)
+    if (isAccepted) this.#baseline = sample
+    else this.#learn(sample, baseline, true)
+    const cured = curedSince(probe.before)
+    // A queue that formed well below the limit was a chance burst, and says little about the dependency's size.
+    if (probe.isUrgent && cured > CHANGE && probe.before.load > this.#limit / 2) {
+      const working = Math.max(sample.load, probe.before.load * (1 - cured))
+      this.#limit = Math.min(this.#limit, working / (1 - target))
+      this.#slowGrowth()
+    } else if (isAccepted && this.#delayed) {
+      this.#limit = this.#delayed.limit
+      this.#growth = this.#delayed.growth
+    }
+    if (isAccepted || !isDelayed) this.#delayed = undefined
+    else if (probe.isUrgent) this.#delayed = { ...this.#startSpell(0), rounds: Infinity }
   }
 }

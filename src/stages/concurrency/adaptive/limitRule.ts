@@ -2,8 +2,14 @@
  * What decides a concurrency limit from the calls that pass it, and the plain rule that does so by thresholds.
  */
 
-/** `"unknown"` is a call that says nothing about the dependency, except that it took at least so long. */
-export type Ending = "good" | "bad" | "unknown"
+/**
+ * The last two say nothing about the dependency: a call with the verdict to ignore it, and one whose
+ * length was set by its caller or by a pause of this process.
+ */
+export type Ending = "good" | "bad" | "ignored" | "untimed"
+
+/** Tells a rule when and how a call ended. */
+export type Report = (now: number, ending: Ending) => void
 
 export interface Bounds {
   readonly minLimit: number
@@ -15,11 +21,12 @@ export interface LimitRule {
   readonly limit: number
   /** The limit to enforce now, which is lower while the rule measures the dependency at rest. */
   readonly enforced: number
+  /** Whether the limit is growing as fast as it can, so that a backlog will soon be served. */
+  readonly isRising: boolean
   /** How long a call takes when the dependency is not overloaded, as far as is known. */
   readonly typicalMillis: number | undefined
-  /** Notes an admission, which `inFlight` includes. What it returns goes to `ended`. */
-  started(now: number, inFlight: number): number
-  ended(round: number, startedAt: number, now: number, ending: Ending): void
+  /** Notes an admission, which `inFlight` includes. */
+  started(now: number, inFlight: number): Report
 }
 
 export const clampLimit = (limit: number, { maxLimit, minLimit }: Bounds): number =>
@@ -40,6 +47,7 @@ const LEAST_RESULTS = 20
  */
 export class ThresholdRule implements LimitRule {
   limit: number
+  readonly isRising = false
   #round = 0
   #results = 0
   #errors = 0
@@ -61,13 +69,15 @@ export class ThresholdRule implements LimitRule {
     return this.thresholds.latencyMillis
   }
 
-  started(): number {
-    return this.#round
+  started(startedAt: number): Report {
+    const round = this.#round
+    return (now, ending) => {
+      if (round === this.#round && (ending === "good" || ending === "bad")) this.#record(now - startedAt, ending)
+    }
   }
 
-  ended(round: number, startedAt: number, now: number, ending: Ending): void {
-    if (round !== this.#round || ending === "unknown") return
-    this.#totalMillis += now - startedAt
+  #record(millis: number, ending: Ending): void {
+    this.#totalMillis += millis
     if (ending === "bad") this.#errors++
     if (++this.#results < Math.max(LEAST_RESULTS, this.limit)) return
 

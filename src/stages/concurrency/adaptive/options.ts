@@ -32,7 +32,7 @@ export interface AdaptiveOptions {
   readonly maxWait?: Duration.DurationInput | undefined
   /**
    * Serves a queue that has stopped emptying newest first, with a short wait. Default: `false` if `queue` is given,
-   * and otherwise on, after three typical calls and with a wait of ten, both at least 50 ms.
+   * and otherwise on, after three typical calls, and in lasting overload with a wait of ten, both at least 50 ms.
    */
   readonly newestFirst?: boolean | NewestFirst | undefined
   /** Gives each key its own limit and queue. Default: `false`. */
@@ -52,7 +52,7 @@ export const thresholdOptions = {
 }
 
 /** Each gives way to those that are given. */
-const [LEAST, INITIAL, MOST] = [2, 4, 1000]
+const [LEAST, INITIAL, INITIAL_BY_THRESHOLD, MOST] = [2, 16, 4, 1000]
 
 export const adaptiveOptions = {
   minLimit: Stage.integer(
@@ -60,7 +60,12 @@ export const adaptiveOptions = {
     "The lowest adaptive limit."
   ),
   initialLimit: Stage.integer(
-    { min: 1, atLeast: "minLimit", atMost: "maxLimit", defaultText: `${INITIAL}, or the nearer of those bounds` },
+    {
+      min: 1,
+      atLeast: "minLimit",
+      atMost: "maxLimit",
+      defaultText: `${INITIAL} (${INITIAL_BY_THRESHOLD} with \`threshold\`), or the nearer of those bounds`
+    },
     "Where an adaptive limit starts."
   ),
   maxLimit: Stage.integer(
@@ -73,17 +78,18 @@ export const adaptiveOptions = {
     "Steers an adaptive limit by these thresholds, instead of learning the dependency's latency at rest."
   ),
   ...queueOptions({
-    queue: "32 more than the present limit",
+    queue: "2,000 more than the present limit, or 32 more in lasting overload",
     maxWait: `${DEFAULT_MAX_WAIT_MILLIS / 1000} seconds, or until the deadline if \`queue\` is given`,
     newestFirst:
-      "off if `queue` is given, or else after three typical calls and with a wait of ten, both at least 50 ms"
+      "off if `queue` is given, or else after three typical calls, and in lasting overload with a wait of ten, both at least 50 ms"
   })
 }
 
 export const adaptiveSettingsOf = (values: Stage.ValuesOf<typeof adaptiveOptions>): AdaptiveSettings => {
   const maxLimit = values.maxLimit ?? Math.max(MOST, values.initialLimit ?? 0, values.minLimit ?? 0)
   const minLimit = values.minLimit ?? Math.min(LEAST, values.initialLimit ?? LEAST, maxLimit)
-  const initialLimit = values.initialLimit ?? Math.min(maxLimit, Math.max(minLimit, INITIAL))
+  const initial = values.threshold ? INITIAL_BY_THRESHOLD : INITIAL
+  const initialLimit = values.initialLimit ?? Math.min(maxLimit, Math.max(minLimit, initial))
   return { ...queueSettingsOf(values), minLimit, maxLimit, initialLimit, thresholds: values.threshold || undefined }
 }
 

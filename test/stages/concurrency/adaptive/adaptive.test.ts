@@ -51,7 +51,7 @@ describe("ConcurrencyLimit.adaptive", () => {
   })
 
   simulated("does not grow while it is not used, and never passes maxLimit", function* () {
-    const limit = yield* ConcurrencyLimit.adaptive({ maxLimit: 12 })
+    const limit = yield* ConcurrencyLimit.adaptive({ initialLimit: 4, maxLimit: 12 })
     yield* Effect.repeatN(limit(work(10)), 300)
     expect(yield* limit.limit).toBe(4)
     let [busy, most] = [0, 0]
@@ -61,7 +61,7 @@ describe("ConcurrencyLimit.adaptive", () => {
   })
 
   simulated("learns each key apart, and remembers a key that has fallen idle", function* () {
-    const limit = yield* ConcurrencyLimit.adaptive({ perKey: true, queue: 0 })
+    const limit = yield* ConcurrencyLimit.adaptive({ initialLimit: 4, perKey: true, queue: 0 })
     yield* poissonLoad({ perSecond: 400, forMillis: 3000 }, () => limit.run(Effect.sleep(100), { key: "large" }))
     const admitted = (key) =>
       Effect.allSuccesses(Effect.replicate(limit.run(Effect.sleep(1), { key }), 30), { concurrency: "unbounded" })
