@@ -9,7 +9,7 @@ export const builtIns: Readonly<Record<BuiltIn, string>> = {
 name: incident
 description: >-
   A bank turns slow for five seconds. Naive timeouts and retries on two hops keep it down long after it has healed.
-  Budgets, a breaker and deadlines that cross hops let it recover at once.
+  Budgets, a breaker and deadlines that cross hops let it recover at once. Auto also gets most calls through the fault.
 duration: 15s
 interval: 1s
 
@@ -49,10 +49,16 @@ variants:
     servers:
       gateway: { timeout: 4s }
       payments: { timeout: 4s }
+  auto:
+    services:
+      payments: { auto: true, overall_timeout: 4s }
+      bank: { auto: true, overall_timeout: 4s }
 
 expect:
   - { variant: policies, metric: recovery, max: 3s }
   - { variant: policies, metric: multiplication, max: 1.5 }
+  - { variant: auto, metric: score, min: 0.85 }
+  - { variant: auto, metric: load, max: 1.5 }
 `,
 
   overload: `version: 1
@@ -89,6 +95,9 @@ variants:
     servers:
       shop:
         concurrency: { queue: 40, max_wait: 250ms }
+  auto:
+    services:
+      shop: { auto: true, overall_timeout: 1s }
 
 expect:
   - { variant: fixed limit, metric: success, load: checkout, min: 0.99 }
@@ -127,6 +136,9 @@ variants:
     services:
       index:
         hedge: { after: { percentile: 0.97 } }
+  auto:
+    services:
+      index: { auto: true, overall_timeout: 2s }
 
 expect:
   - { variant: hedge, metric: p99, max: 100ms }
@@ -163,6 +175,9 @@ variants:
     services:
       login:
         retry: { times: 7, backoff: { base: 500ms, max: 6s, jitter: full } }
+  auto:
+    services:
+      login: { auto: true, overall_timeout: 30s }
 
 expect:
   - { variant: full jitter, metric: success, min: 0.98 }
@@ -198,6 +213,9 @@ variants:
       search:
         retry: { times: 2, backoff: { base: 10ms }, budget: { ratio: 0.3 } }
   balancer: {}
+  auto:
+    services:
+      search: { auto: true, overall_timeout: 2s }
 
 expect:
   - { variant: balancer, metric: success, min: 0.995 }

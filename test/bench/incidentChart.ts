@@ -14,7 +14,7 @@ const PANELS = 4
 const report = await Effect.runPromise(Effect.flatMap(Scenario.builtIn("incident"), Scenario.run))
 const browser = await launchChromium()
 try {
-  const page = await browser.newPage({ offline: true, viewport: { width: 1000, height: 1200 }, deviceScaleFactor: 1.5 })
+  const page = await browser.newPage({ offline: true, viewport: { width: 1300, height: 1200 }, deviceScaleFactor: 1.5 })
   await page.setContent(pageOf(report))
   const top = (await page.locator(".names").boundingBox())!
   const last = (await page

@@ -44,9 +44,9 @@ describe.skipIf(!hasBinary("chromium"))("the page of a simulation", () => {
 
     await plots.nth(0).hover({ position: { x: (12.5 / 15) * left.width, y: 50 } })
     expect(await page.locator("#tip tr").allInnerTexts()).toEqual([
-      "12 to 13 s\tnaive\tpolicies",
-      "succeeded\t0\t15",
-      "sent\t15\t15"
+      "12 to 13 s\tnaive\tpolicies\tauto",
+      "succeeded\t0\t15\t15",
+      "sent\t15\t15\t15"
     ])
     const cursors = await Promise.all([0, 1].map((at) => plots.nth(at).locator(".u-cursor-x").boundingBox()))
     expect(cursors[1]!.x - right.x).toBeCloseTo(cursors[0]!.x - left.x, 0)

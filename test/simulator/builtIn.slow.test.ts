@@ -18,7 +18,7 @@ it("the incident has the parameters of the real one", async () => {
     load: [{ rate: requestsPerSecond, patience: patienceMillis }],
     faults: [{ from: fault.fromMillis, until: fault.untilMillis, latency: fault.serviceMillis }]
   })
-  for (const { services } of Object.values(scenario.variants!)) {
+  for (const { services } of [scenario.variants!.naive!, scenario.variants!.policies!]) {
     for (const [callee, hop] of [
       ["payments", parameters.gateway],
       ["bank", parameters.payments]
@@ -51,7 +51,8 @@ it("against tail latency, a hedge beats a retry, which beats nothing", async () 
 })
 
 it("a thundering herd gets in only with jitter", async () => {
-  expect((await variantsOf("thundering-herd")).map(({ succeeded }) => succeeded > 500)).toEqual([false, false, true])
+  const backoffs = (await variantsOf("thundering-herd")).slice(0, 3)
+  expect(backoffs.map(({ succeeded }) => succeeded > 500)).toEqual([false, false, true])
 })
 
 it("a bad host costs round robin failures and time", async () => {
