@@ -37,6 +37,8 @@ export interface Figures {
   readonly successLatency: Latency | undefined
   /** Calls that reached the bank during the fault, for each request that was sent during it. */
   readonly bankCallsPerRequest: number
+  /** All calls that reached the bank, for each request that succeeded. */
+  readonly bankCallsPerSuccess: number
   /** From the end of the fault until service was back, or `undefined` if it never was. */
   readonly recoveryMillis: number | undefined
   readonly timeline: ReadonlyArray<Second>
@@ -85,6 +87,7 @@ export const figuresOf = ({ bankCalls, requests }: Recording, parameters: Parame
     latency: latencyOf(requests),
     successLatency: latencyOf(successes(requests)),
     bankCallsPerRequest: fault.bankCalls / Math.max(1, fault.sent),
+    bankCallsPerSuccess: bankCalls.length / Math.max(1, successes(requests).length),
     recoveryMillis: recoveryOf(requests, parameters),
     timeline: Array.from({ length: Math.ceil(parameters.durationMillis / 1000) }, (_, second) =>
       between(second * 1000, (second + 1) * 1000)

@@ -1,6 +1,6 @@
 /**
  * A bank turns slow for five seconds. With naive timeouts and retries, the services before it keep it down long after
- * it has healed. With policies they do not. Run it with `npm start`.
+ * it has healed. With `Auto` they do not. Run it with `npm start`.
  */
 import * as NodeRuntime from "@effect/platform-node/NodeRuntime"
 import * as Console from "effect/Console"
@@ -9,7 +9,7 @@ import * as Logger from "effect/Logger"
 import * as LogLevel from "effect/LogLevel"
 import { figuresOf } from "./figures.js"
 import { parameters } from "./parameters.js"
-import { naive, policies, type Protection } from "./protection.js"
+import { auto, naive, type Protection } from "./protection.js"
 import { introduction, progressLine, type Result, summary, timeline } from "./report.js"
 import { run } from "./run.js"
 
@@ -22,7 +22,7 @@ const measure = (protection: Protection): Effect.Effect<Result> =>
 
 const main = Effect.gen(function* () {
   yield* Console.log(introduction(parameters))
-  const results = yield* Effect.forEach([naive, policies], measure)
+  const results = yield* Effect.forEach([naive, auto], measure)
   yield* Console.log(`\n${timeline(parameters, results)}\n\n${summary(parameters, results)}`)
 })
 

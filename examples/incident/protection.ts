@@ -6,7 +6,7 @@ import * as HttpClient from "@effect/platform/HttpClient"
 import * as Effect from "effect/Effect"
 import { identity } from "effect/Function"
 import type * as Scope from "effect/Scope"
-import { Backoff, Breaker, ConcurrencyLimit, Policy, Retry, RetryBudget, Timeout } from "effect-resilience"
+import { Auto, Backoff, Breaker, ConcurrencyLimit, Policy, Retry, RetryBudget, Timeout } from "effect-resilience"
 import { HttpClientPolicy, HttpServerPolicy } from "effect-resilience/http"
 import type { App } from "../loopback.js"
 import type { Parameters } from "./parameters.js"
@@ -42,7 +42,19 @@ export const naive: Protection = {
 }
 // #endregion
 
-// #region policies
+// #region auto
+export const auto: Protection = {
+  name: "Auto",
+  guard: (service, { patienceMillis }) =>
+    Effect.gen(function* () {
+      const outgoing = yield* Policy.make([Auto.make({ timeout: patienceMillis })], { name: `${service}-client` })
+      const incoming = yield* Policy.make([Timeout.make(patienceMillis)], { name: `${service}-server` })
+      return { server: HttpServerPolicy.middleware(incoming), client: HttpClientPolicy.wrap(outgoing) }
+    })
+}
+// #endregion
+
+/** Stages that were tuned by hand for this fault. */
 export const policies: Protection = {
   name: "policies",
   guard: (service, parameters) =>
@@ -67,4 +79,3 @@ export const policies: Protection = {
       return { server: HttpServerPolicy.middleware(incoming), client: HttpClientPolicy.wrap(outgoing) }
     })
 }
-// #endregion

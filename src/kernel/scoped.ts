@@ -132,7 +132,12 @@ const pullUnder = <A, E, R>(
   })
 
 /** A timer that leaves out the time in which this process is paused. */
-const afterRunningFor = ({ state: { time } }: Call, fiber: AnyFiber, millis: number, task: () => void): Cancel => {
+export const afterRunningFor = (
+  { state: { time } }: Call,
+  fiber: AnyFiber,
+  millis: number,
+  task: () => void
+): Cancel => {
   const arm = (delayMillis: number, since: number): Cancel =>
     time.setTimer(fiber, delayMillis, () => {
       const lostMillis = Math.min(time.pausedMillisSince(since), delayMillis)
@@ -143,7 +148,7 @@ const afterRunningFor = ({ state: { time } }: Call, fiber: AnyFiber, millis: num
   return () => cancel()
 }
 
-const idleTimedOut = (call: Call, idleMillis: number, cut: AnyExit): Exit.Exit<never, TimedOut> => {
+export const idleTimedOut = (call: Call, idleMillis: number, cut: AnyExit): Exit.Exit<never, TimedOut> => {
   call.state.policy.timeouts.emit(call, { _tag: "TimedOut", limit: "read" })
   const fields = { policy: call.policy, limit: "read", duration: Duration.millis(idleMillis) } as const
   return withDefectsOf(cut, Cause.fail(localError(TimedOut, fields, { owner: call.state })))

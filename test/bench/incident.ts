@@ -1,5 +1,5 @@
 /**
- * The incident under policies, cockatiel and Effect's own combinators, and two milder faults in which caution has a
+ * The incident under `Auto`, tuned policies, cockatiel and Effect's own combinators, and two milder faults in which caution has a
  * price. The contenders take turns, and each figure is the median of `--rounds` runs (default 1) with their range.
  *
  *   npm run bench -- incident --rounds 3
@@ -9,11 +9,11 @@ import { Console, Effect, Logger, LogLevel, Schema } from "effect"
 import { parseArgs } from "node:util"
 import { type Figures, figuresOf } from "../../examples/incident/figures.js"
 import { type Parameters, parameters } from "../../examples/incident/parameters.js"
-import { policies } from "../../examples/incident/protection.js"
+import { auto, policies } from "../../examples/incident/protection.js"
 import { run } from "../../examples/incident/run.js"
 import { cockatiel, combinators } from "./rivals.js"
 
-const contenders = [policies, cockatiel, combinators]
+const contenders = [auto, policies, cockatiel, combinators]
 
 const faults: Readonly<Record<string, Parameters>> = {
   incident: parameters,
@@ -29,6 +29,7 @@ const rows: ReadonlyArray<readonly [label: string, figure: (figures: Figures) =>
     ["p99 of all, ms", ({ latency }) => latency?.p99Millis, 0],
     ["p99 of successes, ms", ({ successLatency }) => successLatency?.p99Millis, 0],
     ["Bank calls per request in the fault", ({ bankCallsPerRequest }) => bankCallsPerRequest, 2],
+    ["Bank calls per success, whole run", ({ bankCallsPerSuccess }) => bankCallsPerSuccess, 2],
     ["Time to recover, ms", ({ recoveryMillis }) => recoveryMillis, 0]
   ]
 
