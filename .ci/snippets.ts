@@ -1,11 +1,13 @@
 /**
  * Keeps the code in the docs equal to code that is compiled. In a page, `<!-- examples/x.ts#name -->` stands before a
  * fenced block, and the block holds that file's `// #region name`, or the whole file if no region is named.
+ * It also keeps the option tables, and with no page named the comments of options, equal to the descriptors.
  *
  *   tsx .ci/snippets.ts [--write] [PAGE...]
  */
 import { readdirSync, readFileSync, writeFileSync } from "node:fs"
 import { parseArgs } from "node:util"
+import { withComments, withTables } from "./options.js"
 
 const { positionals, values } = parseArgs({ options: { write: { type: "boolean" } }, allowPositionals: true })
 const allPages = () => ["README.md", ...readdirSync("docs").flatMap((f) => (f.endsWith(".md") ? [`docs/${f}`] : []))]
@@ -25,19 +27,25 @@ const snippet = (file: string, region: string | undefined): string => {
     .trim()
 }
 
-const problems = (positionals.length > 0 ? positionals : allPages()).flatMap((page) => {
-  const before = readFileSync(page, "utf8")
-  const after = before.replace(
+const withSnippets = (text: string): string =>
+  text.replace(
     /<!-- (examples\/[^\s#]+)(?:#(\S+))? -->\n+```(\w+)\n[^]*?^```$/gm,
     (_, file: string, region: string | undefined, language: string) =>
       `<!-- ${file}${region === undefined ? "" : `#${region}`} -->\n\n\`\`\`${language}\n${snippet(file, region)}\n\`\`\``
   )
-  if (values.write && after !== before) writeFileSync(page, after)
-  return [
-    ...(after !== before && !values.write ? [`${page}: a snippet differs from its example; run "npm run docs"`] : []),
-    ...(/(?<!-->\n\n)^```(ts|typescript)$/m.test(after) ? [`${page}: a TypeScript block names no example`] : [])
-  ]
-})
+
+const sources = () =>
+  readdirSync("src", { recursive: true, encoding: "utf8" }).flatMap((f) => (f.endsWith(".ts") ? [`src/${f}`] : []))
+
+const problems: Array<string> = []
+for (const file of positionals.length > 0 ? positionals : [...allPages(), ...sources()]) {
+  const before = readFileSync(file, "utf8")
+  const after = await (file.endsWith(".ts") ? withComments(file, before) : withTables(file, withSnippets(before)))
+  if (after !== before && values.write) writeFileSync(file, after)
+  else if (after !== before)
+    problems.push(`${file}: a snippet or an option differs from its source; run "npm run docs"`)
+  if (/(?<!-->\n\n)^```(ts|typescript)$/m.test(after)) problems.push(`${file}: a TypeScript block names no example`)
+}
 
 for (const problem of problems) console.error(problem)
 process.exitCode = problems.length > 0 ? 1 : 0

@@ -26,7 +26,7 @@ export interface Standalone {
 export const nameOption = custom(
   (value): value is string => typeof value === "string",
   { expected: "a string", defaultText: `\`"${UNNAMED}"\`` },
-  "Its name in metrics and logs."
+  "The `policy` label of its metrics and logs."
 )
 
 export const makeStandalone = (reporter: Reporter, name: string | undefined): Standalone => {

@@ -12,9 +12,10 @@ import { LoopDelay } from "./loopDelay.js"
 import * as Stage from "../Stage.js"
 
 export interface Options {
+  // npm run docs comments these from descriptor
   /**
    * Calls of normal priority are refused above this delay; low ones above half of it, high ones above twice and
-   * critical ones above four times. From 5 ms to 1 minute. Default: 100 ms.
+   * critical ones above four times. A duration from 5 ms up to 1 minute. Default: 100 ms.
    */
   readonly maxDelay?: Duration.DurationInput | undefined
 }

@@ -21,19 +21,26 @@ import * as Stage from "../Stage.js"
 import { phaseOptions } from "../transport/phaseOptions.js"
 
 export interface Options {
-  /** To find the host, connect and finish the TLS handshake. Default: 10 seconds. */
+  // npm run docs comments these from clientOptions
+  /** To find the host, connect and finish the TLS handshake. A duration above 0, or infinite. Default: 10 seconds. */
   readonly connect?: Duration.DurationInput | undefined
-  /** For the peer to take the next 64 KiB of the request. Default: 30 seconds. */
+  /** For the peer to take the next 64 KiB of the request. A duration above 0, or infinite. Default: 30 seconds. */
   readonly write?: Duration.DurationInput | undefined
-  /** From the end of the request to the response's first byte, and then between its chunks. Default: 30 seconds. */
+  /**
+   * From the request's end to the first byte, and then between chunks. A dripping peer satisfies it for ever. A
+   * duration above 0, or infinite. Default: 30 seconds.
+   */
   readonly read?: Duration.DurationInput | undefined
-  /** From the start to the end of the response's body, with any wait for a pooled connection. Default: infinite. */
+  /**
+   * From the start to the end of the response's body, with any wait for a pooled connection. A duration above 0, or
+   * infinite. Default: infinite.
+   */
   readonly overall?: Duration.DurationInput | undefined
-  /** Its name in errors and metrics. Default: `"http-client"`. */
+  /** Its name in errors, and the `policy` label of its metrics. Default: `"http-client"`. */
   readonly name?: string | undefined
   /**
    * Options for Node's agents, such as `ca`, `maxSockets` or `lookup`. Default: keep-alive, with idle connections
-   * closed after 30 seconds or just before the server says that it will close them.
+   * closed after 30 seconds or just before the server would.
    */
   readonly agent?: Https.AgentOptions | undefined
 }
@@ -50,7 +57,7 @@ export const clientOptions = {
   name: Stage.custom(
     Predicate.isString,
     { expected: "a string", default: "http-client" },
-    "Its name in errors and metrics."
+    "Its name in errors, and the `policy` label of its metrics."
   ),
   agent: Stage.custom(
     (value): value is Https.AgentOptions => Predicate.isRecord(value),

@@ -10,12 +10,24 @@ export type OnStoreFailure = "local" | "allow" | "reject"
 
 /** What every `shared` stage takes. */
 export interface StoreOptions {
+  // npm run docs comments these from storeOptions
+  /** Stages of one kind share their state if they have the same name and store. */
   readonly name: string
+  /** The longest wait for the store. A duration above 0. Default: 100 ms. */
   readonly storeTimeout?: Duration.DurationInput | undefined
 }
 
 export interface FailureOptions<Mode extends OnStoreFailure> {
+  // npm run docs comments these from src/stages/rate-limit/RateLimit.ts#sharedDescriptor
+  /**
+   * While the store is away: `"local"` decides in this process, `"allow"` admits every call, and `"reject"` fails it
+   * with `StoreUnavailable`. One of `"local"`, `"allow"`, `"reject"`. Default: `"local"`.
+   */
   readonly onStoreFailure?: Mode | undefined
+  /**
+   * The share of the limit that `"local"` admits, such as 0.25 for four instances. A number above 0 up to 1. Default:
+   * 1.
+   */
   readonly localShare?: number | undefined
 }
 
@@ -31,7 +43,8 @@ export const storeOptions = {
   onStoreFailure: choice(
     ["local", "allow", "reject"],
     { default: "local" },
-    'While the store is away: `"local"` decides in this process, `"allow"` admits all, and `"reject"` refuses all.'
+    'While the store is away: `"local"` decides in this process, `"allow"` admits every call, and `"reject"` ' +
+      "fails it with `StoreUnavailable`."
   )
 }
 

@@ -9,5 +9,8 @@ const limit = (byDefault: string, meaning: string) =>
 export const phaseOptions = {
   connect: limit("10 seconds", "To find the host, connect and finish the TLS handshake."),
   write: limit("30 seconds", "For the peer to take the next 64 KiB of the request."),
-  read: limit("30 seconds", "From the end of the request to the response's first byte, and then between its chunks.")
+  read: limit(
+    "30 seconds",
+    "From the request's end to the first byte, and then between chunks. A dripping peer satisfies it for ever."
+  )
 }

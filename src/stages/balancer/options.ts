@@ -12,42 +12,64 @@ import type { PoolSettings } from "./endpointPool.js"
 import type { Change } from "./membership.js"
 
 export interface EjectionOptions {
-  /** Failures in a row that eject an endpoint. A whole number, at least 1. Default: 5. */
+  // npm run docs comments these from ejectionOptions
+  /** Failures in a row that eject an endpoint. A whole number from 1. Default: 5. */
   readonly consecutiveFailures?: number | undefined
-  /** An ejection lasts this long, times the number of recent ones. Above 0. Default: 10 seconds. */
+  /** An ejection lasts this long, times the number of recent ones. A duration above 0. Default: 10 seconds. */
   readonly base?: Duration.DurationInput | undefined
-  /** The longest ejection. At least `base`. Default: 2 minutes, or `base` if that is longer. */
+  /**
+   * The longest ejection. Staying in for this long clears the count. A duration from `base`. Default: 2 minutes, or
+   * `base` if that is longer.
+   */
   readonly max?: Duration.DurationInput | undefined
-  /** The greatest share of the endpoints that is ejected at once. From 0 to 1. Default: 0.5. */
+  /**
+   * The greatest share of the endpoints that is ejected at once, rounded down, so a lone one stays in. A number from 0
+   * up to 1. Default: 0.5.
+   */
   readonly maxShare?: number | undefined
 }
 
 export interface Options<Address, Endpoint = Address, R = never> {
-  /** A list, or a stream of changes. If the stream ends or fails, the endpoints stay as they are. */
+  // npm run docs comments these from balancerOptions
+  /**
+   * A list, or a stream of `insert` and `remove` changes. If the stream ends or fails, the endpoints stay as they are.
+   */
   readonly endpoints: ReadonlyArray<Address> | Stream.Stream<Change<Address>, unknown, R>
-  /** Its name in metrics and logs. Default: `"unnamed"`. */
+  /** The `policy` label of its metrics and logs. Default: `"unnamed"`. */
   readonly name?: string | undefined
   /** Tells endpoints apart, and names them in logs and snapshots. Default: they are compared with `Equal.equals`. */
   readonly key?: ((address: Address) => string) | undefined
-  /** What load is: recent latency times calls under way, or those calls alone. Default: `"peak-ewma"`. */
+  /**
+   * What load is: recent latency times (calls under way + 1), or those calls alone. One of `"peak-ewma"`, `"pending"`.
+   * Default: `"peak-ewma"`.
+   */
   readonly load?: "peak-ewma" | "pending" | undefined
-  /** The time constant with which a latency peak is forgotten. Above 0. Default: 10 seconds. */
+  /** The time constant with which a latency peak is forgotten. A duration above 0. Default: 10 seconds. */
   readonly decay?: Duration.DurationInput | undefined
-  /** The most calls under way on one endpoint. A whole number, at least 1. Default: no limit. */
+  /**
+   * The most calls under way on one endpoint. When all are full, calls are refused. A whole number from 1, or infinite.
+   * Default: infinite.
+   */
   readonly concurrency?: number | undefined
-  /** An endpoint is skipped while this returns `false`. It is asked as calls arrive, so keep it cheap. Default: none. */
+  /**
+   * An endpoint is skipped while this returns `false`. It is asked as calls arrive, so keep it cheap. Default: none.
+   */
   readonly isReady?: ((endpoint: Endpoint) => boolean) | undefined
-  /** When to eject an endpoint, or `false` for never. Default: the defaults of `EjectionOptions`. */
+  /** When to eject an endpoint, or `false` for never. Default: on. */
   readonly ejection?: EjectionOptions | false | undefined
   /**
    * While there is no endpoint, calls wait for the stream's first one, or for one that is being acquired, until this
-   * long after the balancer was built or the endpoint inserted. 0 or more. Default: 5 seconds.
+   * long after the balancer was built or the endpoint inserted. A duration from 0. Default: 5 seconds.
    */
   readonly maxWait?: Duration.DurationInput | undefined
 }
 
 export interface AcquireOptions<Address, Endpoint, R = never, R2 = never> extends Options<Address, Endpoint, R> {
-  /** Opens what calls use, such as a connection, in a scope of its own. A failure is logged and tried again. */
+  // npm run docs comments these from balancerOptions
+  /**
+   * Opens what `use` and `isReady` get, such as a connection, in a scope of its own. A failure is logged and tried
+   * again. Default: none.
+   */
   readonly acquire: (address: Address) => Effect.Effect<Endpoint, unknown, R2>
 }
 
@@ -69,11 +91,11 @@ export const ejectionOptions = {
       default: ({ baseMillis }: { baseMillis: number }) => Math.max(baseMillis, 120_000),
       defaultText: "2 minutes, or `base` if that is longer"
     },
-    "The longest ejection."
+    "The longest ejection. Staying in for this long clears the count."
   ),
   maxShare: Stage.number(
     { min: 0, max: 1, default: 0.5 },
-    "The greatest share of the endpoints that is ejected at once."
+    "The greatest share of the endpoints that is ejected at once, rounded down, so a lone one stays in."
   )
 }
 
@@ -81,7 +103,7 @@ export const balancerOptions = {
   endpoints: Stage.custom(
     (value): value is Any["endpoints"] => Array.isArray(value) || isStream(value as Any["endpoints"]),
     { expected: "an array or a Stream of changes", required: true },
-    "A list, or a stream of changes. If the stream ends or fails, the endpoints stay as they are."
+    "A list, or a stream of `insert` and `remove` changes. If the stream ends or fails, the endpoints stay as they are."
   ),
   name: nameOption,
   key: Stage.callback<Any["key"]>(
@@ -91,7 +113,7 @@ export const balancerOptions = {
   load: Stage.choice(
     ["peak-ewma", "pending"],
     { default: "peak-ewma" },
-    "What load is: recent latency times calls under way, or those calls alone."
+    "What load is: recent latency times (calls under way + 1), or those calls alone."
   ),
   decay: Stage.duration(
     { above: 0, default: "10 seconds" },
@@ -99,7 +121,7 @@ export const balancerOptions = {
   ),
   concurrency: Stage.integer(
     { min: 1, infinite: true, default: Infinity },
-    "The most calls under way on one endpoint."
+    "The most calls under way on one endpoint. When all are full, calls are refused."
   ),
   isReady: Stage.callback<Any["isReady"]>(
     {},
@@ -113,7 +135,7 @@ export const balancerOptions = {
   ),
   acquire: Stage.callback<Any["acquire"]>(
     {},
-    "Opens what calls use, such as a connection, in a scope of its own. A failure is logged and tried again."
+    "Opens what `use` and `isReady` get, such as a connection, in a scope of its own. A failure is logged and tried again."
   )
 }
 

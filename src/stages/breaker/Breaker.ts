@@ -32,13 +32,20 @@ import * as Stage from "../../Stage.js"
 export type { Options } from "./options.js"
 
 export interface SharedOptions<Mode extends OnStoreFailure = OnStoreFailure> extends Options, StoreOptions {
-  /** How often an instance reads the others' changes, and so how late it can be. 10 ms to 1 hour. Default: 250 ms. */
+  // npm run docs comments these from sharedDescriptor
+  /**
+   * How often an instance reads the others' changes, and so how late it can be. A duration from 10 ms up to 1 hour.
+   * Default: 250 ms.
+   */
   readonly syncEvery?: Duration.DurationInput | undefined
-  /** How long the turn to probe outlasts an instance that dies with it. 100 ms to 1 day. Default: 10 seconds. */
+  /**
+   * How long a permit, or a turn to probe, outlasts an instance that dies with it. A duration from 100 ms up to 1 day.
+   * Default: 10 seconds.
+   */
   readonly leaseFor?: Duration.DurationInput | undefined
   /**
-   * `"local"`: this instance's breaker goes on alone. `"allow"`: every call passes. `"reject"`: every call fails with
-   * `StoreUnavailable`. Default: `"local"`.
+   * While the store is away: `"local"` decides in this process, `"allow"` admits every call, and `"reject"` fails it
+   * with `StoreUnavailable`. One of `"local"`, `"allow"`, `"reject"`. Default: `"local"`.
    */
   readonly onStoreFailure?: Mode | undefined
 }

@@ -10,33 +10,40 @@ import { exponentialOptions } from "../retry/backoffOptions.js"
 import * as Stage from "../../Stage.js"
 
 export interface Options {
+  // npm run docs comments these from breakerOptions
   /** Opens after this many failures in a row. A whole number from 1. Default: 5, or off if a rate is given. */
   readonly consecutiveFailures?: number | undefined
-  /** Opens when at least this share of the window's calls failed. Above 0, at most 1. Default: off. */
+  /** Opens when this share of the window's calls failed. A number above 0 up to 1. Default: off. */
   readonly failureRate?: number | undefined
-  /** Work that runs longer than this is slow. Time in the policy's own queues is left out. Above 0. Default: off. */
+  /** Work that runs longer is slow. Time in the policy's own queues is left out. A duration above 0. Default: off. */
   readonly slowAfter?: Duration.DurationInput | undefined
-  /** Opens when at least this share of the window's calls was slow. Above 0, at most 1. Default: 0.5 with `slowAfter`. */
+  /** Opens when this share of the window's calls was slow. A number above 0 up to 1. Default: 0.5 with `slowAfter`. */
   readonly slowCallRate?: number | undefined
-  /** What the rates are taken over: a time above 0, or the last 1 to 1,000,000 calls. Default: 30 seconds. */
+  /**
+   * What the rates are taken over: a time, which ages out in tenths, or the last so many `calls`. It needs a rate. A
+   * duration above 0, or an object. Default: 30 seconds.
+   */
   readonly window?: Duration.DurationInput | { readonly calls: number } | undefined
-  /** The rates apply once the window holds this many calls. From 1. Default: 10, or all of a smaller window. */
+  /**
+   * The rates apply once the window holds this many calls. A whole number from 1. Default: 10, or all of a smaller
+   * window.
+   */
   readonly minimumCalls?: number | undefined
   /**
-   * The length of a break: 0 or more. A schedule gives its next delay after each failed probe, repeats its last once it
-   * ends, and starts over when the breaker closes. Its steps must not wait. Default: 30 seconds.
+   * The length of a break. A schedule, whose steps must not wait, gives its next delay after each failed probe, repeats
+   * its last once it ends, and starts over when the breaker closes. A duration from 0. Default: 30 seconds.
    */
   readonly openFor?: Duration.DurationInput | Schedule.Schedule<unknown> | undefined
   /** How many probes must succeed after a break. No more run at once. A whole number from 1. Default: 1. */
   readonly probes?: number | undefined
   /**
-   * A probe whose work runs this long counts as failed, though its caller still gets its result. Above 0, and may be
+   * A probe whose work runs this long counts as failed, though its caller still gets its result. A duration above 0, or
    * infinite. Default: the policy's `hungAfter`, held between 10 seconds and 10 minutes.
    */
   readonly probeTimeout?: Duration.DurationInput | undefined
-  /** Whether each key has a breaker of its own. Calls without a key share one. Default: `false`. */
+  /** Gives each key its own breaker. Calls without a key share one. Default: `false`. */
   readonly perKey?: boolean | undefined
-  /** How many keys are remembered. A whole number from 1. Default: 10,000. */
+  /** The most keys that are remembered. A whole number from 1. Default: 10,000. */
   readonly maxKeys?: number | undefined
 }
 
@@ -74,7 +81,7 @@ export const breakerOptions = {
   window: Stage.either(
     [Stage.duration({ above: 0 }), Stage.group({ calls: Stage.integer({ min: 1, max: 1_000_000, required: true }) })],
     { defaultText: `${WINDOW_MILLIS / 1000} seconds` },
-    "What the rates are taken over: a time, which ages out in tenths, or the last so many `calls`."
+    "What the rates are taken over: a time, which ages out in tenths, or the last so many `calls`. It needs a rate."
   ),
   minimumCalls: Stage.integer(
     { min: 1, defaultText: `${MINIMUM_CALLS}, or all of a smaller window` },

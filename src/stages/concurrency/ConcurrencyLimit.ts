@@ -23,24 +23,32 @@ export type { AdaptiveOptions, Threshold } from "./adaptive/options.js"
 export type { NewestFirst } from "./queueOptions.js"
 
 export interface Options {
-  /** The permits in total. A whole number, 1 or more. */
+  // npm run docs comments these from fixedDescriptor
+  /** The permits in total. A whole number from 1. */
   readonly limit: number
-  /** Places for calls that wait. A whole number, 0 or more. Default: 0, or 1,000 if `maxWait` is given. */
+  /** Places for calls that wait. A whole number from 0, or infinite. Default: 0, or 1000 if `maxWait` is given. */
   readonly queue?: number | undefined
-  /** The longest wait for a permit. 0 or more. Default: until the call's deadline. */
+  /** The longest wait for a permit. A duration from 0, or infinite. Default: until the deadline. */
   readonly maxWait?: Duration.DurationInput | undefined
   /** Serves a queue that has stopped emptying newest first, with a short wait. Default: `false`. */
   readonly newestFirst?: boolean | NewestFirst | undefined
-  /** Gives each key its own permits and queue. Default: `false`. */
+  /** Gives each key its own limit and queue. Calls without a key share one. Default: `false`. */
   readonly perKey?: boolean | undefined
-  /** The most keys that may have calls running or waiting at once. 1 or more. Default: 100,000. */
+  /**
+   * The most keys with calls running or waiting, and the most whose adaptive limits are remembered. A whole number from
+   * 1. Default: 100,000.
+   */
   readonly maxKeys?: number | undefined
 }
 
 /** `limit` is the fleet's. The queue and `maxKeys` are each instance's own. */
 export interface SharedOptions<Mode extends OnStoreFailure = OnStoreFailure>
   extends Options, StoreOptions, FailureOptions<Mode> {
-  /** How long permits outlast an instance that dies with them. 100 ms to 1 day. Default: 10 seconds. */
+  // npm run docs comments these from sharedDescriptor
+  /**
+   * How long a permit, or a turn to probe, outlasts an instance that dies with it. A duration from 100 ms up to 1 day.
+   * Default: 10 seconds.
+   */
   readonly leaseFor?: Duration.DurationInput | undefined
 }
 

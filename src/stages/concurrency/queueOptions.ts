@@ -7,9 +7,10 @@ import * as Stage from "../../Stage.js"
 
 /** How a queue that has stopped emptying is served. */
 export interface NewestFirst {
-  /** How long the queue must go without emptying before it is served newest first. 0 or more. Default: 100 ms. */
+  // npm run docs comments these from newestFirstOptions
+  /** How long the queue must go without emptying to be served newest first. A duration from 0. Default: 100 ms. */
   readonly after?: Duration.DurationInput | undefined
-  /** The longest wait from then on. Above 0. Default: 20 ms. */
+  /** The longest wait from then on. A duration above 0, or infinite. Default: 20 ms. */
   readonly maxWait?: Duration.DurationInput | undefined
 }
 

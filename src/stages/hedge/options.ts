@@ -10,33 +10,45 @@ import { showMillis } from "../../lib/showMillis.js"
 import * as Stage from "../../Stage.js"
 
 export interface PercentileOptions {
-  /** The share of recent calls that end before a hedge is due. Above 0 and below 1. */
+  // npm run docs comments these from percentileOptions
+  /** The share of recent calls that end before a hedge. A number above 0 and below 1. */
   readonly percentile: number
-  /** The shortest delay. 0 or more. Default: 0. */
+  /** The shortest delay. A duration from 0. Default: 0. */
   readonly min?: Duration.DurationInput | undefined
-  /** The longest delay, which is also the delay until `minimumCalls` have ended. At least `min`. Default: infinite. */
+  /**
+   * The longest delay, and the delay until `minimumCalls` have ended. A duration from `min`, or infinite. Default:
+   * infinite.
+   */
   readonly max?: Duration.DurationInput | undefined
-  /** How far back calls are recent. The last 200 always are. Above 0. Default: 1 minute. */
+  /**
+   * How far back calls are recent. The last 200 always are. At most 1,000 are held, or up to 20,000 above the 99th
+   * percentile. A duration above 0. Default: 1 minute.
+   */
   readonly window?: Duration.DurationInput | undefined
-  /** How many calls make a percentile. A whole number from 1 to 10,000. Default: 20. */
+  /** How many calls make a percentile. A whole number from 1 up to 10,000. Default: 20. */
   readonly minimumCalls?: number | undefined
 }
 
 export interface BudgetOptions {
-  /** Hedges for each call in the window. 0 or more. Default: 0.05. */
+  // npm run docs comments these from budgetOptions
+  /** The hedges that each call earns. A number from 0. Default: 0.05. */
   readonly ratio?: number | undefined
-  /** The floor, for callers too quiet to earn hedges. 0 or more. Default: 0.2. */
+  /** The floor, for callers too quiet to earn hedges. A number from 0. Default: 0.2. */
   readonly minPerSecond?: number | undefined
-  /** How long calls and hedges are remembered. Above 0. Default: 30 seconds. */
+  /** How long calls and hedges are remembered. A duration above 0. Default: 30 seconds. */
   readonly window?: Duration.DurationInput | undefined
 }
 
 export interface Options {
-  /** The delay before a hedge: a duration of 0 or more, or a percentile of recent calls. */
+  // npm run docs comments these from hedgeOptions
+  /** The delay before a hedge: a duration, or a percentile of recent calls. A duration from 0, or an object. */
   readonly after: Duration.DurationInput | PercentileOptions
-  /** The most hedges in one call, each a delay after the last. A whole number from 0 to 100. Default: 1. */
+  /** The most hedges in one call, each a delay after the last. A whole number from 0 up to 100. Default: 1. */
   readonly times?: number | undefined
-  /** The stage's own budget, or `false` for none. Default: 5% of calls, and at least 6 hedges in 30 seconds. */
+  /**
+   * In any window, hedges up to `ratio` of the calls, or up to the floor if that is more. `false` for none. Default:
+   * on.
+   */
   readonly budget?: BudgetOptions | false | undefined
 }
 
@@ -54,7 +66,8 @@ export const percentileOptions = {
   ),
   window: Stage.duration(
     { above: 0, default: "1 minute" },
-    `How far back calls are recent. The last ${ALWAYS_RECENT} always are.`
+    `How far back calls are recent. The last ${ALWAYS_RECENT} always are. ` +
+      "At most 1,000 are held, or up to 20,000 above the 99th percentile."
   ),
   minimumCalls: Stage.integer({ min: 1, max: 10_000, default: 20 }, "How many calls make a percentile.")
 }
@@ -75,7 +88,7 @@ export const hedgeOptions = {
   budget: Stage.toggle(
     budgetOptions,
     { default: {} },
-    "The bound on the hedges of all calls together, or `false` for none."
+    "In any window, hedges up to `ratio` of the calls, or up to the floor if that is more. `false` for none."
   )
 }
 

@@ -10,35 +10,47 @@ import * as Stage from "../../Stage.js"
 
 /** One limit: so much in so long. */
 export interface Limit {
-  /** Default: that of the enclosing options, or `"token-bucket"`. */
+  // npm run docs comments these from oneLimit
+  /**
+   * How the cost is counted. Each of several `limits` may name its own. One of `"token-bucket"`, `"leaky-bucket"`,
+   * `"fixed-window"`, `"sliding-window"`, `"sliding-log"`. Default: `"token-bucket"`.
+   */
   readonly algorithm?: Algorithm | undefined
-  /** The cost allowed in each `per`. Above 0. */
+  /** The cost allowed in each period. A number above 0. */
   readonly limit: number
-  /** From a microsecond to 100 years. */
+  /** The period. A duration from 0.001 ms up to 100 years. */
   readonly per: Duration.DurationInput
-  /** For buckets: the cost allowed at once. Above 0. Default: `limit` for a token bucket, 1 for a leaky bucket. */
+  /** For buckets: the cost allowed at once. A number above 0. Default: `limit`, or 1 for a leaky bucket. */
   readonly burst?: number | undefined
 }
 
 /** Several limits that are charged together, all or nothing. */
 export interface SeveralLimits {
-  /** For the limits that name none. Default: `"token-bucket"`. */
+  // npm run docs comments these from severalLimits
+  /**
+   * How the cost is counted. Each of several `limits` may name its own. One of `"token-bucket"`, `"leaky-bucket"`,
+   * `"fixed-window"`, `"sliding-window"`, `"sliding-log"`. Default: `"token-bucket"`.
+   */
   readonly algorithm?: Algorithm | undefined
-  /** From 1 to 16 limits. */
+  /** In place of `limit`, `per` and `burst`: limits that are charged together, all or nothing. 1 to 16 of them. */
   readonly limits: ReadonlyArray<Limit>
 }
 
 export interface CommonOptions {
+  // npm run docs comments these from oneLimit
   /**
-   * The longest that a call waits for its turn. 0 or more, and may be infinite. The call's deadline always applies too.
-   * Default: infinite with a leaky bucket, otherwise 0.
+   * The longest that a call waits for its turn. Its deadline applies too. A duration from 0, or infinite. Default: 0,
+   * or infinite with a leaky bucket.
    */
   readonly maxWait?: Duration.DurationInput | undefined
-  /** The most calls that wait at once, over all keys. 0 or more. Default: 100,000. */
+  /** The most calls that wait at once, over all keys. A whole number from 0. Default: 100,000. */
   readonly queue?: number | undefined
-  /** Whether each key has an allowance of its own. Default: `true`. */
+  /** Whether each key has its own allowance. Calls without a key share one. Default: `true`. */
   readonly perKey?: boolean | undefined
-  /** The most keys remembered in this process. From 1 to 8,000,000. Default: 100,000. */
+  /**
+   * The most keys remembered. Idle keys go first and then those seen once, so one-off keys do not reset a busy one. A
+   * whole number from 1 up to 8,000,000. Default: 100,000.
+   */
   readonly maxKeys?: number | undefined
 }
 
@@ -59,7 +71,7 @@ const CENTURY_MILLIS = 36_525 * 86_400_000
 const hasBurst = (algorithm: string): boolean => algorithm.endsWith("bucket")
 
 export const limitOptions = {
-  algorithm: Stage.choice(algorithms, { defaultText: "that of the enclosing options" }, "How the cost is counted."),
+  algorithm: Stage.choice(algorithms, {}),
   limit: Stage.number({ above: 0, required: true }, "The cost allowed in each period."),
   per: Stage.duration({ min: 0.001, max: CENTURY_MILLIS, required: true }, "The period."),
   burst: Stage.number(
@@ -85,7 +97,11 @@ const commonOptions = {
   )
 }
 
-const algorithm = Stage.choice(algorithms, { default: "token-bucket" }, "How the cost is counted.")
+const algorithm = Stage.choice(
+  algorithms,
+  { default: "token-bucket" },
+  "How the cost is counted. Each of several `limits` may name its own."
+)
 
 export const oneLimit = { ...limitOptions, algorithm, ...commonOptions }
 
@@ -93,7 +109,7 @@ export const severalLimits = {
   algorithm,
   limits: Stage.list(
     Stage.group(limitOptions),
-    { most: 16, required: true },
+    { most: 16, required: true, defaultText: "none" },
     "In place of `limit`, `per` and `burst`: limits that are charged together, all or nothing."
   ),
   ...commonOptions

@@ -20,13 +20,16 @@ import { makeStandalone, nameOption } from "../../kernel/standalone.js"
 import * as Stage from "../../Stage.js"
 
 export interface Options<Request, A, E = never, R = never, Service = void, R2 = never> {
-  /** Serves one request, with its caller's services and deadline. An error goes to the caller; a defect ends the worker. */
+  // npm run docs comments these from bufferOptions
+  /**
+   * Serves one request, with its caller's services and deadline. An error goes to the caller; a defect ends the worker.
+   */
   readonly handle: (request: Request, service: Service) => Effect.Effect<A, E, R>
   /** Opens the service, in a scope that lasts as long as the worker. A failure ends the worker. Default: none. */
   readonly acquire?: Effect.Effect<Service, unknown, R2> | undefined
-  /** How many requests may be queued, besides the one being served. A whole number, at least 1. Default: 1,024. */
+  /** How many requests may be queued, besides the one being served. A whole number from 1. Default: 1,024. */
   readonly capacity?: number | undefined
-  /** Its name in metrics and logs. Default: `"unnamed"`. */
+  /** The `policy` label of its metrics and logs. Default: `"unnamed"`. */
   readonly name?: string | undefined
 }
 

@@ -19,18 +19,23 @@ import type { RetryBudget } from "./RetryBudget.js"
 export type { Jitter } from "../../lib/backoff.js"
 
 export interface ExponentialOptions {
-  /** The first wait, before jitter. 0 or more. */
+  // npm run docs comments these from src/stages/retry/backoffOptions.ts#exponentialOptions
+  /** The first wait, before jitter. A duration from 0. */
   readonly base: Duration.DurationInput
-  /** No wait is longer, whatever the jitter. At least `base`. */
+  /** No wait is longer, whatever the jitter. A duration from `base`. */
   readonly max: Duration.DurationInput
-  /** The growth from one wait to the next. 1 or more. Default: 2. */
+  /** The growth from one wait to the next. A number from 1. Default: 2. */
   readonly factor?: number | undefined
-  /** A name, a fraction from 0 to 1, or a range of factors. Default: `"full"`. */
+  /**
+   * How a wait is drawn: a name, a fraction, or a range of factors. One of `"full"`, `"equal"`, `"decorrelated"`,
+   * `"none"`, or a number from 0 up to 1. Default: `"full"`.
+   */
   readonly jitter?: Jitter | undefined
 }
 
 export interface RetryAfterOptions {
-  /** A `retryAfter` longer than this ends the retries. 0 or more, and may be infinite. Default: 1 minute. */
+  // npm run docs comments these from src/stages/retry/backoffOptions.ts#retryAfterOptions
+  /** A longer `retryAfter` ends the retries. A duration from 0, or infinite. Default: 1 minute. */
   readonly maxRetryAfter?: Duration.DurationInput | undefined
 }
 

@@ -16,11 +16,12 @@ import * as Stage from "../../Stage.js"
 import { commonEvents } from "../../kernel/metrics.js"
 
 export interface Options {
-  /** The retries that each call earns. 0 or more. Default: 0.1. */
+  // npm run docs comments these from ratioDescriptor
+  /** The retries that each call earns. A number from 0. Default: 0.1. */
   readonly ratio?: number | undefined
-  /** The floor that serves a quiet caller: retries a second, averaged over the window. 0 or more. Default: 10. */
+  /** The floor for a quiet caller, averaged over the window. A number from 0. Default: 10. */
   readonly minPerSecond?: number | undefined
-  /** How long calls and retries are remembered. Above 0. Default: 10 seconds. */
+  /** How long calls and retries are remembered. A duration above 0. Default: 10 seconds. */
   readonly window?: Duration.DurationInput | undefined
 }
 
@@ -30,21 +31,24 @@ export interface RetryBudget extends internal.RetryBudget {}
 export const RetryBudget: Context.Tag<RetryBudget, RetryBudget> = Context.GenericTag("effect-resilience/RetryBudget")
 
 export interface RefillingOptions {
-  /** The retries that the pool holds when full, as it is at first. A whole number, 0 or more. */
+  // npm run docs comments these from refillingDescriptor
+  /** The retries that a refilling budget holds when full. A whole number from 0. */
   readonly capacity: number
-  /** The retries that come back at each step. Above 0; fractions add up. */
+  /** The retries that come back at each step. Fractions add up. A number above 0. */
   readonly refill: number
-  /** The time between steps. Above 0. */
+  /** The time between steps. A duration above 0. */
   readonly every: Duration.DurationInput
 }
 
 export interface SharedOptions extends Options, StoreOptions {
+  // npm run docs comments these from sharedDescriptor
   /**
-   * `"local"`: this instance's own calls earn its retries. `"allow"`: every retry is paid for. `"reject"`: none is,
-   * and the caller gets the last result. Default: `"local"`.
+   * While the store is away: with `"local"` its own calls earn an instance its retries, `"allow"` pays for every retry,
+   * and `"reject"` for none, so the caller gets the last result. One of `"local"`, `"allow"`, `"reject"`. Default:
+   * `"local"`.
    */
   readonly onStoreFailure?: OnStoreFailure | undefined
-  /** The share of `minPerSecond` that `"local"` keeps, such as 0.25 for four instances. Above 0, at most 1. Default: 1. */
+  /** The share of `minPerSecond` that `"local"` keeps, such as 0.25 for four. A number above 0 up to 1. Default: 1. */
   readonly localShare?: number | undefined
 }
 
@@ -115,7 +119,17 @@ export const refillingDescriptor = Stage.define({
 export const sharedDescriptor = /* @__PURE__ */ Stage.define({
   name: "retry-budget",
   constructorName: "RetryBudget.shared",
-  options: { ...ratioOptions, ...storeOptions, localShare },
+  options: {
+    ...ratioOptions,
+    ...storeOptions,
+    onStoreFailure: {
+      ...storeOptions.onStoreFailure,
+      meaning:
+        'While the store is away: with `"local"` its own calls earn an instance its retries, `"allow"` pays for ' +
+        'every retry, and `"reject"` for none, so the caller gets the last result.'
+    },
+    localShare: { ...localShare, meaning: 'The share of `minPerSecond` that `"local"` keeps, such as 0.25 for four.' }
+  },
   events: { StoreFailed: commonEvents.StoreFailed },
   create: ({ onReload, reporter, settings }) =>
     Effect.gen(function* () {

@@ -13,23 +13,24 @@ import { exponentialOptions, retryAfterOptions } from "./backoffOptions.js"
 import * as RetryBudget from "./RetryBudget.js"
 
 export interface Options<E = never, R = never, R2 = never> {
-  /** The most retries after the first attempt. A whole number, 0 or more, or `Infinity`. */
+  // npm run docs comments these from retryOptions
+  /** The most retries after the first attempt. A whole number from 0, or infinite. */
   readonly times: number
   /**
-   * The waits between attempts. Its input is the error, or the value of a success that was classified as transient.
+   * The waits between attempts. Its input is the error, or a success that is transient. Retrying ends when it does.
    * Default: exponential from 100 ms to 10 s, with full jitter.
    */
   readonly backoff?: Schedule.Schedule<unknown, never, R2> | undefined
   /**
-   * An effect that yields the budget, or `false` for none. Default: the one from `RetryBudget.layer` if it is in
-   * reach, or else a `RetryBudget.make()` for this stage alone.
+   * An effect that yields the budget, or `false` for none. Default: that of `RetryBudget.layer`, or else a
+   * `RetryBudget.make()` for this stage alone.
    */
   readonly budget?: Effect.Effect<RetryBudget.RetryBudget, E, R> | false | undefined
-  /** A `retryAfter` longer than this ends the retries. 0 or more, and may be infinite. Default: 1 minute. */
+  /** A longer `retryAfter` ends the retries. A duration from 0, or infinite. Default: 1 minute. */
   readonly maxRetryAfter?: Duration.DurationInput | undefined
   /**
-   * Says whether a typed error is retried, whatever its verdict; `undefined` leaves it to the verdict. Every other
-   * rule still holds. Default: transient errors are retried.
+   * Says whether a typed error is retried, whatever its verdict; `undefined` leaves it to that. Other rules still hold.
+   * Default: transient errors are retried.
    */
   while?(this: void, error: unknown, verdict: Policy.Verdict): boolean | undefined
 }

@@ -15,17 +15,24 @@ import * as Stage from "../../Stage.js"
 import { commonEvents } from "../../kernel/metrics.js"
 
 export interface Options {
-  /** How many calls are sent for each one that is accepted. Lower is stricter. At least 1. Default: 2. */
+  // npm run docs comments these from descriptor
+  /**
+   * The calls sent for each one that is accepted. Lower is stricter, and recovers more slowly. A number from 1.
+   * Default: 2.
+   */
   readonly factor?: number | undefined
-  /** How many failures pass before any call is refused, even with no accepts. 0 or more. Default: 5. */
+  /**
+   * How many failures pass before any refusal, so that a short outage at start-up does not shut calls out for minutes.
+   * A number from 0. Default: 5.
+   */
   readonly grace?: number | undefined
-  /** How long a call is remembered. Above 0. Default: 2 minutes. */
+  /** How long a call is remembered. It ages out in twentieths. A duration above 0. Default: 2 minutes. */
   readonly window?: Duration.DurationInput | undefined
-  /** The largest share of calls that is refused. The rest notice a recovery. From 0 to 1. Default: 0.99. */
+  /** The largest share of calls that is refused. The rest notice a recovery. A number from 0 up to 1. Default: 0.99. */
   readonly maxRefusalRate?: number | undefined
-  /** Whether each key is counted apart. Calls without a key are counted together. Default: `false`. */
+  /** Whether each key is counted apart. Calls without one count together. Default: `false`. */
   readonly perKey?: boolean | undefined
-  /** How many keys are remembered. A whole number from 1. Default: 10,000. */
+  /** The most keys that are remembered. A whole number from 1. Default: 10,000. */
   readonly maxKeys?: number | undefined
 }
 
@@ -44,10 +51,22 @@ export const descriptor = Stage.define({
   constructorName: "Throttle.make",
   meaning: "Refuses a share of calls while the dependency rejects many.",
   options: {
-    factor: Stage.number({ min: 1, default: 2 }, "The calls sent for each one that is accepted. Lower is stricter."),
-    grace: Stage.number({ min: 0, default: 5 }, "How many failures pass before any call is refused."),
-    window: Stage.duration({ above: 0, default: "2 minutes" }, "How long a call is remembered."),
-    maxRefusalRate: Stage.number({ min: 0, max: 1, default: 0.99 }, "The largest share of calls that is refused."),
+    factor: Stage.number(
+      { min: 1, default: 2 },
+      "The calls sent for each one that is accepted. Lower is stricter, and recovers more slowly."
+    ),
+    grace: Stage.number(
+      { min: 0, default: 5 },
+      "How many failures pass before any refusal, so that a short outage at start-up does not shut calls out for minutes."
+    ),
+    window: Stage.duration(
+      { above: 0, default: "2 minutes" },
+      "How long a call is remembered. It ages out in twentieths."
+    ),
+    maxRefusalRate: Stage.number(
+      { min: 0, max: 1, default: 0.99 },
+      "The largest share of calls that is refused. The rest notice a recovery."
+    ),
     perKey: Stage.boolean({ default: false }, "Whether each key is counted apart. Calls without one count together."),
     maxKeys: Stage.integer({ min: 1, default: 10_000 }, "The most keys that are remembered.")
   },

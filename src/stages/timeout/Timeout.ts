@@ -48,19 +48,23 @@ export const fixedDescriptor = Stage.define({
 })
 
 export interface AdaptiveOptions {
-  /** The limit until `minimumCalls` have ended. Above 0. */
+  // npm run docs comments these from adaptiveDescriptor
+  /** The limit until `minimumCalls` have ended. A duration above 0. */
   readonly base: Duration.DurationInput
-  /** The percentile of recent calls that the limit follows. Above 0, at most 1. Default: 0.95. */
+  /** The percentile of recent calls that it follows. A number above 0 up to 1. Default: 0.95. */
   readonly percentile?: number | undefined
-  /** The limit is this many times that percentile. At least 1. Default: 3. */
+  /** The limit is this many times that percentile. A number from 1. Default: 3. */
   readonly factor?: number | undefined
-  /** The shortest limit. Above 0, at most `base`. Default: half of `base`. */
+  /** The shortest limit. A duration above 0 up to `base`. Default: half of `base`. */
   readonly min?: Duration.DurationInput | undefined
-  /** The longest limit. At least `base`. Default: five times `base`. */
+  /** The longest limit. A duration from `base`. Default: five times `base`. */
   readonly max?: Duration.DurationInput | undefined
-  /** How far back calls are recent. The last 20 always are. Above 0. Default: 1 minute. */
+  /**
+   * How far back calls are recent. The last 20 always are. At most 1,000 are held, or up to 20,000 above the 99th
+   * percentile. A duration above 0. Default: 1 minute.
+   */
   readonly window?: Duration.DurationInput | undefined
-  /** How many calls make a percentile. A whole number from 1 to 10,000. Default: 10. */
+  /** How many calls make a percentile. A whole number from 1 up to 10,000. Default: 10. */
   readonly minimumCalls?: number | undefined
 }
 
@@ -100,7 +104,11 @@ export const adaptiveDescriptor = /* @__PURE__ */ Stage.define({
       { above: 0, atLeast: "base", default: timesBase(5), defaultText: "five times `base`" },
       "The longest limit."
     ),
-    window: Stage.duration({ above: 0, default: "1 minute" }, "How far back calls are recent. The last 20 always are."),
+    window: Stage.duration(
+      { above: 0, default: "1 minute" },
+      "How far back calls are recent. The last 20 always are. " +
+        "At most 1,000 are held, or up to 20,000 above the 99th percentile."
+    ),
     minimumCalls: Stage.integer({ min: 1, max: 10_000, default: 10 }, "How many calls make a percentile.")
   },
   explain: ({ baseMillis, maxMillis }) => explain(baseMillis, maxMillis),

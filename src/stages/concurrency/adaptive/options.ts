@@ -9,35 +9,57 @@ import * as Stage from "../../../Stage.js"
 
 /** The plain rule: grow while the dependency is healthy, and otherwise halve. */
 export interface Threshold {
-  /** The highest mean latency that is healthy. Above 0. */
+  // npm run docs comments these from thresholdOptions
+  /** The highest mean latency that is healthy. A duration above 0. */
   readonly latency: Duration.DurationInput
-  /** The highest share of failed calls that is healthy. From 0 to 1. Default: 0.05. */
+  /** The highest share of failed calls that is healthy. A number from 0 up to 1. Default: 0.05. */
   readonly errorRate?: number | undefined
-  /** How the limit grows: by a whole number of permits, 1 or more, or by doubling. Default: 1. */
+  /** How the limit grows: by so many permits, or by doubling. `"double"`, or a whole number from 1. Default: 1. */
   readonly step?: number | "double" | undefined
 }
 
 export interface AdaptiveOptions {
-  /** The limit to start from. A whole number from `minLimit` to `maxLimit`. Default: 4, or the nearer of those two. */
+  // npm run docs comments these from adaptiveOptions
+  /**
+   * Where an adaptive limit starts. A whole number from `minLimit` up to `maxLimit`. Default: 16 (4 with `threshold`),
+   * or the nearer of those bounds.
+   */
   readonly initialLimit?: number | undefined
-  /** A whole number from 1 to `maxLimit`. Default: 2, or `initialLimit` or `maxLimit` if lower. */
+  /**
+   * The lowest adaptive limit. A whole number from 1 up to `maxLimit`. Default: 2, or `initialLimit` or `maxLimit` if
+   * lower.
+   */
   readonly minLimit?: number | undefined
-  /** A whole number, 1 or more. Default: 1,000, or `initialLimit` or `minLimit` if higher. */
+  /**
+   * The highest adaptive limit. A call with more `permits` than the present limit, up to this, runs alone. A whole
+   * number from 1. Default: 1000, or `initialLimit` or `minLimit` if higher.
+   */
   readonly maxLimit?: number | undefined
-  /** Steers by given thresholds, instead of learning the dependency's latency at rest. Default: none. */
+  /**
+   * Steers an adaptive limit by these thresholds, instead of learning the dependency's latency at rest. Default: none.
+   */
   readonly threshold?: Threshold | undefined
-  /** Places for calls that wait. A whole number, 0 or more. Default: 32 more than the present limit. */
+  /**
+   * Places for calls that wait. A whole number from 0, or infinite. Default: 2,000 more than the present limit, or 32
+   * more in lasting overload.
+   */
   readonly queue?: number | undefined
-  /** The longest wait for a permit. 0 or more. Default: 5 seconds, or until the call's deadline if `queue` is given. */
+  /**
+   * The longest wait for a permit. A duration from 0, or infinite. Default: 5 seconds, or until the deadline if `queue`
+   * is given.
+   */
   readonly maxWait?: Duration.DurationInput | undefined
   /**
-   * Serves a queue that has stopped emptying newest first, with a short wait. Default: `false` if `queue` is given,
-   * and otherwise on, after three typical calls, and in lasting overload with a wait of ten, both at least 50 ms.
+   * Serves a queue that has stopped emptying newest first, with a short wait. Default: off if `queue` is given, or else
+   * after three typical calls, and in lasting overload with a wait of ten, both at least 50 ms.
    */
   readonly newestFirst?: boolean | NewestFirst | undefined
-  /** Gives each key its own limit and queue. Default: `false`. */
+  /** Gives each key its own limit and queue. Calls without a key share one. Default: `false`. */
   readonly perKey?: boolean | undefined
-  /** The most keys in use at once, and the most whose limits are remembered. 1 or more. Default: 100,000. */
+  /**
+   * The most keys with calls running or waiting, and the most whose adaptive limits are remembered. A whole number from
+   * 1. Default: 100,000.
+   */
   readonly maxKeys?: number | undefined
 }
 
