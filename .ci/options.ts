@@ -35,6 +35,7 @@ const rangeOf = (option: Option): string =>
         return typeof member.values[0] === "boolean" ? [] : `${member.values.length > 1 ? "one of " : ""}${values}`
       }
       if (member.kind === "group") return membersOf(option).some(({ kind }) => kind === "duration") ? "an object" : []
+      if (member.kind === "custom") return member.expected.replace(/, such as .*/, "")
       if (member.kind === "list") return `1 to ${member.most} of them`
       if (member.kind !== "number" && member.kind !== "integer" && member.kind !== "duration") return []
       const show = (bound?: number) =>
@@ -85,7 +86,7 @@ export const withTables = (page: string, text: string): Promise<string> =>
   })
 
 const commentOf = (option: Option): string => {
-  const range = rangeOf(option).replace(/^./, (first) => first.toUpperCase())
+  const range = (option.kind === "custom" ? "" : rangeOf(option)).replace(/^./, (first) => first.toUpperCase())
   const text = [option.meaning, range && `${range}.`, option.required === true ? "" : `Default: ${defaultOf(option)}.`]
     .filter(Boolean)
     .join(" ")

@@ -13,6 +13,7 @@ import type * as Types from "effect/Types"
 import type { CallOptions } from "./kernel/call.js"
 import type { TimedOut } from "./kernel/errors.js"
 import { checkOf } from "./kernel/options.js"
+import { warnOfUnknown } from "./kernel/readOptions.js"
 import type { Classify } from "./kernel/verdict.js"
 import { combine, type IdleError, isPolicy, type Policy } from "./kernel/policy.js"
 
@@ -61,8 +62,10 @@ export const make = <const Stages extends ReadonlyArray<AnyStage>>(
 ): Effect.Effect<Policy<ErrorOf<Stages[number]>>, BuildError<Stages[number]>, BuildContext<Stages[number]>> =>
   Effect.map(build(stages, options), ({ policy }) => policy) as never
 
-const build = (stages: ReadonlyArray<AnyStage>, { classify, hungAfter, name }: Options) =>
+const build = (stages: ReadonlyArray<AnyStage>, options: Options) =>
   Effect.gen(function* () {
+    const { classify, hungAfter, name } = options
+    yield* warnOfUnknown("Policy.make", options, ["name", "classify", "hungAfter"])
     const check = checkOf("Policy.make")
     const hungAfterMillis =
       hungAfter === undefined ? undefined : check.millis("hungAfter", hungAfter, { above: 0, infinite: true })

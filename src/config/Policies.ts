@@ -10,6 +10,7 @@ import * as Layer from "effect/Layer"
 import * as Stream from "effect/Stream"
 import { forkBackground } from "../kernel/background.js"
 import { checkOf } from "../kernel/options.js"
+import { warnOfUnknown } from "../kernel/readOptions.js"
 import * as Policy from "../Policy.js"
 import type * as Stage from "../Stage.js"
 import { decodeServices, jsonSchemaOf, type Services } from "./configFile.js"
@@ -117,11 +118,13 @@ export const Service =
 const layerOf = <E, R>(
   versions: Stream.Stream<Effect.Effect<Source, InvalidConfig>, E, R>,
   source: string,
-  { name = "config", prefix = "RESILIENCE", stages = [] }: Options
+  options: FileOptions
 ): Layer.Layer<Policies, InvalidConfig | E, R> =>
   Layer.scoped(
     Policies,
     Effect.gen(function* () {
+      const { name = "config", prefix = "RESILIENCE", stages = [] } = options
+      yield* warnOfUnknown("Policies", options, ["name", "prefix", "stages", "watch"])
       const format = makeFormat(stages)
       const overrides = prefix === false ? noOverrides : yield* readOverrides(prefix, source, format)
       const started = yield* Deferred.make<Policies, InvalidConfig | E>()

@@ -104,7 +104,11 @@ export const entriesOf = (spec: PolicySpec, format: Format): ReadonlyArray<Entry
 }
 
 /** The stage that a policy describes for an entry, and its options as code would give them. */
-export const describedStage = (spec: PolicySpec, entry: Entry, keep: Keep) => {
+export const describedStage = (
+  spec: PolicySpec,
+  entry: Entry,
+  keep: Keep
+): { readonly stage: StageDescriptor; readonly options: never } => {
   const optionsOf = (each: Entry) => toCode(optionOf(each), writtenOf(spec, each), keep)
   const options = takenBy(entry).reduce(
     (all, each) => ({ ...(all as object), [each.key]: optionsOf(each) }),

@@ -55,7 +55,8 @@ const missingKeys = (option: Option, value: unknown, path: Path): ReadonlyArray<
 const badOption = (spec: PolicySpec, entry: Entry): BadOption | undefined => {
   try {
     const { options, stage } = describedStage(spec, entry, (part, given) => part.make(given))
-    return void stage.check(options)
+    stage.check(options)
+    return undefined
   } catch (error) {
     if (error instanceof BadOption) return error
     throw error

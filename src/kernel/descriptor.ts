@@ -150,7 +150,7 @@ export const define = <
     const instance = {
       settings: built,
       reporter,
-      onReload: (apply = (_: Settings) => {}) => void reloads.push(apply),
+      onReload: (apply: (settings: Settings) => void = () => {}) => void reloads.push(apply),
       policy: <X>(own: Omit<StageDefinition<X>, "name">): Policy<X> => {
         const { settings = () => flatDetails(instance.settings as object) } = own
         const whole = {

@@ -5,7 +5,6 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Inspectable from "effect/Inspectable"
 import * as Option from "effect/Option"
-import * as Predicate from "effect/Predicate"
 
 /** The keys that lead to a nested option. */
 export type Path = ReadonlyArray<string | number>
@@ -108,12 +107,6 @@ export const checkOf = (owner: string): Check => {
     oneOf: (option, value, allowed) =>
       allowed.find((each) => each === value) ?? refuse(option, value, expectedChoice(allowed))
   }
-}
-
-/** Like `checkOf`, once the options are known to be a record, and not missing or a bare number. */
-export const checkOptions = (owner: string, options: unknown): Check => {
-  const check = checkOf(owner)
-  return Predicate.isRecord(options) ? check : check.refuse([], options, "an object of options")
 }
 
 /** Any other value would be a key by its identity, and so a new one on every call. */

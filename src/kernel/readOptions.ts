@@ -6,7 +6,7 @@ import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Schedule from "effect/Schedule"
 import { nearest } from "../lib/nearest.js"
-import { type Bounds, type Fields, type Given, group, type Option, type ValuesOf } from "./optionKinds.js"
+import { type Bounds, type Common, type Fields, type Given, group, type Option, type ValuesOf } from "./optionKinds.js"
 import { checkOf, expectedChoice, expectedNumber, type Path, showPath } from "./options.js"
 
 export interface Reading {
@@ -117,14 +117,28 @@ export const checkOneForm = (forms: ReadonlyArray<Form>, given: Given, path: Pat
   if (second !== undefined) checkOf(owner).refuse([...path, second], given[second], `left out when ${first} is given`)
 }
 
+const unknownKeys = (owner: string, given: Given, known: Readonly<Record<string, Common>>, path: Path) =>
+  Object.keys(given).flatMap((key) => {
+    if (given[key] === undefined || Object.hasOwn(known, key)) return []
+    const best = nearest(key, Object.keys(known), (name) => known[name]!.otherNames)
+    const advice = best === undefined ? "" : `; the nearest valid one is ${showPath([...path, best])}`
+    return `${owner}: ${showPath([...path, key])} is an unknown option, and is ignored${advice}`
+  })
+
+/** For a constructor without a descriptor: logs each key that is not among `keys`. */
+export const warnOfUnknown = <O extends object>(
+  owner: string,
+  given: O,
+  keys: ReadonlyArray<keyof O>
+): Effect.Effect<void> => {
+  const messages = unknownKeys(owner, given as Given, Object.fromEntries(keys.map((key) => [key, {}])), [])
+  return Effect.forEach(messages, (message) => Effect.logWarning(message), { discard: true })
+}
+
 const readGroup = (forms: ReadonlyArray<Form>, given: Given, path: Path, reading: Reading): Given => {
   const { fields } = formFor(forms, given)!
-  for (const key of Object.keys(given)) {
-    if (given[key] === undefined || forms.some((form) => Object.hasOwn(form.fields, key))) continue
-    const best = nearest(key, Object.keys(fields), (name) => fields[name]!.otherNames)
-    const advice = best === undefined ? "" : `; the nearest valid one is ${showPath([...path, best])}`
-    reading.warn(`${reading.owner}: ${showPath([...path, key])} is an unknown option, and is ignored${advice}`)
-  }
+  const known = Object.assign({}, ...forms.map((form) => form.fields)) as Fields
+  for (const message of unknownKeys(reading.owner, given, known, path)) reading.warn(message)
   checkOneForm(forms, given, path, reading.owner)
 
   const values: Record<string, unknown> = {}

@@ -21,7 +21,11 @@ const node = (args: ReadonlyArray<string>, env: object = {}) =>
 const main = join(root, "dist", "cli", "main.mjs")
 copyFileSync("package.json", join(root, "package.json"))
 const { metafile } = buildSync({
-  entryPoints: { "cli/main": "src/cli/main.ts", "config/index": "src/config/index.ts" },
+  entryPoints: {
+    "cli/main": "src/cli/main.ts",
+    "config/index": "src/config/index.ts",
+    cooldown: "examples/cooldown.ts"
+  },
   outdir: join(root, "dist"),
   outExtension: { ".js": ".mjs" },
   bundle: true,
@@ -40,6 +44,19 @@ describe("check", () => {
     expect(stdout).toMatch(/^catalog\n {2}1\. timeout.*2\. retry.*3\. hedge.*4\. breaker.*5\. concurrency-limit/s)
     expect(stdout).toMatch(/worst-case latency +10s\n +worst-case load +6x\n +sustained load +1\.155x/)
     expect(stdout).toContain("is valid: 3 services, no warnings")
+  })
+
+  it("allows and explains the stages of a module only with --stages", () => {
+    const file = save("own.yaml", "services: { a: { cooldown: { pause: 2m } } }")
+    expect(command("check", file).stderr).toContain("services.a.cooldown: is an unknown key")
+    const { status, stdout } = command("check", file, "--stages", join(root, "dist", "cooldown.mjs"))
+    expect(status).toBe(0)
+    expect(stdout).toMatch(/1\. cooldown +pause 2m, max_wait 0s.*\[long-cooldown\]/s)
+    const empty = command("check", file, "--stages", save("empty.mjs", "export const a = 1"))
+    expect(empty).toMatchObject({
+      status: 2,
+      stderr: expect.stringContaining("exports nothing that Stage.define made")
+    })
   })
 
   it("fails on warnings only with --strict", () => {

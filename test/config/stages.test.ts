@@ -132,6 +132,7 @@ it.effect.each([
   [Breaker.make({ resetTimeout: 5 }), "Breaker.make: resetTimeout", "openFor"],
   [Hedge.make({ after: 5, budget: { ration: 1 } }), "Hedge.make: budget.ration", "budget.ratio"],
   [RateLimit.make({ limits: [{ limit: 1, per: 1, brust: 2 }] }), "RateLimit.make: limits[0].brust", "limits[0].burst"],
+  [Policy.make([], { clasify: () => "success" }), "Policy.make: clasify", "classify"],
   [Standard.make({ retry: { times: 1, backof: 1 } }), "Retry.make: backof", "backoff"]
 ])("a misspelt option is named in a warning, and the stage works (%#)", ([stage, given, nearest]) =>
   Effect.gen(function* () {

@@ -28,6 +28,7 @@ import {
   storeOptions
 } from "../../store/options.js"
 import * as Stage from "../../Stage.js"
+import { breakerEvents } from "./events.js"
 
 export type { Options } from "./options.js"
 
@@ -94,13 +95,7 @@ const LONGEST_START_MILLIS = 250
  */
 export const make = (options: Options = {}): Effect.Effect<Breaker> => descriptor.make(options)
 
-const events = {
-  ...keyAndStoreEvents,
-  BreakerChanged: {
-    counter: { name: "breaker_changes_total", description: "Changes of a breaker's state" },
-    label: { name: "to", values: ["open", "half-open", "closed"] }
-  }
-}
+const events = { ...keyAndStoreEvents, ...breakerEvents }
 
 /** @internal */
 export const descriptor = Stage.define({

@@ -5,6 +5,7 @@ import type * as Duration from "effect/Duration"
 import * as Schedule from "effect/Schedule"
 import { type BreakerSettings, DEFAULT_BREAK_MILLIS } from "./circuits.js"
 import type { Check } from "../../kernel/options.js"
+import { expectedOf } from "../../kernel/readOptions.js"
 import * as Backoff from "../retry/Backoff.js"
 import { exponentialOptions } from "../retry/backoffOptions.js"
 import * as Stage from "../../Stage.js"
@@ -13,11 +14,14 @@ export interface Options {
   // npm run docs comments these from breakerOptions
   /** Opens after this many failures in a row. A whole number from 1. Default: 5, or off if a rate is given. */
   readonly consecutiveFailures?: number | undefined
-  /** Opens when this share of the window's calls failed. A number above 0 up to 1. Default: off. */
+  /** Opens when at least this share of the window's calls failed. A number above 0 up to 1. Default: off. */
   readonly failureRate?: number | undefined
   /** Work that runs longer is slow. Time in the policy's own queues is left out. A duration above 0. Default: off. */
   readonly slowAfter?: Duration.DurationInput | undefined
-  /** Opens when this share of the window's calls was slow. A number above 0 up to 1. Default: 0.5 with `slowAfter`. */
+  /**
+   * Opens when at least this share of the window's calls was slow. A number above 0 up to 1. Default: 0.5 with
+   * `slowAfter`.
+   */
   readonly slowCallRate?: number | undefined
   /**
    * What the rates are taken over: a time, which ages out in tenths, or the last so many `calls`. It needs a rate. A
@@ -31,7 +35,8 @@ export interface Options {
   readonly minimumCalls?: number | undefined
   /**
    * The length of a break. A schedule, whose steps must not wait, gives its next delay after each failed probe, repeats
-   * its last once it ends, and starts over when the breaker closes. A duration from 0. Default: 30 seconds.
+   * its last once it ends, and starts over when the breaker closes. A duration from 0, or a Schedule. Default: 30
+   * seconds.
    */
   readonly openFor?: Duration.DurationInput | Schedule.Schedule<unknown> | undefined
   /** How many probes must succeed after a break. No more run at once. A whole number from 1. Default: 1. */
@@ -69,14 +74,17 @@ export const breakerOptions = {
     },
     "Opens after this many failures in a row."
   ),
-  failureRate: Stage.number({ ...rate, defaultText: "off" }, "Opens when this share of the window's calls failed."),
+  failureRate: Stage.number(
+    { ...rate, defaultText: "off" },
+    "Opens when at least this share of the window's calls failed."
+  ),
   slowAfter: Stage.duration(
     { above: 0, defaultText: "off" },
     "Work that runs longer is slow. Time in the policy's own queues is left out."
   ),
   slowCallRate: Stage.number(
     { ...rate, defaultText: `${SLOW_CALL_RATE} with \`slowAfter\`` },
-    "Opens when this share of the window's calls was slow."
+    "Opens when at least this share of the window's calls was slow."
   ),
   window: Stage.either(
     [Stage.duration({ above: 0 }), Stage.group({ calls: Stage.integer({ min: 1, max: 1_000_000, required: true }) })],
@@ -112,7 +120,7 @@ export const settingsOf = (values: Stage.ValuesOf<typeof breakerOptions>, refuse
       refuse(option, values[option], "left out unless failureRate or slowAfter is given")
   }
   if (slowCallRate !== undefined && slowAfterMillis === undefined)
-    refuse("slowAfter", undefined, "given with slowCallRate")
+    refuse("slowAfter", undefined, expectedOf(breakerOptions.slowAfter))
   const { minimumCalls = Math.min(MINIMUM_CALLS, windowCalls ?? Infinity) } = values
   if (minimumCalls > (windowCalls ?? Infinity))
     refuse("minimumCalls", minimumCalls, `a whole number, at least 1 and at most ${windowCalls}`)

@@ -11,6 +11,7 @@ import { Race } from "./race.js"
 import type * as Policy from "../../Policy.js"
 import { describe, explain, hedgeOptions, type Options, type Settings, settingsOf } from "./options.js"
 import * as Stage from "../../Stage.js"
+import { hedgeEvents } from "./events.js"
 
 export type { BudgetOptions, Options, PercentileOptions } from "./options.js"
 
@@ -120,10 +121,7 @@ export const descriptor = Stage.define({
   meaning: "Starts another attempt when a call is late.",
   options: hedgeOptions,
   validate: settingsOf,
-  events: {
-    HedgeSent: { counter: { name: "hedges_total", description: "Hedged attempts sent" }, span: "resilience.hedge" },
-    HedgeWon: { counter: { name: "hedges_won_total", description: "Calls answered by a hedged attempt" } }
-  },
+  events: hedgeEvents,
   explain,
   create
 })

@@ -8,12 +8,10 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { RatioBudget, RefillingBudget } from "../../lib/budget.js"
 import * as internal from "./account.js"
-import { makeMember } from "../../store/member.js"
-import { SharedAccount } from "./sharedAccount.js"
 import type { Store } from "../../store/service.js"
-import { localShare, type OnStoreFailure, type StoreOptions, storeOptions } from "../../store/options.js"
+import type { OnStoreFailure, StoreOptions } from "../../store/options.js"
 import * as Stage from "../../Stage.js"
-import { commonEvents } from "../../kernel/metrics.js"
+import { sharedDescriptor } from "./sharedBudget.js"
 
 export interface Options {
   // npm run docs comments these from ratioDescriptor
@@ -41,7 +39,7 @@ export interface RefillingOptions {
 }
 
 export interface SharedOptions extends Options, StoreOptions {
-  // npm run docs comments these from sharedDescriptor
+  // npm run docs comments these from src/stages/retry/sharedBudget.ts#sharedDescriptor
   /**
    * While the store is away: with `"local"` its own calls earn an instance its retries, `"allow"` pays for every retry,
    * and `"reject"` for none, so the caller gets the last result. One of `"local"`, `"allow"`, `"reject"`. Default:
@@ -81,12 +79,6 @@ export const shared = (options: SharedOptions): Effect.Effect<RetryBudget, never
 /** One budget for every `Retry` that is built under this Layer and names no other. */
 export const layer = (options: Options = {}): Layer.Layer<RetryBudget> => Layer.effect(RetryBudget, make(options))
 
-const ratioOptions = {
-  ratio: Stage.number({ min: 0, default: 0.1 }, "The retries that each call earns."),
-  minPerSecond: Stage.number({ min: 0, default: 10 }, "The floor for a quiet caller, averaged over the window."),
-  window: Stage.duration({ above: 0, default: "10 seconds" }, "How long calls and retries are remembered.")
-}
-
 const local = <Settings>(
   stage: Stage.Instance<Settings>,
   budget: (RatioBudget | RefillingBudget) & { configure(settings: Settings): void }
@@ -99,7 +91,7 @@ const local = <Settings>(
 export const ratioDescriptor = Stage.define({
   name: "retry-budget",
   constructorName: "RetryBudget.make",
-  options: ratioOptions,
+  options: internal.ratioOptions,
   create: (stage) => local(stage, new RatioBudget(stage.settings))
 })
 
@@ -113,31 +105,4 @@ export const refillingDescriptor = Stage.define({
     every: Stage.duration({ above: 0, required: true }, "The time between steps.")
   },
   create: (stage) => local(stage, new RefillingBudget(stage.settings))
-})
-
-/** @internal */
-export const sharedDescriptor = /* @__PURE__ */ Stage.define({
-  name: "retry-budget",
-  constructorName: "RetryBudget.shared",
-  options: {
-    ...ratioOptions,
-    ...storeOptions,
-    onStoreFailure: {
-      ...storeOptions.onStoreFailure,
-      meaning:
-        'While the store is away: with `"local"` its own calls earn an instance its retries, `"allow"` pays for ' +
-        'every retry, and `"reject"` for none, so the caller gets the last result.'
-    },
-    localShare: { ...localShare, meaning: 'The share of `minPerSecond` that `"local"` keeps, such as 0.25 for four.' }
-  },
-  events: { StoreFailed: commonEvents.StoreFailed },
-  create: ({ onReload, reporter, settings }) =>
-    Effect.gen(function* () {
-      // It may serve many policies, so it reports under its own name.
-      reporter.adopt(settings.name, true)
-      reporter.startAtZero(settings.name)
-      const account = new SharedAccount(yield* makeMember(reporter, settings), settings)
-      onReload((changed) => account.configure(changed))
-      return { ...internal.fromAccount(account), remaining: account.remaining }
-    })
 })

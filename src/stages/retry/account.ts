@@ -5,6 +5,7 @@ import * as Effect from "effect/Effect"
 import type { Budget } from "../../lib/budget.js"
 import type { Details } from "../../kernel/chain.js"
 import { withNow } from "../../kernel/time.js"
+import * as Stage from "../../Stage.js"
 
 export interface RetryBudget {
   /** Records a call that is made outside `Retry`. Wrap the whole call, retries included, so that it counts once. */
@@ -21,6 +22,12 @@ export interface Account extends Omit<Budget, "withdraw"> {
   /** Whether `withdraw` can take time. */
   readonly isRemote: boolean
   readonly settings: () => Details
+}
+
+export const ratioOptions = {
+  ratio: Stage.number({ min: 0, default: 0.1 }, "The retries that each call earns."),
+  minPerSecond: Stage.number({ min: 0, default: 10 }, "The floor for a quiet caller, averaged over the window."),
+  window: Stage.duration({ above: 0, default: "10 seconds" }, "How long calls and retries are remembered.")
 }
 
 export const fromAccount = (account: Account): RetryBudget => ({

@@ -29,7 +29,7 @@ export interface Options<E = never, R = never, R2 = never> {
   /** A longer `retryAfter` ends the retries. A duration from 0, or infinite. Default: 1 minute. */
   readonly maxRetryAfter?: Duration.DurationInput | undefined
   /**
-   * Says whether a typed error is retried, whatever its verdict; `undefined` leaves it to that. Other rules still hold.
+   * `(error, verdict)` says whether a typed error is retried; `undefined` leaves it to the verdict. Other rules hold.
    * Default: transient errors are retried.
    */
   while?(this: void, error: unknown, verdict: Policy.Verdict): boolean | undefined
@@ -115,6 +115,6 @@ export const retryOptions = {
   ...retryAfterOptions,
   while: Stage.callback<NonNullable<Options["while"]>>(
     { defaultText: "transient errors are retried" },
-    "Says whether a typed error is retried, whatever its verdict; `undefined` leaves it to that. Other rules still hold."
+    "`(error, verdict)` says whether a typed error is retried; `undefined` leaves it to the verdict. Other rules hold."
   )
 }
