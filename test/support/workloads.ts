@@ -131,3 +131,23 @@ export const missesOf = ({ least = {}, most = {} }: Workload, figures: Figures):
   ...Object.entries(least).flatMap(([name, bound]) => (figures[name] >= bound ? [] : `${name} ${figures[name]}`)),
   ...Object.entries(most).flatMap(([name, bound]) => (figures[name] <= bound ? [] : `${name} ${figures[name]}`))
 ]
+
+/** Every run of a workload: each backend that it fits, with each shape of service time and each seed. */
+export const sweepOf = (workload: Workload, seeds: number, mostWorkers = Infinity): Array<Scenario> =>
+  backends
+    .filter((backend) => backend.workers <= mostWorkers && (workload.fits?.(backend) ?? true))
+    .flatMap((backend) =>
+      shapes.flatMap((shape) =>
+        Array.from({ length: seeds }, (_, seed) => scenarioOf(workload, backend, shape, seed + 1))
+      )
+    )
+
+/** One run of each of the main workloads, by name. */
+export const mainRuns: ReadonlyArray<readonly [string, Backend, Shape]> = [
+  ["10 clients", { workers: 50, meanMillis: 100 }, "exponential"],
+  ["a shift from 10% to 60% slow calls", { workers: 50, meanMillis: 500 }, "constant"],
+  ["30% errors from the start", { workers: 50, meanMillis: 200 }, "exponential"],
+  ["a cold start at 70% load", { workers: 500, meanMillis: 500 }, "exponential"],
+  ["batches of 50 at 30% load", { workers: 10, meanMillis: 50 }, "exponential"],
+  ["quick and slow routes", { workers: 300, meanMillis: 3000 }, "constant"]
+]

@@ -15,12 +15,13 @@ const GROWTH = { afterErrors: 0.01, afterDelay: 0.1, most: 2 }
 /** How much of the way to the target one round goes. */
 const GAIN = 0.7
 /** Until a probe has shown that delay comes from load, the limit keeps this share of its size. */
-const UNPROVEN_CUT = 0.75
+const UNPROVEN_CUT = 0.85
 /** Queueing shares: one that calls for a probe at once, and the least that counts as a change. */
 const SUDDEN = 0.55
 const CHANGE = 0.15
-/** A regular probe's share of the load, and the least time between two, in latencies at rest. */
-const PROBE_SHARE = 0.6
+/** A regular probe's share of the load. The first on a new baseline is deep, as that may include a queue. */
+const PROBE_SHARE = { usual: 0.6, deep: 0.35 }
+/** The least time between regular probes, in latencies at rest. */
 const PROBE_EVERY = 24
 /** A load of this share of the limit is held back by it. */
 const FULL = 0.7
@@ -69,6 +70,7 @@ export class LatencyRule implements LimitRule {
   #failing: Spell | undefined
   #probe: Probe | undefined
   #probeAt = Infinity
+  #isBaselineNew = true
 
   constructor(
     initialLimit: number,
@@ -112,6 +114,7 @@ export class LatencyRule implements LimitRule {
     const sample = round.sample(now)
     if (this.#isFailing(round)) this.#cutForErrors(round)
     else if (sample !== undefined) {
+      if (probe && round.errorRate < this.#usualErrors.rate / 4) this.#usualErrors.forget()
       // Errors just below the dependency's size are the load's doing, and must not pass for the usual ones.
       if (probe || this.#failing || this.isRising || sample.load < this.#limit / 2) this.#usualErrors.learn(round)
       this.#failing = undefined
@@ -165,11 +168,11 @@ export class LatencyRule implements LimitRule {
     const spell = (this.#delayed ??= this.#startSpell(0))
     spell.rounds++
     if (queueing > target) {
-      this.#limit = Math.min(Math.max(UNPROVEN_CUT * spell.limit, factor * this.#limit), 2 * peakLoad)
+      this.#limit = Math.min(this.#limit, 3 * peakLoad, Math.max(UNPROVEN_CUT * spell.limit, factor * this.#limit))
       this.#growth = GROWTH.afterDelay
     }
     // Every client sees a sudden change, so they all probe at once. Delay that crept up waits for a regular probe.
-    const isSudden = spell.rounds <= 2 && (isSlower || queueing > SUDDEN)
+    const isSudden = spell.rounds <= 2 && queueing > SUDDEN
     if (isSudden || queueing <= target) {
       const limit = sample.load * (queueing > SUDDEN ? 0.4 : 0.5)
       this.#probe = { limit, before: sample, isUrgent: true, isConclusive: queueing <= target || !this.#hasJustLeapt }
@@ -207,8 +210,11 @@ export class LatencyRule implements LimitRule {
     const isConclusive = this.#probeAt % periodOf(32 * this.#recent.meanMillis) === 0
     const before = this.#last!
     this.#probeAt = Infinity
-    if (this.#probe || this.#failing || (before.load <= FULL * this.#limit && !this.#delayed)) return
-    this.#probe = { limit: PROBE_SHARE * before.load, before, isUrgent: false, isConclusive }
+    const isUnderStrain = before.load > FULL * this.#limit || this.#delayed || this.#usualErrors.rate > 0.8 * MOST_USUAL
+    if (this.#probe || this.#failing || !isUnderStrain) return
+    const share = this.#isBaselineNew && !this.#delayed ? PROBE_SHARE.deep : PROBE_SHARE.usual
+    this.#isBaselineNew = false
+    this.#probe = { limit: share * before.load, before, isUrgent: false, isConclusive }
     this.#round = new Round(this.#recent)
   }
 
@@ -225,16 +231,22 @@ export class LatencyRule implements LimitRule {
     const isDelayed = queueing > target / 2 || isMuchSlower(sample, baseline)
     const isFaster = queueingShare(baseline, sample) > CHANGE / 2 || isMuchSlower(baseline, sample)
     const isSteady = Math.max(curedSince(this.#last!), queueingShare(sample, this.#last!)) <= CHANGE
+    if (isFaster) this.#isBaselineNew = true
     if (isFaster || (isDelayed && !isSteady)) {
       this.#baseline = blend(baseline, sample, isFaster ? 1 : 0)
-      const isConclusive = probe.isConclusive && isByMean && queueing < target
+      // What is left of a queue that has begun to drain may be kept up by other clients.
+      const isPrecise = !probe.isUrgent && trustInMeans(baseline, baseline) > 0.5
+      const mayBeShared = curedSince(this.#last!) > 0 && !isPrecise && !(isByMean && queueing < target)
+      const isConclusive = probe.isConclusive && !mayBeShared
       this.#probe = { ...probe, limit: sample.load / 2, isUrgent: true, isConclusive }
       return
     }
 
     const isAccepted = isDelayed && probe.isConclusive && (probe.isUrgent || queueing > target)
-    if (isAccepted) this.#baseline = sample
-    else this.#learn(sample, baseline, true)
+    if (isAccepted) {
+      this.#baseline = sample
+      this.#isBaselineNew = true
+    } else this.#learn(sample, baseline, true)
     const cured = curedSince(probe.before)
     // A queue that formed well below the limit was a chance burst, and says little about the dependency's size.
     if (probe.isUrgent && cured > CHANGE && probe.before.load > this.#limit / 2) {

@@ -90,7 +90,7 @@ export class Round {
     this.results++
     if (ending === "bad") this.#errors++
     // A quick failure is no sign of speed, but a call that was cut after a long time is a sign of slowness.
-    if (ending === "bad" && millis <= this.recent.meanMillis) return
+    if (ending === "bad" && millis <= (this.recent.meanMillis || Infinity)) return
     this.#timed++
     this.#fastestMillis = Math.min(this.#fastestMillis, millis)
     this.#sumOfMillis += millis

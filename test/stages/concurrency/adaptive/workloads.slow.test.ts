@@ -1,0 +1,21 @@
+import { describe, expect, it } from "@effect/vitest"
+import { Effect } from "effect"
+import { playCore, playStage } from "../../../support/overload.js"
+import { mainRuns, missesOf, scenarioOf, sweepOf, workloads } from "../../../support/workloads.js"
+
+describe("an adaptive limit", () => {
+  // The backends of five workers are noisy, and a run on them can miss by luck.
+  it.each(Object.keys(workloads))("holds for %s in three of four runs of a sweep", (name) => {
+    const runs = sweepOf(workloads[name], 2, 100)
+    const missed = runs.filter((scenario) => missesOf(workloads[name], playCore(scenario)).length > 0)
+    expect(missed.length, JSON.stringify(missed)).toBeLessThanOrEqual(runs.length / 4)
+  })
+
+  it.effect.each(mainRuns.map(([name, backend, shape]) => ({ name, backend, shape })))(
+    "holds for $name through the whole stage",
+    ({ backend, name, shape }) =>
+      Effect.map(playStage(scenarioOf(workloads[name], backend, shape, 2)), (figures) =>
+        expect(missesOf(workloads[name], figures)).toEqual([])
+      )
+  )
+})
