@@ -12,7 +12,7 @@ describe("an adaptive limit", () => {
     ["double speed", small, "constant"],
     ["double the workers", small, "exponential"],
     ["a backend that sheds", { workers: 20, meanMillis: 50 }, "exponential"],
-    ["a backend that slows every call", small, "exponential"],
+    ["a backend that slows every call", { workers: 20, meanMillis: 50 }, "exponential"],
     ["a cache before the queue", small, "constant"],
     ["callers that leave", { workers: 2, meanMillis: 50 }, "exponential"],
     ["5× slower with capacity to spare", { workers: 50, meanMillis: 100 }, "constant"],
