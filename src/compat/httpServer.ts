@@ -8,12 +8,11 @@ import * as Socket from "@effect/platform/Socket"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
-import type { EventEmitter } from "node:events"
 import type { IncomingMessage, ServerResponse } from "node:http"
-import type { ServerHttp2Stream } from "node:http2"
+import { type CloseListener, type NodeSource, Upload, watchResponse } from "./httpConnection.js"
 
 interface NodeRequest {
-  readonly source: IncomingMessage & { readonly stream?: ServerHttp2Stream }
+  readonly source: NodeSource
   /** Made on first use for a request to upgrade, and ended from the start if the upgrade has succeeded by then. */
   readonly resolvedResponse: ServerResponse
   upgradeEffect: HttpServerRequest["upgrade"] | undefined
@@ -56,9 +55,7 @@ const formFaults: ReadonlySet<unknown> = new Set([
 export const isBadForm = (error: Readonly<Record<string, unknown>>): boolean =>
   formFaults.has(error._tag) || (Predicate.isRecord(error.context) && formFaults.has(error.context._tag))
 
-export interface ConnectionListener {
-  /** The response is over, or can no longer be sent. `isEarly` says that the client left before its end. */
-  onClose(isEarly: boolean): void
+export interface ConnectionListener extends CloseListener {
   /** The handler has begun a WebSocket handshake. */
   onWebSocket(): void
 }
@@ -76,46 +73,16 @@ export const watchConnection = (request: HttpServerRequest, listener: Connection
     const signal = asWeb(request)?.signal
     if (signal?.aborted === true) listener.onClose(true)
     else signal?.addEventListener("abort", () => listener.onClose(true), { once: true })
-    return
-  }
-  const { socket, stream } = node.source
-  if (socket.destroyed) listener.onClose(true)
-  else if (node.upgradeEffect !== undefined) watchUpgrade(node, node.upgradeEffect, listener)
-  else if (stream !== undefined) stream.on("close", () => listener.onClose(stream.aborted || !stream.headersSent))
-  else {
-    const response = node.resolvedResponse
-    response.on("close", () => listener.onClose(!response.writableEnded))
-    if (response.socket === null) closeWithSocket(response, socket)
-  }
+  } else if (node.upgradeEffect === undefined || node.source.socket.destroyed) {
+    watchResponse(node.source, () => node.resolvedResponse, listener)
+  } else watchUpgrade(node, node.upgradeEffect, listener)
 }
 
-/** The responses that wait for an earlier one on the same socket. One listener serves them all. */
-const pipelined = new WeakMap<EventEmitter, Set<ServerResponse>>()
-
-/** Node closes only the response that is being written when a socket closes. */
-const closeWithSocket = (response: ServerResponse, socket: EventEmitter): void => {
-  const waiting = pipelined.get(socket) ?? new Set()
-  if (!pipelined.has(socket)) socket.once("close", () => waiting.forEach((each) => each.emit("close")))
-  pipelined.set(socket, waiting.add(response))
-  response.once("socket", () => waiting.delete(response))
-  setImmediate(() => waiting.size <= MAX_PIPELINED && keepReading(socket as ParsedSocket))
-}
-
-/** With more responses waiting than this, Node's guard against a flood of requests is left to work. */
-const MAX_PIPELINED = 32
-
-interface ParsedSocket extends EventEmitter {
-  _paused?: boolean
-  readonly parser?: { resume(): void } | null
-  resume(): void
-}
-
-/** Node stops reading a socket when a request arrives behind unsent responses, and then cannot see it close. */
-const keepReading = (socket: ParsedSocket): void => {
-  if (socket["_paused"] !== true) return
-  socket["_paused"] = false
-  socket.parser?.resume()
-  socket.resume()
+/** `undefined` for a request without a body. */
+export const watchUpload = (request: HttpServerRequest, now: () => number): Upload | undefined => {
+  const node = asNode(request)
+  const web = asWeb(request)
+  return node === undefined ? web && Upload.ofWeb(web, now) : Upload.ofNode(node.source, now)
 }
 
 const watchUpgrade = (node: NodeRequest, upgrade: HttpServerRequest["upgrade"], listener: ConnectionListener): void => {
@@ -165,96 +132,4 @@ export const abandonResponse = (request: HttpServerRequest): void => {
     const last = (node.source.stream ?? response).rawListeners("finish").at(-1)
     if (last !== undefined && "listener" in last) last()
   })
-}
-
-/** A shorter wait is the time that any body takes. */
-const PROMPT_UPLOAD_MILLIS = 50
-
-/** How much a handler has waited for its request's body. */
-export class Upload {
-  readonly #startedAt: number
-  #waitedMillis = 0
-  #waitingSince: number | undefined
-  #isBuffered = (): boolean => false
-
-  private constructor(private readonly now: () => number) {
-    this.#startedAt = now()
-  }
-
-  /** `undefined` for a request without a body. */
-  static watch(request: HttpServerRequest, now: () => number): Upload | undefined {
-    const node = asNode(request)?.source
-    const web = asWeb(request)
-    const hasBody =
-      node === undefined
-        ? web?.body != null
-        : node.stream?.endAfterHeaders === false ||
-          "content-length" in node.headers ||
-          "transfer-encoding" in node.headers
-    if (!hasBody) return undefined
-    const upload = new Upload(now)
-    if (node === undefined) upload.#watchWeb(web!)
-    else upload.#watchNode(node)
-    return upload
-  }
-
-  /** Whether the handler has read all that has come, and has asked for more. */
-  get isStalled(): boolean {
-    return this.#waitingSince !== undefined && !this.#isBuffered()
-  }
-
-  /** Whether the waits that have ended make up more than half of the handler's time so far. */
-  get tookMostOfTheTime(): boolean {
-    return this.#waitedMillis > Math.max(PROMPT_UPLOAD_MILLIS, (this.now() - this.#startedAt) / 2)
-  }
-
-  #start(): void {
-    this.#waitingSince ??= this.now()
-  }
-
-  #stop(): void {
-    if (this.#waitingSince !== undefined) this.#waitedMillis += this.now() - this.#waitingSince
-    this.#waitingSince = undefined
-  }
-
-  #watchNode(body: IncomingMessage): void {
-    this.#isBuffered = () => body.readableLength > 0
-    body.on("end", () => this.#stop())
-    body.on("newListener", (name) => {
-      if ((name === "data" || name === "readable") && !body.readableEnded) this.#start()
-    })
-  }
-
-  /** The platform reads a web request through these three members. A read that fails or is cancelled stays a wait. */
-  #watchWeb(request: Request): void {
-    const timed = async <A>(read: Promise<A>): Promise<A> => {
-      this.#start()
-      const result = await read
-      if (!isCancelled) this.#stop()
-      return result
-    }
-    const source = request.body!
-    const [text, arrayBuffer] = [request.text.bind(request), request.arrayBuffer.bind(request)]
-    let isCancelled = false
-    let reader: ReadableStreamDefaultReader<Uint8Array> | undefined
-    const body = new ReadableStream<Uint8Array>(
-      {
-        pull: async (controller) => {
-          const { done, value } = await timed((reader ??= source.getReader()).read())
-          if (done) controller.close()
-          else controller.enqueue(value)
-        },
-        cancel: (reason) => {
-          isCancelled = true
-          return (reader ?? source).cancel(reason)
-        }
-      },
-      { highWaterMark: 0 }
-    )
-    Object.defineProperties(request, {
-      body: { value: body, configurable: true },
-      text: { value: () => timed(text()), configurable: true },
-      arrayBuffer: { value: () => timed(arrayBuffer()), configurable: true }
-    })
-  }
 }

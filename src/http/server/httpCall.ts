@@ -17,16 +17,15 @@ import {
   abandonResponse,
   type ConnectionListener,
   isWebRequest,
-  Upload,
-  watchConnection
+  watchConnection,
+  watchUpload
 } from "../../compat/httpServer.js"
-import type { Quota } from "../../kernel/call.js"
-import type { CallView } from "../../kernel/callView.js"
 import { contextOf } from "../../kernel/context.js"
 import type { AnyFiber } from "../../kernel/time.js"
 import { isInterruption, type Verdict } from "../../kernel/verdict.js"
-import { errorsOf, ServerCall } from "../../transport/server.js"
+import { errorsOf } from "../../transport/server.js"
 import { destroyBody, isStreamed, whenUnread } from "./body.js"
+import { RequestCall } from "./rules/requestCall.js"
 import { verdictOfHandler } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
@@ -35,58 +34,35 @@ type Response = HttpServerResponse.HttpServerResponse
 const isInUninterruptibleRoute = (fiber: AnyFiber): boolean =>
   Option.exists(Context.getOption(fiber.currentContext, HttpRouter.RouteContext), ({ route }) => route.uninterruptible)
 
-const isTimeout = ({ _tag }: Readonly<Record<string, unknown>>): boolean =>
-  _tag === "TimedOut" || _tag === "TimeoutException"
-
-export class HttpCall extends ServerCall implements ConnectionListener {
+export class HttpCall extends RequestCall implements ConnectionListener {
   /** Set unless the handler is known to be interruptible. Outside a router, that shows only once a route has matched. */
   readonly isShielded: (() => boolean) | undefined
-  /** One entry for each limit that was consulted, here or in a middleware inside this one. */
-  readonly quotas: Array<Quota> = []
 
   readonly #request: HttpServerRequest
-  /** The calls of the same request in the middleware around this one, and in the one inside it. */
-  readonly #outer: HttpCall | undefined
+  /** The call of the same request in the middleware inside this one. */
   #inner: HttpCall | undefined
   /** What to interrupt when the client leaves: the middleware's fiber, and later the one that writes the body. */
   #fiber: AnyFiber
   #handler: AnyFiber | undefined
-  #upload: Upload | undefined
   #streamed: { readonly response: Response; readonly release: (exit?: AnyExit) => void } | undefined
   #isWebSocket = false
-  #wasRefusedInside = false
   #hasFinished = false
   #hasClosed = false
 
   constructor(request: HttpServerRequest, fiber: AnyFiber, isInterruptible: boolean) {
-    super()
+    super(contextOf(fiber))
     this.#request = request
     this.#fiber = fiber
-    const enclosing = (contextOf(fiber).call as CallView | undefined)?.facts.transport
-    this.#outer = enclosing instanceof HttpCall ? enclosing : undefined
-    if (this.#outer !== undefined) this.#outer.#inner = this
-    this.isShielded = isInterruptible && this.#outer?.isShielded === undefined ? undefined : () => this.#mustFinish()
+    const outer = this.outer instanceof HttpCall ? this.outer : undefined
+    if (outer !== undefined) outer.#inner = this
+    this.isShielded = isInterruptible && outer?.isShielded === undefined ? undefined : () => this.#mustFinish()
     watchConnection(request, this)
-  }
-
-  readonly onQuota = (quota: Quota): void => {
-    this.quotas.push(quota)
-  }
-
-  /** Lets the middleware around this one advertise these limits beside its own. */
-  shareQuotas(): void {
-    this.#outer?.quotas.push(...this.quotas)
-  }
-
-  /** Keeps the 503 that a refusal becomes from counting against the server in the middleware around this one. */
-  noteRefusal(): void {
-    for (let outer = this.#outer; outer !== undefined; outer = outer.#outer) outer.#wasRefusedInside = true
   }
 
   protected override onStart(handler: AnyFiber): void {
     this.#handler = handler
     const { view } = this
-    if (view !== undefined) this.#upload = Upload.watch(this.#request, () => view.now())
+    if (view !== undefined) this.upload = watchUpload(this.#request, () => view.now())
   }
 
   protected override onAnswer(exit: AnyExit): void {
@@ -135,24 +111,17 @@ export class HttpCall extends ServerCall implements ConnectionListener {
     if (this.#hasFinished) abandonResponse(this.#request)
   }
 
-  override classify(exit: AnyExit): Verdict | "cut" | undefined {
-    if (this.#wasRefusedInside) return "ignore"
-    const verdict = verdictOfHandler(exit, this.#fiber.currentContext)
-    if (verdict === "success" || verdict === "ignore") return verdict
-    if (this.#wasHeldUpByClient(exit)) return "ignore"
-    return super.classify(exit) ?? (verdict !== undefined && this.metCallersDeadline ? "cut" : verdict)
+  protected override verdictOfHandler(exit: AnyExit): Verdict | undefined {
+    return verdictOfHandler(exit, this.#fiber.currentContext)
   }
 
   override isPacedByCaller(): boolean {
-    return this.#isWebSocket || this.#upload?.isStalled === true || this.#upload?.tookMostOfTheTime === true
+    return this.#isWebSocket || super.isPacedByCaller()
   }
 
-  /** Whether a handler failed for want of its request's body, or because its WebSocket broke or lasted too long. */
-  #wasHeldUpByClient(exit: AnyExit): boolean {
-    const errors = errorsOf(exit)
-    if (this.#upload?.isStalled === true || (this.#isWebSocket && errors.some(Socket.isSocketError))) return true
-    const isLate = exit._tag === "Success" ? (exit.value as Response).status === 504 : errors.some(isTimeout)
-    return isLate && this.isPacedByCaller()
+  /** Also when the handler's WebSocket broke. */
+  protected override wasHeldUpByClient(exit: AnyExit): boolean {
+    return (this.#isWebSocket && errorsOf(exit).some(Socket.isSocketError)) || super.wasHeldUpByClient(exit)
   }
 
   #mustFinish(): boolean {

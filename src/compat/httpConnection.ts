@@ -1,0 +1,148 @@
+/**
+ * What any server middleware needs of a Node or web request: when its connection ends, and how long its body took to
+ * arrive. `test/compat/httpServer.test.ts` names each assumption.
+ */
+import type { EventEmitter } from "node:events"
+import type { IncomingMessage, ServerResponse } from "node:http"
+import type { ServerHttp2Stream } from "node:http2"
+
+export type NodeSource = IncomingMessage & { readonly stream?: ServerHttp2Stream }
+
+export interface CloseListener {
+  /** The response is over, or can no longer be sent. `isEarly` says that the client left before its end. */
+  onClose(isEarly: boolean): void
+}
+
+/** Reports the end of a response, a pipelined one and a reset HTTP/2 stream included. */
+export const watchResponse = (request: NodeSource, responseOf: () => ServerResponse, listener: CloseListener): void => {
+  const { socket, stream } = request
+  if (socket.destroyed) listener.onClose(true)
+  else if (stream !== undefined) stream.on("close", () => listener.onClose(stream.aborted || !stream.headersSent))
+  else {
+    const response = responseOf()
+    response.on("close", () => listener.onClose(!response.writableEnded))
+    if (response.socket === null) closeWithSocket(response, socket)
+  }
+}
+
+/** The responses that wait for an earlier one on the same socket. One listener serves them all. */
+const pipelined = new WeakMap<EventEmitter, Set<ServerResponse>>()
+
+/** Node closes only the response that is being written when a socket closes. */
+const closeWithSocket = (response: ServerResponse, socket: EventEmitter): void => {
+  const waiting = pipelined.get(socket) ?? new Set()
+  if (!pipelined.has(socket)) socket.once("close", () => waiting.forEach((each) => each.emit("close")))
+  pipelined.set(socket, waiting.add(response))
+  response.once("socket", () => waiting.delete(response))
+  setImmediate(() => waiting.size <= MAX_PIPELINED && keepReading(socket as ParsedSocket))
+}
+
+/** With more responses waiting than this, Node's guard against a flood of requests is left to work. */
+const MAX_PIPELINED = 32
+
+interface ParsedSocket extends EventEmitter {
+  _paused?: boolean
+  readonly parser?: { resume(): void } | null
+  resume(): void
+}
+
+/** Node stops reading a socket when a request arrives behind unsent responses, and then cannot see it close. */
+const keepReading = (socket: ParsedSocket): void => {
+  if (socket["_paused"] !== true) return
+  socket["_paused"] = false
+  socket.parser?.resume()
+  socket.resume()
+}
+
+/** A shorter wait is the time that any body takes. */
+const PROMPT_UPLOAD_MILLIS = 50
+
+/** How much a handler has waited for its request's body. */
+export class Upload {
+  readonly #startedAt: number
+  #waitedMillis = 0
+  #waitingSince: number | undefined
+  #isBuffered = (): boolean => false
+
+  private constructor(private readonly now: () => number) {
+    this.#startedAt = now()
+  }
+
+  /** `undefined` for a request without a body. */
+  static ofNode(request: NodeSource, now: () => number): Upload | undefined {
+    const { headers, stream } = request
+    if (stream?.endAfterHeaders !== false && !("content-length" in headers || "transfer-encoding" in headers)) {
+      return undefined
+    }
+    const upload = new Upload(now)
+    upload.#watchNode(request)
+    return upload
+  }
+
+  /** `undefined` for a request without a body. */
+  static ofWeb(request: Request, now: () => number): Upload | undefined {
+    if (request.body == null) return undefined
+    const upload = new Upload(now)
+    upload.#watchWeb(request)
+    return upload
+  }
+
+  /** Whether the handler has read all that has come, and has asked for more. */
+  get isStalled(): boolean {
+    return this.#waitingSince !== undefined && !this.#isBuffered()
+  }
+
+  /** Whether the waits that have ended make up more than half of the handler's time so far. */
+  get tookMostOfTheTime(): boolean {
+    return this.#waitedMillis > Math.max(PROMPT_UPLOAD_MILLIS, (this.now() - this.#startedAt) / 2)
+  }
+
+  #start(): void {
+    this.#waitingSince ??= this.now()
+  }
+
+  #stop(): void {
+    if (this.#waitingSince !== undefined) this.#waitedMillis += this.now() - this.#waitingSince
+    this.#waitingSince = undefined
+  }
+
+  #watchNode(body: IncomingMessage): void {
+    this.#isBuffered = () => body.readableLength > 0
+    body.on("end", () => this.#stop())
+    body.on("newListener", (name) => {
+      if ((name === "data" || name === "readable") && !body.readableEnded) this.#start()
+    })
+  }
+
+  /** A read that fails or is cancelled stays a wait. */
+  #watchWeb(request: Request): void {
+    const timed = async <A>(read: Promise<A>): Promise<A> => {
+      this.#start()
+      const result = await read
+      if (!isCancelled) this.#stop()
+      return result
+    }
+    const source = request.body!
+    let isCancelled = false
+    let reader: ReadableStreamDefaultReader<Uint8Array> | undefined
+    const body = new ReadableStream<Uint8Array>(
+      {
+        pull: async (controller) => {
+          const { done, value } = await timed((reader ??= source.getReader()).read())
+          if (done) controller.close()
+          else controller.enqueue(value)
+        },
+        cancel: (reason) => {
+          isCancelled = true
+          return (reader ?? source).cancel(reason)
+        }
+      },
+      { highWaterMark: 0 }
+    )
+    Object.defineProperty(request, "body", { value: body, configurable: true })
+    for (const name of ["arrayBuffer", "blob", "formData", "json", "text"] as const) {
+      const read: () => Promise<unknown> = request[name].bind(request)
+      Object.defineProperty(request, name, { value: () => timed(read()), configurable: true })
+    }
+  }
+}
