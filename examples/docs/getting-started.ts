@@ -2,14 +2,12 @@
 import { FetchHttpClient, HttpClient, HttpRouter, HttpServer, HttpServerResponse } from "@effect/platform"
 import { NodeHttpServer, NodeRuntime } from "@effect/platform-node"
 import { Effect, Layer } from "effect"
-import { ConcurrencyLimit, Policy, RateLimit, Standard, Timeout } from "effect-resilience"
+import { Auto, ConcurrencyLimit, Policy, RateLimit, Timeout } from "effect-resilience"
 import { HttpClientPolicy, HttpServerPolicy } from "effect-resilience/http"
 import { createServer } from "node:http"
 
-// Calls out: 2 s in all, 500 ms an attempt, two retries within a budget, and a breaker.
-class Prices extends Policy.Service<Prices>()("Prices", [
-  Standard.make({ timeout: "2 seconds", retry: { times: 2 }, breaker: {}, attemptTimeout: "500 millis" })
-]) {}
+// Calls out: get an answer within 2 s, if there is one to be had.
+class Prices extends Policy.Service<Prices>()("Prices", [Auto.make({ timeout: "2 seconds" })]) {}
 
 // Requests in: a deadline, a rate limit for each client, and as many at once as the service can bear.
 class Admission extends Policy.Service<Admission>()("Admission", [
@@ -25,7 +23,7 @@ const app = Effect.gen(function* () {
 
   const quote = client.get("http://127.0.0.1:4000/price").pipe(
     Effect.flatMap((response) => response.text),
-    Effect.catchTag("BreakerOpen", () => Effect.succeed("price on request")),
+    Effect.catchTag("TimedOut", "Overloaded", "BreakerOpen", "RequestError", () => Effect.succeed("price on request")),
     Effect.map(HttpServerResponse.text)
   )
 

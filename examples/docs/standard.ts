@@ -1,4 +1,4 @@
-import { Policy, RateLimit, Standard } from "effect-resilience"
+import { Policy, Standard } from "effect-resilience"
 
 // #region basic
 export class Orders extends Policy.Service<Orders>()("Orders", [
@@ -11,15 +11,4 @@ export class Orders extends Policy.Service<Orders>()("Orders", [
   })
 ]) {}
 // Orders.run adds TimedOut | BreakerOpen | Overloaded
-// #endregion
-
-// #region ready
-class Quota extends Policy.Service<Quota>()(
-  "Quota",
-  RateLimit.make({ algorithm: "token-bucket", limit: 100, per: "1 second" })
-) {}
-
-// Building either needs Quota, and both spend from it.
-export const reads = Standard.make({ retry: { times: 3 }, rateLimit: Quota }, { name: "reads" })
-export const writes = Standard.make({ timeout: "5 seconds", rateLimit: Quota }, { name: "writes" })
 // #endregion
