@@ -16,13 +16,12 @@ import type * as Types from "effect/Types"
 import type { Balancer } from "../stages/balancer/Balancer.js"
 import { type Halves, halvesOf, makeClient, scopeSignalOf } from "../compat/httpClient.js"
 import type { NoEndpoint, RateLimited } from "../Errors.js"
-import { checkOf } from "../kernel/options.js"
 import { timeOf } from "../kernel/time.js"
 import { IDEMPOTENCY_KEY_HEADER, TIMEOUT_HEADER, type TimeoutHeader, timeoutHeaders } from "../lib/headers.js"
 import type * as Policy from "../Policy.js"
 import { makeCatchUp } from "../transport/catchUp.js"
 import { checkPolicy, checkReserve, onceFromOutside } from "../transport/client.js"
-import { Exchange, type Settings } from "./client/exchange.js"
+import { check, Exchange, OWNER, type Settings } from "./client/exchange.js"
 import { Pauses } from "./client/pause.js"
 import { BufferedResponse } from "./client/response.js"
 import { idempotentMethods, isReplayable, parseUrl } from "./client/rules.js"
@@ -66,6 +65,18 @@ export interface Options {
    * 10 MiB by default) fails the call. Default: `false`.
    */
   readonly bufferBody?: boolean | { readonly maxBytes?: number | undefined } | undefined
+  /**
+   * `"body"`: permits are held until the body ends, a failure in it counts against the server, and the policy's
+   * timeouts end at the answer. A body that nobody begins to read in 30 seconds is abandoned. Default: `"headers"`.
+   */
+  readonly releaseAt?: "headers" | "body" | undefined
+  /** The longest wait for more of a body that has room for it. Above 0, and may be infinite. Default: none. */
+  readonly idleTimeout?: Duration.DurationInput | undefined
+  /**
+   * Waits inside the attempt for the first bytes of a 2xx response, or for the first event of an event stream, so that
+   * a stall or cut before them is retried. A function also gives their text a verdict. Default: `false`.
+   */
+  readonly firstChunk?: boolean | ((text: string) => Policy.Verdict | undefined) | undefined
   /**
    * Pauses this client's calls to a server that says that its rate limit is spent, for the `key` that was told so. A
    * call that would wait past `maxWait` (0 or more, 1 minute by default) or its deadline fails with `RateLimited`.
@@ -152,8 +163,6 @@ export const layer = <E, R>(
     Effect.zipWith(HttpClient.HttpClient, stage, (client, policy) => toStock(wrap(client, policy, options)))
   )
 
-const OWNER = "HttpClientPolicy.wrap"
-const check = checkOf(OWNER)
 const MAX_BUFFER_BYTES = 10 * 1024 * 1024
 const MAX_WAIT_MILLIS = 60_000
 
@@ -161,8 +170,12 @@ const fieldsOf = <A extends object>(option: boolean | A | undefined): Partial<A>
   option === true ? {} : option || undefined
 
 const settingsOf = (client: Halves, options: Options): Settings => {
-  const { balancer, idempotencyKey } = options
+  const { balancer, firstChunk = false, idempotencyKey } = options
   if (idempotencyKey !== undefined) check.oneOf("idempotencyKey", idempotencyKey, ["given", "generate"])
+  if (typeof firstChunk !== "function" && typeof firstChunk !== "boolean") {
+    check.refuse("firstChunk", firstChunk, "a boolean or a function")
+  }
+  check.millis("idleTimeout", options.idleTimeout ?? Infinity, { above: 0, infinite: true })
   const buffer = fieldsOf(options.bufferBody)
   const follow = fieldsOf(options.followRateLimits)
   const range = { min: 0, infinite: true }
@@ -176,6 +189,8 @@ const settingsOf = (client: Halves, options: Options): Settings => {
     attemptHeader: options.attemptHeader ?? true,
     priorityHeader: options.priorityHeader ?? true,
     bufferBytes: buffer && check.integer("bufferBody.maxBytes", buffer.maxBytes ?? MAX_BUFFER_BYTES, range),
+    releaseAt: check.oneOf("releaseAt", options.releaseAt ?? "headers", ["headers", "body"]),
+    firstChunk: firstChunk === true ? () => undefined : firstChunk || undefined,
     pauses: follow && new Pauses(maxWaitMillis)
   }
 }
@@ -199,11 +214,13 @@ const run = (policy: Policy.Policy<unknown>, given: Request, settings: Settings,
       cost: options.cost?.(given),
       permits: options.permits?.(given),
       classify: options.classify,
+      idleTimeout: options.idleTimeout,
       repeatable: canReplay && (isIdempotent || generates) ? undefined : false,
       transport: exchange
     })
     // An enclosing retry would run all of this again, and so send another key.
-    return Effect.map(generates ? onceFromOutside(call) : call, (response) =>
-      response instanceof BufferedResponse ? response.copyForCaller() : response
-    )
+    return Effect.map(generates ? onceFromOutside(call) : call, (response) => {
+      exchange.onAnswered()
+      return response instanceof BufferedResponse ? response.copyForCaller() : response
+    })
   })

@@ -8,6 +8,7 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
+import * as Runtime from "effect/Runtime"
 import { idle } from "../kernel/background.js"
 import { checkOf } from "../kernel/options.js"
 import { sleep } from "../kernel/time.js"
@@ -22,6 +23,12 @@ export interface Reply {
   readonly body?: string | Uint8Array | undefined
   /** A value to send as JSON, in place of `body`. Default: none. */
   readonly json?: unknown
+  /** A body to stream, in place of `body`. Each chunk is sent when the reader asks for it. Default: none. */
+  readonly chunks?: ReadonlyArray<string | Uint8Array> | undefined
+  /** How long each chunk takes, and so does the body's end. 0 or more. Default: 0. */
+  readonly every?: Duration.DurationInput | undefined
+  /** What follows the chunks: a stall, or a cut with a system error code. Default: the body's end. */
+  readonly end?: "hang" | { readonly networkError: string } | undefined
   /** A system error code, such as `"ECONNRESET"`, to fail with in place of any response. Default: none. */
   readonly networkError?: string | undefined
   /** How long the reply takes. 0 or more. Default: 0. */
@@ -41,6 +48,35 @@ export interface FakeHttpClient extends Recording<HttpClientRequest.HttpClientRe
 const check = checkOf("FakeHttpClient.make")
 const WITHOUT_BODY: ReadonlySet<number> = new Set([204, 205, 304])
 
+const systemError = (code: string): Error => Object.assign(new Error(code), { code })
+
+const delayed = <A, E>(millis: number, effect: Effect.Effect<A, E>): Effect.Effect<A, E> =>
+  millis === 0 ? effect : Effect.zipRight(sleep(millis), effect)
+
+/** A fresh body on each run, whose time passes on the clock of the fiber that sent the request. */
+const streamOf = ({ chunks = [], end, every = 0 }: Reply): Effect.Effect<ReadableStream<Uint8Array>> => {
+  const everyMillis = check.millis("every", every)
+  if (!Array.isArray(chunks)) check.refuse("chunks", chunks, "an array of strings or byte arrays")
+  if (end !== undefined && end !== "hang" && !Predicate.hasProperty(end, "networkError")) {
+    check.refuse("end", end, '"hang" or { networkError }')
+  }
+  const step = (controller: ReadableStreamDefaultController<Uint8Array>, chunk: string | Uint8Array | undefined) => {
+    if (chunk !== undefined) controller.enqueue(typeof chunk === "string" ? new TextEncoder().encode(chunk) : chunk)
+    else if (end === undefined) controller.close()
+    else if (end !== "hang") controller.error(systemError(end.networkError))
+  }
+  return Effect.map(Effect.runtime(), (runtime) => {
+    const cancelled = new AbortController()
+    let sent = 0
+    const pull = async (controller: ReadableStreamDefaultController<Uint8Array>) => {
+      const wait = Effect.interruptible(delayed(everyMillis, Effect.void))
+      await Runtime.runPromiseExit(runtime)(wait, { signal: cancelled.signal })
+      if (!cancelled.signal.aborted) step(controller, chunks[sent++])
+    }
+    return new ReadableStream({ pull, cancel: () => cancelled.abort() }, { highWaterMark: 0 })
+  })
+}
+
 /** Checks an answer at once. Its effect yields a fresh response, or fails with the system's error. */
 const replyOf = (answer: Answer): Effect.Effect<Response, Error> => {
   if (answer === "hang") return idle
@@ -51,15 +87,17 @@ const replyOf = (answer: Answer): Effect.Effect<Response, Error> => {
   const { after = 0, body, headers = {}, json, networkError: code } = reply
   const status = check.integer("status", reply.status ?? 200, { min: 200, max: 599 })
   const afterMillis = check.millis("after", after)
+  const stream = reply.chunks === undefined && reply.end === undefined ? undefined : streamOf(reply)
   const result = Effect.suspend(() => {
-    if (code !== undefined) return Effect.fail(Object.assign(new Error(code), { code }))
+    if (code !== undefined) return Effect.fail(systemError(code))
     const init = { status, headers }
     if (WITHOUT_BODY.has(status)) return Effect.succeed(new Response(null, init))
+    if (stream !== undefined) return Effect.map(stream, (chunks) => new Response(chunks, init))
     return Effect.succeed(
       json === undefined ? new Response(body as BodyInit | undefined, init) : Response.json(json, init)
     )
   })
-  return afterMillis === 0 ? result : Effect.zipRight(sleep(afterMillis), result)
+  return delayed(afterMillis, result)
 }
 
 const platform = Effect.promise(() =>

@@ -11,6 +11,8 @@ const READ_AHEAD_BYTES = 64 * 1024
 export interface Fault {
   readonly description?: string | undefined
   readonly cause?: unknown
+  /** Whether this side ended the body, which then says nothing about the server. */
+  readonly isOwn?: boolean
 }
 
 /** A fault as the platform's errors take it. */
@@ -23,7 +25,7 @@ export const truncation = (): Fault => {
   return { description, cause: Object.assign(new Error(description), { code: "ECONNRESET" }) }
 }
 
-export const ABANDONED: Fault = { description: "the body was abandoned before its end" }
+export const ABANDONED: Fault = { description: "the body was abandoned before its end", isOwn: true }
 const TAKEN: Fault = { description: "the body has already been read as a stream" }
 
 const concat = (chunks: ReadonlyArray<Uint8Array>, size: number): Uint8Array<ArrayBuffer> => {
@@ -39,15 +41,25 @@ const concat = (chunks: ReadonlyArray<Uint8Array>, size: number): Uint8Array<Arr
 export class BodyBuffer {
   #chunks: Array<Uint8Array> = []
   #size = 0
+  #arrivals = 0
   #outcome: Fault | "whole" | undefined
   /** The cap of a reader that wants the body in one piece. */
   #maxBytes: number | undefined
   #isStreamed = false
+  #hasReader = false
   /** One entry for each fiber that waits, and for each party that has something to release. */
   readonly #watchers = new Set<() => void>()
 
   get isOpen(): boolean {
     return this.#outcome === undefined
+  }
+
+  get fault(): Fault | undefined {
+    return this.#outcome === "whole" ? undefined : this.#outcome
+  }
+
+  get hasReader(): boolean {
+    return this.#hasReader
   }
 
   /** Whether the source should stop until `onRoom`. */
@@ -59,6 +71,7 @@ export class BodyBuffer {
     if (!this.isOpen || chunk.length === 0) return
     this.#chunks.push(chunk)
     this.#size += chunk.length
+    this.#arrivals++
     this.#changed()
   }
 
@@ -82,26 +95,47 @@ export class BodyBuffer {
     )
   }
 
+  /** Calls `start` as each wait for the source begins, and its result as that wait ends. A full buffer does not wait. */
+  onEachWait(start: () => () => void): void {
+    this.onRoom(() => {
+      if (!this.isOpen) return
+      const arrivals = this.#arrivals
+      const stop = start()
+      this.#when(
+        () => !this.isOpen || this.#arrivals > arrivals,
+        () => {
+          stop()
+          this.onEachWait(start)
+        }
+      )
+    })
+  }
+
   readonly room: Effect.Effect<void> = this.#until(() => !this.isFull)
 
-  /** The text of the first bytes to arrive, which stay for the reader. */
-  get peek(): Effect.Effect<string> {
-    const arrived = this.#until(() => !this.isOpen || this.#size > 0)
-    return Effect.map(arrived, () => new TextDecoder().decode(this.bytes()))
+  /** The text of the first bytes, once it is enough or no more can come. They stay for the reader. */
+  peek(isEnough: (text: string) => boolean = () => true, seenBytes = 0): Effect.Effect<string> {
+    return Effect.flatMap(
+      this.#orAbandon(() => this.#size > seenBytes),
+      () => {
+        const text = new TextDecoder().decode(this.bytes())
+        return !this.isOpen || this.isFull || isEnough(text) ? Effect.succeed(text) : this.peek(isEnough, this.#size)
+      }
+    )
   }
 
   /** Waits for the whole body, and keeps it for later readers. */
   fill(maxBytes: number): Effect.Effect<void, Fault> {
     return Effect.suspend(() => {
       if (this.#isStreamed) return Effect.fail(TAKEN)
+      this.#hasReader = true
       this.#maxBytes = maxBytes
       this.#changed()
-      const arrived = this.#until(() => !this.isOpen || this.#size > maxBytes)
       return Effect.flatMap(
-        Effect.onInterrupt(arrived, () => Effect.sync(() => this.fail(ABANDONED))),
+        this.#orAbandon(() => this.#size > maxBytes),
         () => {
           if (this.#size <= maxBytes) return this.#outcome === "whole" ? Effect.void : Effect.fail(this.#outcome!)
-          const fault = { description: `the body is larger than the limit of ${maxBytes} bytes` }
+          const fault = { description: `the body is larger than the limit of ${maxBytes} bytes`, isOwn: true }
           this.fail(fault)
           return Effect.fail(fault)
         }
@@ -122,6 +156,7 @@ export class BodyBuffer {
     if (this.#isStreamed) return Effect.fail(TAKEN)
     const keeps = this.#outcome === "whole" || this.#maxBytes !== undefined
     this.#isStreamed = !keeps
+    this.#hasReader = true
     let seen = 0
     return Effect.flatMap(
       this.#until(() => !this.isOpen || this.#chunks.length > seen),
@@ -158,6 +193,13 @@ export class BodyBuffer {
     this.#watchers.add(watcher)
     watcher()
     return () => void this.#watchers.delete(watcher)
+  }
+
+  #orAbandon(holds: () => boolean): Effect.Effect<void> {
+    return Effect.onInterrupt(
+      this.#until(() => !this.isOpen || holds()),
+      () => Effect.sync(() => this.fail(ABANDONED))
+    )
   }
 
   #until(holds: () => boolean): Effect.Effect<void> {

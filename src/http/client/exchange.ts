@@ -7,18 +7,19 @@ import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import type { Halves } from "../../compat/httpClient.js"
-import type { TransportHooks } from "../../kernel/call.js"
+import { type Halves, scopeSignalOf } from "../../compat/httpClient.js"
+import type { SharedState, TransportHooks } from "../../kernel/call.js"
 import type { CallView } from "../../kernel/callView.js"
 import { contextOf } from "../../kernel/context.js"
+import { checkOf, toMillis } from "../../kernel/options.js"
 import type { AnyFiber, Time } from "../../kernel/time.js"
-import { errorOf, type Verdict } from "../../kernel/verdict.js"
+import { errorOf, type Verdict, verdicts } from "../../kernel/verdict.js"
 import { readRetryWaitMillis } from "../../lib/retryAfter.js"
 import type { Balancer } from "../../stages/balancer/Balancer.js"
 import type { CatchUp } from "../../transport/catchUp.js"
 import { fieldsOf } from "./bodyBuffer.js"
 import type { Pauses } from "./pause.js"
-import { endAtDeadline, endWithSignal, freeIfDropped, receive } from "./receive.js"
+import { endAtDeadline, endWhenIdle, endWithSignal, keepOpen, receive } from "./receive.js"
 import type { BufferedResponse } from "./response.js"
 import { answerOf, getterOf, responseOf, verdictOfClientError } from "./results.js"
 import * as Rules from "./rules.js"
@@ -28,6 +29,9 @@ type Request = HttpClientRequest.HttpClientRequest
 type AnyExit = Exit.Exit<unknown, unknown>
 type Attempt = Effect.Effect<HttpClientResponse, unknown, unknown>
 
+export const OWNER: string = "HttpClientPolicy.wrap"
+export const check: ReturnType<typeof checkOf> = checkOf(OWNER)
+
 /** What the exchanges of one wrapped client share. */
 export interface Settings extends Rules.HeaderSettings {
   readonly client: Halves
@@ -35,6 +39,8 @@ export interface Settings extends Rules.HeaderSettings {
   readonly balancer: Balancer<string | URL> | undefined
   readonly reserve: number
   readonly bufferBytes: number | undefined
+  readonly releaseAt: "headers" | "body"
+  readonly firstChunk: ((text: string) => Verdict | undefined) | undefined
   readonly pauses: Pauses | undefined
 }
 
@@ -56,6 +62,7 @@ export class Exchange implements TransportHooks {
   /** The responses and errors of attempts on which the server did not act. */
   readonly #withoutEffect = new WeakSet<object>()
   #attempts = 0
+  #state: SharedState | undefined
   /** Whether an endpoint that the balancer last considered is not paused. */
   #hasFreeEndpoint: (() => boolean) | undefined
 
@@ -73,6 +80,7 @@ export class Exchange implements TransportHooks {
   /** The work that the policy runs. */
   readonly attempt: Attempt = Effect.withFiberRuntime<HttpClientResponse, unknown, unknown>((fiber) => {
     const call = contextOf(fiber).call as CallView
+    this.#state = call.state
     const { balancer, catchUp } = this.settings
     return catchUp(() =>
       balancer === undefined
@@ -80,6 +88,11 @@ export class Exchange implements TransportHooks {
         : this.#balance(balancer, call, fiber)
     )
   })
+
+  /** The call has its result. A body that holds permits is from now on free of the policy's timeouts. */
+  onAnswered(): void {
+    if (this.#state !== undefined && this.settings.releaseAt === "body") this.#state.isAnswered = true
+  }
 
   classify(exit: AnyExit): Verdict | "cut" | undefined {
     const answer = answerOf(exit)
@@ -127,8 +140,8 @@ export class Exchange implements TransportHooks {
   }
 
   #send(request: Request, endpoint: string, call: CallView, fiber: AnyFiber): Attempt {
-    const { bufferBytes, client, pauses, reserve, timeoutHeader } = this.settings
-    const { canReplay, scopeSignal } = this.plan
+    const { client, pauses, releaseAt, reserve, timeoutHeader } = this.settings
+    const { canReplay } = this.plan
     const leftMillis = call.remainingMillis()
     if (leftMillis === 0) return this.#failAsLate(request, call)
     const sentMillis = timeoutHeader === false ? Infinity : leftMillis * (1 - reserve)
@@ -142,18 +155,11 @@ export class Exchange implements TransportHooks {
     const take = (source: HttpClientResponse) => {
       const response = receive(source, call)
       const { body, status } = response
+      const scopeSignal = this.plan.scopeSignal ?? scopeSignalOf(stamped)
       if (scopeSignal !== undefined) endWithSignal(body, scopeSignal)
       if (Rules.isOwnDeadline(status, call.now() - startedAt, sentMillis)) this.#verdicts.set(response, "cut")
       if (watch?.wasDeclined(source) === true) this.#withoutEffect.add(response)
       pauses?.observe(this.#service, endpoint, status, getterOf(response), call)
-      return response
-    }
-
-    const onResponse = (source: HttpClientResponse) => {
-      const response = take(source)
-      // A policy with a `Timeout` cuts a read inside the attempt itself.
-      if (bufferBytes === undefined || !call.isOverdue(Infinity)) endAtDeadline(response.body, call, fiber)
-      freeIfDropped(response, response.body, call, fiber)
       return response
     }
 
@@ -163,8 +169,8 @@ export class Exchange implements TransportHooks {
       // An inner `filterStatus` has put the response in an error, where it holds its socket all the same.
       const response = take(error.response)
       const replaced = new ResponseError({ request: error.request, response, reason: "StatusCode", ...fieldsOf(error) })
+      keepOpen(replaced, response, call, fiber, releaseAt)
       endAtDeadline(response.body, call, fiber)
-      freeIfDropped(replaced, response.body, call, fiber)
       return replaced
     }
 
@@ -172,11 +178,42 @@ export class Exchange implements TransportHooks {
       Effect.matchCauseEffect(restore(watch?.send(client) ?? client.send(Effect.succeed(stamped))), {
         onFailure: (cause) => restore(this.#readKeyConflict(Exit.failCause(Cause.map(cause, onError)), call)),
         onSuccess: (source) => {
-          const response = onResponse(source)
-          const answered = this.#readKeyConflict(Exit.succeed(response), call)
-          return restore(bufferBytes === undefined ? answered : Effect.zipRight(response.buffer(bufferBytes), answered))
+          const response = take(source)
+          keepOpen(response, response, call, fiber, releaseAt)
+          return restore(this.#readInside(response, call, fiber))
         }
       })
+    )
+  }
+
+  /** Reads as much of the body as belongs to the attempt, and sets its time limits. */
+  #readInside(response: BufferedResponse, call: CallView, fiber: AnyFiber): Attempt {
+    const { bufferBytes, firstChunk } = this.settings
+    const { body, status } = response
+    // A policy with a `Timeout` cuts a read inside the attempt itself.
+    const isCutByPolicy = call.isOverdue(Infinity)
+    if (!isCutByPolicy) endAtDeadline(body, call, fiber)
+    const first = firstChunk !== undefined && status < 300 ? this.#judgeFirstChunk(response, firstChunk) : Effect.void
+    const buffered = Effect.flatMap(first, () => {
+      const idleMillis = toMillis(call.facts.idleTimeout ?? Infinity)
+      if (idleMillis !== Infinity) endWhenIdle(body, call, fiber, idleMillis)
+      return bufferBytes === undefined ? Effect.void : response.buffer(bufferBytes)
+    })
+    return Effect.flatMap(buffered, () => {
+      if (isCutByPolicy) endAtDeadline(body, call, fiber)
+      return this.#readKeyConflict(Exit.succeed(response), call)
+    })
+  }
+
+  #judgeFirstChunk(response: BufferedResponse, judge: (text: string) => Verdict | undefined) {
+    const get = getterOf(response)
+    return Effect.map(
+      response.peek((text) => Rules.hasFirstChunk(text, get)),
+      (text) => {
+        const verdict = judge(text)
+        if (verdict !== undefined)
+          this.#verdicts.set(response, check.oneOf("the result of firstChunk", verdict, verdicts))
+      }
     )
   }
 
@@ -188,7 +225,7 @@ export class Exchange implements TransportHooks {
     const isExplained = this.#attempts > 1 || (key === "given" && call.attempt > 1) || "retry-after" in response.headers
     const isInProgress = isExplained
       ? Effect.succeed(true)
-      : Effect.map(response.body.peek, (text) => Rules.saysInProgress(text, key === "generated"))
+      : Effect.map(response.body.peek(), (text) => Rules.saysInProgress(text, key === "generated"))
     return Effect.flatMap(isInProgress, (yes) => {
       if (yes) this.#verdicts.set(response, "transient")
       return exit

@@ -4,9 +4,11 @@
  */
 import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import { remoteAddressOf } from "../../compat/httpClient.js"
 import type { CallView } from "../../kernel/callView.js"
 import type { TimedOut } from "../../kernel/errors.js"
+import { afterRunningFor, idleTimedOut } from "../../kernel/scoped.js"
 import type { AnyFiber, Cancel } from "../../kernel/time.js"
 import { errorOf } from "../../kernel/verdict.js"
 import { ABANDONED, type BodyBuffer } from "./bodyBuffer.js"
@@ -17,6 +19,9 @@ import { BufferedResponse } from "./response.js"
 const DRAIN_MILLIS = 20
 /** The `Timeout` that set an inherited deadline gets this head start, so that its caller sees `TimedOut` itself. */
 const HEAD_START_MILLIS = 3
+/** A body that holds permits is abandoned if nobody has begun to read it by then. */
+const UNREAD_MILLIS = 30_000
+const UNREAD = { description: `nobody began to read the body within ${UNREAD_MILLIS / 1000} seconds`, isOwn: true }
 
 /** Starts to read a response's body. */
 export const receive = (source: HttpClientResponse, call: CallView): BufferedResponse => {
@@ -49,19 +54,40 @@ export const endAtDeadline = (body: BodyBuffer, call: CallView, fiber: AnyFiber)
   const expire = () => {
     if (call.remainingMillis() > 0) return arm()
     const cause = errorOf<TimedOut>(call.timedOut())!
-    body.fail({ cause, description: `${cause.message} while the body was read` })
+    body.fail({ cause, description: `${cause.message} while the body was read`, isOwn: true })
   }
   arm()
   body.onSettled(() => cancel?.())
 }
 
-/** Has the body freed if the caller does not get `result`, which carries it. The call's permits do not wait for it. */
-export const freeIfDropped = (result: unknown, body: BodyBuffer, call: CallView, fiber: AnyFiber): void => {
-  if (!body.isOpen) return
-  const abandon = () => body.fail(ABANDONED)
-  const drain = () => {
-    if (body.isFull) abandon()
-    else if (body.isOpen) body.onSettled(call.state.time.setTimer(fiber, DRAIN_MILLIS, abandon))
+export const endWhenIdle = (body: BodyBuffer, call: CallView, fiber: AnyFiber, idleMillis: number): void =>
+  body.onEachWait(() =>
+    afterRunningFor(call, fiber, idleMillis, () => {
+      const cause = errorOf(idleTimedOut(call, idleMillis, Exit.void))!
+      body.fail({ cause, description: cause.message })
+    })
+  )
+
+/** Has the body freed if the caller does not get `result`, which carries it, and releases the call at `releaseAt`. */
+export const keepOpen = (
+  result: unknown,
+  response: BufferedResponse,
+  call: CallView,
+  fiber: AnyFiber,
+  releaseAt: "headers" | "body"
+): void => {
+  const { body } = response
+  if (releaseAt === "headers" && !body.isOpen) return
+  const whileOpen = (delayMillis: number, task: () => void) => {
+    if (body.isOpen) body.onSettled(call.state.time.setTimer(fiber, delayMillis, task))
   }
-  call.keepOpen(result, Effect.sync(drain)).release()
+  const abandon = () => body.fail(ABANDONED)
+  const drain = Effect.sync(() => (body.isFull ? abandon() : whileOpen(DRAIN_MILLIS, abandon)))
+  const open = call.keepOpen(result, drain)
+  if (releaseAt === "headers") return open.release()
+  whileOpen(UNREAD_MILLIS, () => body.hasReader || body.fail(UNREAD))
+  body.onSettled(() => {
+    const { fault } = body
+    open.release(fault === undefined || fault.isOwn === true ? undefined : Exit.fail(response.errorFor(fault)))
+  })
 }

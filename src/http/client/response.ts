@@ -69,13 +69,21 @@ export class BufferedResponse extends Inspectable.Class implements HttpClientRes
 
   /** Reads the body to its end, so that no later read can fail for the network's sake. */
   buffer(maxBytes: number): Effect.Effect<void, ResponseError> {
-    return Effect.mapError(this.#body.fill(maxBytes), (fault) => this.#error(fault))
+    return Effect.mapError(this.#body.fill(maxBytes), (fault) => this.errorFor(fault))
+  }
+
+  /** Waits for the start of the body, and fails if it is cut before that. */
+  peek(isEnough: (text: string) => boolean): Effect.Effect<string, ResponseError> {
+    return Effect.flatMap(this.#body.peek(isEnough), (text) => {
+      const { fault } = this.#body
+      return fault === undefined || isEnough(text) ? Effect.succeed(text) : Effect.fail(this.errorFor(fault))
+    })
   }
 
   get stream(): Stream.Stream<Uint8Array, ResponseError> {
     return Stream.suspend(() => {
       const pull = Effect.matchEffect(this.#body.reader(), {
-        onFailure: (fault) => Effect.fail(Option.some(this.#error(fault))),
+        onFailure: (fault) => Effect.fail(Option.some(this.errorFor(fault))),
         onSuccess: (chunks) =>
           chunks.length === 0 ? Effect.fail(Option.none()) : Effect.succeed(Chunk.unsafeFromArray(chunks))
       })
@@ -95,14 +103,14 @@ export class BufferedResponse extends Inspectable.Class implements HttpClientRes
   get text(): Effect.Effect<string, ResponseError> {
     return Effect.tryMap(this.arrayBuffer, {
       try: (bytes) => new TextDecoder().decode(bytes),
-      catch: (cause) => this.#error({ cause })
+      catch: (cause) => this.errorFor({ cause })
     })
   }
 
   get json(): Effect.Effect<unknown, ResponseError> {
     return Effect.tryMap(this.text, {
       try: (text): unknown => (text === "" ? null : JSON.parse(text)),
-      catch: (cause) => this.#error({ cause })
+      catch: (cause) => this.errorFor({ cause })
     })
   }
 
@@ -114,7 +122,7 @@ export class BufferedResponse extends Inspectable.Class implements HttpClientRes
     return Effect.tryMapPromise(this.arrayBuffer, {
       try: (bytes) =>
         new Response(bytes, { headers: { "content-type": this.headers["content-type"] ?? "" } }).formData(),
-      catch: (cause) => this.#error({ cause })
+      catch: (cause) => this.errorFor({ cause })
     })
   }
 
@@ -128,7 +136,7 @@ export class BufferedResponse extends Inspectable.Class implements HttpClientRes
     }
   }
 
-  #error(fault: Fault): ResponseError {
+  errorFor(fault: Fault): ResponseError {
     return new ResponseError({ request: this.request, response: this, reason: "Decode", ...fieldsOf(fault) })
   }
 }

@@ -95,6 +95,13 @@ export const isKeyConflict = (status: number, get: GetHeader): boolean =>
 export const saysInProgress = (body: string, isGenerated: boolean): boolean =>
   body === "" ? !isGenerated : /in.?(progress|flight)|outstanding|(being|still) process|key.in.use/i.test(body)
 
+/** Whether a body's start is worth judging. An event stream's comments and keep-alives are not, nor is half an event. */
+export const hasFirstChunk = (text: string, get: GetHeader): boolean => {
+  if (!/^text\/event-stream/i.test(get("content-type") ?? "")) return text !== ""
+  const dataAt = text.search(/^data/m)
+  return dataAt >= 0 && /\n\r?\n|\r\r/.test(text.slice(dataAt))
+}
+
 type ErrorLink = Readonly<Record<string, unknown>>
 
 const unconnectedCodes: ReadonlySet<unknown> = new Set([

@@ -1,7 +1,7 @@
 import { HttpClient, HttpClientResponse } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
 import { Chunk, Effect, Stream, TestClock, TestServices } from "effect"
-import { Backoff, Policy, Retry, Timeout } from "effect-resilience"
+import { Backoff, Breaker, ConcurrencyLimit, Policy, Retry, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 import { setFlagsFromString } from "node:v8"
 import { runInNewContext } from "node:vm"
@@ -23,6 +23,48 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
   /** Real sockets, but time passes only when the test says so. */
   const onTestClock = (name: string, body: () => Generator<any, void, any>) =>
     it.scoped(name, () => Effect.provide(Effect.gen(body), layer) as Effect.Effect<void>)
+
+  test('with releaseAt "body", only a cut by the server counts, and every ending frees the permit', function* () {
+    const responses = []
+    const server = yield* peer((response) => responses.push(response) && response.write("a"))
+    const stages = [
+      Breaker.make({ consecutiveFailures: 1, openFor: "1 hour" }),
+      ConcurrencyLimit.make({ limit: 1, queue: 0 })
+    ]
+    const policy = yield* Policy.make(stages)
+    const wrap = HttpClientPolicy.wrap(policy, { releaseAt: "body" })
+    const plain = yield* HttpClient.HttpClient
+    const first = (request) => Stream.runDrain(Stream.take(HttpClientResponse.stream(request), 1))
+
+    yield* first(wrap(plain).get(server.url))
+    yield* Effect.scoped(HttpClient.withScope(wrap(plain)).get(server.url))
+    yield* Effect.scoped(wrap(HttpClient.withScope(plain)).get(server.url))
+    yield* eventually(() => server.seen.every(({ closed }) => closed))
+
+    const response = yield* wrap(plain).get(server.url)
+    expect((yield* Effect.flip(policy(Effect.void)))._tag).toBe("Overloaded")
+    responses[3].destroy()
+    yield* Effect.flip(response.text)
+    expect((yield* Effect.flip(policy(Effect.void)))._tag).toBe("BreakerOpen")
+  })
+
+  onTestClock("policy.stream round the plain client drops a silent 200, and reads on past its timeout", function* () {
+    const responses = []
+    const server = yield* peer(
+      (response, nth) => responses.push(response) && (nth === 1 ? response.flushHeaders() : response.write("a"))
+    )
+    const policy = yield* Policy.make([Retry.make({ times: 1, backoff: Backoff.fixed(0) }), Timeout.make("1 second")])
+    const texts = []
+    const body = Stream.decodeText(policy.stream(HttpClientResponse.stream(HttpClient.get(server.url))))
+    const reading = yield* Effect.fork(Stream.runForEach(body, (text) => Effect.sync(() => texts.push(text))))
+    yield* TestServices.provideLive(eventually(() => responses.length === 1))
+    yield* TestClock.adjust("1 second")
+    yield* TestServices.provideLive(eventually(() => texts.length === 1 && server.seen[0].closed))
+    yield* TestClock.adjust("2 seconds")
+    responses[1].end("b")
+    yield* reading
+    expect(texts).toEqual(["a", "b"])
+  })
 
   test("a discarded response frees its socket before the wait, whether it is long or stalled", function* () {
     for (const start of [LONG, "x"]) {
