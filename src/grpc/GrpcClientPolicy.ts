@@ -1,25 +1,23 @@
 /**
  * A grpc-js call has no deadline unless each call site sets one, and goes on after its caller has left. This module
- * turns a client's unary methods into Effects that run through a policy, send the time left and cancel on interruption.
+ * turns a client's methods into Effects and Streams that run through a policy, send the time left and cancel when left.
  */
-import * as Grpc from "@grpc/grpc-js"
-import * as Cause from "effect/Cause"
+import type * as Grpc from "@grpc/grpc-js"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import type * as Exit from "effect/Exit"
 import { dual } from "effect/Function"
 import * as Predicate from "effect/Predicate"
-import { formatTimeout, PRIORITY_HEADER, readTimeoutMillis } from "../lib/headers.js"
+import * as Stream from "effect/Stream"
 import type { TimedOut } from "../Errors.js"
 import { checkOf } from "../kernel/options.js"
 import { makeCatchUp } from "../transport/catchUp.js"
-import { checkPolicy, checkReserve, failAsTimedOut, failWithAdvice, runRemote } from "../transport/client.js"
-import type { Call, CallOptions, Policy } from "../Policy.js"
-import { GrpcError } from "./GrpcError.js"
-import { getterOf, MAX_INT32, OUTCOME_TRAILER, PREVIOUS_ATTEMPTS_HEADER, readPushbackMillis } from "./status.js"
+import { checkPolicy, checkReserve, runRemote, streamRemote } from "../transport/client.js"
+import type { CallOptions, Policy } from "../Policy.js"
+import { callUnary, openStream, type Stub } from "./attempt.js"
+import type { GrpcError } from "./GrpcError.js"
 
 export interface Options {
-  /** The limit of an attempt that has no deadline from its policy or its caller. Above 0. Default: none. */
+  /** The longest wait for an answer or a first message, if the attempt has no deadline. Above 0. Default: none. */
   readonly defaultTimeout?: Duration.DurationInput | undefined
   /** The share of the remaining time that is not sent, for the answer to come back in. From 0, below 1. Default: 0.1. */
   readonly reserve?: number | undefined
@@ -48,15 +46,26 @@ export type Method<Request, Response, X> = (
   options?: MethodOptions<Response>
 ) => Effect.Effect<Response, GrpcError | TimedOut | X>
 
-type MethodOf<F, X> = F extends (...args: never) => Grpc.ClientWritableStream<never> | AsyncIterable<unknown>
-  ? never
-  : F extends (request: infer Request, ...rest: infer Rest) => Grpc.ClientUnaryCall
-    ? Rest extends readonly [...ReadonlyArray<unknown>, (error: never, response: infer Response) => unknown]
-      ? Method<Request, Exclude<Response, undefined>, X>
-      : never
-    : never
+/** A server-streaming method under a policy that adds the errors `X`. */
+export type StreamMethod<Request, Response, X> = (
+  request: Request,
+  options?: MethodOptions<Response>
+) => Stream.Stream<Response, GrpcError | TimedOut | X>
 
-/** The unary methods of the client `C`. Those of a client without generated types take and give `unknown`. */
+type MethodOf<F, X> = F extends (...args: never) => Grpc.ClientWritableStream<never>
+  ? never
+  : F extends (request: infer Request, ...rest: never) => Grpc.ClientReadableStream<infer Response>
+    ? StreamMethod<Request, Response, X>
+    : F extends (request: infer Request, ...rest: infer Rest) => Grpc.ClientUnaryCall
+      ? Rest extends readonly [...ReadonlyArray<unknown>, (error: never, response: infer Response) => unknown]
+        ? Method<Request, Exclude<Response, undefined>, X>
+        : never
+      : never
+
+/**
+ * The unary and server-streaming methods of the client `C`. Without generated types they take and give `unknown`, and
+ * are all typed as unary, which serves for both since an Effect is also a Stream.
+ */
 export type Client<C, X> = string extends keyof C
   ? Readonly<Record<string, Method<unknown, unknown, X>>>
   : {
@@ -66,111 +75,16 @@ export type Client<C, X> = string extends keyof C
       >
     }
 
-interface Unary {
-  (
-    request: unknown,
-    metadata: Grpc.Metadata,
-    options: Grpc.CallOptions,
-    done: Grpc.requestCallback<unknown>
-  ): Grpc.ClientUnaryCall
-  readonly path: string
-}
-
-const DAY_MILLIS = 86_400_000
-/** grpc-js runs its timers on the wall clock, in whole milliseconds, and they may fire that much early. */
-const TIMER_SLACK_MILLIS = 3
-
-/** The time to give grpc-js, which mishandles two ranges of very long ones. */
-const sendableMillis = (millis: number): number => {
-  // Just under 10^8 of a unit, it would round up to nine digits, so the rounding is done for it.
-  const rounded = readTimeoutMillis((name) => (name === "grpc-timeout" ? formatTimeout(name, millis) : undefined))!
-  // Its server wraps the time at 32 bits, which makes 30 days a spent deadline.
-  return rounded > MAX_INT32 && (rounded | 0) < DAY_MILLIS ? MAX_INT32 - 1000 : rounded
-}
-
-const metadataFor = (call: Call, given: Grpc.Metadata | undefined): Grpc.Metadata => {
-  const metadata = given?.clone() ?? new Grpc.Metadata()
-  // A handler may pass its own request's metadata on, with its caller's values still in it.
-  metadata.remove(PREVIOUS_ATTEMPTS_HEADER)
-  if (call.attempt > 1) metadata.set(PREVIOUS_ATTEMPTS_HEADER, String(call.attempt - 1))
-  metadata.set(PRIORITY_HEADER, call.priority)
-  return metadata
-}
-
-/** grpc-js's words for a call that found no connection. */
-const UNCONNECTED = /^((\w+: )?No connection established|Name resolution failed)/
-/** Its words for a call that failed through the caller's own doing, which says nothing about the server. */
-const OWN_FAULT =
-  /^(Request message serialization failure|Attempted to send message with a size|Cancelled by parent call)/
-
-interface Settings {
-  readonly client: Grpc.Client
-  readonly defaultMillis: number
-  readonly reserve: number
-}
-
-const timeToSend = (call: Call, { defaultMillis, reserve }: Settings): number => {
-  const leftMillis = call.remainingMillis()
-  if (leftMillis === Infinity) return defaultMillis === Infinity ? Infinity : sendableMillis(defaultMillis)
-  // No peer sets a timer that far off, so there is no last-moment answer to leave room for.
-  return sendableMillis(leftMillis > MAX_INT32 ? leftMillis : leftMillis * (1 - reserve))
-}
-
-const attempt = (
-  unary: Unary,
-  request: unknown,
-  options: MethodOptions,
-  settings: Settings,
-  call: Call
-): Effect.Effect<unknown, GrpcError | TimedOut> =>
-  Effect.async((resume) => {
-    const startedAt = call.now()
-    const sentMillis = timeToSend(call, settings)
-    let hasHeaders = false
-    let isCancelled = false
-
-    const readFailure = (error: Grpc.ServiceError): Exit.Exit<never, GrpcError | TimedOut> => {
-      const { code, details, metadata } = error
-      const outcome = getterOf(metadata)(OUTCOME_TRAILER)
-      const ranOut = outcome === "cut" || call.now() - startedAt >= sentMillis - TIMER_SLACK_MILLIS
-      if (code === Grpc.status.DEADLINE_EXCEEDED && sentMillis !== Infinity && ranOut) {
-        return failAsTimedOut(call, settings.defaultMillis)
-      }
-      // A server can pass on grpc-js's words from a call of its own, but its answer always has headers or trailers.
-      const isLocal = !hasHeaders && Object.keys(metadata.getMap()).length === 0
-      return failWithAdvice(Cause.fail(new GrpcError({ code, details, metadata, method: unary.path })), {
-        verdict: isLocal && OWN_FAULT.test(details) ? "ignore" : undefined,
-        retryAfterMillis: readPushbackMillis(metadata),
-        neverStarted:
-          outcome === "refused" || (isLocal && code === Grpc.status.UNAVAILABLE && UNCONNECTED.test(details))
-      })
-    }
-
-    const callOptions = { ...options.callOptions, deadline: Date.now() + sentMillis }
-    const headers = metadataFor(call, options.metadata)
-    const sent = unary.call(settings.client, request, headers, callOptions, (error, response) => {
-      if (!isCancelled) resume(error === null ? Effect.succeed(response) : readFailure(error))
-    })
-    sent.once("metadata", () => (hasHeaders = true))
-    return Effect.sync(() => {
-      isCancelled = true
-      sent.cancel()
-    })
-  })
-
-const isUnary = (member: unknown): member is Unary =>
-  Predicate.hasProperty(member, "requestStream") &&
-  member.requestStream === false &&
-  Predicate.hasProperty(member, "responseStream") &&
-  member.responseStream === false
+const isStub = (member: unknown): member is Stub =>
+  Predicate.hasProperty(member, "requestStream") && member.requestStream === false
 
 /** Every member's name, through the prototypes, since a client may be of a subclass of the generated one. */
 const namesOf = (object: object | null): ReadonlyArray<string> =>
   object === null ? [] : [...Object.keys(object), ...namesOf(Object.getPrototypeOf(object))]
 
 /**
- * Gives the unary methods of a grpc-js client as Effects that run through a policy. They fail with `TimedOut` at an
- * inherited deadline, even if the policy has no `Timeout`. The client stays yours to close.
+ * Gives the unary methods of a grpc-js client as Effects, and its server-streaming ones as Streams, that run through a
+ * policy. They fail with `TimedOut` at an inherited deadline, even without a `Timeout`. The client stays yours to close.
  *
  * @example
  * const bank = GrpcClientPolicy.wrap(new BankClient(address, credentials), policy, { defaultTimeout: "5 seconds" })
@@ -192,21 +106,23 @@ export const wrap: {
     }
     const catchUp = makeCatchUp()
     const methodOf =
-      (unary: Unary): Method<unknown, unknown, unknown> =>
-      (request, options = {}) =>
-        Effect.suspend(() => {
-          const facts = {
-            ...options,
-            key: options.key ?? key?.(unary.path, request),
-            cost: options.cost ?? cost?.(unary.path, request),
-            repeatable: options.repeatable ?? (isRepeatable(unary.path, request) === false ? false : undefined)
-          }
-          return runRemote(policy, facts, (call) => catchUp(() => attempt(unary, request, options, settings, call)))
+      (stub: Stub) =>
+      (request: unknown, options: MethodOptions = {}) => {
+        const plan = { ...settings, stub, request, metadata: options.metadata, callOptions: options.callOptions }
+        const facts = () => ({
+          ...options,
+          key: options.key ?? key?.(stub.path, request),
+          cost: options.cost ?? cost?.(stub.path, request),
+          repeatable: options.repeatable ?? (isRepeatable(stub.path, request) === false ? false : undefined)
         })
+        return stub.responseStream
+          ? Stream.suspend(() => streamRemote(policy, facts(), (call) => catchUp(() => openStream(plan, call))))
+          : Effect.suspend(() => runRemote(policy, facts(), (call) => catchUp(() => callUnary(plan, call))))
+      }
     return Object.fromEntries(
       namesOf(client).flatMap((name) => {
         const member: unknown = Reflect.get(client, name)
-        return isUnary(member) ? [[name, methodOf(member)]] : []
+        return isStub(member) ? [[name, methodOf(member)]] : []
       })
     )
   }

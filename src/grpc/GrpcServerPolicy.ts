@@ -1,6 +1,6 @@
 /**
  * A grpc-js handler knows nothing of its caller's deadline unless it asks, and works on after a cancellation. This
- * module runs an Effect as a unary handler, through a policy and under that deadline, and turns its end into a status.
+ * module runs an Effect or a Stream as a handler, through a policy and under that deadline, and ends it with a status.
  */
 import * as Grpc from "@grpc/grpc-js"
 import * as Cause from "effect/Cause"
@@ -8,10 +8,12 @@ import * as Effect from "effect/Effect"
 import * as FiberSet from "effect/FiberSet"
 import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
+import * as Stream from "effect/Stream"
 import { readPriority, readTimeoutMillis } from "../lib/headers.js"
 import { isRefusal } from "../Errors.js"
 import { changeContext } from "../kernel/context.js"
 import { retryAfterOfError, verdictOfError } from "../kernel/verdict.js"
+import { answerAtFirst } from "../transport/answerAtFirst.js"
 import { type Failed, makeServe, type RequestOptions } from "../transport/server.js"
 import type { Policy } from "../Policy.js"
 import type { Level } from "../Priority.js"
@@ -79,24 +81,42 @@ const timeoutMillisOf = (request: Request): number | undefined => {
   return millis === Infinity ? undefined : millis
 }
 
+const STOPPING = { code: UNAVAILABLE, details: "The server is stopping" }
+
+/** Makes handlers for `server.addService`. */
+export interface Middleware {
+  /** A unary handler, out of a function that returns an Effect. */
+  <In, Out, E, R>(
+    handler: (call: Grpc.ServerUnaryCall<In, Out>) => Effect.Effect<Out, E, R>
+  ): Effect.Effect<Grpc.handleUnaryCall<In, Out>, never, R | Scope.Scope>
+  /**
+   * A server-streaming handler, out of a function that returns a Stream. It is read as fast as the caller reads. The
+   * policy's timeouts end at its first message, and its permits are held until its last.
+   */
+  stream<In, Out, E, R>(
+    handler: (call: Grpc.ServerUnaryCall<In, Out>) => Stream.Stream<Out, E, R>
+  ): Effect.Effect<Grpc.handleServerStreamingCall<In, Out>, never, R | Scope.Scope>
+}
+
 /**
- * Makes a unary handler for `server.addService` out of a function that returns an Effect. The handler runs at most
- * once for each request. It is interrupted at its caller's deadline, when the caller cancels, and when the scope closes.
+ * A handler runs at most once for each request. It is interrupted at its caller's deadline, when the caller cancels,
+ * and when the scope closes.
  *
  * @example
  * const guarded = GrpcServerPolicy.middleware(policy)
  * server.addService(BankService, { charge: yield* guarded((call) => charge(call.request)) })
  */
-export const middleware = (
-  policy: Policy<unknown>,
-  options: Options = {}
-): (<In, Out, E, R>(
-  handler: (call: Grpc.ServerUnaryCall<In, Out>) => Effect.Effect<Out, E, R>
-) => Effect.Effect<Grpc.handleUnaryCall<In, Out>, never, R | Scope.Scope>) => {
-  const serve = makeServe("GrpcServerPolicy.middleware", policy, options, timeoutMillisOf, () => ({ isBadRequest }))
+export const middleware = (policy: Policy<unknown>, options: Options = {}): Middleware => {
+  const streaming = new WeakSet<Request>()
+  const serve = makeServe("GrpcServerPolicy.middleware", policy, options, timeoutMillisOf, (request) => ({
+    isBadRequest,
+    get isStream() {
+      return streaming.has(request)
+    }
+  }))
 
-  return <In, Out, E, R>(handler: (call: Grpc.ServerUnaryCall<In, Out>) => Effect.Effect<Out, E, R>) => {
-    const handle = (request: Grpc.ServerUnaryCall<In, Out>) =>
+  const unary = <Call extends Request, Out, E, R>(handler: (call: Call) => Effect.Effect<Out, E, R>) => {
+    const handle = (request: Call) =>
       serve(
         request,
         Effect.suspend(() => handler(request)),
@@ -110,7 +130,7 @@ export const middleware = (
 
     // A timeout around the server's start-up must not become the deadline of every request.
     const runtime = changeContext(FiberSet.makeRuntime<R>(), (context) => ({ ...context, deadline: undefined }))
-    return Effect.map(runtime, (fork): Grpc.handleUnaryCall<In, Out> => (request, respond) => {
+    return Effect.map(runtime, (fork) => (request: Call, respond: Grpc.sendUnaryData<Out>) => {
       if (request.cancelled) return
       const fiber = fork(handle(request))
       const cancel = () => fiber.unsafeInterruptAsFork(fiber.id())
@@ -118,10 +138,28 @@ export const middleware = (
       fiber.addObserver((exit) => {
         // The event follows a normal end too.
         request.off("cancelled", cancel)
-        if (exit._tag === "Failure") respond({ code: UNAVAILABLE, details: "The server is stopping" })
+        if (exit._tag === "Failure") respond(STOPPING)
         else if (exit.value._tag === "Left") respond(exit.value.left)
         else respond(null, exit.value.right)
       })
     })
   }
+
+  const stream = <In, Out, E, R>(handler: (call: Grpc.ServerUnaryCall<In, Out>) => Stream.Stream<Out, E, R>) => {
+    const writeAll = (request: Grpc.ServerWritableStream<In, Out>) =>
+      Stream.runForEach(answerAtFirst(handler(request)), (message) =>
+        Effect.async<void>((resume) => {
+          streaming.add(request)
+          request.write(message, () => resume(Effect.void))
+        })
+      )
+    return Effect.map(
+      unary(writeAll),
+      (handle): Grpc.handleServerStreamingCall<In, Out> =>
+        (request) =>
+          handle(request, (status) => (status === null ? request.end() : request.emit("error", status)))
+    )
+  }
+
+  return Object.assign(unary, { stream })
 }

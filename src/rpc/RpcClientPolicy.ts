@@ -5,17 +5,28 @@
 import * as Headers from "@effect/platform/Headers"
 import * as RpcClient from "@effect/rpc/RpcClient"
 import * as RpcMiddleware from "@effect/rpc/RpcMiddleware"
+import * as RpcSchema from "@effect/rpc/RpcSchema"
 import type * as Cause from "effect/Cause"
 import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Layer from "effect/Layer"
+import * as Stream from "effect/Stream"
+import { toPull } from "../compat/stream.js"
 import { ATTEMPT_HEADER, formatTimeout, PRIORITY_HEADER, TIMEOUT_HEADER } from "../lib/headers.js"
 import { SendWatch } from "../http/client/sendWatch.js"
 import type { TimedOut } from "../Errors.js"
 import { type Level, millisLeft, readContext } from "../kernel/context.js"
 import { errorOf } from "../kernel/verdict.js"
-import { checkPolicy, checkReserve, failAsTimedOut, failWithAdvice, runRemote } from "../transport/client.js"
+import {
+  checkPolicy,
+  checkReserve,
+  failAsTimedOut,
+  failWithAdvice,
+  runRemote,
+  streamRemote,
+  wholeStreamMillis
+} from "../transport/client.js"
 import type { Call, CallOptions, Policy } from "../Policy.js"
 import { takeNote } from "./note.js"
 import { adviceOnTransport } from "./transport.js"
@@ -50,6 +61,21 @@ const readFailure = <E>(
   })
 }
 
+/** One attempt: `send` goes round what sends its request, and `fail` reads its failure. */
+const attemptOf = (call: Call, leftMillis: number, reserve: number) => {
+  const watch = call.mayHedge ? undefined : new SendWatch()
+  const headers = { ...headersFor(leftMillis, reserve, call.priority), [ATTEMPT_HEADER]: String(call.attempt) }
+  return {
+    send: <A, E, R>(rpc: Effect.Effect<A, E, R>) => RpcClient.withHeaders(watch?.around(rpc) ?? rpc, headers),
+    fail: <E>(cause: Cause.Cause<E>) => readFailure(call, cause, watch)
+  }
+}
+
+const reserveOf = (owner: string, policy: unknown, options: Options): number => {
+  checkPolicy(owner, policy)
+  return checkReserve(owner, options.reserve)
+}
+
 /**
  * Runs one call through a policy. It fails with `TimedOut` at an inherited deadline, even if the policy has no
  * `Timeout`. The call is repeatable unless it says `repeatable: false`; it is then tried again only if its handler
@@ -63,21 +89,41 @@ export const wrap =
   <X>(policy: Policy<X>, options: Options = {}) =>
   <A, E, R>(rpc: Effect.Effect<A, E, R>): Effect.Effect<A, E | X | TimedOut, R> =>
     Effect.suspend(() => {
-      checkPolicy("RpcClientPolicy.wrap", policy)
-      const reserve = checkReserve("RpcClientPolicy.wrap", options.reserve)
+      const reserve = reserveOf("RpcClientPolicy.wrap", policy, options)
       return runRemote(policy, options, (call) => {
-        const watch = call.mayHedge ? undefined : new SendWatch()
-        const sent = RpcClient.withHeaders(rpc, {
-          ...headersFor(call.remainingMillis(), reserve, call.priority),
-          [ATTEMPT_HEADER]: String(call.attempt)
-        })
-        return Effect.catchAllCause(watch?.around(sent) ?? sent, (cause) => readFailure(call, cause, watch))
+        const { fail, send } = attemptOf(call, call.remainingMillis(), reserve)
+        return Effect.catchAllCause(send(rpc), fail)
       })
     })
 
 /**
+ * Runs one streaming call through a policy, as `policy.stream` does and with the rules of `wrap`.
+ *
+ * @example
+ * client.Watch({ id }).pipe(RpcClientPolicy.stream(policy, { idleTimeout: "30 seconds" }))
+ */
+export const stream =
+  <X>(policy: Policy<X>, options: Options = {}) =>
+  <A, E, R>(rpc: Stream.Stream<A, E, R>): Stream.Stream<A, E | X | TimedOut, R> =>
+    Stream.suspend(() => {
+      const reserve = reserveOf("RpcClientPolicy.stream", policy, options)
+      // A pull keeps only the first failure of a cause, and the server's note is the second.
+      const withWholeCause = Stream.catchAllCause(rpc, Stream.fail)
+      return streamRemote(policy, options, (call) =>
+        Effect.map(toPull(withWholeCause), (pull) => {
+          const { fail, send } = attemptOf(call, wholeStreamMillis(call), reserve)
+          let pulls = 0
+          return Effect.catchAll(
+            Effect.suspend(() => (pulls++ === 0 ? send(pull) : pull)),
+            fail
+          )
+        })
+      )
+    })
+
+/**
  * The client's side of a middleware that `RpcServerPolicy.Tag` declared. With it, calls that are not wrapped send their
- * deadline and priority too. That includes streams, which a policy cannot wrap.
+ * deadline and priority too.
  *
  * @example
  * RpcClient.make(Users).pipe(Effect.provide(RpcClientPolicy.layer(Guard)))
@@ -90,9 +136,11 @@ export const layer = <Id, Service>(
     tag,
     Effect.sync((): RpcMiddleware.RpcMiddlewareClient => {
       const reserve = checkReserve("RpcClientPolicy.layer", options.reserve)
-      return ({ request }) =>
-        readContext(({ deadline, priority }, now) => {
-          const ours = Headers.fromInput(headersFor(millisLeft(deadline, now), reserve, priority))
+      return ({ request, rpc }) =>
+        readContext(({ call, deadline, priority }, now) => {
+          const isOpenEnded = call?.held !== undefined && RpcSchema.isStreamSchema(rpc.successSchema)
+          const leftMillis = isOpenEnded ? wholeStreamMillis(call) : millisLeft(deadline, now)
+          const ours = Headers.fromInput(headersFor(leftMillis, reserve, priority))
           // What `wrap` or the caller has written stays.
           return { ...request, headers: Headers.merge(ours, request.headers) }
         })

@@ -10,6 +10,7 @@ import * as RpcSchema from "@effect/rpc/RpcSchema"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
+import type * as Stream from "effect/Stream"
 import { readPriority, readTimeoutMillis } from "../lib/headers.js"
 import {
   BreakerOpen,
@@ -24,6 +25,7 @@ import {
   TimedOut
 } from "../Errors.js"
 import { originOf } from "../kernel/errors.js"
+import { answerAtFirst } from "../transport/answerAtFirst.js"
 import { type Failed, makeServe, type RequestOptions } from "../transport/server.js"
 import type { Policy } from "../Policy.js"
 import type { Level } from "../Priority.js"
@@ -134,3 +136,12 @@ export const middleware = (
       serve(request, isInterruptible ? request.next : Effect.uninterruptible(request.next), answer)
     )
 }
+
+/**
+ * Ends the server's timeouts and the caller's deadline at a streaming handler's first element, which the middleware
+ * cannot see.
+ *
+ * @example
+ * Users.toLayer({ Watch: ({ id }) => RpcServerPolicy.stream(changesOf(id)) })
+ */
+export const stream: <A, E, R>(elements: Stream.Stream<A, E, R>) => Stream.Stream<A, E, R> = answerAtFirst

@@ -6,16 +6,20 @@ import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import type * as Scope from "effect/Scope"
+import * as Stream from "effect/Stream"
+import { fromPull, type Pull } from "../compat/stream.js"
 import type { Call, CallOptions, TransportHooks } from "../kernel/call.js"
 import { CallState } from "../kernel/callState.js"
 import { perform } from "../kernel/work.js"
 import { CallView } from "../kernel/callView.js"
 import { contextOf } from "../kernel/context.js"
+import { millisLeft } from "../kernel/deadline.js"
 import { localError, TimedOut } from "../kernel/errors.js"
 import { checkOf } from "../kernel/options.js"
 import { isPolicy, NO_SETTINGS, type Policy } from "../kernel/policy.js"
 import { PolicyState } from "../kernel/policyState.js"
-import type { Verdict } from "../kernel/verdict.js"
+import { errorOf, type Verdict } from "../kernel/verdict.js"
 import { DEFAULT_RESERVE } from "../lib/headers.js"
 
 /** What the transport knows about a failed attempt, beyond its error. */
@@ -30,15 +34,16 @@ export interface Advice {
 /** Keyed by cause, since an error may be a string or a number. */
 const advices = new WeakMap<object, Advice>()
 
-const adviceOf = (exit: Exit.Exit<unknown, unknown>): Advice | undefined =>
-  exit._tag === "Failure" ? advices.get(exit.cause) : undefined
+type AnyExit = Exit.Exit<unknown, unknown>
 
-const transport: TransportHooks = {
+const hooksOf = (adviceOf: (exit: AnyExit) => Advice | undefined): TransportHooks => ({
   enforceDeadline: true,
   classify: (exit) => adviceOf(exit)?.verdict,
   retryAfterMillis: (exit) => adviceOf(exit)?.retryAfterMillis,
   neverSent: (exit) => adviceOf(exit)?.neverStarted === true
-}
+})
+
+const transport = hooksOf((exit) => (exit._tag === "Failure" ? advices.get(exit.cause) : undefined))
 
 export const checkPolicy = (owner: string, policy: unknown): void => {
   if (!isPolicy(policy))
@@ -58,6 +63,37 @@ export const runRemote = <A, E, R, X>(
     Effect.withFiberRuntime<A, E, R>((fiber) => attempt(contextOf(fiber).call!)),
     { transport, ...(facts as CallOptions | undefined) }
   )
+
+/** Runs a stream through a policy. `open` is given each attempt's own view of the call, and a scope. */
+export const streamRemote = <A, E, R, X>(
+  policy: Policy<X>,
+  facts: CallOptions<never, never> | undefined,
+  open: (call: Call) => Effect.Effect<Pull<A, E, R>, never, R | Scope.Scope>
+): Stream.Stream<A, E | X | TimedOut, R> =>
+  Stream.suspend(() => {
+    // A stream passes an error on in a new cause.
+    const byError = new Map<unknown, Advice | undefined>()
+    const keyOf = (exit: AnyExit) => Cause.originalError(errorOf(exit))
+    const remember = (cause: Cause.Cause<E>) =>
+      Effect.sync(() => byError.set(keyOf(Exit.failCause(cause)), advices.get(cause)))
+    const opened = Effect.withFiberRuntime<Pull<A, E, R>, never, R | Scope.Scope>((fiber) =>
+      Effect.map(open(contextOf(fiber).call!), Effect.tapErrorCause(remember))
+    )
+    const hooks = hooksOf((exit) => (exit._tag === "Failure" ? byError.get(keyOf(exit)) : undefined))
+    return policy.stream(fromPull(opened), { transport: hooks, ...(facts as CallOptions | undefined) })
+  })
+
+/**
+ * The time left for the whole of a streaming call, which is what a peer takes a deadline for. The call's own timeouts
+ * end at its first element, and so may those of an enclosing stream or server.
+ */
+export const wholeStreamMillis = (call: Call): number => {
+  const { outside } = call.state
+  for (let outer = outside.call; outer !== undefined; outer = outer.state.outside.call) {
+    if (outer.held !== undefined || (outer as CallView).facts.transport !== undefined) return Infinity
+  }
+  return millisLeft(outside.deadline, call.now())
+}
 
 const silent = new PolicyState(NO_SETTINGS, false)
 

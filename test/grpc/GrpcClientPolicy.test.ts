@@ -26,10 +26,10 @@ const scripted = (...errors) =>
 const pushback = (value) => ({ code: status.UNAVAILABLE, metadata: metadataOf({ "grpc-retry-pushback-ms": value }) })
 
 describe("GrpcClientPolicy", () => {
-  it.scopedLive("makes Effects of the unary methods, and leaves the streams out", () =>
+  it.scopedLive("gives the service's methods and nothing else of the client", () =>
     Effect.gen(function* () {
       const echo = yield* under([], (yield* scripted()).client)
-      expect(Object.keys(echo)).toEqual(["say"])
+      expect(Object.keys(echo)).toEqual(["say", "watch"])
       expect(yield* echo.say({ n: 1 })).toEqual({ echo: { n: 1 } })
     })
   )

@@ -20,11 +20,11 @@ const method = (name, responseStream) => ({
 const service = { say: method("Say", false), watch: method("Watch", true) }
 const EchoClient = Grpc.makeGenericClientConstructor(service, "Echo")
 
-export const connect = (port, options = {}) =>
+export const connect = (port, options = {}, Client = EchoClient) =>
   Effect.acquireRelease(
     Effect.sync(
       () =>
-        new EchoClient(`127.0.0.1:${port}`, Grpc.credentials.createInsecure(), {
+        new Client(`127.0.0.1:${port}`, Grpc.credentials.createInsecure(), {
           "grpc.enable_http_proxy": 0,
           "grpc.use_local_subchannel_pool": 1,
           ...options
@@ -33,13 +33,15 @@ export const connect = (port, options = {}) =>
     (client) => Effect.sync(() => client.close())
   )
 
-export const listen = (say) =>
+export const listen = (say) => listenTo(service, { say })
+
+export const listenTo = (definition, handlers) =>
   Effect.gen(function* () {
     const server = yield* Effect.acquireRelease(
       Effect.sync(() => new Grpc.Server()),
       (server) => Effect.sync(() => server.forceShutdown())
     )
-    server.addService(service, { say })
+    server.addService(definition, handlers)
     return yield* Effect.async((resume) =>
       server.bindAsync("127.0.0.1:0", Grpc.ServerCredentials.createInsecure(), (error, port) =>
         resume(error ? Effect.die(error) : Effect.succeed(port))

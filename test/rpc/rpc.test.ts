@@ -2,7 +2,7 @@ import { FetchHttpClient, HttpClient, HttpServer, HttpServerResponse, SocketServ
 import { NodeHttpServer, NodeSocket, NodeSocketServer } from "@effect/platform-node"
 import { Rpc, RpcClient, RpcGroup, RpcSerialization, RpcServer, RpcTest } from "@effect/rpc"
 import { describe, expect, it, vi } from "@effect/vitest"
-import { Cause, Context, Deferred, Duration, Effect, Fiber, Layer, Option, Schema, Stream } from "effect"
+import { Cause, Context, Deferred, Duration, Effect, Fiber, Layer, Option, Schema, Stream, TestClock } from "effect"
 import {
   Backoff,
   Breaker,
@@ -77,11 +77,11 @@ const minutesLeft = Effect.map(
 )
 
 describe.each(Object.entries(transports))("RPC over %s", (name, transport) => {
-  const serve = (stage, ask, options) =>
+  const serve = (stage, ask, options, Watch = () => Stream.fromEffect(ask())) =>
     Effect.gen(function* () {
       const context = yield* Layer.build(
         Layer.mergeAll(
-          Calls.toLayer({ Ask: ask, Watch: () => Stream.fromEffect(ask()) }),
+          Calls.toLayer({ Ask: ask, Watch }),
           Layer.succeed(Guard, RpcServerPolicy.middleware(yield* stage, options)),
           RpcSerialization.layerNdjson
         )
@@ -96,6 +96,64 @@ describe.each(Object.entries(transports))("RPC over %s", (name, transport) => {
       expect(yield* under(Timeout.make("100 minutes"), ask, { reserve: 0.5 })).toBe(50)
       expect(yield* under(Timeout.make("1 day"), ask)).toBe(200)
       expect(yield* under(none, ask)).toBe(200)
+    })
+  )
+
+  const serveStream = (stage, watch) => serve(stage, ok, {}, watch)
+  const streamUnder = (stage, client, options) =>
+    Effect.flatMap(stage, (policy) => Stream.runCollect(RpcClientPolicy.stream(policy, options)(client.Watch())))
+
+  it.scopedLive("repeats an unrepeatable stream that the server refused", () =>
+    Effect.gen(function* () {
+      const client = yield* serveStream(onePer(200), () => Stream.make(1, 2))
+      for (const _ of [1, 2]) expect([...(yield* streamUnder(retry, client, { repeatable: false }))]).toEqual([1, 2])
+    })
+  )
+
+  it.scopedLive("retries a stream before its first element, never after, and counts the later failure", () =>
+    Effect.gen(function* () {
+      let starts = 0
+      const got = []
+      const first = yield* Deferred.make()
+      const down = Stream.fail(new Errors.RateLimited({ policy: "x", retryAfter: Duration.zero }))
+      const client = yield* serveStream(none, () =>
+        ++starts === 1 ? down : Stream.concatAll([Stream.make(1), Stream.execute(first), down])
+      )
+      const policy = yield* Policy.make([retry, Breaker.make({ consecutiveFailures: 2, openFor: "1 hour" })])
+      const reading = Stream.runForEach(RpcClientPolicy.stream(policy)(client.Watch()), (n) =>
+        Deferred.succeed(first, got.push(n))
+      )
+      expect((yield* Effect.flip(reading))._tag).toBe("DependencyRefused")
+      expect([starts, got, (yield* Effect.flip(policy(Effect.void)))._tag]).toEqual([2, [1], "BreakerOpen"])
+    })
+  )
+
+  it.scoped("ends both sides' timeouts at a stream's first element, and holds the permit until it is cancelled", () =>
+    Effect.gen(function* () {
+      const [more, ended] = [yield* Deferred.make(), yield* Deferred.make()]
+      const elements = Stream.concatAll([Stream.make(1), Stream.fromEffect(more), Stream.never])
+      const client = yield* serveStream(Timeout.make("1 second"), () =>
+        RpcServerPolicy.stream(Stream.ensuring(elements, Deferred.succeed(ended, true)))
+      )
+      const policy = yield* Policy.make([Timeout.make("1 second"), ConcurrencyLimit.make({ limit: 1, queue: 0 })])
+      const meanwhile = Effect.gen(function* () {
+        yield* TestClock.adjust("3 seconds")
+        yield* Deferred.succeed(more, 2)
+        expect((yield* Effect.flip(policy(Effect.void)))._tag).toBe("Overloaded")
+      })
+      const watched = Stream.tap(RpcClientPolicy.stream(policy)(client.Watch()), () => meanwhile)
+      expect([...(yield* Stream.runCollect(Stream.take(watched, 2)))]).toEqual([1, 2])
+      yield* Deferred.await(ended)
+      yield* policy(Effect.void)
+    })
+  )
+
+  // In memory, a handler inherits the timeout with the rest of its caller's fiber refs.
+  it.scopedLive.skipIf(name === "memory")("sends a stream only an inherited deadline", () =>
+    Effect.gen(function* () {
+      const streamed = streamUnder(Timeout.make("10 minutes"), yield* serve(none, () => minutesLeft))
+      expect([...(yield* streamed)]).toEqual(["none"])
+      expect([...(yield* Deadline.set(streamed, "100 minutes"))]).toEqual([90])
     })
   )
 

@@ -1,6 +1,6 @@
 import { Rpc, type RpcClient, RpcGroup } from "@effect/rpc"
 import type * as Grpc from "@grpc/grpc-js"
-import { type Effect, Schema } from "effect"
+import { type Effect, Schema, type Stream } from "effect"
 import type { Errors, Policy } from "effect-resilience"
 import { GrpcClientPolicy, type GrpcError } from "effect-resilience/grpc"
 import { RpcClientPolicy, RpcServerPolicy } from "effect-resilience/rpc"
@@ -21,11 +21,13 @@ interface Generated extends Grpc.Client {
     callback: (error: Grpc.ServiceError | null, response: Date) => void
   ): Grpc.ClientUnaryCall
   download(request: string): Grpc.ClientReadableStream<number>
+  chat(metadata?: Grpc.Metadata): Grpc.ClientDuplexStream<string, number>
   upload(metadata: Grpc.Metadata, callback: Grpc.requestCallback<number>): Grpc.ClientWritableStream<string>
 }
 declare const generated: Generated
 const wrapped = GrpcClientPolicy.wrap(policy)(generated)
-expectTypeOf<keyof typeof wrapped>().toEqualTypeOf<"short" | "long">()
+expectTypeOf<keyof typeof wrapped>().toEqualTypeOf<"short" | "long" | "download">()
+expectTypeOf(wrapped.download("a")).toEqualTypeOf<Stream.Stream<number, Added>>()
 expectTypeOf(wrapped.short("a")).toEqualTypeOf<Effect.Effect<number, Added>>()
 expectTypeOf(wrapped.long("a")).toEqualTypeOf<Effect.Effect<Date, Added>>()
 // @ts-expect-error the request keeps its type
@@ -41,6 +43,10 @@ class Calls extends RpcGroup.make(Rpc.make("Ask", { success: Schema.Number, erro
 declare const client: RpcClient.FromGroup<typeof Calls>
 expectTypeOf(client.Ask().pipe(RpcClientPolicy.wrap(policy))).toEqualTypeOf<
   Effect.Effect<number, "no" | RpcServerPolicy.Failure>
+>()
+
+expectTypeOf(RpcClientPolicy.stream(policy)({} as Stream.Stream<number, "no">)).toEqualTypeOf<
+  Stream.Stream<number, "no" | Errors.BreakerOpen | Errors.TimedOut>
 >()
 
 declare const custom: Policy.Policy<"custom">

@@ -1,0 +1,20 @@
+/**
+ * A server's time limits are for its answer, and would otherwise cut a stream that has begun.
+ */
+import type * as Chunk from "effect/Chunk"
+import * as Effect from "effect/Effect"
+import * as Stream from "effect/Stream"
+import { contextOf } from "../kernel/context.js"
+
+/** A handler's stream, at whose first element the server's timeouts and its caller's deadline end. */
+export const answerAtFirst = <A, E, R>(stream: Stream.Stream<A, E, R>): Stream.Stream<A, E, R> =>
+  Stream.unwrap(
+    Effect.withFiberRuntime<Stream.Stream<A, E, R>>((fiber) => {
+      const { call } = contextOf(fiber)
+      const lift = (chunk: Chunk.Chunk<A>) => {
+        if (chunk.length > 0) call?.liftDeadline()
+        return chunk
+      }
+      return Effect.succeed(Stream.mapChunks(stream, lift))
+    })
+  )
