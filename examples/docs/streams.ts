@@ -1,0 +1,71 @@
+import { HttpClient, HttpClientResponse } from "@effect/platform"
+import { SqlClient, SqlError } from "@effect/sql"
+import { Cause, Effect, Exit, Predicate, type Scope, Stream } from "effect"
+import { Backoff, Breaker, ConcurrencyLimit, Policy, Retry, Timeout } from "effect-resilience"
+import { HttpClientPolicy } from "effect-resilience/http"
+
+declare const quotes: Stream.Stream<number, Error>
+declare const openSocket: Effect.Effect<{ send: (text: string) => Effect.Effect<void, Error> }, Error, Scope.Scope>
+
+// #region stream
+class Feed extends Policy.Service<Feed>()("Feed", [
+  Retry.make({ times: 2 }),
+  Breaker.make({ consecutiveFailures: 5, openFor: "30 seconds" }),
+  ConcurrencyLimit.make({ limit: 8 }),
+  Timeout.make("2 seconds")
+]) {}
+
+export const watch = () => Feed.stream(quotes, { idleTimeout: "10 seconds" })
+// Stream<number, Error | BreakerOpen | Overloaded | TimedOut, Feed>
+// #endregion
+
+// #region scoped
+export const greet = () => Effect.scoped(Effect.flatMap(Feed.scoped(openSocket), (socket) => socket.send("hello")))
+// #endregion
+
+// #region http
+export const events = Effect.gen(function* () {
+  const client = HttpClientPolicy.wrap(yield* HttpClient.HttpClient, yield* Feed, {
+    releaseAt: "body",
+    idleTimeout: "10 seconds",
+    firstChunk: (text) => (/^event: ?error/m.test(text) ? "transient" : undefined)
+  })
+  return HttpClient.filterStatusOk(client)
+    .get("https://feed.example/events")
+    .pipe(HttpClientResponse.stream, Stream.decodeText())
+})
+// #endregion
+
+// #region sql
+/** A serialization failure or a deadlock: PostgreSQL has rolled the transaction back. */
+const isConflict = (error: unknown): error is SqlError.SqlError =>
+  error instanceof SqlError.SqlError &&
+  Predicate.hasProperty(error.cause, "code") &&
+  (error.cause.code === "40001" || error.cause.code === "40P01")
+
+export class Database extends Policy.Service<Database>()(
+  "Database",
+  [
+    Timeout.make("10 seconds"),
+    Retry.make({
+      times: 8,
+      while: isConflict,
+      backoff: Backoff.exponential({ base: "10 millis", max: "1 second" }),
+      budget: false
+    }),
+    Breaker.make({ consecutiveFailures: 5, openFor: "10 seconds" })
+  ],
+  { classify: (exit) => (Exit.isFailure(exit) && isConflict(Cause.squash(exit.cause)) ? "success" : undefined) }
+) {}
+
+export const serializable = <A, E, R>(work: Effect.Effect<A, E, R>) =>
+  Effect.flatMap(SqlClient.SqlClient, (sql) =>
+    sql`SET TRANSACTION ISOLATION LEVEL SERIALIZABLE`.pipe(
+      Effect.zipRight(work),
+      sql.withTransaction,
+      // @effect/sql turns a failed COMMIT into a defect.
+      Effect.catchAllDefect((defect) => (isConflict(defect) ? Effect.fail(defect) : Effect.die(defect))),
+      Database.run
+    )
+  )
+// #endregion
