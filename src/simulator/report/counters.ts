@@ -3,10 +3,8 @@
  * single requests.
  */
 import type { Plan } from "../scenario/plan.js"
-import { Histogram, rounded } from "./histogram.js"
+import { Histogram, ratio, rounded } from "./histogram.js"
 import type { LoadReport, ServiceReport } from "./report.js"
-
-export const ratio = (part: number, whole: number): number | null => (whole > 0 ? rounded(part / whole) : null)
 
 export const byName = <A>(map: ReadonlyMap<string, A>): Record<string, A> =>
   Object.fromEntries([...map].toSorted(([a], [b]) => (a < b ? -1 : 1)))

@@ -6,7 +6,7 @@ import { showMillis } from "../../config/values.js"
 import type { Metric } from "../scenario/definition.js"
 import type { Field } from "../scenario/field.js"
 import type { ExpectationReport, Latencies, Requests, ServiceReport, VariantReport } from "./report.js"
-import { ratio } from "./counters.js"
+import { ratio } from "./histogram.js"
 
 export interface ExpectationPlan {
   readonly metric: Metric

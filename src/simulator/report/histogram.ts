@@ -11,6 +11,8 @@ const LEAST_MILLIS = 0.001
 /** Six figures, which keeps a report short and free of rounding noise. */
 export const rounded = (value: number): number => Number(value.toPrecision(6))
 
+export const ratio = (part: number, whole: number): number | null => (whole > 0 ? rounded(part / whole) : null)
+
 export class Histogram {
   readonly #bins = new Map<number, { count: number; sum: number }>()
   #count = 0

@@ -6,10 +6,11 @@ import type { Event } from "../../kernel/events.js"
 import { Histogram } from "./histogram.js"
 import type { Plan } from "../scenario/plan.js"
 import { Recovery } from "./recovery.js"
-import type { Request } from "../run/attempt.js"
+import type { Request } from "../run/request.js"
+import { ratio } from "./histogram.js"
 import type { Job } from "../run/replica.js"
 import type { Latencies, Period, VariantReport } from "./report.js"
-import { byName, Counter, ratio, RequestTally, ServiceTally } from "./counters.js"
+import { byName, Counter, RequestTally, ServiceTally } from "./counters.js"
 
 const highest = (values: ReadonlyArray<number | null>): number | null =>
   values.reduce((most, value) => (value === null ? most : Math.max(most ?? 0, value)), null)

@@ -3,25 +3,14 @@
  */
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
-import type { CallContext, Level } from "../../kernel/context.js"
+import type { CallContext } from "../../kernel/context.js"
 import { afterwards } from "../../kernel/chain.js"
 import type { SetTimer } from "../../kernel/time.js"
 import * as Policy from "../../Policy.js"
-import type { Luck } from "./random.js"
+import type { Request } from "./request.js"
 import type { Plan, VariantPlan } from "../scenario/plan.js"
 import type { Recorder } from "../report/recorder.js"
 import type { Headers, Reply } from "./wire.js"
-
-/** One user's request, which every call that is made for it shares. */
-export interface Request extends Luck {
-  readonly load: number
-  readonly sentAt: number
-  readonly isScored: boolean
-  readonly key: string
-  readonly cost: number
-  readonly priority: Level
-  attempts: number
-}
 
 /** One sending of a call, on one hop. */
 export interface Attempt {

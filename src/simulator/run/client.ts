@@ -7,7 +7,8 @@ import type { Call } from "../../kernel/call.js"
 import { runRemote } from "../../transport/client.js"
 import { sleep } from "../../kernel/time.js"
 import { callFailed } from "../errors.js"
-import { bracket, type Client, policyOf, type Request, type Server, type RunContext, type Attempt } from "./attempt.js"
+import { bracket, type Client, policyOf, type Server, type RunContext, type Attempt } from "./attempt.js"
+import type { Request } from "./request.js"
 import { headersOf, NO_HEADERS, readReply } from "./wire.js"
 
 export interface Route {

@@ -21,7 +21,8 @@ import { Replica } from "./replica.js"
 import type { VariantReport } from "../report/report.js"
 import { makeServer } from "./server.js"
 import type { CallPlan } from "../scenario/services.js"
-import type { Client, Request, Server, RunContext } from "./attempt.js"
+import type { Client, Server, RunContext } from "./attempt.js"
+import type { Request } from "./request.js"
 import { reasonOf } from "./wire.js"
 
 const ATTEMPTS_PER_PROGRESS = 256
