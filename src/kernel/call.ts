@@ -15,12 +15,27 @@ import type { Classify, Verdict } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
+/** Amounts by unit. */
+export type Costs = Readonly<Record<string, number | undefined>>
+
+/** What a rate limiter has charged for the work under a view. */
+export interface Charge {
+  /** That of the next limiter further out in the same policy. */
+  readonly outer: Charge | undefined
+  /** Whether a limit counts this unit. `undefined` stands for the plain cost. */
+  counts(unit: string | undefined): boolean
+  /** Replaces the amounts of one attempt. */
+  settle(attempt: object, amounts: ReadonlyMap<string | undefined, number>): Effect.Effect<void>
+}
+
 /** Facts of one call. They hold in the policy that is given them, and never in one nested inside it. */
 export interface CallOptions<A = unknown, E = unknown> {
   /** Whose call it is, for the stages that count keys apart. Default: none. */
   readonly key?: string | undefined
   /** What it takes from a rate limit. Default: 1. */
   readonly cost?: number | undefined
+  /** What it takes from the rate limits that name a `unit`, such as `{ tokens: 1200 }`. Default: 0 of each. */
+  readonly costs?: Costs | undefined
   /** What it takes from a concurrency limit. Default: 1. */
   readonly permits?: number | undefined
   /**
@@ -78,6 +93,7 @@ export interface Call {
   readonly policy: string
   readonly key: string | undefined
   readonly cost: number
+  readonly costs?: Costs | undefined
   readonly permits: number
   readonly priority: Level
   /** 1 for the first attempt. */
@@ -150,6 +166,10 @@ export interface Call {
   isRetryable(exit: AnyExit): boolean
   /** @internal The view whose attempts a hold keeps back. The transport's is asked first, then the innermost stage's. */
   withHold(hold: Hold): Call
+  /** @internal The charge of the innermost rate limiter that the call has passed in this policy. */
+  readonly charge: Charge | undefined
+  /** @internal */
+  withCharge(charge: Charge): Call
   /** @internal For the work: says that a value or error that it is about to return stays in use after the answer. */
   keepOpen(payload: unknown, free?: Effect.Effect<void>): OpenResult
   /** @internal For a server whose answer has begun to stream: its timeouts and its caller's deadline end here. */

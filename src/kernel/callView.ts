@@ -11,7 +11,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import { isBatching, ownRequests } from "../compat/batching.js"
 import { Attempt } from "./attempt.js"
-import type { Call, CallContext, CallOptions, Hold, SharedState } from "./call.js"
+import type { Call, CallContext, CallOptions, Charge, Costs, Hold, SharedState } from "./call.js"
 import { atDeadline, isOpen, type Restore, runUntil } from "./childFiber.js"
 import { underContext } from "./context.js"
 import { type Deadline, hasPassed, inForce, millisLeft } from "./deadline.js"
@@ -36,6 +36,7 @@ type Enforcement = "none" | "due" | "done"
 export class CallView implements Call {
   fiber: AnyFiber | undefined
   held: OpenResult | undefined
+  charge: Charge | undefined
 
   private constructor(
     readonly state: SharedState,
@@ -65,6 +66,9 @@ export class CallView implements Call {
   }
   get cost(): number {
     return this.facts.cost ?? 1
+  }
+  get costs(): Costs | undefined {
+    return this.facts.costs
   }
   get permits(): number {
     return this.facts.permits ?? 1
@@ -210,7 +214,7 @@ export class CallView implements Call {
   }
 
   private copy(): CallView {
-    return new CallView(
+    const view = new CallView(
       this.state,
       this.facts,
       this.ownDeadline,
@@ -221,6 +225,8 @@ export class CallView implements Call {
       this.work,
       this.stageHold
     )
+    view.charge = this.charge
+    return view
   }
 
   withFacts(facts: CallOptions): CallView {
@@ -250,6 +256,12 @@ export class CallView implements Call {
     const view = this.copy()
     const outer = this.stageHold
     view.stageHold = outer === undefined ? hold : (call, isLast) => hold(call, isLast) ?? outer(call, isLast)
+    return view
+  }
+
+  withCharge(charge: Charge): CallView {
+    const view = this.copy()
+    view.charge = charge
     return view
   }
 

@@ -65,6 +65,10 @@ export const switching = (members: () => Stages): StageDefinition<unknown> => ({
 export const mergeFacts = (base: CallOptions, over: CallOptions): CallOptions => ({
   key: over.key ?? base.key,
   cost: over.cost ?? base.cost,
+  costs:
+    over.costs === undefined || base.costs === undefined
+      ? (over.costs ?? base.costs)
+      : { ...base.costs, ...over.costs },
   permits: over.permits ?? base.permits,
   repeatable: over.repeatable ?? base.repeatable,
   classify: over.classify ?? base.classify,
@@ -73,7 +77,7 @@ export const mergeFacts = (base: CallOptions, over: CallOptions): CallOptions =>
 })
 
 /**
- * Stages that were given facts by `with` before they became part of a larger policy. The key, cost and permits hold
+ * Stages that were given facts by `with` before they became part of a larger policy. The key, costs and permits hold
  * for them alone. Whether the work is repeatable, and how its result is judged, hold down to the work.
  */
 export const withOwnFacts = (stages: Stages, facts: CallOptions): StageDefinition<unknown> => ({
@@ -81,7 +85,7 @@ export const withOwnFacts = (stages: Stages, facts: CallOptions): StageDefinitio
   run: (next, call) => {
     const outer = (call as CallView).facts
     const own = mergeFacts(outer, facts)
-    const below = { ...own, key: outer.key, cost: outer.cost, permits: outer.permits }
+    const below = { ...own, key: outer.key, cost: outer.cost, costs: outer.costs, permits: outer.permits }
     return chain(stages, (inner) => next((inner as CallView).withFacts(below)))((call as CallView).withFacts(own))
   }
 })

@@ -3,7 +3,7 @@
  * in the old generation, from where each keeps its whole call alive until a full collection. A server's collections
  * then take three times as long. It does not do so for class instances or rest parameters.
  */
-import type { Call, CallContext, CallOptions, Observer, TransportHooks } from "./call.js"
+import type { Call, CallContext, CallOptions, Costs, Observer, TransportHooks } from "./call.js"
 import type { Deadline, DeadlineOwner } from "./deadline.js"
 import type { Level } from "./priority.js"
 
@@ -36,6 +36,7 @@ export class RequestFacts implements CallOptions {
     readonly transport: TransportHooks,
     readonly key: string | undefined,
     readonly cost: number | undefined,
-    readonly permits: number | undefined
+    readonly permits: number | undefined,
+    readonly costs?: Costs | undefined
   ) {}
 }
