@@ -43,7 +43,7 @@ describe("the model notices", () => {
     ["a wait that the deadline cannot cut", broken(() => (next, call) => Effect.delay(next(call), 50)), "ended late"],
     [
       "work that the deadline cannot cut",
-      broken(() => (next, call) => next(call.withFacts({ protocol: { isShielded: () => true } }))),
+      broken(() => (next, call) => next(call.withFacts({ transport: { isShielded: () => true } }))),
       /work ran|stuck/
     ],
     [

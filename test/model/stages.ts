@@ -4,16 +4,21 @@
  */
 import { Effect } from "effect"
 import {
+  Auto,
   Backoff,
   Breaker,
   ConcurrencyLimit,
+  DeadlineLimit,
   Hedge,
   LoadShed,
+  Pacing,
   Policy,
   RateLimit,
+  Resend,
   Retry,
   Throttle,
-  Timeout
+  Timeout,
+  WaitingBreaker
 } from "effect-resilience"
 
 const watcher = (run) => Policy.stage({ name: "watcher", cooperative: true, run })
@@ -62,6 +67,12 @@ const watchRate = ({ algorithm, per }, history, fault) => {
   })
 }
 
+const waitingOptions = (dice) => ({
+  timeout: dice.pick(30, 60, 200),
+  perKey: dice.pick(false, true),
+  maxWaiting: dice.pick(undefined, 0, 2)
+})
+
 /** Each maker gives `options`, which draws a fresh set for the build and for every reload, `make`, and `watch`. */
 export const makers = {
   timeout: (dice) => ({ options: () => dice.pick(0, 10, 30, 60, 200), make: Timeout.make, isTimeout: true }),
@@ -86,6 +97,15 @@ export const makers = {
     options: () => ({ consecutiveFailures: dice.pick(1, 3), openFor: dice.pick(0, 20, 100), probes: dice.pick(1, 2) }),
     make: Breaker.make
   }),
+  auto: (dice) => ({
+    options: () => ({ ...waitingOptions(dice), rateLimit: dice.pick(undefined, { limit: 4, per: 20 }) }),
+    make: Auto.make,
+    isTimeout: true
+  }),
+  waitingBreaker: (dice) => ({ options: () => waitingOptions(dice), make: WaitingBreaker.make }),
+  pacing: (dice) => ({ options: () => waitingOptions(dice), make: Pacing.make }),
+  deadlineLimit: (dice) => ({ options: () => waitingOptions(dice), make: DeadlineLimit.make }),
+  resend: (dice) => ({ options: () => ({ timeout: dice.pick(10, 60) }), make: Resend.make }),
   throttle: () => ({ options: () => ({ window: 1000 }), make: Throttle.make }),
   shed: () => ({ options: () => undefined, make: LoadShed.make }),
   own: (dice) => ({

@@ -1,7 +1,6 @@
 /**
- * The retries of `Auto`, which are timed by how the other calls fare. While those succeed, a failure is this call's
- * own, and earns a few prompt retries. While none does, the retries spread out to the deadline, and the next one is
- * made as soon as any call succeeds.
+ * The retry stage of `Auto`. It keeps the rules of `Retry`, but its waits and their number follow the traffic that the
+ * send queue inside it sees, which no `Schedule` can read.
  */
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
@@ -12,99 +11,71 @@ import type { StopReason } from "../../kernel/events.js"
 import { gauges } from "../../kernel/metrics.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { isInterruption } from "../../kernel/verdict.js"
-import { ExtraAttempts } from "../gate/extraAttempts.js"
-import type { Lane } from "../gate/lane.js"
-import { type CommonSettings, PerKey } from "../gate/perKey.js"
-
-/** The most attempts of a call that fail while other calls succeed. */
-export const OWN_FAILURES = 4
-/** The most attempts of any call. */
-export const MOST_ATTEMPTS = 8
-/** In timeouts: the first wait at its longest, and how often a waiting call looks at the others. */
-const STEP = 1 / 64
-/** While nothing succeeds, a wait is this many times as long as the call has been failing. */
-const GROWTH = 4
-
-interface History {
-  readonly attempt: number
-  readonly ownFailures: number
-  readonly failingSince: number | undefined
-}
-
-const FIRST: History = { attempt: 1, ownFailures: 0, failingSince: undefined }
+import { ExtraAttempts, PER_CALL } from "../send-queue/extraAttempts.js"
+import type { Backlog } from "../send-queue/backlog.js"
+import { type CommonSettings, PerKey } from "../send-queue/perKey.js"
+import { MOST_ATTEMPTS, RetryPlan } from "./retryPlan.js"
 
 export const retries = (
   reporter: Reporter,
   settings: () => CommonSettings,
-  laneOf: (call: Call) => Lane
+  backlogOf: (call: Call) => Backlog
 ): StageDefinition => {
   const budgets = new PerKey(settings, () => new ExtraAttempts(settings))
   const showBudget = reporter.gauge(gauges.budget)
 
-  const stopReason = (call: Call, exit: Exit.Exit<unknown, unknown>, history: History): StopReason | undefined => {
-    const lane = laneOf(call)
+  /** The budget pays only once all else allows. */
+  const stopReason = (call: Call, exit: Exit.Exit<unknown, unknown>, plan: RetryPlan): StopReason | undefined => {
+    const backlog = backlogOf(call)
     const now = call.now()
     const remainingMillis = call.remainingMillis()
-    if (!call.mayRetry) return "unrepeatable"
     const askedMillis = call.retryAfterMillis(exit)
+    if (!call.mayRetry) return "unrepeatable"
     if (askedMillis === Infinity) return "retry-after"
-    if (askedMillis + lane.traffic.quickMillis >= remainingMillis) return "deadline"
-    const isSpent = history.ownFailures + 1 >= OWN_FAILURES || history.attempt >= MOST_ATTEMPTS
-    if (isSpent || call.state.gaveUp || lane.refusal(now + remainingMillis, true, now) !== undefined) return "exhausted"
+    if (askedMillis + backlog.traffic.quickMillis >= remainingMillis) return "deadline"
+    if (plan.isSpent || call.state.gaveUp) return "exhausted"
+    if (backlog.refusal(now + remainingMillis, call.mayWait, now) !== undefined) return "exhausted"
     const budget = budgets.of(call)
     if (!budget.withdraw()) return "budget"
     showBudget(Math.floor(budget.balance))
     return undefined
   }
 
-  /** Waits for `leastMillis`, and then until `dueAt` or another call's success. Yields whether there was one. */
-  const backOff = (call: Call, leastMillis: number, failedAt: number, dueAt: number): Effect.Effect<boolean> =>
-    Effect.flatMap(call.sleep(leastMillis), () => {
-      const hasOtherSucceeded = laneOf(call).traffic.lastSuccessAt >= failedAt
-      const stepMillis = Math.min(STEP * settings().timeoutMillis, dueAt - call.now())
-      return hasOtherSucceeded || stepMillis < 0.001
-        ? Effect.succeed(hasOtherSucceeded)
-        : backOff(call, stepMillis, failedAt, dueAt)
+  const backOff = (call: Call, plan: RetryPlan, millis: number): Effect.Effect<void> =>
+    Effect.flatMap(call.sleep(millis), () => {
+      const moreMillis = plan.nextWaitMillis(call.now())
+      return moreMillis === 0 ? Effect.void : backOff(call, plan, moreMillis)
     })
 
   const attempt = <A, E, R>(
     next: (call: Call) => Effect.Effect<A, E, R>,
     call: Call,
-    history: History
+    planned: RetryPlan | undefined
   ): Effect.Effect<A, E, R> => {
-    const view = call.withAttempt(history.attempt)
+    const view = call.withAttempt(planned?.attempt ?? 1)
     return withExit(next(view), (exit) => {
       if (isInterruption(exit)) return exit
       if (!view.isRetryable(exit)) {
-        if (history.attempt > 1 && view.verdict(exit) === "success") {
-          reporter.emit(call, { _tag: "RetrySucceeded", attempt: history.attempt })
+        if (planned !== undefined && view.verdict(exit) === "success") {
+          reporter.emit(call, { _tag: "RetrySucceeded", attempt: planned.attempt })
         }
         return exit
       }
-      const reason = stopReason(view, exit, history)
+      const plan = planned ?? new RetryPlan(backlogOf(call).traffic, call.now())
+      const reason = stopReason(view, exit, plan)
       if (reason !== undefined) {
         reporter.emit(call, { _tag: "RetryStopped", reason })
         // A first attempt that only lacked the time for a retry leaves that to the caller.
-        if (history.attempt > 1 || reason !== "deadline") call.state.giveUp()
+        if (planned !== undefined || reason !== "deadline") call.state.giveUp()
         return exit
       }
-      return Effect.gen(function* () {
-        const now = call.now()
-        const failingSince = history.failingSince ?? now
-        const stepMillis = STEP * settings().timeoutMillis
-        const lastChanceMillis = Math.max(0, call.remainingMillis() - laneOf(call).traffic.lastChanceMillis)
-        const askedMillis = view.retryAfterMillis(exit)
-        const delayMillis = Math.max(
-          askedMillis,
-          Math.min(stepMillis, call.remainingMillis() / 4) * (yield* Random.next)
+      return Effect.flatMap(Random.next, (draw) => {
+        const delayMillis = plan.firstWaitMillis(view.retryAfterMillis(exit), call.remainingMillis(), draw, call.now())
+        reporter.emit(call, { _tag: "Retrying", attempt: plan.attempt, delayMillis })
+        return call.discard(exit).pipe(
+          Effect.zipRight(backOff(call, plan, delayMillis)),
+          Effect.flatMap(() => attempt(next, call, plan))
         )
-        const longestMillis =
-          askedMillis > 0 ? 0 : Math.min(GROWTH * (now - failingSince + stepMillis / 2), lastChanceMillis)
-        reporter.emit(call, { _tag: "Retrying", attempt: history.attempt + 1, delayMillis })
-        yield* call.discard(exit)
-        const wasOwn = yield* backOff(call, delayMillis, now, now + longestMillis)
-        const ownFailures = history.ownFailures + Number(wasOwn)
-        return yield* attempt(next, call, { attempt: history.attempt + 1, ownFailures, failingSince })
       })
     })
   }
@@ -113,10 +84,14 @@ export const retries = (
     name: "retry",
     cooperative: true,
     reporter,
+    explain: () => ({
+      latencyMillis: () => Infinity,
+      repeats: () => ({ most: MOST_ATTEMPTS - 1, sustained: PER_CALL })
+    }),
     state: () => (settings().perKey ? {} : { budgetLeft: Math.floor(budgets.common.balance) }),
     run: (next, call) => {
       budgets.of(call).deposit(call.now())
-      return attempt(next, call, FIRST)
+      return attempt(next, call, undefined)
     }
   }
 }

@@ -7,8 +7,8 @@ import * as Effect from "effect/Effect"
 import { Overloaded } from "../../Errors.js"
 import type * as Policy from "../../Policy.js"
 import * as Stage from "../../Stage.js"
-import { Gate } from "../gate/gate.js"
-import { type WaitingOptions, waitingOptions } from "../gate/perKey.js"
+import { SendQueue } from "../send-queue/sendQueue.js"
+import { type WaitingOptions, waitingOptions } from "../send-queue/perKey.js"
 import { limitRules } from "./reported.js"
 
 export type Options = WaitingOptions
@@ -32,7 +32,7 @@ export const descriptor = Stage.define({
   explain: ({ timeoutMillis }) => ({ waitMillis: timeoutMillis, waitYields: true }),
   create: (stage) =>
     Effect.sync(() => {
-      const { run, state } = new Gate(stage.reporter, () => stage.settings, [limitRules(stage.reporter)])
+      const { run, state } = new SendQueue(stage.reporter, () => stage.settings, [limitRules(stage.reporter)])
       stage.onReload()
       return stage.policy<Overloaded>({ cooperative: true, run, state })
     })

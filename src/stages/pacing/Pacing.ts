@@ -6,8 +6,8 @@ import * as Effect from "effect/Effect"
 import { Overloaded } from "../../Errors.js"
 import type * as Policy from "../../Policy.js"
 import * as Stage from "../../Stage.js"
-import { Gate } from "../gate/gate.js"
-import { type WaitingOptions, waitingOptions } from "../gate/perKey.js"
+import { SendQueue } from "../send-queue/sendQueue.js"
+import { type WaitingOptions, waitingOptions } from "../send-queue/perKey.js"
 import { PaceRule } from "./paceRule.js"
 
 export type Options = WaitingOptions
@@ -31,7 +31,7 @@ export const descriptor = Stage.define({
   explain: ({ timeoutMillis }) => ({ waitMillis: timeoutMillis, waitYields: true }),
   create: (stage) =>
     Effect.sync(() => {
-      const { run, state } = new Gate(stage.reporter, () => stage.settings, [(traffic) => new PaceRule(traffic)])
+      const { run, state } = new SendQueue(stage.reporter, () => stage.settings, [(traffic) => new PaceRule(traffic)])
       stage.onReload()
       return stage.policy<Overloaded>({ cooperative: true, run, state })
     })

@@ -4,7 +4,7 @@
  * TCP's CUBIC, until it is dropped.
  */
 import { MAX_RETRY_AFTER_MILLIS } from "../../compat/schedule.js"
-import type { Failure, Refusal, Rule, Ticket, Traffic } from "../gate/traffic.js"
+import type { Failure, Refusal, Rule, Ticket, Traffic } from "../send-queue/traffic.js"
 
 const DECREASE = 0.8
 /** The pace is kept this far above what was accepted, so that it finds a quota that is higher. */
@@ -26,6 +26,7 @@ export class PaceRule implements Rule {
   #nextAt = -Infinity
   /** Successes of attempts sent since the last pause. */
   #accepted = 0
+  #wasDown = false
   /** A count of attempts that fades with time. */
   #recent = 0
   #recentAt = 0
@@ -51,7 +52,11 @@ export class PaceRule implements Rule {
   }
 
   succeeded(ticket: Ticket): void {
-    if (ticket.sentAt > this.#pausedAt) this.#accepted++
+    if (ticket.sentAt <= this.#pausedAt) return
+    this.#accepted++
+    // It was down, which says nothing of the pace that it takes when it is up.
+    if (this.#wasDown) this.#pace = Infinity
+    this.#wasDown = false
   }
 
   failed(ticket: Ticket, { retryAfterMillis }: Failure, now: number): void {
@@ -59,6 +64,9 @@ export class PaceRule implements Rule {
     const pauseMillis = Math.min(retryAfterMillis, MAX_RETRY_AFTER_MILLIS)
     // Attempts that were already under way tell of the same excess, so only the first of them lowers the pace.
     if (ticket.sentAt > this.#pausedAt) {
+      const { lastSentAt, lastSuccessAt, neededMillis } = this.traffic
+      const wasJustPaused = this.#paceAt(now) !== Infinity && this.#accepted === 0
+      this.#wasDown = wasJustPaused && lastSentAt - lastSuccessAt > 2 * (pauseMillis + neededMillis)
       this.#pace = this.#lowerPace(now)
       this.#spanMillis = Math.max(this.traffic.timeoutMillis / 2, PAUSES_TO_DOUBLE * pauseMillis)
       this.#pausedAt = now
@@ -80,7 +88,6 @@ export class PaceRule implements Rule {
     const pace = this.#paceAt(now)
     const sending = Math.max(1, this.#recentAtTime(now)) / memoryMillis
     if (pace === Infinity) return DECREASE * sending
-    // With nothing accepted it is down, which says nothing of the pace that it takes when it is up.
     if (this.#accepted === 0) return this.#pace
     const accepted = this.#accepted / (now - this.#pausedAt)
     return Math.max(HEADROOM * accepted, DECREASE * Math.min(pace, Math.max(sending, this.#pace)))

@@ -4,11 +4,14 @@
  * stage sends an overdue attempt again without giving up on the first, and not while the delay may be a queue.
  */
 import * as Effect from "effect/Effect"
+import { runningFiber } from "../../compat/fiber.js"
 import type * as Policy from "../../Policy.js"
 import * as Stage from "../../Stage.js"
-import { type CommonOptions, commonOptions, PerKey } from "../gate/perKey.js"
+import { type CommonOptions, commonOptions, PerKey } from "../send-queue/perKey.js"
+import { hedgeEvents } from "../hedge/events.js"
 import { Overdue } from "./overdue.js"
 import { MOST_RESENDS, ResentCall } from "./resentCall.js"
+import { Watchlist } from "./watchlist.js"
 
 export type Options = CommonOptions
 
@@ -27,19 +30,20 @@ export const descriptor = Stage.define({
   constructorName: "Resend.make",
   meaning: "Sends an overdue attempt again, without giving up on the first.",
   options: commonOptions,
+  events: hedgeEvents,
+  // In a long outage nothing is overtaken, so next to nothing is sent again.
   explain: () => ({ repeats: () => ({ most: MOST_RESENDS, sustained: 0 }) }),
   create: (stage) =>
     Effect.sync(() => {
       const settings = () => stage.settings
       const states = new PerKey(settings, () => new Overdue(settings))
+      const watchlist = new Watchlist(settings)
       stage.onReload()
       return stage.policy({
         cooperative: true,
         state: () => (stage.settings.perKey ? { keys: states.size } : { afterMillis: states.common.afterMillis }),
-        run: <A, E, R>(next: (call: Policy.Call) => Effect.Effect<A, E, R>, call: Policy.Call) =>
-          Effect.withFiberRuntime<A, E, R>((fiber) =>
-            new ResentCall(next, call, fiber, states.of(call), stage.reporter).run()
-          )
+        run: (next, call) =>
+          new ResentCall(next, call, runningFiber()!, states.of(call), watchlist, stage.reporter).run()
       })
     })
 })

@@ -3,16 +3,14 @@
  * the dependency's queue. It is taken as lost once a later attempt has been answered. When nothing later is sent that
  * could show this, it is sent again as a probe, ever more rarely.
  */
-import { ExtraAttempts } from "../gate/extraAttempts.js"
+import { ExtraAttempts } from "../send-queue/extraAttempts.js"
 
 /** An attempt is overdue at this many times the longest recent latency. */
 const MARGIN = 1.5
 /** These are in timeouts. The second leaves a resend time to finish, and holds unless many successes are slower. */
-const SOONEST = 1 / 8
+export const SOONEST = 1 / 8
 const LATEST = 1 / 2
 const MANY = 0.02
-/** How often an overdue attempt is looked at, in timeouts. */
-const CHECK_EVERY = 1 / 64
 /** The longest latency is halved, and the other means turn over, in about this many successes. */
 const REMEMBERED = 256
 const FADING = 0.5 ** (1 / REMEMBERED)
@@ -37,10 +35,6 @@ export class Overdue {
     const { timeoutMillis } = this.settings()
     const learntMillis = Math.max(SOONEST * timeoutMillis, MARGIN * this.#longestMillis)
     return this.#slowShare > MANY ? learntMillis : Math.min(learntMillis, LATEST * timeoutMillis)
-  }
-
-  get checkEveryMillis(): number {
-    return CHECK_EVERY * this.settings().timeoutMillis
   }
 
   sent(now: number): void {

@@ -1,10 +1,11 @@
 /**
- * One call that may be sent again. Its first attempt runs in place and pays only for a timer. Resends race beside it,
+ * One call that may be sent again. Its first attempt runs in place and pays only for a list entry. Resends race beside it,
  * and one that wins interrupts the fiber of the first attempt's work.
  */
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
+import * as HashSet from "effect/HashSet"
 import { type AnyFiber, ChildFiber } from "../../compat/fiber.js"
 import type { Call } from "../../kernel/call.js"
 import type { CallView } from "../../kernel/callView.js"
@@ -12,42 +13,47 @@ import { withExit } from "../../kernel/chain.js"
 import { keepForks } from "../../kernel/childFiber.js"
 import { currentContext } from "../../kernel/context.js"
 import type { Reporter } from "../../kernel/reporter.js"
-import type { Cancel } from "../../kernel/time.js"
 import { isInterruption } from "../../kernel/verdict.js"
 import { type Ending, Race } from "../hedge/race.js"
 import type { Overdue } from "./overdue.js"
+import type { Watched, Watchlist } from "./watchlist.js"
 
 export const MOST_RESENDS = 3
 
-export class ResentCall<A, E, R> {
+export class ResentCall<A, E, R> implements Watched {
+  ahead: Watched | undefined
+  behind: Watched | undefined
+  startedAt = 0
   readonly #first: Call
   #worker: AnyFiber | undefined
   #resends: Race<A, E, R> | undefined
-  /** When the first attempt and each resend were sent. */
-  readonly #sentAt: Array<number> = []
+  #resentAt: ReadonlyArray<number> | undefined
   /** The side that has won, or has the sole right to start unrepeatable work. */
   #chosen: "first" | "resends" | undefined
-  #cancelTimer: Cancel | undefined
+  #isWatched = false
+  #abandoning: Fiber.Fiber<void> | undefined
 
   constructor(
     private readonly next: (call: Call) => Effect.Effect<A, E, R>,
     private readonly call: Call,
-    private readonly fiber: AnyFiber,
+    readonly fiber: AnyFiber,
     private readonly overdue: Overdue,
+    private readonly watchlist: Watchlist,
     private readonly reporter: Reporter
   ) {
-    this.#first = this.#viewOf("first", call.attempt).withWork((work) =>
-      Effect.withFiberRuntime((worker) => this.#begin(work, worker))
-    )
+    this.#first = this.#viewOf("first", call.attempt)
+      .withWork((work) => Effect.withFiberRuntime((worker) => this.#begin(work, worker)))
+      .withRestore((effect) => this.#stoppingResends(call.interruptible(effect)))
   }
 
   run(): Effect.Effect<A, E, R> {
     return withExit(this.next(this.#first), (exit) => {
-      this.#cancelTimer?.()
+      this.#unwatch()
       const resends = this.#resends
       const isSuccess = this.#first.verdict(exit) === "success"
-      if (isSuccess) this.#learn(0)
+      if (isSuccess && this.#worker !== undefined) this.#learn(this.startedAt)
       if (resends === undefined) return exit
+      if (this.#abandoning !== undefined) return Effect.zipRight(Fiber.await(this.#abandoning), exit)
       if (isSuccess || this.#chosen === "first") return Effect.zipRight(resends.abandon(), exit)
       return Effect.matchCauseEffect(resends.wait(Infinity), {
         onFailure: (cause) =>
@@ -55,6 +61,22 @@ export class ResentCall<A, E, R> {
         onSuccess: () => Effect.flatMap(resends.finish(), (resend) => this.#better(exit, resend))
       })
     })
+  }
+
+  /** When the caller leaves, the resends stop at once, and not only after the first attempt's finalizers. */
+  #stoppingResends<A2, E2, R2>(effect: Effect.Effect<A2, E2, R2>): Effect.Effect<A2, E2, R2> {
+    return Effect.catchAllCause(effect, (cause) =>
+      Effect.descriptorWith(({ interruptors }) => {
+        if (HashSet.size(interruptors) === 0) return Effect.failCause(cause)
+        this.#unwatch()
+        if (this.#resends !== undefined) this.#abandoning ??= this.#fork(this.#resends.abandon())
+        return Effect.failCause(cause)
+      })
+    )
+  }
+
+  #fork(effect: Effect.Effect<void, never, R>): Fiber.Fiber<void> {
+    return new ChildFiber(this.fiber, Effect.uninterruptible(effect), currentContext, this.call.state.outside).fiber
   }
 
   #viewOf(side: "first" | "resends", attempt: number): CallView {
@@ -79,44 +101,48 @@ export class ResentCall<A, E, R> {
         Effect.interruptible,
         Effect.fork
       )
-      return Effect.acquireUseRelease(forked, (own) => Effect.flatten(Fiber.join(own)), Fiber.interrupt)
+      return Effect.uninterruptibleMask((restore) =>
+        Effect.flatMap(forked, (own) =>
+          Effect.flatten(Effect.onError(this.#stoppingResends(restore(Fiber.join(own))), () => Fiber.interrupt(own)))
+        )
+      )
     }
     this.#worker = worker
-    this.overdue.sent((this.#sentAt[0] = this.call.now()))
-    if (mayResend) this.#checkAfter(this.overdue.afterMillis)
+    this.#unwatch()
+    this.overdue.sent((this.startedAt = this.call.now()))
+    this.#isWatched = mayResend
+    if (mayResend) this.watchlist.add(this, this.call.state.time)
     return work
   }
 
-  #checkAfter(millis: number): void {
-    this.#cancelTimer?.()
-    this.#cancelTimer = this.call.state.time.setTimer(this.fiber, millis, () => this.#check())
+  #unwatch(): void {
+    if (this.#isWatched) this.watchlist.remove(this, this.call.state.time)
+    this.#isWatched = false
   }
 
-  #check(): void {
+  check(now: number): void {
     const { call, overdue } = this
-    const resends = this.#sentAt.length - 1
-    if (this.#chosen !== undefined || !call.mayHedge || resends === MOST_RESENDS) return
-    const now = call.now()
-    const sentAt = this.#sentAt[resends]!
+    const resends = this.#resentAt?.length ?? 0
+    if (!this.#isWatched || this.#chosen !== undefined || !call.mayHedge || resends === MOST_RESENDS) return
+    const sentAt = this.#resentAt?.at(-1) ?? this.startedAt
+    if (now - sentAt < overdue.afterMillis) return
     const lateMillis = now - sentAt - call.state.time.pausedMillisSince(sentAt)
     const isDue = lateMillis >= overdue.afterMillis && call.pushbackMillis() === 0
-    this.#checkAfter(overdue.checkEveryMillis)
     if (!isDue || !overdue.takeResend(sentAt, resends, call.remainingMillis(), now)) return
-    this.#sentAt.push(now)
+    this.#resentAt = [...(this.#resentAt ?? []), now]
     this.reporter.emit(call, { _tag: "HedgeSent", attempt: call.attempt + resends + 1 })
     this.#resends ??= new Race(this.next, this.#viewOf("resends", call.attempt + 1).withoutWaiting(), (ending) => {
       if (ending.verdict !== "success") return
-      this.#learn(ending.index + 1)
+      this.#learn(this.#resentAt![ending.index]!)
       this.#choose("resends")
     })
-    void new ChildFiber(this.fiber, Effect.uninterruptible(this.#resends.start()), currentContext, call.state.outside)
+    this.#fork(this.#resends.start())
   }
 
-  #learn(index: number): void {
-    const sentAt = this.#sentAt[index]
-    if (sentAt === undefined) return
+  #learn(sentAt: number): void {
     const now = this.call.now()
-    this.overdue.succeeded(sentAt, this.call.wasPausedSince(sentAt) ? undefined : now - sentAt, now)
+    const isTimed = !this.call.isPacedByCaller && !this.call.wasPausedSince(sentAt)
+    this.overdue.succeeded(sentAt, isTimed ? now - sentAt : undefined, now)
   }
 
   #better(first: Exit.Exit<A, E>, { exit, index, verdict }: Ending<A, E>): Effect.Effect<A, E> {

@@ -6,8 +6,9 @@ import * as Effect from "effect/Effect"
 import { BreakerOpen, Overloaded } from "../../Errors.js"
 import type * as Policy from "../../Policy.js"
 import * as Stage from "../../Stage.js"
-import { Gate } from "../gate/gate.js"
-import { type WaitingOptions, waitingOptions } from "../gate/perKey.js"
+import { breakerEvents } from "../breaker/events.js"
+import { SendQueue } from "../send-queue/sendQueue.js"
+import { type WaitingOptions, waitingOptions } from "../send-queue/perKey.js"
 import { outageRules } from "./reported.js"
 
 export type Options = WaitingOptions
@@ -29,10 +30,11 @@ export const descriptor = Stage.define({
   meaning: "Keeps calls waiting while the dependency is down, and probes for its recovery.",
   options: waitingOptions,
   refusals: [BreakerOpen, Overloaded],
+  events: breakerEvents,
   explain: ({ timeoutMillis }) => ({ waitMillis: timeoutMillis, waitYields: true }),
   create: (stage) =>
     Effect.sync(() => {
-      const { run, state } = new Gate(stage.reporter, () => stage.settings, [outageRules(stage.reporter)])
+      const { run, state } = new SendQueue(stage.reporter, () => stage.settings, [outageRules(stage.reporter)])
       stage.onReload()
       return stage.policy<BreakerOpen | Overloaded>({ cooperative: true, run, state })
     })

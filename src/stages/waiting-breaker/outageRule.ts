@@ -2,15 +2,15 @@
  * Decides when a dependency is down, and how often it is probed meanwhile.
  *
  * Attempts are held back after a run of failed calls that the recent share of failures makes unlikely. That costs
- * little if it is wrong, since any success ends it. The breaker is reported open only once the run has grown longer.
+ * little if it is wrong, since any success ends it. The breaker is reported open only once probes have failed too.
  */
-import type { Failure, Refusal, Rule, Ticket, Traffic } from "../gate/traffic.js"
+import type { Failure, Refusal, Rule, Ticket, Traffic } from "../send-queue/traffic.js"
 
 /** How unlikely a run must be. An unrepeatable call is lost if it is sent into an outage, so it is held sooner. */
 const UNLIKELY = { repeatable: 1e-4, unrepeatable: 1e-2 }
 const LEAST_RUN = { repeatable: 3, unrepeatable: 2 }
-/** So many more calls must fail before the breaker is reported open. */
-const CONFIRMING_CALLS = 4
+/** So many probes must fail before the breaker is reported open. */
+const CONFIRMING_PROBES = 4
 /** The share of failures is a mean over about this many calls. */
 const REMEMBERED_CALLS = 64
 const FIRST_FAILURE_SHARE = 0.05
@@ -18,6 +18,7 @@ const MOST_FAILURE_SHARE = 0.9
 
 /** These are in timeouts. */
 const SHORTEST_GAP = 1 / 32
+const EARLY_GAP = 1 / 16
 const LONGEST_GAP = 0.3
 const FAIL_FAST_AFTER = 2
 /** A busy caller can afford to probe more often: once in this many calls. */
@@ -30,6 +31,8 @@ export class OutageRule implements Rule {
   #failureShare = FIRST_FAILURE_SHARE
   #failingSince = 0
   #lastFailureAt = 0
+  #holdingSince = 0
+  #failedProbes = 0
   #arrivalsSinceSend = 0
 
   constructor(
@@ -45,13 +48,12 @@ export class OutageRule implements Rule {
     if (this.#arrivalsSinceSend >= CALLS_PER_PROBE) return lastSentAt + shortestMillis
     const downMillis = lastSentAt - this.#failingSince
     const gapMillis = Math.max(shortestMillis, downMillis)
-    const longestMillis = LONGEST_GAP * timeoutMillis
-    if (downMillis > timeoutMillis) return lastSentAt + longestMillis
+    if (downMillis > timeoutMillis) return lastSentAt + LONGEST_GAP * timeoutMillis
     // Until calls begin to time out, all can still be saved by a probe just before the first would be too late.
     const lastChanceAt = Math.max(lastSentAt + shortestMillis, ticket.deadlineAt - lastChanceMillis)
     return Math.min(
       lastChanceAt,
-      lastSentAt + (ticket.isRepeatable ? Math.min(gapMillis, longestMillis) : 4 * gapMillis)
+      lastSentAt + (ticket.isRepeatable ? Math.min(gapMillis, EARLY_GAP * timeoutMillis) : 4 * gapMillis)
     )
   }
 
@@ -79,7 +81,7 @@ export class OutageRule implements Rule {
     const failures = this.#run === 0 ? 0 : Math.min(this.#run, this.#unlikelyRun("repeatable"))
     this.#failureShare += ((1 - this.#failureShare) * failures) / (REMEMBERED_CALLS + failures)
     if (!ticket.isRetry) this.#failureShare -= this.#failureShare / REMEMBERED_CALLS
-    this.#run = 0
+    this.#run = this.#failedProbes = 0
     this.#setOpen(false)
   }
 
@@ -87,9 +89,17 @@ export class OutageRule implements Rule {
     const { lastSuccessAt, timeoutMillis } = this.traffic
     this.#lastFailureAt = now
     // A dependency that says when to come back, and does answer in between, is keeping to a quota.
-    if (ticket.isRetry || (retryAfterMillis > 0 && now - lastSuccessAt < timeoutMillis / 2)) return
+    if (retryAfterMillis > 0 && now - lastSuccessAt < timeoutMillis / 2) return
+    if (this.#isHolding && ticket.sentAt >= this.#holdingSince && ++this.#failedProbes >= CONFIRMING_PROBES)
+      this.#setOpen(true)
+    if (ticket.isRetry) return
+    if (!this.#isHolding) this.#holdingSince = now
     if (this.#run++ === 0) this.#failingSince = Math.max(ticket.sentAt, lastSuccessAt)
-    if (this.#run >= this.#unlikelyRun("repeatable") + CONFIRMING_CALLS) this.#setOpen(true)
+  }
+
+  forgotten(): void {
+    this.#run = 0
+    this.#setOpen(false)
   }
 
   state(now: number) {

@@ -3,7 +3,7 @@
  */
 import { gauges } from "../../kernel/metrics.js"
 import type { Reporter } from "../../kernel/reporter.js"
-import type { RuleMaker } from "../gate/traffic.js"
+import type { RuleMaker } from "../send-queue/traffic.js"
 import { OutageRule } from "./outageRule.js"
 
 const OPEN_LEVEL = 2

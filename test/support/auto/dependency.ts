@@ -2,7 +2,6 @@
  * A first-come dependency that finishes its work even when the caller has left, the calls that are made to it, and the
  * most of them that any caller could get through.
  */
-import * as Effect from "effect/Effect"
 import type { Fault, Setup } from "./faults.js"
 
 export interface Call {
@@ -122,7 +121,16 @@ class Quota {
   }
 }
 
-const failure = (retryAfter?: number) => Effect.fail({ transient: true, retryAfter })
+export interface Answer {
+  /** Infinite for one that never comes. */
+  readonly afterMillis: number
+  readonly error?: { readonly transient: true; readonly retryAfter: number | undefined }
+}
+
+const failure = (afterMillis: number, retryAfter?: number): Answer => ({
+  afterMillis,
+  error: { transient: true, retryAfter }
+})
 
 export class Dependency {
   readonly #workers: Workers
@@ -135,15 +143,15 @@ export class Dependency {
     this.#quota = new Quota(plan)
   }
 
-  attempt(call: Call, at: number, number: number): Effect.Effect<void, unknown> {
+  attempt(call: Call, at: number, number: number): Answer {
     const { fault, from, random, setup, until } = this.plan
-    const refuse = (retryAfter?: number) => Effect.delay(failure(retryAfter), setup.serviceMillis / 25)
+    const refuse = (retryAfter?: number) => failure(setup.serviceMillis / 25, retryAfter)
     const isInFault = at >= from && at < until
     if (isInFault) {
-      if (fault.outage === "errors") return failure()
-      if (fault.outage === "late errors") return Effect.delay(failure(), 2 * setup.serviceMillis)
+      if (fault.outage === "errors") return failure(0)
+      if (fault.outage === "late errors") return failure(2 * setup.serviceMillis)
       if (fault.outage === "retry-after") return refuse(setup.timeoutMillis / 16)
-      if (fault.outage === "lost" || random() < (fault.hangShare ?? 0)) return Effect.async(() => {})
+      if (fault.outage === "lost" || random() < (fault.hangShare ?? 0)) return { afterMillis: Infinity }
       const waitMillis = this.#quota.opensAt(at) - at
       if (waitMillis > 1e-6) return refuse(fault.quota === "rounded" ? this.#quota.windowMillis : waitMillis)
     }
@@ -160,7 +168,7 @@ export class Dependency {
     )
     this.#workers.occupyUntil(endAt)
     const fails = call.isDoomed || (isInFault && random() < (fault.failShare ?? 0))
-    return Effect.delay(fails ? failure() : Effect.void, endAt - at)
+    return fails ? failure(endAt - at) : { afterMillis: endAt - at }
   }
 }
 

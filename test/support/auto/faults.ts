@@ -121,6 +121,8 @@ export const faults: ReadonlyArray<Fault> = [
     "3x slower": { lasts: 3.75, slowdown: 3 },
     "8x slower, briefly": { lasts: 1.25, slowdown: 8 },
     "8x slower": { lasts: 3.75, slowdown: 8 },
+    "long spike, 20 instances": { lasts: 2.5, spike: 6, instances: 20 },
+    "slight overload": { lasts: 8, spike: 2.3 },
     "long spike": { lasts: 2.5, spike: 6 },
     "long spike, shed": { lasts: 2.5, spike: 6, shedsAt: 1 },
     "long spike, shed with no queue": { lasts: 2.5, spike: 6, shedsAt: 0 },

@@ -8,7 +8,7 @@ import * as LogLevel from "effect/LogLevel"
 import type * as Scope from "effect/Scope"
 import type { Policy } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
-import { type Call, ceiling, Dependency, type Plan, planOf } from "./dependency.js"
+import { type Answer, type Call, ceiling, Dependency, type Plan, planOf } from "./dependency.js"
 import type { Fault, Setup } from "./faults.js"
 
 export type Contender = (timeoutMillis: number) => Effect.Effect<Policy.Policy<unknown>, never, Scope.Scope>
@@ -16,6 +16,7 @@ export type Contender = (timeoutMillis: number) => Effect.Effect<Policy.Policy<u
 export interface Ending {
   readonly call: Call
   readonly succeeded: boolean
+  readonly error: unknown
   readonly tookMillis: number
   readonly attempts: number
 }
@@ -31,6 +32,11 @@ export interface Result {
 
 const now = Effect.clockWith((clock) => Effect.succeed(clock.unsafeCurrentTimeMillis()))
 
+const answer = ({ afterMillis, error }: Answer): Effect.Effect<void, unknown> => {
+  const result = error === undefined ? Effect.void : Effect.fail(error)
+  return afterMillis === 0 ? result : Effect.delay(result, afterMillis)
+}
+
 const drive = (contender: Contender, plan: Plan) =>
   Effect.gen(function* () {
     const { instances = 1, layers = 1, repeatable } = plan.fault
@@ -41,14 +47,15 @@ const drive = (contender: Contender, plan: Plan) =>
     for (const call of plan.calls) {
       yield* Effect.sleep(Math.max(0, call.at - (yield* now)))
       let attempts = 0
-      const attempt = Effect.flatMap(now, (at) => dependency.attempt(call, at, ++attempts))
+      const attempt = Effect.flatMap(now, (at) => answer(dependency.attempt(call, at, ++attempts)))
       const guarded = stacks[Math.floor(call.instance * instances)]!.reduce<Effect.Effect<void, unknown>>(
         (work, policy) => policy.run(work, { repeatable }),
         attempt
       )
-      const ending = Effect.zipWith(Effect.isSuccess(guarded), now, (isSuccess, at) => {
+      const ending = Effect.zipWith(Effect.either(guarded), now, (result, at) => {
         const tookMillis = at - call.at
-        return { call, succeeded: isSuccess && tookMillis <= timeoutMillis, tookMillis, attempts }
+        const error = result._tag === "Left" ? result.left : undefined
+        return { call, succeeded: result._tag === "Right" && tookMillis <= timeoutMillis, error, tookMillis, attempts }
       })
       fibers.push(yield* Effect.forkDaemon(ending))
     }

@@ -1,12 +1,13 @@
 /**
  * Keeps attempts waiting in this process, where waiting costs the dependency nothing, until some rules let them go.
- * `WaitingBreaker`, `Pacing` and `DeadlineLimit` are each a gate with one rule. `Auto` puts all three in one gate, so
+ * `WaitingBreaker`, `Pacing` and `DeadlineLimit` are each a send queue with one rule. `Auto` puts all three in one send queue, so
  * that a call waits in one queue under one bound, and every rule is asked at the moment when it is sent.
  */
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type { Call } from "../../kernel/call.js"
+import type { CallView } from "../../kernel/callView.js"
 import { afterwards, type Details } from "../../kernel/chain.js"
 import { BreakerOpen, originOf, Overloaded } from "../../kernel/errors.js"
 import { gauges, type Update } from "../../kernel/metrics.js"
@@ -15,17 +16,17 @@ import { countsAgainst, errorOf, isInterruption } from "../../kernel/verdict.js"
 import { rankOf, WaitingRoom } from "../../kernel/waitingRoom.js"
 import { MinHeap } from "../../lib/minHeap.js"
 import type { Rejection } from "../../lib/waitQueue.js"
-import { Lane } from "./lane.js"
+import { Backlog } from "./backlog.js"
 import { PerKey, type WaitingSettings } from "./perKey.js"
 import { type Refusal, type RuleMaker, Ticket, Traffic } from "./traffic.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
-export class Gate {
-  readonly lanes: PerKey<Lane>
+export class SendQueue {
+  readonly backlogs: PerKey<Backlog>
   #inFlight = 0
-  /** The lanes that have waiters, longest first. */
-  readonly #occupied = new MinHeap<Lane>()
+  /** The backlogs that have waiters, longest first. */
+  readonly #occupied = new MinHeap<Backlog>()
   readonly #room: WaitingRoom
   readonly #showInFlight: Update
 
@@ -36,12 +37,15 @@ export class Gate {
   ) {
     const create = (isCommon: boolean) => {
       const traffic = new Traffic(settings)
-      return new Lane(
+      return new Backlog(
         traffic,
         makers.map((make) => make(traffic, isCommon))
       )
     }
-    this.lanes = new PerKey(settings, create, reporter)
+    this.backlogs = new PerKey(settings, create, ({ rules }, wasIdle) => {
+      for (const rule of rules) rule.forgotten?.()
+      if (!wasIdle) reporter.announce({ _tag: "KeyEvicted" })
+    })
     this.#room = new WaitingRoom(reporter)
     this.#showInFlight = reporter.gauge(gauges.inFlight)
     this.#showInFlight(0)
@@ -51,101 +55,103 @@ export class Gate {
     inFlight: this.#inFlight,
     queued: this.#room.size,
     ...(this.settings().perKey
-      ? { keys: this.lanes.size }
-      : Object.fromEntries(this.lanes.common.rules.flatMap((rule) => Object.entries(rule.state(now)))))
+      ? { keys: this.backlogs.size }
+      : Object.fromEntries(this.backlogs.common.rules.flatMap((rule) => Object.entries(rule.state(now)))))
   })
 
   /** The `run` of a cooperative stage. Its errors are `Overloaded`, and `BreakerOpen` if a rule asks for that. */
   readonly run = <A, E, R>(next: (call: Call) => Effect.Effect<A, E, R>, call: Call): Effect.Effect<A, E, R> => {
     if (!(Number.isFinite(call.permits) && call.permits >= 0)) return this.#reject(call, "permits")
     const now = call.now()
-    const lane = this.lanes.of(call)
+    const backlog = this.backlogs.of(call)
     const ticket = new Ticket(rankOf(call), now + call.remainingMillis(), call.key)
     ticket.permits = call.permits
     ticket.isRetry = call.attempt > 1
     ticket.isRepeatable = call.mayHedge
     const send = () => {
       this.#showInFlight(++this.#inFlight)
-      return afterwards(next(call), (exit) => this.#ended(lane, ticket, call, exit))
+      return afterwards(next(call), (exit) => this.#ended(backlog, ticket, call, exit))
     }
-    if (lane.trySend(ticket, now)) return send()
+    if (backlog.trySend(ticket, now)) return send()
 
-    const refusal = lane.refusal(ticket.deadlineAt, call.mayWait, now)
+    const refusal = backlog.refusal(ticket.deadlineAt, call.mayWait, now)
     if (refusal !== undefined) return this.#refuse(call, refusal)
     if (!call.mayWait) return this.#reject(call, "full")
-    lane.offer(ticket, this.#makeRoom(lane, ticket, call), now)
+    backlog.offer(ticket, this.#makeRoom(backlog, ticket, call), now)
     if (ticket.state !== "waiting") return this.#reject(call, ticket.state as Rejection)
     // Without a deadline, the call would wait for as long as the dependency is down.
     if (ticket.deadlineAt === Infinity) ticket.expiresAt = now + this.settings().timeoutMillis
-    this.#drain(lane, call)
+    this.#drain(backlog, call)
     const admitted = this.#room.awaitAdmission(call, ticket, (outcome) => {
-      lane.end(ticket, outcome)
-      this.#drain(lane, call)
+      backlog.end(ticket, outcome)
+      this.#drain(backlog, call)
     })
     return Effect.matchCauseEffect(admitted as Effect.Effect<void>, {
       onSuccess: send,
       onFailure: (cause) => {
-        if (ticket.state === "admitted") lane.release(ticket)
-        this.#drain(lane, call)
+        if (ticket.state === "admitted") backlog.release(ticket)
+        this.#drain(backlog, call)
         return Effect.failCause(cause)
       }
     })
   }
 
   /** When every place is taken, a key that has more waiters gives one up, so that one key cannot shut out the rest. */
-  #makeRoom(lane: Lane, ticket: Ticket, call: Call): boolean {
+  #makeRoom(backlog: Backlog, ticket: Ticket, call: Call): boolean {
     if (this.#room.size < this.settings().maxWaiting) return true
     const longest = this.#occupied.at(0)
-    const victim = longest === lane ? undefined : longest?.last()
+    const victim = longest === backlog ? undefined : longest?.last()
     if (victim === undefined || victim.rank < ticket.rank) return false
-    if (victim.rank === ticket.rank && longest!.size <= lane.size + 1) return false
+    if (victim.rank === ticket.rank && longest!.size <= backlog.size + 1) return false
     longest!.end(victim, "displaced")
     this.#drain(longest!, call)
     return true
   }
 
-  #ended(lane: Lane, ticket: Ticket, call: Call, exit: AnyExit): void {
+  #ended(backlog: Backlog, ticket: Ticket, call: Call, exit: AnyExit): void {
     const now = call.now()
     const verdict = call.verdict(exit)
     if (verdict === "success") {
       // Time that an inner stage kept the attempt back is not the dependency's.
       const startedAt = Math.max(ticket.sentAt, call.workStartedAt ?? 0)
-      lane.succeeded(ticket, call.wasPausedSince(startedAt) ? undefined : now - startedAt, now)
+      const isTimed = !call.isPacedByCaller && !call.wasPausedSince(startedAt)
+      backlog.succeeded(ticket, isTimed ? now - startedAt : undefined, now)
     } else if (countsAgainst(verdict)) {
       const wasCut = isInterruption(exit) || originOf(errorOf(exit)) !== undefined
-      const askedMillis = wasCut ? 0 : call.retryAfterMillis(exit)
-      lane.failed(ticket, { wasCut, retryAfterMillis: askedMillis === Infinity ? 0 : askedMillis }, now)
+      // A wait that a call inside the work was asked for speaks of another dependency.
+      const askedMillis = wasCut ? 0 : (call as CallView).waitAskedBy(exit)
+      backlog.failed(ticket, { wasCut, retryAfterMillis: askedMillis === Infinity ? 0 : askedMillis }, now)
     }
     let isReleased = false
     call.whenReleased(exit, (last) => {
       isReleased = true
       if (verdict === "success" && countsAgainst(last)) {
-        lane.failed(ticket, { wasCut: false, retryAfterMillis: 0 }, call.now())
+        backlog.failed(ticket, { wasCut: false, retryAfterMillis: 0 }, call.now())
       }
-      lane.release(ticket)
+      backlog.release(ticket)
       this.#showInFlight(--this.#inFlight)
-      this.#drain(lane, call)
+      this.#drain(backlog, call)
     })
-    if (!isReleased) this.#drain(lane, call)
+    if (!isReleased) this.#drain(backlog, call)
   }
 
-  /** Follows every change to a lane. `call` lends its clock. A lane has a timer only while it has waiters. */
-  #drain(lane: Lane, call: Call): void {
-    if (lane.size === 0 && lane.rank === 0) return
+  /** Follows every change to a backlog. `call` lends its clock. A backlog has a timer only while it has waiters. */
+  #drain(backlog: Backlog, call: Call): void {
+    if (backlog.size === 0 && backlog.rank === 0) return
     const now = call.now()
-    const at = lane.drain(now)
-    if (lane.rank === 0) this.#occupied.add(lane)
-    this.#occupied.rerank(lane, -lane.size)
-    if (lane.size === 0) this.#occupied.remove(lane)
-    else if (at >= (lane.timer?.at ?? Infinity)) return
-    lane.timer?.cancel()
-    lane.timer = undefined
+    const at = backlog.drain(now)
+    if (backlog.rank === 0) this.#occupied.add(backlog)
+    this.#occupied.rerank(backlog, -backlog.size)
+    if (backlog.size === 0) this.#occupied.remove(backlog)
+    else if (at >= (backlog.timer?.at ?? Infinity)) return
+    backlog.timer?.cancel()
+    backlog.timer = undefined
     if (at === Infinity) return
     const cancel = call.state.time.setTimer(call.state.fiber, Math.max(at - now, LEAST_DELAY_MILLIS), () => {
-      lane.timer = undefined
-      this.#drain(lane, call)
+      backlog.timer = undefined
+      this.#drain(backlog, call)
     })
-    lane.timer = { at, cancel }
+    backlog.timer = { at, cancel }
   }
 
   #reject(call: Call, reason: Rejection): Effect.Effect<never> {

@@ -3,7 +3,7 @@
  */
 
 /** Enough to retry every failure while three attempts in eight fail. */
-const PER_CALL = 0.6
+export const PER_CALL = 0.6
 /** What a new or quiet caller has in hand. */
 const RESERVE = 20
 /** Savings above the reserve fade over this many timeouts. */

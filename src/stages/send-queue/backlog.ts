@@ -7,8 +7,11 @@ import type { Failure, Refusal, Rule, Ticket, Traffic } from "./traffic.js"
 
 const NEWEST_FIRST: QueueRules = { ...FIRST_COME, standingAfterMillis: 0 }
 
-export class Lane {
-  /** Its size, negated, and its place among the lanes that have waiters. */
+/** A waiter is late if it has less than this many timeouts to spare. */
+const SLACK = 1 / 64
+
+export class Backlog {
+  /** Its size, negated, and its place among the backlogs that have waiters. */
   rank = 0
   position = 0
   /** When `drain` must be called next, and how to call that off. */
@@ -76,15 +79,16 @@ export class Lane {
 
   /** `latencyMillis` is left out if it says nothing of the dependency. */
   succeeded(ticket: Ticket, latencyMillis: number | undefined, now: number): void {
-    const { traffic } = this
-    traffic.lastSuccessAt = now
-    traffic.answeredUpTo = Math.max(traffic.answeredUpTo, ticket.sentAt)
     ticket.latencyMillis = latencyMillis
-    if (latencyMillis !== undefined) traffic.sample(ticket, latencyMillis)
+    this.traffic.succeeded(ticket, now)
     for (const rule of this.rules) rule.succeeded(ticket, now)
   }
 
   failed(ticket: Ticket, failure: Failure, now: number): void {
+    // An attempt that spent its time in our queue was not given a fair chance.
+    const fairMillis = Math.min(2 * this.traffic.neededMillis, this.traffic.timeoutMillis / 2)
+    if (failure.wasCut) this.traffic.cut(ticket, now)
+    if (failure.wasCut && now - ticket.sentAt < fairMillis) return
     for (const rule of this.rules) rule.failed(ticket, failure, now)
   }
 
@@ -109,7 +113,7 @@ export class Lane {
   /** The first waiter that has time to finish, or else the late one that has most. */
   #next(now: number): Ticket | undefined {
     if (this.size === 0) return undefined
-    const finishAt = now + this.traffic.neededMillis
+    const finishAt = now + this.traffic.neededMillis + SLACK * this.traffic.timeoutMillis
     const newestLate = () => this.#late.next(NEWEST_FIRST, now)
     for (let late = newestLate(); late !== undefined && late.deadlineAt > finishAt; late = newestLate()) {
       this.#move(late, this.#late, this.#inTime)

@@ -3,7 +3,7 @@
  */
 import { Waiter } from "../../lib/waitQueue.js"
 
-/** One attempt, from its arrival at a gate to its end. */
+/** One attempt, from its arrival at a send queue to its end. */
 export class Ticket extends Waiter {
   permits = 1
   /** Whether its call has failed before. */
@@ -16,8 +16,8 @@ export class Ticket extends Waiter {
   inFlight = 0
   /** Set once it has succeeded, unless a pause of this process fell into it. */
   latencyMillis: number | undefined = undefined
-  /** Whether it was sent with so few others that it cannot have queued behind them. */
-  isUnqueued = false
+  /** Whether it can have queued in the dependency, to judge by how many others were out when it was sent. */
+  queued: "no" | "little" | "maybe" = "maybe"
 }
 
 export interface Failure {
@@ -41,6 +41,8 @@ export interface Rule {
   sent?(ticket: Ticket, now: number): void
   succeeded(ticket: Ticket, now: number): void
   failed(ticket: Ticket, failure: Failure, now: number): void
+  /** Its key has been evicted. */
+  forgotten?(): void
   state(now: number): Readonly<Record<string, string | number | boolean | undefined>>
 }
 
@@ -49,6 +51,11 @@ export type RuleMaker = (traffic: Traffic, isCommon: boolean) => Rule
 
 /** Means are taken over about one round trip's answers, and over no fewer than this. */
 const LEAST_SAMPLES = 6
+
+/** As in TCP's retransmission timer. */
+const DEVIATIONS = 4
+/** Silence for this many times the needed time is a stall. */
+const STALL = 4
 
 export class Traffic {
   /** Permits in use. */
@@ -62,6 +69,8 @@ export class Traffic {
   concurrency = 0
   /** The weight of the latest success in those means. It is 0 until there has been one. */
   gain = 0
+  #expectedMillis = 0
+  #stalledUntil = -Infinity
   #deviationMillis = 0
   #samples = 0
 
@@ -73,23 +82,46 @@ export class Traffic {
 
   /** A time within which an attempt that is sent now will most likely be answered. */
   get neededMillis(): number {
-    return this.latencyMillis + 2 * this.#deviationMillis
+    return this.#expectedMillis + DEVIATIONS * this.#deviationMillis
   }
 
   /** A time within which an attempt will hardly be answered. */
   get quickMillis(): number {
-    return Math.max(0, this.latencyMillis - 2 * this.#deviationMillis) / 2
+    return Math.max(0, this.#expectedMillis - 2 * this.#deviationMillis) / 2
   }
 
   /** How long before its deadline a call is tried a last time: enough for a probe, and then for the call itself. */
   get lastChanceMillis(): number {
-    return 2 * this.neededMillis + this.timeoutMillis / 32
+    return this.#expectedMillis + this.neededMillis + this.timeoutMillis / 32
   }
 
-  sample(ticket: Ticket, latencyMillis: number): void {
-    this.gain = 1 / Math.min(++this.#samples, Math.max(LEAST_SAMPLES, this.concurrency / ticket.permits / 2))
+  succeeded(ticket: Ticket, now: number): void {
+    const silentMillis = now - Math.max(this.lastSuccessAt, ticket.sentAt)
+    // Stalls that follow each other are how long attempts take now.
+    const mayBeStall = this.#samples > LEAST_SAMPLES && now - this.#stalledUntil > 2 * this.timeoutMillis
+    if (mayBeStall && silentMillis > STALL * this.neededMillis) this.#stalledUntil = now
+    this.lastSuccessAt = now
+    this.answeredUpTo = Math.max(this.answeredUpTo, ticket.sentAt)
+    const { latencyMillis } = ticket
+    if (latencyMillis === undefined) return
+    this.gain =
+      1 / Math.min(++this.#samples, Math.max(LEAST_SAMPLES, this.concurrency / Math.max(1, ticket.permits) / 2))
     this.latencyMillis += this.gain * (latencyMillis - this.latencyMillis)
-    this.#deviationMillis += this.gain * (Math.abs(latencyMillis - this.latencyMillis) - this.#deviationMillis)
     this.concurrency += this.gain * (ticket.inFlight - this.concurrency)
+
+    // An attempt that sat through a stall says little of one that is sent after it.
+    this.#expect(Math.min(latencyMillis, Math.max(now - this.#stalledUntil, this.#expectedMillis)))
+  }
+
+  /** An attempt that was cut would have taken longer still, unless later ones were answered and it was lost. */
+  cut(ticket: Ticket, now: number): void {
+    const leastMillis = Math.min(now - ticket.sentAt, this.timeoutMillis / 2)
+    if (this.answeredUpTo <= ticket.sentAt && leastMillis > this.#expectedMillis) this.#expect(leastMillis)
+  }
+
+  #expect(millis: number): void {
+    const error = millis - this.#expectedMillis
+    this.#expectedMillis += this.gain * error
+    if (this.#samples > 1) this.#deviationMillis += (this.gain / 2) * (Math.abs(error) - this.#deviationMillis)
   }
 }

@@ -3,16 +3,20 @@
  */
 import type * as Duration from "effect/Duration"
 import type { Call } from "../../kernel/call.js"
-import type { Reporter } from "../../kernel/reporter.js"
 import { KeyTable } from "../../lib/keyTable.js"
 import * as Stage from "../../Stage.js"
 
 export interface CommonOptions {
+  // npm run docs comments these from commonOptions
+  /** How long a caller can wait. Every other time follows from it. A duration above 0. */
   readonly timeout: Duration.DurationInput
+  /** Whether each key is a dependency of its own. 10,000 are remembered. Default: `false`. */
   readonly perKey?: boolean | undefined
 }
 
 export interface WaitingOptions extends CommonOptions {
+  // npm run docs comments these from waitingOptions
+  /** The most calls that wait at once, over all keys. A whole number from 0. Default: 10,000. */
   readonly maxWaiting?: number | undefined
 }
 
@@ -50,15 +54,13 @@ export class PerKey<State extends { readonly lastUsedAt: number }> {
   constructor(
     private readonly settings: () => CommonSettings,
     private readonly create: (isCommon: boolean) => State,
-    reporter?: Reporter
+    onEvict?: (state: State, wasIdle: boolean) => void
   ) {
     this.common = create(true)
     this.#byKey = new KeyTable({
       maxKeys: MAX_KEYS,
       idleAt: ({ lastUsedAt }) => lastUsedAt + IDLE_TIMEOUTS * settings().timeoutMillis,
-      onEvict: (_, wasIdle) => {
-        if (!wasIdle) reporter?.announce({ _tag: "KeyEvicted" })
-      }
+      onEvict
     })
   }
 

@@ -1,0 +1,112 @@
+import { Effect } from "effect"
+import { DeadlineLimit, Pacing, Policy, Resend, Timeout, WaitingBreaker } from "effect-resilience"
+import { describe, expect, it } from "vitest"
+import { answer, callEvery, dependency, down, outcomeOf, resultsOf, simulate } from "../../support/auto/timeline.js"
+
+const timeout = 4000
+const timed = (stage: Policy.Stage) => Policy.make([Timeout.make(timeout), stage])
+const successes = (outcomes: ReadonlyArray<{ result: string }>) =>
+  outcomes.filter(({ result }) => result === "ok").length
+
+/** Serves one attempt at a time, and finishes it even if the caller has left. */
+const oneWorker = (serviceAt: (now: number) => number) => {
+  let freeAt = 0
+  return dependency((now) => Effect.sleep((freeAt = Math.max(freeAt, now) + serviceAt(now)) - now))
+}
+
+describe("WaitingBreaker", () => {
+  it("keeps calls waiting, fails them at once after twice the timeout, and closes at the first success", () =>
+    simulate(function* () {
+      const policy = yield* timed(WaitingBreaker.make({ timeout }))
+      const { sent, work } = dependency((now) => (now < 12_000 ? down : answer))
+      const outcomes = yield* callEvery(50, 300, () => policy(work))
+      const between = (from: number, until: number) => outcomes.filter(({ at }: any) => at >= from && at < until)
+      expect(resultsOf(between(1000, 3000))).toContain("TimedOut")
+      expect(between(8100, 12_000).filter(({ result, took }: any) => result !== "BreakerOpen" || took > 0)).toEqual([])
+      expect(new Set(resultsOf(between(13_500, 15_000)))).toEqual(new Set(["ok"]))
+      expect(sent.filter((at) => at < 12_000).length).toBeLessThan(40)
+    }))
+
+  it("lets calls wait again after a quiet spell", () =>
+    simulate(function* () {
+      const policy = yield* timed(WaitingBreaker.make({ timeout }))
+      yield* callEvery(100, 100, () => policy(down))
+      yield* Effect.sleep(60_000)
+      expect(successes(yield* callEvery(1, 10, () => policy(answer)))).toBe(10)
+    }))
+
+  it("bounds the wait of a call that has no deadline", () =>
+    simulate(function* () {
+      const breaker = yield* WaitingBreaker.make({ timeout })
+      const outcomes = yield* callEvery(10, 100, () => breaker(down))
+      expect(Math.max(...outcomes.map(({ took }: any) => took))).toBe(timeout)
+    }))
+})
+
+describe("Pacing", () => {
+  const toldToWait = (retryAfter: number) => Effect.fail({ _tag: "Quota", transient: true, retryAfter })
+
+  it("sends nothing during one call's retryAfter, and no burst after it", () =>
+    simulate(function* () {
+      const policy = yield* timed(Pacing.make({ timeout }))
+      const { sent, work } = dependency((_, attempt) => (attempt === 51 ? toldToWait(1000) : answer))
+      expect(successes(yield* callEvery(20, 100, () => policy(work)))).toBe(99)
+      expect(sent[51]).toBe(2000)
+      expect(sent[61]).toBeGreaterThan(2200)
+    }))
+
+  it("refuses at once a call whose deadline falls in the pause, and pauses for at most a minute", () =>
+    simulate(function* () {
+      const policy = yield* timed(Pacing.make({ timeout }))
+      yield* Effect.ignore(policy(toldToWait(86_400_000)))
+      expect(yield* outcomeOf(policy(answer))).toMatchObject({ result: "Overloaded", took: 0 })
+      yield* Effect.sleep(60_000)
+      yield* policy(answer)
+    }))
+})
+
+describe("DeadlineLimit", () => {
+  it("keeps a dependency at twice its capacity working on calls that succeed", () =>
+    simulate(function* () {
+      const policy = yield* timed(DeadlineLimit.make({ timeout }))
+      const { sent, work } = oneWorker(() => 100)
+      const outcomes = yield* callEvery(50, 400, () => policy(work))
+      expect(successes(outcomes)).toBeGreaterThan(225)
+      expect(sent.length - successes(outcomes)).toBeLessThan(5)
+    }))
+})
+
+describe("Resend", () => {
+  for (const [name, make] of [
+    ["under a timeout", timed(Resend.make({ timeout }))],
+    ["with no timeout", Resend.make({ timeout })]
+  ] as const) {
+    it(`sends an overtaken attempt again, and stops the first, ${name}`, () =>
+      simulate(function* () {
+        const policy = yield* make
+        let isStopped = false
+        const hang = Effect.onInterrupt(Effect.never, () => Effect.sync(() => (isStopped = true)))
+        const { sent, work } = dependency((_, attempt) => (attempt === 3 ? hang : answer))
+        const outcomes = yield* callEvery(100, 10, () => policy(work))
+        expect(outcomes[2]).toMatchObject({ result: "ok", took: 550 })
+        expect([sent.length, isStopped]).toEqual([11, true])
+      }))
+  }
+
+  it("does not give up on the first attempt", () =>
+    simulate(function* () {
+      const policy = yield* timed(Resend.make({ timeout }))
+      const slow = dependency((_, attempt) => (attempt === 1 ? Effect.sleep(800) : down))
+      const outcomes = yield* callEvery(100, 10, (index) => policy(index === 2 ? slow.work : answer))
+      expect(outcomes[2]).toMatchObject({ result: "ok", took: 800 })
+      expect(slow.sent).toHaveLength(2)
+    }))
+
+  it("sends nothing again while attempts wait in the dependency's queue", () =>
+    simulate(function* () {
+      const policy = yield* timed(Resend.make({ timeout }))
+      const { sent, work } = oneWorker((now) => (now < 500 ? 50 : 200))
+      yield* callEvery(100, 30, () => policy(work))
+      expect(sent).toHaveLength(30)
+    }))
+})

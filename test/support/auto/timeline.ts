@@ -1,0 +1,46 @@
+/**
+ * A scripted dependency and its callers, for short timelines on simulated time.
+ */
+import { Clock, Effect, Fiber, Logger, LogLevel, type Scope } from "effect"
+import type { Policy } from "effect-resilience"
+import { Simulation } from "effect-resilience/testing"
+
+export const down = Effect.fail({ _tag: "Down", transient: true })
+export const answer = Effect.sleep(50)
+
+export const simulate = <A, E>(program: () => Generator<any, A, any>): Promise<A> =>
+  Effect.runPromise(
+    Simulation.run(Effect.scoped(Effect.gen(program) as Effect.Effect<A, E, Scope.Scope>)).pipe(
+      Logger.withMinimumLogLevel(LogLevel.None)
+    )
+  )
+
+/** `sent` has the time of each attempt. */
+export const dependency = (behave: (now: number, attempt: number) => Effect.Effect<unknown, unknown>) => {
+  const sent: Array<number> = []
+  return { sent, work: Effect.flatMap(Clock.currentTimeMillis, (now) => behave(now, sent.push(now))) }
+}
+
+/** Yields when the call began, how long it took, and `"ok"` or its error's tag. */
+export const outcomeOf = (call: Effect.Effect<unknown, unknown>) =>
+  Effect.gen(function* () {
+    const at = yield* Clock.currentTimeMillis
+    const result = yield* Effect.match(call, { onSuccess: () => "ok", onFailure: (error: any) => error._tag as string })
+    return { at, result, took: (yield* Clock.currentTimeMillis) - at }
+  })
+
+/** Starts a call every `gap` milliseconds, and waits for them all. */
+export const callEvery = (gap: number, count: number, call: (index: number) => Effect.Effect<unknown, unknown>) =>
+  Effect.gen(function* () {
+    const fibers = []
+    for (let index = 0; index < count; index++) {
+      fibers.push(yield* Effect.fork(outcomeOf(call(index))))
+      yield* Effect.sleep(gap)
+    }
+    return yield* Effect.forEach(fibers, Fiber.join)
+  })
+
+export const resultsOf = (outcomes: ReadonlyArray<{ readonly result: string }>) => outcomes.map(({ result }) => result)
+
+export const stateOf = (policy: Policy.Policy<unknown>, name: string) =>
+  Effect.map(policy.snapshot, ({ stages }) => stages.find(({ stage }) => stage === name)?.state)
