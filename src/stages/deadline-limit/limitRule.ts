@@ -13,8 +13,10 @@ const MOST_SHARE = 1 / 2
 const NO_QUEUE = 1.3
 /** Beyond this factor it surely shows one. The first answers are the quick ones, so a new baseline is trusted less. */
 const SURE_QUEUE = { settled: 2, new: 4 }
-/** Without a queue the limit may be twice the concurrency and this much more, for the bursts of a quiet caller. */
+/** Without a queue the limit may be up to twice the concurrency and this much more, for the bursts of a quiet caller. */
 const SPARE = 4
+/** A new caller has no limit until its attempts in flight have turned over this often, or for half a timeout. */
+const TURNOVERS = 3
 /** These are in timeouts. When nothing has been answered for so long, one attempt may pass a full limit. */
 const SHORTEST_SILENCE = 1 / 16
 const LONGEST_SILENCE = 0.3
@@ -87,18 +89,21 @@ export class LimitRule implements Rule {
     const baseMillis = Math.min(this.#baseline.millis, latencyMillis)
     const spareMillis = timeoutMillis - baseMillis
     const targetMillis = baseMillis + TARGET_SHARE * spareMillis
+    const mostMillis = baseMillis + MOST_SHARE * spareMillis
     const sureMillis = SURE_QUEUE[ageMillis > timeoutMillis ? "settled" : "new"] * baseMillis
     const atTarget = Math.max(1, (concurrency * targetMillis) / Math.max(latencyMillis, timeoutMillis * 1e-6))
 
-    if (latencyMillis > Math.min(baseMillis + MOST_SHARE * spareMillis, Math.max(targetMillis, sureMillis))) {
-      return Math.min(this.#window, Math.ceil(atTarget))
+    if (latencyMillis > Math.min(mostMillis, Math.max(targetMillis, sureMillis))) {
+      return Math.min(this.#window, Math.round(atTarget))
     }
     if (this.#hasNoQueue) {
-      if (this.#window < Math.max(atTarget, 2 * concurrency + SPARE)) return this.#window + permits
+      const growth = Math.min(2, mostMillis / latencyMillis)
+      if (this.#window < Math.max(atTarget, growth * concurrency + SPARE)) return this.#window + permits
     } else if (this.#window < atTarget) return this.#window + permits / 4
     // A limit far above what is used would let a sudden slowdown fill the dependency's queue.
     const usedLimit = Math.max(atTarget, 2 * Math.max(concurrency, inFlight) + SPARE)
-    return ageMillis > timeoutMillis / 2 ? Math.min(this.#window, usedLimit) : this.#window
+    const isUseKnown = ageMillis > timeoutMillis / 2 || this.#sent > TURNOVERS * (inFlight + SPARE)
+    return isUseKnown ? Math.min(this.#window, usedLimit) : this.#window
   }
 
   get #hasNoQueue(): boolean {

@@ -1,6 +1,6 @@
 /**
  * Decides when an attempt is sent again. As in TCP's RACK, lateness alone proves little, since the attempt may be in
- * the dependency's queue. It is taken as lost once a later attempt has been answered. When nothing later is sent that
+ * the dependency's queue. It is taken as lost once a much later one has been answered. When nothing later is sent that
  * could show this, it is sent again as a probe, ever more rarely.
  */
 import { ExtraAttempts } from "../send-queue/extraAttempts.js"
@@ -57,7 +57,7 @@ export class Overdue {
   takeResend(sentAt: number, resends: number, remainingMillis: number, now: number): boolean {
     const { afterMillis } = this
     if (remainingMillis <= this.#latestMillis) return false
-    const isOvertaken = this.#answeredUpTo > sentAt
+    const isOvertaken = this.#answeredUpTo > sentAt + afterMillis / 2
     const isQuiet = now - Math.max(this.#lastSentAt, this.#lastSuccessAt) >= afterMillis * 2 ** resends
     if (!isOvertaken && !isQuiet) return false
     if (!this.#budget.withdraw()) return false

@@ -24,7 +24,7 @@ export class ResentCall<A, E, R> implements Watched {
   ahead: Watched | undefined
   behind: Watched | undefined
   startedAt = 0
-  readonly #first: Call
+  readonly #first: CallView
   #worker: AnyFiber | undefined
   #resends: Race<A, E, R> | undefined
   #resentAt: ReadonlyArray<number> | undefined
@@ -53,6 +53,8 @@ export class ResentCall<A, E, R> implements Watched {
       const isSuccess = this.#first.verdict(exit) === "success"
       if (isSuccess && this.#worker !== undefined) this.#learn(this.startedAt)
       if (resends === undefined) return exit
+      // The stages outside time an answer from the latest start, which was a resend's.
+      if (isSuccess) this.#first.record.recordStart(this.startedAt)
       if (this.#abandoning !== undefined) return Effect.zipRight(Fiber.await(this.#abandoning), exit)
       if (isSuccess || this.#chosen === "first") return Effect.zipRight(resends.abandon(), exit)
       return Effect.matchCauseEffect(resends.wait(Infinity), {

@@ -82,7 +82,8 @@ export class Traffic {
 
   /** A time within which an attempt that is sent now will most likely be answered. */
   get neededMillis(): number {
-    return this.#expectedMillis + DEVIATIONS * this.#deviationMillis
+    const mostMillis = Math.min(3 * this.#expectedMillis, Math.max(0, this.timeoutMillis - this.#expectedMillis) / 3)
+    return this.#expectedMillis + Math.min(DEVIATIONS * this.#deviationMillis, mostMillis)
   }
 
   /** A time within which an attempt will hardly be answered. */
@@ -122,6 +123,7 @@ export class Traffic {
   #expect(millis: number): void {
     const error = millis - this.#expectedMillis
     this.#expectedMillis += this.gain * error
-    if (this.#samples > 1) this.#deviationMillis += (this.gain / 2) * (Math.abs(error) - this.#deviationMillis)
+    // Only slower answers threaten a deadline. In a steady state they make half of the deviation.
+    if (this.#samples > 1) this.#deviationMillis += (this.gain / 2) * (2 * Math.max(0, error) - this.#deviationMillis)
   }
 }
