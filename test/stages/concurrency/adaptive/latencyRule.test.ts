@@ -2,6 +2,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { LatencyRule } from "../../../../src/stages/concurrency/adaptive/latencyRule.js"
 import { AdaptiveRegulator } from "../../../../src/stages/concurrency/adaptive/adaptiveLimit.js"
 import { adaptiveSettingsOf } from "../../../../src/stages/concurrency/adaptive/options.js"
+import { RecentLatency, Round } from "../../../../src/stages/concurrency/adaptive/round.js"
 import { isMuchSlower, queueingShare } from "../../../../src/stages/concurrency/adaptive/sample.js"
 import { UsualErrors } from "../../../../src/stages/concurrency/adaptive/usualErrors.js"
 
@@ -45,13 +46,19 @@ describe("the latency rule", () => {
     expect([rule.limit, rule.typicalMillis]).toEqual([2, 101])
   })
 
-  it("does not take quick failures for the latency at rest", () => {
-    const { now, rule } = settled()
-    const reports = Array.from({ length: 20 }, () => rule.started(now, 20))
-    reports.pop()(now + 1, "bad")
-    for (const report of reports) report(now + 100, "good")
-    fill(rule, now + 100, 3, 100)
-    expect([rule.limit, rule.typicalMillis]).toEqual([20, 101])
+  it("does not take a quick failure for the fastest call", () => {
+    const recent = new RecentLatency()
+    recent.add(100)
+    const round = new Round(recent)
+    for (const [millis, ending] of [
+      [1, "bad"],
+      [100, "good"],
+      [300, "bad"]
+    ]) {
+      round.join(0, 1)
+      round.record(0, millis, ending)
+    }
+    expect(round.sample(300)).toMatchObject({ count: 2, fastestMillis: 101, meanMillis: 201 })
   })
 })
 
