@@ -15,7 +15,18 @@ import type { TimedOut } from "./kernel/errors.js"
 import { checkOf } from "./kernel/options.js"
 import { warnOfUnknown } from "./kernel/readOptions.js"
 import type { Classify } from "./kernel/verdict.js"
-import { combine, type IdleError, isPolicy, type Policy } from "./kernel/policy.js"
+import {
+  combine,
+  Engine,
+  fromEngine,
+  type IdleError,
+  isPolicy,
+  NO_SETTINGS,
+  type Policy,
+  policyStateOf,
+  stagesOf
+} from "./kernel/policy.js"
+import { makeShadow } from "./kernel/shadow.js"
 
 export type { Call, CallOptions } from "./kernel/call.js"
 export type { Event } from "./kernel/events.js"
@@ -62,11 +73,11 @@ export const make = <const Stages extends ReadonlyArray<AnyStage>>(
 ): Effect.Effect<Policy<ErrorOf<Stages[number]>>, BuildError<Stages[number]>, BuildContext<Stages[number]>> =>
   Effect.map(build(stages, options), ({ policy }) => policy) as never
 
-const build = (stages: ReadonlyArray<AnyStage>, options: Options) =>
+const build = (stages: ReadonlyArray<AnyStage>, options: Options, owner = "Policy.make") =>
   Effect.gen(function* () {
     const { classify, hungAfter, name } = options
-    yield* warnOfUnknown("Policy.make", options, ["name", "classify", "hungAfter"])
-    const check = checkOf("Policy.make")
+    yield* warnOfUnknown(owner, options, ["name", "classify", "hungAfter"])
+    const check = checkOf(owner)
     const hungAfterMillis =
       hungAfter === undefined ? undefined : check.millis("hungAfter", hungAfter, { above: 0, infinite: true })
     if (!(Array.isArray(stages) as boolean)) check.refuse("stages", stages, "a list of stages")
@@ -81,6 +92,25 @@ const build = (stages: ReadonlyArray<AnyStage>, options: Options) =>
     }
     return { members, policy: combine(members, { name, classify, hungAfterMillis }) }
   })
+
+type EachOf<S> = S extends ReadonlyArray<infer Each> ? Each : S
+
+/**
+ * Tries a stage, or a list of them, on real calls. It keeps its state and reports what it would have done, under the
+ * metric label `shadow="true"`, but never refuses, delays, cuts or repeats a call.
+ *
+ * @example
+ * Policy.make([Timeout.make("2 seconds"), Policy.shadow(ConcurrencyLimit.make({ limit: 50 }))])
+ */
+export const shadow = <const S extends AnyStage | ReadonlyArray<AnyStage>>(
+  stage: S
+): Effect.Effect<Policy, BuildError<EachOf<S>>, BuildContext<EachOf<S>>> =>
+  Effect.gen(function* () {
+    const { policy } = yield* build(Array.isArray(stage) ? stage : [stage], {}, "Policy.shadow")
+    const { classify, name } = policyStateOf(policy).settings
+    const copies = yield* makeShadow(classify)
+    return fromEngine(new Engine([copies.of(stagesOf(policy))], { ...NO_SETTINGS, name }))
+  }) as never
 
 /** The class that `Service` makes. `P` is the policy behind the tag; `E` and `R` are those of building it. */
 export interface ServiceClass<Self, Id extends string, P, E, R> extends Context.TagClass<Self, Id, P> {

@@ -21,6 +21,7 @@ export interface PolicySpec {
   readonly read_timeout?: number | false
   readonly write_timeout?: number | false
   readonly hung_after?: number
+  readonly shadow?: boolean
   readonly [stage: string]: unknown
 }
 
@@ -43,6 +44,12 @@ const hungAfter = duration(
   "Work that has run this long when its caller leaves counts against the dependency."
 )
 const inherit = boolean({ default: true }, "With false, this stage takes nothing from the defaults.")
+const shadow = boolean({}, "With true, this stage only reports what it would have done. Default: as its policy says.")
+const allInShadow = boolean({ default: false }, "With true, its stages only report what they would have done.")
+
+/** A stage that is written as a duration has a mapping too, as a home for `shadow`. */
+const durationOf = (entry: Entry): Option | undefined =>
+  membersOf(entry.fileOption ?? optionOf(entry)).find(({ kind }) => kind === "duration")
 
 /** The entries that a whole policy takes as options of its own. */
 export const takenBy = (entry: Entry): ReadonlyArray<Entry> =>
@@ -56,9 +63,11 @@ export const rivalsOf = (entry: Entry): ReadonlyArray<Entry> =>
 const fieldOf = (entry: Entry): Option => {
   const { fileOption = optionOf(entry), meaning = entry.stages[0]!.meaning, otherNames } = entry
   const isOwn = (_: Option, key: string) => !takenBy(entry).some((taken) => taken.key === key)
-  const members = membersOf(fileOption).map((each) =>
-    each.kind === "group" ? group({ ...Record.filter(each.fields, isOwn), inherit }) : each
-  )
+  const members = membersOf(fileOption).flatMap((each) => {
+    if (each.kind === "group") return [group({ ...Record.filter(each.fields, isOwn), shadow, inherit })]
+    if (each !== durationOf(entry)) return [each]
+    return [each, group({ duration: { ...each, required: true, meaning: "Its duration." }, shadow, inherit })]
+  })
   const onOrOff = members.every(({ kind }) => kind === "group") ? boolean({}) : choice([false])
   return either([...members, onOrOff], otherNames === undefined ? {} : { otherNames }, meaning)
 }
@@ -67,7 +76,7 @@ const withOwn = (entries: ReadonlyArray<Entry>, stage: StageDescriptor, index: n
   const { refuse } = checkOf("Policies")
   if (!Predicate.hasProperty(stage, "check")) refuse(["stages", index], stage, "what Stage.define returns")
   const key = Str.snakeToCamel(stage.name.replace(/[^a-zA-Z\d]+/g, "_"))
-  const taken = [...Object.keys(phases), "hungAfter", ...entries.flatMap((each) => [each.key, each.longKey])]
+  const taken = [...Object.keys(phases), "hungAfter", "shadow", ...entries.flatMap((each) => [each.key, each.longKey])]
   if (taken.includes(key)) refuse(["stages", index, "name"], stage.name, "one that no other key of a policy has")
   const keys = entries.map((each) => Str.camelToSnake(each.key))
   const outside = checkOf("Policies").oneOf(`stages[${index}].outside`, stage.outside ?? keys.at(-1), keys)
@@ -77,7 +86,12 @@ const withOwn = (entries: ReadonlyArray<Entry>, stage: StageDescriptor, index: n
 export const makeFormat = (ownStages: ReadonlyArray<StageDescriptor>): Format => {
   const entries = ownStages.reduce(withOwn, fileOrder)
   const formWith = (keyOf: (entry: Entry) => string) =>
-    group({ ...phases, ...Object.fromEntries(entries.map((entry) => [keyOf(entry), fieldOf(entry)])), hungAfter })
+    group({
+      ...phases,
+      ...Object.fromEntries(entries.map((entry) => [keyOf(entry), fieldOf(entry)])),
+      hungAfter,
+      shadow: allInShadow
+    })
   // As two forms, a stage's two names exclude and displace each other.
   const option = inFile(either([formWith(({ key, longKey }) => longKey ?? key), formWith(({ key }) => key)]))!
   const schema = schemaOf(option).annotations({ identifier: "Policy" }) as Schema.Schema<PolicySpec>
@@ -96,10 +110,25 @@ export const writtenOf = (spec: PolicySpec, entry: Entry): unknown => {
   return written === false ? undefined : written === true ? {} : written
 }
 
+export const isInShadow = (spec: PolicySpec, entry: Entry): boolean => {
+  const written = writtenOf(spec, entry)
+  return ((Predicate.isRecord(written) ? written.shadow : undefined) ?? spec.shadow) === true
+}
+
+/** What a policy writes of a stage's own options. */
+export const ownOptionsOf = (spec: PolicySpec, entry: Entry): unknown => {
+  const written = writtenOf(spec, entry)
+  if (!Predicate.isRecord(written)) return written
+  return durationOf(entry) !== undefined && "duration" in written ? written.duration : Record.remove(written, "shadow")
+}
+
 /** The entries that a policy builds, outermost first. */
 export const entriesOf = (spec: PolicySpec, format: Format): ReadonlyArray<Entry> => {
   const present = format.entries.filter((entry) => writtenOf(spec, entry) !== undefined)
-  const taken = present.flatMap(takenBy)
+  // A whole policy in shadow does not relieve a stage that is enforced.
+  const taken = present.flatMap((whole) =>
+    takenBy(whole).filter((each) => !isInShadow(spec, whole) || isInShadow(spec, each))
+  )
   return present.filter((entry) => !taken.includes(entry))
 }
 
@@ -109,7 +138,7 @@ export const describedStage = (
   entry: Entry,
   keep: Keep
 ): { readonly stage: StageDescriptor; readonly options: never } => {
-  const optionsOf = (each: Entry) => toCode(optionOf(each), writtenOf(spec, each), keep)
+  const optionsOf = (each: Entry) => toCode(optionOf(each), ownOptionsOf(spec, each), keep)
   const options = takenBy(entry).reduce(
     (all, each) => ({ ...(all as object), [each.key]: optionsOf(each) }),
     optionsOf(entry)

@@ -18,13 +18,14 @@ const displacedBy = (own: Given, option: Option): ReadonlyArray<string> => {
   ]
 }
 
-const merge = (base: unknown, own: unknown, option: Option): unknown => {
+const merge = (inherited: unknown, own: unknown, option: Option): unknown => {
+  const fields = fieldsOf(option)
+  const base = typeof inherited === "number" && "duration" in fields ? { duration: inherited } : inherited
   if (own === true && Predicate.isRecord(base)) return base
   if (!Predicate.isRecord(own)) return own
   const { inherit = true, ...given } = own
   const merged: Record<string, unknown> = inherit === true && Predicate.isRecord(base) ? { ...base } : {}
   for (const key of displacedBy(given, option)) delete merged[key]
-  const fields = fieldsOf(option)
   for (const [key, value] of Object.entries(given)) merged[key] = merge(merged[key], value, fields[key]!)
   return merged
 }

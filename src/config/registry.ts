@@ -42,10 +42,16 @@ export interface Registry {
   readonly reload: (version: Effect.Effect<Services, InvalidConfig>) => Effect.Effect<void>
 }
 
-export const makeRegistry = (first: Services, source: string, label: string, format: Format): Effect.Effect<Registry> =>
+export const makeRegistry = (
+  first: Services,
+  source: string,
+  label: string,
+  format: Format
+): Effect.Effect<Registry, never, Scope.Scope> =>
   Effect.gen(function* () {
     let services = first
     const inUse = new Map<string, LivePolicy>()
+    yield* Effect.addFinalizer(() => Effect.sync(() => inUse.forEach((live) => live.close())))
     const clients = new Map<object, string>()
     const exclusive = (yield* Effect.makeSemaphore(1)).withPermits(1)
     // Stages are built with what the Layer had in reach, whoever asks for them first.

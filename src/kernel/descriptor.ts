@@ -6,6 +6,7 @@ import type * as Stream from "effect/Stream"
 import * as errors from "./errors.js"
 import { type EventKinds, refused } from "./metrics.js"
 import type { Details, StageDefinition } from "./chain.js"
+import type { Event } from "./events.js"
 import type { Effects } from "./explain.js"
 import {
   type Fields,
@@ -79,7 +80,7 @@ export interface Descriptor<in Options = never, out A = unknown, out E = never, 
   /** Builds the stage. A bad option is a defect, and an unknown one is named in a warning. */
   readonly make: (options: Options) => Effect.Effect<A, E, R>
   /** The events of its own kinds in a policy, from now on. A reader that falls 1,024 behind loses the oldest. */
-  readonly events: (policy: Policy<unknown>) => Stream.Stream<Own & { readonly policy: string; readonly stage: string }>
+  readonly events: (policy: Policy<unknown>) => Stream.Stream<Own & Pick<Event, "policy" | "stage" | "shadow">>
   /** @internal Throws as `make` would, and builds nothing. */
   readonly check: (options: unknown) => void
 }

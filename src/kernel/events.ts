@@ -27,8 +27,8 @@ export type Happening =
   | { readonly _tag: "StoreRecovered" }
   | { readonly _tag: "Reloaded"; readonly result: "applied" | "rejected" }
 
-/** Something that happened in a policy, and the stage in which it did. */
-export type Event = Happening & { readonly policy: string; readonly stage: string }
+/** Something that happened in a policy, and the stage in which it did. With `shadow`, it only would have. */
+export type Event = Happening & { readonly policy: string; readonly stage: string; readonly shadow?: true }
 
 /** Programs switch over these exhaustively, so any other kind has a stream of its own: its descriptor's `events`. */
 const policyEvents: ReadonlySet<string> = new Set<Happening["_tag"]>([

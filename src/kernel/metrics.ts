@@ -1,5 +1,6 @@
 /**
- * How events become metrics. Labels are the policy, the stage and at most one word from a fixed set.
+ * How events become metrics. Labels are the policy, the stage, at most one word from a fixed set, and `shadow` on what
+ * a stage in shadow reports.
  */
 import * as Metric from "effect/Metric"
 import * as MetricBoundaries from "effect/MetricBoundaries"
@@ -93,7 +94,8 @@ class Meters {
 
   constructor(
     readonly policy: string,
-    readonly stage: string
+    readonly stage: string,
+    readonly isShadow: boolean
   ) {}
 
   series(type: MetricType, metric: MetricName, label?: string, labelValue = ""): Update {
@@ -124,6 +126,7 @@ class Meters {
     const name = `resilience_${metric.name}`
     const labels = [MetricLabel.make("policy", this.policy), MetricLabel.make("stage", this.stage)]
     if (label !== undefined) labels.push(MetricLabel.make(label, labelValue))
+    if (this.isShadow) labels.push(MetricLabel.make("shadow", "true"))
     const key =
       type === "counter"
         ? MetricKey.counter(name, { description, incremental: true })
@@ -140,9 +143,9 @@ export type { Meters }
 /** It grows with the names of policies, as Effect's registry does. */
 const allMeters = new Map<string, Meters>()
 
-export const metersOf = (policy: string, stage: string): Meters => {
-  const id = `${stage} ${policy}`
+export const metersOf = (policy: string, stage: string, isShadow = false): Meters => {
+  const id = `${isShadow} ${stage} ${policy}`
   let meters = allMeters.get(id)
-  if (meters === undefined) allMeters.set(id, (meters = new Meters(policy, stage)))
+  if (meters === undefined) allMeters.set(id, (meters = new Meters(policy, stage, isShadow)))
   return meters
 }

@@ -11,12 +11,18 @@ import { type Event, type Happening, isPolicyEvent, type Listener, listeners } f
 import { commonEvents, type EventKinds, type Meters, type MetricName, metersOf, type Update } from "./metrics.js"
 import type { Time } from "./time.js"
 
+/** The policy that an event is reported under. */
+interface Source {
+  readonly name: string
+  readonly isShadow?: boolean
+}
+
 /** What a reporter reads of a call. */
 interface Call {
   readonly policy: string
   /** @internal */
   readonly state: {
-    readonly policy: { readonly name: string; readonly listeners: ReadonlySet<Listener> }
+    readonly policy: Source & { readonly listeners: ReadonlySet<Listener> }
     readonly outside: { readonly observer?: { event(event: Event): void } | undefined }
     readonly span: Tracer.AnySpan | undefined
     readonly time: Time
@@ -36,8 +42,11 @@ export class Reporter<in Own extends Tagged = never> {
   /** The policy that the stage's own state is reported under. A shared stage has one, however many use it. */
   #home: Meters | undefined
   #homeIsNamed = false
+  /** Whether the stage's own state is reported as in shadow. What happens in a call goes by that call. */
+  #isShadow = false
   /** One entry for each policy that the stage serves. */
   readonly #byPolicy = new Map<string, Meters>()
+  readonly #byPolicyInShadow = new Map<string, Meters>()
   readonly #republish: Array<() => void> = []
   readonly #withdraw: Array<() => void> = []
   readonly #ownKinds: EventKinds
@@ -63,14 +72,24 @@ export class Reporter<in Own extends Tagged = never> {
   adopt(policy: string, isNamed: boolean, stage = this.stage): void {
     if (this.#homeIsNamed || (this.#home !== undefined && !isNamed)) return
     this.stage = stage
-    this.#home = metersOf(policy, stage)
+    this.#home = metersOf(policy, stage, this.#isShadow)
     this.#homeIsNamed = isNamed
+    for (const republish of this.#republish) republish()
+  }
+
+  /** @internal Moves the stage's gauges to the series of the other mode, and leaves the old ones at 0. */
+  setShadow(isShadow: boolean): void {
+    if (isShadow === this.#isShadow) return
+    this.#isShadow = isShadow
+    if (this.#home === undefined) return
+    this.retire()
+    this.#home = metersOf(this.policy, this.stage, isShadow)
     for (const republish of this.#republish) republish()
   }
 
   /** @internal Makes the stage's counters visible under a policy that uses it, before anything has happened. */
   startAtZero(policy: string, kinds: EventKinds = this.#ownKinds): void {
-    metersOf(policy, this.stage).startAtZero(kinds)
+    metersOf(policy, this.stage, this.#isShadow).startAtZero(kinds)
   }
 
   /** A setter for one of the stage's gauges. Its value is held back until the stage has a home to label it with. */
@@ -100,9 +119,8 @@ export class Reporter<in Own extends Tagged = never> {
   emit(call: Call, event: Happening | Own): void {
     const { outside, policy } = call.state
     this.record(call, event)
-    this.#tell(policy.listeners, policy.name, event)
-    if (outside.observer !== undefined && isPolicyEvent(event))
-      outside.observer.event(this.#labelled(policy.name, event))
+    this.#tell(policy.listeners, policy, event)
+    if (outside.observer !== undefined && isPolicyEvent(event)) outside.observer.event(this.#labelled(policy, event))
   }
 
   /** @internal The metrics and the span event of `emit`, without the event streams. */
@@ -110,27 +128,32 @@ export class Reporter<in Own extends Tagged = never> {
     const { policy, span, time } = call.state
     const kind = this.#kinds[event._tag]
     if (kind === undefined) return
-    let meters = this.#byPolicy.get(policy.name)
-    if (meters === undefined) this.#byPolicy.set(policy.name, (meters = metersOf(policy.name, this.stage)))
+    const byPolicy = policy.isShadow === true ? this.#byPolicyInShadow : this.#byPolicy
+    let meters = byPolicy.get(policy.name)
+    if (meters === undefined) byPolicy.set(policy.name, (meters = metersOf(policy.name, this.stage, policy.isShadow)))
     meters.record(kind, event)
     if (span?._tag !== "Span" || kind.span === undefined) return
-    const { _tag, ...attributes } = this.#labelled(policy.name, event)
+    const { _tag, ...attributes } = this.#labelled(policy, event)
     span.event(kind.span, time.clock.unsafeCurrentTimeNanos(), attributes)
   }
 
   /** Reports something that happened to the stage itself. */
   announce(event: Happening | Own): void {
-    const meters = this.#home ?? metersOf(this.policy, this.stage)
+    const meters = this.#home ?? metersOf(this.policy, this.stage, this.#isShadow)
+    const policy = { name: this.policy, isShadow: this.#isShadow }
     meters.record(this.#kinds[event._tag] ?? {}, event)
-    this.#tell(this.listeners, this.policy, event)
-    if (isPolicyEvent(event)) this.#tell(listeners, this.policy, event)
+    this.#tell(this.listeners, policy, event)
+    if (isPolicyEvent(event)) this.#tell(listeners, policy, event)
   }
 
   /** Logs through the logger that the stage was built with. It is for changes of state, never for single calls. */
   log(level: "info" | "warning" | "error", message: string): void {
     const log = { info: Effect.logInfo, warning: Effect.logWarning, error: Effect.logError }[level]
     Runtime.runFork(this.#runtime ?? Runtime.defaultRuntime)(
-      Effect.annotateLogs(log(`${this.policy}: ${message}`), { policy: this.policy, stage: this.stage })
+      Effect.annotateLogs(log(`${this.policy}${this.#isShadow ? " (shadow)" : ""}: ${message}`), {
+        policy: this.policy,
+        stage: this.stage
+      })
     )
   }
 
@@ -144,11 +167,11 @@ export class Reporter<in Own extends Tagged = never> {
     return Exit.fail(localError(type, { policy: call.policy, ...fields } as Fields, { owner: call.state }))
   }
 
-  #labelled(policy: string, event: Tagged): Event {
-    return { ...event, policy, stage: this.stage } as Event
+  #labelled({ isShadow, name }: Source, event: Tagged): Event {
+    return { ...event, policy: name, stage: this.stage, ...(isShadow === true && { shadow: true }) } as Event
   }
 
-  #tell(readers: ReadonlySet<Listener>, policy: string, event: Tagged): void {
+  #tell(readers: ReadonlySet<Listener>, policy: Source, event: Tagged): void {
     if (readers.size === 0) return
     const labelled = this.#labelled(policy, event)
     for (const reader of readers) reader(labelled, this)

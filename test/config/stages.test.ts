@@ -1,25 +1,16 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Ajv } from "ajv"
-import { Data, Effect, Fiber, Logger, Metric, Stream, TestClock } from "effect"
+import { Data, Effect, Fiber, Logger, Stream, TestClock } from "effect"
 import { Breaker, Hedge, LoadShed, Policy, RateLimit, Stage, Standard } from "effect-resilience"
 import { Explanation, Policies } from "effect-resilience/config"
 import { Cooldown } from "../../examples/cooldown.js"
 import { defectOf } from "../support/timeline.js"
-import { Down, live, one, problemsOf, servicesOf } from "./support.js"
+import { Down, live, metricOf, one, problemsOf, servicesOf } from "./support.js"
 
 const fail = Effect.fail(new Down())
 const stages = [Cooldown]
 const settle = Effect.repeatN(Effect.yieldNow(), 20)
 const namesOf = (policy) => Effect.map(policy.snapshot, (snapshot) => snapshot.stages.map(({ stage }) => stage))
-
-const metricOf = (policy: string, name: string) =>
-  Object.fromEntries(
-    Metric.unsafeSnapshot().flatMap(({ metricKey, metricState }) => {
-      const [owner, ...labels] = metricKey.tags.map(({ value }) => value)
-      const isWanted = metricKey.name === `resilience_${name}` && owner === policy
-      return isWanted ? [[labels.join(" "), metricState.count ?? metricState.value]] : []
-    })
-  )
 
 describe("the example stage", () => {
   it.effect("refuses, waits, and shows both in its metrics and its snapshot", () =>

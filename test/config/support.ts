@@ -1,4 +1,4 @@
-import { Data, Effect, Either, Layer, Logger, Queue, Stream } from "effect"
+import { Data, Effect, Either, Layer, Logger, Metric, Queue, Stream } from "effect"
 import { Policies } from "effect-resilience/config"
 import { mkdtempSync, readFileSync, rmSync } from "node:fs"
 import { tmpdir } from "node:os"
@@ -21,6 +21,16 @@ export const servicesOf = (input: unknown) =>
 
 export const problemsOf = (input: unknown) =>
   Either.match(decodeServices(input, "test"), { onLeft: ({ problems }) => problems, onRight: () => [] })
+
+/** The series of one metric in one policy, by their other labels. */
+export const metricOf = (policy: string, name: string) =>
+  Object.fromEntries(
+    Metric.unsafeSnapshot().flatMap(({ metricKey, metricState }) => {
+      const [owner, ...labels] = metricKey.tags.map(({ value }) => value)
+      const isWanted = metricKey.name === `resilience_${name}` && owner === policy
+      return isWanted ? [[labels.join(" "), metricState.count ?? metricState.value]] : []
+    })
+  )
 
 export const folder = Effect.acquireRelease(
   Effect.sync(() => mkdtempSync(join(tmpdir(), "policies-"))),
