@@ -12,7 +12,14 @@ import type { Event } from "../../kernel/events.js"
 import { type Change, Membership, type Opened } from "./membership.js"
 import { makeStandalone } from "../../kernel/standalone.js"
 import { type Time, timeOf, withNow } from "../../kernel/time.js"
-import { type AcquireOptions, balancerOptions, isStream, type Options, poolSettingsOf } from "./options.js"
+import {
+  type AcquireOptions,
+  balancerOptions,
+  isStream,
+  type Options,
+  placementWith,
+  poolSettingsOf
+} from "./options.js"
 import * as Stage from "../../Stage.js"
 
 export type { Change } from "./membership.js"
@@ -40,6 +47,11 @@ export interface Balancer<out Endpoint> {
     f: (endpoint: Endpoint) => Effect.Effect<A, E, R>,
     /** @internal */
     avoid?: (endpoint: Endpoint) => boolean
+  ) => Effect.Effect<A, E | NoEndpoint, R>
+  /** @internal Like `use`, but endpoints that `avoid` accepts are chosen last. */
+  readonly useAvoiding: <A, E, R>(
+    f: (endpoint: Endpoint) => Effect.Effect<A, E, R>,
+    avoid: (endpoint: Endpoint) => boolean
   ) => Effect.Effect<A, E | NoEndpoint, R>
   /** The state of each endpoint, for a health endpoint. */
   readonly snapshot: Effect.Effect<ReadonlyArray<EndpointSnapshot>>
@@ -79,12 +91,13 @@ const descriptor = Stage.define({
       const stage = makeStandalone(reporter, settings.name)
       const time = yield* Effect.withFiberRuntime<Time>((fiber) => Effect.succeed(timeOf(fiber)))
 
-      const membership = new Membership(pool, settings, reporter, time)
+      const membership = new Membership(pool, { ...settings, placementOf: placementWith(settings) }, reporter, time)
       yield* isStream(endpoints) ? membership.follow(endpoints) : membership.apply(endpoints.map(insert))
 
       const dispatcher = new Dispatcher(pool, membership, stage)
       const balancer: Balancer<unknown> = {
         use: (f, avoid) => dispatcher.use(f, avoid),
+        useAvoiding: (f, avoid) => dispatcher.use(f, avoid),
         snapshot: withNow((now) => Effect.succeed(snapshotOf(pool, membership.opening, now))),
         events: stage.events
       }

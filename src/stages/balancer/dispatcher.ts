@@ -10,6 +10,7 @@ import { afterwards } from "../../kernel/chain.js"
 import type { Restore } from "../../kernel/childFiber.js"
 import { contextOf } from "../../kernel/context.js"
 import { NoEndpoint } from "../../kernel/errors.js"
+import { verdictForAllKeys } from "../../kernel/keyLimit.js"
 import { gauges, type Update } from "../../kernel/metrics.js"
 import type { Standalone } from "../../kernel/standalone.js"
 import { countsAgainst, payloadOf } from "../../kernel/verdict.js"
@@ -68,7 +69,7 @@ export class Dispatcher<Endpoint> {
   #answer(call: Call, lease: Lease<Opened<Endpoint>>, exit: Exit.Exit<unknown, unknown>): void {
     const { startedAt } = lease
     const now = call.now()
-    const verdict = call.judge(exit, startedAt)
+    const verdict = verdictForAllKeys(call, exit, call.judge(exit, startedAt))
     const spansPause = call.wasPausedSince(startedAt)
     const result = verdict === "success" ? "success" : countsAgainst(verdict) && !spansPause ? "failure" : "unknown"
     this.pool.answer(lease, now, result, spansPause)

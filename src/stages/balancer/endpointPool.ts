@@ -2,7 +2,8 @@
  * The endpoints of a balancer and the choice among them: the cheaper of two drawn at random (Mitzenmacher's power of
  * two choices), weighted against those that fail some calls, with Envoy's ejection of those that keep failing.
  */
-import { Member } from "./member.js"
+import { Member, PLAIN, type Placement } from "./member.js"
+import { chanceOfFirst, drawTwo, drawTwoByWeight, leastBy } from "./draw.js"
 
 export interface EjectionSettings {
   readonly consecutiveFailures: number
@@ -33,11 +34,11 @@ const SMOOTHING = 0.05
 /** The weight of one call in an endpoint's failure rate. */
 const FAILURE_SMOOTHING = 0.03
 /**
- * An endpoint's weight is its success rate to this power. A power of 1 would only cancel what quick failures save it in
+ * An endpoint's health is its success rate to this power. A power of 1 would only cancel what quick failures save it in
  * pending calls, and leave it its full share.
  */
 const FAILURE_POWER = 6
-const LEAST_WEIGHT = 0.01
+const LEAST_HEALTH = 0.01
 
 /** One call on one endpoint. */
 export interface Lease<T> {
@@ -46,17 +47,12 @@ export interface Lease<T> {
   readonly generation: number
 }
 
-/** Two different items, or the only one twice. The third value is what is left of `random`, again uniform. */
-const drawTwo = <A>(items: ReadonlyArray<A>, random: number): readonly [A, A, number] => {
-  const first = random * items.length
-  const offset = (first % 1) * (items.length - 1)
-  const second = (Math.floor(first) + 1 + Math.floor(offset)) % items.length
-  return [items[Math.floor(first)]!, items[second]!, offset % 1]
-}
-
 export class EndpointPool<T> {
   readonly #members: Array<Member<T>> = []
   readonly #isReady: (value: T) => boolean
+  readonly #tierSizes = new Map<number, number>()
+  /** How many endpoints have a weight other than 1. */
+  #weighted = 0
   #calls = 0
   /** A moving mean of the logarithms of the estimates that successes leave. */
   #meanLogMillis: number | undefined
@@ -72,24 +68,38 @@ export class EndpointPool<T> {
     return this.#members
   }
 
-  add(value: T): Member<T> {
-    const member = new Member(value)
+  add(value: T, placement: Placement = PLAIN): Member<T> {
+    const member = new Member(value, placement)
     this.#members.push(member)
+    this.#count(member, 1)
     return member
+  }
+
+  #count({ tier, weight }: Placement, change: 1 | -1): void {
+    if (weight !== 1) this.#weighted += change
+    if (weight === 0) return
+    const size = (this.#tierSizes.get(tier) ?? 0) + change
+    if (size === 0) this.#tierSizes.delete(tier)
+    else this.#tierSizes.set(tier, size)
   }
 
   /** If that leaves too great a share ejected, those nearest their return come back now. */
   remove(member: Member<T>, now: number): void {
     const index = this.#members.indexOf(member)
-    if (index >= 0) this.#members.splice(index, 1)
-    const longestFirst = this.#ejected(now).toSorted((a, b) => b.ejectedUntil - a.ejectedUntil)
+    if (index < 0) return
+    this.#members.splice(index, 1)
+    this.#count(member, -1)
+    const longestFirst = this.#ejectedOfLastTier(now).toSorted((a, b) => b.ejectedUntil - a.ejectedUntil)
     for (const excess of longestFirst.slice(this.#mostEjected())) excess.ejectedUntil = now
   }
 
   statusOf(member: Member<T>, now: number): "ready" | "ejected" | "full" | "not-ready" {
-    if (now < member.ejectedUntil) return "ejected"
+    return now < member.ejectedUntil ? "ejected" : this.#availabilityOf(member)
+  }
+
+  #availabilityOf(member: Member<T>): "ready" | "full" | "not-ready" {
     if (member.pending >= this.settings.limit) return "full"
-    return this.#isReady(member.value) ? "ready" : "not-ready"
+    return member.weight > 0 && this.#isReady(member.value) ? "ready" : "not-ready"
   }
 
   /** The wait until an ejection ends, if ejection is all that keeps calls from every endpoint. */
@@ -101,21 +111,46 @@ export class EndpointPool<T> {
   }
 
   /**
-   * Chooses among the ready endpoints. `random` is from 0 up to 1. `tried` lists, oldest first, those to avoid; when
-   * no other is ready, the one tried longest ago is chosen.
+   * Chooses among the ready endpoints of the lowest tier that has one. `random` is from 0 up to 1. `tried` lists,
+   * oldest first, those to avoid; when no other is ready, the one tried longest ago is chosen.
    */
   choose(now: number, random: number, tried: ReadonlyArray<unknown>): Member<T> | undefined {
     if (this.#members.length === 0) return undefined
-    const [first, second, rest] = drawTwo(this.#members, random)
-    if (this.#rank(first, now, tried) === 0 && this.#rank(second, now, tried) === 0) {
-      return this.#cheaper(first, second, now, rest)
+    const rankOf = (member: Member<T>) =>
+      this.statusOf(member, now) === "ready" ? this.#rank(member, now, tried) : Infinity
+    if (this.#tierSizes.size > 1) return this.#chooseInTiers(now, random, tried, rankOf)
+    const [first, second, rest] = this.#drawTwo(this.#members, random)
+    if (rankOf(first) === 0 && rankOf(second) === 0) return this.#cheaper(first, second, now, rest)
+    return this.#chooseAmong(leastBy(this.#members, rankOf), now, rest)
+  }
+
+  #chooseInTiers(
+    now: number,
+    random: number,
+    tried: ReadonlyArray<unknown>,
+    rankOf: (member: Member<T>) => number
+  ): Member<T> | undefined {
+    const ready = leastBy(this.#members, rankOf)
+    if (ready.length > 0 && ready.every((member) => !member.onProbation && this.#isFailing(member))) {
+      // The last tier is failing too, so an ejected endpoint is no worse, and may have healed.
+      const usable = this.#members.filter((member) => this.#availabilityOf(member) === "ready")
+      const untried = leastBy(usable, (member) => this.#rank(member, now, tried))
+      return this.#chooseAmong(untried, now, random)
     }
-    const ranks = this.#members.map((member) => this.#rank(member, now, tried))
-    const best = ranks.reduce((least, rank) => Math.min(least, rank))
-    if (best === Infinity) return undefined
-    const candidates = this.#members.filter((_, index) => ranks[index] === best)
-    const [one, other, last] = drawTwo(candidates, rest)
-    return this.#cheaper(one, other, now, last)
+    // A retry leaves a tier whose other endpoints have just failed too.
+    const likely = tried.length === 0 ? ready : leastBy(ready, ({ failures }) => Math.min(failures, 1))
+    const lowest = leastBy(likely, ({ tier }) => tier)
+    return this.#chooseAmong(lowest, now, random)
+  }
+
+  #chooseAmong(candidates: ReadonlyArray<Member<T>>, now: number, random: number): Member<T> | undefined {
+    if (candidates.length === 0) return undefined
+    const [first, second, rest] = this.#drawTwo(candidates, random)
+    return this.#cheaper(first, second, now, rest)
+  }
+
+  #drawTwo(members: ReadonlyArray<Member<T>>, random: number): readonly [Member<T>, Member<T>, number] {
+    return this.#weighted === 0 ? drawTwo(members, random) : drawTwoByWeight(members, random)
   }
 
   start(member: Member<T>, now: number): Lease<T> {
@@ -145,6 +180,7 @@ export class EndpointPool<T> {
     if (result === "failure") return this.#isFailing(member) && this.#eject(member, now) ? "ejected" : undefined
     if (!member.onProbation) return undefined
     member.onProbation = false
+    member.ejectedUntil = Math.min(member.ejectedUntil, now)
     return "restored"
   }
 
@@ -155,9 +191,8 @@ export class EndpointPool<T> {
     return estimate === undefined ? undefined : Math.max(estimate, now - member.markedAt)
   }
 
-  /** Lower is better: 0 for an endpoint with nothing against it, `Infinity` for one that is not ready. */
+  /** Lower is better: 0 for an endpoint with nothing against it. */
   #rank(member: Member<T>, now: number, tried: ReadonlyArray<unknown>): number {
-    if (this.statusOf(member, now) !== "ready") return Infinity
     const isBeingProbed =
       member.onProbation && member.pending > 0 && now - member.lastStartAt < this.settings.ejection.baseMillis
     const recency = tried.lastIndexOf(member) + 1
@@ -176,17 +211,19 @@ export class EndpointPool<T> {
       else if (secondMillis !== undefined && first.pending > 0) return second
       if (ratio < ALIKE && ratio > 1 / ALIKE) ratio = 1
     }
+    const healthRatio = this.#healthOf(first, now) / this.#healthOf(second, now)
+    if (first.weight !== second.weight)
+      return random < chanceOfFirst(first, second, ratio, healthRatio) ? first : second
     const loadRatio = (ratio * (first.pending + 1)) / (second.pending + 1)
-    const weightRatio = this.#weightOf(first, now) / this.#weightOf(second, now)
     // At light traffic most pairs tie. Always taking the better one would shut an endpoint out for a single failure.
-    if (loadRatio === 1 && weightRatio !== 1) return random < weightRatio / (1 + weightRatio) ? first : second
-    return loadRatio <= weightRatio ? first : second
+    if (loadRatio === 1 && healthRatio !== 1) return random < healthRatio / (1 + healthRatio) ? first : second
+    return loadRatio <= healthRatio ? first : second
   }
 
-  #weightOf(member: Member<T>, now: number): number {
+  #healthOf(member: Member<T>, now: number): number {
     return member.failureRate === 0
       ? 1
-      : Math.max(LEAST_WEIGHT, (1 - this.#failureRateOf(member, now)) ** FAILURE_POWER)
+      : Math.max(LEAST_HEALTH, (1 - this.#failureRateOf(member, now)) ** FAILURE_POWER)
   }
 
   /** It fades with time and traffic, so that an endpoint that has healed wins its share back. */
@@ -213,8 +250,10 @@ export class EndpointPool<T> {
   }
 
   #eject(member: Member<T>, now: number): boolean {
-    if (!this.#members.includes(member) || this.#ejected(now).length >= this.#mostEjected()) return false
-    const { baseMillis, maxMillis } = this.settings.ejection
+    const { baseMillis, maxMillis, maxShare } = this.settings.ejection
+    if (maxShare === 0 || now < member.ejectedUntil || !this.#members.includes(member)) return false
+    // Only the last tier has none behind it to take its calls.
+    if (member.tier === this.#lastTier && this.#ejectedOfLastTier(now).length >= this.#mostEjected()) return false
     if (!member.onProbation && now - member.ejectedUntil > maxMillis) member.ejections = 0
     member.ejectedUntil = now + Math.min(maxMillis, baseMillis * ++member.ejections)
     member.onProbation = true
@@ -228,8 +267,17 @@ export class EndpointPool<T> {
     return this.#members.filter(({ ejectedUntil }) => now < ejectedUntil)
   }
 
+  get #lastTier(): number {
+    return [...this.#tierSizes.keys()].reduce((last, tier) => Math.max(last, tier), -Infinity)
+  }
+
+  #ejectedOfLastTier(now: number): ReadonlyArray<Member<T>> {
+    const last = this.#lastTier
+    return this.#ejected(now).filter(({ tier }) => tier === last)
+  }
+
   #mostEjected(): number {
-    return Math.floor(this.settings.ejection.maxShare * this.#members.length + 1e-9)
+    return Math.floor(this.settings.ejection.maxShare * (this.#tierSizes.get(this.#lastTier) ?? 0) + 1e-9)
   }
 
   #age(member: Member<T>, now: number, roundsToDecay = ROUNDS_TO_DECAY): number {

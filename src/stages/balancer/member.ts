@@ -3,6 +3,14 @@
  */
 import { PeakEwma } from "./peakEwma.js"
 
+/** What an endpoint's options say of it. */
+export interface Placement {
+  readonly weight: number
+  readonly tier: number
+}
+
+export const PLAIN: Placement = { weight: 1, tier: 0 }
+
 export class Member<T> {
   /** Calls that have not been released. */
   pending = 0
@@ -27,5 +35,14 @@ export class Member<T> {
   /** How far the estimate faded before the calls now under way. */
   idleAge = 0
 
-  constructor(readonly value: T) {}
+  readonly weight: number
+  readonly tier: number
+
+  constructor(
+    readonly value: T,
+    { tier, weight }: Placement
+  ) {
+    this.weight = weight
+    this.tier = tier
+  }
 }

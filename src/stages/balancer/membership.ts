@@ -14,7 +14,7 @@ import * as Random from "effect/Random"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import type { EndpointPool } from "./endpointPool.js"
-import type { Member } from "./member.js"
+import type { Member, Placement } from "./member.js"
 import { forkBackground, idle } from "../../kernel/background.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { sleep, type Time } from "../../kernel/time.js"
@@ -35,6 +35,7 @@ export interface Opened<Endpoint> {
 
 interface Entry<Endpoint> {
   readonly label: string
+  readonly placement: Placement
   member: Member<Opened<Endpoint>> | undefined
   /** Holds the endpoint's resources until it is interrupted. */
   holder: Fiber.RuntimeFiber<unknown, unknown> | undefined
@@ -43,6 +44,8 @@ interface Entry<Endpoint> {
 export interface Source<Address, Endpoint, R> {
   readonly key: ((address: Address) => string) | undefined
   readonly acquire: ((address: Address) => Effect.Effect<Endpoint, unknown, R>) | undefined
+  /** It throws for a weight or a tier that is out of range. */
+  readonly placementOf: (address: Address, label: string) => Placement
   readonly maxWaitMillis: number
 }
 
@@ -86,7 +89,7 @@ export class Membership<Address, Endpoint, R> {
 
   follow<R2>(changes: Stream.Stream<Change<Address>, unknown, R2>): Effect.Effect<void, never, R | R2 | Scope.Scope> {
     this.#expect(this)
-    return Stream.runForEachChunk(changes, (chunk) => this.apply(chunk)).pipe(
+    return Stream.runForEachChunk(changes, (chunk) => this.apply(chunk, true)).pipe(
       Effect.catchAllCause((cause) =>
         Effect.sync(() => {
           if (Cause.isInterruptedOnly(cause)) return
@@ -99,12 +102,16 @@ export class Membership<Address, Endpoint, R> {
     )
   }
 
-  apply(changes: Iterable<Change<Address>>): Effect.Effect<void, never, R | Scope.Scope> {
+  /** One bad endpoint of a stream is left out, so that the stream goes on. In a list it is a defect. */
+  apply(changes: Iterable<Change<Address>>, skipsBad = false): Effect.Effect<void, never, R | Scope.Scope> {
+    const skip = (defect: unknown) =>
+      Effect.sync(() => this.reporter.log("warning", `an endpoint is left out: ${String(defect)}`))
     return Effect.gen(this, function* () {
       for (const { _tag, endpoint: address } of changes) {
         const key = this.source.key === undefined ? address : this.source.key(address)
         const known = Option.getOrUndefined(MutableHashMap.get(this.#entries, key))
-        if (_tag === "Insert" && known === undefined) yield* this.#insert(key, address)
+        const insert = Effect.suspend(() => this.#insert(key, address))
+        if (_tag === "Insert" && known === undefined) yield* skipsBad ? Effect.catchAllDefect(insert, skip) : insert
         else if (_tag === "Remove" && known !== undefined) this.#remove(key, known)
       }
       if (this.#inserted > 0) this.#settle(this)
@@ -116,7 +123,8 @@ export class Membership<Address, Endpoint, R> {
     // Labels reach logs, so they hold neither a URL's credentials nor an object's fields.
     const isText = typeof key === "string" || typeof key === "number" || key instanceof URL
     const label = isText ? String(key).replace(/\/\/[^/]*@/, "//") : `#${this.#inserted}`
-    const entry: Entry<Endpoint> = { label, member: undefined, holder: undefined }
+    const placement = this.source.placementOf(address, label)
+    const entry: Entry<Endpoint> = { label, placement, member: undefined, holder: undefined }
     MutableHashMap.set(this.#entries, key, entry)
     const { acquire } = this.source
     if (acquire === undefined) return Effect.sync(() => this.#admit(entry, address as unknown as Endpoint))
@@ -151,7 +159,7 @@ export class Membership<Address, Endpoint, R> {
   }
 
   #admit(entry: Entry<Endpoint>, endpoint: Endpoint): void {
-    entry.member = this.pool.add({ endpoint, label: entry.label, release: undefined })
+    entry.member = this.pool.add({ endpoint, label: entry.label, release: undefined }, entry.placement)
   }
 
   #remove(key: unknown, entry: Entry<Endpoint>): void {

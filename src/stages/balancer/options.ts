@@ -5,10 +5,12 @@ import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Stream from "effect/Stream"
+import { checkOf } from "../../kernel/options.js"
 import { readNow } from "../../kernel/readOptions.js"
 import { nameOption } from "../../kernel/standalone.js"
 import * as Stage from "../../Stage.js"
 import type { PoolSettings } from "./endpointPool.js"
+import { PLAIN, type Placement } from "./member.js"
 import type { Change } from "./membership.js"
 
 export interface EjectionOptions {
@@ -23,8 +25,8 @@ export interface EjectionOptions {
    */
   readonly max?: Duration.DurationInput | undefined
   /**
-   * The greatest share of the endpoints that is ejected at once, rounded down, so a lone one stays in. A number from 0
-   * up to 1. Default: 0.5.
+   * The greatest share of the last tier that is ejected at once, rounded down, so a lone endpoint stays in. A number
+   * from 0 up to 1. Default: 0.5.
    */
   readonly maxShare?: number | undefined
 }
@@ -39,6 +41,16 @@ export interface Options<Address, Endpoint = Address, R = never> {
   readonly name?: string | undefined
   /** Tells endpoints apart, and names them in logs and snapshots. Default: they are compared with `Equal.equals`. */
   readonly key?: ((address: Address) => string) | undefined
+  /**
+   * An endpoint's share of its tier's calls, from 0, which is none. It is asked once, as the endpoint is inserted.
+   * Default: 1 for all.
+   */
+  readonly weight?: ((address: Address) => number) | undefined
+  /**
+   * An endpoint's tier, from 0. A higher tier gets calls only as the lower ones fail or fill. It is asked once.
+   * Default: 0 for all.
+   */
+  readonly tier?: ((address: Address) => number) | undefined
   /**
    * What load is: recent latency times (calls under way + 1), or those calls alone. One of `"peak-ewma"`, `"pending"`.
    * Default: `"peak-ewma"`.
@@ -95,7 +107,7 @@ export const ejectionOptions = {
   ),
   maxShare: Stage.number(
     { min: 0, max: 1, default: 0.5 },
-    "The greatest share of the endpoints that is ejected at once, rounded down, so a lone one stays in."
+    "The greatest share of the last tier that is ejected at once, rounded down, so a lone endpoint stays in."
   )
 }
 
@@ -109,6 +121,14 @@ export const balancerOptions = {
   key: Stage.callback<Any["key"]>(
     { defaultText: "they are compared with `Equal.equals`" },
     "Tells endpoints apart, and names them in logs and snapshots."
+  ),
+  weight: Stage.callback<Any["weight"]>(
+    { defaultText: "1 for all" },
+    "An endpoint's share of its tier's calls, from 0, which is none. It is asked once, as the endpoint is inserted."
+  ),
+  tier: Stage.callback<Any["tier"]>(
+    { defaultText: "0 for all" },
+    "An endpoint's tier, from 0. A higher tier gets calls only as the lower ones fail or fill. It is asked once."
   ),
   load: Stage.choice(
     ["peak-ewma", "pending"],
@@ -138,6 +158,16 @@ export const balancerOptions = {
     "Opens what `use` and `isReady` get, such as a connection, in a scope of its own. A failure is logged and tried again."
   )
 }
+
+export const placementWith =
+  ({ tier = () => PLAIN.tier, weight = () => PLAIN.weight }: Stage.ValuesOf<typeof balancerOptions>) =>
+  (address: unknown, label: string): Placement => {
+    const fromZero = (name: string, value: number): number =>
+      Number.isFinite(value) && value >= 0
+        ? value
+        : checkOf("Balancer.make").refuse(`the ${name} of ${label}`, value, "a finite number from 0")
+    return { weight: fromZero("weight", weight(address)), tier: fromZero("tier", tier(address)) }
+  }
 
 export const poolSettingsOf = (values: Stage.ValuesOf<typeof balancerOptions>): PoolSettings => ({
   load: values.load,

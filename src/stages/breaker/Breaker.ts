@@ -230,7 +230,8 @@ const describe = ({ openFor, ...settings }: BreakerSettings): Policy.Details =>
 const inspect = (circuits: Circuits, now: number): Policy.Details => {
   const { circuit, tally } = circuits.common
   const common = { state: circuits.state(undefined, now), forced: circuit.isForced }
+  const key = circuits.notClosed.findLast((cell) => cell.circuit.lastState === common.state)?.label
   return circuits.settings.perKey
-    ? { ...common, keys: circuits.keys }
+    ? { ...common, ...(key === undefined ? {} : { key }), keys: circuits.keys }
     : { ...common, retryAfterMillis: circuit.retryAfterMillis(now), failuresInARow: tally.streak, ...tally.counts(now) }
 }

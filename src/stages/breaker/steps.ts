@@ -7,6 +7,7 @@ import type { Sample, Ticket } from "./circuit.js"
 import type { Call } from "../../kernel/call.js"
 import type { BreakerSettings, Cell, Circuits } from "./circuits.js"
 import { BreakerOpen } from "../../kernel/errors.js"
+import { verdictForAllKeys } from "../../kernel/keyLimit.js"
 import { countsAgainst } from "../../kernel/verdict.js"
 import type { Reporter } from "../../kernel/reporter.js"
 
@@ -44,13 +45,13 @@ export const leave = (
 
 /** What a call that has ended shows of the dependency, if anything. */
 export const sampleOf = (
-  { slowAfterMillis }: BreakerSettings,
+  { perKey, slowAfterMillis }: BreakerSettings,
   call: Call,
   exit: Exit.Exit<unknown, unknown>,
   admittedAt: number,
   now: number
 ): Sample | undefined => {
-  const verdict = call.verdict(exit)
+  const verdict = perKey ? call.verdict(exit) : verdictForAllKeys(call, exit, call.verdict(exit))
   if (verdict === "ignore") return undefined
   const startedAt = workStartedAt(call, admittedAt)
   const tookMillis =
@@ -78,7 +79,7 @@ export const settle = (
   if (isProbe) cell.circuit.settle(ticket, call.now(), sample)
   const later = isProbe ? cell.circuit.ticket : ticket
   call.whenReleased(exit, (verdict) => {
-    const hasFailedSince = countsAgainst(verdict) && sample?.failed !== true
+    const hasFailedSince = countsAgainst(verdict) && !countsAgainst(call.verdict(exit))
     const last = hasFailedSince ? { failed: true, slow: sample?.slow === true } : isProbe ? undefined : sample
     leave(circuits, cell, key, later, call.now(), last)
   })

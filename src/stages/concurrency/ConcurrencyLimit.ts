@@ -32,6 +32,10 @@ export interface Options {
   readonly maxWait?: Duration.DurationInput | undefined
   /** Serves a queue that has stopped emptying newest first, with a short wait. Default: `false`. */
   readonly newestFirst?: boolean | NewestFirst | undefined
+  /**
+   * Admits waiting calls in turn by key, and lets a full queue drop from the key with most waiters. Default: `false`.
+   */
+  readonly fair?: boolean | undefined
   /** Gives each key its own limit and queue. Calls without a key share one. Default: `false`. */
   readonly perKey?: boolean | undefined
   /**
@@ -55,6 +59,8 @@ export interface SharedOptions<Mode extends OnStoreFailure = OnStoreFailure>
 export interface State {
   /** The permits in total. With `perKey`, those of one key; for an adaptive limit, of the key that changed last. */
   readonly limit: number
+  /** The key whose adaptive limit that is, if it is a key's. */
+  readonly key?: string
   /** Permits in use in this process, over all keys. */
   readonly inFlight: number
   /** Calls waiting, over all keys. */
@@ -93,6 +99,7 @@ const fixedSettingsOf = (values: Stage.ValuesOf<typeof fixedOptions>) => {
   const gate = {
     limit,
     maxPermits: limit,
+    fair: queue.fair,
     places,
     maxWaitMillis,
     standingAfterMillis: queue.standing ? queue.standing.afterMillis : Infinity,
@@ -211,9 +218,12 @@ export const adaptiveDescriptor = /* @__PURE__ */ Stage.define({
   create: (stage) =>
     Effect.sync(() => {
       const { reporter, settings } = stage
-      let limit = 0
+      let shown: Pick<State, "limit" | "key"> = { limit: 0 }
       const showLimit = reporter.gauge(gauges.concurrencyLimit)
-      const setLimit = (changed: number) => showLimit((limit = changed))
+      const setLimit = (limit: number, key?: string) => {
+        shown = key === undefined ? { limit } : { limit, key }
+        showLimit(limit)
+      }
       setLimit(settings.initialLimit)
 
       const keyless = new AdaptiveRegulator(settings, setLimit)
@@ -225,7 +235,10 @@ export const adaptiveDescriptor = /* @__PURE__ */ Stage.define({
       const regulatorOf: AdmissionSettings["regulatorOf"] = (key, now) => {
         if (key === undefined) return keyless
         let regulator = byKey.get(key)
-        if (regulator === undefined) byKey.set(key, (regulator = new AdaptiveRegulator(stage.settings, setLimit)), now)
+        if (regulator === undefined) {
+          regulator = new AdaptiveRegulator(stage.settings, (limit) => setLimit(limit, key))
+          byKey.set(key, regulator, now)
+        }
         return regulator
       }
       const admission = new Admission(reporter, { ...settings, regulatorOf })
@@ -236,7 +249,7 @@ export const adaptiveDescriptor = /* @__PURE__ */ Stage.define({
         setLimit(keyless.rule.limit)
         admission.configure({ ...changed, regulatorOf })
       })
-      const state = () => stateOf(admission, limit)
+      const state = () => ({ ...stateOf(admission, shown.limit), ...shown })
       const policy = stage.policy<Overloaded>({
         cooperative: true,
         settings: () => describeAdaptive(stage.settings),

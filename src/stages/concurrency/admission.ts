@@ -9,6 +9,7 @@ import type { Rejection } from "../../lib/waitQueue.js"
 import type { Call } from "../../kernel/call.js"
 import { Overloaded } from "../../kernel/errors.js"
 import { afterwards } from "../../kernel/chain.js"
+import { keyOverloads } from "../../kernel/keyLimit.js"
 import { gauges, type Update } from "../../kernel/metrics.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import type { Time } from "../../kernel/time.js"
@@ -29,6 +30,10 @@ export interface AdmissionSettings {
   /** Asked when a key comes into use, and again after `configure`. Without `perKey`, the key is `undefined`. */
   readonly regulatorOf: (key: string | undefined, now: number) => LimitSource
 }
+
+/** Notes a refusal by a key's own semaphore, which a server may blame on that caller. */
+const asKeysOwn = <A>(key: string | undefined, entry: Effect.Effect<A, Overloaded>): Effect.Effect<A, Overloaded> =>
+  key === undefined ? entry : Effect.tapError(entry, (error) => Effect.sync(() => keyOverloads.add(error)))
 
 export class Admission {
   /** Permits in use, over all keys. */
@@ -97,7 +102,7 @@ export class Admission {
       hasLease ? semaphore.admit(ticket) : semaphore.enter(ticket, call.mayWait, now)
     )
     if (ticket.state !== "admitted" && ticket.state !== "waiting") {
-      return this.#room.refuse(call, ticket.state as Rejection)
+      return asKeysOwn(key, this.#room.refuse(call, ticket.state as Rejection))
     }
 
     let report: ((exit: Exit.Exit<unknown, unknown>) => void) | undefined
@@ -122,9 +127,10 @@ export class Admission {
     ticket: Ticket,
     call: Call
   ): Effect.Effect<void, Overloaded> {
-    return this.#room.awaitAdmission(call, ticket, (outcome) =>
+    const admitted = this.#room.awaitAdmission(call, ticket, (outcome) =>
       this.#change(key, semaphore, () => semaphore.reject(ticket, outcome, call.now()))
     )
+    return asKeysOwn(key, admitted)
   }
 
   /** Every change to a semaphore goes through here, which keeps the totals and drops the semaphore of a key that falls idle. */

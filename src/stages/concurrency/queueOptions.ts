@@ -19,6 +19,7 @@ export interface QueueSettings {
   readonly places: number | undefined
   readonly maxWaitMillis: number | undefined
   readonly standing: { readonly afterMillis: number; readonly waitMillis: number } | false | undefined
+  readonly fair: boolean
   readonly perKey: boolean
   readonly maxKeys: number
 }
@@ -37,6 +38,10 @@ export const queueOptions = (defaults: Readonly<Record<"queue" | "maxWait" | "ne
     { defaultText: defaults.newestFirst },
     "Serves a queue that has stopped emptying newest first, with a short wait."
   ),
+  fair: Stage.boolean(
+    { default: false },
+    "Admits waiting calls in turn by key, and lets a full queue drop from the key with most waiters."
+  ),
   perKey: Stage.boolean({ default: false }, "Gives each key its own limit and queue. Calls without a key share one."),
   maxKeys: Stage.integer(
     { min: 1, default: 100_000 },
@@ -45,15 +50,16 @@ export const queueOptions = (defaults: Readonly<Record<"queue" | "maxWait" | "ne
 })
 
 export const queueSettingsOf = (values: Stage.ValuesOf<ReturnType<typeof queueOptions>>): QueueSettings => {
-  const { maxKeys, maxWaitMillis, newestFirst, perKey, queue } = values
+  const { fair, maxKeys, maxWaitMillis, newestFirst, perKey, queue } = values
   const standing = newestFirst && { afterMillis: newestFirst.afterMillis, waitMillis: newestFirst.maxWaitMillis }
-  return { places: queue, maxWaitMillis, standing, perKey, maxKeys }
+  return { places: queue, maxWaitMillis, standing, fair, perKey, maxKeys }
 }
 
-export const describeQueue = ({ maxKeys, maxWaitMillis, perKey, places, standing }: QueueSettings): Details => ({
+export const describeQueue = ({ fair, maxKeys, maxWaitMillis, perKey, places, standing }: QueueSettings): Details => ({
   queue: places,
   maxWaitMillis,
   ...(standing ? { newestFirstAfterMillis: standing.afterMillis, newestFirstMaxWaitMillis: standing.waitMillis } : {}),
+  ...(fair ? { fair } : {}),
   perKey,
   ...(perKey ? { maxKeys } : {})
 })

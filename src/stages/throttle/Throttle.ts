@@ -10,6 +10,7 @@ import { Acceptance } from "./acceptance.js"
 import { KeyTable } from "../../lib/keyTable.js"
 import { Throttled } from "../../Errors.js"
 import { afterwards } from "../../kernel/chain.js"
+import { verdictForAllKeys } from "../../kernel/keyLimit.js"
 import type * as Policy from "../../Policy.js"
 import * as Stage from "../../Stage.js"
 import { commonEvents } from "../../kernel/metrics.js"
@@ -103,7 +104,8 @@ export const descriptor = Stage.define({
           const refusalRate = counts?.refusalRate(now) ?? 0
           // A request counts once it has ended. Otherwise a burst at a healthy dependency would look like rejections.
           const send = afterwards(next(call), (exit) =>
-            call.whenReleased(exit, (verdict) => {
+            call.whenReleased(exit, (own) => {
+              const verdict = stage.settings.perKey ? own : verdictForAllKeys(call, exit, own)
               if (verdict !== "ignore") record(call, call.now(), verdict === "success")
             })
           )

@@ -6,6 +6,7 @@ import { LatencyRule } from "./latencyRule.js"
 import { type Bounds, type Ending, type LimitRule, type Report, ThresholdRule, type Thresholds } from "./limitRule.js"
 import type { LimitSource } from "../admission.js"
 import type { Call } from "../../../kernel/call.js"
+import { verdictForAllKeys } from "../../../kernel/keyLimit.js"
 import type { Verdict } from "../../../kernel/verdict.js"
 import type { PrioritySemaphore } from "../semaphore.js"
 import type { QueueSettings } from "../queueOptions.js"
@@ -63,6 +64,10 @@ export class AdaptiveRegulator implements LimitSource {
     return this.#settings.maxLimit
   }
 
+  get fair(): boolean {
+    return this.#settings.fair
+  }
+
   get places(): number {
     return this.#settings.places ?? this.rule.limit + SPARE_PLACES[this.#isOverloaded ? "overload" : "burst"]
   }
@@ -111,7 +116,8 @@ export class AdaptiveRegulator implements LimitSource {
       const now = call.now()
       const wasPaused = call.state.time.pausedMillisSince(startedAt) > PAUSED_SHARE * (now - startedAt)
       const before = this.rule.limit
-      report(now, wasPaused || call.isPacedByCaller ? "untimed" : endingOf(call.verdict(exit)))
+      const verdict = this.#settings.perKey ? call.verdict(exit) : verdictForAllKeys(call, exit, call.verdict(exit))
+      report(now, wasPaused || call.isPacedByCaller ? "untimed" : endingOf(verdict))
       if (this.rule.limit !== before) this.#onChange(this.rule.limit)
     }
   }

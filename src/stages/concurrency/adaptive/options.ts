@@ -54,6 +54,10 @@ export interface AdaptiveOptions {
    * after three typical calls, and in lasting overload with a wait of ten, both at least 50 ms.
    */
   readonly newestFirst?: boolean | NewestFirst | undefined
+  /**
+   * Admits waiting calls in turn by key, and lets a full queue drop from the key with most waiters. Default: `false`.
+   */
+  readonly fair?: boolean | undefined
   /** Gives each key its own limit and queue. Calls without a key share one. Default: `false`. */
   readonly perKey?: boolean | undefined
   /**
