@@ -116,6 +116,10 @@ const watchUpgrade = (node: NodeRequest, upgrade: HttpServerRequest["upgrade"], 
   }))
 }
 
+/** Cuts a response's connection, or its HTTP/2 stream, so that the client sees that the body is not whole. */
+export const breakResponse = (request: HttpServerRequest): void =>
+  void asNode(request)?.resolvedResponse.destroy(new Error("the server is shutting down"))
+
 /**
  * Lets a request's fiber end once its connection has closed. The platform waits, uninterruptibly, for Node to say that
  * a response has been written, and Node never says so then. The fiber and the request's scope would stay for good.

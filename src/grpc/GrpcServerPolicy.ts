@@ -14,7 +14,7 @@ import { isRefusal } from "../Errors.js"
 import { changeContext } from "../kernel/context.js"
 import { retryAfterOfError, verdictOfError } from "../kernel/verdict.js"
 import { answerAtFirst } from "../transport/answerAtFirst.js"
-import { type Failed, makeServe, type RequestOptions } from "../transport/server.js"
+import { type Failed, type LookupOptions, makeServe, type RequestOptions } from "../transport/server.js"
 import type { Policy } from "../Policy.js"
 import type { Level } from "../Priority.js"
 import { GrpcError } from "./GrpcError.js"
@@ -24,6 +24,9 @@ import { formatPushback, getterOf, OUTCOME_TRAILER, PUSHBACK_TRAILER } from "./s
 export type Request = Grpc.ServerUnaryCall<unknown, unknown>
 
 export type Options = RequestOptions<Request>
+
+/** The options where `key` or `costs` returns an Effect. Its failure becomes a status, as a handler's does. */
+export type EffectOptions = LookupOptions<Request, unknown, never, unknown>
 
 /** A `priority` function that believes the caller. Use it only for callers of your own: anyone can send `critical`. */
 export const callerPriority = ({ metadata }: Request): Level | undefined => readPriority(getterOf(metadata))
@@ -106,7 +109,7 @@ export interface Middleware {
  * const guarded = GrpcServerPolicy.middleware(policy)
  * server.addService(BankService, { charge: yield* guarded((call) => charge(call.request)) })
  */
-export const middleware = (policy: Policy<unknown>, options: Options = {}): Middleware => {
+export const middleware = (policy: Policy<unknown>, options: EffectOptions = {}): Middleware => {
   const streaming = new WeakSet<Request>()
   const serve = makeServe("GrpcServerPolicy.middleware", policy, options, timeoutMillisOf, (request) => ({
     isBadRequest,

@@ -15,7 +15,7 @@ import { withExit } from "../kernel/chain.js"
 import type { Level } from "../kernel/context.js"
 import type { Policy } from "../kernel/policy.js"
 import { readPriority, readTimeoutMillis } from "../lib/headers.js"
-import { makeAdmit, type RequestOptions } from "../transport/server.js"
+import { type LookupOptions, makeAdmit, type RequestOptions } from "../transport/server.js"
 import { HttpCall } from "./server/httpCall.js"
 import { respond } from "./server/respond.js"
 import { addressKey, type ClientAddressOptions } from "./server/rules/address.js"
@@ -25,6 +25,15 @@ export type { ClientAddressOptions } from "./server/rules/address.js"
 export type { RateLimitHeaders } from "./server/rules/quota.js"
 
 export interface Options extends RequestOptions<HttpServerRequest.HttpServerRequest>, HeaderOptions {}
+
+/** The options where `key` or `costs` returns an Effect. Its failure is the app's, and the policy is not asked. */
+export interface EffectOptions<E = never, R = never, E2 = never, R2 = never>
+  extends LookupOptions<HttpServerRequest.HttpServerRequest, E, R, E2, R2>, HeaderOptions {}
+
+/** A middleware that adds the errors `X` and the needs `Needs`. */
+export type Middleware<X = never, Needs = never> = <E, R>(
+  app: HttpApp.Default<E, R>
+) => HttpApp.Default<E | X, R | Exclude<Needs, HttpServerRequest.HttpServerRequest>>
 
 /**
  * Runs each request through a policy, at most once and within the deadline that its caller sent. The policy's own
@@ -38,10 +47,16 @@ export interface Options extends RequestOptions<HttpServerRequest.HttpServerRequ
  * const key = HttpServerPolicy.clientAddress({ trustedHops: 1 })
  * yield* router.pipe(HttpServerPolicy.middleware(yield* Admission, { key }), HttpServer.serveEffect())
  */
-export const middleware = <X>(
-  policy: Policy<X>,
-  options: Options = {}
-): (<E, R>(app: HttpApp.Default<E, R>) => HttpApp.Default<E | Exclude<X, Refusal | TimedOut>, R>) => {
+export const middleware: {
+  <X>(
+    policy: Policy<X>,
+    options?: Options
+  ): <E, R>(app: HttpApp.Default<E, R>) => HttpApp.Default<E | Exclude<X, Refusal | TimedOut>, R>
+  <X, E = never, R = never, E2 = never, R2 = never>(
+    policy: Policy<X>,
+    options: EffectOptions<E, R, E2, R2>
+  ): Middleware<Exclude<X, Refusal | TimedOut> | E | E2, R | R2>
+} = (policy: Policy<unknown>, options: EffectOptions<unknown, unknown, unknown, unknown> = {}) => {
   const owner = "HttpServerPolicy.middleware"
   const admit = makeAdmit(owner, policy, options, ({ headers }) => readTimeoutMillis((name) => headers[name]))
   const settings = headerSettings(owner, options)
@@ -50,10 +65,11 @@ export const middleware = <X>(
     Effect.withFiberRuntime<HttpServerResponse.HttpServerResponse, unknown, unknown>((fiber, status) => {
       const request = Context.unsafeGet(fiber.currentContext, HttpServerRequest.HttpServerRequest)
       const call = new HttpCall(request, fiber, RuntimeFlags.interruption(status.runtimeFlags))
+      call.defaultWaitMillis = settings.retryAfterMillis
       // The platform makes only matched routes interruptible, but a client that leaves must free its place anywhere.
       const admitted = Effect.interruptible(Effect.suspend(() => admit(request, call, app)))
       return Effect.uninterruptible(withExit(admitted, (exit) => call.finish(respond(exit, call, settings))))
-    }) as HttpApp.Default<E | Exclude<X, Refusal | TimedOut>, R>
+    }) as HttpApp.Default<never, never>
 }
 
 /**

@@ -26,7 +26,7 @@ import {
 } from "../Errors.js"
 import { originOf } from "../kernel/errors.js"
 import { answerAtFirst } from "../transport/answerAtFirst.js"
-import { type Failed, makeServe, type RequestOptions } from "../transport/server.js"
+import { type Failed, type LookupOptions, makeServe, type RequestOptions } from "../transport/server.js"
 import type { Policy } from "../Policy.js"
 import type { Level } from "../Priority.js"
 import { Note, withNote } from "./note.js"
@@ -91,6 +91,9 @@ export interface Request {
 
 export type Options = RequestOptions<Request>
 
+/** The options where `key` or `costs` returns an Effect. It can fail only as the contract allows. */
+export type EffectOptions = LookupOptions<Request, Failure, never, Failure>
+
 /** A `priority` function that believes the caller. Use it only for callers of your own: anyone can send `critical`. */
 export const callerPriority = ({ headers }: Request): Level | undefined => readPriority((name) => headers[name])
 
@@ -121,7 +124,7 @@ const answer = ({ cause, error, gaveUp, kind }: Failed<Failure>): Effect.Effect<
  */
 export const middleware = (
   policy: Policy<Failure>,
-  options: Options = {}
+  options: EffectOptions = {}
 ): RpcMiddleware.RpcMiddlewareWrap<never, Failure> => {
   const serve = makeServe(
     "RpcServerPolicy.middleware",

@@ -6,31 +6,26 @@ import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import { interrupt } from "../compat/virtualFibers.js"
 import type { TransportHooks } from "../kernel/call.js"
 import type { CallView } from "../kernel/callView.js"
 import { afterwards } from "../kernel/chain.js"
-import { changeContext, contextOf, type Level, levels, type RemoteCaller, withRemoteCaller } from "../kernel/context.js"
-import { isLocalRefusal, isRefusal, originOf, type Refusal, type TimedOut } from "../kernel/errors.js"
+import { changeContext, contextOf, levels, type RemoteCaller, withRemoteCaller } from "../kernel/context.js"
+import { isLocalRefusal, isRefusal, localError, originOf } from "../kernel/errors.js"
+import { Overloaded, RateLimited, type Refusal, type TimedOut } from "../kernel/errors.js"
+import { keyOverloads } from "../kernel/keyLimit.js"
 import { checkOf } from "../kernel/options.js"
-import type { Policy } from "../kernel/policy.js"
+import { type Policy, policyStateOf } from "../kernel/policy.js"
 import { RequestFacts } from "../kernel/records.js"
 import type { AnyFiber } from "../kernel/time.js"
 import { causeChain, errorOf, isInterruption, unwrap, type Verdict } from "../kernel/verdict.js"
 import { checkPolicy } from "./client.js"
+import { checkRequestOptions, type LookupOptions, withFound } from "./requestOptions.js"
+import { drainRefusals, type Requests, requestsOf } from "./requests.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
-/** The facts of a call, as functions of its request. */
-export interface RequestOptions<Request> {
-  /** Whose request it is, for the stages that count keys apart. Default: none. */
-  readonly key?: ((request: Request) => string | undefined) | undefined
-  /** What the request takes from a rate limit. Default: 1. */
-  readonly cost?: ((request: Request) => number | undefined) | undefined
-  /** What the request takes from a concurrency limit. Default: 1. */
-  readonly permits?: ((request: Request) => number | undefined) | undefined
-  /** Its level in queues and in the handler's calls. See `callerPriority`. Default: `"normal"`, whatever it asks for. */
-  readonly priority?: ((request: Request) => Level | undefined) | undefined
-}
+export type { LookupOptions, RequestOptions } from "./requestOptions.js"
 
 /** The wait after a refusal whose stage cannot tell when there will be room. */
 export const DEFAULT_WAIT_MILLIS = 1000
@@ -67,6 +62,11 @@ export class ServerCall implements TransportHooks {
   caller: RemoteCaller | undefined
   /** Whether retries beneath the handler have given up, so that the caller's would only multiply them. */
   gaveUp = false
+  /** Whether the key or the costs are still being looked up. A failure then is not the policy's. */
+  isLookingUp = false
+  defaultWaitMillis: number = DEFAULT_WAIT_MILLIS
+  requests: Requests | undefined
+  #fiber: AnyFiber | undefined
   /** Set when the handler starts. */
   protected view: CallView | undefined
 
@@ -90,6 +90,27 @@ export class ServerCall implements TransportHooks {
     })
   }
 
+  /** Keeps the request among those that a drain waits for, until it is released. */
+  track<A, E, R>(requests: Requests, admitted: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
+    const remove = () => requests.remove(this)
+    return Effect.uninterruptibleMask((restore) =>
+      Effect.withFiberRuntime<A, E, R>((fiber) => {
+        this.#fiber = fiber
+        requests.open.add(this)
+        return afterwards(restore(admitted), (exit) => this.view?.handOver(exit, remove) === true || remove())
+      })
+    )
+  }
+
+  /** Ends the request at a drain's time limit. */
+  abort(): void {
+    if (this.#fiber !== undefined) interrupt(this.#fiber, this.#fiber)
+  }
+
+  get isDraining(): boolean {
+    return this.requests?.waitMillis !== undefined
+  }
+
   get hasStarted(): boolean {
     return this.view !== undefined
   }
@@ -99,7 +120,7 @@ export class ServerCall implements TransportHooks {
 
   /** Whether an error came from a stage of the server's policy, and not out of the handler. */
   owns(error: unknown): boolean {
-    return this.view === undefined || originOf(error)?.owner === this.view.state
+    return this.view === undefined ? !this.isLookingUp : originOf(error)?.owner === this.view.state
   }
 
   /** Whether the handler was stopped from outside, by the policy, the caller's deadline or the caller's leaving. */
@@ -123,36 +144,70 @@ export class ServerCall implements TransportHooks {
   }
 }
 
-/** Runs a request's handler through the policy. It throws what the functions in the options throw. */
+/**
+ * Runs a request's handler through the policy. It throws what the functions in the options throw. Its type leaves out
+ * the errors and needs of look-ups, and the refusals that the options and a drain add.
+ */
 export type Admit<Request, X> = <A, E, R>(
   request: Request,
   call: ServerCall,
   handler: Effect.Effect<A, E, R>
 ) => Effect.Effect<A, E | X | TimedOut, R>
 
+type AnyOptions<Request> = LookupOptions<Request, unknown, unknown, unknown, unknown>
+type AnyEffect = Effect.Effect<unknown, unknown, unknown>
+
 export const makeAdmit = <Request, X>(
   owner: string,
   policy: Policy<X>,
-  options: RequestOptions<Request>,
+  options: AnyOptions<Request>,
   timeoutMillisOf: (request: Request) => number | undefined
 ): Admit<Request, X> => {
   const check = checkOf(owner)
   checkPolicy(owner, policy)
-  for (const name of ["key", "cost", "permits", "priority"] as const) {
-    const value: unknown = options[name]
-    if (value !== undefined && typeof value !== "function") check.refuse(name, value, "a function of the request")
-  }
-  const { cost, key, permits, priority } = options
+  checkRequestOptions(owner, options)
+  const { cost, costs, key, keyOverloadStatus, permits, priority } = options
+  const requests = requestsOf(policy)
 
-  return (request, call, handler) => {
+  const run = (request: Request, call: ServerCall, handler: AnyEffect): AnyEffect =>
+    withFound(key?.(request), (foundKey) =>
+      withFound(costs?.(request), (foundCosts): AnyEffect => {
+        const facts = new RequestFacts(call, foundKey, cost?.(request), permits?.(request), foundCosts)
+        call.isLookingUp = false
+        const ran = policy.run(call.watch(handler), facts)
+        return keyOverloadStatus === 429 ? Effect.mapError(ran, (error) => blameKey(error, call)) : ran
+      })
+    )
+
+  const admit = (request: Request, call: ServerCall, handler: AnyEffect): AnyEffect => {
+    call.requests = requests
+    if (requests.waitMillis !== undefined) return refuseInDrain(policy, requests.waitMillis())
     const level = priority?.(request)
     call.caller = {
       timeoutMillis: timeoutMillisOf(request),
       priority: level === undefined ? undefined : check.oneOf("the result of priority", level, levels)
     }
-    const facts = new RequestFacts(call, key?.(request), cost?.(request), permits?.(request))
-    return withRemoteCaller(policy.run(call.watch(handler), facts), call.caller)
+    call.isLookingUp = true
+    return call.track(requests, withRemoteCaller(run(request, call, handler), call.caller))
   }
+  return admit as Admit<Request, X>
+}
+
+const refuseInDrain = (policy: Policy<unknown>, waitMillis: number): Effect.Effect<never, Overloaded> => {
+  const { name } = policyStateOf(policy)
+  const error = localError(Overloaded, { policy: name, reason: "full", retryAfter: Duration.millis(waitMillis) })
+  drainRefusals.add(error)
+  return Effect.fail(error)
+}
+
+/** Makes a rate limit's refusal out of that of a key's own concurrency limit. */
+const blameKey = (error: unknown, call: ServerCall): unknown => {
+  if (call.hasStarted || !(error instanceof Overloaded)) return error
+  if (!keyOverloads.has(Cause.originalError(error)) || isLate(error)) return error
+  const retryAfter = Duration.millis(refusalWaitMillis(error, call.defaultWaitMillis))
+  const limited = localError(RateLimited, { policy: error.policy, retryAfter })
+  keyOverloads.add(limited)
+  return limited
 }
 
 export interface Failed<E> {
@@ -178,7 +233,7 @@ export type Serve<Request, X> = <A, E, R, E2>(
 export const makeServe = <Request, X>(
   owner: string,
   policy: Policy<X>,
-  options: RequestOptions<Request>,
+  options: AnyOptions<Request>,
   timeoutMillisOf: (request: Request) => number | undefined,
   traitsOf: (request: Request) => RequestTraits = () => ({})
 ): Serve<Request, X> => {
@@ -193,7 +248,7 @@ export const makeServe = <Request, X>(
     return Effect.catchAllCause(admitted, (cause) => {
       const error = unwrap(errorOf(Exit.failCause(cause)))
       const isCut = call.caller !== undefined && originOf(error)?.deadlineOwner === call.caller
-      const kind = isCut ? "cut" : !call.hasStarted && isRefusal(error) ? "refused" : "failed"
+      const kind = isCut ? "cut" : !call.hasStarted && !call.isLookingUp && isRefusal(error) ? "refused" : "failed"
       return onFailure({ cause, error, kind, gaveUp: call.gaveUp })
     })
   }

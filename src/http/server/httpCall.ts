@@ -15,6 +15,7 @@ import * as Option from "effect/Option"
 import * as Scope from "effect/Scope"
 import {
   abandonResponse,
+  breakResponse,
   type ConnectionListener,
   isWebRequest,
   watchConnection,
@@ -97,6 +98,13 @@ export class HttpCall extends RequestCall implements ConnectionListener {
     )
     const watchScope = Scope.addFinalizerExit(scope.value, (exit) => Effect.sync(() => ended(exit)))
     return Effect.zipRight(Effect.zipRight(watchScope, watchWriter), answer)
+  }
+
+  override abort(): void {
+    if (this.#streamed === undefined) return super.abort()
+    // The platform ends an interrupted body as if it were whole.
+    breakResponse(this.#request)
+    this.onClose(true)
   }
 
   onWebSocket(): void {

@@ -33,10 +33,32 @@ export const retryHeaders = (waitMillis: number): Headers =>
     ? { [SHOULD_RETRY_HEADER]: "false" }
     : { [RETRY_AFTER_HEADER]: `${wholeSeconds(waitMillis)}`, [RETRY_AFTER_MS_HEADER]: `${Math.ceil(waitMillis)}` }
 
-/** The headers to add to a response, given the rate limits that its request met and whether a `Retry` in it gave up. */
+interface Response {
+  readonly status: number
+  readonly headers: Headers
+}
+
+interface Request {
+  /** Whether a `Retry` in it gave up. */
+  readonly gaveUp: boolean
+  /** The rate limits that it met. */
+  readonly quotas: ReadonlyArray<Quota>
+  readonly isDraining?: boolean
+}
+
+/** The headers to add to a response. A draining server ends each connection with its response. */
 export const addedHeaders = (
-  { headers, status }: { readonly status: number; readonly headers: Headers },
-  { gaveUp, quotas }: { readonly gaveUp: boolean; readonly quotas: ReadonlyArray<Quota> },
+  response: Response,
+  request: Request,
+  form: RateLimitHeaders | false
+): Headers | undefined =>
+  request.isDraining === true
+    ? { ...adviceHeaders(response, request, form), connection: "close" }
+    : adviceHeaders(response, request, form)
+
+const adviceHeaders = (
+  { headers, status }: Response,
+  { gaveUp, quotas }: Request,
   form: RateLimitHeaders | false
 ): Headers | undefined => {
   const invitesRetry = status >= 500 || status === 408 || status === 429

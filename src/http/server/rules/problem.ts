@@ -2,9 +2,14 @@
  * The responses for refusals and timeouts, as RFC 9457 problem details. Their text is fixed: an error's own message
  * names policies and options, which is for the operator and not for whoever calls.
  */
+import * as Cause from "effect/Cause"
 import { isRefusal, type Refusal, TimedOut } from "../../../kernel/errors.js"
+import { keyOverloads } from "../../../kernel/keyLimit.js"
+import { SHOULD_RETRY_HEADER } from "../../../lib/headers.js"
+import { drainRefusals } from "../../../transport/requests.js"
 import { isLate, refusalWaitMillis } from "../../../transport/server.js"
 import { retryHeaders } from "./headers.js"
+import { PROBLEM_TYPE, titles } from "./titles.js"
 
 /** An error of this library. */
 export type Problem = Refusal | TimedOut
@@ -18,8 +23,6 @@ export interface ProblemResponse {
   readonly body: Uint8Array
 }
 
-const titles = { 429: "Too Many Requests", 503: "Service Unavailable", 504: "Gateway Timeout" } as const
-
 /** Encoded once, since refusals are most frequent when the server has least to spare. */
 const template = (status: keyof typeof titles, detail: string) => ({
   status,
@@ -29,6 +32,8 @@ const template = (status: keyof typeof titles, detail: string) => ({
 const templates = {
   rateLimited: template(429, "The rate limit is spent."),
   tooCostly: template(429, "The request costs more than the rate limit can ever allow."),
+  keyOverloaded: template(429, "The caller has too many requests under way."),
+  draining: template(503, "The server is shutting down."),
   overloaded: template(503, "The server has no room for the request."),
   unavailable: template(503, "The server is not taking this request at present."),
   timedOut: template(504, "The time for the request ran out."),
@@ -39,13 +44,20 @@ const templates = {
 const templateOf = (problem: Problem, isOwn: boolean, waitMillis: number) => {
   if (isLate(problem)) return isOwn ? templates.timedOut : templates.dependencyTimedOut
   if (!isOwn) return templates.dependencyUnavailable
-  if (problem._tag === "RateLimited") return waitMillis === Infinity ? templates.tooCostly : templates.rateLimited
+  const original = Cause.originalError(problem)
+  if (drainRefusals.has(original)) return templates.draining
+  if (problem._tag === "RateLimited") {
+    if (waitMillis === Infinity) return templates.tooCostly
+    return keyOverloads.has(original) ? templates.keyOverloaded : templates.rateLimited
+  }
   return problem._tag === "Overloaded" ? templates.overloaded : templates.unavailable
 }
 
 /** `isOwn` is `false` for an error that a handler met downstream, which is never the caller's fault. */
 export const problemResponse = (problem: Problem, isOwn: boolean, defaultWaitMillis: number): ProblemResponse => {
   const waitMillis = refusalWaitMillis(problem, defaultWaitMillis)
-  const { body, status } = templateOf(problem, isOwn, waitMillis)
-  return { status, headers: retryHeaders(waitMillis), contentType: "application/problem+json", body }
+  const chosen = templateOf(problem, isOwn, waitMillis)
+  // The handler did not start, so even a POST may go to another instance.
+  const permission = chosen === templates.draining ? { [SHOULD_RETRY_HEADER]: "true" } : undefined
+  return { ...chosen, headers: { ...retryHeaders(waitMillis), ...permission }, contentType: PROBLEM_TYPE }
 }

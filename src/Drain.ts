@@ -1,0 +1,114 @@
+/**
+ * A server that just stops cuts the requests that it is running, and those that are on their way to it. A drain turns
+ * new ones away with an answer that is safe to retry, and lets the others finish. It covers every middleware that was
+ * made from the policy: HTTP, RPC, gRPC and the promise ones.
+ */
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import type * as Scope from "effect/Scope"
+import { checkOf } from "./kernel/options.js"
+import { type Policy, policyStateOf } from "./kernel/policy.js"
+import { sleep, timeOf } from "./kernel/time.js"
+import { checkPolicy } from "./transport/client.js"
+import { type Requests, requestsOf } from "./transport/requests.js"
+
+export interface Options {
+  /** How long requests may go on. Those that are left are then cut. A duration from 0. Default: 20 seconds. */
+  readonly timeout?: Duration.DurationInput | undefined
+  /**
+   * How long the server goes on refusing after its last request, so that busy callers learn of it before their
+   * connections close. A duration from 0. Default: 1 second.
+   */
+  readonly linger?: Duration.DurationInput | undefined
+}
+
+export interface Result {
+  /** The requests that were cut at the time limit. */
+  readonly cut: number
+}
+
+/**
+ * Callers are asked to stay away for this share of `linger`. So a busy one comes back while the server lingers, and is
+ * then asked to stay away until it has closed. A request that met the closing could not safely be sent again.
+ */
+const WAIT_SHARE = 0.25
+
+const untilIdle = (requests: Requests, limitMillis: number): Effect.Effect<void> =>
+  Effect.suspend(() => {
+    if (requests.open.size === 0) return Effect.void
+    const idle = Effect.async<void>((resume) => {
+      const wake = () => resume(Effect.void)
+      if (requests.open.size === 0) wake()
+      requests.onIdle.add(wake)
+      return Effect.sync(() => requests.onIdle.delete(wake))
+    })
+    return Effect.raceFirst(Effect.interruptible(idle), Effect.interruptible(sleep(limitMillis)))
+  })
+
+/** Checks the options, and gives the effect that drains. */
+const prepare = (owner: string, policy: Policy<unknown>, options: Options): Effect.Effect<Result> => {
+  checkPolicy(owner, policy)
+  const timeoutMillis = checkOf(owner).millis("timeout", options.timeout ?? "20 seconds")
+  const lingerMillis = checkOf(owner).millis("linger", options.linger ?? "1 second")
+  const requests = requestsOf(policy)
+  const { name } = policyStateOf(policy)
+
+  return Effect.gen(function* () {
+    const time = yield* Effect.withFiberRuntime<ReturnType<typeof timeOf>>((fiber) => Effect.succeed(timeOf(fiber)))
+    let closesAt = -Infinity
+    requests.waitMillis = () => Math.max(0, closesAt - time.now()) + lingerMillis * WAIT_SHARE
+    yield* untilIdle(requests, timeoutMillis)
+
+    const left = [...requests.open]
+    for (const request of left) request.abort()
+    if (left.length > 0) yield* Effect.logWarning(`${name}: requests cut at the drain's time limit: ${left.length}`)
+    closesAt = time.now() + lingerMillis
+    yield* sleep(lingerMillis)
+    // Handlers that were cut return their leases as they end, and the store must still be open for that.
+    yield* untilIdle(requests, CLEAN_UP_MILLIS)
+    return { cut: left.length }
+  })
+}
+
+const CLEAN_UP_MILLIS = 1000
+
+/** Drains now. The policy's middlewares refuse from then on. */
+export const run = (policy: Policy<unknown>, options: Options = {}): Effect.Effect<Result> =>
+  Effect.suspend(() => prepare("Drain.run", policy, options))
+
+/**
+ * Drains when the scope closes, as it does on SIGTERM under `runMain`. Yield it after starting the server, since
+ * finalizers run last first.
+ *
+ * @example
+ * yield* router.pipe(HttpServerPolicy.middleware(admission), HttpServer.serveEffect())
+ * yield* Drain.onShutdown(admission)
+ */
+export const onShutdown = (policy: Policy<unknown>, options: Options = {}): Effect.Effect<void, never, Scope.Scope> =>
+  Effect.suspend(() => {
+    const drain = prepare("Drain.onShutdown", policy, options)
+    return Effect.addFinalizer(() => drain)
+  })
+
+/**
+ * A server's layer that drains before it stops. `policy` is the service's tag.
+ *
+ * @example
+ * HttpServer.serve(app).pipe(Drain.beforeStop(Admission), Layer.provide(Admission.Default))
+ */
+export const beforeStop =
+  <R2>(policy: Effect.Effect<Policy<unknown>, never, R2>, options: Options = {}) =>
+  <A, E, R>(server: Layer.Layer<A, E, R>): Layer.Layer<A, E, R | Exclude<R2, A>> =>
+    Layer.provideMerge(
+      Layer.scopedDiscard(Effect.flatMap(policy, (built) => onShutdown(built, options))) as Layer.Layer<
+        never,
+        never,
+        R2
+      >,
+      server
+    )
+
+/** Whether a drain has begun, for a readiness check. */
+export const isDraining = (policy: Policy<unknown>): Effect.Effect<boolean> =>
+  Effect.sync(() => requestsOf(policy).waitMillis !== undefined)
