@@ -4,7 +4,7 @@
  */
 import * as HttpClient from "@effect/platform/HttpClient"
 import { type HttpClientError, isHttpClientError, RequestError } from "@effect/platform/HttpClientError"
-import * as HttpClientRequest from "@effect/platform/HttpClientRequest"
+import type * as HttpClientRequest from "@effect/platform/HttpClientRequest"
 import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
@@ -14,17 +14,17 @@ import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
 import type * as Types from "effect/Types"
 import type { Balancer } from "../stages/balancer/Balancer.js"
-import { type Halves, halvesOf, makeClient, scopeSignalOf } from "../compat/httpClient.js"
+import { halvesOf, makeClient } from "../compat/httpClient.js"
 import type { NoEndpoint, RateLimited } from "../Errors.js"
-import { timeOf } from "../kernel/time.js"
-import { IDEMPOTENCY_KEY_HEADER, TIMEOUT_HEADER, type TimeoutHeader, timeoutHeaders } from "../lib/headers.js"
+import type { Costs } from "../kernel/call.js"
+import type { TimeoutHeader } from "../lib/headers.js"
 import type * as Policy from "../Policy.js"
-import { makeCatchUp } from "../transport/catchUp.js"
-import { checkPolicy, checkReserve, onceFromOutside } from "../transport/client.js"
-import { check, Exchange, OWNER, type Settings } from "./client/exchange.js"
-import { Pauses } from "./client/pause.js"
-import { BufferedResponse } from "./client/response.js"
-import { idempotentMethods, isReplayable, parseUrl } from "./client/rules.js"
+import { checkPolicy } from "../transport/client.js"
+import { PlatformExchange } from "./client/platformExchange.js"
+import { parseUrl } from "./client/rules.js"
+import { settingsOf } from "./client/settings.js"
+
+const OWNER = "HttpClientPolicy.wrap"
 
 type Request = HttpClientRequest.HttpClientRequest
 
@@ -33,6 +33,8 @@ export interface Options {
   readonly key?: ((request: Request) => string | undefined) | undefined
   /** What a request takes from a rate limit. Default: 1. */
   readonly cost?: ((request: Request) => number | undefined) | undefined
+  /** What a request takes from the rate limits that name a unit. Default: nothing. */
+  readonly costs?: ((request: Request) => Costs | undefined) | undefined
   /** What a request takes from a concurrency limit. Default: 1. */
   readonly permits?: ((request: Request) => number | undefined) | undefined
   /** Asked for a verdict before the policy's own `classify`. A response of any status is a success. Default: none. */
@@ -121,9 +123,12 @@ export const wrap: {
   (args) => Predicate.hasProperty(args[0], HttpClient.TypeId),
   (client: HttpClient.HttpClient, policy: Policy.Policy<unknown>, options: Options = {}) => {
     checkPolicy(OWNER, policy)
-    const settings = settingsOf(halvesOf(client), options)
+    const settings = settingsOf(OWNER, options)
+    const halves = halvesOf(client)
     // The policy stands between the client's halves, and so sees the final request.
-    return makeClient(settings.client.prepare, (request) => run(policy, request, settings, options))
+    return makeClient(halves.prepare, (request) =>
+      Effect.suspend(() => new PlatformExchange(settings, halves, request).call(policy))
+    )
   }
 )
 
@@ -162,65 +167,3 @@ export const layer = <E, R>(
     HttpClient.HttpClient,
     Effect.zipWith(HttpClient.HttpClient, stage, (client, policy) => toStock(wrap(client, policy, options)))
   )
-
-const MAX_BUFFER_BYTES = 10 * 1024 * 1024
-const MAX_WAIT_MILLIS = 60_000
-
-const fieldsOf = <A extends object>(option: boolean | A | undefined): Partial<A> | undefined =>
-  option === true ? {} : option || undefined
-
-const settingsOf = (client: Halves, options: Options): Settings => {
-  const { balancer, firstChunk = false, idempotencyKey } = options
-  if (idempotencyKey !== undefined) check.oneOf("idempotencyKey", idempotencyKey, ["given", "generate"])
-  if (typeof firstChunk !== "function" && typeof firstChunk !== "boolean") {
-    check.refuse("firstChunk", firstChunk, "a boolean or a function")
-  }
-  check.millis("idleTimeout", options.idleTimeout ?? Infinity, { above: 0, infinite: true })
-  const buffer = fieldsOf(options.bufferBody)
-  const follow = fieldsOf(options.followRateLimits)
-  const range = { min: 0, infinite: true }
-  const maxWaitMillis = check.millis("followRateLimits.maxWait", follow?.maxWait ?? MAX_WAIT_MILLIS, range)
-  return {
-    client,
-    catchUp: makeCatchUp(),
-    balancer,
-    timeoutHeader: check.oneOf("timeoutHeader", options.timeoutHeader ?? TIMEOUT_HEADER, [...timeoutHeaders, false]),
-    reserve: checkReserve(OWNER, options.reserve),
-    attemptHeader: options.attemptHeader ?? true,
-    priorityHeader: options.priorityHeader ?? true,
-    bufferBytes: buffer && check.integer("bufferBody.maxBytes", buffer.maxBytes ?? MAX_BUFFER_BYTES, range),
-    releaseAt: check.oneOf("releaseAt", options.releaseAt ?? "headers", ["headers", "body"]),
-    firstChunk: firstChunk === true ? () => undefined : firstChunk || undefined,
-    pauses: follow && new Pauses(maxWaitMillis)
-  }
-}
-
-const run = (policy: Policy.Policy<unknown>, given: Request, settings: Settings, options: Options) =>
-  Effect.withFiberRuntime<HttpClientResponse, unknown, unknown>((fiber) => {
-    const declared = options.idempotent?.(given)
-    const hasKey = options.idempotencyKey !== undefined && Boolean(given.headers[IDEMPOTENCY_KEY_HEADER])
-    const isIdempotent = declared ?? (hasKey || idempotentMethods.has(given.method))
-    const generates = options.idempotencyKey === "generate" && !isIdempotent && declared === undefined
-    // Not Effect's `Random`: two processes with one seed would send the same key.
-    const request = generates ? HttpClientRequest.setHeader(given, IDEMPOTENCY_KEY_HEADER, crypto.randomUUID()) : given
-    const { body } = given
-    const canReplay =
-      options.replayable?.(given) ?? (body._tag === "Raw" ? isReplayable(body.body) : body._tag !== "Stream")
-    const key = hasKey ? "given" : generates ? "generated" : undefined
-    const plan = { request, canReplay, key, scopeSignal: scopeSignalOf(given) } as const
-    const exchange = new Exchange(settings, plan, timeOf(fiber))
-    const call = policy.run(exchange.attempt, {
-      key: options.key?.(given),
-      cost: options.cost?.(given),
-      permits: options.permits?.(given),
-      classify: options.classify,
-      idleTimeout: options.idleTimeout,
-      repeatable: canReplay && (isIdempotent || generates) ? undefined : false,
-      transport: exchange
-    })
-    // An enclosing retry would run all of this again, and so send another key.
-    return Effect.map(generates ? onceFromOutside(call) : call, (response) => {
-      exchange.onAnswered()
-      return response instanceof BufferedResponse ? response.copyForCaller() : response
-    })
-  })

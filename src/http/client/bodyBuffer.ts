@@ -54,6 +54,14 @@ export class BodyBuffer {
     return this.#outcome === undefined
   }
 
+  get isWhole(): boolean {
+    return this.#outcome === "whole"
+  }
+
+  get hasUnread(): boolean {
+    return this.#size > 0
+  }
+
   get fault(): Fault | undefined {
     return this.#outcome === "whole" ? undefined : this.#outcome
   }
@@ -207,4 +215,13 @@ export class BodyBuffer {
       holds() ? Effect.void : Effect.async((resume) => Effect.sync(this.#when(holds, () => resume(Effect.void))))
     )
   }
+}
+
+const forgotten = new FinalizationRegistry<BodyBuffer>((body) => body.fail(ABANDONED))
+
+/** The last resort for a long body that its caller neither reads nor bounds in time. `holder` is what the caller has. */
+export const abandonWhenCollected = (holder: object, body: BodyBuffer): void => {
+  const token = {}
+  forgotten.register(holder, body, token)
+  body.onSettled(forgotten.unregister.bind(forgotten, token))
 }

@@ -18,6 +18,7 @@ import type { Readable } from "node:stream"
 import { cachedBodyOf, sourceBodyOf, unwrapResponse } from "../../compat/httpClient.js"
 import { BodyBuffer, truncation } from "./bodyBuffer.js"
 import { BufferedResponse } from "./response.js"
+import { pumpWeb } from "./webBody.js"
 
 /** `onFlow` is called each time that the stream is paused for lack of room, or resumed. */
 export const pumpNode = (readable: Readable, body: BodyBuffer, onFlow?: () => void): void => {
@@ -37,21 +38,6 @@ export const pumpNode = (readable: Readable, body: BodyBuffer, onFlow?: () => vo
   readable.on("close", cut)
   if (readable.destroyed) cut()
   body.onSettled((isWhole) => isWhole || readable.destroy())
-}
-
-const pumpWeb = (stream: ReadableStream<Uint8Array>, body: BodyBuffer): void => {
-  const reader = stream.getReader()
-  const fail = (cause: unknown) => body.fail({ cause })
-  const read = () => {
-    if (body.isOpen) reader.read().then(take, fail)
-  }
-  const take = (result: ReadableStreamReadResult<Uint8Array>) => {
-    if (result.done) return body.end()
-    body.push(result.value)
-    body.onRoom(read)
-  }
-  read()
-  body.onSettled((isWhole) => isWhole || reader.cancel().catch(fail))
 }
 
 const pumpStream = (stream: Stream.Stream<Uint8Array, ResponseError>, body: BodyBuffer, clock: Clock.Clock): void => {

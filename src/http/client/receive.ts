@@ -2,18 +2,14 @@
  * Takes charge of a response. It holds a socket, which it may keep only while its caller can still want it: until the
  * deadline, the end of its scope, or a stage's dropping it.
  */
-import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { remoteAddressOf } from "../../compat/httpClient.js"
 import type { CallView } from "../../kernel/callView.js"
 import type { TimedOut } from "../../kernel/errors.js"
 import { afterRunningFor, idleTimedOut } from "../../kernel/scoped.js"
 import type { AnyFiber, Cancel } from "../../kernel/time.js"
 import { errorOf } from "../../kernel/verdict.js"
-import { ABANDONED, type BodyBuffer } from "./bodyBuffer.js"
-import { pump } from "./pump.js"
-import { BufferedResponse } from "./response.js"
+import { ABANDONED, type BodyBuffer, type Fault } from "./bodyBuffer.js"
 
 /** An unwanted body gets this long to end, so that its connection can be used again. */
 const DRAIN_MILLIS = 20
@@ -23,18 +19,14 @@ const HEAD_START_MILLIS = 3
 const UNREAD_MILLIS = 30_000
 const UNREAD = { description: `nobody began to read the body within ${UNREAD_MILLIS / 1000} seconds`, isOwn: true }
 
-/** Starts to read a response's body. */
-export const receive = (source: HttpClientResponse, call: CallView): BufferedResponse => {
-  const head = {
-    request: source.request,
-    status: source.status,
-    headers: source.headers,
-    remoteAddress: remoteAddressOf(source),
-    get cookies() {
-      return source.cookies
-    }
-  }
-  return new BufferedResponse(head, pump(source, call.state.time.clock))
+/** A response of any client, with its body on the way. */
+export interface Received {
+  readonly status: number
+  /** By lower-case name. */
+  readonly headers: Readonly<Record<string, string>>
+  readonly body: BodyBuffer
+  /** The error that a reader of the body gets. */
+  errorFor(fault: Fault): unknown
 }
 
 export const endWithSignal = (body: BodyBuffer, signal: AbortSignal): void => {
@@ -71,7 +63,7 @@ export const endWhenIdle = (body: BodyBuffer, call: CallView, fiber: AnyFiber, i
 /** Has the body freed if the caller does not get `result`, which carries it, and releases the call at `releaseAt`. */
 export const keepOpen = (
   result: unknown,
-  response: BufferedResponse,
+  response: Received,
   call: CallView,
   fiber: AnyFiber,
   releaseAt: "headers" | "body"

@@ -13,7 +13,7 @@ import * as Effect from "effect/Effect"
 import * as Inspectable from "effect/Inspectable"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
-import { ABANDONED, type BodyBuffer, type Fault, fieldsOf } from "./bodyBuffer.js"
+import { ABANDONED, abandonWhenCollected, type BodyBuffer, type Fault, fieldsOf } from "./bodyBuffer.js"
 
 /** All of a response but its body. */
 export interface Head {
@@ -23,9 +23,6 @@ export interface Head {
   readonly cookies: Cookies.Cookies
   readonly remoteAddress: Option.Option<string>
 }
-
-/** The last resort for a long body that its caller neither reads nor bounds in time. */
-const forgotten = new FinalizationRegistry<BodyBuffer>((body) => body.fail(ABANDONED))
 
 export class BufferedResponse extends Inspectable.Class implements HttpClientResponse.HttpClientResponse {
   readonly [HttpClientResponse.TypeId]: HttpClientResponse.TypeId = HttpClientResponse.TypeId
@@ -45,9 +42,7 @@ export class BufferedResponse extends Inspectable.Class implements HttpClientRes
     this.remoteAddress = head.remoteAddress
     this.#head = head
     this.#body = body
-    const token = {}
-    forgotten.register(this, body, token)
-    body.onSettled(forgotten.unregister.bind(forgotten, token))
+    abandonWhenCollected(this, body)
   }
 
   /** Not a field, which a logger would print. */
@@ -70,14 +65,6 @@ export class BufferedResponse extends Inspectable.Class implements HttpClientRes
   /** Reads the body to its end, so that no later read can fail for the network's sake. */
   buffer(maxBytes: number): Effect.Effect<void, ResponseError> {
     return Effect.mapError(this.#body.fill(maxBytes), (fault) => this.errorFor(fault))
-  }
-
-  /** Waits for the start of the body, and fails if it is cut before that. */
-  peek(isEnough: (text: string) => boolean): Effect.Effect<string, ResponseError> {
-    return Effect.flatMap(this.#body.peek(isEnough), (text) => {
-      const { fault } = this.#body
-      return fault === undefined || isEnough(text) ? Effect.succeed(text) : Effect.fail(this.errorFor(fault))
-    })
   }
 
   get stream(): Stream.Stream<Uint8Array, ResponseError> {

@@ -6,8 +6,9 @@ import * as HttpClientResponse from "@effect/platform/HttpClientResponse"
 import type * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import { errorOf, type Verdict } from "../../kernel/verdict.js"
-import type { GetHeader } from "../../lib/headers.js"
 import { isTruncation } from "./rules.js"
+
+export { getterOf } from "./rules.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type Response = HttpClientResponse.HttpClientResponse
@@ -26,11 +27,6 @@ export const answerOf = (exit: AnyExit): Response | undefined => {
   const error = errorOf(exit)
   return isHttpClientError(error) && error.reason !== "StatusCode" ? undefined : responseOf(exit)
 }
-
-export const getterOf =
-  ({ headers }: Pick<Response, "headers">): GetHeader =>
-  (name) =>
-    headers[name]
 
 /** `undefined` leaves the error to the default, which knows the network's codes. */
 export const verdictOfClientError = (error: unknown): Verdict | undefined => {

@@ -38,6 +38,11 @@ export const headersToSend = (
   return headers
 }
 
+export const getterOf =
+  ({ headers }: { readonly headers: Readonly<Record<string, string>> }): GetHeader =>
+  (name) =>
+    headers[name]
+
 export const parseUrl = (url: string): URL | undefined => (URL.canParse(url) ? new URL(url) : undefined)
 
 /** Moves a URL to a balancer's endpoint. The path stays a path, whatever it holds, so it cannot leave that origin. */
@@ -114,6 +119,8 @@ const unconnectedCodes: ReadonlySet<unknown> = new Set([
 const isUnconnected = (link: ErrorLink): boolean =>
   link.syscall === "connect" ||
   unconnectedCodes.has(link.code) ||
+  // Deno
+  (typeof link.message === "string" && link.message.includes("client error (Connect)")) ||
   (link._tag === "TimedOut" && link.limit === "connect")
 
 const isAboutAnotherHost = (link: ErrorLink, url: URL): boolean => {

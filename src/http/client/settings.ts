@@ -1,0 +1,85 @@
+/**
+ * The options of a client that runs through a policy, whatever its requests and responses are.
+ */
+import type * as Duration from "effect/Duration"
+import type { Costs } from "../../kernel/call.js"
+import { type Check, checkOf } from "../../kernel/options.js"
+import type { Classify, Verdict } from "../../kernel/verdict.js"
+import { TIMEOUT_HEADER, type TimeoutHeader, timeoutHeaders } from "../../lib/headers.js"
+import type { Balancer } from "../../stages/balancer/Balancer.js"
+import { type CatchUp, makeCatchUp } from "../../transport/catchUp.js"
+import { checkReserve } from "../../transport/client.js"
+import { Pauses } from "./pause.js"
+import type { HeaderSettings } from "./rules.js"
+
+/** `HttpClientPolicy.Options` says what each means. */
+export interface ClientOptions<Request, Response> {
+  readonly key?: ((request: Request) => string | undefined) | undefined
+  readonly cost?: ((request: Request) => number | undefined) | undefined
+  readonly costs?: ((request: Request) => Costs | undefined) | undefined
+  readonly permits?: ((request: Request) => number | undefined) | undefined
+  readonly classify?: Classify<Response> | undefined
+  readonly idempotent?: ((request: Request) => boolean | undefined) | undefined
+  readonly idempotencyKey?: "given" | "generate" | undefined
+  readonly replayable?: ((request: Request) => boolean | undefined) | undefined
+  readonly timeoutHeader?: TimeoutHeader | false | undefined
+  readonly reserve?: number | undefined
+  readonly attemptHeader?: boolean | undefined
+  readonly priorityHeader?: boolean | undefined
+  readonly bufferBody?: boolean | { readonly maxBytes?: number | undefined } | undefined
+  readonly releaseAt?: "headers" | "body" | undefined
+  readonly idleTimeout?: Duration.DurationInput | undefined
+  readonly firstChunk?: boolean | ((text: string) => Verdict | undefined) | undefined
+  readonly followRateLimits?: boolean | { readonly maxWait?: Duration.DurationInput | undefined } | undefined
+  readonly balancer?: Balancer<string | URL> | undefined
+}
+
+/** What the exchanges of one client share. */
+export interface Settings<Request, Response> extends HeaderSettings {
+  readonly check: Check
+  readonly options: ClientOptions<Request, Response>
+  readonly catchUp: CatchUp
+  readonly balancer: Balancer<string | URL> | undefined
+  readonly reserve: number
+  readonly bufferBytes: number | undefined
+  readonly releaseAt: "headers" | "body"
+  readonly firstChunk: ((text: string) => Verdict | undefined) | undefined
+  readonly pauses: Pauses | undefined
+}
+
+const MAX_BUFFER_BYTES = 10 * 1024 * 1024
+const MAX_WAIT_MILLIS = 60_000
+
+const fieldsOf = <A extends object>(option: boolean | A | undefined): Partial<A> | undefined =>
+  option === true ? {} : option || undefined
+
+export const settingsOf = <Request, Response>(
+  owner: string,
+  options: ClientOptions<Request, Response>
+): Settings<Request, Response> => {
+  const check = checkOf(owner)
+  const { balancer, firstChunk = false, idempotencyKey } = options
+  if (idempotencyKey !== undefined) check.oneOf("idempotencyKey", idempotencyKey, ["given", "generate"])
+  if (typeof firstChunk !== "function" && typeof firstChunk !== "boolean") {
+    check.refuse("firstChunk", firstChunk, "a boolean or a function")
+  }
+  check.millis("idleTimeout", options.idleTimeout ?? Infinity, { above: 0, infinite: true })
+  const buffer = fieldsOf(options.bufferBody)
+  const follow = fieldsOf(options.followRateLimits)
+  const range = { min: 0, infinite: true }
+  const maxWaitMillis = check.millis("followRateLimits.maxWait", follow?.maxWait ?? MAX_WAIT_MILLIS, range)
+  return {
+    check,
+    options,
+    catchUp: makeCatchUp(),
+    balancer,
+    timeoutHeader: check.oneOf("timeoutHeader", options.timeoutHeader ?? TIMEOUT_HEADER, [...timeoutHeaders, false]),
+    reserve: checkReserve(owner, options.reserve),
+    attemptHeader: options.attemptHeader ?? true,
+    priorityHeader: options.priorityHeader ?? true,
+    bufferBytes: buffer && check.integer("bufferBody.maxBytes", buffer.maxBytes ?? MAX_BUFFER_BYTES, range),
+    releaseAt: check.oneOf("releaseAt", options.releaseAt ?? "headers", ["headers", "body"]),
+    firstChunk: firstChunk === true ? () => undefined : firstChunk || undefined,
+    pauses: follow && new Pauses(maxWaitMillis)
+  }
+}
