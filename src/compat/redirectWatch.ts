@@ -11,9 +11,11 @@ interface UndiciResponse {
 
 const redirectStatuses: ReadonlySet<number> = new Set([301, 302, 303, 307, 308])
 
-/** Absent outside Node, and before Node 20.16. */
+/** Absent before Node 20.16. Bun and Deno have the module, but their `fetch` publishes nothing. */
 const undiciResponses = () =>
-  globalThis.process?.getBuiltinModule?.("diagnostics_channel")?.channel("undici:request:headers")
+  globalThis.process?.versions?.undici === undefined
+    ? undefined
+    : process.getBuiltinModule?.("diagnostics_channel")?.channel("undici:request:headers")
 
 const originOf = (url: unknown): string | undefined =>
   URL.canParse(String(url)) ? new URL(String(url)).origin : undefined

@@ -81,6 +81,22 @@ const passingNetworkCodes: ReadonlySet<unknown> = new Set([
   "UND_ERR_SOCKET"
 ])
 
+/** Outside Node and Bun, a failed `fetch` has no code. A browser's message is the same whatever the fault was. */
+const passingFetchMessages = [
+  // Deno
+  /(Connection (refused|reset by peer|timed out)|Broken pipe|unreachable|No route to host) \(os error \d+\)/,
+  /^error sending request .*: connection closed before message completed$/,
+  /^error reading a body from connection/,
+  // Chromium, Firefox and Safari
+  /^(Failed to fetch|network error|NetworkError when attempting to fetch resource\.|Load failed)$/,
+  // workerd
+  /^Network connection lost\.$/
+]
+
+const isPassingNetworkError = ({ code, message }: Readonly<Record<string, unknown>>): boolean =>
+  passingNetworkCodes.has(code) ||
+  (code === undefined && typeof message === "string" && passingFetchMessages.some((each) => each.test(message)))
+
 /** The response in `@effect/platform`'s error for an unwanted status, read by shape so that the root needs no platform. */
 const rejectedResponse = (error: Readonly<Record<string, unknown>>) =>
   error._tag === "ResponseError" && error.reason === "StatusCode" && Predicate.isRecord(error.response)
@@ -94,7 +110,7 @@ export const verdictOfError = (error: unknown): Verdict => {
   const status = rejectedResponse(error)?.status
   if (typeof status === "number") return verdictOfStatus(status)
   const passing = causeChain(error).some(
-    (link) => link._tag === "TimedOut" || link._tag === "TimeoutException" || passingNetworkCodes.has(link.code)
+    (link) => link._tag === "TimedOut" || link._tag === "TimeoutException" || isPassingNetworkError(link)
   )
   return passing ? "transient" : "failure"
 }
