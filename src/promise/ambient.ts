@@ -1,0 +1,130 @@
+/**
+ * Carries a call's context across `await`, and between promises and fibers. A browser has no `AsyncLocalStorage`, so
+ * there the context reaches only as far as the first `await`.
+ */
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import type { AsyncLocalStorage } from "node:async_hooks"
+import { processWide, runningFiber } from "../compat/fiber.js"
+import { awaiting, mirror, unwrapRejection } from "../compat/promise.js"
+import type { Call, CallContext, Observer } from "../kernel/call.js"
+import { contextOf, currentContext, type Deadline, type Level, NO_CONTEXT } from "../kernel/context.js"
+
+/** Not an import, which a browser's bundler would refuse. */
+const hooks = globalThis.process?.getBuiltinModule?.("node:async_hooks")
+
+const storage: AsyncLocalStorage<CallContext> | undefined =
+  hooks && processWide("effect-resilience/Ambient/v1", () => new hooks.AsyncLocalStorage<CallContext>())
+
+/** The context of one attempt of promise code. */
+export class AttemptContext implements CallContext {
+  deadline: Deadline | undefined
+  readonly priority: Level
+  call: Call | undefined
+  mayWait: boolean
+  readonly observer: Observer | undefined
+  #controller: AbortController | undefined
+
+  constructor(context: CallContext) {
+    this.deadline = context.deadline
+    this.priority = context.priority
+    this.call = context.call
+    this.mayWait = context.mayWait
+    this.observer = context.observer
+  }
+
+  /** Made on first use, since a signal costs as much as a stage. */
+  get signal(): AbortSignal {
+    return (this.#controller ??= new AbortController()).signal
+  }
+
+  get isAborted(): boolean {
+    return this.#controller?.signal.aborted === true
+  }
+
+  abort(reason?: unknown): void {
+    ;(this.#controller ??= new AbortController()).abort(reason)
+  }
+
+  /** Frees whatever the attempt left running, such as a timer or a pool that it was first to use, from the call. */
+  detach(): void {
+    this.deadline = this.call = undefined
+    this.mayWait = true
+  }
+}
+
+/** By shape, as it may come from another copy of this package. */
+export const isAttempt = (context: CallContext): context is AttemptContext => "signal" in context
+
+export const ambient = (): CallContext => {
+  const stored = storage?.getStore() ?? NO_CONTEXT
+  const fiber = stored === NO_CONTEXT ? runningFiber() : undefined
+  return fiber === undefined ? stored : contextOf(fiber)
+}
+
+export const within = <A>(context: CallContext, f: () => A): A =>
+  storage === undefined ? f() : storage.run(context, f)
+
+/**
+ * From now on, promises that Effect code starts have its context, and fibers that an attempt starts have the attempt's.
+ * A runtime that was built during an attempt remembers that one, which must not pass to its later fibers.
+ */
+export const linkFibers = (): void =>
+  storage &&
+  mirror(currentContext, NO_CONTEXT, storage, (own, stored, isInsideFiber) => {
+    if (isAttempt(stored))
+      return (own.call === undefined && own.deadline === undefined) || isAttempt(own) ? stored : own
+    return isAttempt(own) && !isInsideFiber ? NO_CONTEXT : own
+  })
+
+type Work<A> = (context: AttemptContext) => A | PromiseLike<A>
+
+/** Promise code as the work of one call. It is made where the caller is, and runs each attempt in that async context. */
+export class PromiseWork<A> {
+  readonly #caller = hooks && new hooks.AsyncResource("effect-resilience")
+  /** The attempts that have settled. `undefined` once the call has ended. */
+  #settled: Array<{ readonly context: AttemptContext; readonly exit: Exit.Exit<A, unknown> }> | undefined = []
+
+  constructor(private readonly callerSignal?: AbortSignal) {}
+
+  attempt(work: Work<A>): Effect.Effect<A, unknown> {
+    return Effect.withFiberRuntime<A, unknown>((fiber) => {
+      const context = new AttemptContext(contextOf(fiber))
+      return awaiting<A>(
+        (resume) => this.#start(work, context, resume),
+        () => context.abort(this.callerSignal?.reason)
+      )
+    })
+  }
+
+  inCaller<B>(f: () => B): B {
+    return this.#caller === undefined ? f() : this.#caller.runInAsyncScope(f)
+  }
+
+  #start(work: Work<A>, context: AttemptContext, resume: (exit: Exit.Exit<A, unknown>) => void): void {
+    const settle = (exit: Exit.Exit<A, unknown>) => {
+      if (this.#settled === undefined) context.detach()
+      else this.#settled.push({ context, exit })
+      resume(exit)
+    }
+    const fail = (reason: unknown) => settle(Exit.fail(unwrapRejection(reason)))
+    try {
+      const promise = this.inCaller(() => within(context, () => Promise.resolve(work(context))))
+      promise.then((value) => settle(Exit.succeed(value)), fail)
+    } catch (error) {
+      fail(error)
+    }
+  }
+
+  /**
+   * The call has ended. An attempt that was cut but runs on stays bound by its deadline until it settles. One whose
+   * value was dropped is aborted, which frees a response that was fetched with its signal.
+   */
+  end(result: Exit.Exit<unknown, unknown>): void {
+    for (const { context, exit } of this.#settled ?? []) {
+      context.detach()
+      if (Exit.isSuccess(exit) && !(Exit.isSuccess(result) && Object.is(result.value, exit.value))) context.abort()
+    }
+    this.#settled = undefined
+  }
+}

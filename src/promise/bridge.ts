@@ -1,0 +1,113 @@
+/**
+ * Runs the effects of one policy for callers that have only promises.
+ */
+import type * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import type * as Layer from "effect/Layer"
+import { makeRunner, type Runner, thrownBy } from "../compat/promise.js"
+import type { CallView } from "../kernel/callView.js"
+import { currentContext, NO_CONTEXT } from "../kernel/context.js"
+import { checkOf } from "../kernel/options.js"
+import { isPolicy, type Policy } from "../kernel/policy.js"
+import { isInterruption } from "../kernel/verdict.js"
+import { ambient, linkFibers, within } from "./ambient.js"
+import { onAbort } from "./signals.js"
+
+type AnyExit = Exit.Exit<unknown, unknown>
+export type Use<A> = (policy: Policy<unknown>) => Effect.Effect<A, unknown, unknown>
+
+/** A middleware's call has this member, to be told of the errors that its handler's calls are rejected with. */
+export interface ErrorListener {
+  onHandlerError(error: unknown): void
+}
+
+const refuseStage = (given: unknown) =>
+  checkOf("PromisePolicy.make").refuse("stage", given, "a stage, such as Auto.make(...) or Policy.make([...])")
+
+const disposed = () => new Error("PromisePolicy: the policy has been disposed")
+
+/** What a caller's promise is rejected with. */
+export const rejectionOf = (exit: { readonly cause: Cause.Cause<unknown> }): unknown =>
+  isInterruption(exit as AnyExit) ? new DOMException("The call was cancelled", "AbortError") : thrownBy(exit.cause)
+
+export class Bridge {
+  #runner: Runner | undefined
+  #policy!: Policy<unknown>
+  /** What stops each call that is under way. */
+  readonly #running = new Set<() => void>()
+  #disposal: Promise<void> | undefined
+  #onIdle: (() => void) | undefined
+
+  constructor(
+    private readonly stage: Effect.Effect<unknown, unknown, unknown>,
+    private readonly layer: Layer.Layer<never, unknown> | undefined
+  ) {
+    if (!Effect.isEffect(stage)) refuseStage(stage)
+    linkFibers()
+  }
+
+  /** On first use, since workerd allows no timers at the top of a module, and outside the call that comes first. */
+  #build(): Runner {
+    const setUp = Effect.map(this.stage, (built) => (this.#policy = isPolicy(built) ? built : refuseStage(built)))
+    return within(NO_CONTEXT, () => makeRunner(setUp, this.layer))
+  }
+
+  /** Starts an effect in the caller's context. If the signal aborts first, its exit is a failure with the reason. */
+  start<A>(use: Use<A>, signal: AbortSignal | undefined, onExit: (exit: Exit.Exit<A, unknown>) => void): void {
+    if (this.#disposal !== undefined) return onExit(Exit.fail(disposed()))
+    if (signal?.aborted === true) return onExit(Exit.fail(signal.reason))
+    const context = ambient()
+    const effect =
+      context === NO_CONTEXT
+        ? Effect.suspend(() => use(this.#policy))
+        : Effect.flatMap(currentContext.set(context), () => use(this.#policy))
+
+    let interrupt: (() => void) | undefined
+    const stop = () => interrupt?.()
+    const unlisten = signal && onAbort(signal, stop)
+    const isStopped = () => signal?.aborted === true || this.#disposal !== undefined
+    this.#running.add(stop)
+    interrupt = (this.#runner ??= this.#build()).run(effect, (exit) => {
+      unlisten?.()
+      this.#running.delete(stop)
+      if (this.#running.size === 0) this.#onIdle?.()
+      if (Exit.isSuccess(exit)) return onExit(exit)
+      if (isInterruption(exit) && isStopped()) return onExit(Exit.fail(signal?.aborted ? signal.reason : disposed()))
+      const server = (context.call as CallView | undefined)?.facts.transport as Partial<ErrorListener> | undefined
+      server?.onHandlerError?.(thrownBy(exit.cause))
+      onExit(exit)
+    })
+    // The work starts at once, and may itself have stopped the call.
+    if (isStopped()) stop()
+  }
+
+  run<A>(use: Use<A>, signal?: AbortSignal, onExit?: (exit: Exit.Exit<A, unknown>) => void): Promise<A> {
+    return new Promise((resolve, reject) =>
+      this.start(use, signal, (exit) => {
+        onExit?.(exit)
+        if (Exit.isSuccess(exit)) resolve(exit.value)
+        else reject(rejectionOf(exit))
+      })
+    )
+  }
+
+  /** Calls end before the policy does, so that they can still return what they hold in a shared store. */
+  dispose(): Promise<void> {
+    return (this.#disposal ??= new Promise<void>((resolve) => {
+      this.#onIdle = resolve
+      if (this.#running.size === 0) resolve()
+      for (const stop of this.#running) stop()
+    }).then(() => this.#runner?.dispose()))
+  }
+}
+
+const bridges = new WeakMap<object, Bridge>()
+
+export const withBridge = <P extends object>(policy: P, bridge: Bridge): P => {
+  bridges.set(policy, bridge)
+  return policy
+}
+
+export const bridgeOf = (owner: string, policy: object): Bridge =>
+  bridges.get(policy) ?? checkOf(owner).refuse("policy", policy, "the result of PromisePolicy.make")

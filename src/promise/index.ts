@@ -1,0 +1,2 @@
+export * as Middleware from "./Middleware.js"
+export * as PromisePolicy from "./PromisePolicy.js"
