@@ -21,7 +21,7 @@ export class Overdue {
   #lastSuccessAt = -Infinity
   #answeredUpTo = -Infinity
   #longestMillis = 0
-  #latestMillis = Infinity
+  #latestMillis = 0
   #slowShare = 0
   #samples = 0
   readonly #budget: ExtraAttempts
@@ -33,6 +33,7 @@ export class Overdue {
   /** The age at which an attempt is overdue. */
   get afterMillis(): number {
     const { timeoutMillis } = this.settings()
+    if (this.#samples === 0) return LATEST * timeoutMillis
     const learntMillis = Math.max(SOONEST * timeoutMillis, MARGIN * this.#longestMillis)
     return this.#slowShare > MANY ? learntMillis : Math.min(learntMillis, LATEST * timeoutMillis)
   }
