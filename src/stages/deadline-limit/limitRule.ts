@@ -2,7 +2,7 @@
  * A concurrency limit that keeps the dependency's queue to a small part of the timeout. By Little's law the dependency
  * answers concurrency / latency attempts a millisecond, so that times the target latency is the limit that meets it.
  */
-import type { Failure, Rule, Ticket, Traffic } from "../send-queue/traffic.js"
+import type { Failure, Rule, RuleState, Ticket, Traffic } from "../send-queue/traffic.js"
 import { Baseline, BASELINE_SAMPLES } from "./baseline.js"
 import { ShedCeiling } from "./shedCeiling.js"
 
@@ -20,11 +20,15 @@ const TURNOVERS = 3
 /** These are in timeouts. When nothing has been answered for so long, one attempt may pass a full limit. */
 const SHORTEST_SILENCE = 1 / 16
 const LONGEST_SILENCE = 0.3
+/** How long after a sign of a queue the limit is strict, and how long before it is too late a call passes otherwise. */
+const CALM_AFTER = 4
+const LAST_CHANCE = 1 / 16
 
 export class LimitRule implements Rule {
   #window = Infinity
   #firstSentAt = 0
   #sent = 0
+  #congestedAt = -Infinity
   readonly #baseline = new Baseline()
   readonly #ceiling: ShedCeiling
 
@@ -39,12 +43,18 @@ export class LimitRule implements Rule {
     return Math.min(this.#window, this.#ceiling.value)
   }
 
-  opensAt({ permits }: Ticket, now: number): number {
+  opensAt({ deadlineAt, permits }: Ticket, now: number): number {
     const { inFlight, lastSentAt, lastSuccessAt, neededMillis, timeoutMillis } = this.traffic
     if (inFlight === 0 || permits === 0 || inFlight + permits <= this.limit) return now
     // The attempts that fill the limit may all have been lost.
     const silenceMillis = Math.max(SHORTEST_SILENCE * timeoutMillis, 2 * neededMillis, (lastSentAt - lastSuccessAt) / 6)
-    return Math.max(lastSentAt, lastSuccessAt) + Math.min(silenceMillis, LONGEST_SILENCE * timeoutMillis)
+    const probeAt = Math.max(lastSentAt, lastSuccessAt) + Math.min(silenceMillis, LONGEST_SILENCE * timeoutMillis)
+    // A burst of slow calls outgrows the limit faster than answers raise it. With no sign of trouble, none is let expire.
+    const isCalm =
+      now - Math.max(this.#congestedAt, this.traffic.stalledUntil) > CALM_AFTER * timeoutMillis &&
+      now - lastSuccessAt <= 2 * neededMillis &&
+      inFlight + permits <= this.#ceiling.value
+    return isCalm ? Math.min(probeAt, deadlineAt - neededMillis - LAST_CHANCE * timeoutMillis) : probeAt
   }
 
   sent(ticket: Ticket, now: number): void {
@@ -69,6 +79,7 @@ export class LimitRule implements Rule {
     const { answeredUpTo, gain, inFlight } = this.traffic
     const served = Math.max(1, this.#served)
     if (wasCut) {
+      this.#congestedAt = now
       // One that later attempts have overtaken was lost or hung, and not in a queue.
       if (answeredUpTo <= ticket.sentAt) this.#window = Math.min(this.#window, Math.max(served, ticket.inFlight / 2))
     } else {
@@ -79,7 +90,7 @@ export class LimitRule implements Rule {
     this.onLimit?.(this.limit)
   }
 
-  state(): { readonly limit: number | undefined } {
+  state(): RuleState {
     return { limit: this.limit === Infinity ? undefined : Math.floor(this.limit) }
   }
 
@@ -93,6 +104,7 @@ export class LimitRule implements Rule {
     const sureMillis = SURE_QUEUE[ageMillis > timeoutMillis ? "settled" : "new"] * baseMillis
     const atTarget = Math.max(1, (concurrency * targetMillis) / Math.max(latencyMillis, timeoutMillis * 1e-6))
 
+    if (latencyMillis > (baseMillis + targetMillis) / 2) this.#congestedAt = now
     if (latencyMillis > Math.min(mostMillis, Math.max(targetMillis, sureMillis))) {
       return Math.min(this.#window, Math.round(atTarget))
     }

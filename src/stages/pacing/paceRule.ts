@@ -4,7 +4,7 @@
  * TCP's CUBIC, until it is dropped.
  */
 import { MAX_RETRY_AFTER_MILLIS } from "../../compat/schedule.js"
-import type { Failure, Refusal, Rule, Ticket, Traffic } from "../send-queue/traffic.js"
+import type { Failure, Refusal, Rule, RuleState, Ticket, Traffic } from "../send-queue/traffic.js"
 
 const DECREASE = 0.8
 /** The pace is kept this far above what was accepted, so that it finds a quota that is higher. */
@@ -75,7 +75,7 @@ export class PaceRule implements Rule {
     this.#pausedUntil = Math.max(this.#pausedUntil, now + pauseMillis)
   }
 
-  state(now: number) {
+  state(now: number): RuleState {
     const pace = this.#paceAt(now)
     return {
       pausedMillis: Math.max(0, this.#pausedUntil - now),

@@ -1,7 +1,7 @@
 /**
  * Keeps attempts waiting in this process, where waiting costs the dependency nothing, until some rules let them go.
- * `WaitingBreaker`, `Pacing` and `DeadlineLimit` are each a send queue with one rule. `Auto` puts all three in one send queue, so
- * that a call waits in one queue under one bound, and every rule is asked at the moment when it is sent.
+ * `WaitingBreaker`, `Pacing` and `DeadlineLimit` are each a send queue with one rule. `Auto` has one with all three, so
+ * that a call waits in one place under one bound, and every rule is asked at the moment when it is sent.
  */
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
@@ -135,7 +135,7 @@ export class SendQueue {
     if (!isReleased) this.#drain(backlog, call)
   }
 
-  /** Follows every change to a backlog. `call` lends its clock. A backlog has a timer only while it has waiters. */
+  /** Follows every change to a backlog, which has a timer only while it has waiters. `call` lends its clock. */
   #drain(backlog: Backlog, call: Call): void {
     if (backlog.size === 0 && backlog.rank === 0) return
     const now = call.now()

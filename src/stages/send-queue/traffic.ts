@@ -32,6 +32,8 @@ export interface Refusal {
   readonly retryAfterMillis: number
 }
 
+export type RuleState = Readonly<Record<string, string | number | boolean | undefined>>
+
 export interface Rule {
   /** The first instant at which this attempt may be sent, if nothing else happens. */
   opensAt(ticket: Ticket, now: number): number
@@ -43,7 +45,7 @@ export interface Rule {
   failed(ticket: Ticket, failure: Failure, now: number): void
   /** Its key has been evicted. */
   forgotten?(): void
-  state(now: number): Readonly<Record<string, string | number | boolean | undefined>>
+  state(now: number): RuleState
 }
 
 /** `isCommon` is false for the traffic of one key. */
@@ -69,8 +71,9 @@ export class Traffic {
   concurrency = 0
   /** The weight of the latest success in those means. It is 0 until there has been one. */
   gain = 0
+  /** When the last long silence ended. */
+  stalledUntil = -Infinity
   #expectedMillis = 0
-  #stalledUntil = -Infinity
   #deviationMillis = 0
   #samples = 0
 
@@ -99,8 +102,8 @@ export class Traffic {
   succeeded(ticket: Ticket, now: number): void {
     const silentMillis = now - Math.max(this.lastSuccessAt, ticket.sentAt)
     // Stalls that follow each other are how long attempts take now.
-    const mayBeStall = this.#samples > LEAST_SAMPLES && now - this.#stalledUntil > 2 * this.timeoutMillis
-    if (mayBeStall && silentMillis > STALL * this.neededMillis) this.#stalledUntil = now
+    const mayBeStall = this.#samples > LEAST_SAMPLES && now - this.stalledUntil > 2 * this.timeoutMillis
+    if (mayBeStall && silentMillis > STALL * this.neededMillis) this.stalledUntil = now
     this.lastSuccessAt = now
     this.answeredUpTo = Math.max(this.answeredUpTo, ticket.sentAt)
     const { latencyMillis } = ticket
@@ -111,7 +114,7 @@ export class Traffic {
     this.concurrency += this.gain * (ticket.inFlight - this.concurrency)
 
     // An attempt that sat through a stall says little of one that is sent after it.
-    this.#expect(Math.min(latencyMillis, Math.max(now - this.#stalledUntil, this.#expectedMillis)))
+    this.#expect(Math.min(latencyMillis, Math.max(now - this.stalledUntil, this.#expectedMillis)))
   }
 
   /** An attempt that was cut would have taken longer still, unless later ones were answered and it was lost. */

@@ -4,7 +4,7 @@
  * Attempts are held back after a run of failed calls that the recent share of failures makes unlikely. That costs
  * little if it is wrong, since any success ends it. The breaker is reported open only once probes have failed too.
  */
-import type { Failure, Refusal, Rule, Ticket, Traffic } from "../send-queue/traffic.js"
+import type { Failure, Refusal, Rule, RuleState, Ticket, Traffic } from "../send-queue/traffic.js"
 
 /** How unlikely a run must be. An unrepeatable call is lost if it is sent into an outage, so it is held sooner. */
 const UNLIKELY = { repeatable: 1e-4, unrepeatable: 1e-2 }
@@ -102,7 +102,7 @@ export class OutageRule implements Rule {
     this.#setOpen(false)
   }
 
-  state(now: number) {
+  state(now: number): RuleState {
     return { state: this.isOpen ? "open" : "closed", isFailingFast: this.#isFailingFast(now) }
   }
 

@@ -66,6 +66,13 @@ describe("Pacing", () => {
 })
 
 describe("DeadlineLimit", () => {
+  it("gets a quiet caller's burst of slow calls through a dependency that has room", () =>
+    simulate(function* () {
+      const policy = yield* timed(DeadlineLimit.make({ timeout }))
+      yield* callEvery(1000, 20, () => policy(Effect.sleep(1000)))
+      expect(successes(yield* callEvery(0, 200, () => policy(Effect.sleep(1000))))).toBe(200)
+    }))
+
   it("keeps a dependency at twice its capacity working on calls that succeed", () =>
     simulate(function* () {
       const policy = yield* timed(DeadlineLimit.make({ timeout }))
