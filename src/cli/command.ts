@@ -4,6 +4,7 @@
 import * as Data from "effect/Data"
 import * as Effect from "effect/Effect"
 import { parseArgs, type ParseArgsConfig } from "node:util"
+import { printable, quote } from "../config/problems.js"
 
 /** The input was refused, or did not meet what was asked of it. */
 export const FAILED = 1
@@ -19,6 +20,9 @@ export interface Command {
 
 /** It is printed with a pointer to the command's help, and exits with `MISUSED`. */
 export class UsageError extends Data.TaggedError("UsageError")<{ readonly message: string }> {}
+
+export const badFlag = (flag: string, expected: string, given: string): UsageError =>
+  new UsageError({ message: `--${flag} must be ${expected}, but is ${printable(quote(given))}` })
 
 type Flags = NonNullable<ParseArgsConfig["options"]>
 type Parsed<F extends Flags> = ReturnType<typeof parseArgs<{ options: F; allowPositionals: true }>>

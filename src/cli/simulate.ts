@@ -5,14 +5,16 @@ import * as Effect from "effect/Effect"
 import { existsSync } from "node:fs"
 import { writeFile } from "node:fs/promises"
 import { dirname, resolve } from "node:path"
-import { type InvalidConfig, nearest, printable, quote } from "../config/problems.js"
+import { InvalidConfig, nearest, printable, quote } from "../config/problems.js"
 import * as Scenario from "../simulator/Scenario.js"
 import { builtInNames, builtIns } from "../simulator/builtInScenarios.js"
-import { FAILED, onlyArgument, print, printError, readArguments, UsageError } from "./command.js"
+import { badFlag, FAILED, onlyArgument, print, printError, readArguments, UsageError } from "./command.js"
 import { pageOf } from "./simulate/page.js"
+import { replayFlags, replayUsage, runReplay } from "./simulate/replay.js"
 import { formatReport, progressBar } from "./simulate/terminal.js"
 
 export const usage: string = `Usage: effect-resilience simulate SCENARIO [--seed N] [--json] [--html FILE]
+       effect-resilience simulate --replay LOG [--config FILE] [options]
        effect-resilience simulate NAME --print
 
 Runs real policies against simulated services, load and faults, and compares the variants.
@@ -26,12 +28,14 @@ Options:
   --print      Print a built-in scenario as a file to start from
   -h, --help   Show this help
 
-Exit codes: 0 done, 1 the scenario is refused or an expectation failed, 2 wrong usage`
+${replayUsage}
+
+Exit codes: 0 done, 1 a file is refused or an expectation failed, 2 wrong usage`
 
 const readSeed = (text = "1"): Effect.Effect<number, UsageError> =>
   /^-?\d+$/.test(text) && Number.isSafeInteger(Number(text))
     ? Effect.succeed(Number(text))
-    : new UsageError({ message: `--seed must be a whole number, but is ${printable(quote(text))}` })
+    : badFlag("seed", "a whole number", text)
 
 const notBuiltIn = (name: string, what: string) =>
   new UsageError({
@@ -42,14 +46,21 @@ const notBuiltIn = (name: string, what: string) =>
 const load = (source: string): Effect.Effect<Scenario.Scenario, InvalidConfig | UsageError> => {
   const name = builtInNames.find((each) => each === source)
   if (name !== undefined) return Scenario.builtIn(name)
+  if (/\.(csv|tsv|jsonl|ndjson|log)$/i.test(source)) {
+    return new UsageError({ message: `A log is no scenario; give it as --replay ${printable(source)}` })
+  }
   const isMeantAsFile = /[./\\]/.test(source) || existsSync(source)
   return isMeantAsFile ? Scenario.fromFile(source) : notBuiltIn(source, "neither a file nor a built-in scenario")
 }
 
 /** Asked before the run, which may be long. */
-const checkTarget = (file: string, source: string): Effect.Effect<void, UsageError> => {
+const checkTarget = (
+  file: string,
+  inputs: Readonly<Record<string, string | undefined>>
+): Effect.Effect<void, UsageError> => {
   if (file === "") return new UsageError({ message: "--html needs the name of a file" })
-  if (resolve(file) === resolve(source)) return new UsageError({ message: "--html would overwrite the scenario" })
+  const [input] = Object.entries(inputs).find(([, path]) => path !== undefined && resolve(path) === resolve(file)) ?? []
+  if (input !== undefined) return new UsageError({ message: `--html would overwrite the ${input}` })
   if (existsSync(dirname(file))) return Effect.void
   return new UsageError({ message: `--html: there is no folder ${printable(dirname(file))}` })
 }
@@ -60,15 +71,31 @@ const writePage = (file: string, report: Scenario.Report): Effect.Effect<void, E
     catch: (error) => new Error(printable(`Cannot write ${file}: ${(error as Error).message}`))
   })
 
+/** In the form that `check --json` has. */
+const printRefusal = (error: InvalidConfig | Scenario.TooLarge | UsageError): Effect.Effect<void> => {
+  if (error instanceof UsageError) return Effect.void
+  const found =
+    error instanceof InvalidConfig ? error : { source: null, problems: [{ path: "", message: error.message }] }
+  return print(JSON.stringify({ valid: false, source: found.source, problems: found.problems }))
+}
+
 export const run = (args: ReadonlyArray<string>): Effect.Effect<number, { readonly message: string }> =>
   Effect.gen(function* () {
     const { positionals, values } = yield* readArguments(args, {
       seed: { type: "string" },
       json: { type: "boolean" },
       html: { type: "string" },
-      print: { type: "boolean" }
+      print: { type: "boolean" },
+      ...replayFlags
     })
-    const source = yield* onlyArgument(positionals, "SCENARIO")
+    const stray = Object.keys(replayFlags).find((flag) => flag in values)
+    if (values.replay === undefined && stray !== undefined) {
+      return yield* new UsageError({ message: `--${stray} goes with --replay` })
+    }
+    if (values.replay !== undefined && positionals.length > 0) {
+      return yield* new UsageError({ message: "--replay takes no SCENARIO; give a file of policies as --config" })
+    }
+    const source = values.replay ?? (yield* onlyArgument(positionals, "SCENARIO"))
     if (values.print === true) {
       const name = builtInNames.find((each) => each === source)
       if (name === undefined) return yield* notBuiltIn(source, "not a built-in scenario")
@@ -76,13 +103,18 @@ export const run = (args: ReadonlyArray<string>): Effect.Effect<number, { readon
       return yield* Effect.as(print(builtIns[name].trimEnd()), 0)
     }
     const seed = yield* readSeed(values.seed)
-    if (values.html !== undefined) yield* checkTarget(values.html, source)
-    const scenario = yield* load(source)
+    const inputs = { log: values.replay, scenario: source, configuration: values.config }
+    if (values.html !== undefined) yield* checkTarget(values.html, inputs)
 
     const bar = progressBar(process.stderr)
-    const report = yield* Effect.ensuring(
-      Scenario.run(scenario, { seed, onProgress: bar.update }),
-      Effect.sync(bar.erase)
+    const options = { seed, onProgress: bar.update }
+    const simulate =
+      values.replay === undefined
+        ? Effect.flatMap(load(source), (scenario) => Scenario.run(scenario, options))
+        : runReplay(source, values, options)
+    const report = yield* simulate.pipe(
+      Effect.ensuring(Effect.sync(bar.erase)),
+      Effect.tapError((error) => (values.json === true ? printRefusal(error) : Effect.void))
     )
     yield* print(values.json === true ? JSON.stringify(report) : formatReport(report))
     if (values.html !== undefined) {

@@ -21,6 +21,16 @@ export const limits = {
   /** Replicas, each counted for every balancer that knows it. */
   endpoints: 100_000,
 
+  // These are a replay's.
+  loggedRequests: 3_000_000,
+  loggedClients: 1000,
+  keys: 1_000_000,
+  keyCharacters: 64_000_000,
+  listedKeys: 20,
+  buckets: 10_000,
+  /** A histogram that counts more is scaled down. */
+  drawnRequests: 100_000,
+
   // These are met only while a variant runs.
   inFlight: 50_000,
   attemptsOfOneRequest: 10_000,

@@ -8,7 +8,7 @@ import { createRequire } from "node:module"
 import type { Report } from "../../simulator/Scenario.js"
 import { script, style } from "./browser.js"
 import { panelsOf } from "./panels.js"
-import { factsOf, headlineOf, labelOf, rowsOf } from "./summary.js"
+import { factsOf, headlineOf, labelOf, type Table, tablesOf } from "./summary.js"
 
 const escape = (text: string): string => text.replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`)
 
@@ -17,13 +17,15 @@ const tag = (name: string, text: string): string => `<${name}>${escape(text)}</$
 const fromLibrary = (file: string): string =>
   readFileSync(createRequire(import.meta.url).resolve(`uplot/dist/${file}`), "utf8")
 
-const tableOf = (report: Report): string =>
+const tableOf = ({ heads, rows, title }: Table): string =>
   [
-    `<tr><th></th>${report.variants.map(({ name }) => tag("th", name)).join("")}</tr>`,
-    ...rowsOf(report).map(
+    `<section>${tag("h2", title)}<table>`,
+    `<tr><th></th>${heads.map((head) => tag("th", head)).join("")}</tr>`,
+    ...rows.map(
       ({ cells, isDetail, label }) =>
         `<tr${isDetail ? ' class="detail"' : ""}>${tag("th", label)}${cells.map((cell) => tag("td", cell)).join("")}</tr>`
-    )
+    ),
+    "</table></section>"
   ].join("\n")
 
 const expectationsOf = ({ expectations }: Report): string => {
@@ -71,9 +73,7 @@ ${report.description === null ? "" : tag("p", report.description)}
 <p class="facts">${escape(factsOf(report))}. Every variant meets the same requests.</p>
 </header>
 <div id="charts"><div class="row names">${names.join("")}</div></div>
-<section><h2>Totals</h2><table>
-${tableOf(report)}
-</table></section>
+${tablesOf(report).map(tableOf).join("\n")}
 ${expectationsOf(report)}
 <div id="tip" role="tooltip" hidden></div>
 <script type="application/json" id="data">${dataOf(report)}</script>

@@ -3,13 +3,13 @@
  */
 import { showMillis } from "../../config/values.js"
 import { count } from "../../simulator/limits.js"
-import type { Latencies, Period, Report, Requests, VariantReport } from "../../simulator/Scenario.js"
+import type { KeysReport, Latencies, Period, Report, Requests, VariantReport } from "../../simulator/Scenario.js"
 
 export interface Row {
   readonly label: string
   /** Whether it is a part of the row above. */
   readonly isDetail: boolean
-  /** One for each variant. */
+  /** One for each of its table's heads. */
   readonly cells: ReadonlyArray<string>
 }
 
@@ -41,7 +41,7 @@ const recovery = ({ recoveryMillis }: VariantReport): string =>
 const total = (counts: Readonly<Record<string, number>>): string =>
   count(Object.values(counts).reduce((sum, each) => sum + each, 0))
 
-export const rowsOf = ({ variants }: Report): ReadonlyArray<Row> => {
+const totalsOf = ({ variants }: Report): ReadonlyArray<Row> => {
   const row = (label: string, cell: (variant: VariantReport) => string, isDetail = false): Row => ({
     label,
     isDetail,
@@ -82,6 +82,29 @@ export const rowsOf = ({ variants }: Report): ReadonlyArray<Row> => {
     row("Work wasted", ({ wasted }) => percent(wasted)),
     ...(variants.some(({ recoveryMillis }) => recoveryMillis !== null) ? [row("Time to recover", recovery)] : [])
   ]
+}
+
+export interface Table {
+  readonly title: string
+  readonly heads: ReadonlyArray<string>
+  readonly rows: ReadonlyArray<Row>
+}
+
+const keyTable = ({ listed, losing, total }: KeysReport, names: ReadonlyArray<string>): Table => ({
+  title: `Keys that lose most: ${count(losing)} of ${count(total)} have fewer successes under ${names[1]}`,
+  heads: ["requests", ...names],
+  rows: listed.map(({ key, sent, succeeded: byVariant }) => ({
+    label: key ?? "(no key)",
+    isDetail: false,
+    cells: [count(sent), ...byVariant.map((each) => succeeded({ sent, succeeded: each }))]
+  }))
+})
+
+/** The totals come first. */
+export const tablesOf = (report: Report): ReadonlyArray<Table> => {
+  const names = report.variants.map(({ name }) => name)
+  const totals = { title: "Totals", heads: names, rows: totalsOf(report) }
+  return report.keys === undefined ? [totals] : [totals, keyTable(report.keys, names)]
 }
 
 const kinds: Readonly<Record<Period["kind"], string>> = {

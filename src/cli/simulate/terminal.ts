@@ -3,23 +3,26 @@
  */
 import { printable, shorten } from "../../config/problems.js"
 import type { Options, Report } from "../../simulator/Scenario.js"
-import { factsOf, rowsOf } from "./summary.js"
+import { factsOf, type Table, tablesOf } from "./summary.js"
 
 const wrap = (text: string): string => text.replace(/(.{1,100})(?: +|$)/g, "$1\n").trimEnd()
 
-export const formatReport = (report: Report): string => {
+const linesOf = (table: Table): ReadonlyArray<string> => {
   const rows = [
-    ["", ...report.variants.map(({ name }) => name)],
-    ...rowsOf(report).map(({ cells, isDetail, label }) => [isDetail ? `  ${label}` : label, ...cells])
+    ["", ...table.heads],
+    ...table.rows.map(({ cells, isDetail, label }) => [isDetail ? `  ${label}` : label, ...cells])
   ].map((row) => row.map((cell) => printable(shorten(cell))))
   const widths = rows[0]!.map((_, column) => Math.max(...rows.map((row) => row[column]!.length)))
-  const table = rows.map((row) =>
+  return rows.map((row) =>
     row.map((cell, column) => (column === 0 ? cell.padEnd(widths[0]!) : cell.padStart(widths[column]! + 3))).join("")
   )
+}
+
+export const formatReport = (report: Report): string => {
   const heading = [`${report.name}: ${factsOf(report)}`, report.description?.replace(/\s+/g, " ").trim() ?? ""]
   return [
     heading.filter((text) => text !== "").map((text) => wrap(printable(text))),
-    table,
+    ...tablesOf(report).map((table, index) => [...(index === 0 ? [] : [table.title]), ...linesOf(table)]),
     report.expectations.map(({ message, passed }) => `${passed ? "ok    " : "FAILED"} ${printable(message)}`)
   ]
     .filter((lines) => lines.length > 0)

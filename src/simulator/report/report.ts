@@ -129,6 +129,21 @@ export interface ExpectationReport {
   readonly message: string
 }
 
+/** What became of the keys in a replay. */
+export interface KeysReport {
+  readonly total: number
+  /** Those with fewer successes in the second variant than in the first, which is the log itself. */
+  readonly losing: number
+  /** At most 20: those that lose most, and then the busiest. */
+  readonly listed: ReadonlyArray<{
+    /** It is `null` for the requests without one. */
+    readonly key: string | null
+    readonly sent: number
+    /** For each variant. */
+    readonly succeeded: ReadonlyArray<number>
+  }>
+}
+
 export interface Report {
   /** Of this format. */
   readonly version: 1
@@ -140,6 +155,8 @@ export interface Report {
   readonly intervalMillis: number
   readonly periods: ReadonlyArray<Period>
   readonly variants: ReadonlyArray<VariantReport>
+  /** Only a replay of a log with keys has it. */
+  readonly keys?: KeysReport
   readonly expectations: ReadonlyArray<ExpectationReport>
   /** Whether every expectation was met. */
   readonly passed: boolean

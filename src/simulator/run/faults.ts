@@ -3,7 +3,7 @@
  */
 import type { Plan } from "../scenario/plan.js"
 import type { FaultPlan, ServicePlan } from "../scenario/services.js"
-import { happens, type Luck, stickyDraw } from "./random.js"
+import { happens, type Luck, stickyDraw, type Work } from "./random.js"
 
 /** A span of time in which the same faults are on. */
 export interface Phase {
@@ -80,11 +80,8 @@ export const isLost = ({ faults }: Phase, luck: Luck): boolean =>
   faults.some((fault) => fault.kind === "lost" && strikes(fault, luck))
 
 /** The work of a call that starts in a phase. */
-export const drawWork = (
-  { errors, latency, tail }: ServicePlan,
-  { faults }: Phase,
-  luck: Luck
-): { readonly millis: number; readonly fails: boolean } => {
+export const drawWork = ({ errors, latency, tail }: ServicePlan, { faults }: Phase, luck: Luck): Work => {
+  if (luck.recordedWork !== undefined) return luck.recordedWork()
   let draw = tail !== undefined && strikes(tail, luck) ? tail.latency : latency
   let factor = 1
   let fails = strikes({ share: errors }, luck)

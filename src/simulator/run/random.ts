@@ -22,6 +22,12 @@ export const normal = (rng: Rng): number => Math.sqrt(2 * exponential(rng)) * Ma
 
 export const happens = (rng: Rng, share: number): boolean => share > 0 && (share >= 1 || rng.number() < share)
 
+/** What one attempt costs a worker, and how it ends. */
+export interface Work {
+  readonly millis: number
+  readonly fails: boolean
+}
+
 /** What decides the fate of one request. */
 export interface Luck {
   /** Its own, so that a request meets the same luck in every variant, as far as they treat it alike. */
@@ -30,6 +36,8 @@ export interface Luck {
   readonly firstState: PCGRandomState
   /** For the ceiling: whatever strikes only some attempts misses this one. */
   readonly avoidsChance?: boolean
+  /** For a recorded request: the work of an attempt that starts now. */
+  readonly recordedWork?: (() => Work) | undefined
 }
 
 /** A number from 0 to 1 that is the same each time for one request and one `id`. */

@@ -22,7 +22,7 @@ import type { VariantReport } from "../report/report.js"
 import { makeServer } from "./server.js"
 import type { CallPlan } from "../scenario/services.js"
 import type { Client, Server, RunContext } from "./attempt.js"
-import type { Request } from "./request.js"
+import type { Recording, Request } from "./request.js"
 import { reasonOf } from "./wire.js"
 
 const ATTEMPTS_PER_PROGRESS = 256
@@ -46,7 +46,8 @@ class VariantRun {
     private readonly plan: Plan,
     private readonly variant: VariantPlan,
     private readonly fiber: AnyFiber,
-    private readonly onProgress: (share: number) => void
+    private readonly onProgress: (share: number) => void,
+    private readonly recording: Recording | undefined
   ) {
     const time = timeOf(fiber)
     const recorder = (this.#recorder = new Recorder(plan, () => this.#clock()))
@@ -89,7 +90,8 @@ class VariantRun {
         const send = this.#sender(index, clients[index]!)
         for (const flow of flows) {
           const ofRequests = split(ofLoad)
-          const play = this.#play(arrivalsOf(flow, arrivals, split(ofLoad)), (at) => send(at, split(ofRequests)))
+          const times = this.recording?.times ?? arrivalsOf(flow, arrivals, split(ofLoad))
+          const play = this.#play(times[Symbol.iterator](), (at) => send(at, split(ofRequests)))
           this.#pending++
           yield* Effect.forkScoped(withContext(play, { ...this.#run.emptyContext, priority }))
         }
@@ -129,16 +131,30 @@ class VariantRun {
 
   #sender(load: number, clients: ReadonlyArray<Client>): (at: number, rng: Rng) => Effect.Effect<void> {
     const { cost, keys, name, patienceMillis, priority } = this.plan.loads[load]!
-    let turn = 0
+    const { recording } = this
+    let sent = 0
     return (at, rng) => {
       const firstState = rng.getState()
-      const key = keys === 1 ? name : `${name}-${Math.floor(rng.number() * keys)}`
+      const row = sent++
+      const key = recording ? recording.keyOf(row) : keys === 1 ? name : `${name}-${Math.floor(rng.number() * keys)}`
       const sentAt = this.#recorder.now()
       // The clock may read a rounding error short of a burst's instant, so the plan's own time decides.
       const isScored = this.#recorder.isScored(load, at)
-      const request: Request = { load, sentAt, isScored, key, cost, priority, rng, firstState, attempts: 0 }
-      this.#recorder.sent(request, this.#clairvoyant(load, at, request))
-      const call = clients[turn++ % clients.length]!(request)
+      const recordedWork = recording && (() => recording.workOf(row, request.attempts, this.#clock(), rng))
+      const request: Request = {
+        load,
+        sentAt,
+        isScored,
+        key,
+        cost,
+        priority,
+        rng,
+        firstState,
+        recordedWork,
+        attempts: 0
+      }
+      this.#recorder.sent(request, recording?.isPossible(row) ?? this.#clairvoyant(load, at, request))
+      const call = clients[row % clients.length]!(request)
       this.#pending++
       this.#countInFlight(1)
       return Effect.map(Effect.forkDaemon(Effect.exit(call)), (user) => {
@@ -150,6 +166,7 @@ class VariantRun {
           const error = errorOf(exit)
           const failure = exit._tag === "Success" ? undefined : error === undefined ? "Left" : reasonOf(error)
           this.#recorder.ended(request, failure)
+          if (failure === undefined) recording?.onSuccess(row)
           this.#countInFlight(-1)
           this.#settle()
         })
@@ -200,10 +217,11 @@ export const runVariant = (
   plan: Plan,
   variant: VariantPlan,
   seed: number,
-  onProgress: (share: number) => void
+  onProgress: (share: number) => void,
+  recording?: Recording
 ): Effect.Effect<VariantReport, unknown, unknown> =>
   Effect.scoped(
     Effect.withFiberRuntime<VariantReport, unknown, unknown>((fiber) =>
-      new VariantRun(plan, variant, fiber, onProgress).run(seed)
+      new VariantRun(plan, variant, fiber, onProgress, recording).run(seed)
     )
   )

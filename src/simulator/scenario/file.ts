@@ -81,7 +81,7 @@ const readPolicy = (service: string, layers: ReadonlyArray<Field>, problems: Arr
 }
 
 /** A simulated answer comes all at once, so the wait for its first byte is a limit on the attempt. */
-const clientPolicy = (spec: PolicySpec, service: string): Policy.Stage<unknown, never, never> =>
+export const clientPolicy = (spec: PolicySpec, service: string): Policy.Stage<unknown, never, never> =>
   typeof spec.read_timeout === "number"
     ? Policy.make([buildPolicy(service, spec), Timeout.make(spec.read_timeout)])
     : buildPolicy(service, spec)

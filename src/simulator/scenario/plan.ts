@@ -34,7 +34,7 @@ export interface Plan {
   readonly expectations: ReadonlyArray<ExpectationPlan>
 }
 
-const DEFAULT_PATIENCE_MILLIS = 30_000
+export const DEFAULT_PATIENCE_MILLIS = 30_000
 const DEFAULT_INTERVALS = 120
 const RATE = { min: 0 }
 

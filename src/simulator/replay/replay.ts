@@ -1,0 +1,84 @@
+/**
+ * What a policy would have done to recorded traffic. It is a scenario of one service and one load, whose requests
+ * and work come from the log.
+ */
+import * as Effect from "effect/Effect"
+import type { PolicySpec } from "../../config/format.js"
+import { showMillis } from "../../lib/showMillis.js"
+import type { TooLarge } from "../errors.js"
+import { count, limits } from "../limits.js"
+import type { KeysReport, Report } from "../report/report.js"
+import type { Recording } from "../run/request.js"
+import { type Options, runScenario } from "../run/runScenario.js"
+import { clientPolicy } from "../scenario/file.js"
+import { DEFAULT_PATIENCE_MILLIS } from "../scenario/plan.js"
+import { LoggedDependency } from "./dependency.js"
+import type { Traffic } from "./traffic.js"
+
+export interface Replay {
+  readonly name: string
+  readonly traffic: Traffic
+  readonly service: string
+  readonly policy: PolicySpec | undefined
+  /** Default: a scenario's, or just over the slowest logged request if that is longer. */
+  readonly patienceMillis: number | undefined
+  readonly clients: number
+}
+
+/** The keys that lose most under the second variant, and then the busiest. */
+const keysOf = ({ keyNames, keys }: Traffic, succeeded: ReadonlyArray<Uint32Array>): KeysReport => {
+  const sent = new Uint32Array(keyNames.length)
+  for (const key of keys) sent[key]!++
+  const lost = (key: number) => Math.max(0, succeeded[0]![key]! - succeeded[1]![key]!)
+  const ranked = [...keyNames.keys()].sort(
+    (a, b) => lost(b) - lost(a) || sent[b]! - sent[a]! || (keyNames[a]! < keyNames[b]! ? -1 : 1)
+  )
+  return {
+    total: keyNames.length,
+    losing: ranked.findLastIndex((key) => lost(key) > 0) + 1,
+    listed: ranked.slice(0, limits.listedKeys).map((key) => ({
+      key: keyNames[key] || null,
+      sent: sent[key]!,
+      succeeded: succeeded.map((byKey) => byKey[key]!)
+    }))
+  }
+}
+
+export const replay = (what: Replay, options: Options): Effect.Effect<Report, TooLarge> =>
+  Effect.suspend(() => {
+    const { clients, name, policy, service, traffic } = what
+    const { durations, keyNames, keys, roundedToMillis, times } = traffic
+    const slowest = durations.reduce((most, each) => Math.max(most, each))
+    const patience = what.patienceMillis ?? Math.max(DEFAULT_PATIENCE_MILLIS, 1000 * Math.floor(slowest / 1000 + 1))
+    const limit = typeof policy?.["overall_timeout"] === "number" ? policy["overall_timeout"] : Infinity
+    const auto = { auto: true, overall_timeout: Math.min(limit, patience) }
+    const through = (spec: PolicySpec) => ({ services: { [service]: clientPolicy(spec, service) } })
+    const variants = { "as logged": {}, ...(policy && { policy: through(policy) }), auto: through(auto) }
+
+    const dependency = new LoggedDependency(traffic)
+    const succeeded = Object.keys(variants).map(() => new Uint32Array(keyNames.length))
+    const recordingOf = (variant: number): Recording => ({
+      times,
+      keyOf: (row) => keyNames[keys[row]!] || undefined,
+      workOf: (row, attempt, now, rng) => dependency.workOf(row, attempt, now, rng),
+      isPossible: (row) => dependency.isPossible(row, patience),
+      onSuccess: (row) => void succeeded[variant]![keys[row]!]!++
+    })
+    const description = [
+      `${count(times.length)} requests to ${service} from ${count(clients)} client${clients === 1 ? "" : "s"}.`,
+      `Users wait ${showMillis(patience)}, and Auto has ${showMillis(auto.overall_timeout)}.`,
+      ...(roundedToMillis > 0 ? [`Requests with the same time are spread over ${showMillis(roundedToMillis)}.`] : []),
+      "A retry fares like the requests logged around it, and more or less load changes nothing."
+    ].join(" ")
+    const scenario = {
+      name,
+      description,
+      duration: 1000 * Math.floor(times.at(-1)! / 1000 + 1),
+      services: { [service]: {} },
+      load: [{ service, rate: 0, patience, clients }],
+      variants
+    }
+    return Effect.map(runScenario(scenario, options, recordingOf) as Effect.Effect<Report, TooLarge>, (report) =>
+      keyNames.some((key) => key !== "") ? { ...report, keys: keysOf(traffic, succeeded) } : report
+    )
+  })

@@ -1,0 +1,138 @@
+/**
+ * The rows of a CSV or JSON-lines file, one at a time. The file is read once, so it may be a pipe.
+ */
+import { CsvError, type Options, parse } from "csv-parse"
+import { parse as parseAll } from "csv-parse/sync"
+import * as Predicate from "effect/Predicate"
+import { pipeline } from "node:stream/promises"
+import { BadLog } from "./cells.js"
+import { type Chosen, type Columns, findColumns, rolesIn } from "./columns.js"
+
+export interface Row {
+  readonly line: number
+  readonly cells: ReadonlyArray<string>
+  readonly columns: Columns
+  readonly separator: string
+}
+
+const SEPARATORS = [",", ";", "\t", "|"]
+/** No line of JSON holds it, so each line is one cell. */
+const WHOLE_LINES = "\u0001"
+/** The header must begin within so many bytes and rows. */
+const HEAD = { bytes: 65_536, rows: 50 }
+const LONGEST_ROW_BYTES = 262_144
+const LONGEST_CELL = 1024
+const DEEPEST_FIELD = 4
+
+const dialect = (delimiter: string): Options => ({
+  delimiter,
+  quote: delimiter !== WHOLE_LINES,
+  bom: true,
+  record_delimiter: ["\r\n", "\n", "\r"],
+  ltrim: delimiter !== "\t",
+  relax_quotes: true,
+  relax_column_count: true,
+  skip_records_with_empty_values: true,
+  max_record_size: LONGEST_ROW_BYTES
+})
+
+const trimmed = (cells: ReadonlyArray<string>) => cells.map((cell) => cell.trim())
+
+/** The separator, and the header that it gives. A file of JSON lines has none. */
+const findHeader = (head: Buffer, chosen: Chosen): { separator: string; titles?: ReadonlyArray<string> } => {
+  const rowsBy = (separator: string) =>
+    parseAll(head, { ...dialect(separator), to: HEAD.rows, skip_records_with_error: true }).map(trimmed)
+  const lines = rowsBy(WHOLE_LINES)
+  if (lines.length === 0) throw new BadLog("has no rows")
+  if (lines[0]![0]!.startsWith("{")) return { separator: WHOLE_LINES }
+  if (/^\[\s*(\{|$)/.test(lines[0]![0]!))
+    throw new BadLog("is a JSON list; give one object a line, as jq -c '.[]' does")
+  const [best] = SEPARATORS.flatMap((separator) =>
+    rowsBy(separator).map((titles) => ({ separator, titles, roles: rolesIn(titles, chosen) }))
+  ).toSorted((a, b) => b.roles - a.roles)
+  if (best !== undefined && best.roles > 0) return best
+  throw new BadLog("has no header such as time,duration_ms,status,key; add one, or name the columns with --columns")
+}
+
+/** A field inside another is named by both, as in `http.status`. */
+const fieldsOf = (value: object, prefix: string, depth: number): Array<readonly [string, string]> =>
+  Object.entries(value).flatMap(([name, field]) =>
+    Predicate.isRecord(field) && depth < DEEPEST_FIELD
+      ? fieldsOf(field, `${prefix}${name}.`, depth + 1)
+      : [[prefix + name, typeof field === "object" ? "" : String(field)] as const]
+  )
+
+const parseLine = (text: string): object => {
+  let value: unknown
+  try {
+    value = JSON.parse(text)
+  } catch (error) {
+    throw new BadLog(`is not JSON: ${(error as Error).message}`)
+  }
+  if (Predicate.isRecord(value)) return value
+  throw new BadLog("must be a JSON object")
+}
+
+type Reader = (cells: ReadonlyArray<string>) => Pick<Row, "cells" | "columns"> | undefined
+
+const jsonReader = (chosen: Chosen): Reader => {
+  /** By the names of a line's fields, which may differ from line to line. */
+  const known = new Map<string, Columns>()
+  return ([text]) => {
+    const fields = fieldsOf(parseLine(text!), "", 1)
+    const titles = fields.map(([name]) => name)
+    const id = titles.join("\n")
+    if (known.size > HEAD.rows) known.clear()
+    if (!known.has(id)) known.set(id, findColumns(titles, chosen))
+    return { cells: fields.map(([, value]) => value.trim()), columns: known.get(id)! }
+  }
+}
+
+/** It skips titles above the header, comments, and the header again where files were joined. */
+const csvReader = (titles: ReadonlyArray<string>, chosen: Chosen): Reader => {
+  let columns: Columns | undefined
+  return (cells) => {
+    if (titles.every((title, index) => cells[index] === title)) return void (columns ??= findColumns(titles, chosen))
+    if (columns === undefined || (cells.length === 1 && cells[0]!.startsWith("#"))) return undefined
+    if (cells.findLastIndex((cell) => cell !== "") < titles.length) return { cells, columns }
+    throw new BadLog(
+      `has ${cells.length} cells, but the header has ${titles.length}; quote a cell that holds a separator`
+    )
+  }
+}
+
+/** A `BadLog` that `onRow` throws is given the row's line. */
+export const readRows = async (
+  file: AsyncIterable<Buffer>,
+  chosen: Chosen,
+  onRow: (row: Row) => void
+): Promise<void> => {
+  const chunks = file[Symbol.asyncIterator]()
+  let head = Buffer.alloc(0)
+  for (let next = await chunks.next(); next.done !== true; next = await chunks.next()) {
+    head = Buffer.concat([head, next.value])
+    if (head.length >= HEAD.bytes) break
+  }
+  const all = async function* () {
+    yield head
+    yield* { [Symbol.asyncIterator]: () => chunks }
+  }
+  let line = 0
+  try {
+    const { separator, titles } = findHeader(head, chosen)
+    const read = titles === undefined ? jsonReader(chosen) : csvReader(titles, chosen)
+    const onRecord = (record: Array<string>, { lines }: { readonly lines: number }) => {
+      line = lines
+      const row = read(trimmed(record))
+      if (row === undefined) return null
+      const long = Object.entries(row.columns).find(([, { index }]) => row.cells[index]?.length! > LONGEST_CELL)
+      if (long !== undefined) throw new BadLog(`the ${long[0]} is longer than the limit of ${LONGEST_CELL} characters`)
+      onRow({ ...row, line, separator })
+      return null
+    }
+    await pipeline(all, parse({ ...dialect(separator), on_record: onRecord }).resume())
+  } catch (error) {
+    if (error instanceof CsvError) throw new BadLog(error.message, line + 1)
+    throw error instanceof BadLog ? new BadLog(error.message, error.line ?? (line || undefined)) : error
+  }
+}
