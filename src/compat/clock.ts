@@ -17,6 +17,10 @@ export const clockOf = (fiber: AnyFiber): Clock.Clock => Context.get(fiber.curre
 export const isLiveClock = (clock: Clock.Clock): boolean =>
   clock === Context.get(DefaultServices.liveServices, Clock.Clock)
 
+export const millisOf = (clock: Clock.Clock): number => clock.unsafeCurrentTimeMillis()
+
+export const nanosOf = (clock: Clock.Clock): bigint => clock.unsafeCurrentTimeNanos()
+
 /** Runs `task` after a sleep, on the scheduler of `fiber`. Returns the way to cancel it. */
 export const afterSleep = (
   fiber: AnyFiber,

@@ -2,14 +2,19 @@
  * Fibers as Effect 3 keeps them: their refs, their children, and how one is started without a trip through the
  * scheduler. `test/compat/fiber.test.ts` names what is assumed of them.
  */
+import * as Cause from "effect/Cause"
+import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
+import * as FiberId from "effect/FiberId"
 import * as FiberRef from "effect/FiberRef"
 import * as FiberRefs from "effect/FiberRefs"
 import { globalValue } from "effect/GlobalValue"
 import * as Option from "effect/Option"
 import * as Runtime from "effect/Runtime"
 import * as RuntimeFlags from "effect/RuntimeFlags"
+import type * as Tracer from "effect/Tracer"
 
 export type AnyFiber = Fiber.RuntimeFiber<unknown, unknown>
 
@@ -36,6 +41,26 @@ export const privateRef = <A>(name: string, initial: A): FiberRef.FiberRef<A> =>
 
 export const runningFiber = (): AnyFiber | undefined => Option.getOrUndefined(Fiber.getCurrentFiber())
 
+export const exitOf = <A, E>(fiber: Fiber.RuntimeFiber<A, E>): Exit.Exit<A, E> | undefined =>
+  fiber.unsafePoll() ?? undefined
+
+export const spanOf = (fiber: AnyFiber): Tracer.AnySpan | undefined => fiber.currentSpan
+
+export const servicesOf = (fiber: AnyFiber): Context.Context<never> => fiber.currentContext
+
+export const isInterruptible = (fiber: AnyFiber): boolean =>
+  RuntimeFlags.interruption(internalsOf(fiber).currentRuntimeFlags)
+
+/** It does not wait: the fiber acts on it in a task of its own scheduler. */
+export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => fiber.unsafeInterruptAsFork(by?.id() ?? FiberId.none)
+
+/** `Fiber.await`, by the quickest way. */
+export const awaitExit = <A, E>(fiber: Fiber.RuntimeFiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
+  Effect.async((resume) => fiber.addObserver((exit) => resume(Exit.succeed(exit))))
+
+export const firstError = <E>(cause: Cause.Cause<E>): E | undefined =>
+  cause._tag === "Fail" ? cause.error : Option.getOrUndefined(Cause.failureOption(cause))
+
 /** A value that a fiber's forks inherit, and that they never hand back. */
 export class FiberLocal<A> {
   readonly ref: FiberRef.FiberRef<A>
@@ -56,6 +81,23 @@ export class FiberLocal<A> {
   /** Like `set`, and also lets go of the values of the fiber's ancestors, which Effect keeps beneath its own. */
   reset(value: A): Effect.Effect<void> {
     return Effect.zipRight(FiberRef.delete(this.ref), this.set(value))
+  }
+
+  /** Continues with an effect's exit under another value. For uninterruptible code, where it beats `Effect.locally`. */
+  during<B, E, R, C, E2>(
+    fiber: AnyFiber,
+    value: A,
+    effect: Effect.Effect<B, E, R>,
+    andThen: (exit: Exit.Exit<B, E>) => Effect.Effect<C, E2>
+  ): Effect.Effect<C, E2, R> {
+    const putBack = this.set(this.get(fiber))
+    return Effect.matchCauseEffect(
+      Effect.flatMap(this.set(value), () => effect),
+      {
+        onSuccess: (result) => Effect.flatMap(putBack, () => andThen(Exit.succeed(result))),
+        onFailure: (cause) => Effect.flatMap(putBack, () => andThen(Exit.failCause(cause)))
+      }
+    )
   }
 
   /** A running fiber keeps the one that forked it in memory, so that one should not go on holding a value. */
@@ -121,12 +163,12 @@ export const handForksTo = (heir: AnyFiber): Effect.Effect<void> =>
   })
 
 /** Whether a fiber cannot outlive `root`: it is `root`, or a descendant with no daemon in between. */
-export const isBoundTo = (root: AnyFiber, fiber: AnyFiber): boolean => {
+export const isBoundTo = (root: AnyFiber, fiber: AnyFiber): Effect.Effect<boolean> => {
   const sought = forkScopeOf(fiber).parent
   const family = [forkScopeOf(root).parent ?? root]
   for (const member of family) {
-    if (member === sought) return true
+    if (member === sought) return Exit.succeed(true)
     for (const child of internalsOf(member)._children ?? []) family.push(child)
   }
-  return false
+  return Exit.succeed(false)
 }

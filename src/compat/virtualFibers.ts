@@ -7,7 +7,6 @@ import * as Context from "effect/Context"
 import * as DefaultServices from "effect/DefaultServices"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import type * as Exit from "effect/Exit"
 import type * as Fiber from "effect/Fiber"
 import * as FiberRef from "effect/FiberRef"
 import * as FiberRefs from "effect/FiberRefs"
@@ -17,9 +16,6 @@ import * as RuntimeFlags from "effect/RuntimeFlags"
 import type * as Scheduler from "effect/Scheduler"
 import * as Supervisor from "effect/Supervisor"
 import type { AnyFiber } from "./fiber.js"
-
-/** A seeded generator that needs no fiber, and whose state can be copied. */
-export { PCGRandom, type PCGRandomState } from "effect/Utils"
 
 /** Effect's own default. */
 const OPS_BEFORE_YIELD = 2048
@@ -100,12 +96,3 @@ export const forkVirtual = <A, E, R>(
     })
     return Effect.succeed(fiber)
   })
-
-export const hasEnded = (fiber: AnyFiber): boolean => fiber.unsafePoll() !== null
-
-/** Calls `observer` on the fiber's own stack as it ends, or at once if it has. */
-export const onEnd = <A, E>(fiber: Fiber.RuntimeFiber<A, E>, observer: (exit: Exit.Exit<A, E>) => void): void =>
-  fiber.addObserver(observer)
-
-/** It does not wait: the fiber acts on it in a task of its own scheduler. */
-export const interrupt = (fiber: AnyFiber, by: AnyFiber): void => fiber.unsafeInterruptAsFork(by.id())

@@ -9,6 +9,7 @@ import * as FiberSet from "effect/FiberSet"
 import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
+import { interrupt } from "../compat/fiber.js"
 import { readPriority, readTimeoutMillis } from "../lib/headers.js"
 import { isRefusal } from "../Errors.js"
 import { changeContext } from "../kernel/context.js"
@@ -136,7 +137,7 @@ export const middleware = (policy: Policy<unknown>, options: EffectOptions = {})
     return Effect.map(runtime, (fork) => (request: Call, respond: Grpc.sendUnaryData<Out>) => {
       if (request.cancelled) return
       const fiber = fork(handle(request))
-      const cancel = () => fiber.unsafeInterruptAsFork(fiber.id())
+      const cancel = () => interrupt(fiber, fiber)
       request.once("cancelled", cancel)
       fiber.addObserver((exit) => {
         // The event follows a normal end too.

@@ -9,6 +9,7 @@ import type * as HttpServerResponse from "@effect/platform/HttpServerResponse"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as RuntimeFlags from "effect/RuntimeFlags"
+import { servicesOf } from "../compat/fiber.js"
 import { peerAddress } from "../compat/httpServer.js"
 import type { Refusal, TimedOut } from "../Errors.js"
 import { withExit } from "../kernel/chain.js"
@@ -63,7 +64,7 @@ export const middleware: {
 
   return <E, R>(app: HttpApp.Default<E, R>) =>
     Effect.withFiberRuntime<HttpServerResponse.HttpServerResponse, unknown, unknown>((fiber, status) => {
-      const request = Context.unsafeGet(fiber.currentContext, HttpServerRequest.HttpServerRequest)
+      const request = Context.unsafeGet(servicesOf(fiber), HttpServerRequest.HttpServerRequest)
       const call = new HttpCall(request, fiber, RuntimeFlags.interruption(status.runtimeFlags))
       call.defaultWaitMillis = settings.retryAfterMillis
       // The platform makes only matched routes interruptible, but a client that leaves must free its place anywhere.

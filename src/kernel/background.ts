@@ -20,4 +20,4 @@ export const idle: Effect.Effect<never> = Effect.async<never>(() => {})
 export const deferredFork = <A, E, R>(
   effect: Effect.Effect<A, E, R>
 ): Effect.Effect<() => Fiber.RuntimeFiber<A, E>, never, R> =>
-  Effect.map(Effect.runtime<R>(), (runtime) => () => Runtime.runFork(runtime, Effect.interruptible(effect)))
+  Effect.map(Effect.runtime<R>(), (runtime) => () => Runtime.runFork(runtime)(Effect.interruptible(effect)))

@@ -4,6 +4,7 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import type * as Tracer from "effect/Tracer"
+import { spanOf } from "../compat/fiber.js"
 import { ownersOfBatch } from "../compat/batching.js"
 import type { Call, CallContext, SharedState, TransportHooks } from "./call.js"
 import { contextOf } from "./context.js"
@@ -34,7 +35,7 @@ export class CallState implements SharedState {
   ) {
     this.time = timeOf(fiber)
     this.outside = contextOf(fiber)
-    this.span = fiber.currentSpan
+    this.span = spanOf(fiber)
   }
 
   giveUp(): void {

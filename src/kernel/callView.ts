@@ -159,10 +159,8 @@ export class CallView implements Call {
   }
 
   waitAskedBy(exit: AnyExit): number {
-    const { clock } = this.state.time
     return (
-      this.facts.transport?.retryAfterMillis?.(exit) ??
-      retryAfterOfError(errorOf(exit), clock.unsafeCurrentTimeMillis())
+      this.facts.transport?.retryAfterMillis?.(exit) ?? retryAfterOfError(errorOf(exit), this.state.time.wallMillis())
     )
   }
 

@@ -5,7 +5,7 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import { type AnyFiber, ChildFiber, handForksTo } from "../compat/fiber.js"
+import { type AnyFiber, awaitExit, ChildFiber, exitOf, handForksTo, interrupt } from "../compat/fiber.js"
 import type { Call, CallContext } from "./call.js"
 import { currentContext } from "./context.js"
 import type { Cancel } from "./time.js"
@@ -69,16 +69,16 @@ export const runUntil = <A, E, R, B, E2>(
       }
     })
     const { fiber } = (child = new ChildFiber<A | void, R, CallContext>(parent, quiet, currentContext, context))
-    const finished = fiber.unsafePoll()
-    if (finished !== null) return Exit.succeed(finished)
+    const finished = exitOf(fiber)
+    if (finished !== undefined) return Exit.succeed(finished)
     if (setTimer !== undefined) {
       fiber.addObserver(
         setTimer(parent, () => {
-          if (isShielded?.() !== true) fiber.unsafeInterruptAsFork(parent.id())
+          if (isShielded?.() !== true) interrupt(fiber, parent)
         })
       )
     }
-    return Effect.async((resume) => fiber.addObserver((exit) => resume(Exit.succeed(exit))))
+    return awaitExit(fiber)
   })
 
   return Effect.matchCauseEffect(restore(start), {

@@ -2,7 +2,7 @@
  * Reads and changes the `CallContext` of the running fiber. It is one fiber ref, because each update of one is costly.
  */
 import * as Effect from "effect/Effect"
-import * as Exit from "effect/Exit"
+import type * as Exit from "effect/Exit"
 import { isResolving } from "../compat/batching.js"
 import { type AnyFiber, FiberLocal, isBoundTo } from "../compat/fiber.js"
 import type { CallContext } from "./call.js"
@@ -34,22 +34,13 @@ export const contextOf = (fiber: AnyFiber): CallContext => currentContext.get(fi
 export const readContext = <A>(f: (context: CallContext, now: number) => A): Effect.Effect<A> =>
   Effect.withFiberRuntime<A>((fiber) => Effect.succeed(f(contextOf(fiber), timeOf(fiber).now())))
 
-/** Continues with an effect's exit under another context. For uninterruptible code, where it beats `Effect.locally`. */
+/** Continues with an effect's exit under another context. For uninterruptible code. */
 export const underContext = <A, E, R, B, E2>(
   fiber: AnyFiber,
   effect: Effect.Effect<A, E, R>,
   context: CallContext,
   andThen: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2>
-): Effect.Effect<B, E2, R> => {
-  const putBack = currentContext.set(contextOf(fiber))
-  return Effect.matchCauseEffect(
-    Effect.flatMap(currentContext.set(context), () => effect),
-    {
-      onSuccess: (value) => Effect.flatMap(putBack, () => andThen(Exit.succeed(value))),
-      onFailure: (cause) => Effect.flatMap(putBack, () => andThen(Exit.failCause(cause)))
-    }
-  )
-}
+): Effect.Effect<B, E2, R> => currentContext.during(fiber, context, effect, andThen)
 
 export const changeContext = <A, E, R>(
   effect: Effect.Effect<A, E, R>,
@@ -73,18 +64,23 @@ export const detach = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A
     Effect.withFiberRuntime<A, E, R>((fiber) => {
       const outer = contextOf(fiber)
       const workFiber = outer.call?.fiber
-      const isAwaited = workFiber !== undefined && (isBoundTo(workFiber, fiber) || isResolving(fiber))
       if (workFiber !== undefined) for (const each of [workFiber, fiber]) currentContext.dropWhenEnded(each)
-      const after = isAwaited ? outer : withoutCall(outer)
-      const cleared = { ...after, deadline: undefined }
-      return Effect.ensuring(
-        Effect.zipRight(currentContext.reset(cleared), restore(effect)),
-        Effect.suspend(() => {
-          // Whatever still runs under this context was forked by the effect, and is background work from here on.
-          Object.assign(cleared, withoutCall(cleared))
-          return currentContext.set(after)
-        })
-      )
+      const isBound =
+        workFiber === undefined || isResolving(fiber)
+          ? Effect.succeed(workFiber !== undefined)
+          : isBoundTo(workFiber, fiber)
+      return Effect.flatMap(isBound, (isAwaited) => {
+        const after = isAwaited ? outer : withoutCall(outer)
+        const cleared = { ...after, deadline: undefined }
+        return Effect.ensuring(
+          Effect.zipRight(currentContext.reset(cleared), restore(effect)),
+          Effect.suspend(() => {
+            // Whatever still runs under this context was forked by the effect, and is background work from here on.
+            Object.assign(cleared, withoutCall(cleared))
+            return currentContext.set(after)
+          })
+        )
+      })
     })
   )
 

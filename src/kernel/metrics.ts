@@ -2,10 +2,7 @@
  * How events become metrics. Labels are the policy, the stage, at most one word from a fixed set, and `shadow` on what
  * a stage in shadow reports.
  */
-import * as Metric from "effect/Metric"
-import * as MetricBoundaries from "effect/MetricBoundaries"
-import * as MetricKey from "effect/MetricKey"
-import * as MetricLabel from "effect/MetricLabel"
+import { makeSeries } from "../compat/metric.js"
 import { verdicts } from "./verdict.js"
 
 export interface MetricName {
@@ -82,7 +79,6 @@ export const gauges = {
 } satisfies Record<string, MetricName>
 
 const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60]
-const NO_LABELS: ReadonlyArray<MetricLabel.MetricLabel> = []
 
 export type Update = (value: number) => void
 
@@ -122,19 +118,8 @@ class Meters {
   }
 
   #register(type: MetricType, metric: MetricName, label: string | undefined, labelValue: string): Update {
-    const { description } = metric
-    const name = `resilience_${metric.name}`
-    const labels = [MetricLabel.make("policy", this.policy), MetricLabel.make("stage", this.stage)]
-    if (label !== undefined) labels.push(MetricLabel.make(label, labelValue))
-    if (this.isShadow) labels.push(MetricLabel.make("shadow", "true"))
-    const key =
-      type === "counter"
-        ? MetricKey.counter(name, { description, incremental: true })
-        : type === "gauge"
-          ? MetricKey.gauge(name, { description })
-          : MetricKey.histogram(name, MetricBoundaries.fromIterable(SECONDS), description)
-    const series = Metric.fromMetricKey(MetricKey.taggedWithLabels(key as MetricKey.MetricKey.Counter<number>, labels))
-    return (value) => series.unsafeUpdate(value, NO_LABELS)
+    const labels = { policy: this.policy, stage: this.stage, ...(label !== undefined && { [label]: labelValue }) }
+    return makeSeries(type, `resilience_${metric.name}`, metric.description, labels, SECONDS)
   }
 }
 

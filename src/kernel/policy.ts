@@ -161,18 +161,17 @@ export class Engine {
 
   listen(isWanted: (event: Tagged) => boolean): Stream.Stream<Event> {
     return Stream.unwrapScoped(
-      Effect.gen(this, function* () {
-        const queue = yield* Queue.sliding<Event>(EVENT_BACKLOG)
+      Effect.flatMap(Queue.sliding<Event>(EVENT_BACKLOG), (queue) => {
         // Only the effectful `offer` slides. It never suspends on a sliding queue.
         const listener: Listener = (event) => {
           if (isWanted(event)) Effect.runSync(Queue.offer(queue, event))
         }
         const sources = () => [this.identity, ...flatten(this.stages).flatMap(({ reporter }) => reporter ?? [])]
-        yield* Effect.acquireRelease(
+        const listening = Effect.acquireRelease(
           Effect.sync(() => sources().forEach(({ listeners }) => listeners.add(listener))),
           () => Effect.sync(() => sources().forEach(({ listeners }) => listeners.delete(listener)))
         )
-        return Stream.fromQueue(queue)
+        return Effect.as(listening, Stream.fromQueue(queue))
       })
     )
   }

@@ -6,6 +6,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Runtime from "effect/Runtime"
 import type * as Tracer from "effect/Tracer"
+import { nanosOf } from "../compat/clock.js"
 import { localError, type Refusal } from "./errors.js"
 import { type Event, type Happening, isPolicyEvent, type Listener, listeners } from "./events.js"
 import { commonEvents, type EventKinds, type Meters, type MetricName, metersOf, type Update } from "./metrics.js"
@@ -134,7 +135,7 @@ export class Reporter<in Own extends Tagged = never> {
     meters.record(kind, event)
     if (span?._tag !== "Span" || kind.span === undefined) return
     const { _tag, ...attributes } = this.#labelled(policy, event)
-    span.event(kind.span, time.clock.unsafeCurrentTimeNanos(), attributes)
+    span.event(kind.span, nanosOf(time.clock), attributes)
   }
 
   /** Reports something that happened to the stage itself. */

@@ -5,7 +5,7 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as FiberId from "effect/FiberId"
-import { type AnyFiber, ChildFiber } from "../compat/fiber.js"
+import { type AnyFiber, ChildFiber, interrupt } from "../compat/fiber.js"
 import { EagerScheduler } from "../compat/scheduler.js"
 import { Attempt } from "./attempt.js"
 import type { CallContext, SharedState, TransportHooks } from "./call.js"
@@ -120,7 +120,7 @@ export class ShadowCall {
 
   /** Ends the copy as if its caller had left. */
   stop(): void {
-    this.#scheduler.runNow(() => this.#fiber.unsafeInterruptAsFork(FiberId.none))
+    this.#scheduler.runNow(() => interrupt(this.#fiber))
   }
 
   #open(policy: PolicyState, fiber: AnyFiber, context: CallContext, restore: Restore): CallView {

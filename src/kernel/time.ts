@@ -3,7 +3,7 @@
  */
 import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
-import { afterSleep, clockKeyOf, clockOf, isLiveClock } from "../compat/clock.js"
+import { afterSleep, clockKeyOf, clockOf, isLiveClock, millisOf, nanosOf } from "../compat/clock.js"
 import { type AnyFiber, processWide, runningFiber } from "../compat/fiber.js"
 import { HostTimers } from "./hostTimers.js"
 
@@ -25,7 +25,7 @@ export class Time {
   #lastNanos: bigint
 
   constructor(readonly clock: Clock.Clock & { readonly [SetTimer]?: SetTimer }) {
-    this.#lastNanos = clock.unsafeCurrentTimeNanos()
+    this.#lastNanos = nanosOf(clock)
     // Counting from midnight keeps the numbers small enough to be exact, and windows in step with the wall clock.
     this.#originNanos = this.#lastNanos - (this.#lastNanos % DAY_NANOS)
     if (!isLiveClock(clock)) return
@@ -36,10 +36,15 @@ export class Time {
   /** Milliseconds since an arbitrary origin. It never goes back, even when the clock does. */
   now(): number {
     if (this.#hostOffset !== undefined) return performance.now() + this.#hostOffset
-    const nanos = this.clock.unsafeCurrentTimeNanos()
+    const nanos = nanosOf(this.clock)
     if (nanos < this.#lastNanos) this.#originNanos -= this.#lastNanos - nanos
     this.#lastNanos = nanos
     return Number(nanos - this.#originNanos) / 1e6
+  }
+
+  /** Milliseconds since 1970, by the clock. */
+  wallMillis(): number {
+    return millisOf(this.clock)
   }
 
   /** How long this process has been paused since an instant. Pauses are seen while a call or a timer is under way. */

@@ -3,8 +3,8 @@
  */
 import * as Cause from "effect/Cause"
 import * as Exit from "effect/Exit"
-import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
+import { firstError } from "../compat/fiber.js"
 import { readRetryWaitMillis } from "../lib/retryAfter.js"
 import { verdictOfStatus } from "../lib/status.js"
 import { isRefusal, originOf } from "./errors.js"
@@ -29,14 +29,10 @@ export const countsAgainst = (verdict: Verdict): boolean => verdict === "transie
 
 /** The typed error of a result, or `undefined` if it has none. */
 export const errorOf = <E>(exit: Exit.Exit<unknown, E>): E | undefined =>
-  exit._tag === "Success"
-    ? undefined
-    : exit.cause._tag === "Fail"
-      ? exit.cause.error
-      : Option.getOrUndefined(Cause.failureOption(exit.cause))
+  exit._tag === "Success" ? undefined : firstError(exit.cause)
 
 export const isInterruption = (exit: Exit.Exit<unknown, unknown>): boolean =>
-  exit._tag === "Failure" && exit.cause._tag !== "Fail" && Cause.isInterruptedOnly(exit.cause)
+  exit._tag === "Failure" && firstError(exit.cause) === undefined && Cause.isInterruptedOnly(exit.cause)
 
 /** A failure with `cause`, and with any defect that a finalizer raised as the work was stopped. */
 export const withDefectsOf = <E>(stopped: Exit.Exit<unknown, unknown>, cause: Cause.Cause<E>): Exit.Exit<never, E> =>
@@ -110,7 +106,11 @@ export const verdictOfError = (error: unknown): Verdict => {
   const status = rejectedResponse(error)?.status
   if (typeof status === "number") return verdictOfStatus(status)
   const passing = causeChain(error).some(
-    (link) => link._tag === "TimedOut" || link._tag === "TimeoutException" || isPassingNetworkError(link)
+    (link) =>
+      link._tag === "TimedOut" ||
+      link._tag === "TimeoutException" ||
+      link._tag === "TimeoutError" ||
+      isPassingNetworkError(link)
   )
   return passing ? "transient" : "failure"
 }

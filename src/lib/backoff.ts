@@ -56,3 +56,9 @@ export const longestWaits = (settings: BackoffSettings, count: number): Readonly
   let previousMillis = settings.baseMillis
   return Array.from({ length: count }, (_, retry) => (previousMillis = waitRange(settings, retry, previousMillis)[1]))
 }
+
+/** The settings behind the schedules that `Backoff` makes, so that a policy can be explained. */
+export const backoffSettings: WeakMap<object, BackoffSettings> = new WeakMap()
+
+/** The default ceiling on a `retryAfter` that is still worth waiting for. */
+export const MAX_RETRY_AFTER_MILLIS = 60_000

@@ -51,7 +51,7 @@ const readFailure = <E>(
 ): Exit.Exit<never, E | TimedOut> => {
   const { cause, note } = takeNote(received)
   if (note === undefined) {
-    const wallMillis = call.state.time.clock.unsafeCurrentTimeMillis()
+    const wallMillis = call.state.time.wallMillis()
     return failWithAdvice(cause, adviceOnTransport(errorOf(Exit.failCause(cause)), wallMillis, watch))
   }
   if (note.kind === "cut" && call.remainingMillis() !== Infinity) return failAsTimedOut(call)

@@ -5,7 +5,7 @@
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
-import { hasEnded, interrupt, onEnd } from "../compat/virtualFibers.js"
+import { exitOf, interrupt } from "../compat/fiber.js"
 import { changeContext } from "../kernel/context.js"
 import { checkOf } from "../kernel/options.js"
 import type { AnyFiber } from "../kernel/time.js"
@@ -70,7 +70,7 @@ const stop = (runtime: VirtualRuntime, main: AnyFiber, host: AnyFiber): Effect.E
       runtime.enter(() => {
         for (const fiber of fibers) {
           told.add(fiber)
-          onEnd(fiber, () => left.delete(fiber))
+          fiber.addObserver(() => left.delete(fiber))
           interrupt(fiber, host)
         }
       })
@@ -98,7 +98,7 @@ export const run = <A, E, R>(effect: Effect.Effect<A, E, R>, options: Options = 
         call: undefined
       }))
       return Effect.flatMap(fork, (main) =>
-        restore(drive(runtime, () => runtime.wasWokenFromOutside || hasEnded(main))).pipe(
+        restore(drive(runtime, () => runtime.wasWokenFromOutside || exitOf(main) !== undefined)).pipe(
           Effect.flatMap((ending) => {
             const trouble = runtime.wasWokenFromOutside ? "outside" : ending
             if (trouble === "done") return Effect.flatten(Fiber.await(main))

@@ -7,9 +7,8 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import { runningFiber } from "../compat/fiber.js"
+import { exitOf, runningFiber } from "../compat/fiber.js"
 import { type SteppedClock, steppedClockOf } from "../compat/testClock.js"
-import { hasEnded } from "../compat/virtualFibers.js"
 import { contextOf, changeContext, type Observer } from "../kernel/context.js"
 import { type Event, type Listener, listeners } from "../kernel/events.js"
 import { afterwards } from "../kernel/chain.js"
@@ -115,7 +114,7 @@ const drive = (clock: SteppedClock, fiber: AnyFiber, limitMillis: number): Effec
     const endsAt = (yield* Clock.currentTimeMillis) + limitMillis
     for (let looks = 0; looks < IDLE_LOOKS; looks++) {
       const next = yield* clock.nextTimerAt
-      if (hasEnded(fiber)) return undefined
+      if (exitOf(fiber) !== undefined) return undefined
       if (next === Infinity) yield* realPause
       else if (next > endsAt)
         return `the call has not ended after ${Duration.format(limitMillis)}; raise limit if it should`

@@ -61,12 +61,12 @@ export const scriptOf = <Input, A, E, R>(
         if (index >= MAX_RECORDS) return played
         const time = timeOf(fiber)
         const { deadline, priority } = contextOf(fiber)
-        const atMillis = time.clock.unsafeCurrentTimeMillis()
+        const atMillis = time.wallMillis()
         const remainingMillis = millisLeft(deadline, time.now())
         const record = { input, atMillis, remainingMillis, priority }
         records.push({ ...record, endedAtMillis: undefined, outcome: "pending" })
         return afterwards(played, (exit) => {
-          records[index] = { ...record, endedAtMillis: time.clock.unsafeCurrentTimeMillis(), outcome: outcomeOf(exit) }
+          records[index] = { ...record, endedAtMillis: time.wallMillis(), outcome: outcomeOf(exit) }
         })
       })
     )

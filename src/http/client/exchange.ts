@@ -143,7 +143,7 @@ export abstract class Exchange<Request extends Outgoing, Response> implements Tr
   retryAfterMillis(exit: AnyExit): number | undefined {
     const response = this.responseOf(exit)
     if (response === undefined || this.#state === undefined) return undefined
-    const millis = readRetryWaitMillis(Rules.getterOf(response), this.#state.time.clock.unsafeCurrentTimeMillis())
+    const millis = readRetryWaitMillis(Rules.getterOf(response), this.#state.time.wallMillis())
     // The pause of one endpoint need not delay a retry on another.
     return millis !== Infinity && Rules.isOverload(response.status) && this.#hasFreeEndpoint?.() === true ? 0 : millis
   }

@@ -30,7 +30,7 @@ export class Pauses {
    * `endpoint` that reports it. Without a balancer, both are the origin.
    */
   observe(service: string, endpoint: string, status: number, get: GetHeader, call: Call): void {
-    const wallMillis = call.state.time.clock.unsafeCurrentTimeMillis()
+    const wallMillis = call.state.time.wallMillis()
     const asked =
       isOverload(status) || status === 429 || status === 403 ? readRetryAfterMillis(get, wallMillis) : undefined
     const millis = asked ?? readQuotaWaitMillis(get, wallMillis)

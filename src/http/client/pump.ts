@@ -10,11 +10,11 @@ import * as Cause from "effect/Cause"
 import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import * as FiberId from "effect/FiberId"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
 import * as Stream from "effect/Stream"
 import type { Readable } from "node:stream"
+import { interrupt } from "../../compat/fiber.js"
 import { cachedBodyOf, sourceBodyOf, unwrapResponse } from "../../compat/httpClient.js"
 import { BodyBuffer, truncation } from "./bodyBuffer.js"
 import { BufferedResponse } from "./response.js"
@@ -54,7 +54,7 @@ const pumpStream = (stream: Stream.Stream<Uint8Array, ResponseError>, body: Body
     else if (error.reason === "EmptyBody") body.end()
     else body.fail({ cause: error.cause, description: error.description })
   })
-  body.onSettled((isWhole) => isWhole || fiber.unsafeInterruptAsFork(FiberId.none))
+  body.onSettled((isWhole) => isWhole || interrupt(fiber))
 }
 
 const isUnread = (source: unknown): source is Readable =>

@@ -13,6 +13,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import * as Scope from "effect/Scope"
+import { servicesOf } from "../../compat/fiber.js"
 import {
   abandonResponse,
   breakResponse,
@@ -33,7 +34,7 @@ type AnyExit = Exit.Exit<unknown, unknown>
 type Response = HttpServerResponse.HttpServerResponse
 
 const isInUninterruptibleRoute = (fiber: AnyFiber): boolean =>
-  Option.exists(Context.getOption(fiber.currentContext, HttpRouter.RouteContext), ({ route }) => route.uninterruptible)
+  Option.exists(Context.getOption(servicesOf(fiber), HttpRouter.RouteContext), ({ route }) => route.uninterruptible)
 
 export class HttpCall extends RequestCall implements ConnectionListener {
   /** Set unless the handler is known to be interruptible. Outside a router, that shows only once a route has matched. */
@@ -83,7 +84,7 @@ export class HttpCall extends RequestCall implements ConnectionListener {
 
     const { release } = this.#streamed
     const ended = (exit: AnyExit) => release(Exit.isSuccess(exit) || isInterruption(exit) ? undefined : exit)
-    const scope = Context.getOption(this.#fiber.currentContext, Scope.Scope)
+    const scope = Context.getOption(servicesOf(this.#fiber), Scope.Scope)
     if (Option.isNone(scope)) {
       release()
       return answer
@@ -120,7 +121,7 @@ export class HttpCall extends RequestCall implements ConnectionListener {
   }
 
   protected override verdictOfHandler(exit: AnyExit): Verdict | undefined {
-    return verdictOfHandler(exit, this.#fiber.currentContext)
+    return verdictOfHandler(exit, servicesOf(this.#fiber))
   }
 
   override isPacedByCaller(): boolean {

@@ -15,6 +15,7 @@ import type * as Stream from "effect/Stream"
 import type * as Http from "node:http"
 import type { Socket } from "node:net"
 import { TLSSocket } from "node:tls"
+import { interrupt } from "../../compat/fiber.js"
 import { ABANDONED, BodyBuffer, type Fault, fieldsOf, truncation } from "../../http/client/bodyBuffer.js"
 import { pumpNode } from "../../http/client/pump.js"
 import { BufferedResponse } from "../../http/client/response.js"
@@ -85,7 +86,7 @@ class Transfer {
     )
     return Effect.map(Effect.forkDaemon(Effect.interruptible(upload)), (uploader) => {
       this.#uploader = uploader
-      if (this.#writing !== "open") uploader.unsafeInterruptAsFork(FiberId.none)
+      if (this.#writing !== "open") interrupt(uploader)
     })
   }
 
@@ -118,7 +119,7 @@ class Transfer {
     if (this.#writing !== "open") return
     this.#writing = how
     this.#upload.stop()
-    this.#uploader?.unsafeInterruptAsFork(FiberId.none)
+    this.#uploader && interrupt(this.#uploader)
     this.#watchReading()
     this.#endIfDone()
   }

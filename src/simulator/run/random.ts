@@ -2,17 +2,17 @@
  * The randomness of the simulated world. It is apart from Effect's `Random`, which the policies draw from, so that no
  * policy can change when a request arrives.
  */
-import { PCGRandom, type PCGRandomState } from "../../compat/virtualFibers.js"
+import { Pcg, type PcgState } from "../../lib/pcg.js"
 
-export type Rng = PCGRandom
+export type Rng = Pcg
 
 const WORD = 2 ** 32
 
-export const rngOf = (seed: number): Rng => new PCGRandom(Math.floor(seed / WORD), seed)
+export const rngOf = (seed: number): Rng => new Pcg(Math.floor(seed / WORD), seed)
 
 /** A generator whose draws, however many, leave its parent's untouched. */
 export const split = (parent: Rng): Rng =>
-  new PCGRandom(Math.floor(parent.number() * WORD), Math.floor(parent.number() * WORD))
+  new Pcg(Math.floor(parent.number() * WORD), Math.floor(parent.number() * WORD))
 
 /** With a mean of 1. */
 export const exponential = (rng: Rng): number => -Math.log(1 - rng.number())
@@ -33,7 +33,7 @@ export interface Luck {
   /** Its own, so that a request meets the same luck in every variant, as far as they treat it alike. */
   readonly rng: Rng
   /** The state of `rng` when the request was made. */
-  readonly firstState: PCGRandomState
+  readonly firstState: PcgState
   /** For the ceiling: whatever strikes only some attempts misses this one. */
   readonly avoidsChance?: boolean
   /** For a recorded request: the work of an attempt that starts now. */
@@ -42,4 +42,4 @@ export interface Luck {
 
 /** A number from 0 to 1 that is the same each time for one request and one `id`. */
 export const stickyDraw = ({ firstState }: Luck, id: number): number =>
-  new PCGRandom(firstState[0], firstState[1], 2 * id).number()
+  new Pcg(firstState[0], firstState[1], 2 * id).number()

@@ -4,7 +4,8 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { interrupt, onEnd } from "../../compat/virtualFibers.js"
+import { interrupt } from "../../compat/fiber.js"
+import { millisOf } from "../../compat/clock.js"
 import { NO_CONTEXT, withContext } from "../../kernel/context.js"
 import { errorOf } from "../../kernel/verdict.js"
 import { type AnyFiber, type SetTimer, sleep, timeOf } from "../../kernel/time.js"
@@ -79,8 +80,8 @@ class VariantRun {
 
       // A user's stage may have taken time to build.
       const { clock } = timeOf(this.fiber)
-      const beganAt = clock.unsafeCurrentTimeMillis()
-      this.#clock = () => clock.unsafeCurrentTimeMillis() - beganAt
+      const beganAt = millisOf(clock)
+      this.#clock = () => millisOf(clock) - beganAt
       for (const replica of this.#replicas.flat()) replica.scheduleFaults()
       this.#run.setTimer(durationMillis, () => this.#settle())
 
@@ -159,7 +160,7 @@ class VariantRun {
       this.#countInFlight(1)
       return Effect.map(Effect.forkDaemon(Effect.exit(call)), (user) => {
         const cancel = this.#run.setTimer(patienceMillis, () => interrupt(user, this.fiber))
-        onEnd(user, (outer) => {
+        user.addObserver((outer) => {
           cancel()
           const exit = Exit.flatten(outer)
           if (exit._tag === "Failure" && Cause.isDie(exit.cause)) this.#end(Exit.die(Cause.squash(exit.cause)))

@@ -13,6 +13,7 @@ import * as Option from "effect/Option"
 import * as Random from "effect/Random"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
+import { interrupt } from "../../compat/fiber.js"
 import type { EndpointPool } from "./endpointPool.js"
 import type { Member, Placement } from "./member.js"
 import { forkBackground, idle } from "../../kernel/background.js"
@@ -166,7 +167,7 @@ export class Membership<Address, Endpoint, R> {
     const { holder, member } = entry
     MutableHashMap.remove(this.#entries, key)
     this.#settle(entry)
-    const release = () => holder?.unsafeInterruptAsFork(FiberId.none)
+    const release = () => holder && interrupt(holder)
     if (member !== undefined) this.pool.remove(member, this.time.now())
     if (member !== undefined && member.pending > 0) member.value.release = release
     else release()

@@ -5,7 +5,7 @@
 import * as Effect from "effect/Effect"
 import * as Runtime from "effect/Runtime"
 import type * as Schedule from "effect/Schedule"
-import { delayOf } from "../../compat/schedule.js"
+import { stepSchedule } from "../../compat/schedule.js"
 
 /** Where one circuit stands in a schedule. */
 export interface Break {
@@ -20,16 +20,11 @@ export interface Break {
 export type NextBreak = (schedule: Schedule.Schedule<unknown>, last: Break | undefined) => Break
 
 export const makeNextBreak: Effect.Effect<NextBreak> = Effect.map(Effect.runtime(), (runtime) => (schedule, last) => {
-  const from =
-    last?.schedule === schedule ? last : { schedule, state: schedule.initial, isLast: false, millis: undefined }
+  const from = last?.schedule === schedule ? last : { schedule, state: undefined, isLast: false, millis: undefined }
   if (from.isLast) return from
-  const step = Effect.clockWith((clock) => {
-    const now = clock.unsafeCurrentTimeMillis()
-    return Effect.map(schedule.step(now, undefined, from.state), ([state, , decision]): Break => {
-      const millis = delayOf(decision, now)
-      return millis === undefined ? { ...from, isLast: true } : { schedule, state, isLast: false, millis }
-    })
-  })
+  const step = Effect.map(stepSchedule(schedule, undefined, from.state), ({ delayMillis: millis, state }): Break =>
+    millis === undefined ? { ...from, isLast: true } : { schedule, state, isLast: false, millis }
+  )
   const exit = Runtime.runSyncExit(runtime)(step)
   return exit._tag === "Success" && !Number.isNaN(exit.value.millis) ? exit.value : { ...from, isLast: true }
 })

@@ -5,7 +5,7 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import * as FiberId from "effect/FiberId"
+import { interrupt } from "../../compat/fiber.js"
 import type { Call } from "../../kernel/call.js"
 import { keepForks } from "../../kernel/childFiber.js"
 import { isLocalRefusal } from "../../kernel/errors.js"
@@ -133,7 +133,7 @@ export class Race<A, E, R> {
   /** The oldest goes last, so that its verdict is the one that the stages outside see if the call is cut. */
   #interruptAllBut(kept: number | undefined): void {
     for (let index = this.#fibers.length - 1; index >= 0; index--) {
-      if (index !== kept) this.#fibers[index]!.unsafeInterruptAsFork(FiberId.none)
+      if (index !== kept) interrupt(this.#fibers[index]!)
     }
   }
 }

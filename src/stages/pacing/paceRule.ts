@@ -3,7 +3,7 @@
  * what the dependency accepted since the pause before. The pace then rises, slowly at first and ever faster, as in
  * TCP's CUBIC, until it is dropped.
  */
-import { MAX_RETRY_AFTER_MILLIS } from "../../compat/schedule.js"
+import { MAX_RETRY_AFTER_MILLIS } from "../../lib/backoff.js"
 import type { Failure, Refusal, Rule, RuleState, Ticket, Traffic } from "../send-queue/traffic.js"
 
 const DECREASE = 0.8

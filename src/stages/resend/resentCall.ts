@@ -6,7 +6,7 @@ import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import * as HashSet from "effect/HashSet"
-import { type AnyFiber, ChildFiber } from "../../compat/fiber.js"
+import { type AnyFiber, ChildFiber, interrupt } from "../../compat/fiber.js"
 import type { Call } from "../../kernel/call.js"
 import type { CallView } from "../../kernel/callView.js"
 import { withExit } from "../../kernel/chain.js"
@@ -88,7 +88,7 @@ export class ResentCall<A, E, R> implements Watched {
   }
 
   #choose(side: "first" | "resends"): boolean {
-    if (this.#chosen === undefined && side === "resends") this.#worker?.unsafeInterruptAsFork(this.fiber.id())
+    if (this.#chosen === undefined && side === "resends") this.#worker && interrupt(this.#worker, this.fiber)
     return (this.#chosen ??= side) === side
   }
 

@@ -2,18 +2,18 @@
  * Callers that fail together and wait equally long retry together. These are plain `Schedule`s that spread them out,
  * and combinators that give `Effect.retry` the rules that `Retry` follows.
  */
-import * as Duration from "effect/Duration"
+import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { dual } from "effect/Function"
 import * as Random from "effect/Random"
 import * as Schedule from "effect/Schedule"
-import { type BackoffSettings, drawWait, type Jitter } from "../../lib/backoff.js"
+import { backoffSettings, type BackoffSettings, drawWait, type Jitter } from "../../lib/backoff.js"
 import { millisLeft, readContext } from "../../kernel/context.js"
 import { checkOf } from "../../kernel/options.js"
 import { readNow } from "../../kernel/readOptions.js"
 import { exponentialOptions, retryAfterOptions } from "./backoffOptions.js"
 import { retryAfterOfError } from "../../kernel/verdict.js"
-import { backoffSettings, continueAfter, reviseDelays } from "../../compat/schedule.js"
+import { reviseDelays, unfoldDelays } from "../../compat/schedule.js"
 import type { RetryBudget } from "./RetryBudget.js"
 
 export type { Jitter } from "../../lib/backoff.js"
@@ -95,15 +95,8 @@ export const withinBudget: {
 
 const fromSettings = (settings: BackoffSettings): Schedule.Schedule<Duration.Duration> => {
   const random = settings.jitter === "none" ? Effect.succeed(0) : Random.next
-  const schedule = Schedule.makeWithState({ retry: 0, waitMillis: settings.baseMillis }, (now, _: unknown, state) =>
-    Effect.map(random, (draw) => {
-      const waitMillis = drawWait(settings, state.retry, state.waitMillis, draw)
-      return [
-        { retry: state.retry + 1, waitMillis },
-        Duration.millis(waitMillis),
-        continueAfter(now, waitMillis)
-      ] as const
-    })
+  const schedule = unfoldDelays({ retry: 0, waitMillis: settings.baseMillis }, ({ retry, waitMillis }) =>
+    Effect.map(random, (draw) => ({ retry: retry + 1, waitMillis: drawWait(settings, retry, waitMillis, draw) }))
   )
   backoffSettings.set(schedule, settings)
   return schedule

@@ -3,16 +3,16 @@
  * and is safe to repeat, only while the caller is still waiting, and only as often as a budget allows.
  */
 import * as Cause from "effect/Cause"
-import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
+import { backoffSettings } from "../../lib/backoff.js"
 import { readContext } from "../../kernel/context.js"
 import type { StopReason } from "../../kernel/events.js"
 import { withExit } from "../../kernel/chain.js"
 import { gauges } from "../../kernel/metrics.js"
 import { errorOf, isInterruption } from "../../kernel/verdict.js"
-import { backoffSettings, delayOf } from "../../compat/schedule.js"
+import { type Step, stepSchedule } from "../../compat/schedule.js"
 import type * as Policy from "../../Policy.js"
 import { flatDetails } from "../../kernel/descriptor.js"
 import { describeBackoff, explain } from "./explain.js"
@@ -53,19 +53,15 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
 
     const step = (call: Policy.Call, exit: AnyExit, state: unknown) => {
       const input = (Exit.isSuccess(exit) ? exit.value : (errorOf(exit) ?? Cause.squash(exit.cause))) as never
-      const stepped = Effect.flatMap(Clock.currentTimeMillis, (now) =>
-        Effect.map(backoff.step(now, input, state), ([next, , decision]): Wait => {
-          return { delayMillis: delayOf(decision, now), state: next }
-        })
-      )
+      const stepped = stepSchedule(backoff, input, state)
       // Our own schedules take no time and need no services. Another may do anything.
       return backoffSettings.has(backoff)
-        ? (stepped as Effect.Effect<Wait>)
+        ? (stepped as Effect.Effect<Step>)
         : call.wait(Effect.provide(stepped, context))
     }
 
     /** The wait before the next attempt, or why there will be none. The budget pays only once all else allows. */
-    const plan = (call: Policy.Call, exit: AnyExit, made: number, state: unknown): Effect.Effect<Wait | StopReason> =>
+    const plan = (call: Policy.Call, exit: AnyExit, made: number, state: unknown): Effect.Effect<Step | StopReason> =>
       Effect.gen(function* () {
         if (made > times) return "exhausted"
         if (!call.mayRetry) return "unrepeatable"
@@ -132,7 +128,7 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
           account.deposit(now)
           showBudget(account.balance(now))
         }
-        return tryOnce(next, call, 1, backoff.initial)
+        return tryOnce(next, call, 1, undefined)
       }
     })
   })
@@ -149,11 +145,6 @@ export const descriptor = Stage.define({
 }) as Stage.Descriptor<Options<unknown, unknown, unknown>, Policy.Policy>
 
 type AnyExit = Exit.Exit<unknown, unknown>
-
-interface Wait {
-  readonly delayMillis: number | undefined
-  readonly state: unknown
-}
 
 /**
  * A first attempt that only lacked the time or the setting for a retry leaves that to the caller, unless the dependency

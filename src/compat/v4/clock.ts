@@ -1,0 +1,27 @@
+import * as Clock from "effect/Clock"
+import * as Context from "effect/Context"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import { type AnyFiber, interrupt, later } from "./fiber.js"
+
+export const clockOf = (fiber: AnyFiber): Clock.Clock => fiber.getRef(Clock.Clock)
+export const clockKeyOf: (fiber: AnyFiber) => object = clockOf
+export const isLiveClock = (clock: Clock.Clock): boolean => clock === Context.get(Context.empty(), Clock.Clock)
+export const millisOf = (clock: Clock.Clock): number => clock.currentTimeMillisUnsafe()
+export const nanosOf = (clock: Clock.Clock): bigint => clock.currentTimeNanosUnsafe()
+
+export const afterSleep = (
+  fiber: AnyFiber,
+  clock: Clock.Clock,
+  delayMillis: number,
+  task: () => void
+): (() => void) => {
+  let isCancelled = false
+  const run = () => isCancelled || task()
+  const sleep = Effect.map(clock.sleep(Duration.millis(delayMillis)), run)
+  const sleeper = delayMillis > 0 ? Effect.runForkWith(fiber.context)(sleep) : later(fiber, run)
+  return () => {
+    isCancelled = true
+    if (sleeper) interrupt(sleeper)
+  }
+}

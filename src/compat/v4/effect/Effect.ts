@@ -1,0 +1,65 @@
+import * as Context from "effect/Context"
+import * as Clock from "effect/Clock"
+import * as Four from "effect/Effect"
+import type * as Fiber from "effect/Fiber"
+import { dual } from "effect/Function"
+import * as Random from "effect/Random"
+import * as Scheduler from "effect/Scheduler"
+import { later, locals } from "../fiber.js"
+import * as Either from "./Either.js"
+
+export * from "effect/Effect"
+export {
+  andThen as zipRight,
+  catch as catchAll,
+  catchCause as catchAllCause,
+  catchDefect as catchAllDefect,
+  context as runtime,
+  TypeId as EffectTypeId,
+  updateContext as mapInputContext,
+  withFiber as withFiberRuntime
+} from "effect/Effect"
+export { makeUnsafe as unsafeMakeLatch, make as makeLatch } from "effect/Latch"
+export { make as makeSemaphore } from "effect/Semaphore"
+
+export type Effect<A, E = never, R = never> = Four.Effect<A, E, R>
+export declare namespace Effect {
+  type Success<T extends Effect<unknown, unknown, unknown>> = Four.Success<T>
+  type Error<T extends Effect<unknown, unknown, unknown>> = Four.Error<T>
+  type Context<T extends Effect<unknown, unknown, unknown>> = Four.Services<T>
+}
+
+/** Effect 4 resumes a fiber on the stack of whoever wakes it, which may be a stage in the middle of a change of state. */
+export const async = <A, E = never, R = never>(
+  register: (resume: (effect: Effect<A, E, R>) => void) => void | Effect<void, never, R>
+): Effect<A, E, R> =>
+  Four.withFiber((fiber) =>
+    Four.callback<A, E, R>((resume) => {
+      let isWaiting = false
+      const cancel = register((effect) => (isWaiting ? later(fiber, () => resume(effect)) : resume(effect)))
+      isWaiting = true
+      return cancel
+    })
+  )
+
+/** Services alone. In Effect 4 a context also holds what belongs to the fiber that captured it. */
+export const context = <R = never>(): Effect<Context.Context<R>, never, R> =>
+  Four.map(Four.context<R>(), Context.omit(Clock.Clock, Random.Random, Scheduler.Scheduler, ...locals)) as never
+
+export const fork = <A, E, R>(effect: Effect<A, E, R>): Effect<Fiber.Fiber<A, E>, never, R> =>
+  Four.forkChild(effect, { uninterruptible: "inherit" })
+
+export const forkDaemon = <A, E, R>(effect: Effect<A, E, R>): Effect<Fiber.Fiber<A, E>, never, R> =>
+  Four.forkDetach(effect, { uninterruptible: "inherit" })
+
+export const yieldNow = (): Effect<void> => Four.yieldNow
+
+export const dieMessage = (message: string): Effect<never> => Four.die(new Error(message))
+
+export const either = <A, E, R>(effect: Effect<A, E, R>): Effect<Either.Either<A, E>, never, R> =>
+  Four.match(effect, { onFailure: Either.left, onSuccess: Either.right })
+
+export const withClock: {
+  (clock: Clock.Clock): <A, E, R>(effect: Effect<A, E, R>) => Effect<A, E, R>
+  <A, E, R>(effect: Effect<A, E, R>, clock: Clock.Clock): Effect<A, E, R>
+} = dual(2, (effect: Effect<unknown>, clock: Clock.Clock) => Four.provideService(effect, Clock.Clock, clock))

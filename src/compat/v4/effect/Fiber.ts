@@ -1,0 +1,12 @@
+import * as Effect from "effect/Effect"
+import type * as Fiber from "effect/Fiber"
+import { interrupt } from "../fiber.js"
+
+export * from "effect/Fiber"
+export type { Fiber as RuntimeFiber } from "effect/Fiber"
+
+/** In Effect 4 a fiber hands nothing back to the one that joins it. */
+export const inheritAll = (_fiber: Fiber.Fiber<unknown, unknown>): Effect.Effect<void> => Effect.void
+
+export const interruptFork = (fiber: Fiber.Fiber<unknown, unknown>): Effect.Effect<void> =>
+  Effect.sync(() => interrupt(fiber))

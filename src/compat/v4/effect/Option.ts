@@ -1,0 +1,2 @@
+export * from "effect/Option"
+export { fromNullishOr as fromNullable } from "effect/Option"

@@ -1,0 +1,2 @@
+export * from "effect/Scope"
+export { provide as extend } from "effect/Scope"

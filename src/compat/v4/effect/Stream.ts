@@ -1,0 +1,9 @@
+export * from "effect/Stream"
+export {
+  fromEffectRepeat as repeatEffect,
+  fromIterable as fromChunk,
+  fromIterableEffectRepeat as repeatEffectChunk,
+  runForEachArray as runForEachChunk,
+  TypeId as StreamTypeId,
+  unwrap as unwrapScoped
+} from "effect/Stream"

@@ -1,0 +1,124 @@
+/**
+ * Fibers as Effect 4 keeps them. What Effect 3 holds in fiber refs is in the fiber's context here.
+ */
+import * as Cause from "effect/Cause"
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Fiber from "effect/Fiber"
+import type * as Tracer from "effect/Tracer"
+
+export type AnyFiber = Fiber.Fiber<unknown, unknown>
+
+interface Internals {
+  readonly interruptible: boolean
+  readonly _observers: ReadonlyArray<unknown> | undefined
+  _parent: AnyFiber | undefined
+  children(): Set<AnyFiber>
+}
+
+const internalsOf = (fiber: AnyFiber): Internals => fiber as unknown as Internals
+
+const shared = ((globalThis as Record<symbol, unknown>)[Symbol.for("effect-resilience/v4")] ??= new Map()) as Map<
+  string,
+  unknown
+>
+
+export const processWide = <A>(name: string, make: () => A): A => {
+  if (!shared.has(name)) shared.set(name, make())
+  return shared.get(name) as A
+}
+
+export const runningFiber: () => AnyFiber | undefined = Fiber.getCurrent
+export const exitOf = <A, E>(fiber: Fiber.Fiber<A, E>): Exit.Exit<A, E> | undefined => fiber.pollUnsafe()
+export const spanOf = (fiber: AnyFiber): Tracer.AnySpan | undefined => fiber.cache.span
+export const servicesOf = (fiber: AnyFiber): Context.Context<never> => fiber.context
+export const isInterruptible = (fiber: AnyFiber): boolean => internalsOf(fiber).interruptible
+
+export const later = (fiber: AnyFiber, task: () => void): void => fiber.currentDispatcher.scheduleTask(task, 0)
+
+/** Effect 4 would run the fiber's finalizers on the caller's stack. */
+export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => later(fiber, () => fiber.interruptUnsafe(by?.id))
+
+export const awaitExit = <A, E>(fiber: Fiber.Fiber<A, E>): Effect.Effect<Exit.Exit<A, E>> => Fiber.await(fiber)
+
+export const firstError = <E>({ reasons }: Cause.Cause<E>): E | undefined => reasons.find(Cause.isFailReason)?.error
+
+/** The keys of every `FiberLocal`. */
+export const locals: Array<Context.Key<never, unknown>> = []
+
+export class FiberLocal<A> {
+  readonly ref: Context.Reference<A>
+
+  constructor(name: string, initial: A) {
+    this.ref = Context.Reference(name, { defaultValue: () => initial })
+    locals.push(this.ref)
+  }
+
+  get(fiber: AnyFiber): A {
+    return fiber.getRef(this.ref)
+  }
+
+  set(value: A): Effect.Effect<void> {
+    return Effect.withFiberSucceed((fiber) => fiber.setContext(Context.addUnsafe(fiber.context, this.ref.key, value)))
+  }
+
+  reset(value: A): Effect.Effect<void> {
+    return this.set(value)
+  }
+
+  during<B, E, R, C, E2>(
+    _fiber: AnyFiber,
+    value: A,
+    effect: Effect.Effect<B, E, R>,
+    andThen: (exit: Exit.Exit<B, E>) => Effect.Effect<C, E2>
+  ): Effect.Effect<C, E2, R> {
+    return Effect.flatMap(Effect.exit(Effect.provideService(effect, this.ref, value)), andThen)
+  }
+
+  /** Effect 4 empties the context of a fiber that ends. */
+  dropWhenEnded(_fiber: AnyFiber): void {}
+}
+
+/** Children start on their parent's stack, so past this depth they start from the scheduler. */
+const MAX_STACKED_CHILDREN = 32
+let stackedChildren = 0
+
+export class ChildFiber<A, R, Local> {
+  readonly fiber: Fiber.Fiber<A>
+
+  constructor(parent: AnyFiber, effect: Effect.Effect<A, never, R>, local: FiberLocal<Local>, value: Local) {
+    const context = Context.addUnsafe<never, R, Local>(parent.context, local.ref.key, value)
+    const isDeep = ++stackedChildren > MAX_STACKED_CHILDREN
+    this.fiber = Effect.runForkWith(context)(isDeep ? Effect.andThen(Effect.yieldNow, effect) : effect)
+    stackedChildren--
+  }
+
+  inheritRefs(): Effect.Effect<void> | undefined {
+    return undefined
+  }
+}
+
+export const handForksTo = (heir: AnyFiber): Effect.Effect<void> =>
+  Effect.withFiberSucceed((fiber) => {
+    const children = internalsOf(fiber).children()
+    for (const child of children) {
+      internalsOf(child)._parent = heir
+      internalsOf(heir).children().add(child)
+    }
+    children.clear()
+  })
+
+/**
+ * The fibers of a race or a concurrent `Effect.all` have no parent, like detached ones. They differ in that something
+ * watches for their end, from just after they have started.
+ */
+export const isBoundTo = (root: AnyFiber, fiber: AnyFiber): Effect.Effect<boolean> => {
+  const { _parent: parent } = internalsOf(fiber)
+  if (fiber === root) return Exit.succeed(true)
+  if (parent !== undefined) return isBoundTo(root, parent)
+  return Effect.map(
+    Effect.yieldNow,
+    () => exitOf(root) === undefined && (internalsOf(fiber)._observers?.length ?? 0) > 0
+  )
+}

@@ -1,0 +1,61 @@
+/**
+ * Copies the source and the tests into this workspace, where `effect` is Effect 4. Only the paths in imports change, so
+ * a line keeps its number:
+ *
+ * - `effect/X` leads to `compat/v4/effect/X.ts`, if there is one. It adds what the source uses of Effect 3's names.
+ * - `@effect/platform/X` and `@effect/rpc/X` lead to `compat/v4/http/X.ts` and `compat/v4/rpc/X.ts`, or else to
+ *   Effect 4's module of that name.
+ * - `compat/x.ts` leads to `compat/v4/x.ts`, if there is one.
+ *
+ * The files in `compat/v4` import Effect 4 itself.
+ */
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
+import { join, posix, sep } from "node:path"
+import { fileURLToPath } from "node:url"
+
+const root = fileURLToPath(new URL("..", import.meta.url))
+const V4 = "src/compat/v4"
+const folders: Readonly<Record<string, string>> = { effect: "effect", "@effect/platform": "http", "@effect/rpc": "rpc" }
+
+const existing = (file: string): string | undefined => (existsSync(join(root, file)) ? file : undefined)
+
+const twinOf = (file: string): string | undefined =>
+  posix.dirname(file) === "src/compat" ? existing(`${V4}/${posix.basename(file)}`) : undefined
+
+const pathBetween = (from: string, to: string): string =>
+  posix
+    .relative(posix.dirname(from), to)
+    .replace(/^(?!\.)/, "./")
+    .replace(/\.ts$/, ".js")
+
+const remap = (file: string, specifier: string): string => {
+  if (specifier.startsWith(".")) {
+    const twin = twinOf(posix.join(posix.dirname(file), specifier).replace(/\.js$/, ".ts"))
+    return twin === undefined ? specifier : pathBetween(file, twin)
+  }
+  const folder = folders[posix.dirname(specifier)]
+  if (folder === undefined || file.startsWith(V4)) return specifier
+  const name = posix.basename(specifier)
+  const shim = existing(`${V4}/${folder}/${name}.ts`)
+  if (shim !== undefined) return pathBetween(file, shim)
+  return folder === "effect" ? specifier : `effect/${folder}/${name}`
+}
+
+const remapAll = (file: string, code: string): string =>
+  code.replace(/(?<=\bfrom "|\bimport\(")[^"]+/g, (specifier) => remap(file, specifier))
+
+export const mirror = (folder: string): void => {
+  rmSync(join(root, "v4", folder), { recursive: true, force: true })
+  for (const entry of readdirSync(join(root, folder), { recursive: true, withFileTypes: true })) {
+    const file = join(entry.parentPath, entry.name).slice(root.length).replaceAll(sep, "/")
+    if (!entry.isFile() || twinOf(file) !== undefined) continue
+    const content = readFileSync(join(root, file))
+    mkdirSync(join(root, "v4", posix.dirname(file)), { recursive: true })
+    writeFileSync(
+      join(root, "v4", file),
+      folder === "src" && file.endsWith(".ts") ? remapAll(file, String(content)) : content
+    )
+  }
+}
+
+process.argv.slice(2).forEach(mirror)
