@@ -6,17 +6,34 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as FiberId from "effect/FiberId"
-import type * as FiberRef from "effect/FiberRef"
+import * as FiberRef from "effect/FiberRef"
+import * as FiberRefs from "effect/FiberRefs"
 import * as Layer from "effect/Layer"
 import * as ManagedRuntime from "effect/ManagedRuntime"
 import * as Runtime from "effect/Runtime"
+import * as Scheduler from "effect/Scheduler"
 import type { AsyncLocalStorage } from "node:async_hooks"
 import { type AnyFiber, type FiberLocal, processWide, runningFiber } from "./fiber.js"
+import { EagerScheduler } from "./scheduler.js"
 
 export interface Runner {
   /** Starts a fiber at once, or as soon as the runtime is built. The result interrupts it. */
   run<A>(effect: Effect.Effect<A, unknown, unknown>, onExit: (exit: Exit.Exit<A, unknown>) => void): () => void
   dispose(): Promise<void>
+}
+
+/** Waking a fiber on a later turn costs a queue and a promise, and a call wakes two. */
+const scheduler = new EagerScheduler({ currentScheduler: Scheduler.defaultScheduler } as AnyFiber)
+
+/** Each new fiber copies its runtime's refs, and building a layer leaves several that say nothing. */
+const lighten = (built: Runtime.Runtime<unknown>): Runtime.Runtime<unknown> => {
+  const changed = [...built.fiberRefs.locals].filter(
+    ([ref, [[, value]]]) =>
+      ref !== FiberRef.currentContext &&
+      ref !== FiberRef.currentRuntimeFlags &&
+      value !== FiberRefs.getOrDefault(FiberRefs.empty(), ref)
+  )
+  return Runtime.make({ ...built, fiberRefs: FiberRefs.unsafeMake(new Map(changed)) })
 }
 
 /** Begins to build the layer, and then to run `setUp` in a scope that lasts until `dispose`. */
@@ -26,11 +43,13 @@ export const makeRunner = (
 ): Runner => {
   const all = Layer.provideMerge(Layer.scopedDiscard(setUp), layer ?? Layer.empty)
   const managed = ManagedRuntime.make(all as Layer.Layer<unknown, unknown>)
-  managed.runFork(Effect.void)
+  let runtime: Runtime.Runtime<unknown> | undefined
+  managed.runFork(Effect.map(scheduler.provide(Effect.runtime<unknown>()), (built) => (runtime = lighten(built))))
   return {
     run: (effect, onExit) => {
       // A fiber that ends in an error logs it as unhandled.
-      const fiber = managed.runFork(Effect.exit(effect))
+      const quiet = Effect.exit(effect)
+      const fiber = runtime === undefined ? managed.runFork(quiet) : Runtime.runFork(runtime, quiet)
       fiber.addObserver((exit) => onExit(Exit.isSuccess(exit) ? exit.value : Exit.failCause(exit.cause)))
       return () => fiber.unsafeInterruptAsFork(FiberId.none)
     },
@@ -44,7 +63,7 @@ export const awaiting = <A>(
   onInterrupt: () => void
 ): Effect.Effect<A, unknown> =>
   Effect.async<A, unknown>((resume) => {
-    start(resume)
+    start((exit) => scheduler.runNow(() => resume(exit)))
     return Effect.sync(onInterrupt)
   })
 

@@ -7,6 +7,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
+import * as Drain from "../Drain.js"
 import type { CallOptions, TransportHooks } from "../kernel/call.js"
 import { type Level, levels, millisLeft, readContext, withRemoteCaller } from "../kernel/context.js"
 import { checkOf } from "../kernel/options.js"
@@ -44,6 +45,8 @@ export interface PromisePolicy {
   readonly fetchWith: (options: FetchOptions) => Fetch
   /** The settings and state of each stage, as plain values. It is rejected if the policy cannot be built. */
   readonly snapshot: () => Promise<Snapshot>
+  /** Has its middlewares turn new requests away, and waits for the others, as `Drain.run` does. */
+  readonly drain: (options?: Drain.Options) => Promise<Drain.Result>
   /** Rejects the calls under way and all later ones, and releases what the stage and the layer hold. */
   readonly dispose: () => Promise<void>
 }
@@ -68,6 +71,7 @@ export const make: {
     fetch: makeFetch(bridge, {}),
     fetchWith: (given) => makeFetch(bridge, given),
     snapshot: () => bridge.run(({ snapshot }) => snapshot),
+    drain: (given) => bridge.run((built) => Drain.run(built, given)),
     dispose: () => bridge.dispose()
   }
   return withBridge(policy, bridge)

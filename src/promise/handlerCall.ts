@@ -63,6 +63,7 @@ export abstract class HandlerCall<Request> extends RequestCall implements ErrorL
 
   constructor(protected readonly admission: Admission<Request>) {
     super(ambient())
+    this.defaultWaitMillis = admission.retryAfterMillis
   }
 
   protected admitted<A extends Answer>(request: Request, handler: Effect.Effect<A, unknown>) {

@@ -144,6 +144,10 @@ export class NodeCall<Request> extends HandlerCall<Request> {
     if (this.#ended !== undefined) this.#open?.release(this.#ended)
   }
 
+  override abort(): void {
+    this.#original.destroy.call(this.response)
+  }
+
   onClose(isEarly: boolean): void {
     this.#end(Exit.void)
     if (!isEarly) return

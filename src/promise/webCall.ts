@@ -100,6 +100,11 @@ export class WebCall extends HandlerCall<Request> {
     open.onRelease(() => clearInterval(timer))
   }
 
+  override abort(): void {
+    if (this.#body === undefined) super.abort()
+    else this.#body.fail(ABANDONED)
+  }
+
   #withHeaders(response: Response): Response {
     const body = this.#body
     const { headers, status, statusText } = response

@@ -71,7 +71,7 @@ describe.each(Object.entries(frameworks))("%s", (_, framework) => {
     }
     /** Why the policy would refuse a call, if it would. It counts as no success. */
     const refusal = () => policy.execute(() => {}, { classify: () => "ignore" }).catch((error) => error._tag)
-    return { url, get, status, refusal }
+    return { policy, url, get, status, refusal }
   }
   const quietly = () => vi.spyOn(console, "error").mockImplementationOnce(() => {})
 
@@ -179,6 +179,25 @@ describe.each(Object.entries(frameworks))("%s", (_, framework) => {
     if (ending === "fails") quietly()
     await until(async () => (await refusal()) !== "Overloaded")
     expect(await refusal()).toBe(ending === "fails" ? "BreakerOpen" : undefined)
+  })
+
+  it("drains: turns new requests away, lets one finish, and cuts a stream at the time limit", async () => {
+    const [started, more] = [latch(), latch()]
+    async function* endless() {
+      yield "a"
+      await never()
+    }
+    const handle = (path) => (path === "/stream" ? [200, endless()] : (started.open(), more.then(() => OK)))
+    const { get, policy, status } = await serve([], handle)
+    const [stream, finishing] = [await get("/stream"), status()]
+    await started
+    const drained = policy.drain({ timeout: 500, linger: 0 })
+    more.open()
+    const refused = await get()
+    expect([await finishing, refused.status, refused.headers.get("x-should-retry")]).toEqual([200, 503, "true"])
+    quietly()
+    expect(await drained).toEqual({ cut: 1 })
+    await expect(stream.text()).rejects.toThrow()
   })
 
   it("does not run the handler when an option's function throws", async () => {

@@ -1,0 +1,58 @@
+import { Cause, Effect, Exit, Fiber, Layer, Logger } from "effect"
+import { describe, expect, it } from "vitest"
+import { awaiting, makeRunner, thrownBy, unwrapRejection } from "../../src/compat/promise.js"
+import { currentContext, NO_CONTEXT } from "../../src/kernel/context.js"
+import { ambient, AttemptContext, linkFibers, within } from "../../src/promise/ambient.js"
+
+describe("what the bridge assumes of Effect", () => {
+  it("a layer that needs no wait is built at once, and its fibers start at once with the refs that it set", async () => {
+    const [lines, exits] = [[], []]
+    const logger = Logger.replace(
+      Logger.defaultLogger,
+      Logger.make(({ message }) => lines.push(...message))
+    )
+    const runner = makeRunner(Effect.void, logger)
+    runner.run(Effect.log("hello"), (exit) => exits.push(exit))
+    expect([lines, exits]).toEqual([["hello"], [Exit.void]])
+    await runner.dispose()
+  })
+
+  it("a layer that cannot be built fails each run", async () => {
+    const runner = makeRunner(Effect.void, Layer.fail("no store"))
+    const exit = await new Promise((resolve) => runner.run(Effect.void, resolve))
+    expect(thrownBy(exit.cause)).toBe("no store")
+  })
+
+  it("a fiber that awaits is told of its interruption", async () => {
+    let wasTold = false
+    const fiber = Effect.runFork(
+      awaiting(
+        () => {},
+        () => (wasTold = true)
+      )
+    )
+    expect(Cause.isInterruptedOnly((await Effect.runPromise(Fiber.interrupt(fiber))).cause)).toBe(true)
+    expect(wasTold).toBe(true)
+  })
+
+  it("runPromise's wrapper holds the error itself", async () => {
+    const error = new Error("own")
+    expect(await Effect.runPromise(Effect.die(error)).catch(unwrapRejection)).toBe(error)
+  })
+
+  it("runFork calls `start`", () => {
+    linkFibers()
+    const context = new AttemptContext(NO_CONTEXT)
+    const read = Effect.withFiberRuntime((fiber) => Effect.succeed(currentContext.get(fiber)))
+    expect(within(context, () => Effect.runSync(read))).toBe(context)
+  })
+
+  it("a fiber runs only in `runLoop`, and a change of its refs calls `refreshRefCache`", async () => {
+    linkFibers()
+    const context = { ...NO_CONTEXT }
+    const read = Effect.promise(() => Promise.resolve().then(ambient))
+    const seen = Effect.runPromise(Effect.zipRight(currentContext.set(context), Effect.all([read, read])))
+    expect(ambient()).toBe(NO_CONTEXT)
+    for (const each of await seen) expect(each).toBe(context)
+  })
+})
