@@ -10,6 +10,7 @@ import type { Call } from "../../kernel/call.js"
 import type { CallView } from "../../kernel/callView.js"
 import { afterwards, type Details } from "../../kernel/chain.js"
 import { BreakerOpen, originOf, Overloaded } from "../../kernel/errors.js"
+import { verdictForAllKeys } from "../../kernel/keyLimit.js"
 import { gauges, type Update } from "../../kernel/metrics.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { countsAgainst, errorOf, isInterruption } from "../../kernel/verdict.js"
@@ -110,7 +111,8 @@ export class SendQueue {
 
   #ended(backlog: Backlog, ticket: Ticket, call: Call, exit: AnyExit): void {
     const now = call.now()
-    const verdict = call.verdict(exit)
+    const own = call.verdict(exit)
+    const verdict = this.settings().perKey ? own : verdictForAllKeys(call, exit, own)
     if (verdict === "success") {
       // Time that an inner stage kept the attempt back is not the dependency's.
       const startedAt = Math.max(ticket.sentAt, call.workStartedAt ?? 0)

@@ -55,6 +55,13 @@ describe("Pacing", () => {
       expect(sent[61]).toBeGreaterThan(2200)
     }))
 
+  it("lets no key's 429 pause another key", () =>
+    simulate(function* () {
+      const policy = yield* timed(Pacing.make({ timeout }))
+      yield* Effect.ignore(policy.run(Effect.fail({ transient: true, status: 429, retryAfter: 1000 }), { key: "a" }))
+      expect((yield* outcomeOf(policy.run(answer, { key: "b" }))).took).toBe(50)
+    }))
+
   it("refuses at once a call whose deadline falls in the pause, and pauses for at most a minute", () =>
     simulate(function* () {
       const policy = yield* timed(Pacing.make({ timeout }))
