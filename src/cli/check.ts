@@ -4,19 +4,22 @@
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import { pathToFileURL } from "node:url"
-import { decodeServices } from "../config/configFile.js"
+import { decodeFile } from "../config/configFile.js"
 import { readText } from "../config/document.js"
 import * as Explanation from "../config/Explanation.js"
-import { type Format, makeFormat, phaseLimitsOf } from "../config/format.js"
+import { showStore } from "../config/fileStore.js"
+import { type Format, makeFormat, phaseLimitsOf, type PolicySpec } from "../config/format.js"
 import { buildPolicy } from "../config/livePolicy.js"
-import { type InvalidConfig, printable } from "../config/problems.js"
+import { printable } from "../config/problems.js"
 import type { StageDescriptor } from "../kernel/entry.js"
+import { showMillis } from "../lib/showMillis.js"
 import { FAILED, onlyArgument, print, printError, readArguments, UsageError } from "./command.js"
 
 export const usage: string = `Usage: effect-resilience check FILE [--json] [--strict] [--stages MODULE]
 
 Validates a YAML or JSON file of policies, and explains each: its stages in order, its worst-case
-latency, its worst-case and sustained load, and any traps. Environment variables are not applied.
+latency, its worst-case and sustained load, and any traps. Environment variables are not applied,
+and no store is connected to.
 
 Options:
   --json           Print JSON that depends only on what the file means
@@ -38,16 +41,49 @@ const formatWith = (module: string | undefined): Effect.Effect<Format, UsageErro
     catch: (error) => new UsageError({ message: printable(`cannot use ${module}: ${(error as Error).message}`) })
   })
 
-const explainFile = (
-  file: string,
-  format: Format
-): Effect.Effect<ReadonlyArray<Explanation.Explanation>, InvalidConfig> =>
+/** Each value under its path, such as `server.drain.timeout`. */
+const leavesOf = (value: unknown, path: string): ReadonlyArray<readonly [string, unknown]> =>
+  Predicate.isObject(value) && !(Array.isArray(value) && !value.some(Predicate.isObject))
+    ? Object.entries(value).flatMap(([key, inner]) => leavesOf(inner, `${path}.${key}`))
+    : value === undefined
+      ? []
+      : [[path, value]]
+
+/** What the file says of a service that its stages do not show. */
+const otherOptionsOf = (spec: PolicySpec): ReadonlyArray<readonly [string, unknown]> => {
+  const keys = Predicate.isRecord(spec.rate_limit) ? spec.rate_limit.keys : undefined
+  return Object.entries({ "rate_limit.keys": keys, statuses: spec.statuses, client: spec.client, server: spec.server })
+    .flatMap(([path, value]) => leavesOf(value, path))
+    .toSorted(([a], [b]) => (a < b ? -1 : 1))
+}
+
+interface Explained extends Explanation.Explanation {
+  readonly options?: Readonly<Record<string, unknown>>
+}
+
+const explainFile = (file: string, format: Format) =>
   Effect.gen(function* () {
-    const services = yield* decodeServices(yield* readText(file), file, undefined, format)
-    return yield* Effect.forEach(services, ([name, spec]) =>
-      Effect.flatMap(buildPolicy(name, spec, format), (policy) => Explanation.of(policy, phaseLimitsOf(spec)))
+    const { services, store } = yield* decodeFile(yield* readText(file), file, undefined, format)
+    const explained = yield* Effect.forEach(services, ([name, spec]) =>
+      Effect.gen(function* () {
+        const explanation = yield* Explanation.of(yield* buildPolicy(name, spec, format), phaseLimitsOf(spec))
+        const options = otherOptionsOf(spec)
+        return (
+          options.length === 0 ? explanation : { ...explanation, options: Object.fromEntries(options) }
+        ) as Explained
+      })
     )
+    return { store: store && showStore(store), services: explained }
   })
+
+const IS_DURATION = /\.(per|idle_timeout|max_wait|retry_after|timeout|linger)$/
+
+const show = ({ options = {}, ...explanation }: Explained): string => {
+  const rows = Object.entries(options).map(([path, value]) =>
+    printable(`  ${path} ${IS_DURATION.test(path) && typeof value === "number" ? showMillis(value) : String(value)}`)
+  )
+  return [Explanation.format(explanation), ...rows].join("\n")
+}
 
 const counted = (count: number, noun: string): string =>
   `${count === 0 ? "no" : count} ${noun}${count === 1 ? "" : "s"}`
@@ -71,12 +107,16 @@ export const run = (args: ReadonlyArray<string>): Effect.Effect<number, UsageErr
           yield* printError(`${message}\n${name} is not valid: ${counted(problems.length, "problem")}`)
           return FAILED
         }),
-      onSuccess: (services) =>
+      onSuccess: ({ services, store }) =>
         Effect.gen(function* () {
           const warnings = services.reduce((sum, service) => sum + service.warnings.length, 0)
           const summary = `${name} is valid: ${counted(services.length, "service")}, ${counted(warnings, "warning")}`
-          const text = [...services.map(Explanation.format), summary].join("\n\n")
-          yield* print(values.json === true ? toJson({ valid: true, services }) : text)
+          const text = [
+            ...(store === undefined ? [] : [printable(`store ${store}`)]),
+            ...services.map(show),
+            summary
+          ].join("\n\n")
+          yield* print(values.json === true ? toJson({ valid: true, store, services }) : text)
           if (values.strict !== true || warnings === 0) return 0
           yield* printError(`${name} fails --strict: ${counted(warnings, "warning")}`)
           return FAILED

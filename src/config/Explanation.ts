@@ -20,6 +20,7 @@ export interface Warning {
   readonly code:
     | "retries-do-not-fit"
     | "retries-without-end"
+    | "retry-without-timeout"
     | "retry-without-budget"
     | "retry-without-jitter"
     | "phase-exceeds-overall"

@@ -13,7 +13,7 @@ import { checkOf } from "../kernel/options.js"
 import { warnOfUnknown } from "../kernel/readOptions.js"
 import * as Policy from "../Policy.js"
 import type * as Stage from "../Stage.js"
-import { decodeServices, jsonSchemaOf, type Services } from "./configFile.js"
+import { type ConfigFile, decodeFile, jsonSchemaOf } from "./configFile.js"
 import { readText } from "./document.js"
 import { makeFormat } from "./format.js"
 import type { PolicyError } from "./livePolicy.js"
@@ -130,7 +130,7 @@ const layerOf = <E, R>(
       const started = yield* Deferred.make<Policies, InvalidConfig | E>()
       let registry: Registry | undefined
 
-      const warnOfStrays = (services: Services) =>
+      const warnOfStrays = ({ services }: ConfigFile) =>
         Effect.forEach(straysOf(overrides, [...services.keys()]), (variable) =>
           Effect.logWarning(`${name}: ${variable} names no key of the new ${source}, which would fail the next start`)
         )
@@ -138,7 +138,7 @@ const layerOf = <E, R>(
       const take = (version: Effect.Effect<Source, InvalidConfig>) =>
         Effect.gen(function* () {
           const decoded = (variables: Overrides) =>
-            Effect.flatMap(version, (input) => decodeServices(input, source, variables, format))
+            Effect.flatMap(version, (input) => decodeFile(input, source, variables, format))
           if (registry !== undefined)
             return yield* registry.reload(Effect.tap(decoded(ignoringStrays(overrides)), warnOfStrays))
           registry = yield* makeRegistry(yield* decoded(overrides), source, name, format)

@@ -76,8 +76,24 @@ const phaseWarnings = (stages: Stages, phases: PhaseLimits): ReadonlyArray<Warni
   ]
 }
 
+/** Retries without end have a warning of their own. */
+const untimedRetry = (stages: Stages, phases: PhaseLimits): ReadonlyArray<Warning> => {
+  const isTimed = shortestLimit(stages, "longestMillis") !== Infinity || Number.isFinite(phases.read)
+  const retries = stages.some(({ name, repeats }, index) => {
+    const most = repeats?.(surroundingsOf(stages, index, phases)).most ?? 0
+    return name === "retry" && most > 0 && most !== Infinity
+  })
+  return warnIf(
+    retries && !isTimed,
+    "retry-without-timeout",
+    "The retries have no timeout, so an attempt that hangs is never retried and holds its caller. Set an overall " +
+      "timeout and an attempt timeout."
+  )
+}
+
 export const warningsOf = (stages: Stages, phases: PhaseLimits): ReadonlyArray<Warning> => [
   ...phaseWarnings(stages, phases),
+  ...untimedRetry(stages, phases),
   ...stages.flatMap(({ name, waitYields, warnings }, index) => {
     const around = surroundingsOf(stages, index, phases)
     const waitMillis = waitAt(stages, index)

@@ -1,5 +1,5 @@
 /**
- * A whole configuration file: its version, its defaults and its services.
+ * A whole configuration file: its version, its store, its defaults and its services.
  */
 import * as Either from "effect/Either"
 import * as JSONSchema from "effect/JSONSchema"
@@ -7,9 +7,11 @@ import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { decodeDocument, problemsIn } from "./decode.js"
 import type { Place } from "./document.js"
+import { storeOption, storeProblems, type StoreSpec } from "./fileStore.js"
 import { inherit } from "./inherit.js"
 import { noOverrides, type Overrides } from "./overrides.js"
 import { policyProblems } from "./policyProblems.js"
+import { schemaOf } from "./policySchema.js"
 import { type Format, type PolicySpec, standardFormat } from "./format.js"
 import type { InvalidConfig, Problem } from "./problems.js"
 
@@ -24,6 +26,10 @@ const fileSchemaOf = ({ schema }: Format) =>
     {
       $schema: key(Schema.String, "Where an editor finds the schema of a JSON file."),
       version: key(Schema.Literal(1), "The version of the file's format. Default: 1."),
+      store: key(
+        schemaOf(storeOption),
+        "Where shared stages keep their state: Redis, this process's memory, or the Store that the code provides."
+      ),
       defaults: key(Schema.NullOr(schema), "What every service inherits, field by field."),
       services: Schema.Record({ key: Schema.String, value: Schema.NullOr(schema) }).annotations({
         description: "The policy of each service, by name."
@@ -47,13 +53,18 @@ export const jsonSchemaOf = (format: Format): Readonly<Record<string, unknown>> 
 /** Each service with all that it inherits, in the order of their names. */
 export type Services = ReadonlyMap<string, PolicySpec>
 
+export interface ConfigFile {
+  readonly store: StoreSpec | undefined
+  readonly services: Services
+}
+
 /** `input` is text, or a value that is parsed already. */
-export const decodeServices = (
+export const decodeFile = (
   input: unknown,
   source: string,
   overrides: Overrides = noOverrides,
   format: Format = standardFormat
-): Either.Either<Services, InvalidConfig> => {
+): Either.Either<ConfigFile, InvalidConfig> => {
   const layersOf = new Map<string, ReadonlyArray<Place>>()
   const furtherProblems = (root: Place): ReadonlyArray<Problem> => {
     const services = root.at("services")
@@ -67,12 +78,16 @@ export const decodeServices = (
       const layers = [root.at("defaults"), ...variables.defaults, services.at(name), ...variables.of(name)]
       layersOf.set(name, layers)
       if (name.trim() === "") problems.push(services.at(name).problem("a service needs a name"))
-      problems.push(...policyProblems(layers, name, format))
+      problems.push(...policyProblems(layers, name, format, root.at("store").value !== undefined))
     }
-    return [...variables.problems, ...problems]
+    return [...storeProblems(root.at("store")), ...variables.problems, ...problems]
   }
-  return Either.map(decodeDocument(fileSchemaOf(format), input, source, furtherProblems), () => {
+  return Either.map(decodeDocument(fileSchemaOf(format), input, source, furtherProblems), ({ store }) => {
     const specOf = ({ value }: Place) => Schema.decodeUnknownSync(format.schema)(value ?? {})
-    return new Map([...layersOf].map(([name, layers]) => [name, inherit(layers.map(specOf), format)]))
+    const services = new Map([...layersOf].map(([name, layers]) => [name, inherit(layers.map(specOf), format)]))
+    return { store: store as StoreSpec | undefined, services }
   })
 }
+
+export const decodeServices = (input: unknown, source: string): Either.Either<Services, InvalidConfig> =>
+  Either.map(decodeFile(input, source), ({ services }) => services)

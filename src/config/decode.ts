@@ -8,7 +8,7 @@ import * as ParseResult from "effect/ParseResult"
 import type * as Schema from "effect/Schema"
 import * as AST from "effect/SchemaAST"
 import { parseDocument, type Place, placeOf } from "./document.js"
-import { invalid, type InvalidConfig, nearest, type Problem, quote } from "./problems.js"
+import { invalid, type InvalidConfig, nearMiss, type Problem, quote } from "./problems.js"
 
 /** The annotation of a key that says what other libraries call it. */
 export const OtherNames: unique symbol = Symbol.for("effect-resilience/OtherNames")
@@ -100,10 +100,12 @@ const withNearest = ({ unknown, ...problem }: Fault, index: number): Problem => 
   if (unknown === undefined || index >= MOST_SUGGESTIONS || !AST.isTypeLiteral(unknown.among)) return problem
   const { indexSignatures, propertySignatures } = unknown.among
   const keys = new Map(propertySignatures.map(({ annotations, name }) => [String(name), annotations]))
-  const best = nearest(unknown.key, keys.keys(), (key) => keys.get(key)![OtherNames] as RegExp | undefined)
-  if (best === undefined) return problem
+  const best = nearMiss(unknown.key, keys.keys(), (key) => keys.get(key)![OtherNames] as RegExp | undefined)
   const [open] = indexSignatures.map(({ parameter }) => parameter).filter(AST.isTemplateLiteral)
   const own = open === undefined ? "" : ` (a key of your own starts with ${open.head})`
+  if (best === undefined) {
+    return { ...problem, message: `${problem.message}; the valid ones are ${[...keys.keys()].join(", ")}${own}` }
+  }
   return { ...problem, message: `${problem.message}; the nearest valid one is ${best}${own}`, nearest: best }
 }
 

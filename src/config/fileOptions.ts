@@ -21,7 +21,8 @@ export const inFile = (option: Option): Option | undefined => {
       const named = Record.mapKeys(option.fields, Str.camelToSnake)
       return { ...option, fields: Record.filter(Record.map(named, inFile), Predicate.isNotUndefined) }
     }
-    case "list": {
+    case "list":
+    case "mapping": {
       const item = inFile(option.item)
       return item && { ...option, item }
     }
@@ -41,6 +42,9 @@ export const toCode = (option: Option, written: unknown, keep: Keep, path: Path 
   for (const member of membersOf(option)) {
     if (member.kind === "list" && Array.isArray(written)) {
       return written.map((item, index) => toCode(member.item, item, keep, [...path, index]))
+    }
+    if (member.kind === "mapping" && Predicate.isRecord(written)) {
+      return Record.map(written, (item, key) => toCode(member.item, item, keep, [...path, key]))
     }
     if (member.kind !== "custom" || member.file === undefined) continue
     const description = toCode(member.file.option, written ?? member.file.option.default, keep, path)

@@ -7,13 +7,24 @@ import * as Record from "effect/Record"
 import type * as Schema from "effect/Schema"
 import * as Str from "effect/String"
 import { type Entry, optionOf, type StageDescriptor, stageFor } from "../kernel/entry.js"
-import { boolean, choice, duration, either, type Fields, group, type Keep, type Option } from "../kernel/optionKinds.js"
+import {
+  boolean,
+  choice,
+  duration,
+  either,
+  type Fields,
+  type Given,
+  group,
+  type Keep,
+  type Option
+} from "../kernel/optionKinds.js"
 import { checkOf } from "../kernel/options.js"
 import { membersOf } from "../kernel/readOptions.js"
-import { fileOrder } from "../stages/standard/fileOrder.js"
+import { fileOrder, sharedParts } from "../stages/standard/fileOrder.js"
 import { phaseOptions } from "../transport/phaseOptions.js"
-import { fieldsOf, inFile, toCode } from "./fileOptions.js"
+import { inFile, toCode } from "./fileOptions.js"
 import { schemaOf } from "./policySchema.js"
+import { type Sections, sections } from "./sections.js"
 
 /** A policy as it was written, with its durations in milliseconds. */
 export interface PolicySpec {
@@ -43,17 +54,22 @@ const hungAfter = duration(
   { above: 0, infinite: true },
   "Work that has run this long when its caller leaves counts against the dependency."
 )
-const inherit = boolean({ default: true }, "With false, this stage takes nothing from the defaults.")
+const inherit = boolean({ default: true }, "With false, this takes nothing from the defaults.")
 const shadow = boolean({}, "With true, this stage only reports what it would have done. Default: as its policy says.")
 const allInShadow = boolean({ default: false }, "With true, its stages only report what they would have done.")
+
+const others: Fields = {
+  hungAfter,
+  shadow: allInShadow,
+  ...Record.map(sections, ({ fields, meaning }) => group({ ...fields, inherit }, {}, meaning))
+}
 
 /** A stage that is written as a duration has a mapping too, as a home for `shadow`. */
 const durationOf = (entry: Entry): Option | undefined =>
   membersOf(entry.fileOption ?? optionOf(entry)).find(({ kind }) => kind === "duration")
 
 /** The entries that a whole policy takes as options of its own. */
-export const takenBy = (entry: Entry): ReadonlyArray<Entry> =>
-  entry.replaces === undefined ? [] : fileOrder.filter(({ key }) => key in fieldsOf(optionOf(entry)))
+export const takenBy = (entry: Entry): ReadonlyArray<Entry> => fileOrder.filter(({ key }) => entry.takes?.includes(key))
 
 /** The entries that cannot stand beside this one. */
 export const rivalsOf = (entry: Entry): ReadonlyArray<Entry> =>
@@ -76,7 +92,7 @@ const withOwn = (entries: ReadonlyArray<Entry>, stage: StageDescriptor, index: n
   const { refuse } = checkOf("Policies")
   if (!Predicate.hasProperty(stage, "check")) refuse(["stages", index], stage, "what Stage.define returns")
   const key = Str.snakeToCamel(stage.name.replace(/[^a-zA-Z\d]+/g, "_"))
-  const taken = [...Object.keys(phases), "hungAfter", "shadow", ...entries.flatMap((each) => [each.key, each.longKey])]
+  const taken = [...Object.keys(phases), ...Object.keys(others), ...entries.flatMap((each) => [each.key, each.longKey])]
   if (taken.includes(key)) refuse(["stages", index, "name"], stage.name, "one that no other key of a policy has")
   const keys = entries.map((each) => Str.camelToSnake(each.key))
   const outside = checkOf("Policies").oneOf(`stages[${index}].outside`, stage.outside ?? keys.at(-1), keys)
@@ -89,8 +105,7 @@ export const makeFormat = (ownStages: ReadonlyArray<StageDescriptor>): Format =>
     group({
       ...phases,
       ...Object.fromEntries(entries.map((entry) => [keyOf(entry), fieldOf(entry)])),
-      hungAfter,
-      shadow: allInShadow
+      ...others
     })
   // As two forms, a stage's two names exclude and displace each other.
   const option = inFile(either([formWith(({ key, longKey }) => longKey ?? key), formWith(({ key }) => key)]))!
@@ -116,7 +131,7 @@ export const isInShadow = (spec: PolicySpec, entry: Entry): boolean => {
 }
 
 /** What a policy writes of a stage's own options. */
-export const ownOptionsOf = (spec: PolicySpec, entry: Entry): unknown => {
+const ownOptionsOf = (spec: PolicySpec, entry: Entry): unknown => {
   const written = writtenOf(spec, entry)
   if (!Predicate.isRecord(written)) return written
   return durationOf(entry) !== undefined && "duration" in written ? written.duration : Record.remove(written, "shadow")
@@ -132,19 +147,36 @@ export const entriesOf = (spec: PolicySpec, format: Format): ReadonlyArray<Entry
   return present.filter((entry) => !taken.includes(entry))
 }
 
-/** The stage that a policy describes for an entry, and its options as code would give them. */
+const optionsOf = (spec: PolicySpec, entry: Entry, keep: Keep): unknown =>
+  takenBy(entry).reduce(
+    (all, each) => ({ ...(all as object), [each.key]: optionsOf(spec, each, keep) }),
+    toCode(entry.fileOption ?? optionOf(entry), ownOptionsOf(spec, entry), keep)
+  )
+
+/** The stage that a service's policy describes for an entry, and its options as code would give them. */
 export const describedStage = (
+  service: string,
   spec: PolicySpec,
   entry: Entry,
   keep: Keep
 ): { readonly stage: StageDescriptor; readonly options: never } => {
-  const optionsOf = (each: Entry) => toCode(optionOf(each), ownOptionsOf(spec, each), keep)
-  const options = takenBy(entry).reduce(
-    (all, each) => ({ ...(all as object), [each.key]: optionsOf(each) }),
-    optionsOf(entry)
+  const named = <Options>(part: object, options: Options): Options =>
+    sharedParts.has(part) ? { name: service, ...options } : options
+  const own = optionsOf(spec, entry, (part, options) => keep(part, named(part, options)))
+  if (!Predicate.isRecord(own)) return { stage: stageFor(entry, own, entry.key)!, options: own as never }
+  const given = fileOrder.reduce<Given>(
+    (all, whole) =>
+      whole.defaultsFor === undefined || writtenOf(spec, whole) === undefined
+        ? all
+        : { ...whole.defaultsFor(entry.key, optionsOf(spec, whole, keep) as Given), ...all },
+    own
   )
-  return { stage: stageFor(entry, options, entry.key)!, options: options as never }
+  const { options, stage = stageFor(entry, options, entry.key)! } = entry.fromFile?.(given) ?? { options: given }
+  return { stage, options: named(stage, options) as never }
 }
+
+export const sectionOf = <Name extends keyof Sections>(spec: PolicySpec, name: Name): Sections[Name] =>
+  toCode(group(sections[name].fields), spec[name] ?? {}, (part, options) => part.make(options)) as Sections[Name]
 
 /** In milliseconds. One that is left out has the client's default. */
 export interface PhaseLimits {

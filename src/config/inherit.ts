@@ -23,6 +23,7 @@ const merge = (inherited: unknown, own: unknown, option: Option): unknown => {
   const base = typeof inherited === "number" && "duration" in fields ? { duration: inherited } : inherited
   if (own === true && Predicate.isRecord(base)) return base
   if (!Predicate.isRecord(own)) return own
+  if (option.kind === "mapping") return Predicate.isRecord(base) ? { ...base, ...own } : own
   const { inherit = true, ...given } = own
   const merged: Record<string, unknown> = inherit === true && Predicate.isRecord(base) ? { ...base } : {}
   for (const key of displacedBy(given, option)) delete merged[key]

@@ -4,24 +4,33 @@
  */
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
+import * as Record from "effect/Record"
+import * as Scope from "effect/Scope"
 import type { BreakerOpen, Overloaded, RateLimited, Throttled, TimedOut } from "../Errors.js"
 import { flatten, type Stages, switching } from "../kernel/chain.js"
 import type { Entry } from "../kernel/entry.js"
-import type { Keep } from "../kernel/optionKinds.js"
+import type { Given } from "../kernel/optionKinds.js"
 import { adoptAll, Engine, fromEngine, type Policy, stagesOf } from "../kernel/policy.js"
-import { prepareChange } from "../kernel/reconfigure.js"
 import { Shadow } from "../kernel/shadow.js"
 import type { Classify } from "../kernel/verdict.js"
+import { sharedParts } from "../stages/standard/fileOrder.js"
+import { memoryBackend } from "../store/memory.js"
+import { makeStore, type Service } from "../store/service.js"
 import {
   describedStage,
   entriesOf,
   type Format,
   isInShadow,
-  ownOptionsOf,
+  keysOf,
   type PolicySpec,
+  sectionOf,
   standardFormat,
-  takenBy
+  takenBy,
+  writtenOf
 } from "./format.js"
+import { keepIn, type Parts, rejectingAsOverloaded } from "./parts.js"
+import { classifyOf } from "./sections.js"
 
 /** Any stage may appear in a later version of the file, so a configured policy has the errors of them all. */
 export type PolicyError = TimedOut | BreakerOpen | Throttled | RateLimited | Overloaded
@@ -31,40 +40,16 @@ export interface LivePolicy {
   /** The same stages, with the same state, under a `classify` from code. */
   readonly judgedBy: (classify: Classify) => Policy<PolicyError>
   /** Does all that can fail or take time, and yields the function that makes the change. */
-  readonly prepare: (spec: PolicySpec) => Effect.Effect<() => void>
+  readonly prepare: (spec: PolicySpec, store: Service | undefined) => Effect.Effect<() => void>
   /** Stops what its stages in shadow still do for calls that have ended. */
   readonly close: () => void
 }
 
 interface Slot {
+  /** All that the stage was made from. */
   readonly written: string
-  readonly descriptor: object
-  readonly policy: Policy<unknown>
-  /** The stage and the parts that it was built with, each under its descriptor. */
-  readonly built: ReadonlyMap<object, object>
-}
-
-/** What was there takes the new options if it can, by a function that is added to `changes`. The rest is built anew. */
-const prepareSlot = (spec: PolicySpec, entry: Entry, old: Slot | undefined, changes: Array<() => void>) => {
-  const written = JSON.stringify([entry, ...takenBy(entry)].map((each) => ownOptionsOf(spec, each)))
-  if (old?.written === written) return Effect.succeed(old)
-  const built = new Map<object, object>()
-  const keep: Keep = (part, options) =>
-    Effect.gen(function* () {
-      const before = old?.built.get(part)
-      const apply = before && prepareChange(before, options)
-      if (apply !== undefined) changes.push(apply)
-      const value = apply === undefined ? yield* part.make(options) : before
-      built.set(part, value as object)
-      return value as never
-    })
-  const { options, stage } = describedStage(spec, entry, keep)
-  return Effect.map(keep(stage, options), (policy): Slot => ({
-    written,
-    descriptor: stage,
-    policy,
-    built
-  }))
+  readonly store: Service | undefined
+  readonly stages: Stages
 }
 
 /** Neighbours in shadow run as one list, so that a call which the outer would refuse does not reach the inner. */
@@ -72,55 +57,77 @@ const stagesIn = (slots: ReadonlyMap<Entry, Slot>, inShadow: ReadonlyArray<Entry
   const entries = [...slots.keys()]
   if (!Arr.isNonEmptyArray(entries)) return []
   return Arr.groupWith(entries, (a, b) => inShadow.includes(a) === inShadow.includes(b)).flatMap((neighbours) => {
-    const stages = neighbours.flatMap((entry) => stagesOf(slots.get(entry)!.policy))
+    const stages = neighbours.flatMap((entry) => slots.get(entry)!.stages)
     if (inShadow.includes(neighbours[0])) return [shadow.of(stages)]
     for (const { reporter } of flatten(stages)) reporter?.setShadow(false)
     return stages
   })
 }
 
+const reportersOf = (slots: ReadonlyMap<Entry, Slot>) =>
+  flatten([...slots.values()].flatMap(({ stages }) => stages)).flatMap(({ reporter }) => reporter ?? [])
+
 /** `spec` has inherited already, and has no `policyProblems`. */
-export const makeLivePolicy = (name: string, spec: PolicySpec, format: Format): Effect.Effect<LivePolicy> =>
+export const makeLivePolicy = (
+  name: string,
+  spec: PolicySpec,
+  firstStore: Service | undefined,
+  format: Format
+): Effect.Effect<LivePolicy> =>
   Effect.gen(function* () {
+    const parts = new Map(format.entries.map((entry): [Entry, Parts] => [entry, new Map()]))
+    const shadow = new Shadow(undefined)
     let slots = new Map<Entry, Slot>()
     let stages: Stages = []
     let inShadow: ReadonlyArray<Entry> = []
-    const shadow = new Shadow(undefined)
     let hungAfterMillis: number | undefined
+    let classifyStatus: Classify | undefined
     const engineWith = (classify: Classify | undefined) =>
       new Engine([switching(() => stages)], {
         name,
-        classify,
+        classify: (exit) => classify?.(exit) ?? classifyStatus?.(exit),
         get hungAfterMillis() {
           return hungAfterMillis
         }
       })
     const engine = engineWith(undefined)
 
-    const prepare = (changed: PolicySpec) =>
+    const prepareSlot = (changed: PolicySpec, entry: Entry, store: Service | undefined, changes: Array<() => void>) => {
+      const wholes = format.entries.filter(({ defaultsFor }) => defaultsFor !== undefined)
+      const sources = wholes.some((whole) => writtenOf(changed, whole)) ? [...wholes, ...wholes.flatMap(takenBy)] : []
+      const written = JSON.stringify([entry, ...sources].map((each) => writtenOf(changed, each)))
+      const old = slots.get(entry)
+      if (old?.written === written && old.store === store) return Effect.succeed(old)
+      const keep = keepIn(parts.get(entry)!, store, changes)
+      const { options, stage } = describedStage(name, changed, entry, keep)
+      const rejects = sharedParts.has(stage) && (options as Given).onStoreFailure === "reject"
+      return Effect.map(keep(stage, options), (policy): Slot => {
+        return { written, store, stages: rejects ? stagesOf(policy).map(rejectingAsOverloaded) : stagesOf(policy) }
+      })
+    }
+
+    const prepare: LivePolicy["prepare"] = (changed, store) =>
       Effect.gen(function* () {
         const next: typeof slots = new Map()
         const changes: Array<() => void> = []
-        for (const entry of entriesOf(changed, format)) {
-          next.set(entry, yield* prepareSlot(changed, entry, slots.get(entry), changes))
-        }
+        for (const entry of entriesOf(changed, format))
+          next.set(entry, yield* prepareSlot(changed, entry, store, changes))
         return () => {
-          for (const [entry, { descriptor, policy }] of slots) {
-            if (next.get(entry)?.descriptor !== descriptor)
-              for (const { reporter } of stagesOf(policy)) reporter?.retire()
-          }
-          slots = next
+          const staying = reportersOf(next)
+          for (const reporter of reportersOf(slots)) if (!staying.includes(reporter)) reporter.retire()
           const wasInShadow = inShadow
           inShadow = [...next.keys()].filter((entry) => isInShadow(changed, entry))
           if (wasInShadow.some((entry) => !inShadow.includes(entry))) shadow.catchUp()
-          stages = stagesIn(next, inShadow, shadow)
+          slots = next
           hungAfterMillis = changed.hung_after
-          adoptAll(stages, engine.identity)
+          classifyStatus = classifyOf(sectionOf(changed, "statuses"))
           for (const change of changes) change()
+          stages = stagesIn(next, inShadow, shadow)
+          adoptAll(stages, engine.identity)
         }
       })
 
-    const start = yield* prepare(spec)
+    const start = yield* prepare(spec, firstStore)
     start()
     return {
       policy: fromEngine<PolicyError>(engine),
@@ -130,9 +137,31 @@ export const makeLivePolicy = (name: string, spec: PolicySpec, format: Format): 
     }
   })
 
-/** The policy alone, for a caller that will not change it. */
+export interface BuildOptions {
+  /** Where its shared stages keep their state. Default: a store in memory, for this policy alone. */
+  readonly store?: Service | undefined
+  /** Whether `shadow` is disregarded. Default: `false`. */
+  readonly enforce?: boolean | undefined
+}
+
+const enforced = (spec: PolicySpec, format: Format): PolicySpec => {
+  const stageKeys = format.entries.flatMap(keysOf)
+  const stages = Record.map(spec, (written, key) =>
+    stageKeys.includes(key) && Predicate.isRecord(written) ? Record.remove(written, "shadow") : written
+  )
+  return { ...stages, shadow: false }
+}
+
+/** The policy alone, for a caller that will not change it. It connects to nothing. */
 export const buildPolicy = (
   name: string,
   spec: PolicySpec,
-  format: Format = standardFormat
-): Effect.Effect<Policy<PolicyError>> => Effect.map(makeLivePolicy(name, spec, format), ({ policy }) => policy)
+  format: Format = standardFormat,
+  { enforce = false, store }: BuildOptions = {}
+): Effect.Effect<Policy<PolicyError>> =>
+  Effect.gen(function* () {
+    // A store in memory holds nothing that needs closing.
+    const used = store ?? (yield* Scope.extend(makeStore(memoryBackend()), yield* Scope.make()))
+    const live = yield* makeLivePolicy(name, enforce ? enforced(spec, format) : spec, used, format)
+    return live.policy
+  })

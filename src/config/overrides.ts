@@ -10,7 +10,7 @@ import type { Option } from "../kernel/optionKinds.js"
 import { MAX_DEPTH, parseDocument, type Place, placeOf } from "./document.js"
 import { fieldsOf } from "./fileOptions.js"
 import type { Format } from "./format.js"
-import { invalid, type InvalidConfig, nearest, type Problem } from "./problems.js"
+import { invalid, type InvalidConfig, nearest, nearMiss, type Problem } from "./problems.js"
 
 type Keys = ReadonlyArray<string>
 
@@ -25,6 +25,8 @@ export interface Layers {
 export type Overrides = (services: Keys) => Layers
 
 export const noOverrides: Overrides = () => ({ all: [], defaults: [], of: () => [], problems: [] })
+
+const NO_KEY = "names no key"
 
 const nameOf = (keys: Keys): string =>
   keys
@@ -97,8 +99,12 @@ export const readOverrides = (
         } else {
           const starts = owners.map(({ start }) => start)
           const start = starts.findLast((each) => variable.startsWith(each)) ?? nearest(variable, starts)!
-          const best = start + nearest(variable.slice(start.length), keysByName.keys())!
-          problems.push({ path: variable, message: `names no key; the nearest valid name is ${best}`, nearest: best })
+          const key = nearMiss(variable.slice(start.length), keysByName.keys())
+          problems.push(
+            key === undefined
+              ? { path: variable, message: NO_KEY }
+              : { path: variable, message: `${NO_KEY}; the nearest valid name is ${start + key}`, nearest: start + key }
+          )
         }
       }
       const of = (name?: string) => layers.filter(({ service }) => service === name).map(({ place }) => place)
@@ -106,7 +112,7 @@ export const readOverrides = (
     }
   })
 
-const isStray = (problem: Problem): boolean => problem.nearest !== undefined
+const isStray = (problem: Problem): boolean => problem.message.startsWith(NO_KEY)
 
 /** Once running, a service may leave the file while a variable still names it. */
 export const ignoringStrays =

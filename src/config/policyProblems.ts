@@ -9,13 +9,25 @@ import * as Schema from "effect/Schema"
 import * as Str from "effect/String"
 import type { Entry } from "../kernel/entry.js"
 import type { Option } from "../kernel/optionKinds.js"
-import { BadOption, type Path } from "../kernel/options.js"
+import { BadOption, checkOf, type Path } from "../kernel/options.js"
 import { formFor, formsOf } from "../kernel/readOptions.js"
+import { sharedParts } from "../stages/standard/fileOrder.js"
 import type { Place } from "./document.js"
 import { fieldsOf, inFileTerms } from "./fileOptions.js"
-import { describedStage, type Format, keysOf, type PolicySpec, rivalsOf, takenBy, writtenOf } from "./format.js"
+import {
+  describedStage,
+  type Format,
+  isInShadow,
+  keysOf,
+  type PolicySpec,
+  rivalsOf,
+  sectionOf,
+  takenBy,
+  writtenOf
+} from "./format.js"
 import { inherit } from "./inherit.js"
 import { type Problem, quote, shorten } from "./problems.js"
+import { type Sections, sections } from "./sections.js"
 
 /** Keys of two forms in one mapping. The later key gets the blame. */
 const mixedForms = (option: Option, mapping: Place): ReadonlyArray<Problem> => {
@@ -52,16 +64,34 @@ const missingKeys = (option: Option, value: unknown, path: Path): ReadonlyArray<
   )
 }
 
-const badOption = (spec: PolicySpec, entry: Entry): BadOption | undefined => {
+const badOptionIn = (check: () => void): BadOption | undefined => {
   try {
-    const { options, stage } = describedStage(spec, entry, (part, given) => part.make(given))
-    stage.check(options)
+    check()
     return undefined
   } catch (error) {
     if (error instanceof BadOption) return error
     throw error
   }
 }
+
+const checkStage = (owner: string, spec: PolicySpec, entry: Entry, hasStore: boolean): void => {
+  const needStore = (part: object, path: Path) => {
+    if (!hasStore && sharedParts.has(part)) checkOf("").refuse(path, true, "false while the file names no store")
+  }
+  const { options, stage } = describedStage(owner, spec, entry, (part, given) => {
+    needStore(part, ["budget", "shared"])
+    return part.make(given)
+  })
+  needStore(stage, ["shared"])
+  stage.check(options)
+}
+
+/** The names under `keys` are the user's own, and stay as they are written. */
+const inFilePath = (path: Path): Path =>
+  path.map((part, index) => (typeof part === "string" && path[index - 1] !== "keys" ? Str.camelToSnake(part) : part))
+
+const ruleBroken = (rule: string) => (value: unknown) =>
+  value === undefined ? `is missing, and ${rule}` : `${rule}, but is ${quote(value)}`
 
 /** The last layer that gives a path, or else the most of it. */
 const blame = (layers: ReadonlyArray<Place>, path: Path, depth = path.length): Place =>
@@ -72,7 +102,12 @@ const blame = (layers: ReadonlyArray<Place>, path: Path, depth = path.length): P
  * `layers` are the places that a policy inherits from, its own last. A stage that does not fit the format's schema in
  * one of them is passed over, since the schema reports it. `owner` is named where the fault lies in what it inherits.
  */
-export const policyProblems = (layers: ReadonlyArray<Place>, owner: string, format: Format): ReadonlyArray<Problem> => {
+export const policyProblems = (
+  layers: ReadonlyArray<Place>,
+  owner: string,
+  format: Format,
+  hasStore = true
+): ReadonlyArray<Problem> => {
   const decode = Schema.decodeUnknownEither(format.schema, { onExcessProperty: "error" })
   const fields = fieldsOf(format.option)
   const problemAt = (path: Path, message: (value: unknown) => string): Problem => {
@@ -80,6 +115,17 @@ export const policyProblems = (layers: ReadonlyArray<Place>, owner: string, form
     const own = layers.at(-1)!.at(...path)
     const isInherited = own.problem("").path !== place.problem("").path
     return place.problem(message(place.value) + (isInherited ? ` (for ${shorten(owner)})` : ""))
+  }
+  const inherited = (keys: ReadonlyArray<string>): PolicySpec | undefined => {
+    const partOf = ({ value }: Place) =>
+      Predicate.isRecord(value) ? Record.filter(value, (_, each) => keys.includes(each)) : {}
+    const specs = Either.getOrUndefined(Either.all(layers.map((layer) => decode(partOf(layer)))))
+    return specs && inherit(specs, format)
+  }
+  const ofSection = (name: keyof Sections): ReadonlyArray<Problem> => {
+    const spec = layers.some((layer) => layer.at(name).value !== undefined) ? inherited([name]) : undefined
+    const bad = spec && badOptionIn(() => sections[name].check?.(sectionOf(spec, name)))
+    return bad === undefined ? [] : [problemAt([name, ...inFilePath(bad.path)], ruleBroken(`must be ${bad.expected}`))]
   }
   const ofStage = (entry: Entry): ReadonlyArray<Problem> => {
     const key = keysOf(entry)[0]!
@@ -89,29 +135,26 @@ export const policyProblems = (layers: ReadonlyArray<Place>, owner: string, form
       ...rivalKeys(entry, layer)
     ])
     if (given.length === 0 || mixed.length > 0) return mixed
-    const related = [entry, ...takenBy(entry), ...rivalsOf(entry)].flatMap(keysOf)
-    const partOf = ({ value }: Place) =>
-      Predicate.isRecord(value) ? Record.filter(value, (_, each) => related.includes(each)) : {}
-    const specs = Either.all(layers.map((layer) => decode(partOf(layer))))
-    if (Either.isLeft(specs)) return []
-    const spec = inherit(specs.right, format)
-    const written = writtenOf(spec, entry)
-    if (written === undefined) return []
+    const spec = inherited([entry, ...takenBy(entry), ...rivalsOf(entry)].flatMap(keysOf))
+    const written = spec && writtenOf(spec, entry)
+    if (spec === undefined || written === undefined) return []
+    const [inShadow] = isInShadow(spec, entry) ? [] : takenBy(entry).filter((each) => isInShadow(spec, each))
+    if (inShadow !== undefined) return [problemAt([key], () => `enforces ${keysOf(inShadow)[0]}, which is in shadow`)]
     const missing = missingKeys(fields[key]!, written, [key])
     if (missing.length > 0) return missing.map((path) => problemAt(path, () => "is missing"))
-    const bad = badOption(spec, entry)
+    const bad = badOptionIn(() => checkStage(owner, spec, entry, hasStore))
     if (bad === undefined) return []
-    const inner = bad.path.map((part) => (typeof part === "string" ? Str.camelToSnake(part) : part))
+    const inner = inFilePath(bad.path)
     const [taken] = takenBy(entry)
       .filter((each) => each.key === bad.path[0])
       .map(keysOf)
-    // A fault inside a taken stage is reported by that stage's own entry.
-    if (taken !== undefined && inner.length > 1) return []
     const path = taken === undefined ? [key, ...inner] : [taken.find((each) => each in spec) ?? taken[0]!]
     const rule = `must be ${inFileTerms(bad.expected)}${taken === undefined ? "" : `, beside ${key}`}`
-    return [
-      problemAt(path, (value) => (value === undefined ? `is missing, and ${rule}` : `${rule}, but is ${quote(value)}`))
-    ]
+    return [problemAt(path, ruleBroken(rule))]
   }
-  return [...layers.flatMap((layer) => mixedForms(format.option, layer)), ...format.entries.flatMap(ofStage)]
+  return [
+    ...layers.flatMap((layer) => mixedForms(format.option, layer)),
+    ...format.entries.flatMap(ofStage),
+    ...Record.keys(sections).flatMap(ofSection)
+  ]
 }

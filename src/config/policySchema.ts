@@ -58,6 +58,8 @@ export const schemaOf = (option: Option, isInList = false): AnySchema => {
         return [member.values.join() === "true,false" ? Schema.Boolean : Schema.Literal(...member.values)]
       case "list":
         return [Schema.Array(schemaOf(member.item, true))]
+      case "mapping":
+        return [Schema.Record({ key: Schema.String, value: schemaOf(member.item) })]
       case "group":
         // The forms of a mapping are one struct, since a service may give a part of one and inherit the rest.
         return member.fields === formsOf(option)[0]!.fields ? [structOf(option, isInList)] : []

@@ -3,7 +3,7 @@
  */
 import * as Schema from "effect/Schema"
 
-export { nearest } from "../lib/nearest.js"
+export { nearest, nearMiss } from "../lib/nearest.js"
 
 /** One fault in a configuration. */
 export interface Problem {
@@ -13,7 +13,7 @@ export interface Problem {
   readonly line?: number | undefined
   readonly column?: number | undefined
   readonly message: string
-  /** For an unknown key, the valid one that is most like it. */
+  /** For an unknown key, the valid one that it may be a slip for. */
   readonly nearest?: string | undefined
 }
 
@@ -44,9 +44,19 @@ export class InvalidConfig extends Schema.TaggedError<InvalidConfig>("effect-res
   }
 }
 
+/** A slip in a store's URL can turn any part of its password into a value or a key. */
+const withoutSecrets = (problem: Problem): Problem => {
+  if (!/^store($|[.[])/.test(problem.path)) return problem
+  const path =
+    problem.nearest === undefined ? /^store(\.(url_variable|url|prefix)$)?/.exec(problem.path)![0] : problem.path
+  const message = problem.message.replace(/, but is .*/s, "")
+  return { ...problem, path, message: path === problem.path ? message : `holds something that ${message}` }
+}
+
 /** Each problem once, in the order of the file. */
 export const invalid = (source: string, problems: ReadonlyArray<Problem>): InvalidConfig => {
-  const distinct = [...new Map(problems.map((each) => [`${each.line} ${each.path} ${each.message}`, each])).values()]
+  const shown = problems.map(withoutSecrets)
+  const distinct = [...new Map(shown.map((each) => [`${each.line} ${each.path} ${each.message}`, each])).values()]
   distinct.sort((a, b) => (a.line ?? 0) - (b.line ?? 0) || (a.column ?? 0) - (b.column ?? 0))
   return new InvalidConfig({ source, problems: distinct })
 }
@@ -55,8 +65,11 @@ export const invalid = (source: string, problems: ReadonlyArray<Problem>): Inval
 export const printable = (text: string): string =>
   text.replace(/[\p{Cc}\p{Cf}]/gu, (character) => `\\u{${character.codePointAt(0)!.toString(16)}}`)
 
-export const shorten = (text: string): string =>
-  text.length > LONGEST_QUOTE ? `${text.slice(0, LONGEST_QUOTE)}...` : text
+/** Text from a file as a message shows it. A Redis URL can hold a password, wherever it was written. */
+export const shorten = (given: string): string => {
+  const text = given.replace(/(rediss?:\/).+/is, "$1/...")
+  return text.length > LONGEST_QUOTE ? `${text.slice(0, LONGEST_QUOTE)}...` : text
+}
 
 /** A value as a message quotes it. */
 export const quote = (value: unknown): string => {

@@ -3,17 +3,24 @@
  */
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import type * as Scope from "effect/Scope"
+import * as ExecutionStrategy from "effect/ExecutionStrategy"
+import * as Exit from "effect/Exit"
+import * as Scope from "effect/Scope"
 import type * as Stream from "effect/Stream"
+import { forkBackground } from "../kernel/background.js"
 import type { Event } from "../kernel/events.js"
 import type { Classify } from "../kernel/verdict.js"
 import { type Policy, stage } from "../kernel/policy.js"
 import { prepareChange } from "../kernel/reconfigure.js"
 import { makeReporter } from "../kernel/reporter.js"
-import type { Services } from "./configFile.js"
+import { UnusableStore } from "../store/operation.js"
+import type { Service } from "../store/service.js"
+import type { ConfigFile } from "./configFile.js"
+import { openStore, type StoreSpec } from "./fileStore.js"
 import { type LivePolicy, makeLivePolicy, type PolicyError } from "./livePolicy.js"
-import { invalid, type InvalidConfig, nearest, quote } from "./problems.js"
-import { type Format, type PhaseLimits, phaseLimitsOf, type PolicySpec } from "./format.js"
+import { invalid, type InvalidConfig, nearMiss, quote } from "./problems.js"
+import { type Format, type PhaseLimits, phaseLimitsOf, type PolicySpec, sectionOf } from "./format.js"
+import type { Sections } from "./sections.js"
 
 export interface PolicyOptions {
   /** As for `Policy.make`. Default: none. */
@@ -32,6 +39,12 @@ export interface Policies {
     name: string,
     make: (limits: PhaseLimits) => Effect.Effect<A, never, R>
   ) => Effect.Effect<A, InvalidConfig, R | Scope.Scope>
+  /** @internal Gives what `make` makes of a section of a service, made again whenever a reload has changed that. */
+  readonly following: <Name extends keyof Sections, A>(
+    name: string,
+    section: Name,
+    make: (options: Sections[Name]) => A
+  ) => Effect.Effect<() => A, InvalidConfig>
 }
 
 export const Policies: Context.Tag<Policies, Policies> = Context.GenericTag("effect-resilience/Policies")
@@ -39,17 +52,31 @@ export const Policies: Context.Tag<Policies, Policies> = Context.GenericTag("eff
 export interface Registry {
   readonly policies: Policies
   /** Takes a later version, or why it could not be read. A bad one is logged, and changes nothing. */
-  readonly reload: (version: Effect.Effect<Services, InvalidConfig>) => Effect.Effect<void>
+  readonly reload: (version: Effect.Effect<ConfigFile, InvalidConfig>) => Effect.Effect<void>
 }
 
+interface OpenStore {
+  readonly written: string
+  readonly service: Service | undefined
+  readonly close: Effect.Effect<void>
+}
+
+const writtenStore = (spec: StoreSpec | undefined): string =>
+  JSON.stringify(typeof spec === "object" ? [spec.url, spec.url_variable, spec.prefix] : (spec ?? null))
+
+/** How long a store that the file no longer names stays open, for the calls that hold leases in it. */
+const OLD_STORE_MILLIS = 60_000
+
 export const makeRegistry = (
-  first: Services,
+  first: ConfigFile,
   source: string,
   label: string,
   format: Format
-): Effect.Effect<Registry, never, Scope.Scope> =>
+): Effect.Effect<Registry, InvalidConfig, Scope.Scope> =>
   Effect.gen(function* () {
-    let services = first
+    let { services } = first
+    const scope = yield* Effect.scope
+    const stores = yield* Scope.fork(scope, ExecutionStrategy.sequential)
     const inUse = new Map<string, LivePolicy>()
     yield* Effect.addFinalizer(() => Effect.sync(() => inUse.forEach((live) => live.close())))
     const clients = new Map<object, string>()
@@ -66,32 +93,56 @@ export const makeRegistry = (
     reporter.adopt(label, true)
     reporter.startAtZero(label)
 
+    const badStore = (message: string) => invalid(source, [{ path: "store", message }])
+    const orBadStore = Effect.catchAllDefect((defect) =>
+      defect instanceof UnusableStore ? Effect.fail(badStore(defect.message)) : Effect.die(defect)
+    )
+
+    const open = (spec: StoreSpec | undefined): Effect.Effect<OpenStore, InvalidConfig> =>
+      Effect.gen(function* () {
+        const own = yield* Scope.fork(stores, ExecutionStrategy.sequential)
+        const close = Scope.close(own, Exit.void)
+        const opening = spec === undefined ? Effect.succeed(undefined) : Scope.extend(openStore(spec), own)
+        const service = yield* Effect.onError(orBadStore(Effect.mapError(opening, badStore)), () => close)
+        return { written: writtenStore(spec), service, close }
+      })
+    let store = yield* open(first.store)
+
     const specOf = (name: string): Effect.Effect<PolicySpec, InvalidConfig> => {
       const spec = services.get(name)
       if (spec !== undefined) return Effect.succeed(spec)
-      const best = nearest(name, services.keys())
+      const best = nearMiss(name, services.keys())
       const message = `lacks ${quote(name)}, which the code uses${best === undefined ? "" : `; the nearest is ${best}`}`
       return invalid(source, [{ path: "services", message, nearest: best }])
     }
 
     const liveOf = (name: string) =>
       Effect.gen(function* () {
-        const live = inUse.get(name) ?? (yield* atRoot(makeLivePolicy(name, yield* specOf(name), format)))
+        const live =
+          inUse.get(name) ??
+          (yield* orBadStore(atRoot(makeLivePolicy(name, yield* specOf(name), store.service, format))))
         inUse.set(name, live)
         return live
       })
 
-    const change = (next: Services) =>
+    const change = ({ services: next, store: spec }: ConfigFile) =>
       Effect.gen(function* () {
         const dropped = [...inUse.keys()].filter((name) => !next.has(name))
         if (dropped.length > 0) {
           const lack = (name: string) => ({ path: "services", message: `lacks ${quote(name)}, which the code uses` })
           return yield* invalid(source, dropped.map(lack))
         }
-        const changes = yield* Effect.forEach(inUse, ([name, live]) => atRoot(live.prepare(next.get(name)!)))
+        const old = store
+        const used = writtenStore(spec) === old.written ? old : yield* open(spec)
+        const changes = yield* Effect.onError(
+          orBadStore(Effect.forEach(inUse, ([name, live]) => atRoot(live.prepare(next.get(name)!, used.service)))),
+          () => (used === old ? Effect.void : used.close)
+        )
         for (const [client, name] of clients) changes.push(prepareChange(client, phaseLimitsOf(next.get(name)!))!)
         services = next
+        store = used
         for (const apply of changes) apply()
+        if (used !== old) yield* Scope.extend(forkBackground(Effect.delay(old.close, OLD_STORE_MILLIS)), scope)
       })
 
     const policies: Policies = {
@@ -110,7 +161,20 @@ export const makeRegistry = (
             )
             return client
           })
-        )
+        ),
+      following: (name, section, make) =>
+        Effect.map(exclusive(liveOf(name)), () => {
+          let spec = services.get(name)!
+          let made = make(sectionOf(spec, section))
+          return () => {
+            const before = spec
+            spec = services.get(name)!
+            if (spec !== before && JSON.stringify(spec[section]) !== JSON.stringify(before[section])) {
+              made = make(sectionOf(spec, section))
+            }
+            return made
+          }
+        })
     }
 
     const reload: Registry["reload"] = (version) =>

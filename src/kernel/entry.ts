@@ -2,7 +2,7 @@
  * A place in an ordered policy, such as `retry`, and the stages that can stand there.
  */
 import type { Descriptor } from "./descriptor.js"
-import { either, type Option } from "./optionKinds.js"
+import { either, type Given, type Option } from "./optionKinds.js"
 import type { Policy } from "./policy.js"
 import { checkOneForm, formFor, formsOf, isGroupValue } from "./readOptions.js"
 
@@ -19,13 +19,16 @@ export interface Entry {
   readonly longKey?: string
   /** What other libraries call it. */
   readonly otherNames?: RegExp
-  /**
-   * For a stage that is a whole policy: the keys of those that cannot stand beside it. An option of its own that has
-   * another entry's key, such as `timeout`, is written there, and that entry is then not built.
-   */
+  /** For a stage that is a whole policy: the keys of those that cannot stand beside it. */
   readonly replaces?: ReadonlyArray<string>
-  /** What a file may write, where that is less than its stages take. */
+  /** For the same: its own options that are written under another entry's key. That entry is then not built. */
+  readonly takes?: ReadonlyArray<string>
+  /** For the same: the defaults that its options give to a stage beside it. */
+  readonly defaultsFor?: (key: string, options: Given) => Given
+  /** What a file may write, where that is not what its stages take. */
   readonly fileOption?: Option
+  /** Turns a mapping of `fileOption` into a stage's options, and names the stage if it is none of `stages`. */
+  readonly fromFile?: (given: Given) => { readonly stage?: StageDescriptor; readonly options: Given }
 }
 
 export const optionOf = ({ stages }: Entry): Option => either(stages.map(({ options }) => options))

@@ -52,6 +52,7 @@ export type Option = Common & { readonly meaning: string | undefined } & (
     | { readonly kind: "choice"; readonly values: ReadonlyArray<string | number | boolean> }
     | { readonly kind: "group"; readonly fields: Fields }
     | { readonly kind: "list"; readonly item: Option; readonly most: number }
+    | { readonly kind: "mapping"; readonly item: Option }
     | { readonly kind: "either"; readonly members: ReadonlyArray<Option> }
     | ({ readonly kind: "custom"; readonly is: (value: unknown) => boolean } & Custom)
   )
@@ -136,6 +137,14 @@ export const list = <Item extends Option, const T extends Common & { readonly mo
   traits: T,
   meaning?: string
 ): Typed<ReadonlyArray<InputOf<Item>>, ReadonlyArray<OutputOf<Item>>, T> => make("list", traits, meaning, { item })
+
+/** Values of one kind, under names that the caller chooses. */
+export const mapping = <Item extends Option, const T extends Common>(
+  item: Item,
+  traits: T,
+  meaning?: string
+): Typed<Readonly<Record<string, InputOf<Item>>>, Readonly<Record<string, OutputOf<Item>>>, T> =>
+  make("mapping", traits, meaning, { item })
 
 /** One of several kinds, told apart by the value's type. Of several groups, it is the one whose own keys are given. */
 export const either = <const Members extends ReadonlyArray<Option>, const T extends Common = {}>(

@@ -4,8 +4,9 @@
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
+import * as Record from "effect/Record"
 import * as Schedule from "effect/Schedule"
-import { nearest } from "../lib/nearest.js"
+import { nearMiss } from "../lib/nearest.js"
 import { type Bounds, type Common, type Fields, type Given, group, type Option, type ValuesOf } from "./optionKinds.js"
 import { checkOf, expectedChoice, expectedNumber, type Path, showPath } from "./options.js"
 
@@ -51,6 +52,8 @@ export const expectedOf = (option: Option): string => {
       return expectedChoice(option.values)
     case "group":
       return "an object of options"
+    case "mapping":
+      return "an object"
     case "list":
       return `a list of 1 to ${option.most}`
     case "either":
@@ -70,6 +73,7 @@ export const hasTypeOf = (option: Option, value: unknown): boolean => {
     case "choice":
       return option.values.includes(value as string)
     case "group":
+    case "mapping":
       return isGroupValue(value)
     case "list":
       return Array.isArray(value) && value.length >= 1 && value.length <= option.most
@@ -102,6 +106,8 @@ export const read = (option: Option, value: unknown, path: Path, reading: Readin
       return readGroup(forms, given as Given, path, reading)
     case "list":
       return (value as ReadonlyArray<unknown>).map((item, index) => read(member.item, item, [...path, index], reading))
+    case "mapping":
+      return Record.map(value as Given, (item, key) => read(member.item, item, [...path, key], reading))
     default:
       return value
   }
@@ -120,7 +126,7 @@ export const checkOneForm = (forms: ReadonlyArray<Form>, given: Given, path: Pat
 const unknownKeys = (owner: string, given: Given, known: Readonly<Record<string, Common>>, path: Path) =>
   Object.keys(given).flatMap((key) => {
     if (given[key] === undefined || Object.hasOwn(known, key)) return []
-    const best = nearest(key, Object.keys(known), (name) => known[name]!.otherNames)
+    const best = nearMiss(key, Object.keys(known), (name) => known[name]!.otherNames)
     const advice = best === undefined ? "" : `; the nearest valid one is ${showPath([...path, best])}`
     return `${owner}: ${showPath([...path, key])} is an unknown option, and is ignored${advice}`
   })

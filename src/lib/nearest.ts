@@ -23,13 +23,14 @@ const distance = (a: string, b: string): number => {
 
 const bare = (word: string): string => word.slice(0, LONGEST_COMPARED).toLowerCase().replace(/[-_ ]/g, "")
 
-/**
- * The candidate most like a word. One that holds the word, or is held in it, counts as close. `otherNamesOf` gives what
- * else a candidate is known as, in lower case without separators.
- */
-export const nearest = (
+/** Past this share of edits, a candidate is another word. */
+const NEAR = 0.45
+
+/** The candidate most like a word, among those with at most this share of edits. */
+const search = (
   word: string,
   among: Iterable<string>,
+  mostShare: number,
   otherNamesOf?: (candidate: string) => RegExp | undefined
 ): string | undefined => {
   const given = bare(word)
@@ -39,7 +40,20 @@ export const nearest = (
     const other = bare(candidate)
     const share = distance(given, other) / Math.max(given.length, other.length, 1)
     const score = given.includes(other) || other.includes(given) ? share * 0.7 : share
-    if (best === undefined || score < best.score) best = { candidate, score }
+    if (score <= mostShare && (best === undefined || score < best.score)) best = { candidate, score }
   }
   return best?.candidate
 }
+
+/** The candidate most like a word. One that holds the word, or is held in it, counts as close. */
+export const nearest = (word: string, among: Iterable<string>): string | undefined => search(word, among, Infinity)
+
+/**
+ * Like `nearest`, but only a candidate that the word may well be a slip for. `otherNamesOf` gives what else a candidate
+ * is known as, in lower case without separators.
+ */
+export const nearMiss = (
+  word: string,
+  among: Iterable<string>,
+  otherNamesOf?: (candidate: string) => RegExp | undefined
+): string | undefined => search(word, among, NEAR, otherNamesOf)

@@ -8,13 +8,14 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
+import { halvesOf, makeClient } from "../compat/httpClient.js"
 import type { PolicyError } from "../config/livePolicy.js"
 import type { InvalidConfig } from "../config/problems.js"
 import { Policies } from "../config/registry.js"
 import * as HttpClientPolicy from "../http/HttpClientPolicy.js"
 import * as PhaseTimeouts from "./PhaseTimeouts.js"
 
-/** What a file cannot hold. For a balancer, wrap a client yourself with `Policies.policy`. */
+/** A key that the file's `client` gives goes before the same one here. For a balancer, wrap a client yourself with `Policies.policy`. */
 export interface Options extends Omit<HttpClientPolicy.Options, "balancer">, Pick<PhaseTimeouts.Options, "agent"> {}
 
 export type ServiceClient = HttpClient.HttpClient.With<HttpClientError | PolicyError>
@@ -34,7 +35,13 @@ export const make = (
   Effect.gen(function* () {
     const policies = yield* Policies
     const client = yield* policies.withPhaseLimits(name, (limits) => PhaseTimeouts.make({ ...limits, name, agent }))
-    return HttpClientPolicy.wrap(client, yield* policies.policy(name), options)
+    const policy = yield* policies.policy(name)
+    const current = yield* policies.following(name, "client", ({ key, ...plain }) =>
+      halvesOf(
+        HttpClientPolicy.wrap(client, policy, { ...options, ...plain, ...(key && { key: HttpClientPolicy.host }) })
+      )
+    )
+    return makeClient(current().prepare, (request) => current().send(Effect.succeed(request))) as ServiceClient
   })
 
 /** Provides the client of `make` under the stock `HttpClient` tag, as `HttpClientPolicy.toStock` does. */
