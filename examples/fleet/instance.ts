@@ -2,34 +2,16 @@
  * One instance of the fleet. It does what `main.ts` asks, and answers with how each call ended.
  */
 import { Data, Effect, Layer, Logger, ManagedRuntime } from "effect"
-import { Backoff, Breaker, ConcurrencyLimit, Policy, RateLimit, Retry, RetryBudget } from "effect-resilience"
-import { RedisStore } from "effect-resilience/redis"
+import { Retry } from "effect-resilience"
+import { Policies } from "effect-resilience/config"
+import { fileURLToPath } from "node:url"
 
-const [label, url] = process.argv.slice(2) as [string, string]
+const label = process.argv[2]!
 
-// The timeout is generous, so that only the staged outage counts as one on a busy machine.
-const storeTimeout = "2 seconds"
-const localShare = 1 / 3
-
-class Search extends Policy.Service<Search>()("Search", [
-  RateLimit.shared({ name: "search", algorithm: "sliding-log", limit: 30, per: "1 hour", localShare, storeTimeout })
-]) {}
-
-class Exports extends Policy.Service<Exports>()("Exports", [
-  ConcurrencyLimit.shared({ name: "exports", limit: 6, leaseFor: "3 seconds", localShare, storeTimeout })
-]) {}
-
-class Mail extends Policy.Service<Mail>()("Mail", [
-  Retry.make({
-    times: 3,
-    backoff: Backoff.fixed("1 milli"),
-    budget: RetryBudget.shared({ name: "mail", minPerSecond: 0.2, window: "1 minute", localShare, storeTimeout })
-  })
-]) {}
-
-class Bank extends Policy.Service<Bank>()("Bank", [
-  Breaker.shared({ name: "bank", consecutiveFailures: 3, openFor: "1 minute", storeTimeout })
-]) {}
+class Search extends Policies.Service<Search>()("search") {}
+class Exports extends Policies.Service<Exports>()("exports") {}
+class Mail extends Policies.Service<Mail>()("mail") {}
+class Bank extends Policies.Service<Bank>()("bank") {}
 
 class Down extends Data.TaggedError("Down") {
   readonly transient = true
@@ -72,11 +54,9 @@ const Logs = Logger.replace(
   Logger.make(({ message }) => console.log(`    [${label}] ${String(message)}`))
 )
 
-// This one layer makes a fleet. With `Store.layerMemory`, the same policies serve a single process.
-const Fleet = RedisStore.layer({ url })
-
-const Policies = Layer.mergeAll(Search.Default, Exports.Default, Mail.Default, Bank.Default)
-const runtime = ManagedRuntime.make(Policies.pipe(Layer.provide(Fleet), Layer.provide(Logs)))
+const File = Policies.layerFile(fileURLToPath(new URL("policies.yaml", import.meta.url)))
+const All = Layer.mergeAll(Search.Default, Exports.Default, Mail.Default, Bank.Default)
+const runtime = ManagedRuntime.make(All.pipe(Layer.provide(File), Layer.provide(Logs)))
 
 process.on("message", (task: Task) => {
   void runtime.runPromise<ReadonlyArray<string>, never>(tasks[task]).then((outcomes) => process.send!(outcomes))

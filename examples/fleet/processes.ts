@@ -47,7 +47,9 @@ export interface Instance {
 
 export const startInstance = (label: string, url: string): Effect.Effect<Instance, never, Scope.Scope> =>
   Effect.gen(function* () {
-    const child = yield* owned(() => fork(new URL("instance.ts", import.meta.url), [label, url]))
+    const child = yield* owned(() =>
+      fork(new URL("instance.ts", import.meta.url), [label], { env: { ...process.env, REDIS_URL: url } })
+    )
     const ask = (task: Task) =>
       Effect.promise(async () => {
         child.send(task)

@@ -87,7 +87,9 @@ export class Shadow {
               time.setTimer(fiber, LONGEST_BEHIND_MILLIS, () => copy.stop())
             )
           }
-          return afterwards(next(call), (exit) => (hasEnded ? undefined : copy.answer(exit, follow)))
+          return afterwards(next(call.withCharge(copy.charge)), (exit) =>
+            hasEnded ? undefined : copy.answer(exit, follow)
+          )
         })
     }
   }

@@ -8,7 +8,7 @@ import * as FiberId from "effect/FiberId"
 import { type AnyFiber, ChildFiber, interrupt } from "../compat/fiber.js"
 import { EagerScheduler } from "../compat/scheduler.js"
 import { Attempt } from "./attempt.js"
-import type { CallContext, SharedState, TransportHooks } from "./call.js"
+import type { CallContext, Charge, SharedState, TransportHooks } from "./call.js"
 import { CallState } from "./callState.js"
 import { CallView } from "./callView.js"
 import { afterwards, chain, type Stages, withExit } from "./chain.js"
@@ -58,6 +58,8 @@ export class ShadowCall {
   #isAnswered = false
   #result: OpenResult | undefined
   #repeats = 0
+  /** The true costs that the work has given, until the copy has been charged. */
+  #unsettled: Map<string | undefined, number> | undefined
 
   constructor(real: CallView, parent: AnyFiber) {
     this.#real = real
@@ -92,9 +94,7 @@ export class ShadowCall {
         )
       })
     )
-    this.#scheduler.runNow(() => {
-      this.#fiber = new ChildFiber(parent, this.#scheduler.provide(run), currentContext, context).fiber
-    })
+    this.#fiber = this.#fork(parent, run, context)
     this.#isEntering = false
   }
 
@@ -116,6 +116,37 @@ export class ShadowCall {
       if (isOpen) this.#scheduler.runNow(() => this.#wake?.())
       onRelease()
     })
+  }
+
+  /** Passes what the work settles on to the copy. It claims no unit, so enforced limits further out get them too. */
+  get charge(): Charge {
+    return {
+      outer: this.#real.charge,
+      counts: () => false,
+      settle: (_, amounts) =>
+        Effect.withFiberRuntime<void>((fiber) => {
+          this.#unsettled = new Map([...(this.#unsettled ?? []), ...amounts])
+          this.#settle(fiber)
+          return Effect.void
+        })
+    }
+  }
+
+  #settle(parent: AnyFiber): void {
+    const [first, amounts] = [this.#first, this.#unsettled]
+    if (first === undefined || amounts === undefined) return
+    this.#unsettled = undefined
+    for (let { charge } = first; charge !== undefined; charge = charge.outer) {
+      this.#fork(parent, charge.settle(first.record, amounts), first.state.outside)
+    }
+  }
+
+  #fork(parent: AnyFiber, effect: Effect.Effect<void, never, unknown>, context: CallContext): AnyFiber {
+    let child!: AnyFiber
+    this.#scheduler.runNow(() => {
+      child = new ChildFiber(parent, this.#scheduler.provide(effect), currentContext, context).fiber
+    })
+    return child
   }
 
   /** Ends the copy as if its caller had left. */
@@ -172,6 +203,7 @@ export class ShadowCall {
         const { gaveUp, unrepeatableStarts } = this.#real.state
         Object.assign(view.state, { gaveUp, unrepeatableStarts })
         this.#isAnswered = true
+        this.#settle(view.state.fiber)
         if (isOpen) this.#result = view.keepOpen(payloadOf(exit))
         return exit
       }

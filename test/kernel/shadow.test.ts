@@ -170,6 +170,17 @@ describe("a stage in shadow", () => {
     })
   )
 
+  it.effect("is charged what the work settles, as an enforced limit outside it is", () =>
+    Effect.gen(function* () {
+      const tokens = RateLimit.make({ unit: "tokens", limit: 100, per: "1 hour" })
+      const [enforced, watched] = [yield* tokens, yield* tokens]
+      const inner = yield* Policy.shadow(Effect.succeed(watched))
+      const call = { costs: { tokens: 10 } }
+      yield* enforced.run(inner.run(RateLimit.settle({ costs: { tokens: 70 } }), call), call)
+      for (const limiter of [enforced, watched]) expect(yield* limiter.take(call)).toMatchObject({ remaining: 20 })
+    })
+  )
+
   it.effect("frees the permit and the place of callers that leave", () =>
     Effect.gen(function* () {
       const policy = yield* Policy.shadow(ConcurrencyLimit.make({ limit: 1, queue: 5 }))
