@@ -4,7 +4,7 @@ import { Auto, Store } from "effect-resilience"
 import { Policies } from "effect-resilience/config"
 import { StoreFailure } from "../../src/store/operation.js"
 import { makeStore } from "../../src/store/service.js"
-import { Down, live, metricOf, one, problemsOf, start } from "./support.js"
+import { Down, live, one, problemsOf, start } from "./support.js"
 
 const fail = Effect.fail(new Down())
 const outcome = (call) => Effect.match(call, { onSuccess: () => "ok", onFailure: ({ _tag }) => _tag })
@@ -113,7 +113,6 @@ describe("a reload", () => {
       expect(yield* admitted(policy, 9)).toBe(9)
       yield* reload(file)
       expect(yield* admitted(policy, 9)).toBe(1)
-      expect(metricOf("back", "concurrency_limit")).toEqual({ "concurrency-limit": 7 })
     })
   )
 

@@ -63,6 +63,12 @@ interface Settings extends WaitingSettings {
 /** The share of the timeout that a call may wait for the rate limit. The rest is left for the work. */
 const RATE_WAIT = 3 / 4
 
+/** @internal A file's rate limit beside `auto` is a stage of its own, with the same defaults. */
+export const rateLimitDefaults = (
+  timeoutMillis: number,
+  maxWaiting: number = waitingOptions.maxWaiting.default
+): { readonly maxWait: number; readonly queue: number } => ({ maxWait: RATE_WAIT * timeoutMillis, queue: maxWaiting })
+
 const isRateOptions = (value: unknown): value is RateLimit.Options =>
   Predicate.isRecord(value) && !Effect.isEffect(value)
 
@@ -80,11 +86,8 @@ export const descriptor = Stage.define({
     )
   },
   validate: ({ rateLimit: given, ...rest }): Settings => {
-    const rateLimit = given && {
-      ...given,
-      maxWait: given.maxWait ?? RATE_WAIT * rest.timeoutMillis,
-      queue: given.queue ?? rest.maxWaiting
-    }
+    const { maxWait, queue } = rateLimitDefaults(rest.timeoutMillis, rest.maxWaiting)
+    const rateLimit = given && { ...given, maxWait: given.maxWait ?? maxWait, queue: given.queue ?? queue }
     if (rateLimit !== undefined) RateLimit.descriptor.check(rateLimit)
     return { ...rest, rateLimit }
   },

@@ -15,7 +15,6 @@ import * as RateLimit from "../rate-limit/RateLimit.js"
 import { retryOptions } from "../retry/options.js"
 import * as RetryBudget from "../retry/RetryBudget.js"
 import { sharedDescriptor as sharedBudget } from "../retry/sharedBudget.js"
-import { waitingOptions } from "../send-queue/perKey.js"
 import { keys, withForKey } from "./namedKeys.js"
 import { standardOrder } from "./order.js"
 
@@ -91,17 +90,14 @@ const inFiles: Readonly<Record<string, Partial<Entry>>> = {
   }
 }
 
-/** Beside `auto`, a rate limit is a stage of its own, with the wait that `Auto.make` would give it. */
-const AUTO_RATE_WAIT = 3 / 4
-
 export const fileOrder: ReadonlyArray<Entry> = [
   {
     key: "auto",
     stages: [Auto.descriptor],
     replaces: ["retry", "hedge", "breaker", "throttle", "concurrency"],
     takes: ["timeout"],
-    defaultsFor: (key, { maxWaiting = waitingOptions.maxWaiting.default, timeout }) =>
-      key === "rateLimit" ? { maxWait: AUTO_RATE_WAIT * (timeout as number), queue: maxWaiting } : {}
+    defaultsFor: (key, { maxWaiting, timeout }) =>
+      key === "rateLimit" ? Auto.rateLimitDefaults(timeout as number, maxWaiting as number | undefined) : {}
   },
   ...standardOrder.map((entry) => ({ ...entry, ...inFiles[entry.key] }))
 ]
