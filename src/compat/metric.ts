@@ -6,15 +6,14 @@ import * as MetricBoundaries from "effect/MetricBoundaries"
 import * as MetricKey from "effect/MetricKey"
 import * as MetricLabel from "effect/MetricLabel"
 
-const NO_LABELS: ReadonlyArray<MetricLabel.MetricLabel> = []
-
-/** Only a histogram reads `boundaries`. */
+/** Only a histogram reads `boundaries`. `beforeRead` runs whenever the series is read, and may update it. */
 export const makeSeries = (
   type: "counter" | "gauge" | "histogram",
   name: string,
   description: string,
   labels: Readonly<Record<string, string>>,
-  boundaries: ReadonlyArray<number>
+  boundaries: ReadonlyArray<number>,
+  beforeRead?: () => void
 ): ((value: number) => void) => {
   const key =
     type === "counter"
@@ -23,6 +22,12 @@ export const makeSeries = (
         ? MetricKey.gauge(name, { description })
         : MetricKey.histogram(name, MetricBoundaries.fromIterable(boundaries), description)
   const tags = Object.entries(labels).map(([label, value]) => MetricLabel.make(label, value))
-  const series = Metric.fromMetricKey(MetricKey.taggedWithLabels(key as MetricKey.MetricKey.Counter<number>, tags))
-  return (value) => series.unsafeUpdate(value, NO_LABELS)
+  const tagged = MetricKey.taggedWithLabels(key as MetricKey.MetricKey.Counter<number>, tags)
+  const hook = Metric.globalMetricRegistry.get(tagged)
+  if (beforeRead !== undefined) {
+    // Effect has no gauge that is computed on demand, but every reader goes through this hook.
+    const { get } = hook
+    Object.assign(hook, { get: () => (beforeRead(), get()) })
+  }
+  return hook.update
 }

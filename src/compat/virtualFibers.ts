@@ -83,7 +83,7 @@ export const forkVirtual = <A, E, R>(
     const runtime = Runtime.make({
       context: host.currentContext,
       fiberRefs: host.getFiberRefs(),
-      runtimeFlags: (runtimeFlags | RuntimeFlags.Interruption) & ~RuntimeFlags.WindDown
+      runtimeFlags: (runtimeFlags | RuntimeFlags.Interruption) & ~(RuntimeFlags.WindDown | RuntimeFlags.RuntimeMetrics)
     } as Runtime.Runtime<R>)
     const fiber = Runtime.runFork(runtime, program, {
       immediate: false,

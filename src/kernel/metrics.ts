@@ -84,9 +84,33 @@ export type Update = (value: number) => void
 
 type MetricType = "counter" | "gauge" | "histogram"
 
+/**
+ * Effect's exporters take a unit from this label, and otherwise say "1", for which a collector ends a gauge's name in
+ * `_ratio`. To Prometheus an empty label is no label.
+ */
+const UNITS = { counter: {}, gauge: { unit: "" }, histogram: { unit: "s" } }
+
+let isMuted = false
+
+/** Runs simulated code, whose policies must not be taken for real ones. */
+export const withoutMetrics = <A>(f: () => A): A => {
+  const wasMuted = isMuted
+  isMuted = true
+  try {
+    return f()
+  } finally {
+    isMuted = wasMuted
+  }
+}
+
+/** Brings a gauge up to date. The registry holds it weakly, or it would keep every stage in memory. */
+export type Refresh = WeakRef<() => void>
+
 /** The series of one stage in one policy. Finding a series in Effect's registry is slow, so each is found once. */
 class Meters {
   readonly #series = new Map<string, Map<string, Update>>()
+  /** For each gauge, that of the stage that set it last. */
+  readonly #sources = new Map<string, Refresh | undefined>()
 
   constructor(
     readonly policy: string,
@@ -100,6 +124,14 @@ class Meters {
     let update = byLabel.get(labelValue)
     if (update === undefined) byLabel.set(labelValue, (update = this.#register(type, metric, label, labelValue)))
     return update
+  }
+
+  gauge(metric: MetricName, refresh: Refresh | undefined): Update {
+    const update = this.series("gauge", metric)
+    return (value) => {
+      if (!isMuted) this.#sources.set(metric.name, refresh)
+      update(value)
+    }
   }
 
   /** Prometheus sees no increase in a series that is born above zero, so an alert would miss the first burst. */
@@ -118,8 +150,20 @@ class Meters {
   }
 
   #register(type: MetricType, metric: MetricName, label: string | undefined, labelValue: string): Update {
-    const labels = { policy: this.policy, stage: this.stage, ...(label !== undefined && { [label]: labelValue }) }
-    return makeSeries(type, `resilience_${metric.name}`, metric.description, labels, SECONDS)
+    const labels = {
+      policy: this.policy,
+      stage: this.stage,
+      ...(label !== undefined && { [label]: labelValue }),
+      ...(this.isShadow && { shadow: "true" }),
+      ...UNITS[type]
+    }
+    const beforeRead = type === "gauge" ? () => this.#sources.get(metric.name)?.deref()?.() : undefined
+    let update: Update | undefined
+    return (value) => {
+      if (isMuted) return
+      update ??= makeSeries(type, `resilience_${metric.name}`, metric.description, labels, SECONDS, beforeRead)
+      update(value)
+    }
   }
 }
 

@@ -7,10 +7,11 @@ import * as Exit from "effect/Exit"
 import * as Runtime from "effect/Runtime"
 import type * as Tracer from "effect/Tracer"
 import { nanosOf } from "../compat/clock.js"
+import { runningFiber } from "../compat/fiber.js"
 import { localError, type Refusal } from "./errors.js"
 import { type Event, type Happening, isPolicyEvent, type Listener, listeners } from "./events.js"
 import { commonEvents, type EventKinds, type Meters, type MetricName, metersOf, type Update } from "./metrics.js"
-import type { Time } from "./time.js"
+import { type Time, timeOf } from "./time.js"
 
 /** The policy that an event is reported under. */
 interface Source {
@@ -43,6 +44,7 @@ export class Reporter<in Own extends Tagged = never> {
   /** The policy that the stage's own state is reported under. A shared stage has one, however many use it. */
   #home: Meters | undefined
   #homeIsNamed = false
+  #isRetired = false
   /** Whether the stage's own state is reported as in shadow. What happens in a call goes by that call. */
   #isShadow = false
   /** One entry for each policy that the stage serves. */
@@ -69,12 +71,16 @@ export class Reporter<in Own extends Tagged = never> {
     return this.#home?.policy ?? UNNAMED
   }
 
-  /** @internal Makes a policy the stage's home. The first policy with a name keeps it. */
+  /** @internal Makes a policy the stage's home. The first policy with a name keeps it. It ends a retirement. */
   adopt(policy: string, isNamed: boolean, stage = this.stage): void {
-    if (this.#homeIsNamed || (this.#home !== undefined && !isNamed)) return
-    this.stage = stage
-    this.#home = metersOf(policy, stage, this.#isShadow)
-    this.#homeIsNamed = isNamed
+    const keepsHome = this.#homeIsNamed || (this.#home !== undefined && !isNamed)
+    if (keepsHome && !this.#isRetired) return
+    if (!keepsHome) {
+      this.stage = stage
+      this.#homeIsNamed = isNamed
+    }
+    this.#home = metersOf(keepsHome ? this.policy : policy, this.stage, this.#isShadow)
+    this.#isRetired = false
     for (const republish of this.#republish) republish()
   }
 
@@ -84,8 +90,7 @@ export class Reporter<in Own extends Tagged = never> {
     this.#isShadow = isShadow
     if (this.#home === undefined) return
     this.retire()
-    this.#home = metersOf(this.policy, this.stage, isShadow)
-    for (const republish of this.#republish) republish()
+    this.adopt(this.policy, this.#homeIsNamed)
   }
 
   /** @internal Makes the stage's counters visible under a policy that uses it, before anything has happened. */
@@ -93,12 +98,21 @@ export class Reporter<in Own extends Tagged = never> {
     metersOf(policy, this.stage, this.#isShadow).startAtZero(kinds)
   }
 
-  /** A setter for one of the stage's gauges. Its value is held back until the stage has a home to label it with. */
-  gauge(metric: MetricName): Update {
+  /**
+   * A setter for one of the stage's gauges. Its value is held back until the stage has a home to label it with. For a
+   * value that changes with time alone, give `valueAt`: once the gauge has been set, it is asked at every scrape.
+   */
+  gauge(metric: MetricName, valueAt?: (now: number) => number): Update {
     let last: number | undefined
-    let publish = this.#home?.series("gauge", metric)
+    /** That of whoever set it last, since a stage may be built on one clock and called on another. */
+    let time: Time | undefined
+    const refresh = () => {
+      if (time !== undefined) publish?.((last = valueAt!(time.now())))
+    }
+    const connect = () => this.#home?.gauge(metric, valueAt && new WeakRef(refresh))
+    let publish = connect()
     this.#republish.push(() => {
-      publish = this.#home?.series("gauge", metric)
+      publish = connect()
       if (last !== undefined) publish?.(last)
     })
     this.#withdraw.push(() => {
@@ -106,6 +120,8 @@ export class Reporter<in Own extends Tagged = never> {
       publish = undefined
     })
     return (value) => {
+      const fiber = valueAt && runningFiber()
+      if (fiber !== undefined) time = timeOf(fiber)
       last = value
       publish?.(value)
     }
@@ -113,6 +129,7 @@ export class Reporter<in Own extends Tagged = never> {
 
   /** @internal For a stage that has left its policy: its gauges drop to 0, and stay there while its last calls finish. */
   retire(): void {
+    this.#isRetired = true
     for (const withdraw of this.#withdraw) withdraw()
   }
 

@@ -14,6 +14,8 @@ import { VirtualRuntime } from "./virtualRuntime.js"
 export interface Options {
   /** Seeds `Random`. A whole number. Default: 1. */
   readonly seed?: number | undefined
+  /** Whether policies report to the process's metrics, as a test of an alert needs. Default: `true`. */
+  readonly metrics?: boolean | undefined
 }
 
 /** Real time between two turns of the host's event loop. */
@@ -90,7 +92,7 @@ export const run = <A, E, R>(effect: Effect.Effect<A, E, R>, options: Options = 
   Effect.uninterruptibleMask((restore) =>
     Effect.withFiberRuntime<A, E, R>((host) => {
       const seed = checkOf("Simulation.run").integer("seed", options.seed ?? 1, { min: Number.MIN_SAFE_INTEGER })
-      const runtime = new VirtualRuntime(host)
+      const runtime = new VirtualRuntime(host, options.metrics === false)
       // The caller's deadline is on another clock.
       const fork = changeContext(runtime.fork(effect, seed), (context) => ({
         ...context,

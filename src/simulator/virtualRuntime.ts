@@ -5,6 +5,7 @@
 import type * as Effect from "effect/Effect"
 import type * as Fiber from "effect/Fiber"
 import { forkVirtual, makeClock, type TimeSource } from "../compat/virtualFibers.js"
+import { withoutMetrics } from "../kernel/metrics.js"
 import { type AnyFiber, type Cancel, SetTimer, type Time, timeOf } from "../kernel/time.js"
 import { TimerHeap } from "./timerHeap.js"
 
@@ -42,8 +43,11 @@ export class VirtualRuntime implements TimeSource {
   #isInside = true
   #isClosed = false
 
-  /** `host` is the fiber that drives the simulation. */
-  constructor(host: AnyFiber) {
+  /** `host` is the fiber that drives the simulation. With `isMuted`, its policies report no metrics. */
+  constructor(
+    host: AnyFiber,
+    private readonly isMuted = false
+  ) {
     this.#host = host
     this.#hostTime = timeOf(host)
   }
@@ -72,7 +76,7 @@ export class VirtualRuntime implements TimeSource {
   enter<A>(f: () => A): A {
     this.#isInside = true
     try {
-      return f()
+      return this.isMuted ? withoutMetrics(f) : f()
     } finally {
       this.#isInside = false
     }

@@ -26,7 +26,7 @@ export const problemsOf = (input: unknown) =>
 export const metricOf = (policy: string, name: string) =>
   Object.fromEntries(
     Metric.unsafeSnapshot().flatMap(({ metricKey, metricState }) => {
-      const [owner, ...labels] = metricKey.tags.map(({ value }) => value)
+      const [owner, ...labels] = metricKey.tags.filter(({ key }) => key !== "unit").map(({ value }) => value)
       const isWanted = metricKey.name === `resilience_${name}` && owner === policy
       return isWanted ? [[labels.join(" "), metricState.count ?? metricState.value]] : []
     })

@@ -1,6 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber, Logger, Metric, Stream, TestClock } from "effect"
 import {
+  Auto,
   Backoff,
   Balancer,
   Breaker,
@@ -14,9 +15,12 @@ import {
   Timeout
 } from "effect-resilience"
 import { PhaseTimeouts } from "effect-resilience/node"
+import { Scenario } from "effect-resilience/testing"
 import { once } from "node:events"
 import { createServer } from "node:net"
-import { policyStateOf } from "../../src/kernel/policy.js"
+import { setFlagsFromString } from "node:v8"
+import { runInNewContext } from "node:vm"
+import { policyStateOf, stagesOf } from "../../src/kernel/policy.js"
 import { timed } from "../support/timeline.js"
 
 const down = Effect.fail({ transient: true })
@@ -28,7 +32,11 @@ const finish = (effect) => timed(effect, "1 minute")
 /** Effect's registry lasts as long as the process, so each test has policy names of its own. */
 const seriesOf = (policy) =>
   Metric.unsafeSnapshot().flatMap(({ metricKey, metricState }) => {
-    const { policy: owner, ...labels } = Object.fromEntries(metricKey.tags.map(({ key, value }) => [key, value]))
+    const {
+      policy: owner,
+      unit: _,
+      ...labels
+    } = Object.fromEntries(metricKey.tags.map(({ key, value }) => [key, value]))
     return owner === policy ? [{ name: metricKey.name, labels, state: metricState }] : []
   })
 
@@ -205,6 +213,100 @@ describe("metrics", () => {
     }).pipe(Effect.provide(Logger.remove(Logger.defaultLogger)))
   )
 })
+
+describe("the gauges of a policy that gets no calls", () => {
+  it.effect("show a breaker as half-open once its break is over, with or without keys", () =>
+    Effect.gen(function* () {
+      const keyed = Breaker.make({ consecutiveFailures: 1, openFor: "2 seconds", perKey: true })
+      const policy = yield* Policy.make([breaker, keyed], { name: "idle-breaker" })
+      yield* Effect.exit(policy.run(down, { key: "a" }))
+      yield* TestClock.adjust(999)
+      expect(read("idle-breaker", "breaker_state")).toEqual({ breaker: 2, "breaker-2": 2 })
+      yield* TestClock.adjust(1)
+      expect(read("idle-breaker", "breaker_state")).toEqual({ breaker: 1, "breaker-2": 2 })
+      yield* TestClock.adjust(1000)
+      expect(read("idle-breaker", "breaker_state")).toEqual({ breaker: 1, "breaker-2": 1 })
+    })
+  )
+
+  it.effect("show a budget as it refills, and as another policy spends it", () =>
+    Effect.gen(function* () {
+      const budget = Effect.succeed(yield* RetryBudget.refilling({ capacity: 5, refill: 1, every: "1 hour" }))
+      for (const name of ["idle-budget", "busy-budget"]) {
+        yield* finish((yield* Policy.make([retry({ budget })], { name }))(down))
+      }
+      expect(read("idle-budget", "budget_left")).toEqual({ retry: 1 })
+      yield* TestClock.adjust("2 hours")
+      expect(read("idle-budget", "budget_left")).toEqual({ retry: 3 })
+    })
+  )
+
+  it.effect("show that a hedge's earnings have lapsed", () =>
+    Effect.gen(function* () {
+      const policy = yield* Policy.make([Hedge.make({ after: 10 })], { name: "idle-hedge" })
+      yield* Effect.repeatN(policy(Effect.void), 500)
+      const busy = read("idle-hedge", "budget_left").hedge
+      yield* TestClock.adjust("1 hour")
+      expect(read("idle-hedge", "budget_left").hedge).toBeLessThan(busy)
+      expect(read("idle-hedge", "budget_left").hedge).toBe((yield* policy.snapshot).stages[0].state.budgetLeft)
+    })
+  )
+
+  it.effect("show that Auto has its reserve back, and is ready to try the dependency again", () =>
+    Effect.gen(function* () {
+      const policy = yield* Policy.make([Auto.make({ timeout: "1 second" })], { name: "idle-auto" })
+      for (let calls = 0; calls < 40; calls++) {
+        yield* Effect.fork(policy(down))
+        yield* TestClock.adjust(100)
+      }
+      expect(Object.values(read("idle-auto", "breaker_state"))).toEqual([2])
+      expect(read("idle-auto", "budget_left").retry).not.toBe(20)
+      yield* TestClock.adjust("1 hour")
+      expect(Object.values(read("idle-auto", "breaker_state"))).toEqual([1])
+      expect(read("idle-auto", "budget_left")).toEqual({ retry: 20 })
+    })
+  )
+
+  it("do not keep it in memory", async () => {
+    setFlagsFromString("--expose-gc")
+    const collect = runInNewContext("gc")
+    const reporters = await Effect.runPromise(
+      Effect.gen(function* () {
+        const policy = yield* Policy.make([retry({ times: 0 }), breaker], { name: "dropped" })
+        yield* Effect.exit(policy(down))
+        return stagesOf(policy).map(({ reporter }) => new WeakRef(reporter))
+      })
+    )
+    expect(reporters).toHaveLength(2)
+    await expect
+      .poll(
+        async () => {
+          await collect({ execution: "async", type: "major" })
+          return reporters.filter((each) => each.deref() !== undefined).length
+        },
+        { timeout: 10_000 }
+      )
+      .toBe(0)
+    expect(read("dropped", "breaker_state")).toEqual({ breaker: 2 })
+  })
+})
+
+it.effect("a scenario leaves the registry as it was, even with a policy that was built outside it", () =>
+  Effect.gen(function* () {
+    const outside = yield* Policy.make([retry()], { name: "outside" })
+    const registry = () => Metric.unsafeSnapshot().filter(({ metricKey }) => metricKey.name.startsWith("resilience_"))
+    const before = JSON.stringify(registry())
+    const scenario = yield* Scenario.fromText(`
+      duration: 1s
+      services: { api: { replicas: 2, errors: 0.5 } }
+      load: [{ service: api, rate: 50 }]
+      variants: { a: { services: { api: { auto: true, overall_timeout: 1s } }, balancers: { api: { ejection: { base: 1s } } } } }`)
+    const variants = { ...scenario.variants, b: { services: { api: Effect.succeed(outside) } } }
+    const report = yield* Scenario.run({ ...scenario, variants })
+    expect(report.variants.map(({ retries }) => retries > 0)).toEqual([true, true])
+    expect(JSON.stringify(registry())).toBe(before)
+  })
+)
 
 describe("span events", () => {
   it.effect("put retries, timeouts and refusals on the current span", () =>

@@ -1,4 +1,5 @@
 import * as Context from "effect/Context"
+import * as Equal from "effect/Equal"
 import * as Metric from "effect/Metric"
 
 /** The series is in Effect's default registry. */
@@ -7,7 +8,8 @@ export const makeSeries = (
   name: string,
   description: string,
   attributes: Readonly<Record<string, string>>,
-  boundaries: ReadonlyArray<number>
+  boundaries: ReadonlyArray<number>,
+  beforeRead?: () => void
 ): ((value: number) => void) => {
   const series =
     type === "counter"
@@ -16,5 +18,14 @@ export const makeSeries = (
         ? Metric.gauge(name, { description, attributes })
         : Metric.histogram(name, { description, attributes, boundaries: Metric.boundariesFromIterable(boundaries) })
   const context = Context.empty()
+  if (beforeRead !== undefined) {
+    // The first use adds the series to the registry, which alone has its hooks.
+    series.valueUnsafe(context)
+    const { hooks } = [...Context.get(context, Metric.MetricRegistry).values()].findLast(
+      (each) => each.id === name && Equal.equals(each.attributes, attributes)
+    )!
+    const { get } = hooks
+    Object.assign(hooks, { get: (given: typeof context) => (beforeRead(), get(given)) })
+  }
   return (value) => series.updateUnsafe(value, context)
 }

@@ -102,6 +102,7 @@ export class Recorder {
   }
 
   event(event: Event): void {
+    if (event.shadow === true) return
     if (event._tag === "Refused") this.refused(event.error)
     else if (event._tag === "Retrying") this.#retries++
     else if (event._tag === "HedgeSent") this.#hedges++

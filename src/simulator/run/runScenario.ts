@@ -40,7 +40,7 @@ export const runScenario = (
         options.onProgress?.({ variant: variant.name, done: (index + Math.min(1, share)) / plan.variants.length })
       onProgress(0)
       return Effect.tap(
-        Simulation.run(runVariant(plan, variant, seed, onProgress, recordingOf?.(index)), { seed }),
+        Simulation.run(runVariant(plan, variant, seed, onProgress, recordingOf?.(index)), { seed, metrics: false }),
         () => onProgress(1)
       )
     })

@@ -16,6 +16,7 @@ import { policyProblems } from "../../config/policyProblems.js"
 import { type PolicySpec, standardFormat } from "../../config/format.js"
 import { invalid, type InvalidConfig, type Problem } from "../../config/problems.js"
 import { duration } from "../../config/values.js"
+import { withoutMetrics } from "../../kernel/metrics.js"
 import * as Policy from "../../Policy.js"
 import * as Balancer from "../../stages/balancer/Balancer.js"
 import * as Timeout from "../../stages/timeout/Timeout.js"
@@ -41,7 +42,7 @@ const positiveCount = (field: Field) => field.optional(() => field.integer({ min
 const readEjection = (field: Field) => {
   if (field.value === false) return false
   const times = { base: positiveTime(field.at("base")), max: positiveTime(field.at("max")) }
-  const built = Effect.runSyncExit(Balancer.make({ endpoints: [], ejection: times }))
+  const built = withoutMetrics(() => Effect.runSyncExit(Balancer.make({ endpoints: [], ejection: times })))
   if (built._tag === "Failure" && !Object.values(times).includes(NaN)) field.at("max").refuse("must be at least base")
   return {
     ...times,

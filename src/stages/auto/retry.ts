@@ -22,7 +22,10 @@ export const retries = (
   backlogOf: (call: Call) => Backlog
 ): StageDefinition => {
   const budgets = new PerKey(settings, () => new ExtraAttempts(settings))
-  const showBudget = reporter.gauge(gauges.budget)
+  /** With keys, the gauge shows the budget that was last drawn on. */
+  let shown = budgets.common
+  const showBudget = reporter.gauge(gauges.budget, (now) => Math.floor(shown.balanceAt(now)))
+  showBudget(shown.balance)
 
   /** The budget pays only once all else allows. */
   const stopReason = (call: Call, exit: Exit.Exit<unknown, unknown>, plan: RetryPlan): StopReason | undefined => {
@@ -36,9 +39,10 @@ export const retries = (
     if (plan.isSpent || call.state.gaveUp) return "exhausted"
     if (backlog.refusal(now + remainingMillis, call.mayWait, now) !== undefined) return "exhausted"
     const budget = budgets.of(call)
-    if (!budget.withdraw()) return "budget"
+    const isPaid = budget.withdraw()
+    shown = budget
     showBudget(Math.floor(budget.balance))
-    return undefined
+    return isPaid ? undefined : "budget"
   }
 
   const backOff = (call: Call, plan: RetryPlan, millis: number): Effect.Effect<void> =>
@@ -88,7 +92,7 @@ export const retries = (
       latencyMillis: () => Infinity,
       repeats: () => ({ most: MOST_ATTEMPTS - 1, sustained: PER_CALL })
     }),
-    state: () => (settings().perKey ? {} : { budgetLeft: Math.floor(budgets.common.balance) }),
+    state: (now) => (settings().perKey ? {} : { budgetLeft: Math.floor(budgets.common.balanceAt(now)) }),
     run: (next, call) => {
       budgets.of(call).deposit(call.now())
       return attempt(next, call, undefined)

@@ -95,7 +95,7 @@ export class Circuits {
     private readonly onChange: (cell: Cell, from: CircuitState, to: CircuitState) => void
   ) {
     this.common = new Cell(undefined, this)
-    this.#gauge = reporter.gauge(gauges.breakerState)
+    this.#gauge = reporter.gauge(gauges.breakerState, (now) => LEVELS[this.state(undefined, now)])
     this.#gauge(0)
   }
 

@@ -33,7 +33,7 @@ const create = (stage: Stage.Instance<Settings>) =>
     let { settings } = stage
     let budget = settings.budget && new HedgeBudget(settings.budget)
     let latencies = settings.recent && new RecentPercentile(settings.recent)
-    const showBudget = reporter.gauge(gauges.budget)
+    const showBudget = reporter.gauge(gauges.budget, (now) => budget?.balance(now) ?? 0)
 
     /** Strictly above the percentile, or calls that all take the same time would all be hedged. */
     const delayMillisAt = (now: number): number => {

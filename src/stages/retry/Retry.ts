@@ -44,7 +44,7 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
     const { backoff, budget, maxRetryAfterMillis, times, while: isRetried } = settings
     const account = budget === false ? undefined : (yield* budget).account
     const context = yield* Effect.context<unknown>()
-    const showBudget = reporter.gauge(gauges.budget)
+    const showBudget = reporter.gauge(gauges.budget, account && ((now) => account.balance(now)))
 
     const isWanted = (view: Policy.Call, exit: AnyExit, verdict: Policy.Verdict): boolean => {
       const isTyped = isRetried !== undefined && Exit.isFailure(exit) && Cause.isFailure(exit.cause)

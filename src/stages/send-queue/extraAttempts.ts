@@ -15,9 +15,13 @@ export class ExtraAttempts {
 
   constructor(private readonly settings: () => { readonly timeoutMillis: number }) {}
 
-  deposit(now: number): void {
+  balanceAt(now: number): number {
     const fading = Math.exp(Math.min(0, this.lastUsedAt - now) / (KEPT_FOR * this.settings().timeoutMillis))
-    this.balance = RESERVE + (this.balance - RESERVE) * fading + PER_CALL
+    return RESERVE + (this.balance - RESERVE) * fading
+  }
+
+  deposit(now: number): void {
+    this.balance = this.balanceAt(now) + PER_CALL
     this.lastUsedAt = now
   }
 

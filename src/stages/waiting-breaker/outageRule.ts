@@ -63,12 +63,15 @@ export class OutageRule implements Rule {
     return { error: "BreakerOpen", retryAfterMillis: Math.max(0, lastSentAt + LONGEST_GAP * timeoutMillis - now) }
   }
 
+  /** After a quiet spell nothing says that it is still down, so calls wait for the next probe. */
+  isQuiet(now: number): boolean {
+    return now - Math.max(this.#lastFailureAt, this.traffic.lastSentAt) > FAIL_FAST_AFTER * this.traffic.timeoutMillis
+  }
+
   arrived(now: number): void {
     this.#arrivalsSinceSend++
     if (this.#run === 0) return
-    // After a quiet spell nothing says that it is still down, so calls wait for the next probe.
-    const quietMillis = now - Math.max(this.#lastFailureAt, this.traffic.lastSentAt)
-    if (quietMillis > FAIL_FAST_AFTER * this.traffic.timeoutMillis) this.#failingSince = now
+    if (this.isQuiet(now)) this.#failingSince = now
     else if (this.#isFailingFast(now)) this.#setOpen(true)
   }
 
