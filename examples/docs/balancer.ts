@@ -38,3 +38,12 @@ export const pods = Balancer.make({
   endpoints: Dns.endpoints({ hostname: "users.internal", port: 8080, scheme: "http" })
 })
 // #endregion
+
+// #region failover
+export const regions = Balancer.make({
+  endpoints: ["https://large.eu.example", "https://small.eu.example", "https://large.us.example"],
+  weight: (url) => (url.includes("large") ? 3 : 1),
+  tier: (url) => (url.includes(".eu.") ? 0 : 1),
+  concurrency: 100
+})
+// #endregion

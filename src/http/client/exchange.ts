@@ -164,7 +164,7 @@ export abstract class Exchange<Request extends Outgoing, Response> implements Tr
     const isPaused = (baseUrl: string | URL) => pauses.millisLeft(String(baseUrl), call) > 0
     const considered = new Set<string | URL>()
     this.#hasFreeEndpoint = () => considered.size > 1 && ![...considered].every(isPaused)
-    return balancer.use(sendTo, (baseUrl) => {
+    return balancer.useAvoiding(sendTo, (baseUrl) => {
       considered.add(baseUrl)
       return isPaused(baseUrl)
     })

@@ -43,11 +43,7 @@ export interface EndpointSnapshot {
 
 export interface Balancer<out Endpoint> {
   /** Runs one call on one endpoint. Inside a policy it shares that call's verdicts and avoids its earlier endpoints. */
-  readonly use: <A, E, R>(
-    f: (endpoint: Endpoint) => Effect.Effect<A, E, R>,
-    /** @internal */
-    avoid?: (endpoint: Endpoint) => boolean
-  ) => Effect.Effect<A, E | NoEndpoint, R>
+  readonly use: <A, E, R>(f: (endpoint: Endpoint) => Effect.Effect<A, E, R>) => Effect.Effect<A, E | NoEndpoint, R>
   /** @internal Like `use`, but endpoints that `avoid` accepts are chosen last. */
   readonly useAvoiding: <A, E, R>(
     f: (endpoint: Endpoint) => Effect.Effect<A, E, R>,
@@ -96,7 +92,7 @@ const descriptor = Stage.define({
 
       const dispatcher = new Dispatcher(pool, membership, stage)
       const balancer: Balancer<unknown> = {
-        use: (f, avoid) => dispatcher.use(f, avoid),
+        use: (f) => dispatcher.use(f, undefined),
         useAvoiding: (f, avoid) => dispatcher.use(f, avoid),
         snapshot: withNow((now) => Effect.succeed(snapshotOf(pool, membership.opening, now))),
         events: stage.events

@@ -54,9 +54,9 @@ describe("a call whose result stays open", () => {
 simulate("an endpoint that a transport avoids is used only when no other is ready", function* () {
   const balancer = yield* Balancer.make({ endpoints: ["a", "b", "c"] })
   const picks = yield* Effect.replicateEffect(
-    balancer.use(Effect.succeed, (endpoint) => endpoint !== "b"),
+    balancer.useAvoiding(Effect.succeed, (endpoint) => endpoint !== "b"),
     20
   )
   expect(new Set(picks)).toEqual(new Set(["b"]))
-  expect(["a", "b", "c"]).toContain(yield* balancer.use(Effect.succeed, () => true))
+  expect(["a", "b", "c"]).toContain(yield* balancer.useAvoiding(Effect.succeed, () => true))
 })
