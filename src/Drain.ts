@@ -9,7 +9,7 @@ import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import { checkOf } from "./kernel/options.js"
 import { type Policy, policyStateOf } from "./kernel/policy.js"
-import { sleep, timeOf } from "./kernel/time.js"
+import { sleep, type Time, timeOf } from "./kernel/time.js"
 import { checkPolicy } from "./transport/client.js"
 import { type Requests, requestsOf } from "./transport/requests.js"
 
@@ -33,6 +33,8 @@ export interface Result {
  * then asked to stay away until it has closed. A request that met the closing could not safely be sent again.
  */
 const WAIT_SHARE = 0.25
+/** The longest wait for requests that were cut to end. */
+const CLEAN_UP_MILLIS = 1000
 
 const untilIdle = (requests: Requests, limitMillis: number): Effect.Effect<void> =>
   Effect.suspend(() => {
@@ -55,7 +57,7 @@ const prepare = (owner: string, policy: Policy<unknown>, options: Options): Effe
   const { name } = policyStateOf(policy)
 
   return Effect.gen(function* () {
-    const time = yield* Effect.withFiberRuntime<ReturnType<typeof timeOf>>((fiber) => Effect.succeed(timeOf(fiber)))
+    const time = yield* Effect.withFiberRuntime<Time>((fiber) => Effect.succeed(timeOf(fiber)))
     let closesAt = -Infinity
     requests.waitMillis = () => Math.max(0, closesAt - time.now()) + lingerMillis * WAIT_SHARE
     yield* untilIdle(requests, timeoutMillis)
@@ -70,8 +72,6 @@ const prepare = (owner: string, policy: Policy<unknown>, options: Options): Effe
     return { cut: left.length }
   })
 }
-
-const CLEAN_UP_MILLIS = 1000
 
 /** Drains now. The policy's middlewares refuse from then on. */
 export const run = (policy: Policy<unknown>, options: Options = {}): Effect.Effect<Result> =>

@@ -6,8 +6,11 @@ import * as HttpServerResponse from "@effect/platform/HttpServerResponse"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Stream from "effect/Stream"
+import { fromPull, toPull } from "../../compat/stream.js"
+import { type CallContext, withContext } from "../../kernel/context.js"
 
 type Response = HttpServerResponse.HttpServerResponse
+type Bytes = Stream.Stream<Uint8Array, unknown>
 
 const UNREAD_AFTER = "1 minute"
 
@@ -21,13 +24,25 @@ export const destroyBody = ({ body }: Response): void => {
   if (body._tag === "Raw") (body.body as { readonly destroy?: () => void }).destroy?.()
 }
 
-/** The response, which calls `notify` when a chunk of its stream has been on offer for a minute. */
-export const whenUnread = (response: Response, notify: () => void): Response => {
+const mapStream = (response: Response, change: (stream: Bytes) => Bytes): Response => {
   const { body } = response
   if (body._tag !== "Stream") return response
-  const timer = Effect.forkScoped(Effect.interruptible(Effect.delay(Effect.sync(notify), UNREAD_AFTER)))
-  const watched = Stream.flatMap(Stream.chunks(body.stream), (chunk) =>
-    Stream.unwrapScoped(Effect.as(timer, Stream.fromChunk(chunk)))
+  return HttpServerResponse.setBody(
+    response,
+    HttpBody.stream(change(body.stream), body.contentType, body.contentLength)
   )
-  return HttpServerResponse.setBody(response, HttpBody.stream(watched, body.contentType, body.contentLength))
+}
+
+/** The response whose stream, finalizers included, runs as a part of its handler's call, and so can settle its costs. */
+export const withinCall = (response: Response, context: CallContext): Response =>
+  mapStream(response, (stream) =>
+    fromPull(Effect.map(withContext(toPull(stream), context), (pull) => withContext(pull, context)))
+  )
+
+/** The response, which calls `notify` when a chunk of its stream has been on offer for a minute. */
+export const whenUnread = (response: Response, notify: () => void): Response => {
+  const timer = Effect.forkScoped(Effect.interruptible(Effect.delay(Effect.sync(notify), UNREAD_AFTER)))
+  return mapStream(response, (stream) =>
+    Stream.flatMap(Stream.chunks(stream), (chunk) => Stream.unwrapScoped(Effect.as(timer, Stream.fromChunk(chunk))))
+  )
 }

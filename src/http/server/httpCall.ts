@@ -22,16 +22,22 @@ import {
   watchConnection,
   watchUpload
 } from "../../compat/httpServer.js"
-import { contextOf } from "../../kernel/context.js"
+import { type CallContext, contextOf } from "../../kernel/context.js"
 import type { AnyFiber } from "../../kernel/time.js"
 import { isInterruption, type Verdict } from "../../kernel/verdict.js"
 import { errorsOf } from "../../transport/server.js"
-import { destroyBody, isStreamed, whenUnread } from "./body.js"
+import { destroyBody, isStreamed, whenUnread, withinCall } from "./body.js"
 import { RequestCall } from "./rules/requestCall.js"
 import { verdictOfHandler } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type Response = HttpServerResponse.HttpServerResponse
+
+interface Streamed {
+  readonly response: Response
+  readonly context: CallContext
+  readonly release: (exit?: AnyExit) => void
+}
 
 const isInUninterruptibleRoute = (fiber: AnyFiber): boolean =>
   Option.exists(Context.getOption(servicesOf(fiber), HttpRouter.RouteContext), ({ route }) => route.uninterruptible)
@@ -46,7 +52,7 @@ export class HttpCall extends RequestCall implements ConnectionListener {
   /** What to interrupt when the client leaves: the middleware's fiber, and later the one that writes the body. */
   #fiber: AnyFiber
   #handler: AnyFiber | undefined
-  #streamed: { readonly response: Response; readonly release: (exit?: AnyExit) => void } | undefined
+  #streamed: Streamed | undefined
   #isWebSocket = false
   #hasFinished = false
   #hasClosed = false
@@ -72,7 +78,8 @@ export class HttpCall extends RequestCall implements ConnectionListener {
     if (!HttpServerResponse.isServerResponse(response) || !isStreamed(response)) return
     if (this.#hasClosed || this.#request.method === "HEAD") return destroyBody(response)
     const open = this.view?.keepOpen(response)
-    this.#streamed = { response, release: (ended) => open?.release(ended) }
+    const context = { ...contextOf(this.#handler!), deadline: undefined }
+    this.#streamed = { response, context, release: (ended) => open?.release(ended) }
     this.view?.liftDeadline()
   }
 
@@ -82,7 +89,7 @@ export class HttpCall extends RequestCall implements ConnectionListener {
     if (this.#hasClosed) abandonResponse(this.#request)
     if (this.#streamed === undefined) return answer
 
-    const { release } = this.#streamed
+    const { context, release } = this.#streamed
     const ended = (exit: AnyExit) => release(Exit.isSuccess(exit) || isInterruption(exit) ? undefined : exit)
     const scope = Context.getOption(servicesOf(this.#fiber), Scope.Scope)
     if (Option.isNone(scope)) {
@@ -94,7 +101,8 @@ export class HttpCall extends RequestCall implements ConnectionListener {
         this.#fiber = writer
         // A web handler that fails to make its `Response` never closes the scope.
         writer.addObserver((exit) => Exit.isFailure(exit) && ended(exit))
-        return Effect.succeed(isWebRequest(request) ? whenUnread(response, release) : response)
+        const within = withinCall(response, context)
+        return Effect.succeed(isWebRequest(request) ? whenUnread(within, release) : within)
       })
     )
     const watchScope = Scope.addFinalizerExit(scope.value, (exit) => Effect.sync(() => ended(exit)))
