@@ -48,7 +48,9 @@ const roles = {
     const breaker = yield* Breaker.shared({ ...common, leaseFor: "1 minute", probeTimeout: Infinity })
     const budget = RetryBudget.shared({ ...common, ratio: 0, minPerSecond: 1 / 36, window: "1 hour" })
     const retry = yield* Retry.make({ times: 10, backoff: Backoff.fixed(0), budget })
-    yield* Effect.repeat(Effect.delay(breaker.state, 10), { until: (state) => state === "half-open" })
+    yield* Effect.repeat(Effect.delay(breaker.state, 10), { until: (state) => state === "half-open" }).pipe(
+      Effect.timeout("1 minute")
+    )
     yield* report("ready")
     let attempts = 0
     const failing = Effect.flip(retry(Effect.suspend(() => (attempts++, down))))

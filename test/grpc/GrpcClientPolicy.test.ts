@@ -1,7 +1,7 @@
 import { describe, expect, it, vi } from "@effect/vitest"
 import { status } from "@grpc/grpc-js"
 import { Deferred, Duration, Effect, Exit, Fiber } from "effect"
-import { Backoff, Breaker, Hedge, Policy, Priority, RateLimit, Retry, Timeout } from "effect-resilience"
+import { Backoff, Breaker, Deadline, Hedge, Policy, Priority, RateLimit, Retry, Timeout } from "effect-resilience"
 import { GrpcClientPolicy, GrpcError } from "effect-resilience/grpc"
 import fc from "fast-check"
 import { spy } from "../support/peer.js"
@@ -129,11 +129,8 @@ describe("the deadline of a gRPC call", () => {
     Effect.gen(function* () {
       const { client, seen } = yield* headerRecorder
       const echo = yield* under([], client)
-      const spent = yield* Timeout.make(10)
-      const inner = yield* Deferred.make()
-      const late = Effect.uninterruptible(Effect.intoDeferred(Effect.delay(echo.say({}), 30), inner))
-      yield* Effect.exit(spent(late))
-      expect(yield* Effect.flip(inner)).toMatchObject({ _tag: "TimedOut", policy: "echo", limit: "inherited" })
+      const late = Deadline.set(echo.say({}), 0)
+      expect(yield* Effect.flip(late)).toMatchObject({ _tag: "TimedOut", policy: "echo", limit: "inherited" })
       yield* Effect.flip(echo.say({}))
       expect(seen).toHaveLength(1)
     })

@@ -95,7 +95,8 @@ describe("EventLoopShed on the real loop", () => {
       const shed = yield* EventLoopShed.make()
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200)
       expect((yield* Effect.flip(shed(Effect.void))).reason).toBe("event-loop")
-      expect(yield* Effect.eventually(Effect.delay(shed(Effect.succeed("served")), 20))).toBe("served")
+      const served = Effect.eventually(Effect.delay(shed(Effect.succeed("served")), 20))
+      expect(yield* Effect.timeout(served, "1 minute")).toBe("served")
     })
   )
 
