@@ -1,7 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import fc from "fast-check"
 import { drawWait, longestWaits } from "../../src/lib/backoff.js"
-import { RatioBudget, RefillingBudget } from "../../src/lib/budget.js"
+import { allowance, RatioBudget, RefillingBudget } from "../../src/lib/budget.js"
 import { WindowedSum } from "../../src/lib/window.js"
 
 const holds = (property) => fc.assert(property, { seed: 1, numRuns: 300 })
@@ -94,7 +94,7 @@ describe("against a naive model", () => {
 describe("a budget that is reloaded back and forth", () => {
   const spendAll = (budget, now) => {
     let count = 0
-    while (budget.withdraw(now)) count++
+    while (count < 1000 && budget.withdraw(now)) count++
     return count
   }
 
@@ -108,6 +108,15 @@ describe("a budget that is reloaded back and forth", () => {
     expect(budget.balance(30_000)).toBe(30)
   })
 
+  it("earns by the calls made under a short window once the long one is back", () => {
+    const settings = (windowMillis) => ({ ratio: 0.5, minPerSecond: 0, windowMillis })
+    const budget = new RatioBudget(settings(60_000))
+    budget.configure(settings(1000))
+    for (let call = 0; call < 10; call++) budget.deposit(call * 2000)
+    budget.configure(settings(60_000))
+    expect(budget.balance(20_000)).toBe(5)
+  })
+
   it("remembers its long window's retries through a spell under a short one", () => {
     const settings = (windowMillis) => ({ ratio: 0, minPerSecond: 1, windowMillis })
     const budget = new RatioBudget(settings(60_000))
@@ -118,3 +127,16 @@ describe("a budget that is reloaded back and forth", () => {
     expect(spent).toEqual([60, 1, 0, 1, 0])
   })
 })
+
+it("an allowance loses no attempt to rounding", () =>
+  expect(allowance({ ratio: 0.29, minPerSecond: 0, windowMillis: 1000 }, 100)).toBe(29))
+
+it("a windowed sum counts a late amount as of now, and forgets nothing for it", () => {
+  const sum = new WindowedSum(1000)
+  sum.add(900, 1)
+  sum.add(100, 2)
+  expect([900, 1800, 1900].map((now) => sum.sum(now))).toEqual([3, 3, 0])
+})
+
+it("a wait from a base of 0 is 0 even when the power overflows", () =>
+  expect(drawWait({ baseMillis: 0, maxMillis: 1000, factor: 2, jitter: "full" }, 2000, 0, 0.5)).toBe(0))

@@ -90,6 +90,11 @@ describe("Retry-After", () => {
       { seed: 2 }
     ))
 
+  it("measures a date on our clock when the response's Date is later than it", () => {
+    const [retryAt, date] = [5000, 3_600_000].map((millis) => new Date(NOW + millis).toUTCString())
+    expect(readRetryAfterMillis(from({ "retry-after": retryAt, date }), NOW)).toBe(5000)
+  })
+
   it("outranks the reset of a spent quota, which serves where it is absent", () => {
     const spent = { ratelimit: '"default";r=0;t=30' }
     expect(readRetryWaitMillis(from({ ...spent, "retry-after": "2" }), NOW)).toBe(2000)
@@ -106,6 +111,7 @@ describe("rate-limit headers", () => {
     [{ ratelimit: '"default";a=0;w=30' }, 30_000],
     [{ ratelimit: '"default";r=50;t=30' }, undefined],
     [{ ratelimit: '"second";r=0;t=1, "day";r=9;t=900, "hour"; r=0; t=60; pk=:YWJj=:' }, 60_000],
+    [{ ratelimit: '"hour";r=0;t=60, "second";r=0;t=1' }, 60_000],
     [{ ratelimit: '"a;r=0;t=99,\\"";r=3;t=1' }, undefined],
     [{ ratelimit: "limit=10, remaining=0, reset=7" }, 7000],
     [{ "ratelimit-remaining": "0", "ratelimit-reset": "4" }, 4000],

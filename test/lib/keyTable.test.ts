@@ -44,7 +44,7 @@ describe("KeyTable", () => {
     table.set("busy", { idleAt: 1 }, 0)
     table.get("busy")
     for (let index = 0; index < 10_000; index++) table.set(`once-${index}`, { idleAt: 100 }, 0)
-    expect(table.peek("busy")).toBeDefined()
+    expect(table.peek("busy")).toEqual({ idleAt: 1 })
   })
 
   it("leaves new keys room to prove busy when it is full of regulars", () => {
@@ -65,6 +65,29 @@ describe("KeyTable", () => {
       table.get(`twice-${index}`)
       if (index % 50 === 0) expect(table.get("busy")).toBeDefined()
     }
+  })
+
+  /** A full table of live keys, of which one has then become idle with no use of its key. */
+  const withUnseenIdleKey = () => {
+    const table = tableOf(10)
+    const values = Array.from({ length: 11 }, (_, index) => ({ idleAt: 100 + index }))
+    for (const [index, value] of values.entries()) table.set(`k${index}`, value, 0)
+    for (let index = 5; index <= 10; index++) table.get(`k${index}`)
+    table.set("first", { idleAt: 200 }, 0)
+    values[8].idleAt = 0
+    return table
+  }
+
+  it("finds at once, when it is resized, a key that new options have made idle", () => {
+    const table = withUnseenIdleKey()
+    table.resize(9, 0)
+    expect([table.size, table.peek("k8")]).toEqual([9, undefined])
+  })
+
+  it("finds in time a key that became idle without being used", () => {
+    const table = withUnseenIdleKey()
+    for (let index = 0; index < 100; index++) table.set(`once-${index}`, { idleAt: 200 }, 0)
+    expect([table.peek("k7"), table.peek("k8")]).toEqual([{ idleAt: 107 }, undefined])
   })
 
   it("tells long keys apart wherever they differ, and keeps them short", () => {

@@ -31,3 +31,15 @@ it("RecentPercentile agrees with sorting a list of the recent samples, through r
     { seed: 3, numRuns: 60 }
   )
 })
+
+it("RecentPercentile keeps its last samples past the window", () => {
+  const recent = new RecentPercentile({ percentile: 1, windowMillis: 100, minimumCalls: 1, keep: 3 })
+  for (const value of [9, 5, 2, 1]) recent.add(0, value)
+  expect([recent.value(99), recent.value(60_000)]).toEqual([9, 5])
+})
+
+it("RecentPercentile holds enough samples for ten to lie beyond a high percentile", () => {
+  const recent = new RecentPercentile({ percentile: 0.998, windowMillis: 100, minimumCalls: 1, keep: 1 })
+  for (let value = 5000; value > 0; value--) recent.add(0, value)
+  expect(recent.value(0)).toBe(4990)
+})

@@ -101,3 +101,25 @@ it("keeps its bound, wakes each waiter once, and serves in the order that it lis
   })
   fc.assert(property, { seed: 3 })
 })
+
+it("gives no place to a waiter whose deadline has passed", () => {
+  const [queue, late] = [new WaitQueue(), new Waiter(2, 100)]
+  queue.offer(late, FIRST_COME, 100)
+  expect([late.state, queue.size]).toEqual(["deadline", 0])
+})
+
+it("when full, never drops a waiter for a less important one", () => {
+  const rules = { ...FIRST_COME, places: 2 }
+  const { queue, waiters } = filled("aa", rules)
+  const low = new Waiter(3, Infinity, "b")
+  queue.offer(low, rules)
+  expect([low, ...waiters].map(({ state }) => state)).toEqual(["full", "waiting", "waiting"])
+})
+
+it("keeps a waiter that went first when the one behind it leaves", () => {
+  const { queue, waiters } = filled("aa")
+  const first = Object.assign(new Waiter(2, Infinity, "a"), { goesFirst: true })
+  queue.offer(first)
+  queue.end(waiters[0], "left")
+  expect([...queue.inOrder()].map((each) => [first, ...waiters].indexOf(each))).toEqual([0, 2])
+})

@@ -19,3 +19,10 @@ it("HedgeBudget never pays more than its ratio, and keeps a quarter of that for 
     { seed: 5 }
   )
 })
+
+it("HedgeBudget keeps a quarter of its new ratio after a reload", () => {
+  const budget = new HedgeBudget({ ratio: 0.1, minPerSecond: 0, windowMillis: 1000 })
+  for (let call = 0; call < 100; call++) budget.deposit(0)
+  budget.configure({ ratio: 0.4, minPerSecond: 0, windowMillis: 1000 })
+  expect(Array.from({ length: 100 }, () => budget.withdraw(0, 1)).filter(Boolean)).toHaveLength(30)
+})
