@@ -2,7 +2,7 @@
  * The host's timers and `performance.now()` are simulated, so that a pause is a jump of time in which no timer runs.
  */
 import { afterAll, beforeAll, describe, expect, it, vi } from "vitest"
-import { Effect, Exit } from "effect"
+import { Effect, Exit, Fiber, Stream } from "effect"
 import { Backoff, Breaker, Hedge, Policy, Retry, Timeout } from "effect-resilience"
 import { PauseLog } from "../../src/lib/pauseLog.js"
 
@@ -47,7 +47,7 @@ const start = async (stages, options) => {
   const fiber = Effect.runFork(policy(Effect.async((resume) => void answers.push(() => resume(Effect.void)))))
   await settle()
   const answer = () => (answers.at(-1)(), settle())
-  return { answer, answers, fiber, state: () => Effect.runSync(breaker.state) }
+  return { answer, answers, fiber, policy, state: () => Effect.runSync(breaker.state) }
 }
 
 describe("after a pause of this process", () => {
@@ -77,6 +77,57 @@ describe("after a pause of this process", () => {
     const late = await start((breaker) => [breaker, Timeout.make(200)])
     await pass(720)
     expect([hung.state(), late.state()]).toEqual(["open", "open"])
+  })
+
+  it("a timeout counts if the pause took under a tenth of it", async () => {
+    const { state } = await start((breaker) => [Policy.make([breaker, Timeout.make(2000)], { hungAfter: "1 hour" })])
+    pause(150)
+    await pass(1900)
+    expect(state()).toBe("open")
+  })
+
+  it("a call that its caller leaves is not hung for it", async () => {
+    const { fiber, state } = await start((breaker) => [breaker])
+    pause(900)
+    await Effect.runPromise(Fiber.interrupt(fiber))
+    expect(state()).toBe("closed")
+  })
+
+  it("a success that it held up does not make later hangs look normal", async () => {
+    const { answer, policy, state } = await start((breaker) => [breaker])
+    pause(5000)
+    await answer()
+    const hung = Effect.runFork(policy(Effect.never))
+    await pass(600)
+    await Effect.runPromise(Fiber.interrupt(hung))
+    expect(state()).toBe("open")
+  })
+
+  it("a probe has the whole of its probeTimeout", async () => {
+    const { answer, policy, state } = await start((breaker) => [breaker], { openFor: 10, probeTimeout: 200 })
+    await answer()
+    Effect.runSyncExit(policy(Effect.fail("down")))
+    await pass(20)
+    const probe = Effect.runFork(policy(Effect.never))
+    await settle()
+    pause(900)
+    await pass(195)
+    expect([state(), Effect.runSync(Effect.flip(policy(Effect.void))).retryAfter]).toEqual(["half-open", undefined])
+    await pass(6)
+    expect(state()).toBe("open")
+    await Effect.runPromise(Fiber.interrupt(probe))
+  })
+
+  it("a stream has the whole of its idleTimeout", async () => {
+    const stalls = Stream.concat(Stream.make(1), Stream.never)
+    const guarded = Effect.runSync(Policy.make([])).stream(stalls, { idleTimeout: 200 })
+    const fiber = Effect.runFork(Effect.flip(Stream.runDrain(guarded)))
+    await settle()
+    pause(900)
+    await pass(190)
+    expect(fiber.unsafePoll()).toBe(null)
+    await pass(40)
+    expect(fiber.unsafePoll()).toMatchObject({ value: { _tag: "TimedOut", limit: "read" } })
   })
 
   it("a call is not slow for it", async () => {

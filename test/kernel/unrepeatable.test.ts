@@ -47,6 +47,14 @@ describe("a write in a batch of requests", () => {
     })
   )
 
+  it.effect("is not repeated when its request was the only one, and its resolver cleared the deadline", () =>
+    Effect.gen(function* () {
+      const { made, write } = yield* makeWrite()
+      yield* Effect.exit((yield* retrying())(ask(resolverOf(Deadline.clear(write)))))
+      expect(made.count).toBe(1)
+    })
+  )
+
   it.effect("leaves the calls that asked another resolver free to retry", () =>
     Effect.gen(function* () {
       const { write } = yield* makeWrite()
@@ -149,6 +157,32 @@ describe("Deadline.clear", () => {
       const forked = yield* timeout(Effect.flatMap(Effect.forkDaemon(work), Fiber.join))
       yield* TestClock.adjust(0)
       for (const each of [yield* timeout(work), forked]) expect(each.map(Option.isSome)).toEqual([false, true])
+    })
+  )
+})
+
+describe("a write in a hedged call", () => {
+  it.effect("is made once though a retry stands between the race and the work", () =>
+    Effect.gen(function* () {
+      const { made, write } = yield* makeWrite(Effect.sleep(500))
+      const policy = yield* Policy.make([Hedge.make({ after: 100 }), retrying()])
+      yield* timed(policy(Effect.delay(write, 150)), 1000)
+      expect(made.count).toBe(1)
+    })
+  )
+
+  it.effect("is made in the background only for the attempt whose result the caller got", () =>
+    Effect.gen(function* () {
+      const bank = yield* Policy.make([])
+      const written = []
+      const work = Effect.gen(function* () {
+        const attempt = yield* Retry.attempt
+        const write = Effect.sync(() => written.push(attempt))
+        yield* Effect.forkDaemon(Effect.delay(bank.run(write, { repeatable: false }), 500))
+        return yield* Effect.delay(Effect.fail(attempt), 150)
+      })
+      const { error } = yield* timed((yield* Hedge.make({ after: 100 }))(work), 1000)
+      expect([error, written]).toEqual([2, [2]])
     })
   )
 })

@@ -1,6 +1,6 @@
-import { expect, it } from "@effect/vitest"
+import { describe, expect, it } from "@effect/vitest"
 import { Clock, Effect, Fiber, TestClock } from "effect"
-import { LoadShed, Policy, Priority, Timeout } from "effect-resilience"
+import { Deadline, LoadShed, Policy, Priority, Timeout } from "effect-resilience"
 import { makeReporter } from "../../src/kernel/reporter.js"
 import { WaitingRoom } from "../../src/kernel/waitingRoom.js"
 import { FIRST_COME, WaitQueue } from "../../src/lib/waitQueue.js"
@@ -13,15 +13,53 @@ const start = (effect) =>
     Effect.zipLeft(Effect.yieldNow())
   )
 
-it.effect("a parked call leaves by admission, displacement, maxWait, its deadline or interruption", () =>
+/** A stage whose calls all queue, for the test to admit. */
+const holding = (rules) =>
   Effect.gen(function* () {
     const [room, queue] = [new WaitingRoom(yield* makeReporter("hold")), new WaitQueue()]
-    const rules = { ...FIRST_COME, places: 4, maxWaitMillis: 500 }
     const hold = Policy.stage({
       name: "hold",
       cooperative: true,
-      run: (next, call) => Effect.flatMap(room.enter(call, queue, rules), () => next(call))
+      run: (next, call) => Effect.flatMap(room.enter(call, queue, { ...FIRST_COME, ...rules }), () => next(call))
     })
+    return { hold, queue, room }
+  })
+
+describe("a call that would queue", () => {
+  it.effect("is refused as full when no wait is allowed", () =>
+    Effect.gen(function* () {
+      const { hold } = yield* holding({ maxWaitMillis: 0 })
+      const call = yield* start(hold(Effect.void))
+      yield* TestClock.adjust(0)
+      expect(yield* Fiber.join(call)).toBe("full")
+    })
+  )
+
+  it.effect("does not start when it is admitted past its caller's deadline", () =>
+    Effect.gen(function* () {
+      const { hold, queue } = yield* holding({})
+      const call = yield* start(Deadline.set(hold(Effect.succeed("ran")), 100))
+      yield* TestClock.adjust(100)
+      queue.end(queue.next(), "admitted")
+      expect(yield* Fiber.join(call)).toBe("deadline")
+    })
+  )
+
+  it.live("leaves no timer behind when it is admitted", () =>
+    Effect.gen(function* () {
+      const timers = () => process.getActiveResourcesInfo().filter((kind) => kind === "Timeout").length
+      const { hold, queue } = yield* holding({ maxWaitMillis: 20_000 })
+      const call = yield* start(hold(Effect.sync(timers)))
+      const whileQueued = timers()
+      queue.end(queue.next(), "admitted")
+      expect(yield* Fiber.join(call)).toBe(whileQueued - 1)
+    })
+  )
+})
+
+it.effect("a parked call leaves by admission, displacement, maxWait, its deadline or interruption", () =>
+  Effect.gen(function* () {
+    const { hold, queue, room } = yield* holding({ places: 4, maxWaitMillis: 500 })
     const behind = (stage) =>
       Effect.flatMap(Policy.make([stage, Effect.succeed(hold)]), (policy) => policy(Effect.void))
     const call = hold(Clock.currentTimeMillis)
