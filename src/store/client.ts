@@ -4,6 +4,7 @@
  */
 import type { Reporter } from "../kernel/reporter.js"
 import { type AnyFiber, timeOf } from "../kernel/time.js"
+import type { Task } from "../lib/runAll.js"
 import { type Kind, type Operation, probe, StoreFailure, type StoreKey, UnusableStore } from "./operation.js"
 import { CLOSED, type Service } from "./service.js"
 import { type Done, PendingRequest, RequestTimeouts } from "./requestTimeouts.js"
@@ -40,6 +41,14 @@ export class StoreClient {
   require(kind: Kind): void {
     const failure = this.#store.forbidden.get(kind)
     if (failure !== undefined) throw new UnusableStore(failure)
+  }
+
+  get isEmbedded(): boolean {
+    return this.#store.backend.isEmbedded === true
+  }
+
+  get beforeClose(): Set<Task> {
+    return this.#store.beforeClose
   }
 
   /** `false` while the operations on any key fail at once. */

@@ -9,6 +9,7 @@ const MAX_KEYS = 100_000
 export const memoryBackend = (): Backend => {
   const cells = new KeyTable<Cell>({ maxKeys: MAX_KEYS, idleAt: (cell) => cell.expiresAt })
   return {
+    isEmbedded: true,
     execute: (request) => {
       const { key, kind, name } = request.key
       const id = `${kind}:${name.length}:${name}${key === undefined ? "" : `:${key}`}`

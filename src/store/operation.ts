@@ -72,6 +72,8 @@ export interface Request<Input = unknown, Output = unknown> {
 }
 
 export interface Backend {
+  /** Whether it is in this process, where asking costs no more than remembering an answer. */
+  readonly isEmbedded?: boolean
   /** It never throws. It may settle the request at once, later, or never. */
   execute(request: Request): void
   /** The server that holds a key, where there are several. Each has its own outages. */

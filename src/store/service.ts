@@ -4,6 +4,7 @@
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import { runAll, type Task } from "../lib/runAll.js"
 import { type Backend, type Kind, StoreFailure } from "./operation.js"
 import type { RequestTimeouts } from "./requestTimeouts.js"
 
@@ -22,6 +23,8 @@ export interface Service {
   readonly outages: Set<{ stop(): void }>
   /** @internal */
   readonly timeouts: Set<RequestTimeouts>
+  /** @internal Operations that stages send when the store is about to close. Each ends within its timeout. */
+  readonly beforeClose: Set<Task>
   /** @internal Whether a failure has been logged and its end has not, so that many stages log one outage once. */
   isFailing: boolean
   /** @internal */
@@ -33,7 +36,7 @@ export class Store extends Context.Tag("effect-resilience/Store")<Store, Service
 
 export const makeStore = (
   backend: Backend,
-  forbidden: Service["forbidden"] = new Map()
+  forbidden: ReadonlyMap<Kind, StoreFailure> = new Map()
 ): Effect.Effect<Service, never, Scope.Scope> =>
   Effect.acquireRelease(
     Effect.sync((): Service => ({
@@ -42,13 +45,17 @@ export const makeStore = (
       forbidden,
       outages: new Set(),
       timeouts: new Set(),
+      beforeClose: new Set(),
       isFailing: false,
       isClosed: false
     })),
     (store) =>
-      Effect.sync(() => {
-        store.isClosed = true
-        for (const outage of store.outages) outage.stop()
-        for (const each of store.timeouts) each.stop(CLOSED)
-      })
+      Effect.async<void>((resume) =>
+        runAll([...store.beforeClose], () => {
+          store.isClosed = true
+          for (const outage of store.outages) outage.stop()
+          for (const each of store.timeouts) each.stop(CLOSED)
+          resume(Effect.void)
+        })
+      )
   )

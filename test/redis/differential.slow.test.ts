@@ -2,12 +2,13 @@ import { afterAll, beforeAll, describe, expect, it } from "@effect/vitest"
 import fc from "fast-check"
 import { Redis } from "ioredis"
 import { Limits } from "../../src/stages/rate-limit/algorithms/limits.js"
-import { giveBack, reserveIn } from "../../src/stages/rate-limit/shared/operations.js"
+import { giveBack, operationsOf } from "../../src/stages/rate-limit/shared/operations.js"
 import { scriptOf } from "../../src/redis/script.js"
 import { hasRedis, startRedis } from "../support/redis.js"
 import { ruleArbitrary } from "../support/rules.js"
 
 const TODAY_MICROS = 1_800_000_000_123_456
+const reserveIn = (limits) => operationsOf(limits).reserve
 const HOUR = 3_600_000_000
 
 describe.skipIf(!hasRedis)("the Lua algorithms", () => {
@@ -67,8 +68,7 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
         if (giveBackFromEnd === null || tickets.length <= giveBackFromEnd) continue
         const [[mine, its, turn]] = tickets.splice(-1 - giveBackFromEnd, 1)
         if (turn <= now) continue
-        giveBack.inMemory(cell, mine, now)
-        await inRedis(giveBack, key, its, now)
+        expect(await inRedis(giveBack, key, [its], now)).toBe(giveBack.inMemory(cell, [mine], now))
         seen.givenBack++
       }
     })

@@ -5,15 +5,14 @@
  */
 import * as Effect from "effect/Effect"
 import { RateLimited, type StoreUnavailable } from "../../Errors.js"
-import { checkKey } from "../../kernel/options.js"
-import { counted, type Decision, type TakeOptions } from "./decision.js"
+import type { Decision, TakeOptions } from "./decision.js"
+import { type BlockOptions, Front, type KeyOptions, type RefundOptions } from "./front.js"
+import { Plans } from "./plans.js"
 import { LocalLimiter } from "./local.js"
 import { detailsOf, oneLimit, type Options, settingsOf, severalLimits } from "./settings.js"
 import { SharedLimiter } from "./shared/limiter.js"
-import type { SharedOptions } from "./shared/settings.js"
-import { UNNAMED } from "../../kernel/reporter.js"
+import { lease, type SharedOptions } from "./shared/settings.js"
 import { Store } from "../../store/service.js"
-import { timeOfRunningFiber } from "../../kernel/time.js"
 import type * as Policy from "../../Policy.js"
 import { localShare, memberSettingsOf, type OnStoreFailure, storeOptions } from "../../store/options.js"
 import * as Stage from "../../Stage.js"
@@ -21,7 +20,10 @@ import { keyAndStoreEvents } from "../../kernel/metrics.js"
 
 export type { Algorithm } from "./algorithms/meter.js"
 export type { Decision, TakeOptions } from "./decision.js"
-export type { Limit, Options } from "./settings.js"
+export type { Costs } from "../../kernel/call.js"
+export { settle, type Settlement } from "./charge.js"
+export type { BlockOptions, KeyOptions, RefundOptions } from "./front.js"
+export type { ForKey, Limit, Options, Plan } from "./settings.js"
 export type { SharedOptions } from "./shared/settings.js"
 export type { OnStoreFailure } from "../../store/options.js"
 
@@ -29,6 +31,12 @@ export type { OnStoreFailure } from "../../store/options.js"
 export interface RateLimit<out E = never> extends Policy.Policy<RateLimited | E> {
   /** Spends a cost if it fits now. It never waits for a turn, and never overtakes a call that does. */
   readonly take: (options?: TakeOptions) => Effect.Effect<Decision, E>
+  /** Gives back the amounts named, or else a `cost` of 1, up to a full allowance. It does not lift a block. */
+  readonly refund: (options?: RefundOptions) => Effect.Effect<void, E>
+  /** Gives a key a full allowance, lifts its block, and has `forKey` asked about it again. */
+  readonly reset: (options?: KeyOptions) => Effect.Effect<void, E>
+  /** Admits nothing for a key for a time. It never shortens an earlier block. */
+  readonly block: (options: BlockOptions) => Effect.Effect<void, E>
 }
 
 /**
@@ -38,7 +46,8 @@ export interface RateLimit<out E = never> extends Policy.Policy<RateLimited | E>
  * const limiter = yield* RateLimit.make({ algorithm: "token-bucket", limit: 100, per: "1 second" })
  * const answer = yield* limiter.run(search(query), { key: user.id })
  */
-export const make = (options: Options): Effect.Effect<RateLimit> => descriptor.make(options)
+export const make = <R = never>(options: Options<R>): Effect.Effect<RateLimit, never, NoInfer<R>> =>
+  descriptor.make(options)
 
 /** @internal */
 export const descriptor = Stage.define({
@@ -50,25 +59,22 @@ export const descriptor = Stage.define({
   refusals: [RateLimited],
   events: keyAndStoreEvents,
   create: (stage) =>
-    Effect.sync(() => {
+    Effect.map(Effect.runtime(), (runtime) => {
       const { reporter } = stage
       const limiter = new LocalLimiter(stage.settings, reporter)
-      stage.onReload((settings) => limiter.change(settings))
+      const plans = new Plans(stage.settings, reporter, runtime)
+      const front = new Front<RateLimited, never>(limiter, plans, reporter)
+      stage.onReload((settings) => {
+        limiter.change(settings)
+        plans.change(settings)
+      })
       const policy = stage.policy<RateLimited>({
         cooperative: true,
         settings: () => detailsOf(limiter.settings),
         state: (now) => limiter.state(now),
-        run: (next, call) => limiter.run(next, call)
+        run: front.run
       })
-      const take = (request?: TakeOptions) =>
-        Effect.sync(() => {
-          reporter.adopt(UNNAMED, false)
-          return counted(
-            reporter,
-            limiter.take(timeOfRunningFiber(), checkKey("take", request?.key), request?.cost ?? 1)
-          )
-        })
-      return Object.assign(policy, { take })
+      return Object.assign(policy, front.methods)
     })
 })
 
@@ -79,9 +85,9 @@ export const descriptor = Stage.define({
  * @example
  * const limiter = yield* RateLimit.shared({ name: "search", algorithm: "sliding-window", limit: 100, per: "1 minute" })
  */
-export const shared = <Mode extends OnStoreFailure = "local">(
-  options: SharedOptions<Mode>
-): Effect.Effect<RateLimit<"reject" extends Mode ? StoreUnavailable : never>, never, Store> =>
+export const shared = <Mode extends OnStoreFailure = "local", R = never>(
+  options: SharedOptions<Mode, R>
+): Effect.Effect<RateLimit<"reject" extends Mode ? StoreUnavailable : never>, never, Store | NoInfer<R>> =>
   sharedDescriptor.make(options) as Effect.Effect<RateLimit, never, Store>
 
 /** @internal */
@@ -89,32 +95,33 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
   name: "rate-limit",
   constructorName: "RateLimit.shared",
   options: Stage.either([
-    Stage.group({ ...severalLimits, ...storeOptions, localShare }),
-    Stage.group({ ...oneLimit, ...storeOptions, localShare })
+    Stage.group({ ...severalLimits, ...storeOptions, localShare, lease }),
+    Stage.group({ ...oneLimit, ...storeOptions, localShare, lease })
   ]),
   validate: (values, refuse, built) => ({
     ...settingsOf(values, refuse),
     ...memberSettingsOf(values, refuse, built),
-    localShare: values.localShare
+    localShare: values.localShare,
+    lease: values.lease
   }),
   refusals: [RateLimited],
   events: keyAndStoreEvents,
   create: (stage) =>
-    Effect.map(Store, (store) => {
+    Effect.map(Effect.all([Store, Effect.runtime()]), ([store, runtime]) => {
       const { reporter } = stage
       const limiter = new SharedLimiter(stage.settings, store, reporter)
-      stage.onReload((settings) => limiter.change(settings))
+      const plans = new Plans(stage.settings, reporter, runtime)
+      const front = new Front<RateLimited | StoreUnavailable, StoreUnavailable>(limiter, plans, reporter)
+      stage.onReload((settings) => {
+        limiter.change(settings)
+        plans.change(settings)
+      })
       const policy = stage.policy<RateLimited | StoreUnavailable>({
         cooperative: true,
         settings: () => detailsOf(limiter.settings),
         state: () => limiter.state(),
-        run: (next, call) => limiter.run(next, call)
+        run: front.run
       })
-      const take = (request?: TakeOptions) =>
-        Effect.withFiberRuntime<Decision, StoreUnavailable>((fiber) => {
-          reporter.adopt(UNNAMED, false)
-          return limiter.take(fiber, checkKey("take", request?.key), request?.cost ?? 1)
-        })
-      return Object.assign(policy, { take })
+      return Object.assign(policy, front.methods)
     })
 })

@@ -1,19 +1,21 @@
 /**
- * The allowances of a rate limiter in this process, and the calls that wait for them. A key has a line and a timer only while calls wait for it.
+ * The allowances of a rate limiter in this process, and the calls that wait for them. A key has a line and a timer only
+ * while calls wait for it.
  */
 import * as Effect from "effect/Effect"
-import { KeyTable } from "../../lib/keyTable.js"
-import { carryOver, combine } from "./algorithms/carryOver.js"
-import type { Limits, Usage } from "./algorithms/limits.js"
-import { Line, LineWaiter, ROUNDING_MICROS } from "./line.js"
-import { shortKey } from "../../lib/shortKey.js"
 import type { Call } from "../../kernel/call.js"
-import type { RateLimited } from "../../kernel/errors.js"
 import type { Details } from "../../kernel/chain.js"
+import type { RateLimited } from "../../kernel/errors.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { type AnyFiber, type Cancel, type Time, timeOf } from "../../kernel/time.js"
-import type { WaitingRoom } from "../../kernel/waitingRoom.js"
+import { rankOf, type WaitingRoom } from "../../kernel/waitingRoom.js"
+import { shortKey } from "../../lib/shortKey.js"
+import { RANKS } from "../../lib/waitQueue.js"
+import { Account, Accounts } from "./accounts.js"
+import { type Amend, Receipt, type Stamp } from "./charge.js"
 import {
+  type Change,
+  type Claim,
   type Decision,
   decisionOf,
   millisUntil,
@@ -24,23 +26,27 @@ import {
   type Standing,
   toMicros
 } from "./decision.js"
+import { Line, LineWaiter, ROUNDING_MICROS } from "./line.js"
 import type { Settings } from "./settings.js"
 
 type Key = string | undefined
+type Admission = Receipt | Effect.Effect<Receipt, RateLimited>
 
 class Caller extends LineWaiter {
   constructor(
     readonly call: Call,
-    cost: number,
+    { cost }: Claim,
     latest: number
   ) {
-    super(cost, latest)
+    super(cost, latest, rankOf(call))
   }
 }
 
 /** What a key has while calls wait for it. */
 interface Queue {
   readonly key: Key
+  /** Held here too, so that an eviction cannot reset a key that has waiters. */
+  account: Account
   readonly line: Line<Caller>
   /** Lends its clock and scheduler to the timer. */
   readonly fiber: AnyFiber
@@ -50,195 +56,211 @@ interface Queue {
 interface Answer extends Standing {
   /** When the cost fits. It has been spent if that is `now`. */
   readonly turn: number
+  readonly account: Account
 }
 
 const idOf = (key: Key): Key => (key === undefined ? undefined : shortKey(key))
 
 export class Allowances {
-  readonly #reporter: Reporter
-  readonly #room: WaitingRoom
-  readonly #reportsQuotas: boolean
-  #keyed: KeyTable<Usage>
-  #unkeyed: Usage | undefined
-  /** What all keys had spent together when a reload began to count them apart. Each starts from it. */
-  #inherited: Usage | undefined
-  /** Bounded by `queue`. A line holds its key's usage too, so an eviction cannot reset a key that has waiters. */
-  readonly #queues = new Map<Key, Queue>()
   #settings: Settings
-  /** Those of the settings, and any that reloads have retired until `#tidyAt`. */
-  #limits: Limits
-  #tidyAt = Infinity
+  #accounts: Accounts
+  /** Bounded by `queue`. */
+  readonly #queues = new Map<Key, Queue>()
   /** The clock that the usage was measured on, for a reload to read. */
   #time: Time | undefined
 
-  constructor(settings: Settings, reporter: Reporter, room: WaitingRoom, reportsQuotas = true) {
-    this.#reportsQuotas = reportsQuotas
+  constructor(
+    settings: Settings,
+    private readonly reporter: Reporter,
+    private readonly room: WaitingRoom,
+    private readonly reportsQuotas = true
+  ) {
     this.#settings = settings
-    this.#reporter = reporter
-    this.#room = room
-    this.#limits = settings.limits
-    this.#keyed = this.#newTable()
+    this.#accounts = this.#newAccounts()
   }
 
   get settings(): Settings {
     return this.#settings
   }
 
-  take(time: Time, key: Key, cost: number): Decision {
-    const answer = this.#decide(time, this.#settings.perKey ? key : undefined, cost)
+  take(time: Time, claim: Claim): Decision {
+    const answer = this.#decide(time, claim, undefined)
     return decisionOf(answer, millisUntil(answer.turn, answer.now))
   }
 
-  /** `undefined` if the call may go on at once. Otherwise its refusal or its wait. */
-  admit(call: Call, givenKey: Key, cost: number): Effect.Effect<void, RateLimited> | undefined {
-    const key = this.#settings.perKey ? givenKey : undefined
-    const answer = this.#decide(call.state.time, key, cost)
-    if (answer.turn !== answer.now && this.#mayQueue(call, answer)) {
-      // The fiber can be made to yield on its way here, so the decision is made again.
-      return Effect.withFiberRuntime((fiber) => this.#enqueue(fiber, call, key, cost) ?? Effect.void)
+  /** A receipt if the call may go on at once. Otherwise its refusal or its wait. */
+  admit(call: Call, claim: Claim): Admission {
+    const answer = this.#decide(call.state.time, claim, call)
+    if (answer.turn === answer.now || !this.#mayWait(call, answer)) return this.#conclude(call, claim, answer)
+    // The fiber can be made to yield on its way here, so the decision is made again.
+    return Effect.withFiberRuntime((fiber) => {
+      const admission = this.#enqueue(fiber, call, claim)
+      return admission instanceof Receipt ? Effect.succeed(admission) : admission
+    })
+  }
+
+  /** Applies a change and the claim's signed cost. Waiters move up, or are refused if they now would wait too long. */
+  adjust(time: Time, { cost, key, plan }: Claim, { blockMicros, isReset, stamp }: Change): Stamp {
+    const now = this.#now(time)
+    const queue = this.#queueOf(key, now)
+    const known = queue?.account ?? this.#accounts.get(key)
+    const limits = plan ?? this.#accounts.limits
+    const account =
+      isReset === true ? new Account(limits, limits.create(now)) : (known ?? this.#accounts.create(plan, now))
+    if (blockMicros !== undefined) account.blockedUntil = account.openAt(now + blockMicros)
+    const chargedAt = stamp === undefined ? Infinity : stamp.generation === account ? stamp.at : -Infinity
+    account.limits.amend(account.usage, cost, chargedAt, now)
+    // A reset or a refund for an unknown key must not evict another.
+    if (known !== undefined || account.openAt(account.limits.fullAt(account.usage)) > now) {
+      this.#accounts.keep(key, account, now, true)
     }
-    return this.#conclude(call, answer)
+    if (queue !== undefined) {
+      queue.account = account
+      if (isReset === true || blockMicros !== undefined) this.#restart(queue, now)
+      else queue.line.amended(now)
+      this.#serve(queue, now)
+    }
+    return { at: now, generation: account }
   }
 
   state(nowMillis: number): Details {
-    const limits = this.#limits
     const now = toMicros(nowMillis)
-    const remaining = this.#queues.has(undefined) ? 0 : limits.remaining(this.#unkeyed ?? limits.create(now), now)
-    return { remaining, keys: this.#keyed.size, queued: this.#room.size }
+    const account = this.#accounts.get(undefined) ?? this.#accounts.create(undefined, now)
+    const isSpokenFor = this.#queues.has(undefined) || account.openAt(now) > now
+    const remaining = isSpokenFor ? 0 : account.limits.remaining(account.usage, now)
+    return { remaining, keys: this.#accounts.size, queued: this.room.size }
   }
 
   /** What was spent stays spent. Waiters keep their order, and those that now would wait too long are refused. */
   change(settings: Settings): void {
-    if (this.#time !== undefined) return this.#carryOver(settings, toMicros(this.#time.now()))
-    // It has not been used yet.
     this.#settings = settings
-    this.#limits = settings.limits
-    this.#keyed = this.#newTable()
+    if (this.#time === undefined) this.#accounts = this.#newAccounts()
+    else this.#carryOver(toMicros(this.#time.now()))
   }
 
-  #carryOver(settings: Settings, now: number): void {
+  #newAccounts(): Accounts {
+    return new Accounts(this.#settings, () => this.reporter.announce({ _tag: "KeyEvicted" }))
+  }
+
+  #carryOver(now: number): void {
     for (const queue of this.#queues.values()) this.#serve(queue, now)
-    const { convert, limits, tidyAt } = carryOver(this.#limits, settings.limits.rules, now)
-    const wasPerKey = this.#settings.perKey
-    this.#settings = settings
-    this.#limits = limits
-    this.#tidyAt = tidyAt
-    this.#unkeyed &&= convert(this.#unkeyed)
-    this.#inherited &&= convert(this.#inherited)
-    this.#keyed.replaceAll(convert)
-    if (settings.perKey && !wasPerKey) this.#inherited = this.#unkeyed && limits.copy(this.#unkeyed)
-    else if (wasPerKey && !settings.perKey) {
-      const usages = [this.#unkeyed ?? limits.create(now), ...this.#keyed.values()]
-      this.#unkeyed = combine(limits, this.#newUsage(now), usages, now)
-      this.#inherited = undefined
-      this.#keyed = this.#newTable()
-    }
-    this.#keyed.resize(settings.maxKeys, now)
+    const waitedFor = [...this.#queues.values()].map(({ account }) => account)
+    this.#accounts.change(this.#settings, waitedFor, now)
     for (const queue of this.#queues.values()) {
-      const usage =
-        queue.key === undefined && wasPerKey && !settings.perKey ? this.#unkeyed! : convert(queue.line.usage)
-      queue.line.change(limits, usage, now)
-      // The line and the table must share one usage, which the next reload may read from either.
-      this.#keep(queue.key, usage, now, true)
+      this.#restart(queue, now)
       this.#serve(queue, now)
     }
   }
 
-  #newTable(): KeyTable<Usage> {
-    return new KeyTable({
-      maxKeys: this.#settings.maxKeys,
-      idleAt: (usage) => this.#limits.fullAt(usage, this.#limits.counted.length),
-      onEvict: (_, wasIdle) => {
-        if (!wasIdle) this.#reporter.announce({ _tag: "KeyEvicted" })
-      }
-    })
+  #restart({ account, line }: Queue, now: number): void {
+    line.change(account.limits, account.usage, now, account.openAt(now))
   }
 
-  #newUsage(now: number): Usage {
-    return this.#inherited === undefined ? this.#limits.create(now) : this.#limits.copy(this.#inherited)
-  }
-
-  #decide(time: Time, key: Key, cost: number): Answer {
+  #now(time: Time): number {
     this.#time = time
     const now = toMicros(time.now())
-    if (now >= this.#tidyAt) this.#carryOver(this.#settings, now)
-    const limits = this.#limits
-    const line = this.#queues.size === 0 ? undefined : this.#lineOf(key, now)
-    const known = key === undefined ? this.#unkeyed : this.#keyed.get(key)
-    if (line !== undefined) {
-      const turn = !limits.canEverFit(cost) ? Infinity : cost === 0 ? now : line.turnOf(cost, now)
-      return { limits, usage: line.forecast, now, isSpokenFor: true, turn }
+    if (now >= this.#accounts.tidyAt) this.#carryOver(now)
+    return now
+  }
+
+  /** Without a call, the claim stands behind every waiter. */
+  #decide(time: Time, claim: Claim, call: Call | undefined): Answer {
+    const { cost, key, plan } = claim
+    const now = this.#now(time)
+    const queue = this.#queues.size === 0 ? undefined : this.#queueOf(key, now)
+    const kept = this.#accounts.get(key)
+    const account = queue?.account ?? kept ?? this.#accounts.create(plan, now)
+    const wanted = plan ?? this.#accounts.limits
+    if (account.limits.rules !== wanted.rules) {
+      account.moveTo(wanted, now)
+      if (queue !== undefined) this.#restart(queue, now)
+      return this.#decide(time, claim, call)
     }
-    const usage = known ?? this.#newUsage(now)
-    const turn = !limits.canEverFit(cost) ? Infinity : cost === 0 ? now : limits.turnOf(usage, cost, now)
-    if (turn === now && cost > 0) {
+    const { limits, usage } = account
+    const openAt = account.openAt(now)
+    const isFree = limits.isFree(cost)
+    const rank = queue === undefined || call === undefined ? RANKS - 1 : rankOf(call)
+    const turn = !limits.canEverFit(cost)
+      ? Infinity
+      : isFree
+        ? openAt
+        : (queue?.line.turnOf(cost, now, rank) ?? limits.turnOf(usage, cost, openAt))
+    if (turn === now && !isFree) {
       limits.charge(usage, now, cost, now)
-      if (known === undefined) this.#keep(key, usage, now, cost > 1 && 2 * cost > limits.maxCost)
+      // A key is busy once it comes back, or if it spends most of its allowance in one heavy call.
+      if (kept === undefined) this.#accounts.keep(key, account, now, limits.isHeavy(cost))
+      queue?.line.amended(now)
     }
-    return { limits, usage, now, isSpokenFor: false, turn }
+    if (queue === undefined) return { limits, usage, now, openAt, isSpokenFor: openAt > now, turn, account }
+    // The line may have refused its first waiter.
+    this.#serve(queue, now)
+    return { limits, usage: queue.line.forecast, now, openAt, isSpokenFor: true, turn, account }
   }
 
-  /** A key is busy once it comes back, or if it spends most of its allowance in one heavy call. */
-  #keep(key: Key, usage: Usage, now: number, isBusy: boolean): void {
-    if (key === undefined) this.#unkeyed = usage
-    else {
-      this.#keyed.set(key, usage, now)
-      if (isBusy) this.#keyed.get(key)
+  #conclude(call: Call, claim: Claim, answer: Answer): Admission {
+    const { account, now, turn } = answer
+    if (this.reportsQuotas) reportQuotas(call, answer)
+    return turn === now ? this.#receipt(claim, account, now) : refuse(this.reporter, call, millisUntil(turn, now))
+  }
+
+  #receipt(claim: Claim, account: Account, at: number): Receipt {
+    const amend: Amend = (fiber, cost, stamp, done) => {
+      const key = this.#settings.perKey ? claim.key : undefined
+      done(this.adjust(timeOf(fiber), { key, cost, plan: key === undefined ? undefined : claim.plan }, { stamp }))
     }
+    return new Receipt(account.limits, claim.cost, at, account, amend)
   }
 
-  #conclude(call: Call, answer: Answer): Effect.Effect<never, RateLimited> | undefined {
-    if (this.#reportsQuotas) reportQuotas(call, answer)
-    return answer.turn === answer.now ? undefined : refuse(this.#reporter, call, millisUntil(answer.turn, answer.now))
+  #mayWait(call: Call, { now, turn }: Answer): boolean {
+    const patience = patienceOf(call, this.#settings.maxWaitMillis)
+    return patience > 0 && turn !== Infinity && turn - now <= patience + ROUNDING_MICROS
   }
 
-  #mayQueue(call: Call, { now, turn }: Answer): boolean {
-    const { maxWaitMillis, queue } = this.#settings
-    const patience = patienceOf(call, maxWaitMillis)
-    return patience > 0 && turn !== Infinity && turn - now <= patience + ROUNDING_MICROS && this.#room.size < queue
-  }
-
-  #enqueue(fiber: AnyFiber, call: Call, key: Key, cost: number): Effect.Effect<void, RateLimited> | undefined {
-    const answer = this.#decide(call.state.time, key, cost)
-    const { limits, now, turn, usage } = answer
-    if (turn === now || !this.#mayQueue(call, answer)) return this.#conclude(call, answer)
-    const queue = this.#queues.get(idOf(key)) ?? { key, line: new Line(limits, usage, now), fiber, timer: undefined }
+  #enqueue(fiber: AnyFiber, call: Call, claim: Claim): Admission {
+    const { key } = claim
+    const answer = this.#decide(call.state.time, claim, call)
+    const { account, limits, now, openAt, turn } = answer
+    const known = this.#queues.get(idOf(key))
+    const hasPlace = () => this.room.size < this.#settings.queue || known?.line.displace(rankOf(call), now) === true
+    if (turn === now || !this.#mayWait(call, answer) || !hasPlace()) return this.#conclude(call, claim, answer)
+    const queue = known ?? { key, account, line: new Line(limits, account.usage, openAt), fiber, timer: undefined }
     this.#queues.set(idOf(key), queue)
-    const caller = new Caller(call, cost, now + patienceOf(call, this.#settings.maxWaitMillis))
+    const caller = new Caller(call, claim, now + patienceOf(call, this.#settings.maxWaitMillis))
     queue.line.join(caller, turn, now)
     this.#serve(queue, now)
-    const parked = this.#room.park(call, caller, () => {
+    const parked = this.room.park(call, caller, () => {
       const leftAt = toMicros(call.now())
       queue.line.leave(caller, leftAt)
       this.#serve(queue, leftAt)
     })
     return Effect.flatMap(parked, () =>
       caller.state === "admitted"
-        ? Effect.void
-        : refuse(this.#reporter, call, Math.max(1, millisUntil(caller.missedTurn, toMicros(call.now()))))
+        ? Effect.succeed(this.#receipt(claim, queue.account, caller.turn))
+        : refuse(this.reporter, call, Math.max(1, millisUntil(caller.turn, toMicros(call.now()))))
     )
   }
 
-  /** The key's line, if it still has waiters once those that are due have been served. */
-  #lineOf(key: Key, now: number): Line<Caller> | undefined {
+  /** The key's queue, if it still has waiters once those that are due have been served. */
+  #queueOf(key: Key, now: number): Queue | undefined {
     const queue = this.#queues.get(idOf(key))
-    return queue !== undefined && this.#serve(queue, now) ? queue.line : undefined
+    return queue !== undefined && this.#serve(queue, now) ? queue : undefined
   }
 
   /** Wakes the waiters that are due and sets the timer for the next. Returns whether any still wait. */
   #serve(queue: Queue, now: number): boolean {
-    const { fiber, key, line } = queue
+    const { account, fiber, key, line } = queue
     for (let caller = line.serve(now); caller !== undefined; caller = line.serve(now)) {
       const isSpokenFor = line.nextTurn !== undefined
-      const usage = isSpokenFor ? line.forecast : line.usage
-      if (this.#reportsQuotas) reportQuotas(caller.call, { limits: this.#limits, usage, now, isSpokenFor })
+      const usage = isSpokenFor ? line.forecast : account.usage
+      if (this.reportsQuotas)
+        reportQuotas(caller.call, { limits: account.limits, usage, now, openAt: now, isSpokenFor })
     }
     const turn = line.nextTurn
     if (turn !== undefined && turn === queue.timer?.turn) return true
     queue.timer?.cancel()
     if (turn === undefined) {
       this.#queues.delete(idOf(key))
-      this.#keep(key, line.usage, now, true)
+      this.#accounts.keep(key, account, now, true)
       return false
     }
     const time = timeOf(fiber)

@@ -3,9 +3,11 @@
  */
 import * as Duration from "effect/Duration"
 import type * as Exit from "effect/Exit"
+import type { Cost } from "./algorithms/cost.js"
+import type { Stamp } from "./charge.js"
 import type { Limits, Usage } from "./algorithms/limits.js"
 import { ROUNDING_MICROS } from "./line.js"
-import type { Call } from "../../kernel/call.js"
+import type { Call, Costs } from "../../kernel/call.js"
 import { RateLimited } from "../../kernel/errors.js"
 import type { Reporter } from "../../kernel/reporter.js"
 
@@ -13,8 +15,27 @@ import type { Reporter } from "../../kernel/reporter.js"
 export interface TakeOptions {
   /** Whose allowance to take from. Default: the one that all calls without a key share. */
   readonly key?: string | undefined
-  /** 0 or more. A cost of 0 reads the allowance and is always allowed. Default: 1. */
+  /** 0 or more. A cost of 0 reads the allowance and is allowed unless the key is blocked. Default: 1. */
   readonly cost?: number | undefined
+  /** What it takes from the limits that name a unit. Default: 0 of each. */
+  readonly costs?: Costs | undefined
+}
+
+/** A cost, and the allowance that it is for. */
+export interface Claim {
+  /** `undefined` too if the limiter does not count keys apart. */
+  readonly key: string | undefined
+  readonly cost: Cost
+  /** The key's own limits, if it has any. */
+  readonly plan: Limits | undefined
+}
+
+/** What is done to an allowance beside charging a signed cost. */
+export interface Change {
+  /** The charge that negative amounts come off. Default: the latest ones. */
+  readonly stamp?: Stamp | undefined
+  readonly isReset?: boolean
+  readonly blockMicros?: number
 }
 
 /** The answer to `take`. Its durations are rounded up to whole milliseconds. */
@@ -34,7 +55,9 @@ export interface Standing {
   readonly limits: Limits
   readonly usage: Usage
   readonly now: number
-  /** Whether callers wait. All that comes free is then theirs. */
+  /** When its block ends, or no later than `now` without one. */
+  readonly openAt: number
+  /** Whether it is blocked or callers wait. Nothing is then left for a newcomer. */
   readonly isSpokenFor: boolean
 }
 
@@ -54,15 +77,15 @@ export const patienceOf = (call: Call, maxWaitMillis: number): number =>
     : Math.max(0, Math.min(maxWaitMillis, Math.ceil(call.remainingMillis()) - 1) * 1000)
 
 /** A wait of 0 means that the cost was allowed. */
-export const decisionOf = ({ isSpokenFor, limits, now, usage }: Standing, waitMillis: number): Decision => ({
+export const decisionOf = ({ isSpokenFor, limits, now, openAt, usage }: Standing, waitMillis: number): Decision => ({
   allowed: waitMillis === 0,
   remaining: isSpokenFor ? 0 : limits.remaining(usage, now),
   retryAfter: waitMillis === 0 ? Duration.zero : Duration.millis(waitMillis),
-  resetAfter: Duration.millis(millisUntil(limits.fullAt(usage), now))
+  resetAfter: Duration.millis(millisUntil(Math.max(openAt, limits.fullAt(usage)), now))
 })
 
 /** Tells the call's transport how each limit stands, if it wants to know. */
-export const reportQuotas = (call: Call, { isSpokenFor, limits, now, usage }: Standing): void => {
+export const reportQuotas = (call: Call, { isSpokenFor, limits, now, openAt, usage }: Standing): void => {
   const { onQuota } = call.state
   if (onQuota === undefined) return
   for (const [index, { limit, perMicros }] of limits.rules.entries()) {
@@ -70,8 +93,8 @@ export const reportQuotas = (call: Call, { isSpokenFor, limits, now, usage }: St
       limit,
       perMillis: perMicros / 1000,
       remaining: isSpokenFor ? 0 : limits.remainingIn(index, usage, now),
-      resetAfterMillis: millisUntil(limits.fullAtIn(index, usage), now),
-      moreAfterMillis: millisUntil(limits.moreAtIn(index, usage, now, isSpokenFor), now)
+      resetAfterMillis: millisUntil(Math.max(openAt, limits.fullAtIn(index, usage)), now),
+      moreAfterMillis: millisUntil(Math.max(openAt, limits.moreAtIn(index, usage, now, isSpokenFor)), now)
     })
   }
 }

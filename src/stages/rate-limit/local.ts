@@ -2,27 +2,31 @@
  * A rate limiter whose state is in this process.
  */
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import type { Call } from "../../kernel/call.js"
 import type { Details } from "../../kernel/chain.js"
 import type { RateLimited } from "../../kernel/errors.js"
 import type { Reporter } from "../../kernel/reporter.js"
-import type { Time } from "../../kernel/time.js"
+import { type AnyFiber, timeOf } from "../../kernel/time.js"
 import { WaitingRoom } from "../../kernel/waitingRoom.js"
 import { Allowances } from "./allowances.js"
-import type { Decision } from "./decision.js"
+import { Receipt } from "./charge.js"
+import { type Change, type Claim, counted, type Decision } from "./decision.js"
+import type { Limiter } from "./front.js"
 import type { Settings } from "./settings.js"
 import { StartPacer, startSettingsOf } from "./startPacer.js"
 
-export class LocalLimiter {
+export class LocalLimiter implements Limiter<RateLimited, never> {
   readonly admissions: Allowances
   /** The second count, of calls that were held up after their admission. */
   readonly starts: Allowances
-  readonly #pacer = new StartPacer(
-    () => this.settings,
-    (call, key, cost) => this.starts.admit(call, key, cost)
-  )
+  readonly #pacer = new StartPacer((call, claim) => this.starts.admit(call, claim))
 
-  constructor(settings: Settings, reporter: Reporter, room: WaitingRoom = new WaitingRoom(reporter)) {
+  constructor(
+    settings: Settings,
+    private readonly reporter: Reporter,
+    room: WaitingRoom = new WaitingRoom(reporter)
+  ) {
     this.admissions = new Allowances(settings, reporter, room)
     this.starts = new Allowances(startSettingsOf(settings), reporter, room, false)
   }
@@ -31,14 +35,25 @@ export class LocalLimiter {
     return this.admissions.settings
   }
 
-  /** The `run` of a cooperative stage. */
-  run<A, E, R>(next: (call: Call) => Effect.Effect<A, E, R>, call: Call): Effect.Effect<A, E | RateLimited, R> {
-    const wait = this.admissions.admit(call, call.key, call.cost)
-    return wait === undefined ? this.#pacer.run(next, call) : Effect.flatMap(wait, () => this.#pacer.run(next, call))
+  run<A, E, R>(
+    next: (call: Call) => Effect.Effect<A, E, R>,
+    call: Call,
+    claim: Claim
+  ): Effect.Effect<A, E | RateLimited, R> {
+    const admission = this.admissions.admit(call, claim)
+    return admission instanceof Receipt
+      ? this.#pacer.run(next, call, claim, admission)
+      : Effect.flatMap(admission, (receipt) => this.#pacer.run(next, call, claim, receipt))
   }
 
-  take(time: Time, key: string | undefined, cost: number): Decision {
-    return this.admissions.take(time, key, cost)
+  take(fiber: AnyFiber, claim: Claim): Effect.Effect<Decision> {
+    return Exit.succeed(counted(this.reporter, this.admissions.take(timeOf(fiber), claim)))
+  }
+
+  adjust(fiber: AnyFiber, claim: Claim, change: Change): Effect.Effect<void> {
+    if (change.blockMicros === undefined) this.starts.adjust(timeOf(fiber), claim, change)
+    this.admissions.adjust(timeOf(fiber), claim, change)
+    return Effect.void
   }
 
   state(nowMillis: number): Details {

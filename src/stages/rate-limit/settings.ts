@@ -2,10 +2,12 @@
  * The options of a rate limiter, checked and with their defaults filled in.
  */
 import type * as Duration from "effect/Duration"
+import type * as Effect from "effect/Effect"
 import { Limits } from "./algorithms/limits.js"
 import { type Algorithm, algorithms, type Rule } from "./algorithms/meter.js"
 import type { Details } from "../../kernel/chain.js"
-import type { Check, Path } from "../../kernel/options.js"
+import { type Check, checkOf, type Path } from "../../kernel/options.js"
+import { read } from "../../kernel/readOptions.js"
 import * as Stage from "../../Stage.js"
 
 /** One limit: so much in so long. */
@@ -22,6 +24,7 @@ export interface Limit {
   readonly per: Duration.DurationInput
   /** For buckets: the cost allowed at once. A number above 0. Default: `limit`, or 1 for a leaky bucket. */
   readonly burst?: number | undefined
+  readonly unit?: string | undefined
 }
 
 /** Several limits that are charged together, all or nothing. */
@@ -36,7 +39,13 @@ export interface SeveralLimits {
   readonly limits: ReadonlyArray<Limit>
 }
 
-export interface CommonOptions {
+/** The limits of one key, in place of the limiter's own. */
+export type Plan = Limit | SeveralLimits | ReadonlyArray<Limit>
+
+/** Finds a key's plan. `R` is what its Effect needs, which the stage then needs too. */
+export type ForKey<R = never> = (key: string) => Plan | undefined | Effect.Effect<Plan | undefined, unknown, R>
+
+export interface CommonOptions<R = never> {
   // npm run docs comments these from oneLimit
   /**
    * The longest that a call waits for its turn. Its deadline applies too. A duration from 0, or infinite. Default: 0,
@@ -52,9 +61,11 @@ export interface CommonOptions {
    * whole number from 1 up to 8,000,000. Default: 100,000.
    */
   readonly maxKeys?: number | undefined
+  readonly forKey?: ForKey<R> | undefined
+  readonly forKeyTtl?: Duration.DurationInput | undefined
 }
 
-export type Options = (Limit | SeveralLimits) & CommonOptions
+export type Options<R = never> = (Limit | SeveralLimits) & CommonOptions<R>
 
 export interface Settings {
   readonly limits: Limits
@@ -62,11 +73,17 @@ export interface Settings {
   readonly queue: number
   readonly perKey: boolean
   readonly maxKeys: number
+  /** For a plan's limits that name none. */
+  readonly algorithm: Algorithm
+  readonly forKey: ForKey<unknown> | undefined
+  readonly forKeyTtlMillis: number
 }
 
 /** A `Map` holds 2^24 entries, and counts deleted ones until it is rebuilt. */
 const MOST_KEYS = 8_000_000
-const CENTURY_MILLIS = 36_525 * 86_400_000
+export const CENTURY_MILLIS: number = 36_525 * 86_400_000
+/** A unit is part of a field's name in a store. */
+const IS_UNIT = /^[\w.-]{1,64}$/
 
 const hasBurst = (algorithm: string): boolean => algorithm.endsWith("bucket")
 
@@ -81,6 +98,10 @@ export const limitOptions = {
       isInheritedWith: ({ algorithm }) => typeof algorithm !== "string" || hasBurst(algorithm)
     },
     "For buckets: the cost allowed at once."
+  ),
+  unit: Stage.text(
+    { defaultText: "none" },
+    'What it counts, such as `"tokens"`. It then takes that entry of a call\'s `costs`, and not its `cost`.'
   )
 }
 
@@ -94,7 +115,12 @@ const commonOptions = {
   maxKeys: Stage.integer(
     { min: 1, max: MOST_KEYS, default: 100_000 },
     "The most keys remembered. Idle keys go first and then those seen once, so one-off keys do not reset a busy one."
-  )
+  ),
+  forKey: Stage.callback<ForKey<unknown>>(
+    { defaultText: "none" },
+    "Gives a key its own limit or limits, or `undefined` for these. It may return an Effect."
+  ),
+  forKeyTtl: Stage.duration({ infinite: true, default: "1 minute" }, "How long the answer of such an Effect is kept.")
 }
 
 const algorithm = Stage.choice(
@@ -117,30 +143,57 @@ export const severalLimits = {
 
 type Values = Stage.ValuesOf<typeof oneLimit> | Stage.ValuesOf<typeof severalLimits>
 
-export const settingsOf = (values: Values, refuse: Check["refuse"]): Settings => {
-  const ruleOf = (given: Stage.ValuesOf<typeof limitOptions>, path: Path): Rule => {
-    const { algorithm = values.algorithm, limit, burst = algorithm === "leaky-bucket" ? 1 : limit } = given
-    if (!hasBurst(algorithm) && burst !== limit) {
-      refuse([...path, "burst"], burst, `left out with "${algorithm}", which has no burst apart from its limit`)
-    }
-    return { algorithm, limit, perMicros: Math.round(given.perMillis * 1000), capacity: burst }
+type LimitValues = Stage.ValuesOf<typeof limitOptions>
+
+const ruleOf = (given: LimitValues, usual: Algorithm, path: Path, refuse: Check["refuse"]): Rule => {
+  const { algorithm = usual, limit, burst = algorithm === "leaky-bucket" ? 1 : limit, unit } = given
+  if (!hasBurst(algorithm) && burst !== limit) {
+    refuse([...path, "burst"], burst, `left out with "${algorithm}", which has no burst apart from its limit`)
   }
-  const rules =
-    "limits" in values ? values.limits.map((each, index) => ruleOf(each, ["limits", index])) : [ruleOf(values, [])]
-  const paces = rules.some(({ algorithm }) => algorithm === "leaky-bucket")
-  const { maxKeys, maxWaitMillis = paces ? Infinity : 0, perKey, queue } = values
-  return { limits: new Limits(rules), maxWaitMillis, queue, perKey, maxKeys }
+  if (unit !== undefined && !IS_UNIT.test(unit)) {
+    refuse([...path, "unit"], unit, 'up to 64 letters, digits, "_", "." or "-"')
+  }
+  return { algorithm, limit, perMicros: Math.round(given.perMillis * 1000), capacity: burst, unit }
+}
+
+type PlanValues = LimitValues | { readonly limits: ReadonlyArray<LimitValues> }
+
+const limitsOf = (values: PlanValues, usual: Algorithm, refuse: Check["refuse"]): Limits =>
+  new Limits(
+    "limits" in values
+      ? values.limits.map((each, index) => ruleOf(each, usual, ["limits", index], refuse))
+      : [ruleOf(values, usual, [], refuse)]
+  )
+
+export const settingsOf = (values: Values, refuse: Check["refuse"]): Settings => {
+  const limits = limitsOf(values, values.algorithm, refuse)
+  const paces = limits.rules.some(({ algorithm }) => algorithm === "leaky-bucket")
+  const { algorithm, forKey, forKeyTtlMillis, maxKeys, maxWaitMillis = paces ? Infinity : 0, perKey, queue } = values
+  return { limits, maxWaitMillis, queue, perKey, maxKeys, algorithm, forKey, forKeyTtlMillis }
+}
+
+const planOption = Stage.either([
+  Stage.group({ algorithm: limitOptions.algorithm, limits: severalLimits.limits }),
+  Stage.group(limitOptions)
+])
+
+/** Checks what `forKey` gave, and throws as for a bad option. A plan may have other fields, such as a name. */
+export const limitsOfPlan = (plan: unknown, settings: Settings): Limits => {
+  const owner = "the plan from forKey"
+  const given = Array.isArray(plan) ? { limits: plan } : plan
+  const values = read(planOption, given, [], { owner, warn: () => {} }) as PlanValues & Pick<Limit, "algorithm">
+  return limitsOf(values, values.algorithm ?? settings.algorithm, checkOf(owner).refuse)
 }
 
 /** The first limit has the plain names. Further ones are numbered: `limit2`, `perMillis2`. */
-export const detailsOf = ({ limits, ...rest }: Settings): Details => ({
+export const detailsOf = ({ algorithm: _, forKey, forKeyTtlMillis, limits, ...rest }: Settings): Details => ({
   ...Object.fromEntries(
-    limits.rules.flatMap(({ algorithm, capacity, limit, perMicros }, index) =>
-      Object.entries({ algorithm, limit, perMillis: perMicros / 1000, burst: capacity }).map(([name, value]) => [
-        index === 0 ? name : `${name}${index + 1}`,
-        value
-      ])
+    limits.rules.flatMap(({ algorithm, capacity, limit, perMicros, unit }, index) =>
+      Object.entries({ algorithm, limit, perMillis: perMicros / 1000, burst: capacity, ...(unit && { unit }) }).map(
+        ([name, value]) => [index === 0 ? name : `${name}${index + 1}`, value]
+      )
     )
   ),
+  ...(forKey && { forKeyTtlMillis }),
   ...rest
 })

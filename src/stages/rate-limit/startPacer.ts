@@ -8,6 +8,8 @@ import type { Call } from "../../kernel/call.js"
 import { afterwards } from "../../kernel/chain.js"
 import { KeyTable } from "../../lib/keyTable.js"
 import { lifeMicrosOf } from "./algorithms/limits.js"
+import { Receipt } from "./charge.js"
+import type { Claim } from "./decision.js"
 import type { Settings } from "./settings.js"
 
 /** A call that starts longer than this after its admission was held up. */
@@ -24,8 +26,8 @@ export const startSettingsOf = <S extends Settings>(settings: S): S => ({
   queue: Math.max(settings.queue, LEAST_QUEUE)
 })
 
-/** Charges the second count. `undefined` if the call may start at once, and otherwise its wait or its refusal. */
-type CountStart = (call: Call, key: string | undefined, cost: number) => Effect.Effect<unknown, unknown> | undefined
+/** Charges the second count. A receipt if the call may start at once, and otherwise its wait or its refusal. */
+type CountStart = (call: Call, claim: Claim) => Receipt | Effect.Effect<Receipt, unknown>
 
 /** Why a key's starts are counted. */
 interface Backlog {
@@ -37,15 +39,15 @@ interface Backlog {
 
 /** An admitted call, until its work starts. */
 interface Pending {
-  readonly key: string | undefined
-  readonly cost: number
+  readonly claim: Claim
+  readonly receipt: Receipt
   /** `-Infinity` if it is already late. */
   readonly admittedAt: number
   backlog: Backlog | undefined
   isOver: boolean
 }
 
-const idOf = ({ key }: Pending): string => (key === undefined ? "" : `:${key}`)
+const idOf = ({ claim: { key } }: Pending): string => (key === undefined ? "" : `:${key}`)
 
 const idleAt = ({ heldUp, until }: Backlog): number => (heldUp > 0 ? Infinity : until)
 
@@ -54,19 +56,28 @@ export class StartPacer {
   /** The call admitted last. If it is still here at the next admission, it is held up. */
   #latest: Pending | undefined
 
-  constructor(
-    private readonly settings: () => Settings,
-    private readonly countStart: CountStart
-  ) {}
+  constructor(private readonly countStart: CountStart) {}
+
+  /** Whether any key's starts may be counted. */
+  get isCounting(): boolean {
+    return this.#backlogs.size > 0
+  }
 
   /** Runs the stages inside the limiter for an admitted call. `wasLate` if its turn came well before it was woken. */
-  run<A, E, R>(next: (call: Call) => Effect.Effect<A, E, R>, call: Call, wasLate = false): Effect.Effect<A, E, R> {
-    const { cost } = call
-    if (cost === 0) return next(call)
-    const key = this.settings().perKey ? call.key : undefined
+  run<A, E, R>(
+    next: (call: Call) => Effect.Effect<A, E, R>,
+    admitted: Call,
+    claim: Claim,
+    receipt: Receipt,
+    wasLate = false
+  ): Effect.Effect<A, E, R> {
+    receipt.outer = admitted.charge
+    const call = admitted.withCharge(receipt)
+    if (receipt.limits.isFree(claim.cost)) return next(call)
     const now = call.now()
     if (this.#latest !== undefined) this.#noteHeldUp(this.#latest, now)
-    const pending: Pending = { key, cost, admittedAt: wasLate ? -Infinity : now, backlog: undefined, isOver: false }
+    const admittedAt = wasLate ? -Infinity : now
+    const pending: Pending = { claim, receipt, admittedAt, backlog: undefined, isOver: false }
     this.#latest = pending
     const view = call.withHold((inner, isLast) => (pending.isOver ? undefined : this.#hold(pending, inner, isLast)))
     return afterwards(next(view), () => this.#end(pending))
@@ -84,16 +95,16 @@ export class StartPacer {
 
   #pace(pending: Pending, call: Call, now: number): Effect.Effect<void, unknown> | undefined {
     const backlog = this.#noteHeldUp(pending, now)
-    const start = () => {
+    const start = (receipt: Receipt) => {
+      pending.receipt.start = receipt
       const startedAt = call.now()
       if (startedAt - pending.admittedAt > PROMPT_MILLIS) {
-        backlog.until = startedAt + Math.max(...this.settings().limits.rules.map(lifeMicrosOf)) / 1000
+        backlog.until = startedAt + Math.max(...pending.receipt.limits.rules.map(lifeMicrosOf)) / 1000
       }
       this.#end(pending)
     }
-    const wait = this.countStart(call, pending.key, pending.cost)
-    if (wait === undefined) start()
-    return wait && Effect.map(wait, start)
+    const wait = this.countStart(call, pending.claim)
+    return wait instanceof Receipt ? void start(wait) : Effect.map(wait, start)
   }
 
   /** Whether the key has one, apart from this call. */

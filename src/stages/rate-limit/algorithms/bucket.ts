@@ -16,8 +16,15 @@ export class Bucket extends TallyMeter implements Meter<Tally> {
   }
 
   charge(tally: Tally, turn: number, cost: number): void {
-    tally.used = this.used(tally, turn) + cost
+    const debt = this.used(tally, turn)
+    if (debt <= 2 * this.tolerance) tally.previous = turn
+    tally.used = debt + cost
     tally.at = turn
+  }
+
+  /** A charge from before the bucket last had no debt has already come back. */
+  credit(tally: Tally, amount: number, chargedAt: number): void {
+    if (chargedAt >= tally.previous) tally.used = Math.max(0, tally.used - amount)
   }
 
   used({ at, used }: Tally, now: number): number {

@@ -16,7 +16,11 @@ export interface CarryOver {
 }
 
 const isSame = (a: Rule, b: Rule): boolean =>
-  a.algorithm === b.algorithm && a.perMicros === b.perMicros && a.limit === b.limit && a.capacity === b.capacity
+  a.unit === b.unit &&
+  a.algorithm === b.algorithm &&
+  a.perMicros === b.perMicros &&
+  a.limit === b.limit &&
+  a.capacity === b.capacity
 
 /** Whether one rule's state means the same under another. A bucket's debt has drained at the old rate until now. */
 const readsAlike = (a: Rule, b: Rule): boolean =>
@@ -31,14 +35,15 @@ const distance = (a: Rule, b: Rule): number =>
 const endOf = ({ at, rule }: Retired): number => at + lifeMicrosOf(rule)
 
 /**
- * The positions in `old.counted` that a rule may take over from: the same rule, if it is there. Otherwise those in force
- * with the nearest period, and each retired one that is as near or was in force within the rule's period.
+ * The positions in `old.counted` that a rule may take over from: the same rule, if it is there. Otherwise, of its unit, those
+ * in force with the nearest period, and each retired one that is as near or was in force within the rule's period.
  */
 const sourcesOf = (rule: Rule, old: Limits, now: number): ReadonlyArray<number> => {
   const same = old.counted.findIndex((meter) => isSame(meter.rule, rule))
   if (same >= 0) return [same]
-  const nearest = Math.min(...old.rules.map((each) => distance(each, rule)))
+  const nearest = Math.min(...old.rules.flatMap((each) => (each.unit === rule.unit ? [distance(each, rule)] : [])))
   return old.counted.flatMap((meter, index) => {
+    if (meter.rule.unit !== rule.unit) return []
     const retiredAt = old.retired[index - old.rules.length]?.at ?? -Infinity
     return distance(meter.rule, rule) <= nearest || now - retiredAt < rule.perMicros ? [index] : []
   })
@@ -54,6 +59,7 @@ export const carryOver = (old: Limits, rules: ReadonlyArray<Rule>, now: number):
   const sources = limits.counted.map(({ rule }) => sourcesOf(rule, old, now))
   const convert = (usage: Usage) =>
     limits.build((meter, index) => {
+      if (sources[index]!.length === 0) return meter.create(now)
       const usedIn = (source: number) => old.usedIn(source, usage, now)
       const source = sources[index]!.reduce((most, each) => (usedIn(each) > usedIn(most) ? each : most))
       if (readsAlike(meter.rule, old.counted[source]!.rule)) return meter.copy(old.part(usage, source))
@@ -62,15 +68,19 @@ export const carryOver = (old: Limits, rules: ReadonlyArray<Rule>, now: number):
   return { limits, convert, tidyAt: Math.min(...retired.map(endOf)) }
 }
 
-/** One usage for what several keys have spent, each of which began as a copy of `base`. */
-export const combine = (limits: Limits, base: Usage, usages: ReadonlyArray<Usage>, now: number): Usage => {
+/** One usage for what several keys have spent, each of which began as a copy of `base` and has the same rules in force. */
+export const combine = (
+  limits: Limits,
+  base: Usage,
+  accounts: ReadonlyArray<{ readonly limits: Limits; readonly usage: Usage }>,
+  now: number
+): Usage => {
   const total = limits.copy(base)
   for (const index of limits.counted.keys()) {
     const inherited = limits.usedIn(index, base, now)
-    const own = usages.reduce<number>(
-      (sum, usage) => sum + Math.max(0, limits.usedIn(index, usage, now) - inherited),
-      0
-    )
+    const own = accounts
+      .filter((account) => account.limits === limits || index < limits.rules.length)
+      .reduce((sum, account) => sum + Math.max(0, account.limits.usedIn(index, account.usage, now) - inherited), 0)
     limits.fill(index, total, now, own, now)
   }
   return total

@@ -2,6 +2,7 @@
  * Several limits that are charged together, all or nothing.
  */
 import { Bucket } from "./bucket.js"
+import { amountOf, type Cost, mapCost, type Unit } from "./cost.js"
 import { type Meter, nextUnit, type Rule, type Tally, unitsLeft } from "./meter.js"
 import { SlidingLog } from "./slidingLog.js"
 import { FixedWindow, SlidingWindow } from "./windows.js"
@@ -30,7 +31,8 @@ export class Limits {
   readonly meters: ReadonlyArray<Meter>
   /** Those, and then one for each retired rule. */
   readonly counted: ReadonlyArray<Meter>
-  readonly maxCost: number
+  /** What its rules count, each once. */
+  readonly units: ReadonlyArray<Unit>
   readonly hasLog: boolean
 
   constructor(
@@ -39,13 +41,34 @@ export class Limits {
   ) {
     this.meters = rules.map(meterOf)
     this.counted = [...this.meters, ...retired.map(({ rule }) => meterOf(rule))]
-    this.maxCost = Math.min(...this.meters.map(({ maxCost }) => maxCost))
+    this.units = [...new Set(rules.map(({ unit }) => unit))]
     this.hasLog = this.meters.some((meter) => meter instanceof SlidingLog)
   }
 
   /** False for a negative cost and for `NaN` too. */
-  canEverFit(cost: number): boolean {
-    return typeof cost === "number" && cost >= 0 && cost <= this.maxCost
+  canEverFit(cost: Cost): boolean {
+    for (const { maxCost, rule } of this.meters) {
+      const amount = amountOf(cost, rule.unit)
+      if (!(amount >= 0 && amount <= maxCost)) return false
+    }
+    return amountOf(cost, undefined) >= 0
+  }
+
+  /** A free call passes even when the allowance is overdrawn. */
+  isFree(cost: Cost): boolean {
+    return amountOf(cost, undefined) === 0 && this.units.every((unit) => amountOf(cost, unit) === 0)
+  }
+
+  /** Whether a cost is more than 1, and most of some limit. */
+  isHeavy(cost: Cost): boolean {
+    return this.meters.some(({ maxCost, rule }) => amountOf(cost, rule.unit) > Math.max(1, maxCost / 2))
+  }
+
+  /** As much of a cost as can ever fit. */
+  clamp(cost: Cost): Cost {
+    return mapCost(cost, (amount, unit) =>
+      Math.min(amount, ...this.meters.flatMap(({ maxCost, rule }) => (rule.unit === unit ? [maxCost] : [])))
+    )
   }
 
   create(now: number): Usage {
@@ -61,21 +84,31 @@ export class Limits {
   }
 
   /** The first instant from `from` on at which the cost fits every limit. */
-  turnOf(usage: Usage, cost: number, from: number): number {
+  turnOf(usage: Usage, cost: Cost, from: number): number {
     let turn = from
     for (let index = 0; index < this.meters.length; index++) {
-      turn = Math.max(turn, this.meters[index]!.fitsAt(this.part(usage, index), cost))
+      const meter = this.meters[index]!
+      turn = Math.max(turn, meter.fitsAt(this.part(usage, index), amountOf(cost, meter.rule.unit)))
     }
     return turn
   }
 
-  charge(usage: Usage, turn: number, cost: number, now: number): void {
-    for (let index = 0; index < this.meters.length; index++) {
-      this.meters[index]!.charge(this.part(usage, index), turn, cost, now)
+  charge(usage: Usage, turn: number, cost: Cost, now: number): void {
+    for (let index = 0; index < this.counted.length; index++) {
+      const meter = this.counted[index]!
+      const amount = amountOf(cost, meter.rule.unit)
+      if (index >= this.meters.length) this.fill(index, usage, turn, amount, now)
+      else if (amount > 0) meter.charge(this.part(usage, index), turn, amount, now)
     }
-    for (let index = this.meters.length; index < this.counted.length; index++) {
-      this.fill(index, usage, turn, cost, now)
+  }
+
+  /** Charges positive amounts now, whether they fit or not, and takes negative ones off what was charged at an instant. */
+  amend(usage: Usage, cost: Cost, chargedAt: number, now: number): void {
+    for (const [index, meter] of this.counted.entries()) {
+      const amount = amountOf(cost, meter.rule.unit)
+      if (amount < 0) meter.credit(this.part(usage, index), -amount, chargedAt, now)
     }
+    this.charge(usage, now, cost, now)
   }
 
   /** Charges one limit as much of a cost as it can hold. */

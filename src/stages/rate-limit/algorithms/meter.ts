@@ -13,6 +13,8 @@ export interface Rule {
   readonly perMicros: number
   /** The most that may be used at once: a bucket's burst, or a window's limit. */
   readonly capacity: number
+  /** What it counts, if not the plain cost. */
+  readonly unit?: string | undefined
 }
 
 /** One rule's arithmetic on the state `S` of one key. */
@@ -26,6 +28,8 @@ export interface Meter<S = unknown> {
   fitsAt(state: S, cost: number): number
   /** Spends a cost at `turn`, which is no earlier than the last one. It is after `now` for a reservation. */
   charge(state: S, turn: number, cost: number, now: number): void
+  /** Takes back an amount that was charged at an instant, as far as it still counts. `Infinity` means the latest charges. */
+  credit(state: S, amount: number, chargedAt: number, now: number): void
   /** Called before a charge. The result takes that charge back, provided it is still the last. */
   checkpoint(state: S): () => void
   used(state: S, now: number): number
@@ -40,7 +44,10 @@ export interface Meter<S = unknown> {
 export interface Tally {
   at: number
   used: number
-  /** For a sliding window, its count before. For a log, how long before `at` came the call that frees the next unit. */
+  /**
+   * For a sliding window, its count before. For a log, how long before `at` came the call that frees the next unit. For
+   * a bucket, when it last had no debt.
+   */
   previous: number
 }
 

@@ -63,6 +63,20 @@ export class SlidingLog implements Meter<Log> {
     log.push(time, totalOf(log) + cost)
   }
 
+  /** It takes a step for each entry since `chargedAt`. An entry that is used up goes, so refunds do not grow the log. */
+  credit(log: Log, amount: number, chargedAt: number, now: number): void {
+    if (chargedAt + this.rule.perMicros <= now) return
+    const kept: Array<readonly [time: number, cost: number]> = []
+    for (let left = amount; left > 0 && lastTimeOf(log) + this.rule.perMicros > now;) {
+      const [time, total] = log.splice(-2) as [number, number]
+      const cost = total - totalOf(log)
+      const taken = time <= chargedAt && cost > this.#tolerance ? Math.min(left, cost) : 0
+      if (taken === 0 || cost - taken > this.#tolerance) kept.push([time, cost - taken])
+      left -= taken
+    }
+    for (const [time, cost] of kept.toReversed()) log.push(time, totalOf(log) + cost)
+  }
+
   checkpoint(log: Log): () => void {
     return () => void (log.length -= 2)
   }

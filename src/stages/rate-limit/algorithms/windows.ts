@@ -21,6 +21,13 @@ export class FixedWindow extends TallyMeter implements Meter<Tally> {
     tally.at = turn
   }
 
+  credit(tally: Tally, amount: number, chargedAt: number): void {
+    const age = this.startOf(tally.at) - this.startOf(chargedAt)
+    const fromPrevious = age === this.rule.perMicros ? amount : chargedAt === Infinity ? amount - tally.used : 0
+    if (age <= 0) tally.used = Math.max(0, tally.used - amount)
+    if (fromPrevious > 0) tally.previous = Math.max(0, tally.previous - fromPrevious)
+  }
+
   used({ at, used }: Tally, now: number): number {
     return this.startOf(now) <= this.startOf(at) ? used : 0
   }

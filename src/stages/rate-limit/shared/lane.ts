@@ -1,24 +1,54 @@
 /**
  * Calls of one key and cost that wait in this process for turns reserved in the store. Any of them can use any of the
- * turns, so when one leaves, those behind it move up and the last turn is given back: the one that the store can undo.
+ * turns, so the most important takes the first. When one leaves, those behind it move up and the last turn is given
+ * back: the one that the store can undo.
  */
 import { type AnyFiber, type Cancel, timeOf } from "../../../kernel/time.js"
 import { LinkedList } from "../../../lib/linkedList.js"
-import { Waiter, WaitQueue } from "../../../lib/waitQueue.js"
-import { sleepMillisUntil, toMicros } from "../decision.js"
+import { type Outcome, Waiter, WaitQueue } from "../../../lib/waitQueue.js"
+import type { StoreFailure } from "../../../store/operation.js"
+import { type Claim, sleepMillisUntil, toMicros } from "../decision.js"
 import { CATCH_UP_MICROS, ROUNDING_MICROS } from "../line.js"
+import type { Ticket } from "./operations.js"
+import type { Ruling } from "./refusals.js"
 
 export interface Slot {
-  /** On this process's clock. */
+  /** On this process's clock. The ruling has it on the store's, where the order of turns is exact. */
   readonly turn: number
-  /** On the store's clock, where the order of turns does not depend on how long each answer took. */
-  readonly storeTurn: number
-  readonly giveBack: () => void
+  readonly ruling: Ruling
+  readonly ticket: Ticket
+  readonly costId: number | string
+  /** Later reservations have greater ones. */
+  readonly serial: number
 }
 
 export class LaneWaiter extends Waiter {
   /** Set if its turn passed during a pause of this process. Others' did too, and they must not all start at once. */
   isLate = false
+  /** `undefined` while its turn is being booked anew. */
+  lane: Lane | undefined
+
+  constructor(
+    readonly claim: Claim,
+    rank: number,
+    /** The last turn that it would accept, on this process's clock. */
+    readonly latest: number,
+    /** The store's last word on it: the turn that it took or missed, or why there is none. */
+    public answer: Ruling | StoreFailure
+  ) {
+    super(rank)
+  }
+
+  /** Turns are timed from the arrival of an answer, so another call's may seem a little later than it is. */
+  accepts({ ruling, turn }: Slot): boolean {
+    return ruling === this.answer || turn <= this.latest + CATCH_UP_MICROS
+  }
+}
+
+interface Owner {
+  end(waiter: LaneWaiter, outcome: Outcome): void
+  giveBack(slot: Slot): void
+  onEmpty(): void
 }
 
 export class Lane {
@@ -27,43 +57,77 @@ export class Lane {
   #cancel: Cancel | undefined
 
   constructor(
-    private readonly cost: number,
     private readonly fiber: AnyFiber,
-    private readonly onEmpty: () => void
+    private readonly owner: Owner
   ) {}
 
-  accepts(cost: number, storeTurn: number): boolean {
-    return cost === this.cost && storeTurn >= this.#slots.last!.value.storeTurn
+  get nextTurn(): number {
+    return this.#slots.first!.value.turn
+  }
+
+  accepts({ ruling }: Slot): boolean {
+    return ruling.turn >= this.#slots.last!.value.ruling.turn
   }
 
   join(waiter: LaneWaiter, slot: Slot): void {
+    waiter.lane = this
     this.#waiters.offer(waiter)
     this.#slots.push(slot)
     if (this.#slots.size === 1) this.#serve()
+    else if (!this.#waiters.last()!.accepts(slot)) this.dropLast()
   }
 
-  leave(waiter: LaneWaiter): void {
-    this.#waiters.end(waiter, "left")
-    this.#slots.remove(this.#slots.last!).giveBack()
+  /** Refuses the waiter that would be served last. */
+  dropLast(): void {
+    const waiter = this.#waiters.last()!
+    waiter.answer = this.#slots.last!.value.ruling
+    this.leave(waiter, "displaced")
+  }
+
+  leave(waiter: LaneWaiter, outcome: Outcome): void {
+    const slot = this.#slots.remove(this.#slots.last!)
+    this.#remove(waiter)
+    this.owner.giveBack(slot)
+    this.owner.end(waiter, outcome)
+  }
+
+  /** Lets go of its waiters without ending their waits, and returns their turns. */
+  dissolve(): ReadonlyArray<Slot> {
+    const slots: Array<Slot> = []
+    while (this.#slots.first !== undefined) {
+      slots.push(this.#slots.remove(this.#slots.first))
+      this.#remove(this.#waiters.next()!)
+    }
+    return slots
+  }
+
+  #remove(waiter: LaneWaiter): void {
+    this.#waiters.remove(waiter)
+    waiter.lane = undefined
     if (this.#slots.size > 0) return
     this.#cancel?.()
-    this.onEmpty()
+    this.owner.onEmpty()
   }
 
   #serve(): void {
     const time = timeOf(this.fiber)
     const now = toMicros(time.now())
-    for (let slot = this.#slots.first; slot !== undefined; slot = this.#slots.first) {
-      const { turn } = slot.value
-      if (turn > now + ROUNDING_MICROS) {
-        this.#cancel = time.setTimer(this.fiber, sleepMillisUntil(turn, now), () => this.#serve())
+    for (let first = this.#slots.first; first !== undefined; first = this.#slots.first) {
+      const slot = first.value
+      if (slot.turn > now + ROUNDING_MICROS) {
+        this.#cancel = time.setTimer(this.fiber, sleepMillisUntil(slot.turn, now), () => this.#serve())
         return
       }
-      this.#slots.remove(slot)
       const waiter = this.#waiters.next()!
-      waiter.isLate = now - turn > CATCH_UP_MICROS
-      this.#waiters.end(waiter, "admitted")
+      const accepts = waiter.accepts(slot)
+      waiter.answer = slot.ruling
+      if (!accepts) this.leave(waiter, "max-wait")
+      else {
+        waiter.isLate = now - slot.turn > CATCH_UP_MICROS
+        this.#slots.remove(first)
+        this.#remove(waiter)
+        this.owner.end(waiter, "admitted")
+      }
     }
-    this.onEmpty()
   }
 }

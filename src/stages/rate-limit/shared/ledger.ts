@@ -2,16 +2,25 @@
  * One key's usage in a shared store. Its callers wait in other processes, so a turn is reserved, and charged, when it
  * is asked for. Each rule has its own account, so instances whose rules differ share exactly the ones that they agree on.
  */
-import type { Meter, Rule, Tally } from "../algorithms/meter.js"
+import { amountOf, type Cost } from "../algorithms/cost.js"
+import type { Limits } from "../algorithms/limits.js"
+import { type Meter, type Rule, type Tally, toleranceOf } from "../algorithms/meter.js"
+import type { Change } from "../decision.js"
 
 interface Account {
   readonly state: unknown
-  charges: number
+  /** Each change raises it, and undoing that change lowers it again. */
+  version: number
 }
 
-export type Ledger = Map<string, Account>
+/** What resets and blocks have left on a key. */
+export interface Marks {
+  readonly resets: number
+  /** When its block ends. */
+  readonly openAt: number
+}
 
-export interface Reservation<Ticket> {
+export interface Reservation<Ticket> extends Marks {
   /** The store's time. */
   readonly now: number
   /** When the cost fits. It has been charged if that is within the caller's patience. */
@@ -23,49 +32,100 @@ export interface Reservation<Ticket> {
   readonly ticket: Ticket | undefined
 }
 
-/** Counts mean the same under any limit, but not under another algorithm or period. */
+/** A change with a signed cost. */
+export interface Amendment extends Change {
+  readonly cost: Cost
+}
+
+/** Gives a turn back, unless an account has changed since: a later turn could then no longer be honoured. */
+export type Undo = () => boolean
+
+/** Counts mean the same under any limit, but not under another algorithm, period or unit. */
 export const accountIds = (rules: ReadonlyArray<Rule>): ReadonlyArray<string> => {
-  const ids = rules.map(({ algorithm, perMicros }) => `${algorithm}/${perMicros / 1000}`)
+  const ids = rules.map(({ algorithm, perMicros, unit }) => `${algorithm}/${perMicros / 1000}${unit ? `:${unit}` : ""}`)
   return ids.map((id, index) => {
     const earlier = ids.slice(0, index).filter((each) => each === id).length
     return earlier === 0 ? id : `${id}/${earlier + 1}`
   })
 }
 
-/** The ticket gives the turn back unless a later one has been reserved, which could then no longer be honoured. */
-export const reserve = (
-  ledger: Ledger,
-  meters: ReadonlyArray<Meter>,
-  ids: ReadonlyArray<string>,
-  { cost, patience }: { readonly cost: number; readonly patience: number },
-  now: number
-): Reservation<() => void> & { readonly fullAt: number } => {
-  const books = meters.map((meter, index) => {
-    const id = ids[index]!
-    return { id, meter, account: ledger.get(id) ?? { state: meter.create(now), charges: 0 } }
-  })
-  const turns = books.map(({ account: { state }, meter }) =>
-    Math.max(meter.toTally(state, now).at, meter.fitsAt(state, cost))
-  )
-  const turn = cost === 0 ? now : Math.max(now, ...turns)
-  const isGranted = turn - now <= patience
-  const undos = (isGranted && cost > 0 ? books : []).map(({ account, id, meter }) => {
-    const restore = meter.checkpoint(account.state)
-    meter.charge(account.state, turn, cost, now)
-    ledger.set(id, account)
-    const charges = ++account.charges
-    return () => {
-      if (account.charges !== charges) return
-      restore()
-      account.charges--
+/** One rule, its account, and what it is to be charged. */
+interface Entry {
+  readonly id: string
+  readonly meter: Meter
+  readonly account: Account
+  readonly amount: number
+  /** When the account was last charged. */
+  readonly at: number
+}
+
+export class Ledger implements Marks {
+  resets = 0
+  openAt = 0
+  expiresAt = 0
+  readonly #accounts = new Map<string, Account>()
+
+  reserve(limits: Limits, ids: ReadonlyArray<string>, cost: Cost, patience: number, now: number): Reservation<Undo> {
+    const entries = this.#entries(limits, ids, cost, now)
+    const turns = entries.map(({ account, amount, at, meter }) => Math.max(at, meter.fitsAt(account.state, amount)))
+    const turn = Math.max(now, this.openAt, ...(limits.isFree(cost) ? [] : turns))
+    const isGranted = turn - now <= patience
+    const charges = (isGranted ? entries.filter(({ amount }) => amount > 0) : []).map((entry) => {
+      const restore = entry.meter.checkpoint(entry.account.state)
+      this.#charge(entry, turn, entry.amount, now)
+      return { ...entry, restore, version: entry.account.version }
+    })
+    const undo: Undo = () => {
+      const isLast = charges.every(
+        ({ account, id, version }) => this.#accounts.get(id) === account && account.version === version
+      )
+      for (const { account, restore } of isLast ? charges : []) {
+        restore()
+        account.version--
+      }
+      return isLast
     }
-  })
-  return {
-    now,
-    turn,
-    isGranted,
-    tallies: books.map(({ account, meter }) => meter.toTally(account.state, now)),
-    ticket: isGranted && turn > now ? () => undos.forEach((undo) => undo()) : undefined,
-    fullAt: Math.max(...books.map(({ account, meter }) => meter.fullAt(account.state)))
+    const tallies = entries.map(({ account, meter }) => meter.toTally(account.state, now))
+    const ticket = isGranted && turn > now ? undo : undefined
+    return { now, resets: this.resets, openAt: this.openAt, turn, isGranted, tallies, ticket }
+  }
+
+  /**
+   * A block is also charged as a turn that costs next to nothing, at its end. Instances that know no blocks then wait
+   * behind that turn.
+   */
+  amend(limits: Limits, ids: ReadonlyArray<string>, amendment: Amendment, now: number): Marks & { now: number } {
+    const { blockMicros = 0, cost, isReset, stamp } = amendment
+    if (isReset === true && this.expiresAt > 0) {
+      this.#accounts.clear()
+      this.resets++
+      this.openAt = 0
+    }
+    if (blockMicros > 0) this.openAt = Math.max(this.openAt, now + blockMicros)
+    for (const entry of this.#entries(limits, ids, cost, now)) {
+      const { account, amount, at, meter } = entry
+      if (blockMicros > 0 && this.openAt > at) this.#charge(entry, this.openAt, toleranceOf(meter.rule) / 16, now)
+      else if (amount > 0) this.#charge(entry, Math.max(now, at), amount, now)
+      else if (amount < 0 && (stamp === undefined || stamp.generation === this.resets)) {
+        meter.credit(account.state, -amount, stamp?.at ?? Infinity, now)
+        account.version++
+      }
+    }
+    return { now, resets: this.resets, openAt: this.openAt }
+  }
+
+  #entries({ meters }: Limits, ids: ReadonlyArray<string>, cost: Cost, now: number): ReadonlyArray<Entry> {
+    return meters.map((meter, index) => {
+      const id = ids[index]!
+      const account = this.#accounts.get(id) ?? { state: meter.create(now), version: 0 }
+      return { id, meter, account, amount: amountOf(cost, meter.rule.unit), at: meter.toTally(account.state, now).at }
+    })
+  }
+
+  #charge({ account, id, meter }: Entry, turn: number, amount: number, now: number): void {
+    meter.charge(account.state, turn, amount, now)
+    account.version++
+    this.#accounts.set(id, account)
+    this.expiresAt = Math.max(this.expiresAt, meter.fullAt(account.state))
   }
 }

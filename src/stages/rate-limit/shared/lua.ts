@@ -3,18 +3,19 @@
  *
  * A key is one hash of packed doubles, since Lua's own conversions keep 14 digits and text is slow. Its fields:
  * - `clock`: the time of the last write, how far the server's clock has stepped back, and when the key expires
+ * - `marks`, once it has been reset or blocked: how often it was reset, and when its block ends
  * - one for each rule: `at, used, previous`, or for a log `at, total, head, tail`
  * - `RULE#N` for each entry of a log from `head` up to `tail`: `time, totalBefore`
  *
- * Each algorithm has two functions. `load` reads a rule's field into its table and returns when the cost fits. `charge`
- * returns the field before and after, and when all is back. Redis defines them anew on every run, so a script holds
- * only those that its rules use.
+ * Each algorithm has two functions to decide with. `load` reads a rule's field into its table and returns when the cost fits. `charge`
+ * returns the field before and after, and when all is back. A third, `credit`, returns the field after a refund. Redis
+ * defines them anew on every run, so a script holds only those that it uses.
  */
 import type { Algorithm } from "../algorithms/meter.js"
 
 const BUCKET = `
 local function loadBucket(_, r, field, t, cost)
-  if field then r.at, r.used = decode("<dd", field) else r.at, r.used = t, 0 end
+  if field then r.at, r.used, r.previous = decode("<ddd", field) else r.at, r.used, r.previous = t, 0, 0 end
   local excess = r.used + (cost < r.capacity and cost or r.capacity) - r.capacity - r.tolerance
   return excess <= 0 and r.at or r.at + excess * r.per / r.limit
 end
@@ -22,8 +23,9 @@ end
 local function chargeBucket(_, r, field, turn, cost)
   local left = r.used - (turn - r.at) * r.limit / r.per
   local before = field or encode("<ddd", r.at, 0, 0)
+  if left <= 2 * r.tolerance then r.previous = turn end
   r.at, r.used = turn, (left > 0 and left or 0) + cost
-  return before, encode("<ddd", turn, r.used, 0), turn + r.used * r.per / r.limit
+  return before, encode("<ddd", turn, r.used, r.previous), turn + r.used * r.per / r.limit
 end`
 
 const WINDOW = `
@@ -104,32 +106,80 @@ local function chargeLog(key, r, _, turn, cost)
   return before, encode("<dddd", turn, r.total, head, r.tail), turn + r.per
 end`
 
-/**
- * A key outlives its state by an eighth, from 50 ms to a second, so that a busy one is not given a new expiry on every
- * call. The reply is `isGranted, now, turn`, each rule's tally, and for a turn that lies ahead its ticket.
- */
-const APPLY = `
-local function apply(key, cost, patience)
-  cost = cost + 0
-  local stored = call("HMGET", key, unpack(fields))
-  local seen, skew, expiresAt = now, 0, 0
+const CREDIT_BUCKET = `
+local function creditBucket(_, r, amount, chargedAt)
+  if chargedAt >= r.previous then r.used = math.max(0, r.used - amount) end
+  return encode("<ddd", r.at, r.used, r.previous)
+end`
+
+const CREDIT_WINDOW = `
+local function creditWindow(_, r, amount, chargedAt)
+  local age = r.start - floor(ceil(chargedAt) / r.per) * r.per
+  local fromPrevious = age == r.per and amount or chargedAt == 1 / 0 and amount - r.used or 0
+  if age <= 0 then r.used = math.max(0, r.used - amount) end
+  if fromPrevious > 0 then r.previous = math.max(0, r.previous - fromPrevious) end
+  return encode("<ddd", r.at, r.used, r.previous)
+end`
+
+const CREDIT_LOG = `
+local function creditLog(key, r, left, chargedAt, t)
+  local times, costs, oldTail = {}, {}, r.tail
+  while left > 0 and r.tail > r.live and chargedAt + r.per > t do
+    local time, before = entryOf(key, r, r.tail - 1)
+    local cost = r.total - before
+    local taken = time <= chargedAt and cost > r.tolerance and math.min(left, cost) or 0
+    if taken == 0 or cost - taken > r.tolerance then times[#times + 1], costs[#costs + 1] = time, cost - taken end
+    left, r.total, r.tail = left - taken, before, r.tail - 1
+  end
+  for index = #times, 1, -1 do
+    call("HSET", key, r.id .. "#" .. r.tail, encode("<dd", times[index], r.total))
+    r.total, r.tail = r.total + costs[index], r.tail + 1
+  end
+  for index = r.tail, oldTail - 1 do call("HDEL", key, r.id .. "#" .. index) end
+  if r.tail > r.head then r.at = entryOf(key, r, r.tail - 1) end
+  return encode("<dddd", r.at, r.total, r.head, r.tail)
+end`
+
+const READ = `
+  local stored = call("HMGET", key, "clock", "marks", FIELDS)
+  local seen, skew, expiresAt, resets, openAt = now, 0, 0, 0, 0
   if stored[1] then seen, skew, expiresAt = decode("<ddd", stored[1]) end
+  if stored[2] then resets, openAt = decode("<dd", stored[2]) end
   local steppedBack = now + skew < seen
   if steppedBack then skew = seen - now end
   local t = now + skew
+  local fullAt, written, mustExpire = t, 0, steppedBack`
 
-  local turn = t
+/** A key outlives its state by an eighth, from 50 ms to a second, so that a busy one is not given a new expiry on every call. */
+const WRITE = `
+  if written > 0 or steppedBack then
+    local lifeMillis
+    if fullAt >= expiresAt or mustExpire then
+      local life = math.min(math.max(fullAt, expiresAt) - t, 2 ^ 52)
+      lifeMillis = math.ceil((life + math.max(50000, math.min(life / 8, 1000000))) / 1000)
+      expiresAt = t + (lifeMillis - 2) * 1000
+    end
+    call("HSET", key, "clock", encode("<ddd", t, skew, expiresAt), unpack(writes, 1, written))
+    if lifeMillis then call("PEXPIRE", key, string.format("%d", lifeMillis)) end
+  end`
+
+/** The reply is `now, resets, openAt, turn, isGranted`, each rule's tally, and for a turn that lies ahead its ticket. */
+const RESERVE = `
+local function apply(key, patience, AMOUNTS)
+  ${READ}
+  SET_AMOUNTS
+  local turn, isFree = openAt > t and openAt or t, IS_FREE
   for index = 1, #rules do
     local r = rules[index]
-    local fitsAt = r.load(key, r, stored[index + 1], t, cost)
-    if cost > 0 and fitsAt > turn then turn = fitsAt end
+    local fitsAt = r.load(key, r, stored[index + 2], t, r.amount)
+    if fitsAt > turn and not isFree then turn = fitsAt end
   end
 
-  local isGranted, tallies, ticket, fullAt, written = turn - t <= patience + 0, "", "", t, 0
+  local isGranted, tallies, ticket = turn - t <= patience + 0, "", ""
   for index = 1, #rules do
     local r = rules[index]
-    if isGranted and cost > 0 then
-      local before, after, backAt = r.charge(key, r, stored[index + 1], turn, cost)
+    if isGranted and r.amount > 0 then
+      local before, after, backAt = r.charge(key, r, stored[index + 2], turn, r.amount)
       writes[written + 1], writes[written + 2], written = r.id, after, written + 2
       if backAt > fullAt then fullAt = backAt end
       if turn > t then ticket = ticket .. encode("Bc0Bc0Bc0", #r.id, r.id, #after, after, #before, before) end
@@ -137,60 +187,110 @@ local function apply(key, cost, patience)
     if r.summarize then r.summarize(key, r) end
     tallies = tallies .. encode("<ddd", r.at, r.used, r.previous)
   end
-
-  if written > 0 or steppedBack then
-    local lifeMillis
-    if fullAt >= expiresAt or steppedBack then
-      local life = math.min(math.max(fullAt, expiresAt) - t, 2 ^ 52)
-      lifeMillis = math.ceil((life + math.max(50000, math.min(life / 8, 1000000))) / 1000)
-      expiresAt = t + (lifeMillis - 2) * 1000
-    end
-    call("HSET", key, "clock", encode("<ddd", t, skew, expiresAt), unpack(writes, 1, written))
-    if lifeMillis then call("PEXPIRE", key, string.format("%d", lifeMillis)) end
-  end
-  return encode("<ddd", isGranted and 1 or 0, t, turn) .. tallies .. ticket
+  ${WRITE}
+  return encode("<ddddd", t, resets, openAt, turn, isGranted and 1 or 0) .. tallies .. ticket
 end`
 
-const parts: Record<Algorithm, readonly [name: string, source: string]> = {
-  "token-bucket": ["Bucket", BUCKET],
-  "leaky-bucket": ["Bucket", BUCKET],
-  "fixed-window": ["Window", WINDOW],
-  "sliding-window": ["Window", WINDOW],
-  "sliding-log": ["Log", LOG]
+/** A `chargedAt` and a `generation` of -1 stand for no stamp. The reply is `now, resets, openAt`. */
+const AMEND = `
+local function apply(key, chargedAt, generation, block, isReset, AMOUNTS)
+  ${READ}
+  SET_AMOUNTS
+  chargedAt, generation, block = chargedAt + 0, generation + 0, block + 0
+  local mayCredit = generation < 0 or generation == resets
+  if generation < 0 then chargedAt = 1 / 0 end
+  isReset = isReset == "1" and stored[1]
+  if isReset then
+    call("DEL", key)
+    stored, resets, openAt, mustExpire = {}, resets + 1, 0, true
+  end
+  if block > 0 then openAt = math.max(openAt, t + block) end
+  if isReset or block > 0 then writes[1], writes[2], written = "marks", encode("<dd", resets, openAt), 2 end
+
+  for index = 1, #rules do
+    local r, field = rules[index], stored[index + 2]
+    r.load(key, r, field, t, 0)
+    local _, after, backAt
+    if block > 0 and openAt > r.at then _, after, backAt = r.charge(key, r, field, openAt, r.tolerance / 16)
+    elseif r.amount > 0 then _, after, backAt = r.charge(key, r, field, math.max(t, r.at), r.amount)
+    elseif r.amount < 0 and field and mayCredit then after = r.credit(key, r, -r.amount, chargedAt, t) end
+    if after then writes[written + 1], writes[written + 2], written = r.id, after, written + 2 end
+    fullAt = math.max(fullAt, openAt, backAt or t)
+  end
+  ${WRITE}
+  return encode("<ddd", t, resets, openAt)
+end`
+
+const parts: Record<Algorithm, readonly [name: string, source: string, credit: string]> = {
+  "token-bucket": ["Bucket", BUCKET, CREDIT_BUCKET],
+  "leaky-bucket": ["Bucket", BUCKET, CREDIT_BUCKET],
+  "fixed-window": ["Window", WINDOW, CREDIT_WINDOW],
+  "sliding-window": ["Window", WINDOW, CREDIT_WINDOW],
+  "sliding-log": ["Log", LOG, CREDIT_LOG]
 }
 
-const ruleTable = (algorithm: Algorithm, index: number): string => {
+/** What a script must know of a rule. `unit` is the position of its amount among the inputs. */
+export interface Shape {
+  readonly algorithm: Algorithm
+  readonly unit: number
+}
+
+const ruleTable = ({ algorithm }: Shape, index: number, credits: boolean): string => {
   const [name] = parts[algorithm]
   const [id, limit, per, capacity, tolerance] = [1, 2, 3, 4, 5].map((offset) => `parameters[${5 * index + offset}]`)
   return `{
   id = ${id}, limit = ${limit} + 0, per = ${per} + 0, capacity = ${capacity} + 0, tolerance = ${tolerance} + 0,
   load = load${name}, charge = charge${name}, summarize = ${name === "Log" && "summarizeLog"},
-  slides = ${algorithm === "sliding-window"}, at = 0, used = 0, previous = 0
+  credit = ${credits && `credit${name}`}, slides = ${algorithm === "sliding-window"},
+  amount = 0, at = 0, used = 0, previous = 0
 }`
 }
 
 /** Its parameters are each rule's id, limit, period, capacity and tolerance, so one script serves all sizes of limit. */
-export const reserveLua = (algorithms: ReadonlyArray<Algorithm>): string => `
+const scriptOf = (apply: string, shapes: ReadonlyArray<Shape>, unitCount: number): string => {
+  const credits = apply === AMEND
+  const sources = shapes.flatMap(({ algorithm }) => parts[algorithm].slice(1, credits ? 3 : 2))
+  const amounts = Array.from({ length: unitCount }, (_, unit) => `amount${unit}`)
+  const body = apply
+    .replace("FIELDS", shapes.map((_, index) => `rules[${index + 1}].id`).join(", "))
+    .replace(
+      "SET_AMOUNTS",
+      shapes.map(({ unit }, index) => `rules[${index + 1}].amount = amount${unit} + 0`).join("\n")
+    )
+    .replace("AMOUNTS", amounts.join(", "))
+    .replace("IS_FREE", amounts.map((amount) => `${amount} == "0"`).join(" and "))
+  return `
 local call, encode, decode = redis.call, struct.pack, struct.unpack
-${[...new Set(algorithms.map((algorithm) => parts[algorithm][1]))].join("\n")}
+${[...new Set(sources)].join("\n")}
 
-local rules = { ${algorithms.map(ruleTable).join(", ")} }
-local fields = { "clock", ${algorithms.map((_, index) => `rules[${index + 1}].id`).join(", ")} }
+local rules = { ${shapes.map((shape, index) => ruleTable(shape, index, credits)).join(", ")} }
 local writes = { "", "" }
-${APPLY}`
+${body}`
+}
 
-/** A ticket lists, for each rule, its id and its field after the charge and before it. */
+export const reserveLua = (shapes: ReadonlyArray<Shape>, unitCount: number): string =>
+  scriptOf(RESERVE, shapes, unitCount)
+
+export const amendLua = (shapes: ReadonlyArray<Shape>, unitCount: number): string => scriptOf(AMEND, shapes, unitCount)
+
+/** A ticket lists, for each rule that was charged, its id and its field after the charge and before it. */
 export const GIVE_BACK: string = `
-local function apply(key, ticket)
-  local position = 1
-  while position <= #ticket do
-    local id, after, before
-    id, after, before, position = struct.unpack("Bc0Bc0Bc0", ticket, position)
-    if redis.call("HGET", key, id) == after then
+local function apply(key, tickets)
+  local position, count = 1, 0
+  while position <= #tickets do
+    local restored = {}
+    while tickets:byte(position) ~= 0 do
+      local id, after, before
+      id, after, before, position = struct.unpack("Bc0Bc0Bc0", tickets, position)
+      if redis.call("HGET", key, id) ~= after then return struct.pack("<d", count) end
+      restored[id] = before
+    end
+    for id, before in pairs(restored) do
       redis.call("HSET", key, id, before)
       local isLog = #before == struct.size("<dddd")
       if isLog then redis.call("HDEL", key, id .. "#" .. select(4, struct.unpack("<dddd", before))) end
     end
+    position, count = position + 1, count + 1
   end
-  return ""
+  return struct.pack("<d", count)
 end`

@@ -1,62 +1,113 @@
 /**
- * The two things that a shared rate limiter asks of its store.
+ * The three things that a shared rate limiter asks of its store: to reserve a cost, to amend an allowance, and to take
+ * turns back.
  */
-import { accountIds, type Ledger, type Reservation, reserve } from "./ledger.js"
+import { doublesOf } from "../../../store/luaNumbers.js"
+import type { Cell, Operation } from "../../../store/operation.js"
+import { amountOf, type Cost } from "../algorithms/cost.js"
 import type { Limits } from "../algorithms/limits.js"
 import { type Tally, toleranceOf } from "../algorithms/meter.js"
-import type { Operation } from "../../../store/operation.js"
-import { GIVE_BACK, reserveLua } from "./lua.js"
+import { allowingFor, leaseMicrosOf } from "./leaseTerms.js"
+import { accountIds, type Amendment, Ledger, type Marks, type Reservation, type Undo } from "./ledger.js"
+import { amendLua, GIVE_BACK, reserveLua } from "./lua.js"
 
 /** A function from the embedded store, or bytes from Redis. Each goes back only to the store that made it. */
-export type Ticket = (() => void) | Uint8Array
+export type Ticket = Undo | Uint8Array
 
 export interface Ask {
-  readonly cost: number
+  readonly cost: Cost
   /** The longest wait for a turn, in microseconds. */
   readonly patience: number
 }
 
-export type Reserve = Operation<Ask, Reservation<Ticket>>
+export interface Operations {
+  readonly limits: Limits
+  /** The limits that the store applies. They differ only with leasing. */
+  readonly stored: Limits
+  /** 0 without leasing. */
+  readonly leaseMicros: number
+  readonly reserve: Operation<Ask, Reservation<Ticket>>
+  readonly amend: Operation<Amendment, Marks & { readonly now: number }>
+}
 
-/** Three doubles. The head of a reply is as long as a tally. */
-const RECORD_BYTES = 24
+const HEAD_DOUBLES = 5
+const TALLY_DOUBLES = 3
 
 const decodeReservation = (reply: Uint8Array, ruleCount: number): Reservation<Ticket> => {
-  const view = new DataView(reply.buffer, reply.byteOffset, reply.byteLength)
-  const read = (offset: number) => view.getFloat64(offset, true)
-  const ticketAt = (ruleCount + 1) * RECORD_BYTES
+  const read = doublesOf(reply)
+  const end = HEAD_DOUBLES + ruleCount * TALLY_DOUBLES
   const tallies: Array<Tally> = []
-  for (let offset = RECORD_BYTES; offset < ticketAt; offset += RECORD_BYTES) {
-    tallies.push({ at: read(offset), used: read(offset + 8), previous: read(offset + 16) })
+  for (let index = HEAD_DOUBLES; index < end; index += TALLY_DOUBLES) {
+    tallies.push({ at: read(index), used: read(index + 1), previous: read(index + 2) })
   }
+  const [now, turn, isGranted] = [read(0), read(3), read(4) === 1]
   // A copy, since the reply is a view into all that the socket gave at once.
-  const ticket = reply.length > ticketAt ? Uint8Array.from(reply.subarray(ticketAt)) : undefined
-  return { isGranted: read(0) === 1, now: read(8), turn: read(16), tallies, ticket }
+  const ticket = isGranted && turn > now ? Uint8Array.from(reply.subarray(end * 8)) : undefined
+  return { now, resets: read(1), openAt: read(2), turn, isGranted, tallies, ticket }
 }
+
+const inLedger = <A>(cell: Cell, apply: (ledger: Ledger) => A): A => {
+  const ledger = (cell.value ??= new Ledger()) as Ledger
+  const result = apply(ledger)
+  cell.expiresAt = Math.max(cell.expiresAt, ledger.expiresAt)
+  return result
+}
+
+const finite = (value: number): string => String(Math.min(value, Number.MAX_SAFE_INTEGER))
 
 /** Accounts with another `prefix` are a separate count of the same limits, under the same key. */
-export const reserveIn = ({ meters, rules }: Limits, prefix = ""): Reserve => {
-  const ids = accountIds(rules).map((id) => prefix + id)
+export const operationsOf = (limits: Limits, prefix = "", leases = false): Operations => {
+  const leaseMicros = leases ? leaseMicrosOf(limits) : 0
+  const stored = leaseMicros === 0 ? limits : allowingFor(limits, leaseMicros)
+  const { rules } = stored
+  const ids = accountIds(limits.rules).map((id) => prefix + id)
+  const parameters = rules.flatMap((rule, index) => [
+    ids[index]!,
+    ...[rule.limit, rule.perMicros, rule.capacity, toleranceOf(rule)].map(String)
+  ])
+  const units = [...new Set([undefined, ...limits.units])]
+  const shapes = rules.map(({ algorithm, unit }) => ({ algorithm, unit: units.indexOf(unit) }))
+  const amounts = (cost: Cost) => units.map((unit) => String(amountOf(cost, unit)))
+  // Once its charge has been refilled, a grant would come on top of a whole new allowance.
+  const refillMicros = Math.max(...rules.map((rule) => rule.perMicros * Math.max(1, rule.capacity / rule.limit)))
   return {
-    inMemory: (cell, ask, now) => {
-      const { fullAt, ...reservation } = reserve((cell.value ??= new Map()) as Ledger, meters, ids, ask, now)
-      if (reservation.isGranted && ask.cost > 0) cell.expiresAt = Math.max(cell.expiresAt, fullAt)
-      return reservation
+    limits,
+    stored,
+    leaseMicros,
+    reserve: {
+      inMemory: (cell, { cost, patience }, now) =>
+        inLedger(cell, (ledger) => ledger.reserve(stored, ids, cost, patience, now)),
+      lua: reserveLua(shapes, units.length),
+      parameters,
+      encode: ({ cost, patience }) => [finite(patience), ...amounts(cost)],
+      decode: (reply) => decodeReservation(reply, rules.length),
+      validMillis: ({ patience }) => (patience + refillMicros) / 1000
     },
-    lua: reserveLua(rules.map(({ algorithm }) => algorithm)),
-    parameters: rules.flatMap((rule, index) => [
-      ids[index]!,
-      ...[rule.limit, rule.perMicros, rule.capacity, toleranceOf(rule)].map(String)
-    ]),
-    encode: ({ cost, patience }) => [String(cost), String(Math.min(patience, Number.MAX_SAFE_INTEGER))],
-    decode: (reply) => decodeReservation(reply, rules.length)
+    amend: {
+      inMemory: (cell, amendment, now) => inLedger(cell, (ledger) => ledger.amend(stored, ids, amendment, now)),
+      lua: amendLua(shapes, units.length),
+      parameters,
+      encode: ({ blockMicros = 0, cost, isReset, stamp }) => [
+        ...[stamp?.at ?? -1, stamp?.generation ?? -1, blockMicros, isReset === true ? 1 : 0].map(String),
+        ...amounts(cost)
+      ],
+      decode: (reply) => {
+        const read = doublesOf(reply)
+        return { now: read(0), resets: read(1), openAt: read(2) }
+      }
+    }
   }
 }
 
-export const giveBack: Operation<Ticket, void> = {
-  inMemory: (_cell, ticket) => (ticket as () => void)(),
+/** Takes turns back in the order given, up to the first that cannot be. It answers how many it took. */
+export const giveBack: Operation<ReadonlyArray<Ticket>, number> = {
+  inMemory: (_cell, tickets) => {
+    const failed = tickets.findIndex((undo) => !(undo as Undo)())
+    return failed < 0 ? tickets.length : failed
+  },
   lua: GIVE_BACK,
   parameters: [],
-  encode: (ticket) => [ticket as Uint8Array],
-  decode: () => undefined
+  // A zero ends each.
+  encode: (tickets) => [Uint8Array.from(tickets.flatMap((ticket) => [...(ticket as Uint8Array), 0]))],
+  decode: (reply) => doublesOf(reply)(0)
 }

@@ -1,77 +1,78 @@
 /**
- * Keys that the store has refused, remembered until their turn, so that a client that keeps asking does not load it.
+ * Keys that the store has refused, remembered for a moment, so that a client that keeps asking does not load it.
  */
 import { KeyTable } from "../../../lib/keyTable.js"
-import type { Reservation } from "./ledger.js"
-import type { Limits, Usage } from "../algorithms/limits.js"
+import { type Cost, covers } from "../algorithms/cost.js"
+import type { Limits } from "../algorithms/limits.js"
 import type { Standing } from "../decision.js"
+import type { Marks, Reservation } from "./ledger.js"
 import type { Ask, Ticket } from "./operations.js"
 
+/** The longest that this instance can miss another's refund or reset. */
+const REMEMBERED_MICROS = 100_000
+
 /** The store's decision, or one inferred from an earlier one. Its instants are on the store's clock. */
-export interface Ruling extends Standing {
+export interface Ruling extends Standing, Marks {
   readonly turn: number
   readonly isGranted: boolean
   readonly ticket: Ticket | undefined
+  /** No newcomer's turn is earlier. */
+  readonly takenUntil: number
+}
+
+export const rulingOf = (limits: Limits, answer: Reservation<Ticket>): Ruling => {
+  const { isGranted, now, openAt, resets, tallies, ticket, turn } = answer
+  const takenUntil = tallies.reduce((latest, { at }) => Math.max(latest, at), openAt)
+  const usage = limits.fromTallies(tallies)
+  return { limits, usage, now, openAt, resets, isSpokenFor: takenUntil > now, takenUntil, turn, isGranted, ticket }
 }
 
 interface Refusal {
-  readonly cost: number
+  readonly cost: Cost
   /** On this process's clock. It errs early, so that a caller who waits as long as it was told is not refused here. */
   readonly until: number
-  /** The store's turn for `cost`, until something more is spent. */
-  readonly turn: number | undefined
-  readonly usage: Usage
-  readonly lastCharge: number
+  readonly forgetAt: number
+  /** The latest ruling on the key: this refusal, or a lighter cost that was granted since. */
+  readonly ruling: Ruling
   /** The store's clock less this process's. */
   readonly offset: number
 }
 
-/** When the question left and when its answer came. */
-export interface RoundTrip {
-  readonly sentAt: number
-  readonly receivedAt: number
-}
-
-const idOf = (key: string | undefined): string => (key === undefined ? "" : `:${key}`)
+export const idOf = (key: string | undefined): string => (key === undefined ? "" : `:${key}`)
 
 export class Refusals {
-  readonly #limits: Limits
   readonly #known: KeyTable<Refusal>
 
-  constructor(limits: Limits, maxKeys: number) {
-    this.#limits = limits
-    this.#known = new KeyTable({ maxKeys, idleAt: ({ until }) => until })
+  constructor(maxKeys: number) {
+    this.#known = new KeyTable({ maxKeys, idleAt: ({ forgetAt }) => forgetAt })
   }
 
-  /** The refusal that the store would give, if that is certain. */
-  recall(key: string | undefined, { cost, patience }: Ask, localNow: number): Ruling | undefined {
+  /** The refusal that the store would give. */
+  recall(key: string | undefined, limits: Limits, { cost, patience }: Ask, localNow: number): Ruling | undefined {
     const known = this.#known.size === 0 ? undefined : this.#known.get(idOf(key))
     if (known === undefined) return undefined
-    if (known.until <= localNow) this.forget(key)
-    if (cost < known.cost || known.until - localNow <= patience) return undefined
-    const { lastCharge, offset, usage } = known
-    const limits = this.#limits
+    const { forgetAt, offset, ruling, until } = known
+    if (forgetAt <= localNow || ruling.limits !== limits) return void this.forget(key)
+    if (!covers(cost, known.cost) || until - localNow <= patience) return undefined
+    const { takenUntil, usage } = ruling
     const now = localNow + offset
-    const turn =
-      (cost === known.cost ? known.turn : undefined) ?? limits.turnOf(usage, cost, Math.max(lastCharge, now + 1))
-    return { limits, usage, now, isSpokenFor: lastCharge > now, turn, isGranted: false, ticket: undefined }
+    const isSame = !ruling.isGranted && covers(known.cost, cost)
+    const turn = isSame ? ruling.turn : limits.turnOf(usage, cost, Math.max(takenUntil, now + 1))
+    return { ...ruling, now, isSpokenFor: takenUntil > now, turn, isGranted: false, ticket: undefined }
   }
 
-  /** Takes note of the store's answer, and returns it as a ruling. */
-  learn(key: string | undefined, cost: number, answer: Reservation<Ticket>, trip: RoundTrip): Ruling {
-    const { isGranted, now, tallies, ticket, turn } = answer
-    const limits = this.#limits
-    const usage = limits.fromTallies(tallies)
-    const lastCharge = tallies.reduce((latest, { at }) => Math.max(latest, at), -Infinity)
-    const offset = now - trip.receivedAt
-    if (!isGranted) {
-      const refusal = { cost, until: trip.sentAt + (turn - now), turn, usage, lastCharge, offset }
-      this.#known.set(idOf(key), refusal, trip.receivedAt)
-    } else if (cost > 0 && this.#known.size > 0) {
+  learn(key: string | undefined, cost: Cost, ruling: Ruling, sentAt: number, receivedAt: number): void {
+    const offset = ruling.now - receivedAt
+    if (!ruling.isGranted) {
+      const until = sentAt + (ruling.turn - ruling.now)
+      const forgetAt = Math.min(until, sentAt + REMEMBERED_MICROS)
+      this.#known.set(idOf(key), { cost, until, forgetAt, ruling, offset }, receivedAt)
+    } else if (this.#known.size > 0) {
       const known = this.#known.peek(idOf(key))
-      if (known) this.#known.set(idOf(key), { ...known, turn: undefined, usage, lastCharge, offset }, trip.receivedAt)
+      if (known === undefined || ruling.limits.isFree(cost)) return
+      if (known.ruling.limits !== ruling.limits) this.forget(key)
+      else this.#known.set(idOf(key), { ...known, ruling, offset }, receivedAt)
     }
-    return { limits, usage, now, isSpokenFor: lastCharge > now, turn, isGranted, ticket }
   }
 
   forget(key: string | undefined): void {

@@ -3,21 +3,42 @@
  */
 import { Limits } from "../algorithms/limits.js"
 import type { FailureOptions, MemberSettings, OnStoreFailure, StoreOptions } from "../../../store/options.js"
+import * as Stage from "../../../Stage.js"
 import type { Options, Settings } from "../settings.js"
 
 export type { OnStoreFailure } from "../../../store/options.js"
 
-export type SharedOptions<Mode extends OnStoreFailure = OnStoreFailure> = Options & StoreOptions & FailureOptions<Mode>
+export interface LeaseOptions {
+  // npm run docs comments these from src/stages/rate-limit/RateLimit.ts#sharedDescriptor
+  readonly lease?: boolean | undefined
+}
+
+export type SharedOptions<Mode extends OnStoreFailure = OnStoreFailure, R = never> = Options<R> &
+  StoreOptions &
+  FailureOptions<Mode> &
+  LeaseOptions
 
 export interface SharedSettings extends Settings, MemberSettings {
   readonly localShare: number
+  readonly lease: boolean
 }
 
-/** The settings of the limiter that stands in for the store. However small its share, a call of cost 1 still fits. */
-export const standInSettingsOf = (settings: SharedSettings): Settings => {
-  const rules = settings.limits.rules.map((rule) => {
-    const capacity = Math.max(rule.capacity * settings.localShare, Math.min(1, rule.capacity))
-    return { ...rule, capacity, limit: rule.algorithm.endsWith("bucket") ? rule.limit * settings.localShare : capacity }
-  })
-  return { ...settings, limits: new Limits(rules) }
-}
+export const lease = Stage.boolean(
+  { default: false },
+  "Whether an instance takes a busy key's tokens in batches, so that most of its calls need no round trip."
+)
+
+/** An instance's share of some limits. However small it is, a call of cost 1 still fits. */
+export const shareOf = ({ rules }: Limits, share: number): Limits =>
+  new Limits(
+    rules.map((rule) => {
+      const capacity = Math.max(rule.capacity * share, Math.min(1, rule.capacity))
+      return { ...rule, capacity, limit: rule.algorithm.endsWith("bucket") ? rule.limit * share : capacity }
+    })
+  )
+
+/** The settings of the limiter that stands in for the store. */
+export const standInSettingsOf = (settings: SharedSettings): Settings => ({
+  ...settings,
+  limits: shareOf(settings.limits, settings.localShare)
+})

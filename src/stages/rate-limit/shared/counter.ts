@@ -1,0 +1,206 @@
+/**
+ * One count that a shared rate limiter keeps in its store: of admissions, or of late starts. A decision is one
+ * operation there, or none if its answer is known or its cost has been leased.
+ */
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import type { Call } from "../../../kernel/call.js"
+import type { RateLimited } from "../../../kernel/errors.js"
+import type { Reporter } from "../../../kernel/reporter.js"
+import { type AnyFiber, timeOf } from "../../../kernel/time.js"
+import { rankOf, type WaitingRoom } from "../../../kernel/waitingRoom.js"
+import { shortKey } from "../../../lib/shortKey.js"
+import type { StoreClient } from "../../../store/client.js"
+import { StoreFailure, type StoreKey } from "../../../store/operation.js"
+import type { Done } from "../../../store/requestTimeouts.js"
+import type { Limits } from "../algorithms/limits.js"
+import { type Amend, Receipt, type Stamp } from "../charge.js"
+import { type Change, type Claim, millisUntil, patienceOf, refuse, reportQuotas, toMicros } from "../decision.js"
+import { ROUNDING_MICROS } from "../line.js"
+import { KeyQueue, type KeyStore } from "./keyQueue.js"
+import { LaneWaiter } from "./lane.js"
+import { Leases } from "./leases.js"
+import { type Ask, giveBack, type Operations, operationsOf, type Ticket } from "./operations.js"
+import { Refusals, type Ruling, rulingOf } from "./refusals.js"
+import type { SharedSettings } from "./settings.js"
+
+type Key = string | undefined
+
+/** A call whose turn passed during a pause of this process. */
+export class Late {
+  constructor(readonly receipt: Receipt) {}
+}
+
+export type Admission = Effect.Effect<Receipt | Late | StoreFailure, RateLimited>
+
+export const waitMillisOf = ({ isGranted, now, turn }: Ruling): number =>
+  isGranted ? 0 : Math.max(1, millisUntil(turn, now))
+
+const idOf = (key: Key): Key => (key === undefined ? undefined : shortKey(key))
+
+export class Counter {
+  #operations = new WeakMap<Limits, Operations>()
+  #refusals: Refusals
+  readonly #leases: Leases
+  /** Bounded by `queue`. */
+  readonly #queues = new Map<Key, KeyQueue>()
+  /** Calls that may come back from the store with a turn to wait for. They count against `queue`. */
+  #mayYetWait = 0
+
+  constructor(
+    public settings: SharedSettings,
+    private readonly isForStarts: boolean,
+    private readonly client: StoreClient,
+    private readonly reporter: Reporter,
+    private readonly room: WaitingRoom
+  ) {
+    this.#refusals = new Refusals(settings.maxKeys)
+    this.#leases = new Leases(client, (key) => this.#storeKeyOf(key))
+  }
+
+  change(settings: SharedSettings): void {
+    this.settings = settings
+    this.#operations = new WeakMap()
+    this.#refusals = new Refusals(settings.maxKeys)
+  }
+
+  operationsFor({ plan }: Claim): Operations {
+    const limits = plan ?? this.settings.limits
+    let operations = this.#operations.get(limits)
+    if (operations === undefined) {
+      operations = this.isForStarts ? operationsOf(limits, "start/") : operationsOf(limits, "", this.settings.lease)
+      this.#operations.set(limits, operations)
+    }
+    return operations
+  }
+
+  /** The store's ruling, if it need not be asked. */
+  recall(fiber: AnyFiber, key: Key, operations: Operations, ask: Ask, now: number): Ruling | undefined {
+    const mayLease = operations.leaseMicros > 0 && (this.#queues.size === 0 || !this.#queues.has(idOf(key)))
+    const leased = mayLease ? this.#leases.spend(fiber, key, operations, ask.cost, now) : undefined
+    return leased ?? this.#refusals.recall(key, operations.limits, ask, now)
+  }
+
+  ask(fiber: AnyFiber, key: Key, operations: Operations, ask: Ask, sentAt: number, done: Done<Ruling>): void {
+    const refusals = this.#refusals
+    this.client.send(fiber, operations.reserve, this.#storeKeyOf(key), ask, (answer) => {
+      if (answer instanceof StoreFailure) return done(answer)
+      const ruling = rulingOf(operations.limits, answer)
+      const receivedAt = toMicros(timeOf(fiber).now())
+      if (!this.client.isEmbedded) refusals.learn(key, ask.cost, ruling, sentAt, receivedAt)
+      if (operations.leaseMicros > 0) this.#leases.learn(key, operations, ask.cost, ruling, receivedAt)
+      if (this.#queues.size > 0) this.#queues.get(idOf(key))?.observe(ruling)
+      done(ruling)
+    })
+  }
+
+  admit(fiber: AnyFiber, call: Call, claim: Claim): Admission {
+    const { cost, key } = claim
+    const { maxWaitMillis, queue } = this.settings
+    const operations = this.operationsFor(claim)
+    if (!operations.stored.canEverFit(cost)) return refuse(this.reporter, call, Infinity)
+    const wanted = patienceOf(call, maxWaitMillis)
+    const isFull = () => this.room.size + this.#mayYetWait >= queue
+    if (wanted > 0 && isFull()) this.#queues.get(idOf(key))?.displace(rankOf(call))
+    const patience = wanted === 0 || isFull() ? 0 : wanted + ROUNDING_MICROS
+    const ask = { cost, patience }
+    const now = toMicros(call.now())
+    const known = this.recall(fiber, key, operations, ask, now)
+    if (known !== undefined) return this.#follow(fiber, call, claim, known, now, patience)
+
+    let ticket: Ticket | undefined
+    let hasLeft = false
+    const returnTurn = () => {
+      if (hasLeft && ticket !== undefined) this.#keyStore(fiber, key).giveBack([ticket])
+    }
+    const asking = Effect.async<Ruling | StoreFailure>((resume) =>
+      this.ask(fiber, key, operations, ask, now, (ruling) => {
+        if (!(ruling instanceof StoreFailure)) ticket = ruling.ticket
+        returnTurn()
+        resume(Effect.succeed(ruling))
+      })
+    )
+    const place = patience > 0 ? 1 : 0
+    this.#mayYetWait += place
+    return Effect.matchCauseEffect(call.wait(asking), {
+      onSuccess: (ruling) => {
+        this.#mayYetWait -= place
+        return ruling instanceof StoreFailure
+          ? Exit.succeed(ruling)
+          : this.#follow(fiber, call, claim, ruling, now, patience)
+      },
+      onFailure: (cause) => {
+        this.#mayYetWait -= place
+        hasLeft = true
+        returnTurn()
+        return Exit.failCause(cause)
+      }
+    })
+  }
+
+  /** Applies a change and the claim's signed cost, in such a way that this instance's waiters and refusals follow. */
+  adjust(fiber: AnyFiber, claim: Claim, change: Change, done: Done<Stamp>): void {
+    const { cost, key } = claim
+    if (change.isReset === true || change.blockMicros !== undefined) this.#leases.drop(key)
+    const send = (sent: () => void) =>
+      this.client.send(fiber, this.operationsFor(claim).amend, this.#storeKeyOf(key), { ...change, cost }, (answer) => {
+        this.#refusals.forget(key)
+        if (!(answer instanceof StoreFailure)) this.#queues.get(idOf(key))?.observe(answer)
+        sent()
+        done(answer instanceof StoreFailure ? answer : { at: answer.now, generation: answer.resets })
+      })
+    const queue = this.#queues.get(idOf(key))
+    if (queue === undefined) send(() => {})
+    else queue.around(send)
+  }
+
+  #follow(fiber: AnyFiber, call: Call, claim: Claim, ruling: Ruling, askedAt: number, patience: number): Admission {
+    const { key } = claim
+    const known = this.#queues.size === 0 ? undefined : this.#queues.get(idOf(key))
+    const waits = ruling.isGranted ? ruling.ticket !== undefined : patience > 0 && known?.mayOvertake(rankOf(call))
+    if (!this.isForStarts && (ruling.isGranted || waits !== true)) reportQuotas(call, ruling)
+    if (waits !== true) {
+      return ruling.isGranted
+        ? Exit.succeed(this.#receipt(claim, ruling))
+        : refuse(this.reporter, call, waitMillisOf(ruling))
+    }
+    const queue = known ?? new KeyQueue(fiber, this.#keyStore(fiber, key), ruling, () => this.#queues.delete(idOf(key)))
+    this.#queues.set(idOf(key), queue)
+    const waiter = new LaneWaiter(claim, rankOf(call), askedAt + patience, ruling)
+    queue.join(waiter, ruling)
+    const parked = this.room.park(call, waiter, () => queue.leave(waiter))
+    return Effect.flatMap(parked, (): Admission => {
+      const { answer } = waiter
+      if (answer instanceof StoreFailure) return Exit.succeed(answer)
+      if (!this.isForStarts && !ruling.isGranted) reportQuotas(call, answer)
+      if (waiter.state !== "admitted") {
+        return refuse(this.reporter, call, Math.max(1, millisUntil(answer.turn, answer.now)))
+      }
+      const receipt = this.#receipt(claim, answer)
+      return Exit.succeed(waiter.isLate ? new Late(receipt) : receipt)
+    })
+  }
+
+  #receipt(claim: Claim, { limits, resets, turn }: Ruling): Receipt {
+    const amend: Amend = (fiber, cost, stamp, done) =>
+      this.adjust(fiber, { ...claim, cost }, { stamp }, (made) => done(made instanceof StoreFailure ? undefined : made))
+    return new Receipt(limits, claim.cost, turn, resets, amend)
+  }
+
+  #keyStore(fiber: AnyFiber, key: Key): KeyStore {
+    return {
+      reserve: ({ claim }, cost, patience, done) =>
+        this.ask(fiber, key, this.operationsFor(claim), { cost, patience }, toMicros(timeOf(fiber).now()), done),
+      giveBack: (tickets, done) => {
+        this.#refusals.forget(key)
+        this.client.send(fiber, giveBack, this.#storeKeyOf(key), tickets, (count) =>
+          done?.(count instanceof StoreFailure ? 0 : count)
+        )
+      }
+    }
+  }
+
+  #storeKeyOf(key: Key): StoreKey {
+    return { kind: "rate", name: this.settings.name, key }
+  }
+}

@@ -1,0 +1,197 @@
+/**
+ * The calls of one key that wait in this process for turns reserved in the store.
+ *
+ * When the allowance or the order of the calls changes, their turns are booked anew: given back, latest first, and
+ * asked for again by priority. A turn cannot be given back once another instance has reserved a later one, and is then
+ * kept.
+ */
+import { type AnyFiber, type Cancel, timeOf } from "../../../kernel/time.js"
+import { runAll, type Task } from "../../../lib/runAll.js"
+import { RANKS } from "../../../lib/waitQueue.js"
+import { StoreFailure } from "../../../store/operation.js"
+import type { Done } from "../../../store/requestTimeouts.js"
+import { type Cost, idOfCost } from "../algorithms/cost.js"
+import { toMicros } from "../decision.js"
+import { ROUNDING_MICROS } from "../line.js"
+import { Lane, type LaneWaiter, type Slot } from "./lane.js"
+import type { Marks } from "./ledger.js"
+import type { Ticket } from "./operations.js"
+import type { Ruling } from "./refusals.js"
+
+/** Booking anew costs an operation for each waiter, so a longer queue keeps its turns unless they are void. */
+const MOST_REBOOKED = 256
+/** The shortest time between two looks for a reset or a block by another instance. */
+const POLL_MILLIS = 250
+
+/** The key's operations in the store. */
+export interface KeyStore {
+  reserve(waiter: LaneWaiter, cost: Cost, patience: number, done: Done<Ruling>): void
+  /** `done` gets how many were given back before the first that could not be. */
+  giveBack(tickets: ReadonlyArray<Ticket>, done?: (count: number) => void): void
+}
+
+export class KeyQueue {
+  /** By rank, each in order of arrival. */
+  readonly #waiters = Array.from({ length: RANKS }, () => new Set<LaneWaiter>())
+  readonly #lanes = new Set<Lane>()
+  readonly #newestByCost = new Map<number | string, Lane>()
+  /** Set if the turns are to be booked anew. They run once the turns have been given back. */
+  #tasks: Array<Task> | undefined
+  #isRebooking = false
+  #slotCount = 0
+  #cancelPoll: Cancel | undefined
+
+  constructor(
+    private readonly fiber: AnyFiber,
+    private readonly store: KeyStore,
+    private marks: Marks,
+    private readonly onEmpty: () => void
+  ) {}
+
+  get #size(): number {
+    return this.#waiters.reduce((sum, { size }) => sum + size, 0)
+  }
+
+  /** Whether a newcomer that was refused could get the turn of a less important call. */
+  mayOvertake(rank: number): boolean {
+    return this.#size <= MOST_REBOOKED && this.#waiters.some(({ size }, each) => each > rank && size > 0)
+  }
+
+  /** `ruling` is a turn that lies ahead, or a refusal that `mayOvertake` may mend. */
+  join(waiter: LaneWaiter, ruling: Ruling): void {
+    const overtakes = this.mayOvertake(waiter.rank)
+    waiter.state = "waiting"
+    this.#waiters[waiter.rank]!.add(waiter)
+    if (this.#cancelPoll === undefined) this.#poll(timeOf(this.fiber).now(), POLL_MILLIS)
+    if (ruling.isGranted) this.#seat(waiter, this.#slotOf(waiter, ruling))
+    // Within one lane it has already gone ahead.
+    if (overtakes && (!ruling.isGranted || this.#lanes.size > 1)) this.#rebook()
+  }
+
+  leave(waiter: LaneWaiter): void {
+    if (waiter.lane === undefined) this.#end(waiter, "left")
+    else waiter.lane.leave(waiter, "left")
+  }
+
+  /** Refuses a waiter that is less important than `rank`, if there is one, to free its place. */
+  displace(rank: number): void {
+    const least = this.#waiters.findLast(({ size }, each) => each > rank && size > 0)
+    least?.values().next().value!.lane?.dropLast()
+  }
+
+  /** Runs a change of the allowance so that the waiters follow it. */
+  around(task: Task): void {
+    if (this.#size > MOST_REBOOKED) task(() => {})
+    else this.#rebook(task)
+  }
+
+  /** Every answer about the key tells whether it was reset or blocked meanwhile. */
+  observe(marks: Marks): void {
+    const hasChanged = marks.resets !== this.marks.resets || marks.openAt > this.marks.openAt
+    this.marks = marks
+    if (hasChanged) this.#rebook()
+  }
+
+  #rebook(task?: Task): void {
+    this.#tasks ??= []
+    if (task !== undefined) this.#tasks.push(task)
+    if (this.#isRebooking) return
+    this.#isRebooking = true
+    const tasks = this.#tasks
+    this.#tasks = undefined
+    const slots = [...this.#lanes].flatMap((lane) => lane.dissolve()).toSorted((a, b) => b.serial - a.serial)
+    const afterGivingBack = (count: number) =>
+      runAll(tasks, () => {
+        // What the tasks' own answers showed is heeded now.
+        if (this.#tasks?.length === 0) this.#tasks = undefined
+        runAll(this.#reseat(slots.slice(count)), () => {
+          this.#isRebooking = false
+          if (this.#tasks !== undefined) this.#rebook()
+        })
+      })
+    if (slots.length === 0 || slots.length > MOST_REBOOKED) return afterGivingBack(0)
+    this.store.giveBack(
+      slots.map(({ ticket }) => ticket),
+      afterGivingBack
+    )
+  }
+
+  /** Hands out the turns that were kept, which come latest first. Returns the requests of the waiters left without. */
+  #reseat(kept: ReadonlyArray<Slot>): ReadonlyArray<Task> {
+    const byCost = new Map<number | string, Array<Slot>>()
+    for (const slot of kept) {
+      if (slot.ruling.resets !== this.marks.resets || slot.ruling.turn < this.marks.openAt) continue
+      if (byCost.get(slot.costId)?.push(slot) === undefined) byCost.set(slot.costId, [slot])
+    }
+    const requests: Array<Task> = []
+    for (const waiter of this.#waiters.flatMap((ofRank) => [...ofRank])) {
+      if (waiter.lane !== undefined || waiter.state !== "waiting") continue
+      const slots = byCost.get(idOfCost(waiter.claim.cost))
+      if (slots?.at(-1) !== undefined && waiter.accepts(slots.at(-1)!)) this.#seat(waiter, slots.pop()!)
+      else requests.push((done) => this.#askAgain(waiter, done))
+    }
+    return requests
+  }
+
+  #askAgain(waiter: LaneWaiter, done: () => void): void {
+    const patience = Math.max(0, waiter.latest - this.#now()) + ROUNDING_MICROS
+    this.store.reserve(waiter, waiter.claim.cost, patience, (answer) => {
+      const ruling = answer instanceof StoreFailure ? undefined : answer
+      waiter.answer = answer
+      if (ruling?.isGranted !== true) this.#end(waiter, "max-wait")
+      else if (ruling.ticket === undefined) this.#end(waiter, "admitted")
+      else if (waiter.state === "waiting") this.#seat(waiter, this.#slotOf(waiter, ruling))
+      else this.store.giveBack([ruling.ticket])
+      done()
+    })
+  }
+
+  #slotOf({ claim }: LaneWaiter, ruling: Ruling): Slot {
+    const turn = this.#now() + (ruling.turn - ruling.now)
+    return { turn, ruling, ticket: ruling.ticket!, costId: idOfCost(claim.cost), serial: this.#slotCount++ }
+  }
+
+  #seat(waiter: LaneWaiter, slot: Slot): void {
+    const newest = this.#newestByCost.get(slot.costId)
+    if (newest?.accepts(slot) === true) return newest.join(waiter, slot)
+    const lane: Lane = new Lane(this.fiber, {
+      end: (each, outcome) => this.#end(each, outcome),
+      giveBack: ({ ticket }) => this.store.giveBack([ticket]),
+      onEmpty: () => {
+        this.#lanes.delete(lane)
+        if (this.#newestByCost.get(slot.costId) === lane) this.#newestByCost.delete(slot.costId)
+      }
+    })
+    this.#lanes.add(lane)
+    this.#newestByCost.set(slot.costId, lane)
+    lane.join(waiter, slot)
+  }
+
+  #end(waiter: LaneWaiter, outcome: LaneWaiter["state"]): void {
+    if (!this.#waiters[waiter.rank]!.delete(waiter)) return
+    waiter.state = outcome
+    waiter.wake?.()
+    if (this.#size > 0) return
+    this.#cancelPoll?.()
+    this.onEmpty()
+  }
+
+  /** It looks seldom in the middle of a long wait, and often again as the next turn nears. */
+  #poll(since: number, delayMillis: number): void {
+    const time = timeOf(this.fiber)
+    this.#cancelPoll = time.setTimer(this.fiber, delayMillis, () => {
+      const now = time.now()
+      const nextTurn = [...this.#lanes].reduce((first, lane) => Math.min(first, lane.nextTurn), Infinity) / 1000
+      this.#poll(since, Math.max(POLL_MILLIS, Math.floor(Math.min((now - since) / 4, (nextTurn - now) / 2))))
+      const anyone = this.#waiters
+        .find(({ size }) => size > 0)!
+        .values()
+        .next().value!
+      this.store.reserve(anyone, 0, 0, () => {})
+    })
+  }
+
+  #now(): number {
+    return toMicros(timeOf(this.fiber).now())
+  }
+}
