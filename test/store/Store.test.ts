@@ -173,15 +173,15 @@ describe("a store that fails", () => {
 })
 
 describe("RateLimit.shared", () => {
-  it.effect.each(algorithms)("%s refuses a refused key by itself, for that cost or more, until its turn", (algorithm) =>
+  it.effect.each(algorithms)("%s refuses a refused key by itself, for that cost or more, for a moment", (algorithm) =>
     withFaultyStore(function* (world) {
       const limiter = yield* RateLimit.shared({ ...tenAnHour, algorithm, burst: 10, maxWait: 0 })
       yield* limiter.take({ cost: 8 })
       const first = plain(yield* limiter.take({ cost: 3 }))
-      yield* TestClock.adjust(1000)
+      yield* TestClock.adjust(99)
       expect(plain(yield* limiter.take({ cost: 3 }))).toMatchObject({
         remaining: 2,
-        retryAfter: first.retryAfter - 1000
+        retryAfter: first.retryAfter - 99
       })
       yield* Effect.flip(limiter.run(Effect.void, { cost: 9 }))
       expect(world.operations).toBe(2)
@@ -190,6 +190,30 @@ describe("RateLimit.shared", () => {
       expect(world.operations).toBe(3)
       yield* TestClock.adjust(retryAfter)
       expect((yield* limiter.take({ cost: 9 })).allowed).toBe(true)
+    })
+  )
+
+  it.effect("learns of another instance's reset within 100 ms, and keeps to a refusal through an outage", () =>
+    withFaultyStore(function* (world) {
+      const [a, b] = yield* Effect.replicateEffect(RateLimit.shared(tenAnHour), 2)
+      expect(yield* admitted(a, 11)).toBe(10)
+      yield* b.reset()
+      yield* TestClock.adjust(100)
+      expect(yield* admitted(a, 11)).toBe(10)
+      world.mode = new StoreFailure("down")
+      yield* TestClock.adjust(1000)
+      expect(yield* admitted(a, 3)).toBe(0)
+    })
+  )
+
+  it.effect("keeps a block through an outage, and fails it with reject", () =>
+    withFaultyStore(function* (world) {
+      const local = yield* RateLimit.shared(tenAnHour)
+      const reject = yield* RateLimit.shared({ ...tenAnHour, onStoreFailure: "reject" })
+      yield* local.block({ duration: "1 hour" })
+      world.mode = new StoreFailure("down")
+      expect(yield* admitted(local, 3)).toBe(0)
+      expect((yield* Effect.flip(reject.block({ duration: 1 })))._tag).toBe("StoreUnavailable")
     })
   )
 

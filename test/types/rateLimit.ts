@@ -35,6 +35,17 @@ expectTypeOf(errorsOf(inList).errors).toEqualTypeOf<Errors.RateLimited>()
 class Api extends Policy.Service<Api>()("Api", RateLimit.shared({ name: "a", limit: 1, per: 1000 })) {}
 expectTypeOf(Api.run(Effect.void)).toEqualTypeOf<Effect.Effect<void, Errors.RateLimited, Api>>()
 
+// A look-up's services are the stage's, and its errors are nobody's.
+declare const lookUp: (key: string) => Effect.Effect<RateLimit.Plan | undefined, "down", Api>
+expectTypeOf(RateLimit.make({ ...rule, forKey: lookUp })).toEqualTypeOf<
+  Effect.Effect<RateLimit.RateLimit, never, Api>
+>()
+expectTypeOf(RateLimit.shared({ name: "a", ...rule, forKey: lookUp })).toEqualTypeOf<
+  Effect.Effect<RateLimit.RateLimit, never, Api | Store.Store>
+>()
+const planned = Policy.make([RateLimit.make({ ...rule, forKey: (key) => (key === "a" ? [rule] : undefined) })])
+expectTypeOf<Effect.Effect.Context<typeof planned>>().toEqualTypeOf<never>()
+
 // @ts-expect-error A shared limiter needs a name.
 void RateLimit.shared(rule)
 

@@ -24,6 +24,10 @@ export interface Limit {
   readonly per: Duration.DurationInput
   /** For buckets: the cost allowed at once. A number above 0. Default: `limit`, or 1 for a leaky bucket. */
   readonly burst?: number | undefined
+  /**
+   * What it counts, such as `"tokens"`. It then takes that entry of a call's `costs`, and not its `cost`. Default:
+   * none.
+   */
   readonly unit?: string | undefined
 }
 
@@ -61,7 +65,9 @@ export interface CommonOptions<R = never> {
    * whole number from 1 up to 8,000,000. Default: 100,000.
    */
   readonly maxKeys?: number | undefined
+  /** Gives a key its own limit or limits, or `undefined` for these. It may return an Effect. Default: none. */
   readonly forKey?: ForKey<R> | undefined
+  /** How long the answer of such an Effect is kept. A duration from 0, or infinite. Default: 1 minute. */
   readonly forKeyTtl?: Duration.DurationInput | undefined
 }
 

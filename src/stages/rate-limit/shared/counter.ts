@@ -84,9 +84,11 @@ export class Counter {
   ask(fiber: AnyFiber, key: Key, operations: Operations, ask: Ask, sentAt: number, done: Done<Ruling>): void {
     const refusals = this.#refusals
     this.client.send(fiber, operations.reserve, this.#storeKeyOf(key), ask, (answer) => {
-      if (answer instanceof StoreFailure) return done(answer)
-      const ruling = rulingOf(operations.limits, answer)
       const receivedAt = toMicros(timeOf(fiber).now())
+      if (answer instanceof StoreFailure) {
+        return done(refusals.recall(key, operations.limits, ask, receivedAt, true) ?? answer)
+      }
+      const ruling = rulingOf(operations.limits, answer)
       if (!this.client.isEmbedded) refusals.learn(key, ask.cost, ruling, sentAt, receivedAt)
       if (operations.leaseMicros > 0) this.#leases.learn(key, operations, ask.cost, ruling, receivedAt)
       if (this.#queues.size > 0) this.#queues.get(idOf(key))?.observe(ruling)

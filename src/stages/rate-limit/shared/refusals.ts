@@ -31,7 +31,8 @@ interface Refusal {
   readonly cost: Cost
   /** On this process's clock. It errs early, so that a caller who waits as long as it was told is not refused here. */
   readonly until: number
-  readonly forgetAt: number
+  /** From then on the store is asked again, and this serves only if it does not answer. */
+  readonly staleAt: number
   /** The latest ruling on the key: this refusal, or a lighter cost that was granted since. */
   readonly ruling: Ruling
   /** The store's clock less this process's. */
@@ -44,15 +45,22 @@ export class Refusals {
   readonly #known: KeyTable<Refusal>
 
   constructor(maxKeys: number) {
-    this.#known = new KeyTable({ maxKeys, idleAt: ({ forgetAt }) => forgetAt })
+    this.#known = new KeyTable({ maxKeys, idleAt: ({ until }) => until })
   }
 
   /** The refusal that the store would give. */
-  recall(key: string | undefined, limits: Limits, { cost, patience }: Ask, localNow: number): Ruling | undefined {
+  recall(
+    key: string | undefined,
+    limits: Limits,
+    { cost, patience }: Ask,
+    localNow: number,
+    mayBeStale = false
+  ): Ruling | undefined {
     const known = this.#known.size === 0 ? undefined : this.#known.get(idOf(key))
     if (known === undefined) return undefined
-    const { forgetAt, offset, ruling, until } = known
-    if (forgetAt <= localNow || ruling.limits !== limits) return void this.forget(key)
+    const { offset, ruling, staleAt, until } = known
+    if (until <= localNow || ruling.limits !== limits) return void this.forget(key)
+    if (staleAt <= localNow && !mayBeStale) return undefined
     if (!covers(cost, known.cost) || until - localNow <= patience) return undefined
     const { takenUntil, usage } = ruling
     const now = localNow + offset
@@ -65,12 +73,12 @@ export class Refusals {
     const offset = ruling.now - receivedAt
     if (!ruling.isGranted) {
       const until = sentAt + (ruling.turn - ruling.now)
-      const forgetAt = Math.min(until, sentAt + REMEMBERED_MICROS)
-      this.#known.set(idOf(key), { cost, until, forgetAt, ruling, offset }, receivedAt)
+      const staleAt = sentAt + REMEMBERED_MICROS
+      this.#known.set(idOf(key), { cost, until, staleAt, ruling, offset }, receivedAt)
     } else if (this.#known.size > 0) {
       const known = this.#known.peek(idOf(key))
       if (known === undefined || ruling.limits.isFree(cost)) return
-      if (known.ruling.limits !== ruling.limits) this.forget(key)
+      if (known.ruling.limits !== ruling.limits || covers(cost, known.cost)) this.forget(key)
       else this.#known.set(idOf(key), { ...known, ruling, offset }, receivedAt)
     }
   }

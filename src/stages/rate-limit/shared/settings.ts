@@ -10,6 +10,10 @@ export type { OnStoreFailure } from "../../../store/options.js"
 
 export interface LeaseOptions {
   // npm run docs comments these from src/stages/rate-limit/RateLimit.ts#sharedDescriptor
+  /**
+   * Whether an instance takes a busy key's tokens in batches, so that most of its calls need no round trip. Default:
+   * `false`.
+   */
   readonly lease?: boolean | undefined
 }
 
