@@ -2,6 +2,8 @@ import { Duration, Effect } from "effect"
 import { Policy, RateLimit, Timeout } from "effect-resilience"
 
 declare const search: Effect.Effect<ReadonlyArray<string>>
+declare const complete: (prompt: string) => Effect.Effect<{ readonly text: string; readonly tokens: number }>
+declare const tokensPerMinuteOf: (tenant: string) => Effect.Effect<number, Error>
 declare const sendEmail: Effect.Effect<void>
 
 // #region basic
@@ -30,4 +32,22 @@ export class Mail extends Policy.Service<Mail>()("Mail", [
 ]) {}
 
 export const send = Mail.run(sendEmail)
+// #endregion
+
+// #region metered
+const plan = (tokens: number): ReadonlyArray<RateLimit.Limit> => [
+  { limit: 60, per: "1 minute" },
+  { unit: "tokens", limit: tokens, per: "1 minute" }
+]
+
+export class Quota extends Policy.Service<Quota>()(
+  "Quota",
+  RateLimit.make({ limits: plan(10_000), forKey: (tenant) => Effect.map(tokensPerMinuteOf(tenant), plan) })
+) {}
+
+export const answer = (tenant: string, prompt: string) =>
+  complete(prompt).pipe(
+    Effect.tap(({ tokens }) => RateLimit.settle({ costs: { tokens } })),
+    Quota.runWith({ key: tenant, costs: { tokens: 2000 } })
+  )
 // #endregion

@@ -56,6 +56,33 @@ const compare = async (label: string, store: RedisStore.Options, storeClient: un
   await runtime.dispose()
 }
 
+/** Admissions on one key, with a limit that neither side reaches. */
+const compareHotKey = async (callers: number) => {
+  const runtime = ManagedRuntime.make(RedisStore.layer({ client: ioredis }))
+  const [name, limit] = [`hot-${callers}`, 1e9]
+  const limiter = await runtime.runPromise(RateLimit.shared({ name, limit, lease: true, ...options }))
+  const flexible = new RateLimiterRedis({ storeClient: ioredis, keyPrefix: name, points: limit, duration: 3600 })
+  const ourCaller = (count: number) =>
+    Effect.gen(function* () {
+      for (let done = 0; done < count; done++) {
+        if (!(yield* limiter.take({ key: "hot" })).allowed) throw new Error("a call was refused")
+      }
+    })
+  const theirCaller = async (count: number) => {
+    for (let done = 0; done < count; done++) await flexible.consume("hot")
+  }
+  const { ours, theirs } = await race(
+    {
+      ours: (count) =>
+        runtime.runPromise(Effect.replicateEffect(ourCaller(count / callers), callers, { concurrency: callers })),
+      theirs: (count) => Promise.all(Array.from({ length: callers }, () => theirCaller(count / callers)))
+    },
+    { count: callers === 1 ? 3000 : 20_000 }
+  )
+  printRatio(`leasing, a hot key, ${callers} at once / rate-limiter-flexible`, ours, theirs, 0.1)
+  await runtime.dispose()
+}
+
 const printMemory = async (algorithm: RateLimit.Algorithm, calls: number) => {
   const name = `${algorithm[0]}${algorithm.length}${calls}`
   await RateLimit.shared({ name, algorithm, limit: 1000, ...options }).pipe(
@@ -70,6 +97,7 @@ const printMemory = async (algorithm: RateLimit.Algorithm, calls: number) => {
 try {
   await compare("node-redis", { url: server.url }, nodeRedis)
   await compare("ioredis", { client: ioredis }, ioredis)
+  for (const callers of [1, 100]) await compareHotKey(callers)
   for (const algorithm of ["token-bucket", "fixed-window", "sliding-window"] as const) await printMemory(algorithm, 100)
   for (const calls of [1, 100, 1000]) await printMemory("sliding-log", calls)
 } finally {

@@ -3,6 +3,10 @@ import fc from "fast-check"
 import { Redis } from "ioredis"
 import { Limits } from "../../src/stages/rate-limit/algorithms/limits.js"
 import { giveBack, operationsOf } from "../../src/stages/rate-limit/shared/operations.js"
+import { algorithms, toleranceOf } from "../../src/stages/rate-limit/algorithms/meter.js"
+import { accountIds } from "../../src/stages/rate-limit/shared/ledger.js"
+import { doublesOf } from "../../src/store/luaNumbers.js"
+import { reserveLua as releasedLua } from "./releasedRateLua.js"
 import { scriptOf } from "../../src/redis/script.js"
 import { hasRedis, startRedis } from "../support/redis.js"
 import { ruleArbitrary } from "../support/rules.js"
@@ -75,6 +79,95 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
     await fc.assert(property, { seed: 5, numRuns: 150, endOnFailure: true })
     expect(Math.min(...Object.values(seen))).toBeGreaterThan(200)
   })
+
+  /** The released script's decision. */
+  const asReleased = ({ rules }) => ({
+    lua: releasedLua(rules.map(({ algorithm }) => algorithm)),
+    parameters: rules.flatMap((rule, index) =>
+      [accountIds(rules)[index], rule.limit, rule.perMicros, rule.capacity, toleranceOf(rule)].map(String)
+    ),
+    encode: ({ cost, patience }) => [`${cost}`, `${patience}`],
+    decode: (reply) => ({ isGranted: doublesOf(reply)(0) === 1, turn: doublesOf(reply)(2) })
+  })
+
+  it("amend exactly as the TypeScript ones do, with units, refunds, overdrafts, resets and blocks", async () => {
+    const rule = fc.tuple(ruleArbitrary(undefined, [1000, 7001, 1e6]), fc.constantFrom(undefined, "tokens"))
+    const amount = fc.constantFrom(0, 0.5, 1, 1, 2, 5)
+    const step = fc.record({
+      pause: fc.oneof(fc.constant(0), fc.nat(400), fc.nat(8000)),
+      amounts: fc.tuple(amount, amount),
+      patience: fc.constantFrom(0, 0, 3000),
+      kind: fc.constantFrom(..."take take take take settle settle overdraw refund reset block".split(" ")),
+      back: fc.nat(3)
+    })
+    /** A block leaves a trace in a log's running totals, which the two rebase at different times. */
+    const rounded = (answer) =>
+      JSON.stringify(answer, (_, value) => (typeof value === "number" ? Math.round(value * 1e6) / 1e6 : value))
+    const seen = { granted: 0, refused: 0 }
+    const inputs = [
+      fc.array(rule, { minLength: 1, maxLength: 3 }),
+      fc.array(step, { minLength: 40, maxLength: 50 })
+    ] as const
+    const property = fc.asyncProperty(...inputs, async (rules, steps) => {
+      const key = `key-${keys++}`
+      const cell = { value: undefined, expiresAt: 0 }
+      const { amend, limits, reserve } = operationsOf(new Limits(rules.map(([each, unit]) => ({ ...each, unit }))))
+      const stamps = []
+      let now = TODAY_MICROS
+      const both = async (operation, input) => {
+        const { ticket: _, ...expected } = operation.inMemory(cell, input, now)
+        const { ticket: __, ...actual } = await inRedis(operation, key, input, now)
+        expect(rounded(actual)).toBe(rounded(expected))
+        return expected
+      }
+      for (const { amounts, back, kind, patience, pause } of steps) {
+        now += pause
+        const times = (factor) => new Map([undefined, "tokens"].map((unit, index) => [unit, factor * amounts[index]]))
+        const amendments = {
+          settle: { cost: times(-1), stamp: stamps.at(-1 - back) },
+          overdraw: { cost: times(3) },
+          refund: { cost: times(-2) },
+          reset: { cost: 0, isReset: true },
+          block: { cost: 0, blockMicros: 500 * back }
+        }
+        if (kind !== "take") await both(amend, amendments[kind])
+        else if (limits.canEverFit(times(1))) {
+          const { isGranted, resets, turn } = await both(reserve, { cost: times(1), patience })
+          if (isGranted) stamps.push({ at: turn, generation: resets })
+          seen[isGranted ? "granted" : "refused"]++
+        }
+      }
+    })
+    await fc.assert(property, { seed: 9, numRuns: 100, endOnFailure: true })
+    expect(Math.min(seen.granted, seen.refused)).toBeGreaterThan(200)
+  })
+
+  it.each(algorithms)(
+    "%s shares its count, refunds, overdrafts, blocks and resets with the release",
+    async (algorithm) => {
+      const limits = new Limits([{ algorithm, limit: 5, capacity: 5, perMicros: 60e6 }])
+      const { amend, reserve } = operationsOf(limits)
+      let now = TODAY_MICROS
+      const send = (operation, input) => inRedis(operation, `mixed-${algorithm}`, input, now)
+      const count = async (operation, tries = 7) => {
+        let granted = 0
+        while (tries-- > 0) granted += (await send(operation, { cost: 1, patience: 0 })).isGranted
+        return granted
+      }
+      const released = asReleased(limits)
+      expect([await count(reserve, 2), await count(released), await count(reserve)]).toEqual([2, 3, 0])
+      await send(amend, { cost: -2, stamp: { at: now, generation: 0 } })
+      expect(await count(released)).toBe(2)
+      await send(amend, { cost: 0, isReset: true })
+      await send(amend, { cost: 4 })
+      expect(await count(released)).toBe(1)
+      await send(amend, { cost: 0, blockMicros: HOUR })
+      now += HOUR - 1
+      expect(await count(released)).toBe(0)
+      now += 1
+      expect([await count(released, 3), await count(reserve)]).toEqual([3, 2])
+    }
+  )
 
   it.each(["token-bucket", "fixed-window", "sliding-window", "sliding-log"])(
     "%s is unmoved when the server's clock steps back an hour",

@@ -74,6 +74,45 @@ describe("the rate algorithms", () => {
     fc.assert(property, { seed: 7, numRuns: 120 })
   })
 
+  it.each(algorithms)("%s: settles as a model whose history is corrected does", (algorithm) => {
+    const corrections = fc.array(fc.tuple(fc.nat(3), fc.integer({ min: -5, max: 3 })), { minLength: 50, maxLength: 50 })
+    const property = fc.property(ruleArbitrary(fc.constant(algorithm)), steps, corrections, (rule, calls, changes) => {
+      const limits = new Limits([rule])
+      const usage = limits.create(0)
+      const history = []
+      let now = 0
+      let credited = 0
+      for (const [index, { cost, pause }] of calls.entries()) {
+        now += pause + 1
+        const [back, change] = changes[index]
+        const entry = history.at(-1 - back)
+        const amount = change > 0 ? change : -Math.min(-change, entry?.cost ?? 0)
+        limits.amend(usage, amount, entry?.at ?? now, now)
+        if (amount > 0) history.push({ at: now, cost: amount })
+        else if (amount < 0) entry.cost += amount
+        credited -= Math.min(0, amount)
+        const shortfall = scaledUse(rule, history, now) / rule.perMicros - limits.usedIn(0, usage, now)
+        // A bucket does not know how low its debt has been, and so may credit a charge that had partly come back.
+        expect(shortfall).toBeGreaterThan(-1e-6)
+        expect(shortfall).toBeLessThan(1e-6 + (algorithm.endsWith("bucket") ? credited : 0))
+        if (!limits.canEverFit(cost) || limits.turnOf(usage, cost, now) > now) continue
+        limits.charge(usage, ++now, cost, now)
+        history.push({ at: now, cost })
+      }
+    })
+    fc.assert(property, { seed: 3, numRuns: 60 })
+  })
+
+  it("does not grow a log whose calls are refunded", () => {
+    const limits = new Limits([{ algorithm: "sliding-log", limit: 5, capacity: 5, perMicros: 1e9 }])
+    const usage = limits.create(0)
+    for (let now = 1; now < 1000; now++) {
+      limits.charge(usage, now, 1, now)
+      limits.amend(usage, -1, now - 1, now)
+    }
+    expect((usage as Array<number>).length).toBeLessThan(10)
+  })
+
   it("keeps a busy sliding log to twice its limit", () => {
     const limits = new Limits([{ algorithm: "sliding-log", limit: 100, capacity: 100, perMicros: 100 }])
     const usage = limits.create(0)

@@ -1,0 +1,37 @@
+import { expect, it, onTestFinished } from "@effect/vitest"
+import { fork } from "node:child_process"
+import { once } from "node:events"
+import { hasRedis, startRedis } from "../support/redis.js"
+
+const LIMIT = 40_000
+
+it.skipIf(!hasRedis)(
+  "ten processes that lease admit 95% of a limit and never more, though one is killed",
+  async () => {
+    const server = await startRedis()
+    const script = new URL("leaseHolder.ts", import.meta.url)
+    const fleet = Array.from({ length: 10 }, () =>
+      fork(script, [server.url, `${LIMIT}`], { execArgv: ["--import", "tsx"] })
+    )
+    onTestFinished(async () => {
+      for (const child of fleet) child.kill("SIGKILL")
+      await server.stop()
+    })
+    await Promise.all(fleet.map((child) => once(child, "message")))
+    let admitted = 0
+    const call = async (child, count) => {
+      child.send(count)
+      const [passed] = await once(child, "message")
+      admitted += passed
+    }
+    const [victim, ...others] = fleet
+    const killed = call(victim, 3000).then(() => victim.kill("SIGKILL"))
+    await Promise.all([killed, ...others.map((child, index) => call(child, 50 * 2 ** (index % 8)))])
+    await Promise.all(others.map((child, index) => call(child, 20_000 >> index)))
+    expect(admitted).toBeGreaterThanOrEqual(0.95 * LIMIT)
+    expect(admitted).toBeLessThanOrEqual(LIMIT)
+    // The log has an entry for each charge.
+    expect(Number(await server.cli("HLEN", "resilience:v1:rate:fleet"))).toBeLessThan(LIMIT / 2)
+  },
+  240_000
+)
