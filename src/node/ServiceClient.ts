@@ -12,6 +12,9 @@ import { halvesOf, makeClient } from "../compat/httpClient.js"
 import type { PolicyError } from "../config/livePolicy.js"
 import type { InvalidConfig } from "../config/problems.js"
 import { Policies } from "../config/registry.js"
+import type { Pauses } from "../http/client/pause.js"
+import { PlatformExchange } from "../http/client/platformExchange.js"
+import { settingsOf } from "../http/client/settings.js"
 import * as HttpClientPolicy from "../http/HttpClientPolicy.js"
 import * as PhaseTimeouts from "./PhaseTimeouts.js"
 
@@ -36,12 +39,18 @@ export const make = (
     const policies = yield* Policies
     const client = yield* policies.withPhaseLimits(name, (limits) => PhaseTimeouts.make({ ...limits, name, agent }))
     const policy = yield* policies.policy(name)
-    const current = yield* policies.following(name, "client", ({ key, ...plain }) =>
-      halvesOf(
-        HttpClientPolicy.wrap(client, policy, { ...options, ...plain, ...(key && { key: HttpClientPolicy.host }) })
-      )
-    )
-    return makeClient(current().prepare, (request) => current().send(Effect.succeed(request))) as ServiceClient
+    let pauses: Pauses | undefined
+    const current = yield* policies.following(name, "client", ({ key, ...plain }) => {
+      const settings = settingsOf("ServiceClient", { ...options, ...plain, ...(key && { key: HttpClientPolicy.host }) })
+      // What servers have asked for outlasts a change of options.
+      if (pauses !== undefined) settings.pauses?.takeOver(pauses)
+      pauses = settings.pauses ?? pauses
+      return settings
+    })
+    const halves = halvesOf(client)
+    return makeClient(halves.prepare, (request) =>
+      Effect.suspend(() => new PlatformExchange(current(), halves, request).call(policy))
+    ) as ServiceClient
   })
 
 /** Provides the client of `make` under the stock `HttpClient` tag, as `HttpClientPolicy.toStock` does. */

@@ -20,10 +20,15 @@ const MAX_PAUSE_MILLIS = 3_600_000
 const idOf = (server: string, { key }: Call): string => shortKey(key === undefined ? server : `${server}\n${key}`)
 
 export class Pauses {
-  readonly #endsAt = new Map<string, number>()
+  #endsAt = new Map<string, number>()
   readonly #reporter = new Reporter("server-limit", undefined)
 
   constructor(private readonly maxWaitMillis: number) {}
+
+  /** Shares the pauses of the client that this one replaces. */
+  takeOver(old: Pauses): void {
+    this.#endsAt = old.#endsAt
+  }
 
   /**
    * Notes the pause that a response asks for. A quota belongs to the `service`, while an overload belongs to the
