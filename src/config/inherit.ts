@@ -22,6 +22,8 @@ const merge = (inherited: unknown, own: unknown, option: Option): unknown => {
   const fields = fieldsOf(option)
   const base = typeof inherited === "number" && "duration" in fields ? { duration: inherited } : inherited
   if (own === true && Predicate.isRecord(base)) return base
+  const shadow = Predicate.isRecord(base) && "duration" in fields ? base.shadow : undefined
+  if (typeof own === "number" && shadow !== undefined) return { duration: own, shadow }
   if (!Predicate.isRecord(own)) return own
   if (option.kind === "mapping") return Predicate.isRecord(base) ? { ...base, ...own } : own
   const { inherit = true, ...given } = own

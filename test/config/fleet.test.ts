@@ -4,7 +4,7 @@ import { Auto, Store } from "effect-resilience"
 import { Policies } from "effect-resilience/config"
 import { StoreFailure } from "../../src/store/operation.js"
 import { makeStore } from "../../src/store/service.js"
-import { Down, live, one, problemsOf, start } from "./support.js"
+import { Down, live, metricOf, one, problemsOf, servicesOf, start } from "./support.js"
 
 const fail = Effect.fail(new Down())
 const outcome = (call) => Effect.match(call, { onSuccess: () => "ok", onFailure: ({ _tag }) => _tag })
@@ -113,6 +113,7 @@ describe("a reload", () => {
       expect(yield* admitted(policy, 9)).toBe(9)
       yield* reload(file)
       expect(yield* admitted(policy, 9)).toBe(1)
+      expect(metricOf("back", "concurrency_limit")).toEqual({ "concurrency-limit": 7 })
     })
   )
 
@@ -197,6 +198,11 @@ it.scoped.each([
     expect(error.message + JSON.stringify(error.problems)).not.toContain("hunter2")
   })
 )
+
+it("a timeout whose duration is overridden stays in shadow", () =>
+  expect(servicesOf(`defaults: { timeout: { duration: 1s, shadow: true } }\n${one("timeout: 2s")}`)).toEqual({
+    a: { timeout: { duration: 2000, shadow: true } }
+  }))
 
 it("an unknown key gets a suggestion only if it is a near miss", () =>
   expect(problemsOf(one("brekaer: true, colour: red")).map(({ nearest }) => nearest)).toEqual(["breaker", undefined]))
