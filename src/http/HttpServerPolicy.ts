@@ -69,7 +69,7 @@ export const middleware: {
       call.defaultWaitMillis = settings.retryAfterMillis
       // The platform makes only matched routes interruptible, but a client that leaves must free its place anywhere.
       const admitted = Effect.interruptible(Effect.suspend(() => admit(request, call, app)))
-      return Effect.uninterruptible(withExit(admitted, (exit) => call.finish(respond(exit, call, settings))))
+      return Effect.uninterruptible(withExit(admitted, (exit) => call.finish(exit, respond(exit, call, settings))))
     }) as HttpApp.Default<never, never>
 }
 

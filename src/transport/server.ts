@@ -92,19 +92,23 @@ export class ServerCall implements TransportHooks {
 
   /** Keeps the request among those that a drain waits for, until it is released. */
   track<A, E, R>(requests: Requests, admitted: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
-    const remove = () => requests.remove(this)
     return Effect.uninterruptibleMask((restore) =>
       Effect.withFiberRuntime<A, E, R>((fiber) => {
         this.#fiber = fiber
         requests.open.add(this)
-        return afterwards(restore(admitted), (exit) => this.view?.handOver(exit, remove) === true || remove())
+        return afterwards(restore(admitted), (exit) => this.untrack(exit))
       })
     )
   }
 
+  protected untrack(exit: AnyExit): void {
+    const remove = () => this.requests?.remove(this)
+    if (this.view?.handOver(exit, remove) !== true) remove()
+  }
+
   /** Ends the request at a drain's time limit. */
   abort(): void {
-    if (this.#fiber !== undefined) interrupt(this.#fiber, this.#fiber)
+    if (this.#fiber !== undefined) interrupt(this.#fiber)
   }
 
   get isDraining(): boolean {

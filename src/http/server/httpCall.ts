@@ -13,7 +13,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import * as Scope from "effect/Scope"
-import { servicesOf } from "../../compat/fiber.js"
+import { interrupt, servicesOf } from "../../compat/fiber.js"
 import {
   abandonResponse,
   breakResponse,
@@ -25,6 +25,7 @@ import {
 import { type CallContext, contextOf } from "../../kernel/context.js"
 import type { AnyFiber } from "../../kernel/time.js"
 import { isInterruption, type Verdict } from "../../kernel/verdict.js"
+import type { Requests } from "../../transport/requests.js"
 import { errorsOf } from "../../transport/server.js"
 import { destroyBody, isStreamed, whenUnread, withinCall } from "./body.js"
 import { RequestCall } from "./rules/requestCall.js"
@@ -84,13 +85,14 @@ export class HttpCall extends RequestCall implements ConnectionListener {
   }
 
   /** The middleware's last step, which gives the response to the platform. */
-  finish<E>(answer: Effect.Effect<Response, E>): Effect.Effect<Response, E> {
+  finish<E>(exit: AnyExit, answer: Effect.Effect<Response, E>): Effect.Effect<Response, E> {
+    this.untrack(exit)
     this.#hasFinished = true
     if (this.#hasClosed) abandonResponse(this.#request)
     if (this.#streamed === undefined) return answer
 
     const { context, release } = this.#streamed
-    const ended = (exit: AnyExit) => release(Exit.isSuccess(exit) || isInterruption(exit) ? undefined : exit)
+    const ended = (end: AnyExit) => release(Exit.isSuccess(end) || isInterruption(end) ? undefined : end)
     const scope = Context.getOption(servicesOf(this.#fiber), Scope.Scope)
     if (Option.isNone(scope)) {
       release()
@@ -100,17 +102,23 @@ export class HttpCall extends RequestCall implements ConnectionListener {
       Effect.withFiberRuntime<Response>((writer) => {
         this.#fiber = writer
         // A web handler that fails to make its `Response` never closes the scope.
-        writer.addObserver((exit) => Exit.isFailure(exit) && ended(exit))
+        writer.addObserver((end) => Exit.isFailure(end) && ended(end))
         const within = withinCall(response, context)
         return Effect.succeed(isWebRequest(request) ? whenUnread(within, release) : within)
       })
     )
-    const watchScope = Scope.addFinalizerExit(scope.value, (exit) => Effect.sync(() => ended(exit)))
+    const watchScope = Scope.addFinalizerExit(scope.value, (end) => Effect.sync(() => ended(end)))
     return Effect.zipRight(Effect.zipRight(watchScope, watchWriter), answer)
   }
 
+  /** `finish` always follows, so this needs no steps of its own. */
+  override track<A, E, R>(requests: Requests, admitted: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
+    requests.open.add(this)
+    return admitted
+  }
+
   override abort(): void {
-    if (this.#streamed === undefined) return super.abort()
+    if (this.#streamed === undefined) return interrupt(this.#fiber)
     // The platform ends an interrupted body as if it were whole.
     breakResponse(this.#request)
     this.onClose(true)
