@@ -1,6 +1,6 @@
 import { HttpApiBuilder, HttpLayerRouter, HttpRouter, HttpServer, HttpServerResponse } from "@effect/platform"
 import { Effect, Layer } from "effect"
-import { ConcurrencyLimit, Policy, RateLimit, Timeout } from "effect-resilience"
+import { ConcurrencyLimit, Drain, Policy, RateLimit, Timeout } from "effect-resilience"
 import { HttpServerPolicy } from "effect-resilience/http"
 
 const search = HttpServerResponse.text("results")
@@ -20,6 +20,14 @@ const admit = Effect.map(Admission, (policy) =>
 export const Server = Layer.unwrapEffect(
   Effect.map(admit, (middleware) => router.pipe(middleware, HttpServer.serve()))
 ).pipe(Layer.provide(Admission.Default))
+// #endregion
+
+// #region drain
+export const main = Effect.gen(function* () {
+  yield* router.pipe(yield* admit, HttpServer.serveEffect())
+  yield* Drain.onShutdown(yield* Admission, { timeout: "20 seconds" })
+  return yield* Effect.never
+})
 // #endregion
 
 // HttpRouter: the routes before `use`, and not the health check after it.

@@ -1,0 +1,25 @@
+import { HttpApi, HttpApiEndpoint, HttpApiGroup, type HttpServerRequest } from "@effect/platform"
+import { Effect, Schema } from "effect"
+import { ConcurrencyLimit, Policy, RateLimit } from "effect-resilience"
+import { HttpApiPolicy, HttpServerPolicy } from "effect-resilience/http"
+
+declare const tenantOf: (request: HttpServerRequest.HttpServerRequest) => Effect.Effect<string, Error>
+declare const planOf: (tenant: string) => Effect.Effect<{ limit: number; per: "1 minute" }, Error>
+
+// #region admission
+class Admission extends Policy.Service<Admission>()("Admission", [
+  ConcurrencyLimit.make({ limit: 24, perKey: true }),
+  ConcurrencyLimit.make({ limit: 8, queue: 200, fair: true }),
+  RateLimit.make({ algorithm: "token-bucket", limit: 10, per: "1 minute", forKey: planOf })
+]) {}
+
+export const admit = Effect.map(Admission, (policy) =>
+  HttpServerPolicy.middleware(policy, { key: tenantOf, keyOverloadStatus: 429 })
+)
+// #endregion
+
+const orders = HttpApiGroup.make("orders").add(HttpApiEndpoint.get("count", "/count").addSuccess(Schema.Number))
+
+// #region api
+export const api = HttpApi.make("shop").add(orders).addError(HttpApiPolicy.Refusal)
+// #endregion
