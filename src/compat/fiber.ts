@@ -24,6 +24,8 @@ interface ForkScope {
 
 interface Internals {
   readonly currentRuntimeFlags: RuntimeFlags.RuntimeFlags
+  /** Unlike `getFiberRefs`, it does not copy the refs to write the flags into them. */
+  readonly _fiberRefs: FiberRefs.FiberRefs
   readonly _children: ReadonlySet<AnyFiber> | null
   scope(): ForkScope
   unsafeDeleteFiberRef<A>(ref: FiberRef.FiberRef<A>): void
@@ -123,7 +125,7 @@ export class ChildFiber<A, R, Local> {
   constructor(parent: AnyFiber, effect: Effect.Effect<A, never, R>, local: FiberLocal<Local>, value: Local) {
     const runtime = Runtime.make({
       context: parent.currentContext,
-      fiberRefs: parent.getFiberRefs(),
+      fiberRefs: internalsOf(parent)._fiberRefs,
       runtimeFlags: (internalsOf(parent).currentRuntimeFlags | RuntimeFlags.Interruption) & ~RuntimeFlags.WindDown
     } as Runtime.Runtime<R>)
     stackedChildren++
@@ -141,7 +143,7 @@ export class ChildFiber<A, R, Local> {
   /** Joins the child's refs into its parent's, or is `undefined` if it changed none. A join copies them three times. */
   inheritRefs(): Effect.Effect<void> | undefined {
     const before = this.#firstRefs
-    for (const [ref, stack] of this.fiber.getFiberRefs().locals) {
+    for (const [ref, stack] of internalsOf(this.fiber)._fiberRefs.locals) {
       if (ref === FiberRef.currentRuntimeFlags || stack === before.locals.get(ref)) continue
       if (stack[0][1] !== FiberRefs.getOrDefault(before, ref)) return Fiber.inheritAll(this.fiber)
     }

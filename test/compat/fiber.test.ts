@@ -20,7 +20,7 @@ describe("Effect's fibers", () => {
     })
   )
 
-  it.effect("keep a ref's stack of values as it is until the ref is set", () =>
+  it.effect("keep their refs in _fiberRefs, and a ref's stack of values as it is until the ref is set", () =>
     Effect.gen(function* () {
       const ref = FiberRef.unsafeMake(0)
       const parent = yield* self
