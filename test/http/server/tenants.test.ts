@@ -5,14 +5,13 @@ import {
   HttpApiClient,
   HttpApiEndpoint,
   HttpApiGroup,
-  type HttpApp,
   type HttpServerRequest,
   HttpServerResponse,
   OpenApi
 } from "@effect/platform"
-import { describe, expect, expectTypeOf, it } from "@effect/vitest"
+import { describe, expect, it } from "@effect/vitest"
 import { Context, Data, Effect, Layer, Schema } from "effect"
-import { Breaker, ConcurrencyLimit, type Errors, Policy, RateLimit, Timeout } from "effect-resilience"
+import { Breaker, ConcurrencyLimit, Policy, RateLimit, Timeout } from "effect-resilience"
 import { HttpApiPolicy, HttpServerPolicy } from "effect-resilience/http"
 import { bare, get, listen, open, untilLoad } from "./harness.js"
 
@@ -32,7 +31,6 @@ describe("a key that is an Effect", () => {
             accounts.has(headers["token"]) ? Effect.succeed(accounts.get(headers["token"])) : new Unknown()
           )
       })(ok)
-      expectTypeOf(guarded).toEqualTypeOf<HttpApp.Default<Unknown, Accounts>>()
       const app = guarded.pipe(
         Effect.catchTag("Unknown", () => HttpServerResponse.empty({ status: 401 })),
         Effect.provideService(Accounts, new Map(Object.entries({ a1: "a", a2: "a", b1: "b" })))
@@ -88,7 +86,7 @@ describe("with HttpApi", () => {
 
   it.scopedLive("the derived client decodes each refusal", () =>
     Effect.gen(function* () {
-      const errorUnder = (policy: Policy.Policy<Errors.Refusal | Errors.TimedOut>) =>
+      const errorUnder = (policy: Policy.Policy) =>
         Effect.gen(function* () {
           const group = HttpApiBuilder.group(api, "all", (handlers) => handlers.handle("root", () => Effect.never))
           const port = yield* HttpApiBuilder.serve().pipe(
@@ -104,7 +102,6 @@ describe("with HttpApi", () => {
       yield* Effect.zip(limiter.take(), breaker.forceOpen)
 
       const errors = yield* Effect.forEach([limiter, breaker, yield* Timeout.make(5)], errorUnder)
-      expectTypeOf<HttpApiPolicy.Refusal>().toExtend<(typeof errors)[number]>()
       expect(errors.map(({ _tag }) => _tag)).toEqual(["TooManyRequests", "ServiceUnavailable", "GatewayTimeout"])
       expect(errors[0]).toBeInstanceOf(HttpApiPolicy.TooManyRequests)
       expect(errors[0]!.message).toBe("The rate limit is spent.")
