@@ -34,7 +34,7 @@ const remap = (file: string, specifier: string): string => {
     return twin === undefined ? specifier : pathBetween(file, twin)
   }
   const folder = folders[posix.dirname(specifier)]
-  if (folder === undefined || file.startsWith(V4)) return specifier
+  if (folder === undefined || file.includes("/v4/")) return specifier
   const name = posix.basename(specifier)
   const shim = existing(`${V4}/${folder}/${name}.ts`)
   if (shim !== undefined) return pathBetween(file, shim)
@@ -51,10 +51,7 @@ export const mirror = (folder: string): void => {
     if (!entry.isFile() || twinOf(file) !== undefined) continue
     const content = readFileSync(join(root, file))
     mkdirSync(join(root, "v4", posix.dirname(file)), { recursive: true })
-    writeFileSync(
-      join(root, "v4", file),
-      folder === "src" && file.endsWith(".ts") ? remapAll(file, String(content)) : content
-    )
+    writeFileSync(join(root, "v4", file), file.endsWith(".ts") ? remapAll(file, String(content)) : content)
   }
 }
 

@@ -63,6 +63,10 @@ export const awaitExit = <A, E>(fiber: Fiber.RuntimeFiber<A, E>): Effect.Effect<
 export const firstError = <E>(cause: Cause.Cause<E>): E | undefined =>
   cause._tag === "Fail" ? cause.error : Option.getOrUndefined(Cause.failureOption(cause))
 
+/** The cause in the wrapper that `Effect.runPromise` rejects with. */
+export const causeOfRejection = (reason: unknown): Cause.Cause<unknown> | undefined =>
+  Runtime.isFiberFailure(reason) ? reason[Runtime.FiberFailureCauseId] : undefined
+
 /** A value that a fiber's forks inherit, and that they never hand back. */
 export class FiberLocal<A> {
   readonly ref: FiberRef.FiberRef<A>

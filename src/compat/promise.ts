@@ -1,19 +1,17 @@
 /**
- * Where promises meet Effect 3: running a fiber for a promise, reading its error, and keeping an `AsyncLocalStorage` in
- * step with whichever fiber is running. `test/compat/promise.test.ts` names what is assumed.
+ * Where promises meet Effect: running a fiber for a promise, and reading its error. `test/compat/promise.test.ts` names
+ * what is assumed.
  */
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import * as FiberId from "effect/FiberId"
 import * as FiberRef from "effect/FiberRef"
 import * as FiberRefs from "effect/FiberRefs"
 import * as Layer from "effect/Layer"
 import * as ManagedRuntime from "effect/ManagedRuntime"
 import * as Runtime from "effect/Runtime"
 import * as Scheduler from "effect/Scheduler"
-import type { AsyncLocalStorage } from "node:async_hooks"
-import { type AnyFiber, type FiberLocal, processWide, runningFiber } from "./fiber.js"
+import { type AnyFiber, causeOfRejection, interrupt } from "./fiber.js"
 import { EagerScheduler } from "./scheduler.js"
 
 export interface Runner {
@@ -51,7 +49,7 @@ export const makeRunner = (
       const quiet = Effect.exit(effect)
       const fiber = runtime === undefined ? managed.runFork(quiet) : Runtime.runFork(runtime, quiet)
       fiber.addObserver((exit) => onExit(Exit.isSuccess(exit) ? exit.value : Exit.failCause(exit.cause)))
-      return () => fiber.unsafeInterruptAsFork(FiberId.none)
+      return () => interrupt(fiber)
     },
     dispose: () => managed.dispose()
   }
@@ -71,74 +69,7 @@ export const awaiting = <A>(
 export const thrownBy = (cause: Cause.Cause<unknown>): unknown => Cause.originalError(Cause.squash(cause))
 
 /** What a promise was rejected with, less the wrapper that `Effect.runPromise` adds. */
-export const unwrapRejection = (reason: unknown): unknown =>
-  Runtime.isFiberFailure(reason) ? thrownBy(reason[Runtime.FiberFailureCauseId]) : reason
-
-interface FiberInternals {
-  /** Called once for a fiber that `runFork` or its like makes, and never for one that another forks. */
-  start: (this: AnyFiber & FiberInternals, effect: unknown) => void
-  /** Runs the fiber until it next waits. */
-  runLoop: (this: AnyFiber, effect: unknown) => unknown
-  /** Called after any of its refs has changed. */
-  refreshRefCache: (this: AnyFiber) => void
-  setFiberRef<A>(ref: FiberRef.FiberRef<A>, value: A): void
-}
-
-/** workerd has no `enterWith`. */
-const canEnter = <A>(storage: AsyncLocalStorage<A>): boolean => {
-  try {
-    storage.enterWith(storage.getStore()!)
-    return true
-  } catch {
-    return false
-  }
-}
-
-/**
- * Makes `storage` hold the running fiber's value of `local`, so that the promises which a fiber starts carry it. A
- * fiber otherwise runs in the async context of whoever woke it, which may be another request. Effect's own hook for
- * this is the tracer, which reaches only the fibers that it is provided to, so this wraps methods of all fibers.
- *
- * `startWith` gives the value for a fiber that starts at the root, from its own and the one in `storage`.
- */
-export const mirror = <A>(
-  local: FiberLocal<A>,
-  none: A,
-  storage: AsyncLocalStorage<A>,
-  startWith: (own: A, stored: A, isInsideFiber: boolean) => A
-): void => {
-  const mirrored = processWide("effect-resilience/Mirrored/v1", () => new WeakSet<object>())
-  const fibers: FiberInternals = Object.getPrototypeOf(Effect.runFork(Effect.void))
-  if (mirrored.has(fibers)) return
-  mirrored.add(fibers)
-  const { refreshRefCache, runLoop, start } = fibers
-  const stored = () => storage.getStore() ?? none
-
-  fibers.start = function (effect) {
-    const own = local.get(this)
-    const value = startWith(own, stored(), runningFiber() !== undefined)
-    if (value !== own) this.setFiberRef(local.ref, value)
-    start.call(this, effect)
-  }
-  if (!canEnter(storage)) return
-
-  let looping: AnyFiber | undefined
-  const enter = (value: A) => value === stored() || storage.enterWith(value)
-  fibers.runLoop = function (effect) {
-    const outerFiber = looping
-    const outerValue = stored()
-    // oxlint-disable-next-line no-this-alias
-    looping = this
-    enter(local.get(this))
-    try {
-      return runLoop.call(this, effect)
-    } finally {
-      looping = outerFiber
-      enter(outerValue)
-    }
-  }
-  fibers.refreshRefCache = function () {
-    refreshRefCache.call(this)
-    if (this === looping) enter(local.get(this))
-  }
+export const unwrapRejection = (reason: unknown): unknown => {
+  const cause = causeOfRejection(reason)
+  return cause === undefined ? reason : thrownBy(cause)
 }

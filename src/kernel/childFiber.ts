@@ -5,7 +5,7 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import { type AnyFiber, awaitExit, ChildFiber, exitOf, handForksTo, interrupt } from "../compat/fiber.js"
+import { type AnyFiber, awaitExit, ChildFiber, exitOf, handForksTo, interrupt, runningFiber } from "../compat/fiber.js"
 import type { Call, CallContext } from "./call.js"
 import { currentContext } from "./context.js"
 import type { Cancel } from "./time.js"
@@ -89,8 +89,8 @@ export const runUntil = <A, E, R, B, E2>(
     },
     onFailure: (cause) => {
       if (child === undefined) return andThen(Exit.failCause(cause))
-      const stop = isShielded?.() === true ? Fiber.await : Fiber.interrupt
-      return Effect.flatMap(stop(child.fiber), (ended) => andThen(withDefectsOf(failure ?? ended, cause)))
+      if (isShielded?.() !== true) interrupt(child.fiber, runningFiber())
+      return Effect.flatMap(Fiber.await(child.fiber), (ended) => andThen(withDefectsOf(failure ?? ended, cause)))
     }
   })
 }

@@ -167,12 +167,12 @@ export const markRefused = (error: unknown): void => {
  * than the rest of a refusal, and refusals are most frequent when the process has least to spare.
  */
 export const localError = <Fields, E extends Error>(
-  type: { new (fields: Fields): E; readonly _tag: string; readonly prototype: E },
+  type: { new (fields: Fields): E; readonly identifier: string; readonly prototype: E },
   fields: NoInfer<Fields>,
   origin: Origin = { owner: undefined }
 ): E => {
   const error = Object.assign(Object.create(type.prototype), fields)
-  error._tag = type._tag
+  error._tag = type.identifier
   // A function that is not enumerable: printing or comparing the error does not reach the call behind it.
   return Object.defineProperty(error, Origin, { value: () => origin })
 }

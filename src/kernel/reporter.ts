@@ -178,10 +178,10 @@ export class Reporter<in Own extends Tagged = never> {
   /** Like `call.refuse` for one of the library's errors, at a fraction of the cost: it captures no stack. */
   refuse<Fields, E extends Refusal>(
     call: Call,
-    type: { new (fields: Fields): E; readonly _tag: E["_tag"]; readonly prototype: E },
+    type: { new (fields: Fields): E; readonly identifier: string; readonly prototype: E },
     fields: NoInfer<Omit<Fields, "policy">>
   ): Exit.Exit<never, E> {
-    this.emit(call, { _tag: "Refused", error: type._tag })
+    this.emit(call, { _tag: "Refused", error: type.identifier as E["_tag"] })
     return Exit.fail(localError(type, { policy: call.policy, ...fields } as Fields, { owner: call.state }))
   }
 

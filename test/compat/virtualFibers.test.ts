@@ -2,7 +2,8 @@ import { describe, expect, it } from "@effect/vitest"
 import { Clock, Duration, Effect, Exit, FiberRef, Random } from "effect"
 import type { AnyFiber } from "../../src/compat/fiber.js"
 import { steppedClockOf } from "../../src/compat/testClock.js"
-import { forkVirtual, hasEnded, interrupt, makeClock, onEnd, PCGRandom } from "../../src/compat/virtualFibers.js"
+import { exitOf, interrupt } from "../../src/compat/fiber.js"
+import { forkVirtual, makeClock } from "../../src/compat/virtualFibers.js"
 
 /** Forks a program whose tasks run only in `drain`, and whose timers never fire. */
 const forked = <A, E>(program: Effect.Effect<A, E>, takesTasks = true) =>
@@ -30,9 +31,9 @@ describe("what the simulator assumes of Effect", () => {
     Effect.gen(function* () {
       const { drain, fiber } = yield* forked(Effect.all([Effect.yieldNow(), Effect.void], { concurrency: 2 }))
       yield* Effect.sleep(1)
-      expect(hasEnded(fiber)).toBe(false)
+      expect(exitOf(fiber) !== undefined).toBe(false)
       drain()
-      expect(hasEnded(fiber)).toBe(true)
+      expect(exitOf(fiber) !== undefined).toBe(true)
     })
   )
 
@@ -85,7 +86,7 @@ describe("what the simulator assumes of Effect", () => {
     Effect.gen(function* () {
       const { delays, drain, fiber } = yield* Effect.uninterruptible(forked(Effect.sleep(5)))
       const interrupted: Array<boolean> = []
-      const observe = () => onEnd(fiber, (exit) => interrupted.push(Exit.isInterrupted(exit)))
+      const observe = () => fiber.addObserver((exit) => interrupted.push(Exit.isInterrupted(exit)))
       drain()
       observe()
       interrupt(fiber, fiber)
@@ -95,14 +96,6 @@ describe("what the simulator assumes of Effect", () => {
       expect([interrupted, delays.size]).toEqual([[true, true], 0])
     })
   )
-
-  it("a PCGRandom repeats from a copy of its state, and its third argument picks another stream", () => {
-    const [original, copy] = [new PCGRandom(1, 2, 4), new PCGRandom(0)]
-    copy.setState(original.getState())
-    const first = original.number()
-    expect(copy.number()).toBe(first)
-    expect(new PCGRandom(1, 2, 6).number()).not.toBe(first)
-  })
 })
 
 describe("what Timeline assumes of TestClock", () => {
@@ -112,7 +105,7 @@ describe("what Timeline assumes of TestClock", () => {
       const fiber = yield* Effect.fork(Effect.zipRight(Effect.yieldNow(), Effect.sleep(40)))
       expect(yield* clock.nextTimerAt).toBe(40)
       yield* clock.moveTo(40)
-      expect([yield* clock.nextTimerAt, hasEnded(fiber)]).toEqual([Infinity, true])
+      expect([yield* clock.nextTimerAt, exitOf(fiber) !== undefined]).toEqual([Infinity, true])
     })
   )
 

@@ -44,6 +44,9 @@ export const awaitExit = <A, E>(fiber: Fiber.Fiber<A, E>): Effect.Effect<Exit.Ex
 
 export const firstError = <E>({ reasons }: Cause.Cause<E>): E | undefined => reasons.find(Cause.isFailReason)?.error
 
+/** `Effect.runPromise` rejects with the error itself. */
+export const causeOfRejection = (_reason: unknown): Cause.Cause<unknown> | undefined => undefined
+
 /** The keys of every `FiberLocal`. */
 export const locals: Array<Context.Key<never, unknown>> = []
 

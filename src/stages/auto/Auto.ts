@@ -151,7 +151,7 @@ const rateLimitOf = (stage: Stage.Instance<Settings>): Effect.Effect<() => Stage
     let limiter: RateLimit.RateLimit | undefined
     const follow = ({ rateLimit }: Settings): void => {
       if (limiter !== undefined && rateLimit !== undefined) return prepareChange(limiter, rateLimit)?.()
-      limiter = rateLimit && Runtime.runSync(runtime, RateLimit.make(rateLimit))
+      limiter = rateLimit && Runtime.runSync(runtime)(RateLimit.make(rateLimit))
     }
     follow(stage.settings)
     stage.onReload(follow)

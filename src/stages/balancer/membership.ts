@@ -73,7 +73,9 @@ export class Membership<Address, Endpoint, R> {
 
   /** The labels of endpoints whose resources are not open yet. */
   get opening(): ReadonlyArray<string> {
-    return MutableHashMap.values(this.#entries).flatMap(({ label, member }) => (member === undefined ? [label] : []))
+    return [...MutableHashMap.values(this.#entries)].flatMap(({ label, member }) =>
+      member === undefined ? [label] : []
+    )
   }
 
   /** A wait for a change, if there is no endpoint but one is expected soon. */

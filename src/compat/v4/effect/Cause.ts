@@ -18,3 +18,8 @@ export const defects = (cause: Cause.Cause<unknown>): ReadonlyArray<unknown> =>
 
 export const stripFailures = (cause: Cause.Cause<unknown>): Cause.Cause<never> =>
   Cause.fromReasons(cause.reasons.filter((reason) => reason._tag !== "Fail"))
+
+export class InterruptedException extends Error {
+  readonly _tag = "InterruptedException"
+  override readonly name = this._tag
+}

@@ -2,7 +2,11 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 
 export * from "effect/Deferred"
-export { doneUnsafe as unsafeDone } from "effect/Deferred"
+
+export const unsafeDone: <A, E>(
+  deferred: Deferred.Deferred<A, E>,
+  result: Effect.Effect<NoInfer<A>, NoInfer<E>>
+) => void = Deferred.doneUnsafe
 
 export const unsafeMake = <A, E = never>(_fiberId: undefined): Deferred.Deferred<A, E> => Deferred.makeUnsafe()
 

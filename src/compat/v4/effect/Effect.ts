@@ -1,8 +1,10 @@
+import * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
 import * as Clock from "effect/Clock"
 import * as Four from "effect/Effect"
 import type * as Fiber from "effect/Fiber"
 import { dual } from "effect/Function"
+import * as Latch from "effect/Latch"
 import * as Random from "effect/Random"
 import * as Scheduler from "effect/Scheduler"
 import { later, locals } from "../fiber.js"
@@ -15,11 +17,11 @@ export {
   catchCause as catchAllCause,
   catchDefect as catchAllDefect,
   context as runtime,
+  tapCause as tapErrorCause,
   TypeId as EffectTypeId,
   updateContext as mapInputContext,
   withFiber as withFiberRuntime
 } from "effect/Effect"
-export { makeUnsafe as unsafeMakeLatch, make as makeLatch } from "effect/Latch"
 export { make as makeSemaphore } from "effect/Semaphore"
 
 export type Effect<A, E = never, R = never> = Four.Effect<A, E, R>
@@ -63,3 +65,35 @@ export const withClock: {
   (clock: Clock.Clock): <A, E, R>(effect: Effect<A, E, R>) => Effect<A, E, R>
   <A, E, R>(effect: Effect<A, E, R>, clock: Clock.Clock): Effect<A, E, R>
 } = dual(2, (effect: Effect<unknown>, clock: Clock.Clock) => Four.provideService(effect, Clock.Clock, clock))
+
+type Generated<Yielded extends Effect<unknown, unknown, unknown>, A> = Effect<
+  A,
+  Four.Error<Yielded>,
+  Four.Services<Yielded>
+>
+
+export const gen = ((...args: [never] | [unknown, never]) =>
+  args.length === 1 ? Four.gen(args[0]) : Four.gen({ self: args[0] }, args[1])) as typeof Four.gen &
+  (<Self, Yielded extends Effect<unknown, unknown, unknown>, A>(
+    self: Self,
+    body: (this: Self) => Generator<Yielded, A, never>
+  ) => Generated<Yielded, A>)
+
+export const cause = <A, E, R>(effect: Effect<A, E, R>): Effect<Cause.Cause<E>, never, R> =>
+  Four.matchCause(effect, { onFailure: (failure) => failure, onSuccess: () => Cause.empty })
+
+export const orDieWith = <A, E, R>(effect: Effect<A, E, R>, f: (error: E) => unknown): Effect<A, never, R> =>
+  Four.orDie(Four.mapError(effect, f))
+
+/** Its waiters go on from the scheduler, as with `async`. */
+export const unsafeMakeLatch = (isOpen = false) => {
+  const latch = Latch.makeUnsafe(isOpen)
+  return {
+    await: Four.suspend(() => (latch.isOpen() ? Four.void : Four.andThen(latch.await, Four.yieldNow))),
+    open: Four.asVoid(latch.open),
+    unsafeOpen: (): void => void latch.openUnsafe(),
+    unsafeClose: (): void => void latch.closeUnsafe()
+  }
+}
+
+export const makeLatch = (isOpen = false) => Four.sync(() => unsafeMakeLatch(isOpen))

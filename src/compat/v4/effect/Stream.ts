@@ -3,6 +3,7 @@ export {
   fromEffectRepeat as repeatEffect,
   fromIterable as fromChunk,
   fromIterableEffectRepeat as repeatEffectChunk,
+  mapArray as mapChunks,
   runForEachArray as runForEachChunk,
   TypeId as StreamTypeId,
   unwrap as unwrapScoped

@@ -1,0 +1,2 @@
+export * from "effect/Array"
+export { isArrayNonEmpty as isNonEmptyArray } from "effect/Array"

@@ -1,0 +1,166 @@
+// @ts-nocheck
+/**
+ * The `effect` that the tests import, on Effect 4: its own modules, with the names of Effect 3 that the tests use.
+ */
+import * as Four from "effect"
+import * as FourTestClock from "effect/testing/TestClock"
+import * as CauseNames from "../../src/compat/v4/effect/Cause.js"
+import * as ConfigNames from "../../src/compat/v4/effect/Config.js"
+import * as EffectNames from "../../src/compat/v4/effect/Effect.js"
+import * as EitherNames from "../../src/compat/v4/effect/Either.js"
+import * as ExitNames from "../../src/compat/v4/effect/Exit.js"
+import * as FiberNames from "../../src/compat/v4/effect/Fiber.js"
+import * as LayerNames from "../../src/compat/v4/effect/Layer.js"
+import * as StreamNames from "../../src/compat/v4/effect/Stream.js"
+import { interrupt } from "../../src/compat/v4/fiber.js"
+import { Pcg } from "../../src/lib/pcg.js"
+
+export * from "effect"
+export * as Context from "../../src/compat/v4/effect/Context.js"
+export * as Deferred from "../../src/compat/v4/effect/Deferred.js"
+export * as FiberId from "../../src/compat/v4/effect/FiberId.js"
+export * as Option from "../../src/compat/v4/effect/Option.js"
+export * as Predicate from "../../src/compat/v4/effect/Predicate.js"
+export * as Runtime from "../../src/compat/v4/effect/Runtime.js"
+export * as Scope from "../../src/compat/v4/effect/Scope.js"
+
+const { Effect: E, References } = Four
+const { dual } = Four.Function
+const liveClock = Four.Context.get(Four.Context.empty(), Four.Clock.Clock)
+const providing = (key, convert = (value) => value) =>
+  dual(2, (self, value) => E.provideService(self, key, convert(value)))
+
+/** Effect 3 takes a plain value, or a function that returns one, where Effect 4 wants an effect. */
+const lift = (next) => (value) => {
+  const result = typeof next === "function" && !E.isEffect(next) ? next(value) : next
+  return E.isEffect(result) ? result : result instanceof Promise ? E.promise(() => result) : E.succeed(result)
+}
+
+const fibers = Object.getPrototypeOf(E.runFork(E.void))
+fibers.unsafePoll = function () {
+  return this.pollUnsafe() ?? null
+}
+fibers.unsafeInterruptAsFork = function () {
+  interrupt(this)
+}
+
+export const Effect = {
+  ...EffectNames,
+  tap: dual(2, (self, next) => E.tap(self, lift(next))),
+  andThen: dual(2, (self, next) => E.flatMap(self, lift(next))),
+  zipLeft: E.tap,
+  repeatN: dual(2, (self, times) => E.repeat(self, { times })),
+  orElse: E.catch,
+  merge: E.catch(E.succeed),
+  clock: E.clockWith(E.succeed),
+  intoDeferred: Four.Deferred.into,
+  forkAll: (effects) => EffectNames.fork(E.all(effects, { concurrency: "unbounded" })),
+  allSuccesses: (effects, options) =>
+    E.map(E.forEach(effects, E.option, options), (results) => results.flatMap(Four.Option.toArray)),
+  timeoutFail: dual(2, (self, { duration, onTimeout }) =>
+    E.timeoutOrElse(self, { duration, orElse: () => E.fail(onTimeout()) })
+  ),
+  makeLatch: Four.Latch.make,
+  withRandom: providing(Four.Random.Random),
+  withConfigProvider: providing(Four.ConfigProvider.ConfigProvider),
+  withUnhandledErrorLogLevel: providing(References.UnhandledLogLevel, Four.Option.getOrUndefined)
+}
+
+export const Cause = {
+  ...CauseNames,
+  TimeoutException: Four.Cause.TimeoutError,
+  dieOption: (cause) => Four.Option.fromIterable(CauseNames.defects(cause))
+}
+export const Config = { ...ConfigNames, redacted: Four.Config.Redacted, duration: Four.Config.Duration }
+export const ConfigProvider = {
+  ...Four.ConfigProvider,
+  fromJson: Four.ConfigProvider.fromUnknown,
+  fromMap: (map, { pathDelim = "." } = {}) =>
+    Four.ConfigProvider.fromEnv({
+      env: Object.fromEntries([...map].map(([key, value]) => [key.replaceAll(pathDelim, "_"), value]))
+    })
+}
+export const Data = { ...Four.Data, struct: (fields) => fields }
+export const Either = {
+  ...EitherNames,
+  getOrThrowWith: (either, f) =>
+    EitherNames.getOrElse(either, (error) => {
+      throw f(error)
+    })
+}
+export const Exit = { ...ExitNames, isInterrupted: Four.Exit.hasInterrupts }
+export const Fiber = {
+  ...FiberNames,
+  interrupt: (fiber) => E.andThen(Four.Fiber.interrupt(fiber), Four.Fiber.await(fiber)),
+  poll: (fiber) => E.sync(() => Four.Option.fromUndefinedOr(fiber.pollUnsafe()))
+}
+export const Layer = { ...LayerNames, unwrapScoped: Four.Layer.unwrap }
+export const LogLevel = Object.fromEntries(Four.LogLevel.values.map((level) => [level, level]))
+
+const levelOf = (level) => {
+  const name = level === "Warn" ? "Warning" : level
+  return { _tag: name, label: level.toUpperCase() }
+}
+export const Logger = {
+  ...Four.Logger,
+  make: (log) => Four.Logger.make((entry) => log({ ...entry, logLevel: levelOf(entry.logLevel) })),
+  remove: () => Four.Logger.layer([]),
+  replace: (_, logger) => Four.Logger.layer([logger]),
+  add: (logger) => Four.Logger.layer([logger], { mergeWithExisting: true }),
+  withMinimumLogLevel: providing(References.MinimumLogLevel)
+}
+
+export const Metric = {
+  ...Four.Metric,
+  unsafeSnapshot: () =>
+    Four.Metric.snapshotUnsafe(Four.Context.empty()).map(({ attributes = {}, description, id, state }) => ({
+      metricKey: {
+        name: id,
+        description: Four.Option.fromUndefinedOr(description),
+        tags: Object.entries(attributes).map(([key, value]) => ({ key, value }))
+      },
+      metricState: state
+    }))
+}
+Metric.snapshot = E.sync(Metric.unsafeSnapshot)
+
+export const Random = {
+  ...Four.Random,
+  nextRange: Four.Random.nextBetween,
+  make: (seed) => {
+    const generator = new Pcg(0, typeof seed === "number" ? seed : Four.Hash.hash(seed))
+    const next = () => generator.number()
+    return { next: E.sync(next), nextDoubleUnsafe: next, nextIntUnsafe: () => Math.floor(next() * 2 ** 53) }
+  }
+}
+
+export const Schedule = {
+  ...Four.Schedule,
+  intersect: dual(2, (self, other) => Four.Schedule.max([self, other])),
+  tapInput: dual(2, (self, f) => Four.Schedule.tap(self, ({ input }) => f(input))),
+  linear: (base) =>
+    Four.Schedule.addDelay(Four.Schedule.forever, ({ attempt }) => E.succeed(Four.Duration.toMillis(base) * attempt)),
+  fromDelays: (...delays) =>
+    Four.Schedule.addDelay(Four.Schedule.recurs(delays.length), ({ attempt }) => E.succeed(delays[attempt - 1]))
+}
+
+export const Stream = {
+  ...StreamNames,
+  concatAll: (streams) => Four.Stream.flatten(Four.Stream.fromIterable(streams)),
+  execute: Four.Stream.fromEffectDrain,
+  repeatValue: (value) => Four.Stream.forever(Four.Stream.succeed(value))
+}
+
+export const Chunk = { ...Four.Chunk, toArray: Array.from, toReadonlyArray: Array.from }
+
+/** Effect 3 lets fibers that are busy come to rest before it moves the clock, and after. */
+const settle = E.replicateEffect(E.yieldNow, 20, { discard: true })
+const settled = (move) => (to) => E.andThen(E.andThen(settle, move(to)), settle)
+export const TestClock = {
+  ...FourTestClock,
+  adjust: settled(FourTestClock.adjust),
+  setTime: settled(FourTestClock.setTime),
+  currentTimeMillis: Four.Clock.currentTimeMillis,
+  testClock: () => Effect.clock
+}
+export const TestServices = { provideLive: E.provideService(Four.Clock.Clock, liveClock) }

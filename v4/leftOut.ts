@@ -1,0 +1,1 @@
+export const leftOut = { files: {} as Record<string, string> }
