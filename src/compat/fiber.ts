@@ -27,6 +27,7 @@ interface Internals {
   /** Unlike `getFiberRefs`, it does not copy the refs to write the flags into them. */
   readonly _fiberRefs: FiberRefs.FiberRefs
   readonly _children: ReadonlySet<AnyFiber> | null
+  isInterrupted(): boolean
   scope(): ForkScope
   unsafeDeleteFiberRef<A>(ref: FiberRef.FiberRef<A>): void
   transferChildren(scope: ForkScope): void
@@ -52,6 +53,9 @@ export const servicesOf = (fiber: AnyFiber): Context.Context<never> => fiber.cur
 
 export const isInterruptible = (fiber: AnyFiber): boolean =>
   RuntimeFlags.interruption(internalsOf(fiber).currentRuntimeFlags)
+
+/** Whether an interruption has arrived, even one that must still wait. */
+export const wasInterrupted = (fiber: AnyFiber): boolean => internalsOf(fiber).isInterrupted()
 
 /** It does not wait: the fiber acts on it in a task of its own scheduler. */
 export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => fiber.unsafeInterruptAsFork(by?.id() ?? FiberId.none)

@@ -6,7 +6,6 @@ import type { ResponseError } from "@effect/platform/HttpClientError"
 import type { HttpClientRequest } from "@effect/platform/HttpClientRequest"
 import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Effect from "effect/Effect"
-import { globalValue } from "effect/GlobalValue"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
 
@@ -32,21 +31,9 @@ export const makeClient = (
   send: (request: Request) => Effect.Effect<HttpClientResponse, unknown, unknown>
 ): AnyClient => HttpClient.makeWith(Effect.flatMap(send), prepare)
 
-/** Calls `count` for each request that a client sends while tracing is on, when it asks whether to trace that one. */
-export const countingSends = <A, E, R>(effect: Effect.Effect<A, E, R>, count: () => void): Effect.Effect<A, E, R> =>
-  Effect.locallyWith(effect, HttpClient.currentTracerDisabledWhen, (isDisabled) => (request) => {
-    count()
-    return isDisabled(request)
-  })
-
 /** Adding headers keeps a request's parameters, where `followRedirects` makes new ones, even for the same URL. */
 export const isSameTarget = (sent: Request, reported: Request): boolean =>
   sent.url === reported.url && sent.urlParams === reported.urlParams
-
-/** `HttpClient.withScope` ties its scope to one request object, and each attempt sends a copy. */
-export const scopeSignalOf = (request: Request): AbortSignal | undefined =>
-  globalValue("@effect/platform/HttpClient/scopedRequests", () => new WeakMap<Request, AbortController>()).get(request)
-    ?.signal
 
 const tryRemoteAddress = Option.liftThrowable((response: HttpClientResponse) => response.remoteAddress)
 

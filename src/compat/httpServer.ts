@@ -4,18 +4,17 @@
  */
 import type { HttpServerRequest } from "@effect/platform/HttpServerRequest"
 import type { HttpServerResponse } from "@effect/platform/HttpServerResponse"
-import * as Socket from "@effect/platform/Socket"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
 import type { IncomingMessage, ServerResponse } from "node:http"
+import { isUpgrade, watchHandshake } from "./httpHandler.js"
 import { type CloseListener, type NodeSource, Upload, watchResponse } from "./httpConnection.js"
 
 interface NodeRequest {
   readonly source: NodeSource
   /** Made on first use for a request to upgrade, and ended from the start if the upgrade has succeeded by then. */
   readonly resolvedResponse: ServerResponse
-  upgradeEffect: HttpServerRequest["upgrade"] | undefined
 }
 
 const asNode = (request: HttpServerRequest): NodeRequest | undefined =>
@@ -40,21 +39,6 @@ export const addHeaders = (response: HttpServerResponse, added: Record<string, s
 /** Whether the response goes to a web handler's host, which has no event for a body that it drops. */
 export const isWebRequest = (request: HttpServerRequest): boolean => asWeb(request) !== undefined
 
-const formFaults: ReadonlySet<unknown> = new Set([
-  "InvalidBoundary",
-  "BadHeaders",
-  "InvalidDisposition",
-  "ReachedLimit",
-  "EndNotReached"
-])
-
-/**
- * Whether an error is the multipart parser's. The platform calls it internal if it comes inside a file, and lets Node
- * throw it as the `context` of an unhandled error if the boundary is missing.
- */
-export const isBadForm = (error: Readonly<Record<string, unknown>>): boolean =>
-  formFaults.has(error._tag) || (Predicate.isRecord(error.context) && formFaults.has(error.context._tag))
-
 export interface ConnectionListener extends CloseListener {
   /** The handler has begun a WebSocket handshake. */
   onWebSocket(): void
@@ -73,9 +57,9 @@ export const watchConnection = (request: HttpServerRequest, listener: Connection
     const signal = asWeb(request)?.signal
     if (signal?.aborted === true) listener.onClose(true)
     else signal?.addEventListener("abort", () => listener.onClose(true), { once: true })
-  } else if (node.upgradeEffect === undefined || node.source.socket.destroyed) {
+  } else if (!isUpgrade(node) || node.source.socket.destroyed) {
     watchResponse(node.source, () => node.resolvedResponse, listener)
-  } else watchUpgrade(node, node.upgradeEffect, listener)
+  } else watchUpgrade(node, listener)
 }
 
 /** `undefined` for a request without a body. */
@@ -85,7 +69,7 @@ export const watchUpload = (request: HttpServerRequest, now: () => number): Uplo
   return node === undefined ? web && Upload.ofWeb(web, now) : Upload.ofNode(node.source, now)
 }
 
-const watchUpgrade = (node: NodeRequest, upgrade: HttpServerRequest["upgrade"], listener: ConnectionListener): void => {
+const watchUpgrade = (node: NodeRequest, listener: ConnectionListener): void => {
   const { socket } = node.source
   const refused = Effect.unsafeMakeLatch()
   // Node has taken its own listeners off the socket: a reset would crash the process, and a FIN would close nothing.
@@ -100,25 +84,8 @@ const watchUpgrade = (node: NodeRequest, upgrade: HttpServerRequest["upgrade"], 
     }
   })
 
-  // The platform waits for a handshake uninterruptibly, and is never told of one that fails. That wait is left behind.
-  const failure = Effect.flatMap(refused.await, () =>
-    Effect.fail(new Socket.SocketGenericError({ reason: "Open", cause: "the WebSocket handshake failed" }))
-  )
-  const unlessRefused = <E, R>(run: Effect.Effect<void, E, R>) =>
-    Effect.suspend(() => {
-      listener.onWebSocket()
-      return Effect.raceFirst(Effect.interruptible(Effect.disconnect(run)), Effect.interruptible(failure))
-    })
-  node.upgradeEffect = Effect.map(upgrade, (webSocket): Socket.Socket => ({
-    ...webSocket,
-    run: (handler, options) => unlessRefused(webSocket.run(handler, options)),
-    runRaw: (handler, options) => unlessRefused(webSocket.runRaw(handler, options))
-  }))
+  watchHandshake(node, () => listener.onWebSocket(), refused.await)
 }
-
-/** Cuts a response's connection, or its HTTP/2 stream, so that the client sees that the body is not whole. */
-export const breakResponse = (request: HttpServerRequest): void =>
-  void asNode(request)?.resolvedResponse.destroy(new Error("the server is shutting down"))
 
 /**
  * Lets a request's fiber end once its connection has closed. The platform waits, uninterruptibly, for Node to say that

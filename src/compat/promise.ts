@@ -5,33 +5,16 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import * as FiberRef from "effect/FiberRef"
-import * as FiberRefs from "effect/FiberRefs"
 import * as Layer from "effect/Layer"
 import * as ManagedRuntime from "effect/ManagedRuntime"
 import * as Runtime from "effect/Runtime"
-import * as Scheduler from "effect/Scheduler"
-import { type AnyFiber, causeOfRejection, interrupt } from "./fiber.js"
-import { EagerScheduler } from "./scheduler.js"
+import { callback, captureRuntime, wakeNow } from "./rootRuntime.js"
+import { causeOfRejection, interrupt } from "./fiber.js"
 
 export interface Runner {
   /** Starts a fiber at once, or as soon as the runtime is built. The result interrupts it. */
   run<A>(effect: Effect.Effect<A, unknown, unknown>, onExit: (exit: Exit.Exit<A, unknown>) => void): () => void
   dispose(): Promise<void>
-}
-
-/** Waking a fiber on a later turn costs a queue and a promise, and a call wakes two. */
-const scheduler = new EagerScheduler({ currentScheduler: Scheduler.defaultScheduler } as AnyFiber)
-
-/** Each new fiber copies its runtime's refs, and building a layer leaves several that say nothing. */
-const lighten = (built: Runtime.Runtime<unknown>): Runtime.Runtime<unknown> => {
-  const changed = [...built.fiberRefs.locals].filter(
-    ([ref, [[, value]]]) =>
-      ref !== FiberRef.currentContext &&
-      ref !== FiberRef.currentRuntimeFlags &&
-      value !== FiberRefs.getOrDefault(FiberRefs.empty(), ref)
-  )
-  return Runtime.make({ ...built, fiberRefs: FiberRefs.unsafeMake(new Map(changed)) })
 }
 
 /** Begins to build the layer, and then to run `setUp` in a scope that lasts until `dispose`. */
@@ -42,12 +25,12 @@ export const makeRunner = (
   const all = Layer.provideMerge(Layer.scopedDiscard(setUp), layer ?? Layer.empty)
   const managed = ManagedRuntime.make(all as Layer.Layer<unknown, unknown>)
   let runtime: Runtime.Runtime<unknown> | undefined
-  managed.runFork(Effect.map(scheduler.provide(Effect.runtime<unknown>()), (built) => (runtime = lighten(built))))
+  managed.runFork(Effect.map(captureRuntime, (built) => (runtime = built)))
   return {
     run: (effect, onExit) => {
       // A fiber that ends in an error logs it as unhandled.
       const quiet = Effect.exit(effect)
-      const fiber = runtime === undefined ? managed.runFork(quiet) : Runtime.runFork(runtime, quiet)
+      const fiber = runtime === undefined ? managed.runFork(quiet) : Runtime.runFork(runtime)(quiet)
       fiber.addObserver((exit) => onExit(Exit.isSuccess(exit) ? exit.value : Exit.failCause(exit.cause)))
       return () => interrupt(fiber)
     },
@@ -60,8 +43,8 @@ export const awaiting = <A>(
   start: (resume: (exit: Exit.Exit<A, unknown>) => void) => void,
   onInterrupt: () => void
 ): Effect.Effect<A, unknown> =>
-  Effect.async<A, unknown>((resume) => {
-    start((exit) => scheduler.runNow(() => resume(exit)))
+  callback<A, unknown>((resume) => {
+    start((exit) => wakeNow(() => resume(exit)))
     return Effect.sync(onInterrupt)
   })
 

@@ -21,6 +21,8 @@ import type { Level } from "../Priority.js"
 import { GrpcError } from "./GrpcError.js"
 import { formatPushback, getterOf, OUTCOME_TRAILER, PUSHBACK_TRAILER } from "./status.js"
 
+const SPAN_OPTIONS = { kind: "server", root: true, captureStackTrace: false } as const
+
 /** A request, as the functions in `Options` see it. */
 export type Request = Grpc.ServerUnaryCall<unknown, unknown>
 
@@ -128,7 +130,7 @@ export const middleware = (policy: Policy<unknown>, options: EffectOptions = {})
       ).pipe(
         // Start-up may run uninterruptibly, as in `acquireRelease`, and the runtime remembers that.
         Effect.interruptible,
-        Effect.withSpan(request.getPath().slice(1), { kind: "server", root: true, captureStackTrace: false }),
+        Effect.withSpan(request.getPath().slice(1), SPAN_OPTIONS),
         Effect.either
       )
 

@@ -2,9 +2,9 @@
  * The server middleware's answers as errors of an `HttpApi`, so that they are in its OpenAPI document and its derived
  * client decodes them. The module holds no server code, and can be part of a contract that browsers load.
  */
-import * as HttpApiSchema from "@effect/platform/HttpApiSchema"
 import * as Data from "effect/Data"
 import * as Schema from "effect/Schema"
+import { declareError, type Errors, errorsOf } from "../compat/httpApiErrors.js"
 import { PROBLEM_TYPE, titles } from "./server/rules/titles.js"
 
 /** 429: the caller is over a limit of its own. */
@@ -47,20 +47,21 @@ export interface ProblemDetails {
 const schemaOf = <A extends Refusal>(type: new (fields: { readonly detail: string }) => A) => {
   const { _tag: identifier, status } = new type({ detail: "" })
   const title = titles[status]
-  const details = Schema.Struct({
-    type: Schema.String,
-    title: Schema.String,
-    status: Schema.Literal(status),
-    detail: Schema.String
-  }).annotations({ identifier })
-  const error = Schema.declare((value): value is A => value instanceof type)
-  return Schema.transform(details, error, {
-    strict: false,
+  return declareError({
+    identifier,
+    status,
+    description: title,
+    contentType: PROBLEM_TYPE,
+    body: Schema.Struct({
+      type: Schema.String,
+      title: Schema.String,
+      status: Schema.Literal(status),
+      detail: Schema.String
+    }),
+    is: (value): value is A => value instanceof type,
     decode: ({ detail }) => new type({ detail }),
     encode: ({ detail }) => ({ type: "about:blank", title, status, detail })
   })
-    .annotations(HttpApiSchema.annotations({ status, description: title }))
-    .pipe(HttpApiSchema.withEncoding({ kind: "Json", contentType: PROBLEM_TYPE }))
 }
 
 /**
@@ -69,8 +70,8 @@ const schemaOf = <A extends Refusal>(type: new (fields: { readonly detail: strin
  * @example
  * const api = HttpApi.make("shop").add(orders).addError(HttpApiPolicy.Refusal)
  */
-export const Refusal = /* @__PURE__ */ Schema.Union(
+export const Refusal: Errors<Refusal, ProblemDetails> = /* @__PURE__ */ errorsOf(
   schemaOf(TooManyRequests),
   schemaOf(ServiceUnavailable),
   schemaOf(GatewayTimeout)
-) as unknown as Schema.Schema<Refusal, ProblemDetails>
+)

@@ -8,8 +8,7 @@ import * as HttpServerRequest from "@effect/platform/HttpServerRequest"
 import type * as HttpServerResponse from "@effect/platform/HttpServerResponse"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import * as RuntimeFlags from "effect/RuntimeFlags"
-import { servicesOf } from "../compat/fiber.js"
+import { isInterruptible, servicesOf } from "../compat/fiber.js"
 import { peerAddress } from "../compat/httpServer.js"
 import type { Refusal, TimedOut } from "../Errors.js"
 import { withExit } from "../kernel/chain.js"
@@ -63,9 +62,9 @@ export const middleware: {
   const settings = headerSettings(owner, options)
 
   return <E, R>(app: HttpApp.Default<E, R>) =>
-    Effect.withFiberRuntime<HttpServerResponse.HttpServerResponse, unknown, unknown>((fiber, status) => {
+    Effect.withFiberRuntime<HttpServerResponse.HttpServerResponse, unknown, unknown>((fiber) => {
       const request = Context.unsafeGet(servicesOf(fiber), HttpServerRequest.HttpServerRequest)
-      const call = new HttpCall(request, fiber, RuntimeFlags.interruption(status.runtimeFlags))
+      const call = new HttpCall(request, fiber, isInterruptible(fiber))
       call.defaultWaitMillis = settings.retryAfterMillis
       // The platform makes only matched routes interruptible, but a client that leaves must free its place anywhere.
       const admitted = Effect.interruptible(Effect.suspend(() => admit(request, call, app)))

@@ -93,11 +93,12 @@ const isPassingNetworkError = ({ code, message }: Readonly<Record<string, unknow
   passingNetworkCodes.has(code) ||
   (code === undefined && typeof message === "string" && passingFetchMessages.some((each) => each.test(message)))
 
-/** The response in `@effect/platform`'s error for an unwanted status, read by shape so that the root needs no platform. */
-const rejectedResponse = (error: Readonly<Record<string, unknown>>) =>
-  error._tag === "ResponseError" && error.reason === "StatusCode" && Predicate.isRecord(error.response)
-    ? error.response
-    : undefined
+/** The response in an HTTP client's error for an unwanted status, read by shape so that the root needs no platform. */
+const rejectedResponse = ({ _tag, reason, response }: Readonly<Record<string, unknown>>) => {
+  const isStatus =
+    (_tag === "ResponseError" && reason === "StatusCode") || Predicate.isTagged(reason, "StatusCodeError")
+  return isStatus && Predicate.isRecord(response) ? response : undefined
+}
 
 export const verdictOfError = (error: unknown): Verdict => {
   if (!Predicate.isRecord(error)) return "failure"
@@ -117,7 +118,9 @@ export const verdictOfError = (error: unknown): Verdict => {
 
 /** Under the stock `HttpClient` tag, an error of ours travels as the cause of the platform's. */
 export const unwrap = (error: unknown): unknown =>
-  Predicate.isRecord(error) && error._tag === "RequestError" && originOf(error.cause) !== undefined
+  Predicate.isRecord(error) &&
+  (error._tag === "RequestError" || Predicate.isTagged(error.reason, "TransportError")) &&
+  originOf(error.cause) !== undefined
     ? error.cause
     : error
 

@@ -4,7 +4,7 @@
  */
 import * as Headers from "@effect/platform/Headers"
 import * as RpcClient from "@effect/rpc/RpcClient"
-import * as RpcMiddleware from "@effect/rpc/RpcMiddleware"
+import type * as RpcMiddleware from "@effect/rpc/RpcMiddleware"
 import * as RpcSchema from "@effect/rpc/RpcSchema"
 import type * as Cause from "effect/Cause"
 import type * as Context from "effect/Context"
@@ -12,6 +12,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Layer from "effect/Layer"
 import * as Stream from "effect/Stream"
+import { headerLayer } from "../compat/rpc.js"
 import { toPull } from "../compat/stream.js"
 import { ATTEMPT_HEADER, formatTimeout, PRIORITY_HEADER, TIMEOUT_HEADER } from "../lib/headers.js"
 import { SendWatch } from "../http/client/sendWatch.js"
@@ -132,17 +133,17 @@ export const layer = <Id, Service>(
   tag: Context.Tag<Id, Service>,
   options: LayerOptions = {}
 ): Layer.Layer<RpcMiddleware.ForClient<Id>> =>
-  RpcMiddleware.layerClient(
+  headerLayer(
     tag,
-    Effect.sync((): RpcMiddleware.RpcMiddlewareClient => {
+    Effect.sync(() => {
       const reserve = checkReserve("RpcClientPolicy.layer", options.reserve)
-      return ({ request, rpc }) =>
+      return (rpc, own) =>
         readContext(({ call, deadline, priority }, now) => {
           const isOpenEnded = call?.held !== undefined && RpcSchema.isStreamSchema(rpc.successSchema)
           const leftMillis = isOpenEnded ? wholeStreamMillis(call) : millisLeft(deadline, now)
           const ours = Headers.fromInput(headersFor(leftMillis, reserve, priority))
           // What `wrap` or the caller has written stays.
-          return { ...request, headers: Headers.merge(ours, request.headers) }
+          return Headers.merge(ours, own)
         })
     })
   )

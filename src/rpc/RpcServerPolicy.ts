@@ -11,6 +11,8 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import type * as Stream from "effect/Stream"
+import { isInterruptible } from "../compat/fiber.js"
+import { serverMiddleware } from "../compat/rpc.js"
 import { readPriority, readTimeoutMillis } from "../lib/headers.js"
 import {
   BreakerOpen,
@@ -134,10 +136,11 @@ export const middleware = (
     ({ rpc }) => ({ isStream: RpcSchema.isStreamSchema(rpc.successSchema) })
   )
   // Only `Rpc.uninterruptible` makes the server run a handler so, and a deadline must not undo that.
-  return (request) =>
-    Effect.checkInterruptible((isInterruptible) =>
-      serve(request, isInterruptible ? request.next : Effect.uninterruptible(request.next), answer)
+  return serverMiddleware(<A>(request: Request, next: Effect.Effect<A, Failure>) =>
+    Effect.withFiberRuntime<A, Failure>((fiber) =>
+      serve(request, isInterruptible(fiber) ? next : Effect.uninterruptible(next), answer)
     )
+  )
 }
 
 /**

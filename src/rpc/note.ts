@@ -5,6 +5,7 @@
  */
 import * as Cause from "effect/Cause"
 import * as Schema from "effect/Schema"
+import { splitLastError } from "../compat/rpc.js"
 
 export const Note = Schema.TaggedStruct("effect-resilience/Note", {
   kind: Schema.Literal("refused", "cut", "failed"),
@@ -17,7 +18,7 @@ const isNote = Schema.is(Note)
 export const withNote = <E>(cause: Cause.Cause<E>, { gaveUp, kind }: Omit<Note, "_tag">): Cause.Cause<E> =>
   Cause.sequential(cause, Cause.fail({ _tag: "effect-resilience/Note", kind, gaveUp } satisfies Note as never))
 
-export const takeNote = <E>(cause: Cause.Cause<E>): { readonly cause: Cause.Cause<E>; readonly note?: Note } =>
-  cause._tag === "Sequential" && cause.right._tag === "Fail" && isNote(cause.right.error)
-    ? { cause: cause.left, note: cause.right.error }
-    : { cause }
+export const takeNote = <E>(cause: Cause.Cause<E>): { readonly cause: Cause.Cause<E>; readonly note?: Note } => {
+  const [rest, last] = splitLastError(cause) ?? [cause]
+  return isNote(last) ? { cause: rest, note: last } : { cause }
+}

@@ -3,6 +3,8 @@
  */
 import { isHttpClientError } from "@effect/platform/HttpClientError"
 import * as Predicate from "effect/Predicate"
+import { partsOf } from "../compat/httpParts.js"
+import { transportErrorOf } from "../compat/rpc.js"
 import { readRetryWaitMillis } from "../lib/retryAfter.js"
 import { getterOf, verdictOfClientError } from "../http/client/results.js"
 import { verdictOfResponse } from "../http/client/rules.js"
@@ -10,12 +12,12 @@ import type { SendWatch } from "../http/client/sendWatch.js"
 import type { Advice } from "../transport/client.js"
 
 export const adviceOnTransport = (error: unknown, wallMillis: number, watch: SendWatch | undefined): Advice => {
-  const cause = Predicate.isTagged(error, "RpcClientError") && "cause" in error ? error.cause : undefined
+  const cause = transportErrorOf(error)
   if (Predicate.isTagged(cause, "SocketError")) return { verdict: "transient" }
   if (!isHttpClientError(cause)) return {}
   // A proxy or an HTTP middleware answered in the server's place.
-  if (cause._tag === "ResponseError" && cause.response.status >= 400) {
-    const { response } = cause
+  const { response } = partsOf(cause)
+  if (response !== undefined && response.status >= 400) {
     return {
       verdict: verdictOfResponse(response.status, getterOf(response)),
       retryAfterMillis: readRetryWaitMillis(getterOf(response), wallMillis),

@@ -1,7 +1,6 @@
 /**
  * A server's time limits are for its answer, and would otherwise cut a stream that has begun.
  */
-import type * as Chunk from "effect/Chunk"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import { contextOf } from "../kernel/context.js"
@@ -11,7 +10,7 @@ export const answerAtFirst = <A, E, R>(stream: Stream.Stream<A, E, R>): Stream.S
   Stream.unwrap(
     Effect.withFiberRuntime<Stream.Stream<A, E, R>>((fiber) => {
       const { call } = contextOf(fiber)
-      const lift = (chunk: Chunk.Chunk<A>) => {
+      const lift = <Elements extends { readonly length: number }>(chunk: Elements) => {
         if (chunk.length > 0) call?.liftDeadline()
         return chunk
       }

@@ -13,6 +13,7 @@ export type AnyFiber = Fiber.Fiber<unknown, unknown>
 interface Internals {
   readonly interruptible: boolean
   readonly _observers: ReadonlyArray<unknown> | undefined
+  readonly _interruptedCause: unknown
   _parent: AnyFiber | undefined
   children(): Set<AnyFiber>
 }
@@ -34,6 +35,7 @@ export const exitOf = <A, E>(fiber: Fiber.Fiber<A, E>): Exit.Exit<A, E> | undefi
 export const spanOf = (fiber: AnyFiber): Tracer.AnySpan | undefined => fiber.cache.span
 export const servicesOf = (fiber: AnyFiber): Context.Context<never> => fiber.context
 export const isInterruptible = (fiber: AnyFiber): boolean => internalsOf(fiber).interruptible
+export const wasInterrupted = (fiber: AnyFiber): boolean => internalsOf(fiber)._interruptedCause !== undefined
 
 export const later = (fiber: AnyFiber, task: () => void): void => fiber.currentDispatcher.scheduleTask(task, 0)
 

@@ -7,7 +7,8 @@ import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { type Halves, remoteAddressOf, scopeSignalOf } from "../../compat/httpClient.js"
+import { ownMembersOf, partsOf, scopeSignalOf } from "../../compat/httpParts.js"
+import { type Halves, remoteAddressOf } from "../../compat/httpClient.js"
 import type { CallView } from "../../kernel/callView.js"
 import type { Policy } from "../../kernel/policy.js"
 import { errorOf } from "../../kernel/verdict.js"
@@ -27,6 +28,7 @@ type Attempt = Effect.Effect<HttpClientResponse, unknown, unknown>
 /** Starts to read a response's body. */
 const receive = (source: HttpClientResponse, call: CallView): BufferedResponse => {
   const head = {
+    ...ownMembersOf(source),
     request: source.request,
     status: source.status,
     headers: source.headers,
@@ -65,7 +67,7 @@ export class PlatformExchange extends Exchange<Request, HttpClientResponse> {
 
     const open = (source: HttpClientResponse) => {
       const response = receive(source, call)
-      const scopeSignal = scopeSignalOf(request) ?? scopeSignalOf(stamped)
+      const scopeSignal = scopeSignalOf(request, fiber) ?? scopeSignalOf(stamped, fiber)
       if (scopeSignal !== undefined) endWithSignal(response.body, scopeSignal)
       if (watch?.wasDeclined(source) === true) this.withoutEffect.add(response)
       return response
@@ -73,10 +75,15 @@ export class PlatformExchange extends Exchange<Request, HttpClientResponse> {
 
     const onError = (error: unknown): unknown => {
       if (watch?.neverConnected(error) === true) this.withoutEffect.add(error as object)
-      if (!isHttpClientError(error) || error.reason !== "StatusCode") return error
+      if (!isHttpClientError(error) || partsOf(error).reason !== "StatusCode") return error
       // An inner `filterStatus` has put the response in an error, where it holds its socket all the same.
-      const response = open(error.response)
-      const replaced = new ResponseError({ request: error.request, response, reason: "StatusCode", ...fieldsOf(error) })
+      const response = open(partsOf(error).response!)
+      const replaced = new ResponseError({
+        request: error.request,
+        response,
+        reason: "StatusCode",
+        ...fieldsOf(partsOf(error))
+      })
       take(replaced, response)
       endAtDeadline(response.body, call, fiber)
       return replaced

@@ -14,9 +14,10 @@ import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
 import * as Stream from "effect/Stream"
 import type { Readable } from "node:stream"
+import { partsOf } from "../../compat/httpParts.js"
 import { interrupt } from "../../compat/fiber.js"
 import { cachedBodyOf, sourceBodyOf, unwrapResponse } from "../../compat/httpClient.js"
-import { BodyBuffer, truncation } from "./bodyBuffer.js"
+import { BodyBuffer, fieldsOf, truncation } from "./bodyBuffer.js"
 import { BufferedResponse } from "./response.js"
 import { pumpWeb } from "./webBody.js"
 
@@ -51,8 +52,8 @@ const pumpStream = (stream: Stream.Stream<Uint8Array, ResponseError>, body: Body
     if (Exit.isSuccess(exit)) return body.end()
     const error = Option.getOrUndefined(Cause.failureOption(exit.cause))
     if (error === undefined) body.fail({ cause: Cause.squash(exit.cause) })
-    else if (error.reason === "EmptyBody") body.end()
-    else body.fail({ cause: error.cause, description: error.description })
+    else if (partsOf(error).reason === "EmptyBody") body.end()
+    else body.fail(fieldsOf(partsOf(error)))
   })
   body.onSettled((isWhole) => isWhole || interrupt(fiber))
 }
@@ -66,7 +67,7 @@ export const pump = (response: HttpClientResponse, clock: Clock.Clock): BodyBuff
   const body = new BodyBuffer()
   const cached = cachedBodyOf(response)
   const source = sourceBodyOf(response)
-  if (cached !== undefined) pumpStream(cached, body, clock)
+  if (cached !== undefined) pumpStream(Stream.fromEffect(cached), body, clock)
   else if (source === null) body.end()
   else if (source instanceof ReadableStream && !source.locked) pumpWeb(source, body)
   else if (isUnread(source)) pumpNode(source, body)

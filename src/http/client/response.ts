@@ -8,11 +8,12 @@ import type { HttpClientRequest } from "@effect/platform/HttpClientRequest"
 import * as HttpClientResponse from "@effect/platform/HttpClientResponse"
 import * as HttpIncomingMessage from "@effect/platform/HttpIncomingMessage"
 import * as UrlParams from "@effect/platform/UrlParams"
-import * as Chunk from "effect/Chunk"
 import * as Effect from "effect/Effect"
 import * as Inspectable from "effect/Inspectable"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
+import { type Batch, fromPull } from "../../compat/stream.js"
+import { type Json, ResponseBase } from "../../compat/httpParts.js"
 import { ABANDONED, abandonWhenCollected, type BodyBuffer, type Fault, fieldsOf } from "./bodyBuffer.js"
 
 /** All of a response but its body. */
@@ -24,9 +25,9 @@ export interface Head {
   readonly remoteAddress: Option.Option<string>
 }
 
-export class BufferedResponse extends Inspectable.Class implements HttpClientResponse.HttpClientResponse {
-  readonly [HttpClientResponse.TypeId]: HttpClientResponse.TypeId = HttpClientResponse.TypeId
-  readonly [HttpIncomingMessage.TypeId]: HttpIncomingMessage.TypeId = HttpIncomingMessage.TypeId
+export class BufferedResponse extends ResponseBase implements HttpClientResponse.HttpClientResponse {
+  readonly [HttpClientResponse.TypeId]: typeof HttpClientResponse.TypeId = HttpClientResponse.TypeId
+  readonly [HttpIncomingMessage.TypeId]: typeof HttpIncomingMessage.TypeId = HttpIncomingMessage.TypeId
   readonly request: HttpClientRequest
   readonly status: number
   readonly headers: Headers.Headers
@@ -35,7 +36,7 @@ export class BufferedResponse extends Inspectable.Class implements HttpClientRes
   readonly #body: BodyBuffer
 
   constructor(head: Head, body: BodyBuffer) {
-    super()
+    super(head)
     this.request = head.request
     this.status = head.status
     this.headers = head.headers
@@ -69,13 +70,12 @@ export class BufferedResponse extends Inspectable.Class implements HttpClientRes
 
   get stream(): Stream.Stream<Uint8Array, ResponseError> {
     return Stream.suspend(() => {
-      const pull = Effect.matchEffect(this.#body.reader(), {
-        onFailure: (fault) => Effect.fail(Option.some(this.errorFor(fault))),
-        onSuccess: (chunks) =>
-          chunks.length === 0 ? Effect.fail(Option.none()) : Effect.succeed(Chunk.unsafeFromArray(chunks))
+      const pull = Effect.mapBoth(this.#body.reader(), {
+        onFailure: (fault) => this.errorFor(fault),
+        onSuccess: (chunks) => (chunks.length === 0 ? undefined : (chunks as unknown as Batch<Uint8Array>))
       })
       return Stream.ensuring(
-        Stream.repeatEffectChunkOption(pull),
+        fromPull(Effect.succeed(pull)),
         Effect.sync(() => this.#body.fail(ABANDONED))
       )
     })
@@ -94,9 +94,9 @@ export class BufferedResponse extends Inspectable.Class implements HttpClientRes
     })
   }
 
-  get json(): Effect.Effect<unknown, ResponseError> {
+  get json(): Effect.Effect<Json, ResponseError> {
     return Effect.tryMap(this.text, {
-      try: (text): unknown => (text === "" ? null : JSON.parse(text)),
+      try: (text): Json => (text === "" ? null : JSON.parse(text)),
       catch: (cause) => this.errorFor({ cause })
     })
   }

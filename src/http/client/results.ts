@@ -5,6 +5,7 @@ import { isHttpClientError } from "@effect/platform/HttpClientError"
 import * as HttpClientResponse from "@effect/platform/HttpClientResponse"
 import type * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
+import { partsOf } from "../../compat/httpParts.js"
 import { errorOf, type Verdict } from "../../kernel/verdict.js"
 import { isTruncation } from "./rules.js"
 
@@ -19,19 +20,19 @@ export const responseOf = (exit: AnyExit): Response | undefined => {
     return Predicate.hasProperty(exit.value, HttpClientResponse.TypeId) ? (exit.value as Response) : undefined
   }
   const error = errorOf(exit)
-  return isHttpClientError(error) && error._tag === "ResponseError" ? error.response : undefined
+  return isHttpClientError(error) ? partsOf(error).response : undefined
 }
 
 /** The response, if the result is about its status rather than its body. */
 export const answerOf = (exit: AnyExit): Response | undefined => {
   const error = errorOf(exit)
-  return isHttpClientError(error) && error.reason !== "StatusCode" ? undefined : responseOf(exit)
+  return isHttpClientError(error) && partsOf(error).reason !== "StatusCode" ? undefined : responseOf(exit)
 }
 
 /** `undefined` leaves the error to the default, which knows the network's codes. */
 export const verdictOfClientError = (error: unknown): Verdict | undefined => {
   if (!isHttpClientError(error)) return undefined
   // The request's own body failed, as it does when a proxy's caller leaves in mid-upload.
-  if (error.reason === "Encode") return "ignore"
+  if (partsOf(error).reason === "Encode") return "ignore"
   return isTruncation(error) ? "transient" : undefined
 }

@@ -6,7 +6,8 @@ import { isHttpClientError } from "@effect/platform/HttpClientError"
 import type { HttpClientRequest } from "@effect/platform/HttpClientRequest"
 import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Effect from "effect/Effect"
-import { countingSends, type Halves, isSameTarget, wasRedirected } from "../../compat/httpClient.js"
+import { countingSends, partsOf } from "../../compat/httpParts.js"
+import { type Halves, isSameTarget, wasRedirected } from "../../compat/httpClient.js"
 import { RedirectWatch } from "../../compat/redirectWatch.js"
 import { failedToConnect, wasDeclined } from "./rules.js"
 
@@ -44,7 +45,7 @@ export class SendWatch {
 
   /** Whether an error proves that nothing reached a server. */
   neverConnected(error: unknown): boolean {
-    if (!isHttpClientError(error) || error.reason !== "Transport") return false
+    if (!isHttpClientError(error) || partsOf(error).reason !== "Transport") return false
     const { cause, request } = error
     return failedToConnect(cause, request.url) && this.#isFirst(request) && !this.#redirects.mayPrecede(cause)
   }

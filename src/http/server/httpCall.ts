@@ -4,7 +4,6 @@
  */
 import * as HttpApp from "@effect/platform/HttpApp"
 import * as HttpRouter from "@effect/platform/HttpRouter"
-import { clientAbortFiberId } from "@effect/platform/HttpServerError"
 import type { HttpServerRequest } from "@effect/platform/HttpServerRequest"
 import * as HttpServerResponse from "@effect/platform/HttpServerResponse"
 import * as Socket from "@effect/platform/Socket"
@@ -13,6 +12,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import * as Scope from "effect/Scope"
+import { interruptForClient } from "../../compat/httpHandler.js"
 import { interrupt, servicesOf } from "../../compat/fiber.js"
 import {
   abandonResponse,
@@ -131,7 +131,7 @@ export class HttpCall extends RequestCall implements ConnectionListener {
   onClose(isEarly: boolean): void {
     this.#hasClosed = true
     this.#streamed?.release()
-    if (isEarly) this.#fiber.unsafeInterruptAsFork(clientAbortFiberId)
+    if (isEarly) interruptForClient(this.#fiber)
     if (isEarly && this.#streamed !== undefined) destroyBody(this.#streamed.response)
     if (this.#hasFinished) abandonResponse(this.#request)
   }

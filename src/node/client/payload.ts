@@ -31,7 +31,7 @@ const encodeRaw = (raw: unknown): Encoded => {
   if (ArrayBuffer.isView(raw)) return { content: new Uint8Array(raw.buffer, raw.byteOffset, raw.byteLength) }
   const { body, headers } = new Response(raw as BodyInit)
   return {
-    content: Stream.fromReadableStream(() => body!, identity),
+    content: Stream.fromReadableStream({ evaluate: () => body!, onError: identity }),
     type: headers.get("content-type"),
     length: raw instanceof Blob ? raw.size : undefined
   }

@@ -162,7 +162,7 @@ class Transfer {
     else this.#fail(fault)
   }
 
-  #fail(fault: Fault, reason: RequestError["reason"] = "Transport"): void {
+  #fail(fault: Fault, reason: "Transport" | "Encode" = "Transport"): void {
     if (this.#isOver) return
     this.#end()
     this.outgoing.destroy()

@@ -41,7 +41,7 @@ export const runScenario = (
       onProgress(0)
       return Effect.tap(
         Simulation.run(runVariant(plan, variant, seed, onProgress, recordingOf?.(index)), { seed, metrics: false }),
-        () => onProgress(1)
+        Effect.sync(() => onProgress(1))
       )
     })
     const expectations = judgeAll(plan.expectations, variants)

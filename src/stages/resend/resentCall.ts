@@ -5,8 +5,7 @@
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import * as HashSet from "effect/HashSet"
-import { type AnyFiber, ChildFiber, interrupt } from "../../compat/fiber.js"
+import { type AnyFiber, ChildFiber, interrupt, wasInterrupted } from "../../compat/fiber.js"
 import type { Call } from "../../kernel/call.js"
 import type { CallView } from "../../kernel/callView.js"
 import { withExit } from "../../kernel/chain.js"
@@ -68,8 +67,8 @@ export class ResentCall<A, E, R> implements Watched {
   /** When the caller leaves, the resends stop at once, and not only after the first attempt's finalizers. */
   #stoppingResends<A2, E2, R2>(effect: Effect.Effect<A2, E2, R2>): Effect.Effect<A2, E2, R2> {
     return Effect.catchAllCause(effect, (cause) =>
-      Effect.descriptorWith(({ interruptors }) => {
-        if (HashSet.size(interruptors) === 0) return Effect.failCause(cause)
+      Effect.withFiberRuntime<never, E2>((fiber) => {
+        if (!wasInterrupted(fiber)) return Effect.failCause(cause)
         this.#unwatch()
         if (this.#resends !== undefined) this.#abandoning ??= this.#fork(this.#resends.abandon())
         return Effect.failCause(cause)

@@ -13,3 +13,5 @@ export const decodeUnknown = (input: unknown): Option.Option<Duration.Duration> 
   const isKnown = names.length > 0 && names.every((name) => units.has(name))
   return isKnown ? Duration.fromInput(input as Duration.Input) : Option.none()
 }
+
+export const format = (input: Duration.Input): string => Duration.format(Duration.fromInputUnsafe(input))

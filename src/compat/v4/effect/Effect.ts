@@ -82,14 +82,35 @@ export const gen = ((...args: [never] | [unknown, never]) =>
 export const cause = <A, E, R>(effect: Effect<A, E, R>): Effect<Cause.Cause<E>, never, R> =>
   Four.matchCause(effect, { onFailure: (failure) => failure, onSuccess: () => Cause.empty })
 
-export const orDieWith = <A, E, R>(effect: Effect<A, E, R>, f: (error: E) => unknown): Effect<A, never, R> =>
-  Four.orDie(Four.mapError(effect, f))
+export const orDieWith =
+  <E>(f: (error: E) => unknown) =>
+  <A, R>(effect: Effect<A, E, R>): Effect<A, never, R> =>
+    Four.orDie(Four.mapError(effect, f))
+
+export const timeoutFail =
+  <E2>({ duration, onTimeout }: { duration: number; onTimeout: () => E2 }) =>
+  <A, E, R>(effect: Effect<A, E, R>): Effect<A, E | E2, R> =>
+    Four.timeoutOrElse(effect, { duration, orElse: () => Four.failSync(onTimeout) })
+
+export const tryMap = <A, E, R, B, E2>(
+  effect: Effect<A, E, R>,
+  on: { try(value: A): B; catch(cause: unknown): E2 }
+): Effect<B, E | E2, R> =>
+  Four.flatMap(effect, (value) => Four.try({ try: () => on.try(value), catch: (cause) => on.catch(cause) }))
+
+export const tryMapPromise = <A, E, R, B, E2>(
+  effect: Effect<A, E, R>,
+  on: { try(value: A): Promise<B>; catch(cause: unknown): E2 }
+): Effect<B, E | E2, R> =>
+  Four.flatMap(effect, (value) => Four.tryPromise({ try: () => on.try(value), catch: (cause) => on.catch(cause) }))
 
 /** Its waiters go on from the scheduler, as with `async`. */
 export const unsafeMakeLatch = (isOpen = false) => {
   const latch = Latch.makeUnsafe(isOpen)
+  const opened = Four.suspend(() => (latch.isOpen() ? Four.void : Four.andThen(latch.await, Four.yieldNow)))
   return {
-    await: Four.suspend(() => (latch.isOpen() ? Four.void : Four.andThen(latch.await, Four.yieldNow))),
+    await: opened,
+    whenOpen: <A, E, R>(effect: Effect<A, E, R>) => Four.andThen(opened, effect),
     open: Four.asVoid(latch.open),
     unsafeOpen: (): void => void latch.openUnsafe(),
     unsafeClose: (): void => void latch.closeUnsafe()

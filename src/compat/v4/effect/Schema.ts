@@ -1,9 +1,14 @@
-import * as Schema from "effect/Schema"
+import * as Four from "effect/Schema"
 
 export * from "effect/Schema"
 
 export const Literal = <const Members extends ReadonlyArray<string | number>>(
   ...members: Members
-): Schema.Literals<Members> => Schema.Literals(members)
+): Four.Literals<Members> => Four.Literals(members)
 
-export const Defect: Schema.Defect = Schema.Defect()
+export const Defect: Four.Defect = Four.Defect()
+
+export type Schema<A, I = A> = Four.Codec<A, I>
+
+export const Union = <const Members extends ReadonlyArray<Four.Top>>(...members: Members): Four.Union<Members> =>
+  Four.Union(members)

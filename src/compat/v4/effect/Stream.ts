@@ -1,5 +1,6 @@
 export * from "effect/Stream"
 export {
+  catchCause as catchAllCause,
   fromEffectRepeat as repeatEffect,
   fromIterable as fromChunk,
   fromIterableEffectRepeat as repeatEffectChunk,

@@ -1,0 +1,3 @@
+export * from "effect/http/HttpClient"
+
+export const TypeId = "~effect/http/HttpClient"

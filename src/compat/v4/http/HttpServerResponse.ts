@@ -1,0 +1,2 @@
+export * from "effect/http/HttpServerResponse"
+export { isHttpServerResponse as isServerResponse } from "effect/http/HttpServerResponse"
