@@ -6,19 +6,24 @@ const here = fileURLToPath(new URL(".", import.meta.url))
 const slow = "test/**/*.slow.test.ts"
 const files = Object.keys(leftOut.files)
 
+const adapters: Record<string, string> = {
+  effect: `${here}test/v4/effect.ts`,
+  "@effect/platform-node": `${here}test/v4/platformNode.ts`
+}
+
 export default defineConfig({
   root: here,
   plugins: [
     {
       name: "Effect 3's names for the tests",
       enforce: "pre",
-      resolveId: (id, importer) =>
-        id === "effect" && !importer?.includes("/test/v4/") ? `${here}test/v4/effect.ts` : null
+      resolveId: (id, importer) => (importer?.includes("/test/v4/") ? null : adapters[id])
     }
   ],
   resolve: {
     alias: [
       { find: "@effect/vitest", replacement: `${here}test/v4/vitest.ts` },
+      { find: /^@effect\/(platform|rpc)$/, replacement: `${here}test/v4/platform.ts` },
       { find: /^effect-resilience$/, replacement: `${here}src/index.ts` },
       { find: /^effect-resilience\/(\w+)$/, replacement: `${here}src/$1/index.ts` }
     ]

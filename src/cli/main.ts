@@ -23,7 +23,8 @@ Options:
   -h, --help     Show this help, or after a command, that command's
   -v, --version  Show the version`
 
-const version = (): string => (createRequire(import.meta.url)("../../package.json") as { version: string }).version
+const version = (): string =>
+  (createRequire(import.meta.url)("effect-resilience/package.json") as { version: string }).version
 
 const main = (args: ReadonlyArray<string>) =>
   Effect.gen(function* () {

@@ -102,7 +102,3 @@ export const watchHandshake = (request: object, onStart: () => void, refused: Ef
     runRaw: (handler, options) => unlessRefused(webSocket.runRaw(handler, options))
   }))
 }
-
-/** Cuts a response's connection, or its HTTP/2 stream, so that the client sees that the body is not whole. */
-export const breakResponse = (request: HttpServerRequest): void =>
-  void asNode(request)?.resolvedResponse.destroy(new Error("the server is shutting down"))

@@ -104,3 +104,7 @@ export const abandonResponse = (request: HttpServerRequest): void => {
     if (last !== undefined && "listener" in last) last()
   })
 }
+
+/** Cuts a response's connection, or its HTTP/2 stream, so that the client sees that the body is not whole. */
+export const breakResponse = (request: HttpServerRequest): void =>
+  void asNode(request)?.resolvedResponse.destroy(new Error("the server is shutting down"))

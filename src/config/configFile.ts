@@ -2,11 +2,10 @@
  * A whole configuration file: its version, its store, its defaults and its services.
  */
 import * as Either from "effect/Either"
-import * as JSONSchema from "effect/JSONSchema"
 import * as Predicate from "effect/Predicate"
-import * as Schema from "effect/Schema"
+import { type Key, mapping, nothing, oneOf, type Shape, struct, text, union } from "./shape.js"
 import { decodeDocument, problemsIn } from "./decode.js"
-import type { Place } from "./document.js"
+import { type Place, placeOf } from "./document.js"
 import { storeOption, storeProblems, type StoreSpec } from "./fileStore.js"
 import { inherit } from "./inherit.js"
 import { noOverrides, type Overrides } from "./overrides.js"
@@ -17,37 +16,33 @@ import type { InvalidConfig, Problem } from "./problems.js"
 
 export const MAX_SERVICES = 1000
 
-const key = <A, I>(schema: Schema.Schema<A, I>, description: string) =>
-  Schema.optionalWith(schema, { exact: true }).annotations({ description })
+const key = (shape: Shape, description: string): Key => ({ shape, description })
 
 /** A name with nothing after it is a service that inherits everything. */
 const fileSchemaOf = ({ schema }: Format) =>
-  Schema.Struct(
+  struct(
     {
-      $schema: key(Schema.String, "Where an editor finds the schema of a JSON file."),
-      version: key(Schema.Literal(1), "The version of the file's format. Default: 1."),
+      $schema: key(text, "Where an editor finds the schema of a JSON file."),
+      version: key(oneOf([1]), "The version of the file's format. Default: 1."),
       store: key(
         schemaOf(storeOption),
         "Where shared stages keep their state: Redis, this process's memory, or the Store that the code provides."
       ),
-      defaults: key(Schema.NullOr(schema), "What every service inherits, field by field."),
-      services: Schema.Record({ key: Schema.String, value: Schema.NullOr(schema) }).annotations({
+      defaults: key(union([schema, nothing]), "What every service inherits, field by field."),
+      services: {
+        shape: mapping(union([schema, nothing])),
+        required: true,
         description: "The policy of each service, by name."
-      })
+      }
     },
     // A home for anchors, as in Compose files.
-    Schema.Record({ key: Schema.TemplateLiteral("x-", Schema.String), value: Schema.Unknown })
+    "x-"
   )
 
 export const jsonSchemaOf = (format: Format): Readonly<Record<string, unknown>> => {
-  // Effect would hold every key of the root to the pattern that is meant for the further ones.
-  const { propertyNames, ...rest } = JSONSchema.make(fileSchemaOf(format)) as { propertyNames?: { pattern: string } }
-  return {
-    title: "effect-resilience policies",
-    ...rest,
-    patternProperties: { [propertyNames!.pattern]: {} },
-    additionalProperties: false
-  }
+  const $defs = {}
+  const root = fileSchemaOf(format).json($defs)
+  return { title: "effect-resilience policies", $schema: "http://json-schema.org/draft-07/schema#", $defs, ...root }
 }
 
 /** Each service with all that it inherits, in the order of their names. */
@@ -83,7 +78,7 @@ export const decodeFile = (
     return [...storeProblems(root.at("store")), ...variables.problems, ...problems]
   }
   return Either.map(decodeDocument(fileSchemaOf(format), input, source, furtherProblems), ({ store }) => {
-    const specOf = ({ value }: Place) => Schema.decodeUnknownSync(format.schema)(value ?? {})
+    const specOf = ({ value }: Place) => format.schema.read(placeOf(value ?? {})) as PolicySpec
     const services = new Map([...layersOf].map(([name, layers]) => [name, inherit(layers.map(specOf), format)]))
     return { store: store as StoreSpec | undefined, services }
   })

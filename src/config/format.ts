@@ -4,8 +4,8 @@
  */
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
-import type * as Schema from "effect/Schema"
 import * as Str from "effect/String"
+import { named, type Shape } from "./shape.js"
 import { type Entry, optionOf, type StageDescriptor, stageFor } from "../kernel/entry.js"
 import {
   boolean,
@@ -41,7 +41,7 @@ export interface Format {
   readonly entries: ReadonlyArray<Entry>
   /** A whole policy, in a file's terms. */
   readonly option: Option
-  readonly schema: Schema.Schema<PolicySpec>
+  readonly schema: Shape<PolicySpec>
 }
 
 const phases: Fields = Object.fromEntries(
@@ -109,7 +109,7 @@ export const makeFormat = (ownStages: ReadonlyArray<StageDescriptor>): Format =>
     })
   // As two forms, a stage's two names exclude and displace each other.
   const option = inFile(either([formWith(({ key, longKey }) => longKey ?? key), formWith(({ key }) => key)]))!
-  const schema = schemaOf(option).annotations({ identifier: "Policy" }) as Schema.Schema<PolicySpec>
+  const schema = named("Policy", schemaOf(option)) as Shape<PolicySpec>
   return { entries, option, schema }
 }
 

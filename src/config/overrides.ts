@@ -2,10 +2,9 @@
  * Values from Effect's `Config`, by default environment variables, laid over a file. A variable's name is a key's
  * path in capitals, such as `RESILIENCE_SERVICES_USER_SERVICE_RETRY_TIMES`.
  */
-import * as Config from "effect/Config"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
-import * as HashMap from "effect/HashMap"
+import { keysAt, textAt } from "../compat/configNames.js"
 import type { Option } from "../kernel/optionKinds.js"
 import { MAX_DEPTH, parseDocument, type Place, placeOf } from "./document.js"
 import { fieldsOf } from "./fileOptions.js"
@@ -37,9 +36,6 @@ const nameOf = (keys: Keys): string =>
 const keysIn = (option: Option): ReadonlyArray<Keys> =>
   Object.entries(fieldsOf(option)).flatMap(([key, field]) => [[], ...keysIn(field)].map((rest) => [key, ...rest]))
 
-const at = <A>(config: Config.Config<A>, keys: Keys): Config.Config<A> =>
-  keys.reduceRight((inner, key) => Config.nested(inner, key), config)
-
 /**
  * The values whose names have one of some starts, however the provider splits a name into a path. It lists the names
  * instead of asking for those it knows, so that a misspelt one is found too.
@@ -49,9 +45,8 @@ const variablesOf = (starts: Keys, keys: Keys): Effect.Effect<ReadonlyArray<read
     const name = nameOf([...keys, ""])
     const isWanted = starts.some((start) => name.startsWith(start))
     if (keys.length > MAX_DEPTH || !(isWanted || starts.some((start) => start.startsWith(name)))) return []
-    const text = isWanted ? yield* Config.withDefault(at(Config.string(), keys), "") : ""
-    const children = yield* Config.withDefault(at(Config.hashMap(Config.succeed(0)), keys), HashMap.empty<string, 0>())
-    const below = yield* Effect.forEach(HashMap.keys(children), (key) => variablesOf(starts, [...keys, key]))
+    const text = isWanted ? yield* textAt(keys) : ""
+    const below = yield* Effect.forEach(yield* keysAt(keys), (key) => variablesOf(starts, [...keys, key]))
     return [...(text.trim() === "" ? [] : [[nameOf(keys), text] as const]), ...below.flat()]
   })
 

@@ -5,14 +5,14 @@
 import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
-import * as Schema from "effect/Schema"
 import * as Str from "effect/String"
+import { decode } from "./decode.js"
 import type { Entry } from "../kernel/entry.js"
 import type { Option } from "../kernel/optionKinds.js"
 import { BadOption, checkOf, type Path } from "../kernel/options.js"
 import { formFor, formsOf } from "../kernel/readOptions.js"
 import { sharedParts } from "../stages/standard/fileOrder.js"
-import type { Place } from "./document.js"
+import { type Place, placeOf } from "./document.js"
 import { fieldsOf, inFileTerms } from "./fileOptions.js"
 import {
   describedStage,
@@ -108,7 +108,6 @@ export const policyProblems = (
   format: Format,
   hasStore = true
 ): ReadonlyArray<Problem> => {
-  const decode = Schema.decodeUnknownEither(format.schema, { onExcessProperty: "error" })
   const fields = fieldsOf(format.option)
   const problemAt = (path: Path, message: (value: unknown) => string): Problem => {
     const place = blame(layers, path)
@@ -119,7 +118,9 @@ export const policyProblems = (
   const inherited = (keys: ReadonlyArray<string>): PolicySpec | undefined => {
     const partOf = ({ value }: Place) =>
       Predicate.isRecord(value) ? Record.filter(value, (_, each) => keys.includes(each)) : {}
-    const specs = Either.getOrUndefined(Either.all(layers.map((layer) => decode(partOf(layer)))))
+    const specs = Either.getOrUndefined(
+      Either.all(layers.map((layer) => decode(format.schema, placeOf(partOf(layer)))))
+    )
     return specs && inherit(specs, format)
   }
   const ofSection = (name: keyof Sections): ReadonlyArray<Problem> => {

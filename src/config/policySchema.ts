@@ -1,17 +1,14 @@
 /**
- * Makes the `Schema` of a policy in a file, and so its JSON Schema, from the descriptions of its options.
+ * Makes the `Shape` of a policy in a file, and so its JSON Schema, from the descriptions of its options.
  */
 import * as Record from "effect/Record"
-import * as Schema from "effect/Schema"
+import { boolean, list, mapping, oneOf, type Shape, struct, text, union } from "./shape.js"
 import type { Fields, Option } from "../kernel/optionKinds.js"
 import { toMillis } from "../kernel/options.js"
 import { formsOf, membersOf } from "../kernel/readOptions.js"
 import { showMillis } from "../lib/showMillis.js"
-import { OtherNames } from "./decode.js"
 import { fieldsOf, inFileTerms } from "./fileOptions.js"
 import { duration, number, orInfinite, whole } from "./values.js"
-
-type AnySchema = Schema.Schema<unknown>
 
 const defaultOf = (option: Option): string | undefined => {
   const given = option.default
@@ -28,22 +25,19 @@ const describe = (variants: ReadonlyArray<Option>): string => {
 }
 
 /** A key may be left out where it can be inherited. A list is replaced whole, and a lone key is all of its mapping. */
-const structOf = (option: Option, isInList: boolean): AnySchema => {
+const structOf = (option: Option, isInList: boolean): Shape => {
   const fields: Fields = fieldsOf(option)
   const inherits = !isInList && Record.size(fields) > 1
   const keys = Record.map(fields, (field, key) => {
-    const schema = schemaOf(field, isInList)
     const variants = formsOf(option).flatMap((form) => form.fields[key] ?? [])
-    const annotations = { description: describe(variants), [OtherNames]: field.otherNames }
-    return field.required === true && !inherits
-      ? Schema.propertySignature(schema).annotations(annotations)
-      : Schema.optionalWith(schema, { exact: true }).annotations(annotations)
+    const required = field.required === true && !inherits
+    return { shape: schemaOf(field, isInList), description: describe(variants), required, otherNames: field.otherNames }
   })
-  return Schema.Struct(keys) as Schema.Schema.Any as AnySchema
+  return struct(keys)
 }
 
-export const schemaOf = (option: Option, isInList = false): AnySchema => {
-  const schemasOf = (member: Option): ReadonlyArray<Schema.Schema.Any> => {
+export const schemaOf = (option: Option, isInList = false): Shape => {
+  const schemasOf = (member: Option): ReadonlyArray<Shape> => {
     switch (member.kind) {
       case "number":
       case "integer": {
@@ -53,13 +47,13 @@ export const schemaOf = (option: Option, isInList = false): AnySchema => {
       case "duration":
         return [duration({ positive: member.above === 0 || (member.min ?? 0) > 0, infinite: member.infinite === true })]
       case "text":
-        return [Schema.String]
+        return [text]
       case "choice":
-        return [member.values.join() === "true,false" ? Schema.Boolean : Schema.Literal(...member.values)]
+        return [member.values.join() === "true,false" ? boolean : oneOf(member.values)]
       case "list":
-        return [Schema.Array(schemaOf(member.item, true))]
+        return [list(schemaOf(member.item, true))]
       case "mapping":
-        return [Schema.Record({ key: Schema.String, value: schemaOf(member.item) })]
+        return [mapping(schemaOf(member.item))]
       case "group":
         // The forms of a mapping are one struct, since a service may give a part of one and inherit the rest.
         return member.fields === formsOf(option)[0]!.fields ? [structOf(option, isInList)] : []
@@ -67,5 +61,5 @@ export const schemaOf = (option: Option, isInList = false): AnySchema => {
         return []
     }
   }
-  return Schema.Union(...membersOf(option).flatMap(schemasOf)) as AnySchema
+  return union(membersOf(option).flatMap(schemasOf))
 }

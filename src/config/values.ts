@@ -1,9 +1,8 @@
 /**
- * The schemas of single values in a file: durations, as Go and as Effect write them, and numbers within a range.
+ * The shapes of single values in a file: durations, as Go and as Effect write them, and numbers within a range.
  */
 import * as Either from "effect/Either"
-import * as ParseResult from "effect/ParseResult"
-import * as Schema from "effect/Schema"
+import { described, named, oneOf, scalar, type Shape, text as anyText, union, wrongKind, wrongValue } from "./shape.js"
 import type { Range } from "../kernel/options.js"
 import { quote } from "./problems.js"
 
@@ -57,23 +56,25 @@ export interface DurationRange {
   readonly infinite?: boolean
 }
 
-const written = (identifier: string, pattern: string) =>
-  Schema.Union(Schema.String, Schema.Number).annotations({
-    identifier,
-    jsonSchema: { type: "string", pattern: `^\\s*(?:${pattern})\\s*$`, examples: ["500ms", "1m30s", "5 seconds"] }
+const written = (name: string, pattern: string) =>
+  named(name, {
+    ...anyText,
+    json: () => ({ type: "string", pattern: `^\\s*(?:${pattern})\\s*$`, examples: ["500ms", "1m30s", "5 seconds"] })
   })
 const writtenFinite = written("Duration", FINITE)
 const writtenAny = written("DurationOrInfinite", `${FINITE}|${INFINITE}`)
 
-/** Decodes to milliseconds, which are a `DurationInput`. A number is let in only to be told that it lacks a unit. */
-export const duration = (range: DurationRange = {}): Schema.Schema<number, string | number> =>
-  Schema.transformOrFail(range.infinite === true ? writtenAny : writtenFinite, Schema.Number, {
-    decode: (given, _, ast) =>
-      Either.mapLeft(readDuration(given, range), (message) => new ParseResult.Type(ast, given, message)),
-    encode: (millis) => Either.right(millis === Infinity ? "infinite" : `${millis.toFixed(6)}ms`)
-  }).annotations({ description: A_DURATION })
+/** Reads as milliseconds, which are a `DurationInput`. A number is let in only to be told that it lacks a unit. */
+export const duration = (range: DurationRange = {}): Shape<number> => ({
+  choices: [A_DURATION],
+  read: (place) =>
+    typeof place.value === "string" || typeof place.value === "number"
+      ? Either.getOrElse(readDuration(place.value, range), (message) => wrongValue(place.problem(message)))
+      : wrongKind([A_DURATION], place),
+  json: (definitions) => described((range.infinite === true ? writtenAny : writtenFinite).json(definitions), A_DURATION)
+})
 
-const ranged = (type: "number" | "integer", { above, below, max, min }: Range): Schema.Schema<number> => {
+const ranged = (type: "number" | "integer", { above, below, max, min }: Range): Shape<number> => {
   const bounds = [
     ["at least", "minimum", min],
     ["above", "exclusiveMinimum", above],
@@ -81,31 +82,24 @@ const ranged = (type: "number" | "integer", { above, below, max, min }: Range): 
     ["below", "exclusiveMaximum", below]
   ].filter(([, , bound]) => bound !== undefined)
   const words = bounds.map(([phrase, , bound]) => `${phrase} ${bound}`).join(" and ")
-  return Schema.Number.pipe(
-    Schema.filter(
-      (value) =>
-        (type === "integer" ? Number.isSafeInteger(value) : Number.isFinite(value)) &&
-        value >= (min ?? -Infinity) &&
-        value > (above ?? -Infinity) &&
-        value <= (max ?? Infinity) &&
-        value < (below ?? Infinity),
-      {
-        description: `a ${type === "integer" ? "whole " : ""}number${words === "" ? "" : ` (${words})`}`,
-        jsonSchema: { type, ...Object.fromEntries(bounds.map(([, keyword, bound]) => [keyword, bound])) }
-      }
-    )
+  return scalar(
+    [`a ${type === "integer" ? "whole " : ""}number${words === "" ? "" : ` (${words})`}`],
+    (value) =>
+      typeof value === "number" &&
+      (type === "integer" ? Number.isSafeInteger(value) : Number.isFinite(value)) &&
+      value >= (min ?? -Infinity) &&
+      value > (above ?? -Infinity) &&
+      value <= (max ?? Infinity) &&
+      value < (below ?? Infinity),
+    { type, ...Object.fromEntries(bounds.map(([, keyword, bound]) => [keyword, bound])) }
   )
 }
 
-export const number = (range: Omit<Range, "infinite">): Schema.Schema<number> => ranged("number", range)
-export const whole = (range: Omit<Range, "infinite">): Schema.Schema<number> => ranged("integer", range)
+export const number = (range: Omit<Range, "infinite">): Shape<number> => ranged("number", range)
+export const whole = (range: Omit<Range, "infinite">): Shape<number> => ranged("integer", range)
+
+const word = oneOf(["infinite"])
 
 /** A number, or the word `infinite`. */
-export const orInfinite = (finite: Schema.Schema<number>): Schema.Schema<number, number | "infinite"> =>
-  Schema.Union(
-    finite,
-    Schema.transform(Schema.Literal("infinite"), Schema.Number.pipe(Schema.filter((value) => value === Infinity)), {
-      decode: () => Infinity,
-      encode: () => "infinite" as const
-    })
-  )
+export const orInfinite = (finite: Shape<number>): Shape =>
+  union([finite, { ...word, read: (place) => (place.value === "infinite" ? Infinity : word.read(place)) }])

@@ -47,7 +47,7 @@ export interface ProblemDetails {
 const schemaOf = <A extends Refusal>(type: new (fields: { readonly detail: string }) => A) => {
   const { _tag: identifier, status } = new type({ detail: "" })
   const title = titles[status]
-  return declareError({
+  return declareError<A, ProblemDetails>({
     identifier,
     status,
     description: title,
@@ -57,7 +57,7 @@ const schemaOf = <A extends Refusal>(type: new (fields: { readonly detail: strin
       title: Schema.String,
       status: Schema.Literal(status),
       detail: Schema.String
-    }),
+    }) as Schema.Schema<ProblemDetails>,
     is: (value): value is A => value instanceof type,
     decode: ({ detail }) => new type({ detail }),
     encode: ({ detail }) => ({ type: "about:blank", title, status, detail })

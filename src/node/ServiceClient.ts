@@ -50,7 +50,7 @@ export const make = (
     const halves = halvesOf(client)
     return makeClient(halves.prepare, (request) =>
       Effect.suspend(() => new PlatformExchange(current(), halves, request).call(policy))
-    ) as ServiceClient
+    ) as unknown as ServiceClient
   })
 
 /** Provides the client of `make` under the stock `HttpClient` tag, as `HttpClientPolicy.toStock` does. */

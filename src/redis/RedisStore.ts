@@ -88,7 +88,7 @@ const fromClient = (client: Client): Effect.Effect<Connection, never, Scope.Scop
 /** `redis` is imported only here, so that the subpath loads for someone who has only ioredis. */
 const fromUrl = (url: string): Effect.Effect<Connection, never, Scope.Scope> =>
   Effect.tryPromise(() => import("redis")).pipe(
-    Effect.orDieWith(({ error }) => new UnusableStore("a url needs redis 4.6 or later, which did not load", error)),
+    Effect.orDieWith(({ cause }) => new UnusableStore("a url needs redis 4.6 or later, which did not load", cause)),
     Effect.flatMap((redis) => ownConnection(() => withDriver(createNodeRedis(redis, url))))
   )
 

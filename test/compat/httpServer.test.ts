@@ -3,7 +3,8 @@ import { HttpApp, HttpServer, HttpServerRequest, HttpServerResponse } from "@eff
 import { describe, expect, it } from "@effect/vitest"
 import { Cause, Deferred, Effect, Fiber, Stream } from "effect"
 import { once } from "node:events"
-import { addHeaders, isBadForm } from "../../src/compat/httpServer.js"
+import { isBadForm } from "../../src/compat/httpHandler.js"
+import { addHeaders } from "../../src/compat/httpServer.js"
 import { head, listen, listenHttp2, send, until, UPGRADE, WEBSOCKET } from "../http/server/harness.js"
 
 /** An app that notes each request, and answers it when the gate opens or the test ends. */

@@ -5,13 +5,8 @@
 import * as Four from "effect"
 import * as FourTestClock from "effect/testing/TestClock"
 import * as CauseNames from "../../src/compat/v4/effect/Cause.js"
-import * as ConfigNames from "../../src/compat/v4/effect/Config.js"
 import * as EffectNames from "../../src/compat/v4/effect/Effect.js"
 import * as EitherNames from "../../src/compat/v4/effect/Either.js"
-import * as ExitNames from "../../src/compat/v4/effect/Exit.js"
-import * as FiberNames from "../../src/compat/v4/effect/Fiber.js"
-import * as LayerNames from "../../src/compat/v4/effect/Layer.js"
-import * as StreamNames from "../../src/compat/v4/effect/Stream.js"
 import { interrupt } from "../../src/compat/v4/fiber.js"
 import { Pcg } from "../../src/lib/pcg.js"
 
@@ -20,6 +15,7 @@ export * as Context from "../../src/compat/v4/effect/Context.js"
 export * as Deferred from "../../src/compat/v4/effect/Deferred.js"
 export * as FiberId from "../../src/compat/v4/effect/FiberId.js"
 export * as Option from "../../src/compat/v4/effect/Option.js"
+export * as Duration from "../../src/compat/v4/effect/Duration.js"
 export * as Predicate from "../../src/compat/v4/effect/Predicate.js"
 export * as Runtime from "../../src/compat/v4/effect/Runtime.js"
 export * as Scope from "../../src/compat/v4/effect/Scope.js"
@@ -43,6 +39,22 @@ fibers.unsafePoll = function () {
 fibers.unsafeInterruptAsFork = function () {
   interrupt(this)
 }
+
+/** In Effect 3 an `Option`, a fiber, a `Deferred` and a `Ref` are effects. */
+const asEffect = (prototype, convert) => {
+  const effect = Four.Effectable.Prototype({
+    label: "Converted",
+    evaluate() {
+      return convert(this)
+    }
+  })
+  for (const key of Reflect.ownKeys(effect))
+    if (!(key in prototype) || key === Symbol.iterator) prototype[key] = effect[key]
+}
+for (const option of [Four.Option.some(0), Four.Option.none()]) asEffect(Object.getPrototypeOf(option), E.fromOption)
+asEffect(fibers, Four.Fiber.join)
+asEffect(Object.getPrototypeOf(Four.Deferred.makeUnsafe()), Four.Deferred.await)
+asEffect(Object.getPrototypeOf(Four.Ref.makeUnsafe(0)), Four.Ref.get)
 
 export const Effect = {
   ...EffectNames,
@@ -69,7 +81,8 @@ export const Effect = {
 export const Cause = {
   ...CauseNames,
   TimeoutException: Four.Cause.TimeoutError,
-  dieOption: (cause) => Four.Option.fromIterable(CauseNames.defects(cause))
+  dieOption: (cause) => Four.Option.fromIterable(CauseNames.defects(cause)),
+  failures: (cause) => cause.reasons.filter(Four.Cause.isFailReason).map(({ error }) => error)
 }
 export const Config = { ...ConfigNames, redacted: Four.Config.Redacted, duration: Four.Config.Duration }
 export const ConfigProvider = {
@@ -137,6 +150,10 @@ export const Random = {
 export const Schedule = {
   ...Four.Schedule,
   intersect: dual(2, (self, other) => Four.Schedule.max([self, other])),
+  run: (schedule, now, inputs) =>
+    E.flatMap(Four.Schedule.toStep(schedule), (step) =>
+      E.forEach(inputs, (input) => E.map(step(now, input), ([out]) => out))
+    ),
   tapInput: dual(2, (self, f) => Four.Schedule.tap(self, ({ input }) => f(input))),
   linear: (base) =>
     Four.Schedule.addDelay(Four.Schedule.forever, ({ attempt }) => E.succeed(Four.Duration.toMillis(base) * attempt)),
@@ -149,6 +166,11 @@ export const Stream = {
   concatAll: (streams) => Four.Stream.flatten(Four.Stream.fromIterable(streams)),
   execute: Four.Stream.fromEffectDrain,
   repeatValue: (value) => Four.Stream.forever(Four.Stream.succeed(value))
+}
+
+export const Schema = {
+  ...SchemaNames,
+  parseJson: (schema) => Four.Schema.fromJsonString(Four.Schema.toCodecJson(schema))
 }
 
 export const Chunk = { ...Four.Chunk, toArray: Array.from, toReadonlyArray: Array.from }

@@ -2,12 +2,12 @@ import * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
 import * as Clock from "effect/Clock"
 import * as Four from "effect/Effect"
-import type * as Fiber from "effect/Fiber"
+import * as Fiber from "effect/Fiber"
 import { dual } from "effect/Function"
 import * as Latch from "effect/Latch"
 import * as Random from "effect/Random"
 import * as Scheduler from "effect/Scheduler"
-import { later, locals } from "../fiber.js"
+import { interrupt, later, locals } from "../fiber.js"
 import * as Either from "./Either.js"
 
 export * from "effect/Effect"
@@ -118,3 +118,11 @@ export const unsafeMakeLatch = (isOpen = false) => {
 }
 
 export const makeLatch = (isOpen = false) => Four.sync(() => unsafeMakeLatch(isOpen))
+
+/** An interruption does not wait for the effect to stop. */
+export const disconnect = <A, E, R>(effect: Effect<A, E, R>): Effect<A, E, R> =>
+  Four.uninterruptibleMask((restore) =>
+    Four.flatMap(forkDaemon(restore(effect)), (fiber) =>
+      Four.onInterrupt(restore(Fiber.join(fiber)), () => Four.sync(() => interrupt(fiber)))
+    )
+  )
