@@ -2,6 +2,7 @@ import { FetchHttpClient, HttpClient, HttpClientRequest } from "@effect/platform
 import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
 import { Readable } from "node:stream"
+import { countingSends, scopeSignalOf } from "../../src/compat/httpParts.js"
 import * as Compat from "../../src/compat/httpClient.js"
 import { RedirectWatch } from "../../src/compat/redirectWatch.js"
 import { clients, peer } from "../support/peer.js"
