@@ -59,7 +59,7 @@ describe("Effect's fibers", () => {
   it.effect("list their children in _children, and name the waiter of an Effect.all in currentForkScopeOverride", () =>
     Effect.gen(function* () {
       const root = yield* self
-      const isBound = Effect.map(self, (fiber) => isBoundTo(root, fiber))
+      const isBound = Effect.flatMap(self, (fiber) => isBoundTo(root, fiber))
       const inAll = Effect.map(Effect.all([isBound, Effect.void], { concurrency: 2 }), ([first]) => first)
       const ways = [isBound, joined(Effect.fork, isBound), inAll, joined(Effect.forkDaemon, inAll)]
       expect(yield* Effect.all(ways)).toEqual([true, true, true, false])

@@ -28,7 +28,7 @@ describe.each(["fetch", "node:http", "undici"])("the stock %s client", (name) =>
 
   assumes("asks whether to trace once for each request that it sends", function* (client, url) {
     let sends = 0
-    yield* Compat.countingSends(Effect.repeatN(client.get(url), 1), () => sends++)
+    yield* countingSends(Effect.repeatN(client.get(url), 1), () => sends++)
     expect(sends).toBe(2)
   })
 
@@ -41,7 +41,7 @@ describe.each(["fetch", "node:http", "undici"])("the stock %s client", (name) =>
   assumes("keeps the signal of withScope in a global map of requests", function* (client, url) {
     const request = HttpClientRequest.get(url)
     yield* Effect.scoped(HttpClient.withScope(client).execute(request))
-    expect(Compat.scopeSignalOf(request)?.aborted).toBe(true)
+    expect(scopeSignalOf(request)?.aborted).toBe(true)
   })
 
   assumes("keeps its own stream in the response's source", function* (client, url) {
