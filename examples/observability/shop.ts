@@ -13,6 +13,7 @@ import {
   RetryBudget,
   Timeout
 } from "effect-resilience"
+import { Policies } from "effect-resilience/config"
 
 export class Stock extends Policy.Service<Stock>()("Stock", [
   Timeout.make("2 seconds"),
@@ -24,6 +25,9 @@ export class Stock extends Policy.Service<Stock>()("Stock", [
   Timeout.make("250 millis")
 ]) {}
 
+/** The limit on the shop's own customers, from policies.yaml. */
+export class Shop extends Policies.Service<Shop>()("shop") {}
+
 export type Health = "healthy" | "hanging"
 
 const CALLS_PER_SECOND = 50
@@ -34,7 +38,7 @@ export const makeTraffic = Effect.gen(function* () {
   const lookUp = (health: Health) =>
     warehouses
       .use(() => (health === "hanging" ? Effect.never : Effect.flatMap(Random.nextRange(10, 50), Effect.sleep)))
-      .pipe(Stock.run, Effect.ignore)
+      .pipe(Stock.run, Shop.run, Effect.ignore)
 
   return (health: Health, seconds: number) =>
     Effect.all(

@@ -1,15 +1,22 @@
+import * as Metrics from "@effect/opentelemetry/Metrics"
+import * as Resource from "@effect/opentelemetry/Resource"
 import { beforeAll, describe, expect, it } from "@effect/vitest"
-import { Effect, Logger, LogLevel } from "effect"
+import { OTLPMetricExporter } from "@opentelemetry/exporter-metrics-otlp-http"
+import { PeriodicExportingMetricReader } from "@opentelemetry/sdk-metrics"
+import { Effect, Layer, Logger, LogLevel } from "effect"
+import { Policies } from "effect-resilience/config"
 import { Simulation } from "effect-resilience/testing"
-import { spawnSync } from "node:child_process"
+import { spawn, spawnSync } from "node:child_process"
 import { once } from "node:events"
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs"
+import { createServer as createHttpServer } from "node:http"
 import { createServer } from "node:net"
 import { tmpdir } from "node:os"
 import { join, resolve } from "node:path"
+import { json } from "node:stream/consumers"
 import { parse } from "yaml"
 import { metricsEndpoint } from "../../examples/observability/endpoint.js"
-import { makeTraffic, Stock } from "../../examples/observability/shop.js"
+import { makeTraffic, Shop, Stock } from "../../examples/observability/shop.js"
 import { hasBinary } from "../support/binary.js"
 
 const example = (file) => resolve(import.meta.dirname, "../../examples/observability", file)
@@ -38,7 +45,10 @@ beforeAll(async () => {
   const simulate = (health, seconds) =>
     Effect.flatMap(makeTraffic, (traffic) => traffic(health, seconds)).pipe(
       Effect.scoped,
-      Effect.provide(Stock.Default),
+      Effect.provide([
+        Stock.Default,
+        Layer.provide(Shop.Default, Policies.layer(readFileSync(example("policies.yaml"), "utf8")))
+      ]),
       (run) => Simulation.run(run, { seed: 1 }),
       Effect.zipRight(scrape)
     )
@@ -132,6 +142,11 @@ describe.skipIf(!hasBinary("promtool"))("promtool", () => {
 
   it("finds the scrape's names, types and suffixes conventional", () => promtool(["check", "metrics"], scrapes.outage))
 
+  it("fires no alert on an outage that only stages in shadow have seen", () => {
+    const inShadow = (text) => text.replace(/^(resilience_(?!call)\w+\{)(?!.*shadow)/gm, '$1shadow="true",')
+    expectResults(inShadow(scrapes.healthy), inShadow(scrapes.outage), [["ALERTS"]])
+  })
+
   it("fires no alert on healthy scrapes", () => expectResults(scrapes.idle, scrapes.healthy, [["ALERTS"]]))
 
   it("fires all four alerts on the first scrape of an outage", () => {
@@ -139,13 +154,6 @@ describe.skipIf(!hasBinary("promtool"))("promtool", () => {
     const firing = (name) => [`count(ALERTS{alertname="${name}",alertstate="firing",policy="Stock"})`, 1]
     expectResults(scrapes.healthy, scrapes.outage, names.map(firing))
   })
-
-  it("gets a series for every query of the dashboard", () =>
-    expectResults(
-      scrapes.healthy,
-      scrapes.outage,
-      panelQueries.map((query) => [`sgn(count(${query}))`, 1])
-    ))
 
   it("gets the true success rate, mean and p95 from the dashboard's queries", () => {
     const queriesOf = (title) => dashboard.panels.find((panel) => panel.title.startsWith(title)).targets
@@ -161,4 +169,100 @@ describe.skipIf(!hasBinary("promtool"))("promtool", () => {
     // 200 healthy calls and 500 in the outage.
     expectResults(zeroed, scrapes.outage, [[`round(700 * sum(${successRate}))`, 200]])
   })
+})
+
+describe.skipIf(!hasBinary("prometheus"))("a Prometheus that scrapes the example", () => {
+  it("has data for every query of the dashboard", { timeout: 240_000 }, async ({ onTestFinished }) => {
+    const folder = mkdtempSync(join(tmpdir(), "prometheus-"))
+    onTestFinished(() => rmSync(folder, { recursive: true }))
+    const start = (command, args, env = {}) => {
+      const child = spawn(command, args, { env: { ...process.env, ...env }, stdio: "ignore" })
+      const exited = once(child, "exit")
+      onTestFinished(async () => void (await (child.kill("SIGKILL"), exited)))
+    }
+    const [port, webPort] = [await freePort(), await freePort()]
+    const [config, policies] = [join(folder, "prometheus.yml"), join(folder, "policies.yaml")]
+    const text = (file) => readFileSync(example(file), "utf8")
+    writeFileSync(join(folder, "alerts.yml"), text("alerts.yml"))
+    writeFileSync(config, text("prometheus.yml").replace("9464", port).replaceAll("15s", "1s"))
+    writeFileSync(policies, text("policies.yaml"))
+    start(process.execPath, ["--import", "tsx", example("main.ts")], {
+      PORT: port,
+      PHASE_SECONDS: 4,
+      POLICIES: policies
+    })
+    start("prometheus", [
+      `--config.file=${config}`,
+      `--storage.tsdb.path=${join(folder, "data")}`,
+      `--web.listen-address=127.0.0.1:${webPort}`
+    ])
+
+    const since = Date.now() / 1000
+    const ask = async (path, parameters) => {
+      const response = await fetch(`http://127.0.0.1:${webPort}/api/v1/${path}?${new URLSearchParams(parameters)}`)
+      const { data, error } = await response.json()
+      return data ?? Promise.reject(new Error(error))
+    }
+    /** As Grafana sends it, with every variable at All. */
+    const expand = (query) => query.replace(/\$(job|policy)/g, ".*").replaceAll("$__rate_interval", "10s")
+    const valuesOf = async (query) => {
+      const { result } = await ask("query_range", {
+        query: expand(query),
+        start: since,
+        end: Date.now() / 1000,
+        step: 1
+      })
+      return result.flatMap(({ values }) => values.map(([, value]) => Number(value))).filter(Number.isFinite)
+    }
+    const patiently = { timeout: 100_000, interval: 1000 }
+
+    await expect.poll(() => valuesOf("resilience_reloads_total"), patiently).toContain(0)
+    writeFileSync(policies, text("policies.yaml").replace("40", "30"))
+    const mustRise = ["Shadow: would have been refused", "Waiting calls", "Reloads", "Retries", "Timeouts"]
+    expect(dashboard.panels.map(({ title }) => title)).toEqual(expect.arrayContaining(mustRise))
+    const lacking = async () => {
+      const titles = []
+      for (const { targets, title } of dashboard.panels) {
+        const answers = await Promise.all(targets.map(({ expr }) => valuesOf(expr)))
+        const hasRisen = answers[0].some((value) => value > 0)
+        if (answers.some(({ length }) => length === 0) || (mustRise.includes(title) && !hasRisen)) titles.push(title)
+      }
+      return titles
+    }
+    await expect.poll(lacking, patiently).toEqual([])
+
+    const choices = dashboard.templating.list.slice(1).map(({ query }) => {
+      const [, series, label] = /^label_values\((.*), (\w+)\)$/.exec(query)
+      return ask(`label/${label}/values`, { "match[]": expand(series) })
+    })
+    expect(await Promise.all(choices)).toEqual([["shop"], expect.arrayContaining(["Stock", "shop"])])
+  })
+})
+
+it("an OTLP receiver gets seconds for each histogram, and no unit that would rename a gauge", async () => {
+  const bodies = []
+  const receiver = createHttpServer((request, response) => {
+    void json(request).then((body) => (bodies.push(body), response.end("{}")))
+  }).listen(0, "127.0.0.1")
+  await once(receiver, "listening")
+  const exporter = new OTLPMetricExporter({ url: `http://127.0.0.1:${receiver.address().port}/v1/metrics` })
+  const reader = new PeriodicExportingMetricReader({ exporter })
+  const layer = Layer.provide(
+    Metrics.layer(() => reader),
+    Resource.layer({ serviceName: "shop" })
+  )
+  await Effect.runPromise(
+    Effect.provide(
+      Effect.promise(() => reader.forceFlush()),
+      layer
+    )
+  )
+  receiver.close().closeAllConnections()
+
+  const metrics = bodies[0].resourceMetrics[0].scopeMetrics.flatMap((scope) => scope.metrics)
+  const ours = metrics.filter(({ name }) => name.startsWith("resilience_"))
+  const unitsOf = (type) => [...new Set(ours.filter((metric) => type in metric).map(({ unit }) => unit))]
+  expect(["histogram", "gauge", "sum"].map(unitsOf)).toEqual([["s"], [""], ["1"]])
+  // A collector adds a unit's suffix only to a name that lacks it.
+  expect(ours.filter(({ name, unit }) => (unit === "s") !== name.endsWith("_seconds"))).toEqual([])
 })
