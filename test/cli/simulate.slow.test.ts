@@ -22,6 +22,15 @@ load: [{ service: api, rate: 100 }]
 variants: { plain: {}, "re\\e[2Jtry": { services: { api: { retry: { times: 2 } } } } }
 `
 const file = save("small.yaml", small)
+const hostile = "<img src=x>\u001B[2J"
+const log = save(
+  "day.csv",
+  `time_ms,duration_ms,status,key\n0,5,200,a\n10,5,503,b\n20,900,200,c\n${`30,5,200,${hostile}\n`.repeat(3)}`
+)
+const policies = save(
+  "policies.yaml",
+  "services: { db: {}, api: { timeout: 500ms, rate_limit: { algorithm: sliding-log, limit: 1, per: 1h } } }"
+)
 
 /** In this process. `code` is the error, if the command fails with one. */
 const simulate = async (...args: Array<string>) => {
@@ -52,6 +61,35 @@ it("prints a table in which a name cannot steer the terminal, and writes the pag
   expect(page).toMatch(/<h2>plain<\/h2><p>[\d.]+% succeeded, score [78]\d/)
 })
 
+it("replays a log, with a row for every outcome, and keys that stay text", async () => {
+  const page = join(folder, "day.html")
+  const { code, stderr, stdout } = await simulate(
+    "--replay",
+    log,
+    "--config",
+    policies,
+    "--service",
+    "api",
+    "--html",
+    page
+  )
+  expect([code, stderr]).toEqual([0, `Wrote ${page}\n`])
+  expect(stdout).toMatch(/as logged +policy +auto\nRequests +6 +6 +6\nSucceeded +5 \(83.3%\) +2 \(33.3%\) +6 /)
+  expect(stdout).toMatch(/Did not succeed +1 +4 +0\n +Failed +1 +1 +0\n +RateLimited +0 +2 +0\n +TimedOut +0 +1 +0\n/)
+  expect(stdout).toMatch(/2 of 4 have fewer.*\n.*\n<img src=x>\\u\{1b\}\[2J +3 +3 \(100%\) +1 \(33.3%\)/)
+  expect(readFileSync(page, "utf8")).toContain("<th>&#60;img src=x&#62;")
+  expect(readFileSync(page, "utf8")).not.toContain("<img")
+})
+
+it("prints JSON for a bad scenario or log too", async () => {
+  const scenario = await simulate(save("bad.yaml", `${small}fault: []`), "--json")
+  expect(JSON.parse(scenario.stdout)).toMatchObject({ valid: false, problems: [{ path: "fault", line: 5 }] })
+  const bad = save("bad.csv", "time_ms,duration_ms,status\n0,5,200\n1,soon,200")
+  const { code, stdout } = await simulate("--replay", bad, "--json")
+  expect(JSON.parse(stdout)).toMatchObject({ valid: false, source: bad, problems: [{ line: 3 }] })
+  expect(code).toMatchObject({ _tag: "InvalidConfig" })
+})
+
 it("exits with 1 when an expectation fails, and says which", async () => {
   const { code, stdout, stderr } = await simulate(
     save("strict.yaml", `${small}expect: [{ metric: success, variant: plain, min: 0.95 }]`)
@@ -73,6 +111,12 @@ it.each([
   [[file, "--seed", "1.5"], "--seed must be a whole number"],
   [[file, "--print"], "not a built-in"],
   [[file, "--html", file], "would overwrite"],
+  [[log], "give it as --replay"],
+  [[file, "--config", policies], "--config goes with --replay"],
+  [["--replay", log, "--html", log], "would overwrite the log"],
+  [["--replay", log, "--config", policies], 'has several services; give --service one of "api, db"'],
+  [["--replay", log, "--patience", "2"], "--patience must be a duration"],
+  [["--replay", log, "--columns", "when=ts"], "--columns must be like"],
   [[file, "--html", join(folder, "no", "page.html")], "there is no folder"]
 ])("refuses %j before it runs anything", async (args, message) => {
   expect(await simulate(...args)).toMatchObject({ code: { message: expect.stringContaining(message) }, stdout: "" })

@@ -42,6 +42,7 @@ it("in the incident, naive retries keep the bank down", async () => {
 it("in overload, most work is wasted without a limit", async () => {
   const [open, ...limited] = await variantsOf("overload")
   expect(open!.wasted).toBeGreaterThan(0.5)
+  expect(limited.length).toBeGreaterThan(1)
   for (const { goodput } of limited) expect(goodput).toBeGreaterThan(2 * open!.goodput)
 })
 

@@ -38,8 +38,10 @@ const numeral = {
 export class Numbers {
   readonly #certain = new Set<Mark>()
   readonly #doubts = new Map<Mark, BadLog>()
+  #hasSmallIntegers = false
 
-  /** `likely` is the decimal mark that holds unless the file shows another. */
+  /** `likely` is the decimal mark that holds unless the file shows another, or has small whole numbers, beside
+   * which `1.234` may well be a large one. */
   constructor(
     private readonly given: Mark | undefined,
     private readonly likely: Mark | undefined
@@ -47,6 +49,7 @@ export class Numbers {
 
   /** It is `NaN` for what is no number, or a negative one. */
   read(text: string, line: number): number {
+    this.#hasSmallIntegers ||= /^\d{1,3}$/.test(text)
     if (/^\d+$/.test(text)) return Number(text)
     const marks = (this.given === undefined ? ([".", ","] as const) : [this.given]).filter((mark) =>
       numeral[mark].test(text)
@@ -62,7 +65,7 @@ export class Numbers {
   }
 
   check(): void {
-    const shown = this.#certain.size === 0 ? [this.likely] : [...this.#certain]
+    const shown = this.#certain.size === 0 ? [this.#hasSmallIntegers ? undefined : this.likely] : [...this.#certain]
     for (const [mark, doubt] of this.#doubts) if (shown.some((each) => each !== mark)) throw doubt
   }
 }

@@ -9,7 +9,7 @@ import { count, limits } from "../limits.js"
 import { type Bucket, trafficOf } from "./buckets.js"
 import { BadLog, type Mark, Numbers, readDuration, readOutcome } from "./cells.js"
 import type { Chosen, Role } from "./columns.js"
-import { readRows, type Row } from "./rows.js"
+import { readRows, type Row, WHOLE_LINES } from "./rows.js"
 import { type DateOrder, Times } from "./times.js"
 import { type Traffic, TrafficBuilder } from "./traffic.js"
 
@@ -44,7 +44,10 @@ class LogReader {
     private readonly first: Row
   ) {
     // Semicolons are what a spreadsheet writes where the comma is the decimal mark.
-    this.#numbers = new Numbers(options.decimal, first.separator === ";" ? undefined : ".")
+    this.#numbers = new Numbers(
+      options.decimal ?? (first.separator === WHOLE_LINES ? "." : undefined),
+      first.separator === ";" ? undefined : "."
+    )
     this.#times = new Times(this.#numbers, options.dateOrder)
   }
 

@@ -52,7 +52,7 @@ export const replay = (what: Replay, options: Options): Effect.Effect<Report, To
     const patience = what.patienceMillis ?? Math.max(DEFAULT_PATIENCE_MILLIS, 1000 * Math.floor(slowest / 1000 + 1))
     const limit = typeof policy?.["overall_timeout"] === "number" ? policy["overall_timeout"] : Infinity
     const auto = { auto: true, overall_timeout: Math.min(limit, patience) }
-    const through = (spec: PolicySpec) => ({ services: { [service]: clientPolicy(spec, service) } })
+    const through = (spec: PolicySpec) => ({ services: { [service]: clientPolicy(spec, service, true) } })
     const variants = { "as logged": {}, ...(policy && { policy: through(policy) }), auto: through(auto) }
 
     const dependency = new LoggedDependency(traffic)
@@ -68,6 +68,7 @@ export const replay = (what: Replay, options: Options): Effect.Effect<Report, To
       `${count(times.length)} requests to ${service} from ${count(clients)} client${clients === 1 ? "" : "s"}.`,
       `Users wait ${showMillis(patience)}, and Auto has ${showMillis(auto.overall_timeout)}.`,
       ...(roundedToMillis > 0 ? [`Requests with the same time are spread over ${showMillis(roundedToMillis)}.`] : []),
+      ...(policy?.["statuses"] === undefined ? [] : ["The policy's statuses are not applied."]),
       "A retry fares like the requests logged around it, and more or less load changes nothing."
     ].join(" ")
     const scenario = {

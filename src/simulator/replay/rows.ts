@@ -17,7 +17,7 @@ export interface Row {
 
 const SEPARATORS = [",", ";", "\t", "|"]
 /** No line of JSON holds it, so each line is one cell. */
-const WHOLE_LINES = "\u0001"
+export const WHOLE_LINES = "\u0001"
 /** The header must begin within so many bytes and rows. */
 const HEAD = { bytes: 65_536, rows: 50 }
 const LONGEST_ROW_BYTES = 262_144
@@ -38,15 +38,17 @@ const dialect = (delimiter: string): Options => ({
 
 const trimmed = (cells: ReadonlyArray<string>) => cells.map((cell) => cell.trim())
 
+const isComment = (cells: ReadonlyArray<string>): boolean => cells.length === 1 && /^(#|\/\/)/.test(cells[0]!)
+
 /** The separator, and the header that it gives. A file of JSON lines has none. */
 const findHeader = (head: Buffer, chosen: Chosen): { separator: string; titles?: ReadonlyArray<string> } => {
   const rowsBy = (separator: string) =>
     parseAll(head, { ...dialect(separator), to: HEAD.rows, skip_records_with_error: true }).map(trimmed)
   const lines = rowsBy(WHOLE_LINES)
   if (lines.length === 0) throw new BadLog("has no rows")
-  if (lines[0]![0]!.startsWith("{")) return { separator: WHOLE_LINES }
-  if (/^\[\s*(\{|$)/.test(lines[0]![0]!))
-    throw new BadLog("is a JSON list; give one object a line, as jq -c '.[]' does")
+  const [first = ""] = lines.find((cells) => !isComment(cells)) ?? []
+  if (first.startsWith("{")) return { separator: WHOLE_LINES }
+  if (/^\[\s*(\{|$)/.test(first)) throw new BadLog("is a JSON list; give one object a line, as jq -c '.[]' does")
   const [best] = SEPARATORS.flatMap((separator) =>
     rowsBy(separator).map((titles) => ({ separator, titles, roles: rolesIn(titles, chosen) }))
   ).toSorted((a, b) => b.roles - a.roles)
@@ -88,12 +90,12 @@ const jsonReader = (chosen: Chosen): Reader => {
   }
 }
 
-/** It skips titles above the header, comments, and the header again where files were joined. */
+/** It skips titles above the header, and the header again where files were joined. */
 const csvReader = (titles: ReadonlyArray<string>, chosen: Chosen): Reader => {
   let columns: Columns | undefined
   return (cells) => {
     if (titles.every((title, index) => cells[index] === title)) return void (columns ??= findColumns(titles, chosen))
-    if (columns === undefined || (cells.length === 1 && cells[0]!.startsWith("#"))) return undefined
+    if (columns === undefined) return undefined
     if (cells.findLastIndex((cell) => cell !== "") < titles.length) return { cells, columns }
     throw new BadLog(
       `has ${cells.length} cells, but the header has ${titles.length}; quote a cell that holds a separator`
@@ -122,8 +124,12 @@ export const readRows = async (
     const { separator, titles } = findHeader(head, chosen)
     const read = titles === undefined ? jsonReader(chosen) : csvReader(titles, chosen)
     const onRecord = (record: Array<string>, { lines }: { readonly lines: number }) => {
-      line = lines
-      const row = read(trimmed(record))
+      const broken = record.filter((cell) => /[\r\n]/.test(cell))
+      line = lines - (broken.join("").match(/[\r\n]/g)?.length ?? 0)
+      // The parser keeps a quote that it cannot pair, and has then run on into the next rows.
+      if (broken.some((cell) => cell.startsWith('"'))) throw new BadLog("has a quote that is not closed")
+      const cells = trimmed(record)
+      const row = isComment(cells) ? undefined : read(cells)
       if (row === undefined) return null
       const long = Object.entries(row.columns).find(([, { index }]) => row.cells[index]?.length! > LONGEST_CELL)
       if (long !== undefined) throw new BadLog(`the ${long[0]} is longer than the limit of ${LONGEST_CELL} characters`)

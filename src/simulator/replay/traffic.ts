@@ -1,5 +1,5 @@
 /**
- * Recorded requests in order of arrival. They are kept in typed arrays, at 21 bytes each, since they must all be
+ * Recorded requests in order of arrival. They are kept in typed arrays, since they must all be
  * known before they can be sorted.
  */
 import { count, limits } from "../limits.js"

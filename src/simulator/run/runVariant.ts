@@ -24,6 +24,7 @@ import { makeServer } from "./server.js"
 import type { CallPlan } from "../scenario/services.js"
 import type { Client, Server, RunContext } from "./attempt.js"
 import type { Recording, Request } from "./request.js"
+import { withRunStore } from "./store.js"
 import { reasonOf } from "./wire.js"
 
 const ATTEMPTS_PER_PROGRESS = 256
@@ -222,7 +223,9 @@ export const runVariant = (
   recording?: Recording
 ): Effect.Effect<VariantReport, unknown, unknown> =>
   Effect.scoped(
-    Effect.withFiberRuntime<VariantReport, unknown, unknown>((fiber) =>
-      new VariantRun(plan, variant, fiber, onProgress, recording).run(seed)
+    withRunStore(
+      Effect.withFiberRuntime<VariantReport, unknown, unknown>((fiber) =>
+        new VariantRun(plan, variant, fiber, onProgress, recording).run(seed)
+      )
     )
   )

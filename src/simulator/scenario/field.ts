@@ -17,9 +17,17 @@ export interface Reading {
   readonly fileDuration?: (place: Place) => Either.Either<number, ReadonlyArray<Problem>>
 }
 
+/** How a field was read, from which the JSON Schema is made. A mapping of fixed keys has only its children. */
+export type Asked = (
+  | { readonly kind: "number" | "integer" | "list" | "mapping"; readonly range: Range }
+  | { readonly kind: "choice"; readonly allowed: ReadonlyArray<unknown> }
+  | { readonly kind: "duration" | "flag" | "text" | "policy" }
+) & { readonly isRequired?: boolean }
+
 export class Field {
+  asked: Asked | undefined
   /** Those that have been asked for. */
-  readonly #children = new Map<string | number, Field>()
+  readonly children: Map<string | number, Field> = new Map()
   #millis: number | undefined
 
   constructor(
@@ -37,20 +45,20 @@ export class Field {
 
   /** The value, with each duration that has been read in milliseconds. */
   get decoded(): unknown {
-    if (this.#children.size === 0) return this.#millis ?? this.value
+    if (this.children.size === 0) return this.#millis ?? this.value
     if (Array.isArray(this.value)) return this.value.map((_, index) => this.at(index).decoded)
     return Object.fromEntries(Object.keys(this.value ?? {}).map((key) => [key, this.at(key).decoded]))
   }
 
   at(key: string | number): Field {
-    if (!this.#children.has(key)) {
+    if (!this.children.has(key)) {
       const isMisshapen = typeof key === "string" && !Predicate.isRecord(this.value ?? {})
       if (isMisshapen) this.mustBe("a mapping")
       // The keys of what is no mapping are not reported as missing too.
       const reading = isMisshapen ? { ...this.reading, problems: [] } : this.reading
-      this.#children.set(key, new Field(this.place.at(key), reading))
+      this.children.set(key, new Field(this.place.at(key), reading))
     }
-    return this.#children.get(key)!
+    return this.children.get(key)!
   }
 
   refuse(message: string): void {
@@ -64,15 +72,15 @@ export class Field {
 
   /** Refuses each key, at any depth, that has not been asked for. */
   refuseUnknownKeys(hint = ""): void {
-    if (this.#children.size === 0) return
-    const known = [...this.#children.keys()].map(String)
+    if (this.children.size === 0) return
+    const known = [...this.children.keys()].map(String)
     for (const key of Predicate.isRecord(this.value) ? Object.keys(this.value) : []) {
-      if (this.#children.has(key)) continue
+      if (this.children.has(key)) continue
       const best = nearest(key, known)
       const problem = this.place.at(key).problem(`is an unknown key; the nearest valid one is ${best}${hint}`)
       this.reading.problems.push({ ...problem, nearest: best })
     }
-    for (const child of this.#children.values()) child.refuseUnknownKeys()
+    for (const child of this.children.values()) child.refuseUnknownKeys()
   }
 
   optional<A>(read: (field: Field) => A): A | undefined {
@@ -80,15 +88,19 @@ export class Field {
   }
 
   number(range: Range, otherwise?: number): number {
-    return this.#read(otherwise, NaN, () => check.number("", this.#expect(Predicate.isNumber, "a number"), range))
+    return this.#read({ kind: "number", range }, otherwise, NaN, () =>
+      check.number("", this.#expect(Predicate.isNumber, "a number"), range)
+    )
   }
 
   integer(range: Range, otherwise?: number): number {
-    return this.#read(otherwise, NaN, () => check.integer("", this.#expect(Predicate.isNumber, "a number"), range))
+    return this.#read({ kind: "integer", range }, otherwise, NaN, () =>
+      check.integer("", this.#expect(Predicate.isNumber, "a number"), range)
+    )
   }
 
   millis(range: Range, otherwise?: number): number {
-    return this.#read(otherwise, NaN, () => {
+    return this.#read({ kind: "duration" }, otherwise, NaN, () => {
       const read = this.reading.fileDuration?.(this.place) ?? Either.right(toMillis(this.value))
       if (Either.isRight(read)) return (this.#millis = check.millis("", read.right, range))
       this.reading.problems.push(...read.left)
@@ -97,16 +109,18 @@ export class Field {
   }
 
   oneOf<const T>(allowed: ReadonlyArray<T>, otherwise?: T): T | undefined {
-    return this.#read<T | undefined>(otherwise, undefined, () => check.oneOf("", this.value, allowed))
+    return this.#read<T | undefined>({ kind: "choice", allowed }, otherwise, undefined, () =>
+      check.oneOf("", this.value, allowed)
+    )
   }
 
   flag(otherwise: boolean): boolean {
-    return this.#read(otherwise, otherwise, () => this.#expect(Predicate.isBoolean, "true or false"))
+    return this.#read({ kind: "flag" }, otherwise, otherwise, () => this.#expect(Predicate.isBoolean, "true or false"))
   }
 
   text(otherwise?: string): string {
     const isText = (value: unknown): value is string => typeof value === "string" && value.trim() !== ""
-    return this.#read(otherwise, "", () => this.#expect(isText, "text"))
+    return this.#read({ kind: "text" }, otherwise, "", () => this.#expect(isText, "text"))
   }
 
   /** The index among `names` of the one that is given, or -1. */
@@ -119,18 +133,23 @@ export class Field {
   }
 
   items(least: number, most: number): ReadonlyArray<Field> {
-    const keys = this.#keys(least, most, () => [...this.#expect(Array.isArray, "a list").keys()])
+    const keys = this.#keys("list", least, most, () => [...this.#expect(Array.isArray, "a list").keys()])
     return keys.map((index) => this.at(index))
   }
 
   entries(least: number, most: number): ReadonlyArray<readonly [string, Field]> {
-    const names = this.#keys(least, most, () => Object.keys(this.#expect(Predicate.isRecord, "a mapping")))
+    const names = this.#keys("mapping", least, most, () => Object.keys(this.#expect(Predicate.isRecord, "a mapping")))
     for (const name of names) if (name.trim() === "") this.at(name).refuse("needs a name")
     return names.map((name) => [name, this.at(name)])
   }
 
-  #keys<K>(least: number, most: number, read: () => Array<K>): ReadonlyArray<K> {
-    const keys = this.#read<Array<K> | undefined>(least === 0 ? [] : undefined, undefined, read)
+  #keys<K>(kind: "list" | "mapping", least: number, most: number, read: () => Array<K>): ReadonlyArray<K> {
+    const keys = this.#read<Array<K> | undefined>(
+      { kind, range: { min: least, max: most } },
+      least === 0 ? [] : undefined,
+      undefined,
+      read
+    )
     if (keys === undefined) return []
     if (keys.length < least) this.refuse("must not be empty")
     if (keys.length <= most) return keys
@@ -143,7 +162,8 @@ export class Field {
     return is(value) ? value : check.refuse("", value, expected)
   }
 
-  #read<A>(otherwise: A | undefined, harmless: A, read: () => A): A {
+  #read<A>(asked: Asked, otherwise: A | undefined, harmless: A, read: () => A): A {
+    this.asked ??= { ...asked, isRequired: otherwise === undefined }
     if (!this.isGiven) {
       if (otherwise === undefined) this.refuse("is missing")
       return otherwise ?? harmless

@@ -9,7 +9,7 @@ import * as Record from "effect/Record"
 import { isAbsolute, join } from "node:path"
 import { decodeServices } from "../../config/configFile.js"
 import { decode } from "../../config/decode.js"
-import { parseDocument, readText } from "../../config/document.js"
+import { parseDocument, type Place, readText } from "../../config/document.js"
 import { inherit } from "../../config/inherit.js"
 import { buildPolicy } from "../../config/livePolicy.js"
 import { policyProblems } from "../../config/policyProblems.js"
@@ -21,6 +21,7 @@ import * as Policy from "../../Policy.js"
 import * as Balancer from "../../stages/balancer/Balancer.js"
 import * as Timeout from "../../stages/timeout/Timeout.js"
 import { limits } from "../limits.js"
+import { runStore } from "../run/store.js"
 import type { Balancing, Scenario, Variant } from "./definition.js"
 import { Field } from "./field.js"
 import { readPlan } from "./plan.js"
@@ -35,6 +36,9 @@ export interface Origin {
 }
 
 const FileDuration = duration()
+
+/** Such keys are a home for anchors, as in a configuration file. */
+const isOwnKey = (key: string): boolean => key.startsWith("x-")
 
 const positiveTime = (field: Field) => field.optional(() => field.millis({ above: 0 }))
 const positiveCount = (field: Field) => field.optional(() => field.integer({ min: 1 }))
@@ -62,14 +66,17 @@ const readBalancing = (field: Field): Balancing => {
 }
 
 /** One layer of a policy. An empty one changes nothing. */
-const readLayer = ({ place }: Field, problems: Array<Problem>): PolicySpec =>
-  Either.getOrElse(
+const readLayer = (field: Field, problems: Array<Problem>): PolicySpec => {
+  const { place } = field
+  field.asked = { kind: "policy" }
+  return Either.getOrElse(
     Predicate.isNullable(place.value) ? Either.right({}) : decode(standardFormat.schema, place),
     (found) => {
       problems.push(...found)
       return {}
     }
   )
+}
 
 /** A later layer overrides an earlier one. */
 const readPolicy = (service: string, layers: ReadonlyArray<Field>, problems: Array<Problem>): PolicySpec => {
@@ -81,11 +88,18 @@ const readPolicy = (service: string, layers: ReadonlyArray<Field>, problems: Arr
   )
 }
 
+const policyOf = (spec: PolicySpec, name: string, enforce = false) =>
+  Effect.flatMap(runStore, (store) => buildPolicy(name, spec, standardFormat, { store, enforce }))
+
 /** A simulated answer comes all at once, so the wait for its first byte is a limit on the attempt. */
-export const clientPolicy = (spec: PolicySpec, service: string): Policy.Stage<unknown, never, never> =>
+export const clientPolicy = (
+  spec: PolicySpec,
+  service: string,
+  enforce = false
+): Policy.Stage<unknown, never, never> =>
   typeof spec.read_timeout === "number"
-    ? Policy.make([buildPolicy(service, spec), Timeout.make(spec.read_timeout)])
-    : buildPolicy(service, spec)
+    ? Policy.make([policyOf(spec, service, enforce), Timeout.make(spec.read_timeout)])
+    : policyOf(spec, service, enforce)
 
 /** The policies that a configuration file has for the scenario's services. */
 const readConfig = (config: Field, services: Field, { folder, source }: Origin) =>
@@ -114,31 +128,42 @@ const readVariant = (variant: Field, root: Field, origin: Origin, problems: Arra
   const balancers = byService(variant.at("balancers"), readBalancing)
   const clients = config.isGiven ? readConfig(config, root.at("services"), origin) : Effect.succeed(written)
   return Effect.map(clients, (specs): Variant => ({
-    services: Record.map(specs, clientPolicy),
-    servers: Record.map(servers, (spec, service) => buildPolicy(service, spec)),
+    services: Record.map(specs, (spec, service) => clientPolicy(spec, service)),
+    // The name keeps its shared stages apart from those of its callers.
+    servers: Record.map(servers, (spec, service) => policyOf(spec, `${service} server`)),
     balancers,
     signals: variant.at("signals").flag(true)
   }))
+}
+
+/** Reads every field of a file. The effects, which read each variant's `config`, are fit to run if it has no problem. */
+export const readFile = (
+  place: Place,
+  origin: Origin,
+  problems: Array<Problem>
+): { readonly root: Field; readonly variants: Record<string, Effect.Effect<Variant, InvalidConfig>> } => {
+  const root = new Field(place, { problems, fileDuration: (each) => decode(FileDuration, each) })
+  root.at("$schema").text("")
+  root.at("version").oneOf([1], 1)
+  for (const key of Object.keys(root.value ?? {}).filter(isOwnKey)) root.at(key)
+  readPlan(root)
+  const variants = Record.map(Object.fromEntries(root.at("variants").entries(0, limits.variants)), (variant) =>
+    readVariant(variant, root, origin, problems)
+  )
+  root.refuseUnknownKeys(" (a key of your own starts with x-)")
+  return { root, variants }
 }
 
 export const decodeScenario = (text: string, origin: Origin): Effect.Effect<Scenario, InvalidConfig> =>
   Effect.gen(function* () {
     const document = yield* Either.mapLeft(parseDocument(text), (problems) => invalid(origin.source, problems))
     const problems = [...document.problems]
-    const root = new Field(document.root, { problems, fileDuration: (place) => decode(FileDuration, place) })
-
-    if (root.at("version").isGiven && root.at("version").value !== 1) root.at("version").mustBe("1")
-    // Keys that start with x- are a home for anchors, as in a configuration file.
-    const ownKeys = Object.keys(root.value ?? {}).filter((key) => key.startsWith("x-"))
-    for (const key of ownKeys) root.at(key)
-    readPlan(root)
-    const variants = Record.map(Object.fromEntries(root.at("variants").entries(0, limits.variants)), (variant) =>
-      readVariant(variant, root, origin, problems)
-    )
-    root.refuseUnknownKeys(" (a key of your own starts with x-)")
+    const { root, variants } = readFile(document.root, origin, problems)
     if (problems.length > 0) return yield* invalid(origin.source, problems)
 
-    const written = Object.entries(root.decoded as object).filter(([key]) => !["version", ...ownKeys].includes(key))
+    const written = Object.entries(root.decoded as object).filter(
+      ([key]) => key !== "$schema" && key !== "version" && !isOwnKey(key)
+    )
     return {
       name: origin.name,
       ...(Object.fromEntries(written) as unknown as Scenario),
