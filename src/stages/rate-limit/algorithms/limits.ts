@@ -56,6 +56,7 @@ export class Limits {
 
   /** A free call passes even when the allowance is overdrawn. */
   isFree(cost: Cost): boolean {
+    if (typeof cost === "number") return cost === 0
     return amountOf(cost, undefined) === 0 && this.units.every((unit) => amountOf(cost, unit) === 0)
   }
 

@@ -191,8 +191,15 @@ export class Counter {
 
   #keyStore(fiber: AnyFiber, key: Key): KeyStore {
     return {
-      reserve: ({ claim }, cost, patience, done) =>
-        this.ask(fiber, key, this.operationsFor(claim), { cost, patience }, toMicros(timeOf(fiber).now()), done),
+      reserve: ({ claim }, cost, patience, done) => {
+        const operations = this.operationsFor(claim)
+        const now = toMicros(timeOf(fiber).now())
+        if (operations.stored.canEverFit(cost)) return this.ask(fiber, key, operations, { cost, patience }, now, done)
+        // A reload has cut the limit below this cost.
+        this.ask(fiber, key, operations, { cost: 0, patience: 0 }, now, (ruling) =>
+          done(ruling instanceof StoreFailure ? ruling : { ...ruling, isGranted: false, turn: Infinity })
+        )
+      },
       giveBack: (tickets, done) => {
         this.#refusals.forget(key)
         this.client.send(fiber, giveBack, this.#storeKeyOf(key), tickets, (count) =>

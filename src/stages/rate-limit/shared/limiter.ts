@@ -20,6 +20,7 @@ import type { Limiter } from "../front.js"
 import { LocalLimiter } from "../local.js"
 import { StartPacer, startSettingsOf } from "../startPacer.js"
 import { Counter, Late, waitMillisOf } from "./counter.js"
+import type { Ruling } from "./refusals.js"
 import { type SharedSettings, shareOf, standInSettingsOf } from "./settings.js"
 
 type Refusal = RateLimited | StoreUnavailable
@@ -34,6 +35,8 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
   readonly #standIn: LocalLimiter
   /** This instance's share of each plan. */
   #shares = new WeakMap<Limits, Limits>()
+  /** Every grant from one lease has the same answer. This is the latest. */
+  #leased: { readonly ruling: Ruling; readonly answer: Effect.Effect<Decision> } | undefined
 
   constructor(settings: SharedSettings, store: Service, reporter: Reporter) {
     this.#reporter = reporter
@@ -69,6 +72,7 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
     const ask = { cost: canFit ? claim.cost : 0, patience: 0 }
     const now = toMicros(timeOf(fiber).now())
     const known = counter.recall(fiber, claim.key, operations, ask, now)
+    if (known?.isGranted === true) return this.#grantFromLease(known)
     if (known !== undefined) return this.#answer(decisionOf(known, canFit ? waitMillisOf(known) : Infinity))
     return Effect.async((resume) =>
       counter.ask(fiber, claim.key, operations, ask, now, (ruling) =>
@@ -123,6 +127,11 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
         return this.#admitWithoutStore(this.#standIn.starts, call, claim)
       })
     )
+  }
+
+  #grantFromLease(ruling: Ruling): Effect.Effect<Decision> {
+    if (this.#leased?.ruling !== ruling) this.#leased = { ruling, answer: Exit.succeed(decisionOf(ruling, 0)) }
+    return this.#leased.answer
   }
 
   #answer(decision: Decision): Effect.Effect<Decision> {

@@ -79,7 +79,10 @@ export const operationsOf = (limits: Limits, prefix = "", leases = false): Opera
         inLedger(cell, (ledger) => ledger.reserve(stored, ids, cost, patience, now)),
       lua: reserveLua(shapes, units.length),
       parameters,
-      encode: ({ cost, patience }) => [finite(patience), ...amounts(cost)],
+      encode: ({ cost, patience }) =>
+        units.length === 1
+          ? [finite(patience), String(amountOf(cost, undefined))]
+          : [finite(patience), ...amounts(cost)],
       decode: (reply) => decodeReservation(reply, rules.length),
       validMillis: ({ patience }) => (patience + refillMicros) / 1000
     },

@@ -39,7 +39,9 @@ interface Refusal {
   readonly offset: number
 }
 
-export const idOf = (key: string | undefined): string => (key === undefined ? "" : `:${key}`)
+/** No two keys have the same id, and most are their own, which saves making a string for each call. */
+export const idOf = (key: string | undefined): string =>
+  key === undefined ? "" : key === "" || key.startsWith(":") ? `:${key}` : key
 
 export class Refusals {
   readonly #known: KeyTable<Refusal>
