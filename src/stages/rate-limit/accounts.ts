@@ -103,7 +103,9 @@ export class Accounts {
   }
 
   #newTable(): KeyTable<Account> {
-    const onEvict = (_: Account, wasIdle: boolean) => void (wasIdle || this.onEviction())
+    const onEvict = (_: Account, wasIdle: boolean) => {
+      if (!wasIdle) this.onEviction()
+    }
     return new KeyTable({ maxKeys: this.#settings.maxKeys, idleAt, onEvict })
   }
 }

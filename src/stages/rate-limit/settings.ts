@@ -192,7 +192,8 @@ export const limitsOfPlan = (plan: unknown, settings: Settings): Limits => {
 }
 
 /** The first limit has the plain names. Further ones are numbered: `limit2`, `perMillis2`. */
-export const detailsOf = ({ algorithm: _, forKey, forKeyTtlMillis, limits, ...rest }: Settings): Details => ({
+export const detailsOf = ({ forKey, forKeyTtlMillis, limits, ...rest }: Settings): Details => ({
+  ...rest,
   ...Object.fromEntries(
     limits.rules.flatMap(({ algorithm, capacity, limit, perMicros, unit }, index) =>
       Object.entries({ algorithm, limit, perMillis: perMicros / 1000, burst: capacity, ...(unit && { unit }) }).map(
@@ -200,6 +201,5 @@ export const detailsOf = ({ algorithm: _, forKey, forKeyTtlMillis, limits, ...re
       )
     )
   ),
-  ...(forKey && { forKeyTtlMillis }),
-  ...rest
+  ...(forKey && { forKeyTtlMillis })
 })

@@ -104,7 +104,9 @@ export class StartPacer {
       this.#end(pending)
     }
     const wait = this.countStart(call, pending.claim)
-    return wait instanceof Receipt ? void start(wait) : Effect.map(wait, start)
+    if (!(wait instanceof Receipt)) return Effect.map(wait, start)
+    start(wait)
+    return undefined
   }
 
   /** Whether the key has one, apart from this call. */

@@ -61,8 +61,8 @@ export class Refusals {
     const known = this.#known.size === 0 ? undefined : this.#known.get(idOf(key))
     if (known === undefined) return undefined
     const { offset, ruling, staleAt, until } = known
-    if (until <= localNow || ruling.limits !== limits) return void this.forget(key)
-    if (staleAt <= localNow && !mayBeStale) return undefined
+    if (until <= localNow) this.forget(key)
+    if (ruling.limits !== limits || (staleAt <= localNow && !mayBeStale)) return undefined
     if (!covers(cost, known.cost) || until - localNow <= patience) return undefined
     const { takenUntil, usage } = ruling
     const now = localNow + offset
