@@ -1,0 +1,37 @@
+import { serve } from "@hono/node-server"
+import express from "express"
+import Fastify from "fastify"
+import { Hono } from "hono"
+
+declare const bank: { charge(order: string, options: { signal: AbortSignal }): Promise<string> }
+
+// #region execute
+import { Auto, ConcurrencyLimit, Errors, Policy, Timeout } from "effect-resilience"
+import { Middleware, PromisePolicy } from "effect-resilience/promise"
+
+const payments = PromisePolicy.make(Auto.make({ timeout: "5 seconds" }))
+
+export const pay = async (order: string) => {
+  try {
+    return await payments.execute(({ signal }) => bank.charge(order, { signal }), { repeatable: false })
+  } catch (error) {
+    if (Errors.isRefusal(error)) return "not sent; try later"
+    throw error
+  }
+}
+// #endregion
+
+// #region fetch
+export const rates = () => payments.fetch("https://bank.example/rates")
+export const fetchForSdk = payments.fetchWith({ idempotencyKey: "generate" })
+// #endregion
+
+// #region middleware
+const admission = PromisePolicy.make(
+  Policy.make([Timeout.make("10 seconds"), ConcurrencyLimit.make({ limit: 64, queue: 128 })])
+)
+
+express().use(Middleware.express(admission, { key: (request: express.Request) => request.ip }))
+Fastify().register(Middleware.fastify(admission, { priority: Middleware.callerPriority }))
+serve({ fetch: Middleware.fetch(admission)(new Hono().fetch) })
+// #endregion
