@@ -5,6 +5,7 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import * as FiberId from "effect/FiberId"
 import * as Layer from "effect/Layer"
 import * as ManagedRuntime from "effect/ManagedRuntime"
 import * as Runtime from "effect/Runtime"
@@ -41,12 +42,15 @@ export const makeRunner = (
 /** Waits for a promise. `onInterrupt` runs if the fiber is interrupted first. */
 export const awaiting = <A>(
   start: (resume: (exit: Exit.Exit<A, unknown>) => void) => void,
-  onInterrupt: () => void
+  onInterrupt?: () => void
 ): Effect.Effect<A, unknown> =>
   callback<A, unknown>((resume) => {
     start((exit) => wakeNow(() => resume(exit)))
-    return Effect.sync(onInterrupt)
+    return onInterrupt && Effect.sync(onInterrupt)
   })
+
+/** The end of work that was cut short. */
+export const CUT: Exit.Exit<never> = Exit.interrupt(FiberId.none)
 
 /** The error or defect in a cause, as the object that was thrown. */
 export const thrownBy = (cause: Cause.Cause<unknown>): unknown => Cause.originalError(Cause.squash(cause))

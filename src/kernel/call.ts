@@ -73,6 +73,11 @@ export interface TransportHooks {
   /** Asked before the work is interrupted; `true` has it awaited instead. It costs the work a fiber of its own. */
   readonly isShielded?: (() => boolean) | undefined
   readonly hold?: Hold | undefined
+  /**
+   * For work that needs no fiber, as a promise does not: the effect that runs it under `context`, and ends with an
+   * interruption at the deadline. `undefined` has it run as usual.
+   */
+  readonly runWork?: (call: Call, context: CallContext) => Effect.Effect<unknown, unknown> | undefined
   /** Told of each rate limit that the call meets, whether it is admitted or refused. */
   readonly onQuota?: ((quota: Quota) => void) | undefined
 }

@@ -350,6 +350,11 @@ export class CallView implements Call {
     )
   }
 
+  /** Whether whoever waits next must enforce a deadline. */
+  get isTimed(): boolean {
+    return this.enforcement === "due" && this.deadline !== undefined
+  }
+
   /** Runs an effect open to the caller's interruption, and to the deadline if that is still to be enforced. */
   expose<A, E, R>(
     effect: Effect.Effect<A, E, R>,
@@ -357,7 +362,7 @@ export class CallView implements Call {
     andThen: (exit: Exit.Exit<A, E>) => Effect.Effect<A, E>
   ): Effect.Effect<A, E, R> {
     const { restore } = this
-    const isTimed = this.enforcement === "due" && this.deadline !== undefined
+    const { isTimed } = this
     const isShielded = this.facts.transport?.isShielded
     if (isTimed || isShielded !== undefined) {
       const setTimer = isTimed ? (fiber: AnyFiber, cut: () => void) => atDeadline(this, fiber, cut) : undefined

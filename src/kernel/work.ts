@@ -4,6 +4,7 @@
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type { CallView } from "./callView.js"
+import { withExit } from "./chain.js"
 import { judge, judgeCut } from "./judge.js"
 import { ContextRecord } from "./records.js"
 import { isInterruption, type Verdict } from "./verdict.js"
@@ -29,7 +30,9 @@ export const perform = (view: CallView): Effect.Effect<unknown, unknown, unknown
     view.fiber = fiber
     return view.work
   })
-  const attempt = view.expose(work, context, (ended) => conclude(view, ended, startedAt))
+  const finish = (ended: AnyExit) => conclude(view, ended, startedAt)
+  const direct = facts.transport?.runWork?.(view, context)
+  const attempt = direct === undefined ? view.expose(work, context, finish) : withExit(direct, finish)
   return observer === undefined ? attempt : observer.attempt(view, attempt)
 }
 

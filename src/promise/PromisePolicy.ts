@@ -9,11 +9,12 @@ import type * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import * as Drain from "../Drain.js"
 import type { CallOptions, TransportHooks } from "../kernel/call.js"
+import type { CallView } from "../kernel/callView.js"
 import { type Level, levels, millisLeft, readContext, withRemoteCaller } from "../kernel/context.js"
 import { checkOf } from "../kernel/options.js"
 import type { Policy, Snapshot } from "../kernel/policy.js"
 import { retryAfterOfError } from "../kernel/verdict.js"
-import { ambient, isAttempt, PromiseWork } from "./ambient.js"
+import { ambient, isAttempt, PromiseWork, type Work } from "./ambient.js"
 import { Bridge, rejectionOf, withBridge } from "./bridge.js"
 import { type Fetch, type FetchOptions, makeFetch } from "./fetch.js"
 
@@ -104,20 +105,24 @@ export const retryAfterMillis = (error: unknown): number => retryAfterOfError(er
 
 const check = checkOf("PromisePolicy.execute")
 
-/** No enclosing timeout can interrupt a promise, so each call enforces the deadline that it inherits. */
-const transport: TransportHooks = { enforceDeadline: true }
-
 const execute = <A>(bridge: Bridge, f: (attempt: Attempt) => A | PromiseLike<A>, call: Call<A>): Promise<A> => {
   const { classify, cost, costs, deadline, key, permits, priority, repeatable, signal } = call
   const work = new PromiseWork<A>(signal)
-  const attempt = work.attempt((context) =>
+  const start: Work<A> = (context) =>
     f({
       attempt: context.call!.attempt,
       get signal() {
         return context.signal
       }
     })
-  )
+  const attempt = work.attempt(start)
+  const transport: TransportHooks = {
+    // No enclosing timeout can interrupt a promise, so each call enforces the deadline that it inherits.
+    enforceDeadline: true,
+    // A stage may have put other work in its place.
+    runWork: (view, context) =>
+      (view as CallView).work === attempt ? work.attemptDirectly(start, view as CallView, context) : undefined
+  }
   const use = (policy: Policy<unknown>) => {
     if (typeof f !== "function") check.refuse("work", f, "a function that starts the work, and not its promise")
     return withRemoteCaller(policy.run(attempt, { key, cost, costs, permits, repeatable, classify, transport }), {

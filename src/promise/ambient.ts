@@ -7,9 +7,14 @@ import * as Exit from "effect/Exit"
 import type { AsyncLocalStorage } from "node:async_hooks"
 import { processWide, runningFiber } from "../compat/fiber.js"
 import { mirror } from "../compat/asyncContext.js"
-import { awaiting, unwrapRejection } from "../compat/promise.js"
+import { awaiting, CUT, unwrapRejection } from "../compat/promise.js"
 import type { Call, CallContext, Observer } from "../kernel/call.js"
+import type { CallView } from "../kernel/callView.js"
+import { afterwards } from "../kernel/chain.js"
+import { atDeadline } from "../kernel/childFiber.js"
 import { contextOf, currentContext, type Deadline, type Level, NO_CONTEXT } from "../kernel/context.js"
+import type { Cancel } from "../kernel/time.js"
+import { isInterruption } from "../kernel/verdict.js"
 
 /** Not an import, which a browser's bundler would refuse. */
 const hooks = globalThis.process?.getBuiltinModule?.("node:async_hooks")
@@ -78,7 +83,7 @@ export const linkFibers = (): void =>
     return isAttempt(own) && !isInsideFiber ? NO_CONTEXT : own
   })
 
-type Work<A> = (context: AttemptContext) => A | PromiseLike<A>
+export type Work<A> = (context: AttemptContext) => A | PromiseLike<A>
 
 /** Promise code as the work of one call. It is made where the caller is, and runs each attempt in that async context. */
 export class PromiseWork<A> {
@@ -95,6 +100,20 @@ export class PromiseWork<A> {
         (resume) => this.#start(work, context, resume),
         () => context.abort(this.callerSignal?.reason)
       )
+    })
+  }
+
+  /** The same for the `runWork` hook, which spares the attempt a fiber of its own. */
+  attemptDirectly(work: Work<A>, view: CallView, given: CallContext): Effect.Effect<A, unknown> {
+    let context: AttemptContext | undefined
+    let cancel: Cancel | undefined
+    const settled = awaiting<A>((resume) => {
+      this.#start(work, (context = new AttemptContext(given)), resume)
+      if (view.isTimed) cancel = atDeadline(view, view.state.fiber, () => resume(CUT))
+    })
+    return afterwards(view.interruptible(settled), (exit) => {
+      cancel?.()
+      if (isInterruption(exit)) context?.abort(this.callerSignal?.reason)
     })
   }
 

@@ -45,8 +45,8 @@ describe("across await", () => {
 
   it("what a finished call left running is free of its deadline", async () => {
     const ended = latch()
-    let background
-    await policyOf(Timeout.make(HOUR)).execute(() => void (background = ended.then(hoursLeft)))
+    const background = latch()
+    await policyOf(Timeout.make(HOUR)).execute(() => background.open(ended.then(hoursLeft)))
     ended.open()
     expect(await background).toBe(Infinity)
   })

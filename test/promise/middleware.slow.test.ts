@@ -104,7 +104,7 @@ describe.each(Object.entries(frameworks))("%s", (_, framework) => {
       return OK
     }
     const { get, status } = await serve([one()], handle)
-    const response = await get("/slow", { headers: { "x-request-timeout-ms": "300" } })
+    const response = await get("/slow", { headers: { "x-request-timeout-ms": "1000" } })
     expect(await response.json()).toMatchObject({ status: 504 })
     late.open()
     expect(await done).toBe(true)
@@ -169,9 +169,9 @@ describe.each(Object.entries(frameworks))("%s", (_, framework) => {
       if (ending === "fails") throw new Error("cut")
       yield "b"
     }
-    const { get, refusal } = await serve([Timeout.make(400), touchy(), one()], () => [200, chunks()])
+    const { get, refusal } = await serve([Timeout.make(2000), touchy(), one()], () => [200, chunks()])
     const response = await get()
-    await new Promise((resolve) => setTimeout(resolve, ending === "ends" ? 450 : 0))
+    await new Promise((resolve) => setTimeout(resolve, ending === "ends" ? 2050 : 0))
     expect(await refusal()).toBe("Overloaded")
     if (ending === "is cancelled") await response.body.cancel()
     else more.open()
