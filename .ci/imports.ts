@@ -13,7 +13,8 @@ const layers = ["lib", "compat", "kernel", "", "store", "stages", "index.ts", "t
 const folderOf = (file: string) => (file.includes("/") || file === "index.ts" ? file.split("/")[0]! : "")
 const rankOf = (file: string) => layers.indexOf(layers.includes(folderOf(file)) ? folderOf(file) : "*")
 
-const VERSION_BOUND = /^effect\/(FiberRefs?|RuntimeFlags|DefaultServices|GlobalValue|Scheduler|Supervisor)$/
+const VERSION_BOUND =
+  /^effect\/(FiberRefs?|RuntimeFlags|DefaultServices|GlobalValue|Scheduler|Supervisor|Metric\w*|ParseResult|SchemaAST)$/
 
 const objection = (file: string, target: string, isPackage: boolean): string | undefined => {
   const folder = folderOf(file)

@@ -1,9 +1,9 @@
 /**
  * The cost of one successful call through five stages, and of one refusal.
  */
-import * as cockatiel from "cockatiel"
 import { Effect, Logger, LogLevel } from "effect"
 import { Breaker, ConcurrencyLimit, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
+import { answer, cockatielFive, inPromises } from "./cockatielFive.js"
 import { printRatio, race } from "./race.js"
 
 const breaker = Breaker.make({ consecutiveFailures: 5, openFor: "1 hour" })
@@ -12,27 +12,10 @@ const five = Policy.make(
   { name: "five" }
 )
 
-const cockatielFive = (options: { abortOnReturn?: boolean }) =>
-  cockatiel.wrap(
-    cockatiel.timeout(10_000, { strategy: cockatiel.TimeoutStrategy.Aggressive, ...options }),
-    cockatiel.retry(cockatiel.handleAll, { maxAttempts: 3, backoff: new cockatiel.ExponentialBackoff() }),
-    cockatiel.circuitBreaker(cockatiel.handleAll, {
-      halfOpenAfter: 3_600_000,
-      breaker: new cockatiel.ConsecutiveBreaker(5)
-    }),
-    cockatiel.bulkhead(100),
-    cockatiel.timeout(2000, { strategy: cockatiel.TimeoutStrategy.Aggressive, ...options })
-  )
-
-// The work awaits a promise, so every timeout has to set its timer.
-const answer = () => Promise.resolve(1)
 const work = Effect.promise(answer)
 
 const inEffect = (call: Effect.Effect<unknown, unknown>) => (count: number) =>
   Effect.runPromise(Effect.replicateEffect(call, count, { discard: true }))
-const inPromises = (policy: cockatiel.IPolicy) => async (count: number) => {
-  for (let done = 0; done < count; done++) await policy.execute(answer)
-}
 
 const calls = await Effect.runPromise(
   Effect.gen(function* () {

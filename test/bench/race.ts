@@ -7,16 +7,16 @@ const median = (values: Array<number>) => values.toSorted((a, b) => a - b)[value
 /** The median microseconds an operation for each contender. A contender performs `count` operations. */
 export const race = async <Name extends string>(
   contenders: Record<Name, (count: number) => Promise<unknown>>,
-  { count = 20_000, rounds = 9 } = {}
+  { count = 20_000, rounds = 9, now = () => performance.now() } = {}
 ): Promise<Record<Name, number>> => {
   const names = Object.keys(contenders) as Array<Name>
   const samples = names.map((): Array<number> => [])
   for (let round = -1; round < rounds; round++) {
     for (const [index, name] of names.entries()) {
-      const start = performance.now()
+      const start = now()
       await contenders[name](count)
       // The first round only warms up.
-      if (round >= 0) samples[index].push(((performance.now() - start) * 1000) / count)
+      if (round >= 0) samples[index].push(((now() - start) * 1000) / count)
     }
   }
   return Object.fromEntries(names.map((name, index) => [name, median(samples[index])])) as Record<Name, number>

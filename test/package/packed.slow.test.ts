@@ -3,13 +3,15 @@
  * copies, so no registry is needed. `.ci/install` tries a real install.
  */
 import { build } from "esbuild"
-import { execFile } from "node:child_process"
+import { execFile, spawn } from "node:child_process"
+import { once } from "node:events"
 import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join, resolve } from "node:path"
 import { promisify } from "node:util"
 import { runInNewContext } from "node:vm"
-import { afterAll, beforeAll, describe, expect, it } from "vitest"
+import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest"
+import { hasRedis, startRedis } from "../support/redis.js"
 import { describeApi } from "./declarations.js"
 
 const manifest = JSON.parse(readFileSync("package.json", "utf8"))
@@ -20,7 +22,9 @@ const install = async (name, peers) => {
   const project = join(home, name)
   cpSync("test/package/user", project, { recursive: true })
   writeFileSync(join(project, "package.json"), '{ "type": "module" }')
-  const links = [...Object.keys(manifest.dependencies), ...peers].map((each) => resolve("node_modules", each))
+  const links = [...Object.keys(manifest.dependencies), ...peers].map((each) =>
+    each.startsWith("v4/") ? resolve(each) : resolve("node_modules", each)
+  )
   const tarball = join(home, `${manifest.name}-${manifest.version}.tgz`)
   await run(
     project,
@@ -36,11 +40,17 @@ const install = async (name, peers) => {
   return project
 }
 
-let alone, withPeers
+let alone, withPeers, four
 beforeAll(async () => {
   await run(".", "npm", "pack", "--pack-destination", home)
   alone = await install("alone", ["effect"])
   withPeers = await install("peers", Object.keys(manifest.peerDependencies))
+  four = await install("four", [
+    "v4/node_modules/effect",
+    "v4/node_modules/@effect/platform-node",
+    "redis",
+    "@types/node"
+  ])
 })
 afterAll(() => rmSync(home, { recursive: true }))
 
@@ -109,11 +119,70 @@ describe("beside the optional peers", () => {
 
   it("has the public API that is on record", async () => {
     const entries = Object.entries(manifest.exports)
-      .filter(([, target]) => target.types !== undefined)
+      .filter(([subpath, { types }]) => types !== undefined && !subpath.startsWith("./v4"))
       .map(([subpath, { types }]) => [
         manifest.name + subpath.slice(1),
         join(withPeers, "node_modules", manifest.name, types)
       ])
     await expect(describeApi(entries)).toMatchFileSnapshot("api.txt")
+  })
+})
+
+describe("beside Effect 4", () => {
+  it("type-checks and runs a program", async () => {
+    const options = ["--strict", "--skipLibCheck", "--target", "es2022", "--module", "nodenext", "--types", "node"]
+    await run(four, resolve("node_modules/.bin/tsc"), ...options, "v4/consumer.ts")
+    expect(await run(four, process.execPath, "v4/consumer.js")).toBe(
+      "attempt 3; TimedOut; 200; listed TooManyRequests; echo RateLimited"
+    )
+  })
+
+  it("runs the command", async () => {
+    const output = (project, ...args) => {
+      writeFileSync(join(project, "services.yaml"), "services:\n  bank:\n    overall_timeout: 5s\n")
+      return run(project, "node_modules/.bin/effect-resilience", ...args)
+    }
+    expect(await output(four, "check", "services.yaml")).toBe(await output(alone, "check", "services.yaml"))
+    expect(JSON.parse(await output(four, "simulate", "incident", "--json")).variants).not.toEqual([])
+  })
+})
+
+describe("the two majors", () => {
+  const subpaths = Object.keys(manifest.exports).flatMap((key) => (key.startsWith("./v4") ? key.slice(4) : []))
+  const script = (name) =>
+    `import("${name}").then((all) => console.log(Object.keys(all).join()), (error) => console.log(error.message))`
+  const importing = (project, name) => run(project, process.execPath, "-e", script(name))
+
+  it.each(subpaths)("name the right entry when the wrong one is imported for '%s'", async (subpath) => {
+    const [ofThree, ofFour] = [manifest.name + subpath, `${manifest.name}/v4${subpath}`]
+    expect(await importing(four, ofThree)).toContain(`needs-effect-3/with-effect-4-import/${ofFour}`)
+    expect(await importing(alone, ofFour)).toContain(`needs-effect-4/with-effect-3-import/${ofThree}`)
+  })
+
+  it.skipIf(!hasRedis)("share deadlines, priorities and a rate limit between two processes", async () => {
+    const redis = await startRedis()
+    onTestFinished(() => redis.stop())
+    const start = async (cwd) => {
+      const child = spawn(process.execPath, ["--no-warnings", "service.mjs", redis.url], {
+        cwd,
+        stdio: ["ignore", "pipe", "inherit"]
+      })
+      onTestFinished(() => void child.kill("SIGKILL"))
+      return Number((await once(child.stdout, "data"))[0])
+    }
+    const ports = { 3: await start(withPeers), 4: await start(four) }
+    const headers = { "x-request-timeout-ms": "100000", "x-request-priority": "critical" }
+    for (const [first, last] of [
+      [3, 4],
+      [4, 3]
+    ]) {
+      const seen = await (await fetch(`http://127.0.0.1:${ports[first]}/${ports[last]}`, { headers })).json()
+      expect(seen).toMatchObject({ major: last, priority: "critical" })
+      // The first service keeps a tenth back.
+      expect(seen.leftMillis).toBeLessThanOrEqual(90_000)
+      expect(seen.leftMillis).toBeGreaterThan(30_000)
+    }
+    // Each has taken two of the four.
+    for (const port of Object.values(ports)) expect((await fetch(`http://127.0.0.1:${port}/`)).status).toBe(429)
   })
 })
