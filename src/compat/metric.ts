@@ -26,8 +26,8 @@ export const makeSeries = (
   const hook = Metric.globalMetricRegistry.get(tagged)
   if (beforeRead !== undefined) {
     // Effect has no gauge that is computed on demand, but every reader goes through this hook.
-    const { get } = hook
+    const get = hook.get.bind(hook)
     Object.assign(hook, { get: () => (beforeRead(), get()) })
   }
-  return hook.update
+  return (value) => hook.update(value)
 }

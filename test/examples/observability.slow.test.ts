@@ -178,7 +178,10 @@ describe.skipIf(!hasBinary("prometheus"))("a Prometheus that scrapes the example
     const start = (command, args, env = {}) => {
       const child = spawn(command, args, { env: { ...process.env, ...env }, stdio: "ignore" })
       const exited = once(child, "exit")
-      onTestFinished(async () => void (await (child.kill("SIGKILL"), exited)))
+      onTestFinished(async () => {
+        child.kill("SIGKILL")
+        await exited
+      })
     }
     const [port, webPort] = [await freePort(), await freePort()]
     const [config, policies] = [join(folder, "prometheus.yml"), join(folder, "policies.yaml")]

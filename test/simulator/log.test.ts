@@ -8,6 +8,8 @@ import { type LogOptions, readLog } from "../../src/simulator/replay/log.js"
 const folder = mkdtempSync(join(tmpdir(), "log-"))
 afterAll(() => rmSync(folder, { recursive: true }))
 
+type Requests = Array<readonly [number, number, number, string]>
+
 /** Each request as its time, duration, outcome and key, or else the message. */
 const read = (content: string | Buffer, options?: LogOptions) => {
   writeFileSync(join(folder, "log"), content)
@@ -78,7 +80,7 @@ describe("a log gives the same requests", () => {
     const rows = ["a", "b", "c", "d"].map((key) => `1772442000,5,200,${key}`).concat("1772442001,5,500,e")
     const requests = await read(csv(HEADER, ...rows))
     expect(await read(csv(HEADER, ...rows.toReversed()))).toEqual(requests)
-    expect([...requests].map(([time]) => time)).toEqual([0, 250, 500, 750, 1000])
+    expect((requests as Requests).map(([time]) => time)).toEqual([0, 250, 500, 750, 1000])
   })
 })
 
@@ -117,6 +119,7 @@ it.each<[string | Buffer, RegExp]>([
   [plain.replace("Müller", '"Müller'), /^log:3: has a quote that is not closed/],
   [plain.replace("Müller", "x".repeat(2000)), /^log:3: the key is longer than the limit/],
   [plain.replace("Müller", "x".repeat(300_000)), /^log:3: Max Record Size/],
+  [plain.replace("503,Müller", 'x,"two\nlines"').replaceAll("\n", "\r\n"), /^log:3: the outcome/],
   [Buffer.from(plain, "latin1"), /^log:3: the key .* is not UTF-8/],
   [csv(`{"ts":${epoch[0]},"duration":"1ms","status":200}`, "", "{"), /^log:3: is not JSON/],
   [csv("le,count", "0.1,5"), /^log: is a histogram, .* --rate/]
@@ -127,7 +130,7 @@ it.each<[string | Buffer, RegExp]>([
 describe("a histogram", () => {
   it("with upper bounds is cumulative and in seconds, for each outcome", async () => {
     const text = csv("le,count,outcome", "+Inf,1000,ok", "0.1,600,ok", "0.5,900,ok", "0.1,0,error", "0.5,50,error")
-    const requests = (await read(text, { rate: 100 })) as Array<readonly [number, number, number, string]>
+    const requests = (await read(text, { rate: 100 })) as Requests
     const count = (from: number, below: number, outcome: number) =>
       requests.filter((each) => each[1] >= from && each[1] < below && each[2] === outcome).length
     expect([count(0, 100, 1), count(100, 500, 1), count(500, 501, 1), count(100, 500, 0)]).toEqual([600, 300, 100, 50])
@@ -136,7 +139,7 @@ describe("a histogram", () => {
 
   it("with durations counts each by itself", async () => {
     const requests = await read(csv("duration_ms,count", "20,2", "300,1"), { rate: 1 })
-    expect([...requests].map((each) => Number(each[1])).toSorted((a, b) => a - b)).toEqual([20, 20, 300])
+    expect((requests as Requests).map((each) => each[1]).toSorted((a, b) => a - b)).toEqual([20, 20, 300])
   })
 
   it("is refused if a cumulative count falls", async () =>

@@ -24,7 +24,7 @@ export const makeSeries = (
     const { hooks } = [...Context.get(context, Metric.MetricRegistry).values()].findLast(
       (each) => each.id === name && Equal.equals(each.attributes, attributes)
     )!
-    const { get } = hooks
+    const get = hooks.get.bind(hooks)
     Object.assign(hooks, { get: (given: typeof context) => (beforeRead(), get(given)) })
   }
   return (value) => series.updateUnsafe(value, context)

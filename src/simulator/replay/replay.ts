@@ -62,7 +62,7 @@ export const replay = (what: Replay, options: Options): Effect.Effect<Report, To
       keyOf: (row) => keyNames[keys[row]!] || undefined,
       workOf: (row, attempt, now, rng) => dependency.workOf(row, attempt, now, rng),
       isPossible: (row) => dependency.isPossible(row, patience),
-      onSuccess: (row) => void succeeded[variant]![keys[row]!]!++
+      onSuccess: (row) => succeeded[variant]![keys[row]!]!++
     })
     const description = [
       `${count(times.length)} requests to ${service} from ${count(clients)} client${clients === 1 ? "" : "s"}.`,

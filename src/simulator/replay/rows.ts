@@ -131,7 +131,7 @@ export const readRows = async (
       const cells = trimmed(record)
       const row = isComment(cells) ? undefined : read(cells)
       if (row === undefined) return null
-      const long = Object.entries(row.columns).find(([, { index }]) => row.cells[index]?.length! > LONGEST_CELL)
+      const long = Object.entries(row.columns).find(([, { index }]) => (row.cells[index] ?? "").length > LONGEST_CELL)
       if (long !== undefined) throw new BadLog(`the ${long[0]} is longer than the limit of ${LONGEST_CELL} characters`)
       onRow({ ...row, line, separator })
       return null
@@ -140,5 +140,7 @@ export const readRows = async (
   } catch (error) {
     if (error instanceof CsvError) throw new BadLog(error.message, line + 1)
     throw error instanceof BadLog ? new BadLog(error.message, error.line ?? (line || undefined)) : error
+  } finally {
+    await chunks.return?.()
   }
 }
