@@ -35,3 +35,4 @@ express().use(Middleware.express(admission, { key: (request: express.Request) =>
 Fastify().register(Middleware.fastify(admission, { priority: Middleware.callerPriority }))
 serve({ fetch: Middleware.fetch(admission)(new Hono().fetch) })
 // #endregion
+Fastify().get("/", { onRequest: Middleware.fastify(admission) }, () => "for one route")

@@ -58,7 +58,7 @@ export interface FastifyPlugin<Request> {
 export const fastify = <Request extends FastifyRequest = FastifyRequest>(
   policy: PromisePolicy,
   options: Options<Request> = {}
-): FastifyPlugin<Request> => {
+): FastifyPlugin<NoInfer<Request>> => {
   const admission = makeAdmission("Middleware.fastify", policy, options)
   const hook = (request: Request, reply: FastifyReply, done: Next) =>
     new NodeCall(admission, request.raw as IncomingMessage, reply.raw as ServerResponse, reply).serve(request, done)
