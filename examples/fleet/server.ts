@@ -34,10 +34,9 @@ const main = Effect.gen(function* () {
   return yield* Effect.never
 })
 
+// The file is loaded before the port opens, since a request that arrives before `serveEffect` is never answered.
 Effect.scoped(main).pipe(
-  Effect.provide([
-    Policies.layerFile(file, { watch: true }),
-    NodeHttpServer.layer(createServer, { host: "127.0.0.1", port: Number(port) })
-  ]),
+  Effect.provide(NodeHttpServer.layer(createServer, { host: "127.0.0.1", port: Number(port) })),
+  Effect.provide(Policies.layerFile(file, { watch: true })),
   NodeRuntime.runMain
 )
