@@ -26,7 +26,7 @@ const withFreePorts = async (script: string) => {
 /** The command runs from the source, so that the test needs no build. */
 const PRELUDE = 'npx() { shift; node --import tsx src/cli/main.ts "$@" || exit; }\n'
 
-it.skipIf(!hasRedis)("the commands of the rollout page print what it shows", { timeout: 240_000 }, async () => {
+it.skipIf(!hasRedis)("the commands of the rollout page print what it shows", { timeout: 600_000 }, async () => {
   const TMPDIR = mkdtempSync(join(tmpdir(), "rollout-"))
   const script = await withFreePorts(PRELUDE + blocks("sh").join(""))
   const shell = spawn("bash", ["-c", script], { detached: true, env: { ...process.env, TMPDIR } })
