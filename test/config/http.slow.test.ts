@@ -27,7 +27,7 @@ it.scopedLive("a server follows its key, its headers and its shadow", () =>
     const ask = (tenant: string) =>
       Effect.map(get(url, tenant), ({ headers, status }) => [
         status,
-        ...[...headers.keys()].filter((name) => /limit$/.test(name))
+        ...[...headers.keys()].filter((name) => name.endsWith("limit"))
       ])
     expect([yield* ask("ada"), yield* ask("ada")]).toEqual([[200], [200]])
     yield* reload(file(false, ""))

@@ -1,5 +1,5 @@
 import { describe, expect, expectTypeOf, it } from "@effect/vitest"
-import { Clock, Effect, Fiber, Logger, LogLevel, Option, Random, Stream, TestClock } from "effect"
+import { Clock, Effect, Fiber, Logger, LogLevel, Option, Order, Random, Stream, TestClock } from "effect"
 import {
   Auto,
   Backoff,
@@ -130,7 +130,9 @@ describe("a stage in shadow", () => {
       yield* TestClock.adjust(100)
       yield* Fiber.await(cut)
       yield* policy(Effect.void)
-      expect([...(yield* Fiber.join(events))].map(({ _tag, shadow }) => `${_tag} ${shadow}`).sort()).toEqual([
+      expect(
+        [...(yield* Fiber.join(events))].map(({ _tag, shadow }) => `${_tag} ${shadow}`).sort(Order.string)
+      ).toEqual([
         "BreakerChanged true",
         "CallEnded undefined",
         "CallEnded undefined",
