@@ -9,7 +9,7 @@ import { join, posix, sep } from "node:path"
 const root = process.argv[2] ?? "src"
 
 /** A folder may import those before it. `""` is the top of the source, and `"*"` any folder with a subpath export. */
-const layers = ["lib", "compat", "kernel", "", "store", "stages", "index.ts", "transport", "*", "cli"]
+const layers = ["lib", "compat", "kernel", "", "store", "stages", "transport", "index.ts", "*", "cli"]
 const folderOf = (file: string) => (file.includes("/") || file === "index.ts" ? file.split("/")[0]! : "")
 const rankOf = (file: string) => layers.indexOf(layers.includes(folderOf(file)) ? folderOf(file) : "*")
 

@@ -8,7 +8,7 @@ import type * as Scope from "effect/Scope"
 import type { InvalidConfig } from "../config/problems.js"
 import { Policies } from "../config/registry.js"
 import type { Sections } from "../config/sections.js"
-import * as Drain from "../Drain.js"
+import * as Drain from "../transport/Drain.js"
 import * as HttpServerPolicy from "../http/HttpServerPolicy.js"
 
 /** A key that the file gives goes before the same one here. */

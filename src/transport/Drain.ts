@@ -7,11 +7,11 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
-import { checkOf } from "./kernel/options.js"
-import { type Policy, policyStateOf } from "./kernel/policy.js"
-import { sleep, type Time, timeOf } from "./kernel/time.js"
-import { checkPolicy } from "./transport/client.js"
-import { type Requests, requestsOf } from "./transport/requests.js"
+import { checkOf } from "../kernel/options.js"
+import { type Policy, policyStateOf } from "../kernel/policy.js"
+import { sleep, type Time, timeOf } from "../kernel/time.js"
+import { checkPolicy } from "./client.js"
+import { type Requests, requestsOf } from "./requests.js"
 
 export interface Options {
   /** How long requests may go on. Those that are left are then cut. A duration from 0. Default: 20 seconds. */
