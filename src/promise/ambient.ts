@@ -5,7 +5,7 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type { AsyncLocalStorage } from "node:async_hooks"
-import { processWide, runningFiber } from "../compat/fiber.js"
+import { type AnyFiber, processWide, runningFiber } from "../compat/fiber.js"
 import { mirror } from "../compat/asyncContext.js"
 import { awaiting, CUT, unwrapRejection } from "../compat/promise.js"
 import type { Call, CallContext, Observer } from "../kernel/call.js"
@@ -62,14 +62,27 @@ export class AttemptContext implements CallContext {
 /** By shape, as it may come from another copy of this package. */
 export const isAttempt = (context: CallContext): context is AttemptContext => "signal" in context
 
+/** Without a storage: the context of the code that is running, until it awaits or starts another fiber. */
+let entered: { readonly context: CallContext; readonly fiber: AnyFiber | undefined } | undefined
+
 export const ambient = (): CallContext => {
   const stored = storage?.getStore() ?? NO_CONTEXT
-  const fiber = stored === NO_CONTEXT ? runningFiber() : undefined
-  return fiber === undefined ? stored : contextOf(fiber)
+  if (stored !== NO_CONTEXT) return stored
+  const fiber = runningFiber()
+  if (entered !== undefined && entered.fiber === fiber) return entered.context
+  return fiber === undefined ? NO_CONTEXT : contextOf(fiber)
 }
 
-export const within = <A>(context: CallContext, f: () => A): A =>
-  storage === undefined ? f() : storage.run(context, f)
+export const within = <A>(context: CallContext, f: () => A): A => {
+  if (storage !== undefined) return storage.run(context, f)
+  const outer = entered
+  entered = { context, fiber: runningFiber() }
+  try {
+    return f()
+  } finally {
+    entered = outer
+  }
+}
 
 /**
  * From now on, promises that Effect code starts have its context, and fibers that an attempt starts have the attempt's.
