@@ -4,10 +4,12 @@ import { leftOut } from "./leftOut.js"
 
 const here = fileURLToPath(new URL(".", import.meta.url))
 const slow = "test/**/*.slow.test.ts"
-const files = Object.keys(leftOut.files)
+const files = leftOut.flatMap((each) => each.files ?? [])
+const tests = leftOut.flatMap((each) => each.tests ?? []).map((name) => name.replace(/[^\w ]/g, "\\$&"))
 
 const adapters: Record<string, string> = {
   effect: `${here}test/v4/effect.ts`,
+  "@effect/platform-node/NodeHttpClient": `${here}test/v4/nodeClient.ts`,
   "@effect/platform-node": `${here}test/v4/platformNode.ts`
 }
 
@@ -33,6 +35,7 @@ export default defineConfig({
       { extends: true, test: { name: "quick", include: ["test/**/*.test.ts"], exclude: [slow, ...files] } },
       { extends: true, test: { name: "slow", include: [slow], exclude: files } }
     ],
+    testNamePattern: new RegExp(`^(?!.*(${tests.join("|") || "$^"}))`),
     testTimeout: 120_000,
     hookTimeout: 120_000
   }

@@ -57,6 +57,9 @@ export const isInterruptible = (fiber: AnyFiber): boolean =>
 /** Whether an interruption has arrived, even one that must still wait. */
 export const wasInterrupted = (fiber: AnyFiber): boolean => internalsOf(fiber).isInterrupted()
 
+/** A fiber that only keeps the clock and scheduler of the running one, which goes on to other things. */
+export const frozenFiber: Effect.Effect<AnyFiber> = Effect.forkDaemon(Effect.void)
+
 /** It does not wait: the fiber acts on it in a task of its own scheduler. */
 export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => fiber.unsafeInterruptAsFork(by?.id() ?? FiberId.none)
 

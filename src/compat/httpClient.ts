@@ -31,10 +31,6 @@ export const makeClient = (
   send: (request: Request) => Effect.Effect<HttpClientResponse, unknown, unknown>
 ): AnyClient => HttpClient.makeWith(Effect.flatMap(send), prepare)
 
-/** Adding headers keeps a request's parameters, where `followRedirects` makes new ones, even for the same URL. */
-export const isSameTarget = (sent: Request, reported: Request): boolean =>
-  sent.url === reported.url && sent.urlParams === reported.urlParams
-
 const tryRemoteAddress = Option.liftThrowable((response: HttpClientResponse) => response.remoteAddress)
 
 /** The stock `node:http` response throws once its kept-alive socket has gone back to the pool. */

@@ -46,3 +46,7 @@ export const scopeSignalOf = (request: HttpClientRequest, _fiber: AnyFiber): Abo
     "@effect/platform/HttpClient/scopedRequests",
     () => new WeakMap<HttpClientRequest, AbortController>()
   ).get(request)?.signal
+
+/** Adding headers keeps a request's parameters, where `followRedirects` makes new ones, even for the same URL. */
+export const isSameTarget = (sent: HttpClientRequest, reported: HttpClientRequest, _countedSends?: number): boolean =>
+  sent.url === reported.url && sent.urlParams === reported.urlParams

@@ -4,6 +4,7 @@
  */
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
+import { frozenFiber } from "../compat/fiber.js"
 import type { Call } from "../kernel/call.js"
 import type { Reporter } from "../kernel/reporter.js"
 import { StoreClient } from "./client.js"
@@ -111,10 +112,9 @@ export class Member {
   }
 }
 
-/** A fiber that has ended keeps its clock, whereas the one that builds the stage goes on to other things. */
 export const makeMember = (reporter: Reporter, settings: MemberSettings): Effect.Effect<Member, never, Store> =>
   Effect.zipWith(
     Store,
-    Effect.forkDaemon(Effect.void),
+    frozenFiber,
     (store, fiber) => new Member(store, new StoreClient(store, reporter, settings.storeTimeoutMillis), fiber)
   )

@@ -2,7 +2,7 @@ import { FetchHttpClient, HttpClient, HttpClientRequest } from "@effect/platform
 import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
 import { Readable } from "node:stream"
-import { countingSends, scopeSignalOf } from "../../src/compat/httpParts.js"
+import { countingSends, isSameTarget, scopeSignalOf } from "../../src/compat/httpParts.js"
 import * as Compat from "../../src/compat/httpClient.js"
 import { RedirectWatch } from "../../src/compat/redirectWatch.js"
 import { clients, peer } from "../support/peer.js"
@@ -34,8 +34,8 @@ describe.each(["fetch", "node:http", "undici"])("the stock %s client", (name) =>
 
   assumes("reports the request with the parameters that it was given", function* (client, url) {
     const request = HttpClientRequest.get(`${url}/`)
-    expect(Compat.isSameTarget(request, (yield* client.execute(request)).request)).toBe(true)
-    expect(Compat.isSameTarget(request, HttpClientRequest.setUrl(request, new URL(url)))).toBe(false)
+    expect(isSameTarget(request, (yield* client.execute(request)).request)).toBe(true)
+    expect(isSameTarget(request, HttpClientRequest.setUrl(request, new URL(url)))).toBe(false)
   })
 
   assumes("keeps the signal of withScope in a global map of requests", function* (client, url) {

@@ -5,8 +5,16 @@
 import * as Four from "effect"
 import * as FourTestClock from "effect/testing/TestClock"
 import * as CauseNames from "../../src/compat/v4/effect/Cause.js"
+import * as DeferredNames from "../../src/compat/v4/effect/Deferred.js"
+import * as DurationNames from "../../src/compat/v4/effect/Duration.js"
 import * as EffectNames from "../../src/compat/v4/effect/Effect.js"
 import * as EitherNames from "../../src/compat/v4/effect/Either.js"
+import * as ConfigNames from "../../src/compat/v4/effect/Config.js"
+import * as ExitNames from "../../src/compat/v4/effect/Exit.js"
+import * as FiberNames from "../../src/compat/v4/effect/Fiber.js"
+import * as LayerNames from "../../src/compat/v4/effect/Layer.js"
+import * as SchemaNames from "../../src/compat/v4/effect/Schema.js"
+import * as StreamNames from "../../src/compat/v4/effect/Stream.js"
 import { interrupt } from "../../src/compat/v4/fiber.js"
 import { Pcg } from "../../src/lib/pcg.js"
 
@@ -15,7 +23,6 @@ export * as Context from "../../src/compat/v4/effect/Context.js"
 export * as Deferred from "../../src/compat/v4/effect/Deferred.js"
 export * as FiberId from "../../src/compat/v4/effect/FiberId.js"
 export * as Option from "../../src/compat/v4/effect/Option.js"
-export * as Duration from "../../src/compat/v4/effect/Duration.js"
 export * as Predicate from "../../src/compat/v4/effect/Predicate.js"
 export * as Runtime from "../../src/compat/v4/effect/Runtime.js"
 export * as Scope from "../../src/compat/v4/effect/Scope.js"
@@ -41,7 +48,7 @@ fibers.unsafeInterruptAsFork = function () {
 }
 
 /** In Effect 3 an `Option`, a fiber, a `Deferred` and a `Ref` are effects. */
-const asEffect = (prototype, convert) => {
+export const asEffect = (prototype, convert) => {
   const effect = Four.Effectable.Prototype({
     label: "Converted",
     evaluate() {
@@ -53,8 +60,17 @@ const asEffect = (prototype, convert) => {
 }
 for (const option of [Four.Option.some(0), Four.Option.none()]) asEffect(Object.getPrototypeOf(option), E.fromOption)
 asEffect(fibers, Four.Fiber.join)
-asEffect(Object.getPrototypeOf(Four.Deferred.makeUnsafe()), Four.Deferred.await)
+asEffect(Object.getPrototypeOf(Four.Deferred.makeUnsafe()), DeferredNames.await)
+Object.getPrototypeOf(E.runSync(Four.Queue.unbounded())).offer = function (item) {
+  return Four.Queue.offer(this, item)
+}
 asEffect(Object.getPrototypeOf(Four.Ref.makeUnsafe(0)), Four.Ref.get)
+
+for (const clock of [liveClock, E.runSync(E.scoped(FourTestClock.make()))]) {
+  Object.getPrototypeOf(clock).unsafeCurrentTimeMillis = function () {
+    return this.currentTimeMillisUnsafe()
+  }
+}
 
 export const Effect = {
   ...EffectNames,
@@ -72,6 +88,8 @@ export const Effect = {
   timeoutFail: dual(2, (self, { duration, onTimeout }) =>
     E.timeoutOrElse(self, { duration, orElse: () => E.fail(onTimeout()) })
   ),
+  unsafeMakeSemaphore: Four.Semaphore.makeUnsafe,
+  filterOrDieMessage: (self, holds, message) => E.filterOrElse(self, holds, () => EffectNames.dieMessage(message)),
   makeLatch: Four.Latch.make,
   withRandom: providing(Four.Random.Random),
   withConfigProvider: providing(Four.ConfigProvider.ConfigProvider),
@@ -94,6 +112,10 @@ export const ConfigProvider = {
     })
 }
 export const Data = { ...Four.Data, struct: (fields) => fields }
+export const Duration = {
+  ...DurationNames,
+  sum: (...both) => Four.Duration.sum(...both.map(Four.Duration.fromInputUnsafe))
+}
 export const Either = {
   ...EitherNames,
   getOrThrowWith: (either, f) =>
@@ -183,6 +205,8 @@ export const TestClock = {
   adjust: settled(FourTestClock.adjust),
   setTime: settled(FourTestClock.setTime),
   currentTimeMillis: Four.Clock.currentTimeMillis,
-  testClock: () => Effect.clock
+  testClock: () => E.map(Effect.clock, (clock) => Object.assign(clock, { adjust: settled(clock.adjust) }))
 }
+export const TestContext = { TestContext: FourTestClock.layer({ warningDelay: "1 hour" }) }
+export const Mailbox = { make: Four.Queue.unbounded, toStream: Four.Stream.fromQueue }
 export const TestServices = { provideLive: E.provideService(Four.Clock.Clock, liveClock) }

@@ -3,12 +3,13 @@
  * The `@effect/platform-node` that the tests import, on Effect 4.
  */
 import * as Four from "@effect/platform-node"
+import * as Effect from "effect/Effect"
 
 export * from "@effect/platform-node"
 
-export const NodeHttpClient = {
-  ...Four.NodeHttpClient,
-  layer: Four.NodeHttpClient.layerNodeHttp,
-  layerWithoutAgent: Four.NodeHttpClient.layerNodeHttpNoAgent,
-  makeAgentLayer: Four.NodeHttpClient.layerAgentOptions
+export * as NodeHttpClient from "./nodeClient.js"
+
+export const NodeHttpServer = {
+  ...Four.NodeHttpServer,
+  makeHandler: (app) => Effect.flatMap(Effect.scope, (scope) => Four.NodeHttpServer.makeHandler(app, { scope }))
 }

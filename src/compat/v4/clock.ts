@@ -16,10 +16,12 @@ export const afterSleep = (
   delayMillis: number,
   task: () => void
 ): (() => void) => {
+  // The context of a fiber that has ended is empty, but its cache is not.
+  const { scheduler } = fiber.cache
   let isCancelled = false
   const run = () => isCancelled || task()
   const sleep = Effect.map(clock.sleep(Duration.millis(delayMillis)), run)
-  const sleeper = delayMillis > 0 ? Effect.runForkWith(fiber.context)(sleep) : later(fiber, run)
+  const sleeper = delayMillis > 0 ? Effect.runFork(sleep, { scheduler }) : later(fiber, run)
   return () => {
     isCancelled = true
     if (sleeper) interrupt(sleeper)

@@ -37,6 +37,13 @@ export const servicesOf = (fiber: AnyFiber): Context.Context<never> => fiber.con
 export const isInterruptible = (fiber: AnyFiber): boolean => internalsOf(fiber).interruptible
 export const wasInterrupted = (fiber: AnyFiber): boolean => internalsOf(fiber)._interruptedCause !== undefined
 
+/** A fiber loses its context as it ends, so this one is given it back. */
+export const frozenFiber: Effect.Effect<AnyFiber> = Effect.withFiberSucceed(({ context }) => {
+  const fiber = Effect.runForkWith(context)(Effect.void)
+  fiber.setContext(context)
+  return fiber
+})
+
 export const later = (fiber: AnyFiber, task: () => void): void => fiber.currentDispatcher.scheduleTask(task, 0)
 
 /** Effect 4 would run the fiber's finalizers on the caller's stack. */

@@ -67,3 +67,10 @@ export const scopeSignalOf = (
   const scope = fiber.getRef(RequestScope)
   return scope && Effect.runSync(Scope.provide(Effect.abortSignal, scope))
 }
+
+/** A redirect to the same URL differs only in being another object. So does a traced request, but those are counted. */
+export const isSameTarget = (
+  sent: HttpClientRequest.HttpClientRequest,
+  reported: HttpClientRequest.HttpClientRequest,
+  countedSends?: number
+): boolean => sent === reported || (countedSends === 1 && sent.url === reported.url)

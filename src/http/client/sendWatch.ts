@@ -6,8 +6,8 @@ import { isHttpClientError } from "@effect/platform/HttpClientError"
 import type { HttpClientRequest } from "@effect/platform/HttpClientRequest"
 import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Effect from "effect/Effect"
-import { countingSends, partsOf } from "../../compat/httpParts.js"
-import { type Halves, isSameTarget, wasRedirected } from "../../compat/httpClient.js"
+import { countingSends, isSameTarget, partsOf } from "../../compat/httpParts.js"
+import { type Halves, wasRedirected } from "../../compat/httpClient.js"
 import { RedirectWatch } from "../../compat/redirectWatch.js"
 import { failedToConnect, wasDeclined } from "./rules.js"
 
@@ -61,6 +61,6 @@ export class SendWatch {
   }
 
   #isFirst(reported: HttpClientRequest): boolean {
-    return !this.sentSeveral && isSameTarget(this.request ?? reported, reported)
+    return !this.sentSeveral && isSameTarget(this.request ?? reported, reported, this.#sends)
   }
 }
