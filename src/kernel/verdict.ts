@@ -49,12 +49,14 @@ export const payloadOf = (exit: Exit.Exit<unknown, unknown>): unknown =>
 
 const MAX_CAUSES = 32
 
-/** An error and the errors behind it, through `cause` and an `AggregateError`'s members. Bounded, as it may loop. */
+/** An error and the errors behind it, through `cause`, `reason` and an `AggregateError`'s members. Bounded, as it may loop. */
 export const causeChain = (error: unknown): ReadonlyArray<Readonly<Record<string, unknown>>> => {
   const chain = [error].filter(Predicate.isRecord)
   for (const link of chain) {
     const members: ReadonlyArray<unknown> = Array.isArray(link.errors) ? link.errors : []
-    chain.push(...[link.cause, ...members].filter(Predicate.isRecord).slice(0, MAX_CAUSES - chain.length))
+    chain.push(
+      ...[link.cause ?? link.reason, ...members].filter(Predicate.isRecord).slice(0, MAX_CAUSES - chain.length)
+    )
   }
   return chain
 }

@@ -61,7 +61,14 @@ export const asEffect = (prototype, convert) => {
 for (const option of [Four.Option.some(0), Four.Option.none()]) asEffect(Object.getPrototypeOf(option), E.fromOption)
 asEffect(fibers, Four.Fiber.join)
 asEffect(Object.getPrototypeOf(Four.Deferred.makeUnsafe()), DeferredNames.await)
-Object.getPrototypeOf(E.runSync(Four.Queue.unbounded())).offer = function (item) {
+const queues = Object.getPrototypeOf(E.runSync(Four.Queue.unbounded()))
+Object.defineProperty(queues, "end", {
+  configurable: true,
+  get() {
+    return Four.Queue.end(this)
+  }
+})
+queues.offer = function (item) {
   return Four.Queue.offer(this, item)
 }
 asEffect(Object.getPrototypeOf(Four.Ref.makeUnsafe(0)), Four.Ref.get)
@@ -77,7 +84,12 @@ export const Effect = {
   tap: dual(2, (self, next) => E.tap(self, lift(next))),
   andThen: dual(2, (self, next) => E.flatMap(self, lift(next))),
   zipLeft: E.tap,
+  zipRight: dual(
+    (args) => E.isEffect(args[1]),
+    (self, next, options) => E.zipWith(self, next, (_, last) => last, options)
+  ),
   repeatN: dual(2, (self, times) => E.repeat(self, { times })),
+  supervised: E.withSupervisor,
   orElse: E.catch,
   merge: E.catch(E.succeed),
   clock: E.clockWith(E.succeed),
@@ -183,9 +195,11 @@ export const Schedule = {
     Four.Schedule.addDelay(Four.Schedule.recurs(delays.length), ({ attempt }) => E.succeed(delays[attempt - 1]))
 }
 
+const asStream = (source) => (E.isEffect(source) ? Four.Stream.fromEffect(source) : source)
 export const Stream = {
   ...StreamNames,
-  concatAll: (streams) => Four.Stream.flatten(Four.Stream.fromIterable(streams)),
+  concat: dual(2, (self, next) => Four.Stream.concat(asStream(self), asStream(next))),
+  concatAll: (streams) => Four.Stream.flatMap(Four.Stream.fromIterable(streams), asStream),
   execute: Four.Stream.fromEffectDrain,
   repeatValue: (value) => Four.Stream.forever(Four.Stream.succeed(value))
 }
@@ -209,4 +223,27 @@ export const TestClock = {
 }
 export const TestContext = { TestContext: FourTestClock.layer({ warningDelay: "1 hour" }) }
 export const Mailbox = { make: Four.Queue.unbounded, toStream: Four.Stream.fromQueue }
+export const Utils = {
+  PCGRandom: class extends Pcg {
+    constructor(seed) {
+      super(0, seed)
+    }
+    integer(max) {
+      return Math.round(this.number() * Number.MAX_SAFE_INTEGER) % max
+    }
+  }
+}
+export const Supervisor = {
+  track: E.sync(() => {
+    const alive = new Set()
+    const ignore = () => {}
+    return {
+      value: E.sync(() => [...alive]),
+      onStart: (fiber) => alive.add(fiber),
+      onEnd: (fiber) => alive.delete(fiber),
+      onBlock: ignore,
+      onUnblock: ignore
+    }
+  })
+}
 export const TestServices = { provideLive: E.provideService(Four.Clock.Clock, liveClock) }

@@ -43,18 +43,7 @@ export const HttpRouter = {
   get: (...args) => {
     const add = (router, ...route) => routerOf([...router.routes, Router.route("GET", ...route)])
     return typeof args[0] === "string" ? (router) => add(router, ...args) : add(...args)
-  },
-  use: (router, middleware) =>
-    routerOf(
-      router.routes.map((route) =>
-        Router.route(
-          route.method,
-          route.path,
-          middleware(route.uninterruptible ? route.handler : Effect.interruptible(route.handler)),
-          { uninterruptible: true }
-        )
-      )
-    )
+  }
 }
 
 export const HttpApiBuilder = {

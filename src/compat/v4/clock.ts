@@ -4,9 +4,20 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { type AnyFiber, interrupt, later } from "./fiber.js"
 
-export const clockOf = (fiber: AnyFiber): Clock.Clock => fiber.getRef(Clock.Clock)
+const liveClock = Context.get(Context.empty(), Clock.Clock)
+
+/** A fiber loses its context as it ends, and a queue may go on setting timers for it. */
+const otherClocks = new WeakMap<AnyFiber, Clock.Clock>()
+
+export const clockOf = (fiber: AnyFiber): Clock.Clock => {
+  const clock = fiber.getRef(Clock.Clock)
+  if (clock === liveClock) return fiber.pollUnsafe() === undefined ? clock : (otherClocks.get(fiber) ?? clock)
+  otherClocks.set(fiber, clock)
+  return clock
+}
+
 export const clockKeyOf: (fiber: AnyFiber) => object = clockOf
-export const isLiveClock = (clock: Clock.Clock): boolean => clock === Context.get(Context.empty(), Clock.Clock)
+export const isLiveClock = (clock: Clock.Clock): boolean => clock === liveClock
 export const millisOf = (clock: Clock.Clock): number => clock.currentTimeMillisUnsafe()
 export const nanosOf = (clock: Clock.Clock): bigint => clock.currentTimeNanosUnsafe()
 
