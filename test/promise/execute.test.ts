@@ -1,7 +1,7 @@
 import { Effect, Layer } from "effect"
 import { getEventListeners } from "node:events"
 import { describe, expect, it } from "vitest"
-import { Auto, Breaker, ConcurrencyLimit, Errors, Hedge, RateLimit, Timeout } from "effect-resilience"
+import { Auto, Backoff, Breaker, ConcurrencyLimit, Errors, Hedge, RateLimit, Retry, Timeout } from "effect-resilience"
 import { Policies } from "effect-resilience/config"
 import { PromisePolicy } from "effect-resilience/promise"
 import { never, policyOf, rejection, retry, transient, until } from "./support.js"
@@ -25,6 +25,22 @@ describe("execute", () => {
       expect(await rejection(policy.execute(async () => throws()))).toBe(thrown)
     }
   )
+
+  it.each([
+    [{ status: 503 }, "transient", 3],
+    [{ statusCode: 429 }, "transient", 3],
+    [{ response: { status: 502 } }, "transient", 3],
+    [{ status: 404 }, "success", 1],
+    [{ status: 503, transient: false }, "success", 1],
+    [{ status: 1 }, "failure", 1],
+    [{ status: 429, headers: new Headers({ "retry-after": "3600" }) }, "transient", 1],
+    [{ response: { statusCode: 503, headers: { "x-should-retry": "false" } } }, "transient", 1]
+  ])("judges an SDK's error %j as %s, in %i attempts", async (fields, verdict, attempts) => {
+    const verdicts = []
+    const noting = Retry.make({ times: 2, backoff: Backoff.fixed(0), while: (_, each) => void verdicts.push(each) })
+    await rejection(policyOf(noting).execute(() => Promise.reject(Object.assign(new Error("sdk"), fields))))
+    expect(verdicts).toEqual(Array(attempts).fill(verdict))
+  })
 
   it("sees through the wrapper of Effect.runPromise", async () => {
     const error = transient()

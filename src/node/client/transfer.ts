@@ -119,7 +119,7 @@ class Transfer {
     if (this.#writing !== "open") return
     this.#writing = how
     this.#upload.stop()
-    this.#uploader && interrupt(this.#uploader)
+    if (this.#uploader !== undefined) interrupt(this.#uploader)
     this.#watchReading()
     this.#endIfDone()
   }

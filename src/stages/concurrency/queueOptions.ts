@@ -29,8 +29,7 @@ export const newestFirstOptions = {
   maxWait: Stage.duration({ above: 0, infinite: true, default: 20 }, "The longest wait from then on.")
 }
 
-/** `defaults` are those that depend on the kind of limit, in words. */
-export const queueOptions = (defaults: Readonly<Record<"queue" | "maxWait" | "newestFirst", string>>) => ({
+const optionsWith = (defaults: Readonly<Record<"queue" | "maxWait" | "newestFirst", string>>) => ({
   queue: Stage.integer({ min: 0, infinite: true, defaultText: defaults.queue }, "Places for calls that wait."),
   maxWait: Stage.duration({ infinite: true, defaultText: defaults.maxWait }, "The longest wait for a permit."),
   newestFirst: Stage.toggle(
@@ -48,6 +47,9 @@ export const queueOptions = (defaults: Readonly<Record<"queue" | "maxWait" | "ne
     "The most keys with calls running or waiting, and the most whose adaptive limits are remembered."
   )
 })
+
+/** Takes the defaults that depend on the kind of limit, in words. */
+export const queueOptions: typeof optionsWith = optionsWith
 
 export const queueSettingsOf = (values: Stage.ValuesOf<ReturnType<typeof queueOptions>>): QueueSettings => {
   const { fair, maxKeys, maxWaitMillis, newestFirst, perKey, queue } = values

@@ -87,7 +87,7 @@ export class ResentCall<A, E, R> implements Watched {
   }
 
   #choose(side: "first" | "resends"): boolean {
-    if (this.#chosen === undefined && side === "resends") this.#worker && interrupt(this.#worker, this.fiber)
+    if (this.#chosen === undefined && side === "resends" && this.#worker) interrupt(this.#worker, this.fiber)
     return (this.#chosen ??= side) === side
   }
 
