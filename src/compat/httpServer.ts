@@ -65,8 +65,9 @@ export const watchConnection = (request: HttpServerRequest, listener: Connection
 /** `undefined` for a request without a body. */
 export const watchUpload = (request: HttpServerRequest, now: () => number): Upload | undefined => {
   const node = asNode(request)
+  if (node !== undefined) return Upload.ofNode(node.source, now)
   const web = asWeb(request)
-  return node === undefined ? web && Upload.ofWeb(web, now) : Upload.ofNode(node.source, now)
+  return web && Upload.ofWeb(web, now)
 }
 
 const watchUpgrade = (node: NodeRequest, listener: ConnectionListener): void => {

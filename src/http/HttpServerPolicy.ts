@@ -64,11 +64,13 @@ export const middleware: {
   return <E, R>(app: HttpApp.Default<E, R>) =>
     Effect.withFiberRuntime<HttpServerResponse.HttpServerResponse, unknown, unknown>((fiber) => {
       const request = Context.unsafeGet(servicesOf(fiber), HttpServerRequest.HttpServerRequest)
-      const call = new HttpCall(request, fiber, isInterruptible(fiber))
+      const wasInterruptible = isInterruptible(fiber)
+      const call = new HttpCall(request, fiber, wasInterruptible)
       call.defaultWaitMillis = settings.retryAfterMillis
       // The platform makes only matched routes interruptible, but a client that leaves must free its place anywhere.
       const admitted = Effect.interruptible(Effect.suspend(() => admit(request, call, app)))
-      return Effect.uninterruptible(withExit(admitted, (exit) => call.finish(exit, respond(exit, call, settings))))
+      const answered = withExit(admitted, (exit) => call.finish(exit, respond(exit, call, settings)))
+      return wasInterruptible ? Effect.uninterruptible(answered) : answered
     }) as HttpApp.Default<never, never>
 }
 

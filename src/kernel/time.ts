@@ -4,7 +4,7 @@
 import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import { afterSleep, clockKeyOf, clockOf, isLiveClock, millisOf, nanosOf } from "../compat/clock.js"
-import { type AnyFiber, processWide, runningFiber } from "../compat/fiber.js"
+import { type AnyFiber, processWide } from "../compat/fiber.js"
 import { HostTimers } from "./hostTimers.js"
 
 export type { AnyFiber } from "../compat/fiber.js"
@@ -75,9 +75,6 @@ export const timeOf = (fiber: AnyFiber): Time => {
   }
   return time
 }
-
-/** For use inside `Effect.sync`, which takes the fiber's loop one step where `withFiberRuntime` takes two. */
-export const timeOfRunningFiber = (): Time => timeOf(runningFiber()!)
 
 /** Continues with the monotonic time, for operations that happen outside a call. */
 export const withNow = <A, E, R>(f: (now: number) => Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>

@@ -88,7 +88,8 @@ export const decisionOf = ({ isSpokenFor, limits, now, openAt, usage }: Standing
 export const reportQuotas = (call: Call, { isSpokenFor, limits, now, openAt, usage }: Standing): void => {
   const { onQuota } = call.state
   if (onQuota === undefined) return
-  for (const [index, { limit, perMicros }] of limits.rules.entries()) {
+  for (let index = 0; index < limits.rules.length; index++) {
+    const { limit, perMicros } = limits.rules[index]!
     onQuota({
       limit,
       perMillis: perMicros / 1000,

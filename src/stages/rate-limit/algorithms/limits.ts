@@ -34,6 +34,7 @@ export class Limits {
   /** What its rules count, each once. */
   readonly units: ReadonlyArray<Unit>
   readonly hasLog: boolean
+  readonly #maxPlainCost: number
 
   constructor(
     readonly rules: ReadonlyArray<Rule>,
@@ -43,10 +44,12 @@ export class Limits {
     this.counted = [...this.meters, ...retired.map(({ rule }) => meterOf(rule))]
     this.units = [...new Set(rules.map(({ unit }) => unit))]
     this.hasLog = this.meters.some((meter) => meter instanceof SlidingLog)
+    this.#maxPlainCost = this.#maxCostIn(undefined)
   }
 
   /** False for a negative cost and for `NaN` too. */
   canEverFit(cost: Cost): boolean {
+    if (typeof cost === "number") return cost >= 0 && cost <= this.#maxPlainCost
     for (const { maxCost, rule } of this.meters) {
       const amount = amountOf(cost, rule.unit)
       if (!(amount >= 0 && amount <= maxCost)) return false
@@ -67,9 +70,11 @@ export class Limits {
 
   /** As much of a cost as can ever fit. */
   clamp(cost: Cost): Cost {
-    return mapCost(cost, (amount, unit) =>
-      Math.min(amount, ...this.meters.flatMap(({ maxCost, rule }) => (rule.unit === unit ? [maxCost] : [])))
-    )
+    return mapCost(cost, (amount, unit) => Math.min(amount, this.#maxCostIn(unit)))
+  }
+
+  #maxCostIn(unit: Unit): number {
+    return Math.min(...this.meters.flatMap(({ maxCost, rule }) => (rule.unit === unit ? [maxCost] : [])))
   }
 
   create(now: number): Usage {
