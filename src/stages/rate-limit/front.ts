@@ -7,7 +7,7 @@ import type { Call } from "../../kernel/call.js"
 import { checkKey, checkOf } from "../../kernel/options.js"
 import { type Reporter, UNNAMED } from "../../kernel/reporter.js"
 import type { AnyFiber } from "../../kernel/time.js"
-import { type Cost, costOf, mapCost } from "./algorithms/cost.js"
+import { amountOf, amountsOf, type Cost, costOf, mapCost, type Unit } from "./algorithms/cost.js"
 import { checkedAmounts, type Settlement } from "./charge.js"
 import { type Change, type Claim, type Decision, type TakeOptions, toMicros } from "./decision.js"
 import type { KeyLimits, Plans } from "./plans.js"
@@ -110,16 +110,20 @@ export class Front<X, F> {
 
   #claim(key: string | undefined, cost: Cost, plan: KeyLimits): Claim {
     const { limits, perKey } = this.limiter.settings
-    if (typeof cost !== "number" && !this.#hasWarnedOfUnit) this.#checkUnits(cost, (plan ?? limits).units)
+    if (cost !== 1 && !this.#hasWarnedOfUnit) this.#checkUnits(cost, (plan ?? limits).units)
     return { key: perKey ? key : undefined, cost, plan }
   }
 
-  /** A unit that no limit counts may be for another limiter. It looks misspelt if the call also leaves one out. */
-  #checkUnits(cost: Exclude<Cost, number>, units: ReadonlyArray<string | undefined>): void {
-    const missing = units.find((unit) => unit !== undefined && !cost.has(unit))
-    const unknown = missing && [...cost.keys()].find((unit) => unit !== undefined && !units.includes(unit))
-    if (unknown === undefined) return
+  /** An amount that no limit counts may be for another limiter. It looks mistaken if the call also leaves a unit out. */
+  #checkUnits(cost: Cost, units: ReadonlyArray<Unit>): void {
+    const missing = units.find((unit) => unit !== undefined && (typeof cost === "number" || !cost.has(unit)))
+    if (missing === undefined) return
+    const unknown = [...amountsOf(cost).keys()].find((unit) => unit !== undefined && !units.includes(unit))
+    // A plain cost of 1 is the default, and a refund's is negative.
+    const plain = Math.abs(amountOf(cost, undefined))
+    if (unknown === undefined && (units.includes(undefined) || plain === 1 || !(plain > 0))) return
     this.#hasWarnedOfUnit = true
-    this.reporter.log("warning", `costs names ${JSON.stringify(unknown)}, which no limit counts, and not "${missing}"`)
+    const given = unknown === undefined ? "the call gives a cost" : `costs names ${JSON.stringify(unknown)}`
+    this.reporter.log("warning", `${given}, which no limit counts, and not "${missing}"`)
   }
 }

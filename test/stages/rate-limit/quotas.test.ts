@@ -52,6 +52,21 @@ it.effect("warns once of a unit that looks misspelt", () => {
   }).pipe(logging(logs))
 })
 
+it.effect("warns once of a cost that no limit counts", () => {
+  const logs = []
+  return Effect.gen(function* () {
+    const limiter = yield* RateLimit.make({ unit: "tokens", limit: 100, per: 1000 })
+    for (const request of [{}, { cost: 0 }, { cost: 5, costs: { tokens: 5 } }]) yield* limiter.take(request)
+    yield* limiter.refund()
+    yield* limiter.reset()
+    yield* TestClock.adjust(0)
+    expect(logs).toEqual([])
+    yield* Effect.repeatN(limiter.run(Effect.void, { cost: 40 }), 2)
+    yield* TestClock.adjust(0)
+    expect(logs).toEqual([expect.stringContaining('a cost, which no limit counts, and not "tokens"')])
+  }).pipe(logging(logs))
+})
+
 it.effect("has waiters follow another instance's block and reset", () =>
   Effect.gen(function* () {
     const options = { name: "api", limit: 1, per: 2000, maxWait: Infinity }
