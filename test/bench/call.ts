@@ -2,7 +2,7 @@
  * The cost of one successful call through five stages, and of one refusal.
  */
 import { Effect, Logger, LogLevel } from "effect"
-import { Breaker, ConcurrencyLimit, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
+import { Auto, Breaker, ConcurrencyLimit, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
 import { answer, cockatielFive, inPromises } from "./cockatielFive.js"
 import { printRatio, race } from "./race.js"
 
@@ -28,6 +28,7 @@ const calls = await Effect.runPromise(
     yield* Effect.zipRight(Effect.forkDaemon(full(Effect.async(() => {}))), Effect.yieldNow())
     return {
       ours: (yield* five)(work),
+      auto: (yield* Auto.make({ timeout: 10_000 }))(work),
       effect: work.pipe(
         Effect.timeout(2000),
         semaphore.withPermits(1),
@@ -44,6 +45,7 @@ const calls = await Effect.runPromise(
 const micros = await race(
   {
     ours: inEffect(calls.ours),
+    auto: inEffect(calls.auto),
     effect: inEffect(calls.effect),
     cockatiel: inPromises(cockatielFive({})),
     cockatielTuned: inPromises(cockatielFive({ abortOnReturn: false })),
@@ -57,6 +59,7 @@ const micros = await race(
 printRatio("five stages / Effect's combinators", micros.ours, micros.effect, 0.35)
 printRatio("five stages / cockatiel", micros.ours, micros.cockatiel, 0.8)
 printRatio("five stages / cockatiel with abortOnReturn: false", micros.ours, micros.cockatielTuned, 0.8)
+printRatio("Auto / five stages", micros.auto, micros.ours, 1)
 printRatio("refusal by an open breaker / five stages", micros.open, micros.ours, 0.5)
 printRatio("refusal by a spent rate limit / five stages", micros.spent, micros.ours, 0.5)
 printRatio("refusal by a full concurrency limit / five stages", micros.full, micros.ours, 0.5)
