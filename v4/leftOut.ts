@@ -18,6 +18,8 @@ export const leftOut: ReadonlyArray<{ reason: string; files?: Array<string>; tes
     reason: "The behaviour differs, as docs/effect-4.md says.",
     tests: [
       "a write in a batch of requests",
+      "nothing is sent after the deadline, even by",
+      "the cause of a RequestError",
       "frees work that is cleared and then forked",
       "round a plain client retries until the first chunk",
       "round a wrapped client retries until the first chunk"

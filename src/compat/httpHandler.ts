@@ -5,6 +5,8 @@ import * as HttpApi from "@effect/platform/HttpApi"
 import type { HttpApiGroup } from "@effect/platform/HttpApiGroup"
 import * as HttpApiSchema from "@effect/platform/HttpApiSchema"
 import * as HttpServerError from "@effect/platform/HttpServerError"
+import type { HttpServerResponse } from "@effect/platform/HttpServerResponse"
+import * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
@@ -102,3 +104,7 @@ export const watchHandshake = (request: object, onStart: () => void, refused: Ef
     runRaw: (handler, options) => unlessRefused(webSocket.runRaw(handler, options))
   }))
 }
+
+/** The platform sends a response that it finds among the defects, if nothing has handled the failure by then. */
+export const withFallback = <E>(cause: Cause.Cause<E>, response: HttpServerResponse): Effect.Effect<Cause.Cause<E>> =>
+  Effect.succeed(Cause.sequential(cause, Cause.die(response)))

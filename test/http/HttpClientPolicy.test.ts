@@ -273,7 +273,7 @@ describe("following the server's limits", () => {
   it.effect("a pause binds its own key alone, and outlasts those of 20,000 others", () =>
     Effect.gen(function* () {
       const pauses = new Pauses(0)
-      const time = { clock: { unsafeCurrentTimeMillis: () => 0 } }
+      const time = { wallMillis: () => 0 }
       const callOf = (key: string) => ({ key, now: () => 0, state: { time } }) as never
       pauses.observe(URL, URL, 429, () => "60000", callOf("long"))
       for (let n = 0; n < 20_000; n++) pauses.observe(URL, URL, 429, () => "5", callOf(`short ${n}`))

@@ -1,12 +1,15 @@
+import type * as Cause from "effect/Cause"
 import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as HttpServerError from "effect/http/HttpServerError"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
+import type { HttpServerResponse } from "effect/http/HttpServerResponse"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import * as SchemaAST from "effect/SchemaAST"
 import type { ServerResponse } from "node:http"
 import { type AnyFiber, later } from "./fiber.js"
+import { appendPreResponseHandler } from "./http/HttpApp.js"
 
 export const interruptForClient = (fiber: AnyFiber): void =>
   later(fiber, () => fiber.interruptUnsafe(undefined, HttpServerError.ClientAbort.annotation))
@@ -39,3 +42,12 @@ export const watchHandshake = (request: object, onStart: () => void, _refused: E
   const { upgrade } = request as Upgradable
   Object.defineProperty(request, "upgrade", { value: Effect.andThen(Effect.sync(onStart), upgrade) })
 }
+
+/** A defect would keep outer handlers from catching the error, so this replaces the empty 500 of an unhandled one. */
+export const withFallback = <E>(cause: Cause.Cause<E>, response: HttpServerResponse): Effect.Effect<Cause.Cause<E>> =>
+  Effect.as(
+    appendPreResponseHandler((_, made) =>
+      Effect.succeed(made.status === 500 && made.body._tag === "Empty" ? response : made)
+    ),
+    cause
+  )

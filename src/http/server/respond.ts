@@ -7,6 +7,7 @@ import * as HttpServerResponse from "@effect/platform/HttpServerResponse"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
+import { withFallback } from "../../compat/httpHandler.js"
 import { addHeaders } from "../../compat/httpServer.js"
 import { isRefusal } from "../../kernel/errors.js"
 import { errorOf } from "../../kernel/verdict.js"
@@ -49,10 +50,9 @@ export const respond = <E>(
   const thrown = Cause.squash(cause)
   // A phase timeout, and any error of ours under the stock `HttpClient` tag, is the cause of the platform's error.
   const problem = isHttpClientError(thrown) ? thrown.cause : thrown
-  // The platform sends a response that it finds among the defects, if nothing has handled the failure by then.
-  const answered = isProblem(problem) ? Cause.sequential(cause, Cause.die(toResponse(problem, isOwn, settings))) : cause
-  return Effect.zipRight(
-    HttpApp.appendPreResponseHandler((_, response) => withHeaders(response, call, settings)),
-    Effect.failCause(answered)
-  )
+  const answered = isProblem(problem)
+    ? withFallback(cause, toResponse(problem, isOwn, settings))
+    : Effect.succeed(cause)
+  const headers = HttpApp.appendPreResponseHandler((_, response) => withHeaders(response, call, settings))
+  return Effect.flatMap(answered, (last) => Effect.zipRight(headers, Effect.failCause(last)))
 }
