@@ -40,6 +40,12 @@ const lift = (next) => (value) => {
 }
 
 const fibers = Object.getPrototypeOf(E.runFork(E.void))
+Object.defineProperty(fibers, "await", {
+  configurable: true,
+  get() {
+    return Four.Fiber.await(this)
+  }
+})
 fibers.unsafePoll = function () {
   return this.pollUnsafe() ?? null
 }

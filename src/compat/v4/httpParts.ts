@@ -12,7 +12,14 @@ import type { AnyFiber } from "./fiber.js"
 
 export type { Json } from "effect/Schema"
 
-export const partsOf = ({ reason, response }: HttpClientError) => ({
+interface Parts {
+  readonly reason: string
+  readonly response: HttpClientResponse | undefined
+  readonly cause: unknown
+  readonly description: string | undefined
+}
+
+export const partsOf = ({ reason, response }: HttpClientError): Parts => ({
   reason: reason._tag.replace(/Error$/, ""),
   response,
   cause: reason.cause,

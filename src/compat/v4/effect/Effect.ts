@@ -104,20 +104,28 @@ export const tryMapPromise = <A, E, R, B, E2>(
 ): Effect<B, E | E2, R> =>
   Four.flatMap(effect, (value) => Four.tryPromise({ try: () => on.try(value), catch: (cause) => on.catch(cause) }))
 
+interface OpenableLatch {
+  readonly await: Effect<void>
+  readonly open: Effect<void>
+  whenOpen<A, E, R>(effect: Effect<A, E, R>): Effect<A, E, R>
+  unsafeOpen(): void
+  unsafeClose(): void
+}
+
 /** Its waiters go on from the scheduler, as with `async`. */
-export const unsafeMakeLatch = (isOpen = false) => {
+export const unsafeMakeLatch = (isOpen = false): OpenableLatch => {
   const latch = Latch.makeUnsafe(isOpen)
   const opened = Four.suspend(() => (latch.isOpen() ? Four.void : Four.andThen(latch.await, Four.yieldNow)))
   return {
     await: opened,
-    whenOpen: <A, E, R>(effect: Effect<A, E, R>) => Four.andThen(opened, effect),
+    whenOpen: (effect) => Four.andThen(opened, effect),
     open: Four.asVoid(latch.open),
     unsafeOpen: (): void => void latch.openUnsafe(),
     unsafeClose: (): void => void latch.closeUnsafe()
   }
 }
 
-export const makeLatch = (isOpen = false) => Four.sync(() => unsafeMakeLatch(isOpen))
+export const makeLatch = (isOpen = false): Effect<OpenableLatch> => Four.sync(() => unsafeMakeLatch(isOpen))
 
 /** An interruption does not wait for the effect to stop. */
 export const disconnect = <A, E, R>(effect: Effect<A, E, R>): Effect<A, E, R> =>
