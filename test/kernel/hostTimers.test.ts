@@ -2,7 +2,7 @@ import { afterEach, expect, it, vi } from "vitest"
 import { HostTimers } from "../../src/kernel/hostTimers.js"
 
 afterEach(() => {
-  vi.restoreAllMocks()
+  vi.unstubAllGlobals()
   vi.useRealTimers()
 })
 
@@ -15,9 +15,16 @@ const simulated = () => {
   return { timers, fired, set, pause: (millis) => vi.setSystemTime(Date.now() + millis) }
 }
 
+/** Not `spyOn`: restoring a spy, which vitest does again after the file, would put the fake timer back for good. */
+const watched = (name) => {
+  const spy = vi.fn(globalThis[name])
+  vi.stubGlobal(name, spy)
+  return spy
+}
+
 it("a delay beyond the host's longest does not wake the process every millisecond", () => {
   const { fired, set } = simulated()
-  const armed = vi.spyOn(globalThis, "setTimeout")
+  const armed = watched("setTimeout")
   set(100 * 86_400_000)
   vi.advanceTimersByTime(100)
   expect([fired, armed.mock.calls.length]).toEqual([[], 1])
@@ -25,7 +32,7 @@ it("a delay beyond the host's longest does not wake the process every millisecon
 
 it("the heartbeat holds no process open", () => {
   const { timers } = simulated()
-  const started = vi.spyOn(globalThis, "setInterval")
+  const started = watched("setInterval")
   timers.watch(0)
   expect(started.mock.results.map(({ value }) => value.hasRef())).toEqual([false])
 })
