@@ -10,11 +10,15 @@ type Key = string | undefined
 
 export class Account {
   blockedUntil: number | undefined = undefined
+  /** Its first usage, which tells it from the account that follows a reset or an eviction. */
+  readonly generation: object
 
   constructor(
     public limits: Limits,
     public usage: Usage
-  ) {}
+  ) {
+    this.generation = usage
+  }
 
   /** The first instant from `now` on at which it is not blocked. */
   openAt(now: number): number {
@@ -39,7 +43,8 @@ export class Accounts {
   limits: Limits
   tidyAt = Infinity
   #settings: Settings
-  #keyed: KeyTable<Account>
+  /** A key that has come once, under `limits`, is kept as its usage alone, so a flood of them takes less memory. */
+  #keyed: KeyTable<Account | Usage>
   #unkeyed: Account | undefined
   /** What all keys had spent together when a reload began to count them apart. Each starts from it. */
   #inherited: Usage | undefined
@@ -57,8 +62,13 @@ export class Accounts {
     return this.#keyed.size
   }
 
-  get(key: Key): Account | undefined {
-    return key === undefined ? this.#unkeyed : this.#keyed.get(key)
+  get(key: Key, now: number): Account | undefined {
+    if (key === undefined) return this.#unkeyed
+    const kept = this.#keyed.get(key)
+    if (kept === undefined || kept instanceof Account) return kept
+    const account = this.#accountOf(kept)
+    this.#keyed.set(key, account, now)
+    return account
   }
 
   /** An account that is not kept yet. */
@@ -72,7 +82,8 @@ export class Accounts {
   keep(key: Key, account: Account, now: number, isBusy: boolean): void {
     if (key === undefined) this.#unkeyed = account
     else {
-      this.#keyed.set(key, account, now)
+      const isPlain = !isBusy && account.limits === this.limits && account.usage === account.generation
+      this.#keyed.set(key, isPlain && account.blockedUntil === undefined ? account.usage : account, now)
       if (isBusy) this.#keyed.get(key)
     }
   }
@@ -81,11 +92,13 @@ export class Accounts {
   change(settings: Settings, others: ReadonlyArray<Account>, now: number): void {
     const [old, wasPerKey] = [this.limits, this.#settings.perKey]
     const { convert, limits, tidyAt } = carryOver(old, settings.limits.rules, now)
+    this.#keyed.replaceAll((kept) => this.#accountOf(kept))
+    const keyed = [...this.#keyed.values()] as Array<Account>
     this.#settings = settings
     this.limits = limits
     this.tidyAt = tidyAt
     const unkeyed = this.#unkeyed === undefined ? [] : [this.#unkeyed]
-    for (const account of [...unkeyed, ...others, ...this.#keyed.values()]) {
+    for (const account of [...unkeyed, ...others, ...keyed]) {
       if (account.limits !== old) continue
       account.usage = convert(account.usage)
       account.limits = limits
@@ -94,7 +107,7 @@ export class Accounts {
     if (settings.perKey && !wasPerKey) this.#inherited = this.#unkeyed && limits.copy(this.#unkeyed.usage)
     else if (wasPerKey && !settings.perKey) {
       const total = (this.#unkeyed ??= new Account(limits, limits.create(now)))
-      const accounts = [total, ...this.#keyed.values()].map((account) => account.moveTo(limits, now))
+      const accounts = [total, ...keyed].map((account) => account.moveTo(limits, now))
       total.usage = combine(limits, this.create(undefined, now).usage, accounts, now)
       this.#inherited = undefined
       this.#keyed = this.#newTable()
@@ -102,10 +115,14 @@ export class Accounts {
     this.#keyed.resize(settings.maxKeys, now)
   }
 
-  #newTable(): KeyTable<Account> {
-    const onEvict = (_: Account, wasIdle: boolean) => {
+  #accountOf(kept: Account | Usage): Account {
+    return kept instanceof Account ? kept : new Account(this.limits, kept)
+  }
+
+  #newTable(): KeyTable<Account | Usage> {
+    const onEvict = (_: Account | Usage, wasIdle: boolean) => {
       if (!wasIdle) this.onEviction()
     }
-    return new KeyTable({ maxKeys: this.#settings.maxKeys, idleAt, onEvict })
+    return new KeyTable({ maxKeys: this.#settings.maxKeys, idleAt: (kept) => idleAt(this.#accountOf(kept)), onEvict })
   }
 }

@@ -103,12 +103,12 @@ export class Allowances {
   adjust(time: Time, { cost, key, plan }: Claim, { blockMicros, isReset, stamp }: Change): Stamp {
     const now = this.#now(time)
     const queue = this.#queueOf(key, now)
-    const known = queue?.account ?? this.#accounts.get(key)
+    const known = queue?.account ?? this.#accounts.get(key, now)
     const limits = plan ?? this.#accounts.limits
     const account =
       isReset === true ? new Account(limits, limits.create(now)) : (known ?? this.#accounts.create(plan, now))
     if (blockMicros !== undefined) account.blockedUntil = account.openAt(now + blockMicros)
-    const chargedAt = stamp === undefined ? Infinity : stamp.generation === account ? stamp.at : -Infinity
+    const chargedAt = stamp === undefined ? Infinity : stamp.generation === account.generation ? stamp.at : -Infinity
     account.limits.amend(account.usage, cost, chargedAt, now)
     // A reset or a refund for an unknown key must not evict another.
     if (known !== undefined || account.openAt(account.limits.fullAt(account.usage)) > now) {
@@ -120,12 +120,12 @@ export class Allowances {
       else queue.line.amended(now)
       this.#serve(queue, now)
     }
-    return { at: now, generation: account }
+    return { at: now, generation: account.generation }
   }
 
   state(nowMillis: number): Details {
     const now = toMicros(nowMillis)
-    const account = this.#accounts.get(undefined) ?? this.#accounts.create(undefined, now)
+    const account = this.#accounts.get(undefined, now) ?? this.#accounts.create(undefined, now)
     const isSpokenFor = this.#queues.has(undefined) || account.openAt(now) > now
     const remaining = isSpokenFor ? 0 : account.limits.remaining(account.usage, now)
     return { remaining, keys: this.#accounts.size, queued: this.room.size }
@@ -168,7 +168,7 @@ export class Allowances {
     const { cost, key, plan } = claim
     const now = this.#now(time)
     const queue = this.#queues.size === 0 ? undefined : this.#queueOf(key, now)
-    const kept = this.#accounts.get(key)
+    const kept = this.#accounts.get(key, now)
     const account = queue?.account ?? kept ?? this.#accounts.create(plan, now)
     const wanted = plan ?? this.#accounts.limits
     if (account.limits.rules !== wanted.rules) {
@@ -188,7 +188,7 @@ export class Allowances {
     if (turn === now && !isFree) {
       limits.charge(usage, now, cost, now)
       // A key is busy once it comes back, or if it spends most of its allowance in one heavy call.
-      if (kept === undefined) this.#accounts.keep(key, account, now, limits.isHeavy(cost))
+      if (kept === undefined) this.#accounts.keep(key, account, now, queue !== undefined || limits.isHeavy(cost))
       queue?.line.amended(now)
     }
     if (queue === undefined) return { limits, usage, now, openAt, isSpokenFor: openAt > now, turn, account }
@@ -208,7 +208,7 @@ export class Allowances {
       const key = this.#settings.perKey ? claim.key : undefined
       done(this.adjust(timeOf(fiber), { key, cost, plan: key === undefined ? undefined : claim.plan }, { stamp }))
     }
-    return new Receipt(account.limits, claim.cost, at, account, amend)
+    return new Receipt(account.limits, claim.cost, at, account.generation, amend)
   }
 
   #mayWait(call: Call, { now, turn }: Answer): boolean {
