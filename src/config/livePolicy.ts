@@ -123,7 +123,7 @@ export const makeLivePolicy = (
           classifyStatus = classifyOf(sectionOf(changed, "statuses"))
           for (const change of changes) change()
           stages = stagesIn(next, inShadow, shadow)
-          adoptAll(stages, engine.identity)
+          adoptAll(stages, engine.policyState)
         }
       })
 

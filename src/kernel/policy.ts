@@ -83,22 +83,22 @@ const NO_FACTS: CallOptions = {}
 export const NO_SETTINGS: PolicySettings = { name: undefined, classify: undefined, hungAfterMillis: undefined }
 
 /** Gives stages a home for their gauges. A second stage of one kind is numbered, to keep its series apart. */
-export const adoptAll = (stages: Stages, identity: PolicyState): void => {
+export const adoptAll = (stages: Stages, policyState: PolicyState): void => {
   const seen = new Map<string, number>()
   for (const { name, reporter } of flatten(stages)) {
     const count = (seen.get(name) ?? 0) + 1
     seen.set(name, count)
-    reporter?.adopt(identity.name, identity.settings.name !== undefined, count === 1 ? name : `${name}-${count}`)
-    reporter?.startAtZero(identity.name)
-    for (const listener of identity.listeners) reporter?.listeners.add(listener)
+    reporter?.adopt(policyState.name, policyState.settings.name !== undefined, count === 1 ? name : `${name}-${count}`)
+    reporter?.startAtZero(policyState.name)
+    for (const listener of policyState.listeners) reporter?.listeners.add(listener)
   }
-  identity.calls.startAtZero(identity.name, { callEnded })
-  identity.timeouts.startAtZero(identity.name, { timedOut: timedOut(["overall", "attempt", "inherited"]) })
+  policyState.calls.startAtZero(policyState.name, { callEnded })
+  policyState.timeouts.startAtZero(policyState.name, { timedOut: timedOut(["overall", "attempt", "inherited"]) })
 }
 
 /** What a policy and its `with` variants share. */
 export class Engine {
-  readonly identity: PolicyState
+  readonly policyState: PolicyState
   readonly #enter: (call: Call) => Effect.Effect<unknown, unknown, unknown>
   #hasAdopted = false
 
@@ -106,7 +106,7 @@ export class Engine {
     readonly stages: Stages,
     settings: PolicySettings
   ) {
-    this.identity = new PolicyState(settings, stages.at(-1)?.explain?.().forbidsWaiting === true)
+    this.policyState = new PolicyState(settings, stages.at(-1)?.explain?.().forbidsWaiting === true)
     this.#enter = chain(stages, (call) => Effect.suspend(() => perform(call as CallView)))
     // An unnamed policy waits for its first call, since it may yet become part of a named one.
     if (settings.name !== undefined) this.#adopt()
@@ -114,15 +114,19 @@ export class Engine {
 
   #adopt(): void {
     this.#hasAdopted = true
-    adoptAll(this.stages, this.identity)
+    adoptAll(this.stages, this.policyState)
   }
 
   execute<A, E, R>(work: Effect.Effect<A, E, R>, facts: CallOptions): Effect.Effect<A, E, R> {
     return Effect.uninterruptibleMask((restore) =>
       Effect.withFiberRuntime<A, E, R>((fiber) => {
         if (!this.#hasAdopted) this.#adopt()
-        checkKey(this.identity.name, facts.key)
-        const call = CallView.open(new CallState(this.identity, work, fiber, facts.transport?.onQuota), facts, restore)
+        checkKey(this.policyState.name, facts.key)
+        const call = CallView.open(
+          new CallState(this.policyState, work, fiber, facts.transport?.onQuota),
+          facts,
+          restore
+        )
         const startedAt = call.now()
         call.state.time.host?.watch(startedAt)
         const entered = call.isOverdue(startedAt) ? call.timedOut() : this.#enter(call)
@@ -139,7 +143,7 @@ export class Engine {
     call.whenReleased(exit, (verdict) => {
       // A stage that answers by itself, as a cache does, tells nothing of the dependency but still serves its caller.
       const isServed = !hasStarted && exit._tag === "Success"
-      this.identity.calls.emit(call, { _tag: "CallEnded", verdict: isServed ? "success" : verdict, latencyMillis })
+      this.policyState.calls.emit(call, { _tag: "CallEnded", verdict: isServed ? "success" : verdict, latencyMillis })
     })
     const error = hasStarted ? undefined : errorOf(exit)
     if (error !== undefined && state.outside.call !== undefined) state.outside.call.state.unstarted = { error }
@@ -148,7 +152,7 @@ export class Engine {
 
   readonly snapshot: Effect.Effect<Snapshot> = withNow((now) =>
     Effect.succeed({
-      policy: this.identity.name,
+      policy: this.policyState.name,
       stages: flatten(this.stages).map(({ name, settings, state }) => ({
         stage: name,
         settings: settings?.() ?? {},
@@ -166,7 +170,7 @@ export class Engine {
         const listener: Listener = (event) => {
           if (isWanted(event)) Effect.runSync(Queue.offer(queue, event))
         }
-        const sources = () => [this.identity, ...flatten(this.stages).flatMap(({ reporter }) => reporter ?? [])]
+        const sources = () => [this.policyState, ...flatten(this.stages).flatMap(({ reporter }) => reporter ?? [])]
         const listening = Effect.acquireRelease(
           Effect.sync(() => sources().forEach(({ listeners }) => listeners.add(listener))),
           () => Effect.sync(() => sources().forEach(({ listeners }) => listeners.delete(listener)))
@@ -224,7 +228,7 @@ const partsOf = (policy: Policy<unknown>): Parts => (policy as unknown as { read
 
 export const engineOf = (policy: Policy<unknown>): Engine => partsOf(policy).engine
 
-export const policyStateOf = (policy: Policy<unknown>): PolicyState => partsOf(policy).engine.identity
+export const policyStateOf = (policy: Policy<unknown>): PolicyState => partsOf(policy).engine.policyState
 
 /** A policy's stages, ready to stand in another's list. */
 export const stagesOf = (policy: Policy<unknown>): Stages => {

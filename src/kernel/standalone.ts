@@ -17,7 +17,7 @@ import type { AnyFiber } from "./time.js"
 
 export interface Standalone {
   readonly reporter: Reporter
-  readonly identity: PolicyState
+  readonly policyState: PolicyState
   readonly events: Stream.Stream<Event>
   /** The call that encloses a fiber, or else a new one. */
   readonly callOf: (fiber: AnyFiber) => Call
@@ -30,13 +30,13 @@ export const nameOption = custom(
 )
 
 export const makeStandalone = (reporter: Reporter, name: string | undefined): Standalone => {
-  const { events, identity } = new Engine([{ name: reporter.stage, reporter, run: (next, call) => next(call) }], {
+  const { events, policyState } = new Engine([{ name: reporter.stage, reporter, run: (next, call) => next(call) }], {
     ...NO_SETTINGS,
     name
   })
-  reporter.adopt(identity.name, name !== undefined)
+  reporter.adopt(policyState.name, name !== undefined)
   const callOf = (fiber: AnyFiber) =>
     contextOf(fiber).call ??
-    CallView.open(new CallState(identity, Effect.void, fiber, undefined), {}, Effect.interruptible)
-  return { reporter, identity, events, callOf }
+    CallView.open(new CallState(policyState, Effect.void, fiber, undefined), {}, Effect.interruptible)
+  return { reporter, policyState, events, callOf }
 }

@@ -5,7 +5,7 @@ import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type { CallView } from "./callView.js"
 import { withExit } from "./chain.js"
-import { judge, judgeCut } from "./judge.js"
+import { judge, judgeCut } from "./classify.js"
 import { ContextRecord } from "./records.js"
 import { isInterruption, type Verdict } from "./verdict.js"
 

@@ -3,10 +3,15 @@
  */
 import type * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { addedHeaders, type HeaderOptions, type HeaderSettings, headerSettings } from "../http/server/rules/headers.js"
-import { isProblem, type Problem, problemResponse, type ProblemResponse } from "../http/server/rules/problem.js"
+import {
+  addedHeaders,
+  type HeaderOptions,
+  type HeaderSettings,
+  headerSettings
+} from "../http/server/rules/retryHeaders.js"
+import { isProblem, type Problem, problemResponse, type ProblemResponse } from "../http/server/rules/refusalResponse.js"
 import { RequestCall } from "../http/server/rules/requestCall.js"
-import { verdictOfOwnStatus } from "../http/server/rules/status.js"
+import { verdictOfOwnStatus } from "../http/server/rules/statusVerdict.js"
 import { isRefusal } from "../kernel/errors.js"
 import { combine, NO_SETTINGS, type Policy } from "../kernel/policy.js"
 import type { Verdict } from "../kernel/verdict.js"

@@ -1,7 +1,7 @@
 /**
  * The peak memory of a replay of a million requests: a day of 10,000 keys, with an outage of a minute.
  *
- *   npm run build && npx tsx test/bench/replay.ts
+ *   npm run bench -- replay
  */
 import { spawnSync } from "node:child_process"
 import { appendFileSync, mkdtempSync, rmSync, writeFileSync } from "node:fs"

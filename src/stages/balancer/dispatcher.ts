@@ -73,7 +73,7 @@ export class Dispatcher<Endpoint> {
     const spansPause = call.wasPausedSince(startedAt)
     const result = verdict === "success" ? "success" : countsAgainst(verdict) && !spansPause ? "failure" : "unknown"
     this.pool.answer(lease, now, result, spansPause)
-    if (result === "success" && !spansPause) this.stage.identity.recordSuccess(now - startedAt)
+    if (result === "success" && !spansPause) this.stage.policyState.recordSuccess(now - startedAt)
     // `whenReleased` would give the verdict on the enclosing attempt, of which this use may be only a part.
     const open = call.state.openResultOf(payloadOf(exit)) ?? (result === "success" ? call.held : undefined)
     if (open === undefined) this.#release(lease, now, result)

@@ -1,16 +1,10 @@
 /**
  * The endpoints of a balancer and the choice among them: the cheaper of two drawn at random (Mitzenmacher's power of
- * two choices), weighted against those that fail some calls, with Envoy's ejection of those that keep failing.
+ * two choices), weighted against those that fail some calls.
  */
 import { Member, PLAIN, type Placement } from "./member.js"
 import { chanceOfFirst, drawTwo, drawTwoByWeight, leastBy } from "./draw.js"
-
-export interface EjectionSettings {
-  readonly consecutiveFailures: number
-  readonly baseMillis: number
-  readonly maxMillis: number
-  readonly maxShare: number
-}
+import { Ejection, type EjectionSettings } from "./ejection.js"
 
 export interface PoolSettings {
   readonly load: "peak-ewma" | "pending"
@@ -51,6 +45,7 @@ export class EndpointPool<T> {
   readonly #members: Array<Member<T>> = []
   readonly #isReady: (value: T) => boolean
   readonly #tierSizes = new Map<number, number>()
+  readonly #ejection: Ejection
   /** How many endpoints have a weight other than 1. */
   #weighted = 0
   #calls = 0
@@ -62,6 +57,7 @@ export class EndpointPool<T> {
     isReady: (value: T) => boolean
   ) {
     this.#isReady = isReady
+    this.#ejection = new Ejection(settings.ejection, this.#members, this.#tierSizes)
   }
 
   get members(): ReadonlyArray<Member<T>> {
@@ -83,14 +79,12 @@ export class EndpointPool<T> {
     else this.#tierSizes.set(tier, size)
   }
 
-  /** If that leaves too great a share ejected, those nearest their return come back now. */
   remove(member: Member<T>, now: number): void {
     const index = this.#members.indexOf(member)
     if (index < 0) return
     this.#members.splice(index, 1)
     this.#count(member, -1)
-    const longestFirst = this.#ejectedOfLastTier(now).toSorted((a, b) => b.ejectedUntil - a.ejectedUntil)
-    for (const excess of longestFirst.slice(this.#mostEjected())) excess.ejectedUntil = now
+    this.#ejection.restoreExcess(now)
   }
 
   statusOf(member: Member<T>, now: number): "ready" | "ejected" | "full" | "not-ready" {
@@ -104,10 +98,7 @@ export class EndpointPool<T> {
 
   /** The wait until an ejection ends, if ejection is all that keeps calls from every endpoint. */
   millisUntilReady(now: number): number | undefined {
-    const ejected = this.#ejected(now)
-    return ejected.length > 0 && ejected.length === this.#members.length
-      ? ejected.reduce((least, { ejectedUntil }) => Math.min(least, ejectedUntil - now), Infinity)
-      : undefined
+    return this.#ejection.millisUntilReady(now)
   }
 
   /**
@@ -131,7 +122,7 @@ export class EndpointPool<T> {
     rankOf: (member: Member<T>) => number
   ): Member<T> | undefined {
     const ready = leastBy(this.#members, rankOf)
-    if (ready.length > 0 && ready.every((member) => !member.onProbation && this.#isFailing(member))) {
+    if (ready.length > 0 && ready.every((member) => !member.onProbation && this.#ejection.isFailing(member))) {
       // The last tier is failing too, so an ejected endpoint is no worse, and may have healed.
       const usable = this.#members.filter((member) => this.#availabilityOf(member) === "ready")
       const untried = leastBy(usable, (member) => this.#rank(member, now, tried))
@@ -177,7 +168,7 @@ export class EndpointPool<T> {
     if (generation !== member.generation || result === "unknown") return undefined
     member.failures = result === "success" ? 0 : member.failures + 1
     member.failureRate += FAILURE_SMOOTHING * ((result === "failure" ? 1 : 0) - member.failureRate)
-    if (result === "failure") return this.#isFailing(member) && this.#eject(member, now) ? "ejected" : undefined
+    if (result === "failure") return this.#ejection.ejectIfFailing(member, now) ? "ejected" : undefined
     if (!member.onProbation) return undefined
     member.onProbation = false
     member.ejectedUntil = Math.min(member.ejectedUntil, now)
@@ -236,48 +227,14 @@ export class EndpointPool<T> {
     if (result !== "success") {
       // A quick failure or refusal is no quick answer: taken for one, it would draw calls to the worst endpoint.
       if (this.#meanLogMillis === undefined) return
-      const penalty = result === "failure" && this.#isFailing(member, member.failures + 1) ? FAILING_PENALTY : 1
+      const penalty =
+        result === "failure" && this.#ejection.isFailing(member, member.failures + 1) ? FAILING_PENALTY : 1
       sample = Math.max(millis, member.latency.read(member.idleAge) ?? 0, penalty * Math.exp(this.#meanLogMillis))
     }
     const estimate = Math.log(member.latency.record(sample, member.idleAge, this.#age(member, now)))
     member.idleAge = 0
     const mean = this.#meanLogMillis ?? estimate
     if (result === "success") this.#meanLogMillis = mean + SMOOTHING * (estimate - mean)
-  }
-
-  #isFailing(member: Member<T>, failures = member.failures): boolean {
-    return member.onProbation || failures >= this.settings.ejection.consecutiveFailures
-  }
-
-  #eject(member: Member<T>, now: number): boolean {
-    const { baseMillis, maxMillis, maxShare } = this.settings.ejection
-    if (maxShare === 0 || now < member.ejectedUntil || !this.#members.includes(member)) return false
-    // Only the last tier has none behind it to take its calls.
-    if (member.tier === this.#lastTier && this.#ejectedOfLastTier(now).length >= this.#mostEjected()) return false
-    if (!member.onProbation && now - member.ejectedUntil > maxMillis) member.ejections = 0
-    member.ejectedUntil = now + Math.min(maxMillis, baseMillis * ++member.ejections)
-    member.onProbation = true
-    member.generation++
-    member.failureRate = 0
-    member.latency.forget()
-    return true
-  }
-
-  #ejected(now: number): ReadonlyArray<Member<T>> {
-    return this.#members.filter(({ ejectedUntil }) => now < ejectedUntil)
-  }
-
-  get #lastTier(): number {
-    return [...this.#tierSizes.keys()].reduce((last, tier) => Math.max(last, tier), -Infinity)
-  }
-
-  #ejectedOfLastTier(now: number): ReadonlyArray<Member<T>> {
-    const last = this.#lastTier
-    return this.#ejected(now).filter(({ tier }) => tier === last)
-  }
-
-  #mostEjected(): number {
-    return Math.floor(this.settings.ejection.maxShare * (this.#tierSizes.get(this.#lastTier) ?? 0) + 1e-9)
   }
 
   #age(member: Member<T>, now: number, roundsToDecay = ROUNDS_TO_DECAY): number {

@@ -6,7 +6,7 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { KeyTable } from "../../lib/keyTable.js"
 import { Overloaded, type StoreUnavailable } from "../../Errors.js"
-import { AdaptiveRegulator } from "./adaptive/adaptiveLimit.js"
+import { AdaptiveLimitSource } from "./adaptive/adaptiveLimit.js"
 import { type AdaptiveOptions, adaptiveOptions, adaptiveSettingsOf, describeAdaptive } from "./adaptive/options.js"
 import { Admission, type AdmissionSettings } from "./admission.js"
 import { makeMember } from "../../store/member.js"
@@ -96,7 +96,7 @@ const fixedSettingsOf = (values: Stage.ValuesOf<typeof fixedOptions>) => {
   const queue = queueSettingsOf(values)
   const places = queue.places ?? (queue.maxWaitMillis === undefined ? 0 : PLACES_FOR_MAX_WAIT)
   const maxWaitMillis = places === 0 ? 0 : (queue.maxWaitMillis ?? Infinity)
-  const gate = {
+  const semaphore = {
     limit,
     maxPermits: limit,
     fair: queue.fair,
@@ -106,7 +106,7 @@ const fixedSettingsOf = (values: Stage.ValuesOf<typeof fixedOptions>) => {
     standingWaitMillis: queue.standing ? queue.standing.waitMillis : Infinity
   }
   const details = { limit, ...describeQueue({ ...queue, places, maxWaitMillis }) }
-  return { limit, gate, details, perKey: queue.perKey, maxKeys: queue.maxKeys, regulatorOf: () => gate }
+  return { limit, semaphore, details, perKey: queue.perKey, maxKeys: queue.maxKeys, limitOf: () => semaphore }
 }
 
 /**
@@ -226,28 +226,28 @@ export const adaptiveDescriptor = /* @__PURE__ */ Stage.define({
       }
       setLimit(settings.initialLimit)
 
-      const keyless = new AdaptiveRegulator(settings, setLimit)
-      const byKey = new KeyTable<AdaptiveRegulator>({
+      const keyless = new AdaptiveLimitSource(settings, setLimit)
+      const byKey = new KeyTable<AdaptiveLimitSource>({
         maxKeys: settings.maxKeys,
         idleAt: () => Infinity,
         onEvict: () => reporter.announce({ _tag: "KeyEvicted" })
       })
-      const regulatorOf: AdmissionSettings["regulatorOf"] = (key, now) => {
+      const limitOf: AdmissionSettings["limitOf"] = (key, now) => {
         if (key === undefined) return keyless
-        let regulator = byKey.get(key)
-        if (regulator === undefined) {
-          regulator = new AdaptiveRegulator(stage.settings, (limit) => setLimit(limit, key))
-          byKey.set(key, regulator, now)
+        let source = byKey.get(key)
+        if (source === undefined) {
+          source = new AdaptiveLimitSource(stage.settings, (limit) => setLimit(limit, key))
+          byKey.set(key, source, now)
         }
-        return regulator
+        return source
       }
-      const admission = new Admission(reporter, { ...settings, regulatorOf })
+      const admission = new Admission(reporter, { ...settings, limitOf })
 
       stage.onReload((changed) => {
         byKey.resize(changed.maxKeys, 0)
-        for (const regulator of [keyless, ...byKey.values()]) regulator.configure(changed)
+        for (const source of [keyless, ...byKey.values()]) source.configure(changed)
         setLimit(keyless.rule.limit)
-        admission.configure({ ...changed, regulatorOf })
+        admission.configure({ ...changed, limitOf })
       })
       const state = () => ({ ...stateOf(admission, shown.limit), ...shown })
       const policy = stage.policy<Overloaded>({

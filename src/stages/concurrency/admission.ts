@@ -28,7 +28,7 @@ export interface AdmissionSettings {
   /** The most keys that may have calls running or waiting at once. */
   readonly maxKeys: number
   /** Asked when a key comes into use, and again after `configure`. Without `perKey`, the key is `undefined`. */
-  readonly regulatorOf: (key: string | undefined, now: number) => LimitSource
+  readonly limitOf: (key: string | undefined, now: number) => LimitSource
 }
 
 /** Notes a refusal by a key's own semaphore, which a server may blame on that caller. */
@@ -70,7 +70,7 @@ export class Admission {
     this.#settings = settings
     const now = this.#time?.now() ?? 0
     for (const [key, semaphore] of this.#semaphores) {
-      semaphore.settings = settings.regulatorOf(key, now)
+      semaphore.settings = settings.limitOf(key, now)
       this.#change(key, semaphore, () => semaphore.drain(now))
     }
   }
@@ -87,13 +87,13 @@ export class Admission {
     call: Call,
     hasLease = false
   ): Effect.Effect<A, E | Overloaded, R> {
-    const { maxKeys, perKey, regulatorOf } = this.#settings
+    const { maxKeys, perKey, limitOf } = this.#settings
     const now = (this.#time = call.state.time).now()
     const key = perKey ? call.key : undefined
     let known = this.#semaphores.get(key)
     if (known === undefined) {
       if (this.keys >= maxKeys) return this.#reporter.refuse(call, Overloaded, { reason: "keys" })
-      this.#semaphores.set(key, (known = new PrioritySemaphore(regulatorOf(key, now))))
+      this.#semaphores.set(key, (known = new PrioritySemaphore(limitOf(key, now))))
     }
     const semaphore = known
     const turnKey = semaphore.settings.fair === true ? call.key : undefined

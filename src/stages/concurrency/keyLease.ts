@@ -14,7 +14,7 @@ import type { MemberSettings } from "../../store/options.js"
 import { Signal } from "../../store/pendingAnswer.js"
 
 export interface LeaseSettings extends MemberSettings {
-  readonly gate: SemaphoreSettings
+  readonly semaphore: SemaphoreSettings
   readonly leaseMillis: number
   readonly localShare: number
   readonly perKey: boolean
@@ -81,29 +81,29 @@ export class KeyLease implements LimitSource {
   /** With `"reject"`, an outage lets all waiters out of the queue, to be refused. */
   get limit(): number {
     if (this.failure === undefined) return this.#lent
-    const { gate, localShare, onStoreFailure } = this.#owner.settings
-    return onStoreFailure === "local" ? gate.limit * localShare : Infinity
+    const { semaphore, localShare, onStoreFailure } = this.#owner.settings
+    return onStoreFailure === "local" ? semaphore.limit * localShare : Infinity
   }
   get isLent(): boolean {
     return this.failure === undefined
   }
   get fair(): boolean | undefined {
-    return this.#owner.settings.gate.fair
+    return this.#owner.settings.semaphore.fair
   }
   get maxPermits(): number {
-    return this.#owner.settings.gate.maxPermits
+    return this.#owner.settings.semaphore.maxPermits
   }
   get places(): number {
-    return this.#owner.settings.gate.places
+    return this.#owner.settings.semaphore.places
   }
   get maxWaitMillis(): number {
-    return this.#owner.settings.gate.maxWaitMillis
+    return this.#owner.settings.semaphore.maxWaitMillis
   }
   get standingAfterMillis(): number {
-    return this.#owner.settings.gate.standingAfterMillis
+    return this.#owner.settings.semaphore.standingAfterMillis
   }
   get standingWaitMillis(): number {
-    return this.#owner.settings.gate.standingWaitMillis
+    return this.#owner.settings.semaphore.standingWaitMillis
   }
 
   changed(semaphore: PrioritySemaphore): void {
@@ -174,7 +174,7 @@ export class KeyLease implements LimitSource {
   }
 
   #couldFit(permits: number): boolean {
-    return this.#held + permits <= this.#owner.settings.gate.limit + PERMIT_ROUNDING
+    return this.#held + permits <= this.#owner.settings.semaphore.limit + PERMIT_ROUNDING
   }
 
   /** Sends what is due, or sets the timer for it. Every answer leads back here. */
@@ -260,7 +260,7 @@ export class KeyLease implements LimitSource {
       sequence,
       held: (this.#stated = this.#held),
       heardBelow: this.#unanswered.keys().next().value!,
-      limit: settings.gate.limit,
+      limit: settings.semaphore.limit,
       life: Math.round(settings.leaseMillis * 1000),
       isWaiting,
       asks

@@ -103,6 +103,6 @@ export class SharedAdmission implements LeaseOwner {
   }
 
   #localSettings(): AdmissionSettings {
-    return { perKey: this.settings.perKey, maxKeys: Infinity, regulatorOf: (key) => this.#leaseOf(key) }
+    return { perKey: this.settings.perKey, maxKeys: Infinity, limitOf: (key) => this.#leaseOf(key) }
   }
 }

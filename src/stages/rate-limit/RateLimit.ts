@@ -6,7 +6,7 @@
 import * as Effect from "effect/Effect"
 import { RateLimited, type StoreUnavailable } from "../../Errors.js"
 import type { Decision, TakeOptions } from "./decision.js"
-import { type BlockOptions, Front, type KeyOptions, type RefundOptions } from "./front.js"
+import { type BlockOptions, LimiterApi, type KeyOptions, type RefundOptions } from "./limiterApi.js"
 import { Plans } from "./plans.js"
 import { LocalLimiter } from "./local.js"
 import { detailsOf, oneLimit, type Options, settingsOf, severalLimits } from "./settings.js"
@@ -22,7 +22,7 @@ export type { Algorithm } from "./algorithms/meter.js"
 export type { Decision, TakeOptions } from "./decision.js"
 export type { Costs } from "../../kernel/call.js"
 export { settle, type Settlement } from "./charge.js"
-export type { BlockOptions, KeyOptions, RefundOptions } from "./front.js"
+export type { BlockOptions, KeyOptions, RefundOptions } from "./limiterApi.js"
 export type { ForKey, Limit, Options, Plan } from "./settings.js"
 export type { SharedOptions } from "./shared/settings.js"
 export type { OnStoreFailure } from "../../store/options.js"
@@ -63,7 +63,7 @@ export const descriptor = Stage.define({
       const { reporter } = stage
       const limiter = new LocalLimiter(stage.settings, reporter)
       const plans = new Plans(stage.settings, reporter, runtime)
-      const front = new Front<RateLimited, never>(limiter, plans, reporter)
+      const api = new LimiterApi<RateLimited, never>(limiter, plans, reporter)
       stage.onReload((settings) => {
         limiter.change(settings)
         plans.change(settings)
@@ -72,9 +72,9 @@ export const descriptor = Stage.define({
         cooperative: true,
         settings: () => detailsOf(limiter.settings),
         state: (now) => limiter.state(now),
-        run: front.run
+        run: api.run
       })
-      return Object.assign(policy, front.methods)
+      return Object.assign(policy, api.methods)
     })
 })
 
@@ -111,7 +111,7 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
       const { reporter } = stage
       const limiter = new SharedLimiter(stage.settings, store, reporter)
       const plans = new Plans(stage.settings, reporter, runtime)
-      const front = new Front<RateLimited | StoreUnavailable, StoreUnavailable>(limiter, plans, reporter)
+      const api = new LimiterApi<RateLimited | StoreUnavailable, StoreUnavailable>(limiter, plans, reporter)
       stage.onReload((settings) => {
         limiter.change(settings)
         plans.change(settings)
@@ -120,8 +120,8 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
         cooperative: true,
         settings: () => detailsOf(limiter.settings),
         state: () => limiter.state(),
-        run: front.run
+        run: api.run
       })
-      return Object.assign(policy, front.methods)
+      return Object.assign(policy, api.methods)
     })
 })

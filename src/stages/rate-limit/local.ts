@@ -12,7 +12,7 @@ import { WaitingRoom } from "../../kernel/waitingRoom.js"
 import { Allowances } from "./allowances.js"
 import { Receipt } from "./charge.js"
 import { type Change, type Claim, counted, type Decision } from "./decision.js"
-import type { Limiter } from "./front.js"
+import type { Limiter } from "./limiterApi.js"
 import type { Settings } from "./settings.js"
 import { StartPacer, startSettingsOf } from "./startPacer.js"
 

@@ -35,7 +35,7 @@ const ruleOf = (settings: AdaptiveSettings, limit: number): LimitRule =>
 const endingOf = (verdict: Verdict): Ending =>
   verdict === "success" ? "good" : verdict === "ignore" ? "ignored" : "bad"
 
-export class AdaptiveRegulator implements LimitSource {
+export class AdaptiveLimitSource implements LimitSource {
   rule: LimitRule
   #settings: AdaptiveSettings
   readonly #onChange: (limit: number) => void

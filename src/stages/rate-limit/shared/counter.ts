@@ -21,7 +21,7 @@ import { KeyQueue, type KeyStore } from "./keyQueue.js"
 import { LaneWaiter } from "./lane.js"
 import { Leases } from "./leases.js"
 import { type Ask, giveBack, type Operations, operationsOf, type Ticket } from "./operations.js"
-import { Refusals, type Ruling, rulingOf } from "./refusals.js"
+import { Refusals, type Reply, replyOf } from "./refusals.js"
 import type { SharedSettings } from "./settings.js"
 
 type Key = string | undefined
@@ -33,7 +33,7 @@ export class Late {
 
 export type Admission = Effect.Effect<Receipt | Late | StoreFailure, RateLimited>
 
-export const waitMillisOf = ({ isGranted, now, turn }: Ruling): number =>
+export const waitMillisOf = ({ isGranted, now, turn }: Reply): number =>
   isGranted ? 0 : Math.max(1, millisUntil(turn, now))
 
 const idOf = (key: Key): Key => (key === undefined ? undefined : shortKey(key))
@@ -74,25 +74,25 @@ export class Counter {
     return operations
   }
 
-  /** The store's ruling, if it need not be asked. */
-  recall(fiber: AnyFiber, key: Key, operations: Operations, ask: Ask, now: number): Ruling | undefined {
+  /** The store's reply, if it need not be asked. */
+  recall(fiber: AnyFiber, key: Key, operations: Operations, ask: Ask, now: number): Reply | undefined {
     const mayLease = operations.leaseMicros > 0 && (this.#queues.size === 0 || !this.#queues.has(idOf(key)))
     const leased = mayLease ? this.#leases.spend(fiber, key, operations, ask.cost, now) : undefined
     return leased ?? this.#refusals.recall(key, operations.limits, ask, now)
   }
 
-  ask(fiber: AnyFiber, key: Key, operations: Operations, ask: Ask, sentAt: number, done: Done<Ruling>): void {
+  ask(fiber: AnyFiber, key: Key, operations: Operations, ask: Ask, sentAt: number, done: Done<Reply>): void {
     const refusals = this.#refusals
     this.client.send(fiber, operations.reserve, this.#storeKeyOf(key), ask, (answer) => {
       const receivedAt = toMicros(timeOf(fiber).now())
       if (answer instanceof StoreFailure) {
         return done(refusals.recall(key, operations.limits, ask, receivedAt, true) ?? answer)
       }
-      const ruling = rulingOf(operations.limits, answer)
-      if (!this.client.isEmbedded) refusals.learn(key, ask.cost, ruling, sentAt, receivedAt)
-      if (operations.leaseMicros > 0) this.#leases.learn(key, operations, ask.cost, ruling, receivedAt)
-      if (this.#queues.size > 0) this.#queues.get(idOf(key))?.observe(ruling)
-      done(ruling)
+      const reply = replyOf(operations.limits, answer)
+      if (!this.client.isEmbedded) refusals.learn(key, ask.cost, reply, sentAt, receivedAt)
+      if (operations.leaseMicros > 0) this.#leases.learn(key, operations, ask.cost, reply, receivedAt)
+      if (this.#queues.size > 0) this.#queues.get(idOf(key))?.observe(reply)
+      done(reply)
     })
   }
 
@@ -115,21 +115,21 @@ export class Counter {
     const returnTurn = () => {
       if (hasLeft && ticket !== undefined) this.#keyStore(fiber, key).giveBack([ticket])
     }
-    const asking = Effect.async<Ruling | StoreFailure>((resume) =>
-      this.ask(fiber, key, operations, ask, now, (ruling) => {
-        if (!(ruling instanceof StoreFailure)) ticket = ruling.ticket
+    const asking = Effect.async<Reply | StoreFailure>((resume) =>
+      this.ask(fiber, key, operations, ask, now, (reply) => {
+        if (!(reply instanceof StoreFailure)) ticket = reply.ticket
         returnTurn()
-        resume(Effect.succeed(ruling))
+        resume(Effect.succeed(reply))
       })
     )
     const place = patience > 0 ? 1 : 0
     this.#mayYetWait += place
     return Effect.matchCauseEffect(call.wait(asking), {
-      onSuccess: (ruling) => {
+      onSuccess: (reply) => {
         this.#mayYetWait -= place
-        return ruling instanceof StoreFailure
-          ? Exit.succeed(ruling)
-          : this.#follow(fiber, call, claim, ruling, now, patience)
+        return reply instanceof StoreFailure
+          ? Exit.succeed(reply)
+          : this.#follow(fiber, call, claim, reply, now, patience)
       },
       onFailure: (cause) => {
         this.#mayYetWait -= place
@@ -156,25 +156,25 @@ export class Counter {
     else queue.around(send)
   }
 
-  #follow(fiber: AnyFiber, call: Call, claim: Claim, ruling: Ruling, askedAt: number, patience: number): Admission {
+  #follow(fiber: AnyFiber, call: Call, claim: Claim, reply: Reply, askedAt: number, patience: number): Admission {
     const { key } = claim
     const known = this.#queues.size === 0 ? undefined : this.#queues.get(idOf(key))
-    const waits = ruling.isGranted ? ruling.ticket !== undefined : patience > 0 && known?.mayOvertake(rankOf(call))
-    if (!this.isForStarts && (ruling.isGranted || waits !== true)) reportQuotas(call, ruling)
+    const waits = reply.isGranted ? reply.ticket !== undefined : patience > 0 && known?.mayOvertake(rankOf(call))
+    if (!this.isForStarts && (reply.isGranted || waits !== true)) reportQuotas(call, reply)
     if (waits !== true) {
-      return ruling.isGranted
-        ? Exit.succeed(this.#receipt(claim, ruling))
-        : refuse(this.reporter, call, waitMillisOf(ruling))
+      return reply.isGranted
+        ? Exit.succeed(this.#receipt(claim, reply))
+        : refuse(this.reporter, call, waitMillisOf(reply))
     }
-    const queue = known ?? new KeyQueue(fiber, this.#keyStore(fiber, key), ruling, () => this.#queues.delete(idOf(key)))
+    const queue = known ?? new KeyQueue(fiber, this.#keyStore(fiber, key), reply, () => this.#queues.delete(idOf(key)))
     this.#queues.set(idOf(key), queue)
-    const waiter = new LaneWaiter(claim, rankOf(call), askedAt + patience, ruling)
-    queue.join(waiter, ruling)
+    const waiter = new LaneWaiter(claim, rankOf(call), askedAt + patience, reply)
+    queue.join(waiter, reply)
     const parked = this.room.park(call, waiter, () => queue.leave(waiter))
     return Effect.flatMap(parked, (): Admission => {
       const { answer } = waiter
       if (answer instanceof StoreFailure) return Exit.succeed(answer)
-      if (!this.isForStarts && !ruling.isGranted) reportQuotas(call, answer)
+      if (!this.isForStarts && !reply.isGranted) reportQuotas(call, answer)
       if (waiter.state !== "admitted") {
         return refuse(this.reporter, call, Math.max(1, millisUntil(answer.turn, answer.now)))
       }
@@ -183,7 +183,7 @@ export class Counter {
     })
   }
 
-  #receipt(claim: Claim, { limits, resets, turn }: Ruling): Receipt {
+  #receipt(claim: Claim, { limits, resets, turn }: Reply): Receipt {
     const amend: Amend = (fiber, cost, stamp, done) =>
       this.adjust(fiber, { ...claim, cost }, { stamp }, (made) => done(made instanceof StoreFailure ? undefined : made))
     return new Receipt(limits, claim.cost, turn, resets, amend)
@@ -196,8 +196,8 @@ export class Counter {
         const now = toMicros(timeOf(fiber).now())
         if (operations.stored.canEverFit(cost)) return this.ask(fiber, key, operations, { cost, patience }, now, done)
         // A reload has cut the limit below this cost.
-        this.ask(fiber, key, operations, { cost: 0, patience: 0 }, now, (ruling) =>
-          done(ruling instanceof StoreFailure ? ruling : { ...ruling, isGranted: false, turn: Infinity })
+        this.ask(fiber, key, operations, { cost: 0, patience: 0 }, now, (reply) =>
+          done(reply instanceof StoreFailure ? reply : { ...reply, isGranted: false, turn: Infinity })
         )
       },
       giveBack: (tickets, done) => {

@@ -16,7 +16,7 @@ import { ROUNDING_MICROS } from "../line.js"
 import { Lane, type LaneWaiter, type Slot } from "./lane.js"
 import type { Marks } from "./ledger.js"
 import type { Ticket } from "./operations.js"
-import type { Ruling } from "./refusals.js"
+import type { Reply } from "./refusals.js"
 
 /** Booking anew costs an operation for each waiter, so a longer queue keeps its turns unless they are void. */
 const MOST_REBOOKED = 256
@@ -25,7 +25,7 @@ const POLL_MILLIS = 250
 
 /** The key's operations in the store. */
 export interface KeyStore {
-  reserve(waiter: LaneWaiter, cost: Cost, patience: number, done: Done<Ruling>): void
+  reserve(waiter: LaneWaiter, cost: Cost, patience: number, done: Done<Reply>): void
   /** `done` gets how many were given back before the first that could not be. */
   giveBack(tickets: ReadonlyArray<Ticket>, done?: (count: number) => void): void
 }
@@ -57,15 +57,15 @@ export class KeyQueue {
     return this.#size <= MOST_REBOOKED && this.#waiters.some(({ size }, each) => each > rank && size > 0)
   }
 
-  /** `ruling` is a turn that lies ahead, or a refusal that `mayOvertake` may mend. */
-  join(waiter: LaneWaiter, ruling: Ruling): void {
+  /** `reply` is a turn that lies ahead, or a refusal that `mayOvertake` may mend. */
+  join(waiter: LaneWaiter, reply: Reply): void {
     const overtakes = this.mayOvertake(waiter.rank)
     waiter.state = "waiting"
     this.#waiters[waiter.rank]!.add(waiter)
     if (this.#cancelPoll === undefined) this.#poll(timeOf(this.fiber).now(), POLL_MILLIS)
-    if (ruling.isGranted) this.#seat(waiter, this.#slotOf(waiter, ruling))
+    if (reply.isGranted) this.#seat(waiter, this.#slotOf(waiter, reply))
     // Within one lane it has already gone ahead.
-    if (overtakes && (!ruling.isGranted || this.#lanes.size > 1)) this.#rebook()
+    if (overtakes && (!reply.isGranted || this.#lanes.size > 1)) this.#rebook()
   }
 
   leave(waiter: LaneWaiter): void {
@@ -120,7 +120,7 @@ export class KeyQueue {
   #reseat(kept: ReadonlyArray<Slot>): ReadonlyArray<Task> {
     const byCost = new Map<number | string, Array<Slot>>()
     for (const slot of kept) {
-      if (slot.ruling.resets !== this.marks.resets || slot.ruling.turn < this.marks.openAt) continue
+      if (slot.reply.resets !== this.marks.resets || slot.reply.turn < this.marks.openAt) continue
       if (byCost.get(slot.costId)?.push(slot) === undefined) byCost.set(slot.costId, [slot])
     }
     const requests: Array<Task> = []
@@ -136,19 +136,19 @@ export class KeyQueue {
   #askAgain(waiter: LaneWaiter, done: () => void): void {
     const patience = Math.max(0, waiter.latest - this.#now()) + ROUNDING_MICROS
     this.store.reserve(waiter, waiter.claim.cost, patience, (answer) => {
-      const ruling = answer instanceof StoreFailure ? undefined : answer
+      const reply = answer instanceof StoreFailure ? undefined : answer
       waiter.answer = answer
-      if (ruling?.isGranted !== true) this.#end(waiter, "max-wait")
-      else if (ruling.ticket === undefined) this.#end(waiter, "admitted")
-      else if (waiter.state === "waiting") this.#seat(waiter, this.#slotOf(waiter, ruling))
-      else this.store.giveBack([ruling.ticket])
+      if (reply?.isGranted !== true) this.#end(waiter, "max-wait")
+      else if (reply.ticket === undefined) this.#end(waiter, "admitted")
+      else if (waiter.state === "waiting") this.#seat(waiter, this.#slotOf(waiter, reply))
+      else this.store.giveBack([reply.ticket])
       done()
     })
   }
 
-  #slotOf({ claim }: LaneWaiter, ruling: Ruling): Slot {
-    const turn = this.#now() + (ruling.turn - ruling.now)
-    return { turn, ruling, ticket: ruling.ticket!, costId: idOfCost(claim.cost), serial: this.#slotCount++ }
+  #slotOf({ claim }: LaneWaiter, reply: Reply): Slot {
+    const turn = this.#now() + (reply.turn - reply.now)
+    return { turn, reply, ticket: reply.ticket!, costId: idOfCost(claim.cost), serial: this.#slotCount++ }
   }
 
   #seat(waiter: LaneWaiter, slot: Slot): void {

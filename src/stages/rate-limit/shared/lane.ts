@@ -10,12 +10,12 @@ import type { StoreFailure } from "../../../store/operation.js"
 import { type Claim, sleepMillisUntil, toMicros } from "../decision.js"
 import { CATCH_UP_MICROS, ROUNDING_MICROS } from "../line.js"
 import type { Ticket } from "./operations.js"
-import type { Ruling } from "./refusals.js"
+import type { Reply } from "./refusals.js"
 
 export interface Slot {
-  /** On this process's clock. The ruling has it on the store's, where the order of turns is exact. */
+  /** On this process's clock. The reply has it on the store's, where the order of turns is exact. */
   readonly turn: number
-  readonly ruling: Ruling
+  readonly reply: Reply
   readonly ticket: Ticket
   readonly costId: number | string
   /** Later reservations have greater ones. */
@@ -34,14 +34,14 @@ export class LaneWaiter extends Waiter {
     /** The last turn that it would accept, on this process's clock. */
     readonly latest: number,
     /** The store's last word on it: the turn that it took or missed, or why there is none. */
-    public answer: Ruling | StoreFailure
+    public answer: Reply | StoreFailure
   ) {
     super(rank)
   }
 
   /** Turns are timed from the arrival of an answer, so another call's may seem a little later than it is. */
-  accepts({ ruling, turn }: Slot): boolean {
-    return ruling === this.answer || turn <= this.latest + CATCH_UP_MICROS
+  accepts({ reply, turn }: Slot): boolean {
+    return reply === this.answer || turn <= this.latest + CATCH_UP_MICROS
   }
 }
 
@@ -65,8 +65,8 @@ export class Lane {
     return this.#slots.first!.value.turn
   }
 
-  accepts({ ruling }: Slot): boolean {
-    return ruling.turn >= this.#slots.last!.value.ruling.turn
+  accepts({ reply }: Slot): boolean {
+    return reply.turn >= this.#slots.last!.value.reply.turn
   }
 
   join(waiter: LaneWaiter, slot: Slot): void {
@@ -80,7 +80,7 @@ export class Lane {
   /** Refuses the waiter that would be served last. */
   dropLast(): void {
     const waiter = this.#waiters.last()!
-    waiter.answer = this.#slots.last!.value.ruling
+    waiter.answer = this.#slots.last!.value.reply
     this.leave(waiter, "displaced")
   }
 
@@ -120,7 +120,7 @@ export class Lane {
       }
       const waiter = this.#waiters.next()!
       const accepts = waiter.accepts(slot)
-      waiter.answer = slot.ruling
+      waiter.answer = slot.reply
       if (!accepts) this.leave(waiter, "max-wait")
       else {
         waiter.isLate = now - slot.turn > CATCH_UP_MICROS

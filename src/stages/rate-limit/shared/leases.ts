@@ -10,7 +10,7 @@ import { amountOf, type Cost } from "../algorithms/cost.js"
 import { millisUntil, toMicros } from "../decision.js"
 import { returnable, usableMicros } from "./leaseTerms.js"
 import type { Operations } from "./operations.js"
-import { idOf, type Ruling, rulingOf } from "./refusals.js"
+import { idOf, type Reply, replyOf } from "./refusals.js"
 
 type Key = string | undefined
 
@@ -22,7 +22,7 @@ const SHARE_OF_REMAINING = 0.25
 const FEWEST_CALLS = 2
 
 interface Lease {
-  readonly ruling: Ruling
+  readonly reply: Reply
   /** By the position of each unit in `Limits.units`. */
   readonly left: Array<number>
   /** On this process's clock. It is counted from the request, so the lease ends here before it does in the store. */
@@ -54,7 +54,7 @@ class Holding {
   constructor(
     readonly operations: Operations,
     /** The store's latest answer. */
-    public heard: Ruling,
+    public heard: Reply,
     now: number
   ) {
     this.current = new Demand(now, operations.limits.units.length)
@@ -99,7 +99,7 @@ export class Leases {
   ) {}
 
   /** A grant from the key's lease, if that covers the cost. */
-  spend(fiber: AnyFiber, key: Key, operations: Operations, cost: Cost, now: number): Ruling | undefined {
+  spend(fiber: AnyFiber, key: Key, operations: Operations, cost: Cost, now: number): Reply | undefined {
     const holding = this.#holdings.get(idOf(key))
     if (holding?.operations !== operations || operations.limits.isFree(cost)) return undefined
     holding.advance(now)
@@ -109,21 +109,21 @@ export class Leases {
     if (isLive && units.every((unit, index) => amountOf(cost, unit) <= lease.left[index]!)) {
       for (let index = 0; index < units.length; index++) lease.left[index]! -= amountOf(cost, units[index])
       holding.count(cost)
-      return lease.ruling
+      return lease.reply
     }
     if (!holding.isFetching) this.#fetch(fiber, key, holding, now)
     return undefined
   }
 
   /** Takes note of the store's answer to a call. */
-  learn(key: Key, operations: Operations, cost: Cost, ruling: Ruling, now: number): void {
+  learn(key: Key, operations: Operations, cost: Cost, reply: Reply, now: number): void {
     let holding = this.#holdings.peek(idOf(key))
     if (holding?.operations !== operations) {
       holding?.lease?.end()
-      this.#holdings.set(idOf(key), (holding = new Holding(operations, ruling, now)), now)
+      this.#holdings.set(idOf(key), (holding = new Holding(operations, reply, now)), now)
     }
-    holding.heard = ruling
-    if (ruling.isGranted && !operations.limits.isFree(cost)) holding.count(cost)
+    holding.heard = reply
+    if (reply.isGranted && !operations.limits.isFree(cost)) holding.count(cost)
   }
 
   drop(key: Key): void {
@@ -141,15 +141,15 @@ export class Leases {
     this.client.send(fiber, reserve, this.storeKeyOf(key), { cost, patience: 0 }, (answer) => {
       holding.isFetching = false
       if (answer instanceof StoreFailure) return
-      const ruling = (holding.heard = rulingOf(limits, answer))
-      const endsAt = sentAt + usableMicros(limits, leaseMicros, ruling.turn)
-      if (ruling.isGranted) this.#hold(fiber, key, holding, { ruling, left: amounts, sentAt, endsAt })
+      const reply = (holding.heard = replyOf(limits, answer))
+      const endsAt = sentAt + usableMicros(limits, leaseMicros, reply.turn)
+      if (reply.isGranted) this.#hold(fiber, key, holding, { reply, left: amounts, sentAt, endsAt })
     })
   }
 
   #hold(fiber: AnyFiber, key: Key, holding: Holding, terms: Omit<Lease, "end">): void {
     const { amend, limits } = holding.operations
-    const { endsAt, left, ruling, sentAt } = terms
+    const { endsAt, left, reply, sentAt } = terms
     const time = timeOf(fiber)
     const end = (done?: () => void) => {
       holding.lease = undefined
@@ -158,7 +158,7 @@ export class Leases {
       // The store applies an operation within its timeout or not at all.
       const age = toMicros(time.now() + this.client.timeoutMillis) - sentAt
       const cost = new Map(limits.units.map((unit, index) => [unit, -returnable(limits, unit, left[index]!, age)]))
-      const stamp = { at: ruling.turn, generation: ruling.resets }
+      const stamp = { at: reply.turn, generation: reply.resets }
       if (limits.isFree(cost)) done?.()
       else this.client.send(fiber, amend, this.storeKeyOf(key), { cost, stamp }, done)
     }

@@ -16,12 +16,12 @@ import type { Limits } from "../algorithms/limits.js"
 import type { Allowances } from "../allowances.js"
 import { Receipt } from "../charge.js"
 import { type Change, type Claim, counted, type Decision, decisionOf, toMicros } from "../decision.js"
-import type { Limiter } from "../front.js"
+import type { Limiter } from "../limiterApi.js"
 import { LocalLimiter } from "../local.js"
 import { StartPacer, startSettingsOf } from "../startPacer.js"
 import { Counter, Late, waitMillisOf } from "./counter.js"
-import type { Ruling } from "./refusals.js"
-import { type SharedSettings, shareOf, standInSettingsOf } from "./settings.js"
+import type { Reply } from "./refusals.js"
+import { type SharedSettings, shareOf, fallbackSettingsOf } from "./settings.js"
 
 type Refusal = RateLimited | StoreUnavailable
 
@@ -32,11 +32,11 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
   readonly #admissions: Counter
   readonly #starts: Counter
   readonly #pacer = new StartPacer((call, claim) => this.#countStart(call, claim))
-  readonly #standIn: LocalLimiter
+  readonly #fallback: LocalLimiter
   /** This instance's share of each plan. */
   #shares = new WeakMap<Limits, Limits>()
   /** Every grant from one lease has the same answer. This is the latest. */
-  #leased: { readonly ruling: Ruling; readonly answer: Effect.Effect<Decision> } | undefined
+  #leased: { readonly reply: Reply; readonly answer: Effect.Effect<Decision> } | undefined
 
   constructor(settings: SharedSettings, store: Service, reporter: Reporter) {
     this.#reporter = reporter
@@ -45,7 +45,7 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
     this.#room = new WaitingRoom(reporter)
     this.#admissions = new Counter(settings, false, this.#client, reporter, this.#room)
     this.#starts = new Counter(startSettingsOf(settings), true, this.#client, reporter, this.#room)
-    this.#standIn = new LocalLimiter(standInSettingsOf(settings), reporter, this.#room)
+    this.#fallback = new LocalLimiter(fallbackSettingsOf(settings), reporter, this.#room)
   }
 
   get settings(): SharedSettings {
@@ -60,7 +60,7 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
     this.#admissions.change(settings)
     this.#starts.change(startSettingsOf(settings))
     this.#client.timeoutMillis = settings.storeTimeoutMillis
-    this.#standIn.change(standInSettingsOf(settings))
+    this.#fallback.change(fallbackSettingsOf(settings))
     this.#shares = new WeakMap()
   }
 
@@ -75,11 +75,11 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
     if (known?.isGranted === true) return this.#grantFromLease(known)
     if (known !== undefined) return this.#answer(decisionOf(known, canFit ? waitMillisOf(known) : Infinity))
     return Effect.async((resume) =>
-      counter.ask(fiber, claim.key, operations, ask, now, (ruling) =>
+      counter.ask(fiber, claim.key, operations, ask, now, (reply) =>
         resume(
-          ruling instanceof StoreFailure
-            ? this.#takeWithoutStore(fiber, claim, ruling)
-            : this.#answer(decisionOf(ruling, canFit ? waitMillisOf(ruling) : Infinity))
+          reply instanceof StoreFailure
+            ? this.#takeWithoutStore(fiber, claim, reply)
+            : this.#answer(decisionOf(reply, canFit ? waitMillisOf(reply) : Infinity))
         )
       )
     )
@@ -98,12 +98,12 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
         if (this.settings.onStoreFailure === "reject") {
           return this.#reporter.refuse(call, StoreUnavailable, { reason: outcome.reason })
         }
-        return Effect.flatMap(this.#admitWithoutStore(this.#standIn.admissions, call, claim), proceed)
+        return Effect.flatMap(this.#admitWithoutStore(this.#fallback.admissions, call, claim), proceed)
       })
     )
   }
 
-  /** A reset or a block reaches the stand-in too, so that it holds here through an outage. */
+  /** A reset or a block reaches the local fallback too, so that it holds here through an outage. */
   adjust(fiber: AnyFiber, claim: Claim, change: Change): Effect.Effect<void, StoreUnavailable> {
     const isRefund = change.isReset !== true && change.blockMicros === undefined
     return Effect.async((resume) => {
@@ -112,7 +112,7 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
         const hasFailed = result instanceof StoreFailure
         if (hasFailed && this.settings.onStoreFailure === "reject") return resume(this.#unavailable(result))
         if (isRefund && !hasFailed) return resume(Effect.void)
-        resume(this.#standIn.adjust(fiber, this.#localClaim(claim), change))
+        resume(this.#fallback.adjust(fiber, this.#localClaim(claim), change))
       })
     })
   }
@@ -124,13 +124,13 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
         if (outcome instanceof Receipt) return Exit.succeed(outcome)
         if (outcome instanceof Late) return this.#countStart(call, claim)
         // A call that was admitted is not failed for the second count's sake.
-        return this.#admitWithoutStore(this.#standIn.starts, call, claim)
+        return this.#admitWithoutStore(this.#fallback.starts, call, claim)
       })
     )
   }
 
-  #grantFromLease(ruling: Ruling): Effect.Effect<Decision> {
-    if (this.#leased?.ruling !== ruling) this.#leased = { ruling, answer: Exit.succeed(decisionOf(ruling, 0)) }
+  #grantFromLease(reply: Reply): Effect.Effect<Decision> {
+    if (this.#leased?.reply !== reply) this.#leased = { reply, answer: Exit.succeed(decisionOf(reply, 0)) }
     return this.#leased.answer
   }
 
@@ -147,7 +147,7 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
     const canFit = limits.canEverFit(claim.cost)
     switch (this.settings.onStoreFailure) {
       case "local":
-        return this.#standIn.take(fiber, this.#localClaim(canFit ? claim : { ...claim, cost: NaN }))
+        return this.#fallback.take(fiber, this.#localClaim(canFit ? claim : { ...claim, cost: NaN }))
       case "allow": {
         const untouched = { limits, usage: limits.create(0), now: 0, openAt: 0, isSpokenFor: false }
         return this.#answer(decisionOf(untouched, canFit ? 0 : Infinity))
@@ -158,17 +158,17 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
     }
   }
 
-  #admitWithoutStore(standIn: Allowances, call: Call, claim: Claim): Effect.Effect<Receipt, RateLimited> {
+  #admitWithoutStore(fallback: Allowances, call: Call, claim: Claim): Effect.Effect<Receipt, RateLimited> {
     const admission =
       this.settings.onStoreFailure === "allow"
         ? new Receipt(claim.plan ?? this.settings.limits, claim.cost, 0, undefined, (_, __, ___, done) => done())
-        : standIn.admit(call, this.#localClaim(claim))
+        : fallback.admit(call, this.#localClaim(claim))
     return admission instanceof Receipt ? Exit.succeed(admission) : admission
   }
 
   /** A cost that fits the fleet's limit but not this instance's share takes the whole share. */
   #localClaim({ cost, key, plan }: Claim): Claim {
-    if (plan === undefined) return { key, plan, cost: this.#standIn.settings.limits.clamp(cost) }
+    if (plan === undefined) return { key, plan, cost: this.#fallback.settings.limits.clamp(cost) }
     const share = this.#shares.get(plan) ?? shareOf(plan, this.settings.localShare)
     this.#shares.set(plan, share)
     return { key, plan: share, cost: share.clamp(cost) }

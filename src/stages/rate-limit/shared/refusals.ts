@@ -12,7 +12,7 @@ import type { Ask, Ticket } from "./operations.js"
 const REMEMBERED_MICROS = 100_000
 
 /** The store's decision, or one inferred from an earlier one. Its instants are on the store's clock. */
-export interface Ruling extends Standing, Marks {
+export interface Reply extends Standing, Marks {
   readonly turn: number
   readonly isGranted: boolean
   readonly ticket: Ticket | undefined
@@ -20,7 +20,7 @@ export interface Ruling extends Standing, Marks {
   readonly takenUntil: number
 }
 
-export const rulingOf = (limits: Limits, answer: Reservation<Ticket>): Ruling => {
+export const replyOf = (limits: Limits, answer: Reservation<Ticket>): Reply => {
   const { isGranted, now, openAt, resets, tallies, ticket, turn } = answer
   const takenUntil = tallies.reduce((latest, { at }) => Math.max(latest, at), openAt)
   const usage = limits.fromTallies(tallies)
@@ -33,8 +33,8 @@ interface Refusal {
   readonly until: number
   /** From then on the store is asked again, and this serves only if it does not answer. */
   readonly staleAt: number
-  /** The latest ruling on the key: this refusal, or a lighter cost that was granted since. */
-  readonly ruling: Ruling
+  /** The latest reply on the key: this refusal, or a lighter cost that was granted since. */
+  readonly reply: Reply
   /** The store's clock less this process's. */
   readonly offset: number
 }
@@ -57,31 +57,31 @@ export class Refusals {
     { cost, patience }: Ask,
     localNow: number,
     mayBeStale = false
-  ): Ruling | undefined {
+  ): Reply | undefined {
     const known = this.#known.size === 0 ? undefined : this.#known.get(idOf(key))
     if (known === undefined) return undefined
-    const { offset, ruling, staleAt, until } = known
+    const { offset, reply, staleAt, until } = known
     if (until <= localNow) this.forget(key)
-    if (ruling.limits !== limits || (staleAt <= localNow && !mayBeStale)) return undefined
+    if (reply.limits !== limits || (staleAt <= localNow && !mayBeStale)) return undefined
     if (!covers(cost, known.cost) || until - localNow <= patience) return undefined
-    const { takenUntil, usage } = ruling
+    const { takenUntil, usage } = reply
     const now = localNow + offset
-    const isSame = !ruling.isGranted && covers(known.cost, cost)
-    const turn = isSame ? ruling.turn : limits.turnOf(usage, cost, Math.max(takenUntil, now + 1))
-    return { ...ruling, now, isSpokenFor: takenUntil > now, turn, isGranted: false, ticket: undefined }
+    const isSame = !reply.isGranted && covers(known.cost, cost)
+    const turn = isSame ? reply.turn : limits.turnOf(usage, cost, Math.max(takenUntil, now + 1))
+    return { ...reply, now, isSpokenFor: takenUntil > now, turn, isGranted: false, ticket: undefined }
   }
 
-  learn(key: string | undefined, cost: Cost, ruling: Ruling, sentAt: number, receivedAt: number): void {
-    const offset = ruling.now - receivedAt
-    if (!ruling.isGranted) {
-      const until = sentAt + (ruling.turn - ruling.now)
+  learn(key: string | undefined, cost: Cost, reply: Reply, sentAt: number, receivedAt: number): void {
+    const offset = reply.now - receivedAt
+    if (!reply.isGranted) {
+      const until = sentAt + (reply.turn - reply.now)
       const staleAt = sentAt + REMEMBERED_MICROS
-      this.#known.set(idOf(key), { cost, until, staleAt, ruling, offset }, receivedAt)
+      this.#known.set(idOf(key), { cost, until, staleAt, reply, offset }, receivedAt)
     } else if (this.#known.size > 0) {
       const known = this.#known.peek(idOf(key))
-      if (known === undefined || ruling.limits.isFree(cost)) return
-      if (known.ruling.limits !== ruling.limits || covers(cost, known.cost)) this.forget(key)
-      else this.#known.set(idOf(key), { ...known, ruling, offset }, receivedAt)
+      if (known === undefined || reply.limits.isFree(cost)) return
+      if (known.reply.limits !== reply.limits || covers(cost, known.cost)) this.forget(key)
+      else this.#known.set(idOf(key), { ...known, reply, offset }, receivedAt)
     }
   }
 

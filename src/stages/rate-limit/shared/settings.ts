@@ -42,7 +42,7 @@ export const shareOf = ({ rules }: Limits, share: number): Limits =>
   )
 
 /** The settings of the limiter that stands in for the store. */
-export const standInSettingsOf = (settings: SharedSettings): Settings => ({
+export const fallbackSettingsOf = (settings: SharedSettings): Settings => ({
   ...settings,
   limits: shareOf(settings.limits, settings.localShare)
 })

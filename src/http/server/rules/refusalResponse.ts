@@ -8,7 +8,7 @@ import { keyOverloads } from "../../../kernel/keyLimit.js"
 import { SHOULD_RETRY_HEADER } from "../../../lib/headers.js"
 import { drainRefusals } from "../../../transport/requests.js"
 import { isLate, refusalWaitMillis } from "../../../transport/server.js"
-import { retryHeaders } from "./headers.js"
+import { retryHeaders } from "./retryHeaders.js"
 import { PROBLEM_TYPE, titles } from "./titles.js"
 
 /** An error of this library. */

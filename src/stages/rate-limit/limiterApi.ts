@@ -35,7 +35,7 @@ export interface Limiter<X, F> {
   adjust(fiber: AnyFiber, claim: Claim, change: Change): Effect.Effect<void, F>
 }
 
-export class Front<X, F> {
+export class LimiterApi<X, F> {
   #hasWarnedOfUnit = false
 
   constructor(
