@@ -19,7 +19,7 @@ import { type LookupOptions, makeAdmit, type RequestOptions } from "../transport
 import { HttpCall } from "./server/httpCall.js"
 import { respond } from "./server/respond.js"
 import { addressKey, type ClientAddressOptions } from "./server/rules/clientAddress.js"
-import { type HeaderOptions, headerSettings } from "./server/rules/retryHeaders.js"
+import { HEADER_OPTIONS, type HeaderOptions, headerSettings } from "./server/rules/retryHeaders.js"
 
 export type { ClientAddressOptions } from "./server/rules/clientAddress.js"
 export type { RateLimitHeaders } from "./server/rules/rateLimitHeaders.js"
@@ -58,7 +58,13 @@ export const middleware: {
   ): Middleware<Exclude<X, Refusal | TimedOut> | E | E2, R | R2>
 } = (policy: Policy<unknown>, options: EffectOptions<unknown, unknown, unknown, unknown> = {}) => {
   const owner = "HttpServerPolicy.middleware"
-  const admit = makeAdmit(owner, policy, options, ({ headers }) => readTimeoutMillis((name) => headers[name]))
+  const admit = makeAdmit(
+    owner,
+    policy,
+    options,
+    ({ headers }) => readTimeoutMillis((name) => headers[name]),
+    HEADER_OPTIONS
+  )
   const settings = headerSettings(owner, options)
 
   return <E, R>(app: HttpApp.Default<E, R>) =>

@@ -132,13 +132,14 @@ const unknownKeys = (owner: string, given: Given, known: Readonly<Record<string,
   })
 
 /** For a constructor without a descriptor: logs each key that is not among `keys`. */
-export const warnOfUnknown = <O extends object>(
-  owner: string,
-  given: O,
-  keys: ReadonlyArray<keyof O>
-): Effect.Effect<void> => {
+export const warnOfUnknown = (owner: string, given: object, keys: ReadonlyArray<string>): Effect.Effect<void> => {
   const messages = unknownKeys(owner, given as Given, Object.fromEntries(keys.map((key) => [key, {}])), [])
   return Effect.forEach(messages, (message) => Effect.logWarning(message), { discard: true })
+}
+
+/** The same for one that is no Effect, to the default logger. */
+export const warnOfUnknownNow = (owner: string, given: object, keys: ReadonlyArray<string>): void => {
+  if (Object.keys(given).some((key) => !keys.includes(key))) Effect.runFork(warnOfUnknown(owner, given, keys))
 }
 
 const readGroup = (forms: ReadonlyArray<Form>, given: Given, path: Path, reading: Reading): Given => {

@@ -159,7 +159,7 @@ class FetchExchange extends Exchange<FetchRequest, Response> {
 const globalFetch: Fetch = (input, init) => fetch(input, init)
 
 export const makeFetch = (bridge: Bridge, options: FetchOptions): Fetch => {
-  const settings = settingsOf("PromisePolicy.fetchWith", options)
+  const settings = settingsOf("PromisePolicy.fetchWith", options, ["fetch"])
   const base = options.fetch ?? globalFetch
   return async (input, init) => {
     const given = typeof input === "object" && "url" in input ? input : undefined

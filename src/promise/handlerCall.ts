@@ -4,6 +4,7 @@
 import type * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import {
+  HEADER_OPTIONS,
   addedHeaders,
   type HeaderOptions,
   type HeaderSettings,
@@ -47,7 +48,8 @@ export const makeAdmission = <Request extends AnyRequest>(
   policy: object,
   options: RequestOptions<Request> & HeaderOptions
 ): Admission<Request> => {
-  const make = (built: Policy<unknown>) => makeAdmit(owner, built, options, (it) => readTimeoutMillis(headerOf(it)))
+  const make = (built: Policy<unknown>) =>
+    makeAdmit(owner, built, options, (it) => readTimeoutMillis(headerOf(it)), HEADER_OPTIONS)
   // The policy is built on first use, but a bad option should show at once.
   make(combine([], NO_SETTINGS))
   let admit: Admit<Request, unknown> | undefined

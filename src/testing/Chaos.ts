@@ -13,6 +13,7 @@ import type { CallView } from "../kernel/callView.js"
 import type { Details } from "../kernel/chain.js"
 import { checkOf, toMillis } from "../kernel/options.js"
 import { combine, NO_SETTINGS } from "../kernel/policy.js"
+import { warnOfUnknown } from "../kernel/readOptions.js"
 import { makeReporter } from "../kernel/reporter.js"
 import { sleep } from "../kernel/time.js"
 import * as Policy from "../Policy.js"
@@ -45,35 +46,41 @@ export interface ErrorOptions<E> extends Options {
 /** `fault` runs before the work. */
 const inject = <X>(
   kind: string,
-  { rate, seed }: Options,
+  options: Options,
+  otherKeys: ReadonlyArray<string>,
   fault: (policy: string) => Effect.Effect<void, X>,
   settings: Details = {}
 ): Effect.Effect<Policy.Policy<X>> =>
-  Effect.map(makeReporter(`chaos-${kind}`), (reporter) => {
-    const check = checkOf(`Chaos.${kind}`)
-    check.number("rate", rate, { min: 0, max: 1 })
-    if (seed !== undefined) check.integer("seed", seed, { min: Number.MIN_SAFE_INTEGER })
-    // With the kind in it, one seed does not make different faults hit the same attempts.
-    const random = seed === undefined ? Random.next : Random.make(`${kind} ${seed}`).next
-    let injected = 0
-    const strike = (policy: string) => {
-      if (injected++ === 0) reporter.log("warning", `chaos is on: ${kind} is injected at a rate of ${rate}`)
-      return fault(policy)
-    }
-    return Policy.stage<X>({
-      name: `chaos-${kind}`,
-      cooperative: true,
-      reporter,
-      settings: () => ({ rate, seed, ...settings }),
-      state: () => ({ injected }),
-      run: (next, call) =>
-        next(
-          (call as CallView).withWork((work) =>
-            Effect.flatMap(random, (draw) => (draw < rate ? Effect.zipRight(strike(call.policy), work) : work))
+  Effect.zipWith(
+    makeReporter(`chaos-${kind}`),
+    warnOfUnknown(`Chaos.${kind}`, options, ["rate", "seed", ...otherKeys]),
+    (reporter) => {
+      const { rate, seed } = options
+      const check = checkOf(`Chaos.${kind}`)
+      check.number("rate", rate, { min: 0, max: 1 })
+      if (seed !== undefined) check.integer("seed", seed, { min: Number.MIN_SAFE_INTEGER })
+      // With the kind in it, one seed does not make different faults hit the same attempts.
+      const random = seed === undefined ? Random.next : Random.make(`${kind} ${seed}`).next
+      let injected = 0
+      const strike = (policy: string) => {
+        if (injected++ === 0) reporter.log("warning", `chaos is on: ${kind} is injected at a rate of ${rate}`)
+        return fault(policy)
+      }
+      return Policy.stage<X>({
+        name: `chaos-${kind}`,
+        cooperative: true,
+        reporter,
+        settings: () => ({ rate, seed, ...settings }),
+        state: () => ({ injected }),
+        run: (next, call) =>
+          next(
+            (call as CallView).withWork((work) =>
+              Effect.flatMap(random, (draw) => (draw < rate ? Effect.zipRight(strike(call.policy), work) : work))
+            )
           )
-        )
-    })
-  })
+      })
+    }
+  )
 
 /**
  * Delays a share of attempts.
@@ -84,7 +91,7 @@ const inject = <X>(
 export const latency = (options: LatencyOptions): Effect.Effect<Policy.Policy> =>
   Effect.suspend(() => {
     const delayMillis = checkOf("Chaos.latency").millis("delay", options.delay)
-    return inject("latency", options, () => sleep(delayMillis), { delayMillis })
+    return inject("latency", options, ["delay"], () => sleep(delayMillis), { delayMillis })
   })
 
 /** Fails a share of attempts, without running their work. */
@@ -92,13 +99,13 @@ export const error = <E = Injected>(options: ErrorOptions<E>): Effect.Effect<Pol
   Effect.suspend(() => {
     const { error: make } = options
     if (make !== undefined && typeof make !== "function") checkOf("Chaos.error").refuse("error", make, "a function")
-    return inject("error", options, (policy) =>
+    return inject("error", options, ["error"], (policy) =>
       Effect.fail(make === undefined ? (new Injected({ policy }) as E) : make())
     )
   })
 
 /** Makes a share of attempts wait until they are interrupted, without running their work. */
-export const hang = (options: Options): Effect.Effect<Policy.Policy> => inject("hang", options, () => idle)
+export const hang = (options: Options): Effect.Effect<Policy.Policy> => inject("hang", options, [], () => idle)
 
 /**
  * The stage if a setting is true when the policy is built, and otherwise nothing.

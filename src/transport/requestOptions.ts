@@ -5,6 +5,7 @@ import * as Effect from "effect/Effect"
 import type { Costs } from "../kernel/call.js"
 import { checkOf } from "../kernel/options.js"
 import type { Level } from "../kernel/priority.js"
+import { warnOfUnknownNow } from "../kernel/readOptions.js"
 
 /** The facts of a call, as functions of its request. */
 export interface RequestOptions<Request> {
@@ -36,12 +37,17 @@ export interface LookupOptions<Request, E = never, R = never, E2 = never, R2 = n
   readonly costs?: ((request: Request) => Found<Costs, E2, R2>) | undefined
 }
 
+const FUNCTIONS = ["key", "cost", "costs", "permits", "priority"] as const
+
+/** `otherKeys` are the transport's own options. */
 export const checkRequestOptions = (
   owner: string,
-  options: LookupOptions<never, unknown, unknown, unknown, unknown>
+  options: LookupOptions<never, unknown, unknown, unknown, unknown>,
+  otherKeys: ReadonlyArray<string>
 ): void => {
   const check = checkOf(owner)
-  for (const name of ["key", "cost", "costs", "permits", "priority"] as const) {
+  warnOfUnknownNow(owner, options, [...FUNCTIONS, "keyOverloadStatus", ...otherKeys])
+  for (const name of FUNCTIONS) {
     const value: unknown = options[name]
     if (value !== undefined && typeof value !== "function") check.refuse(name, value, "a function of the request")
   }

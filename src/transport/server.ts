@@ -165,11 +165,12 @@ export const makeAdmit = <Request, X>(
   owner: string,
   policy: Policy<X>,
   options: AnyOptions<Request>,
-  timeoutMillisOf: (request: Request) => number | undefined
+  timeoutMillisOf: (request: Request) => number | undefined,
+  otherKeys: ReadonlyArray<string> = []
 ): Admit<Request, X> => {
   const check = checkOf(owner)
   checkPolicy(owner, policy)
-  checkRequestOptions(owner, options)
+  checkRequestOptions(owner, options, otherKeys)
   const { cost, costs, key, keyOverloadStatus, permits, priority } = options
   const requests = requestsOf(policy)
 

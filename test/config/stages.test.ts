@@ -3,6 +3,7 @@ import { Ajv } from "ajv"
 import { Data, Effect, Fiber, Logger, Stream, TestClock } from "effect"
 import { Breaker, Hedge, LoadShed, Policy, RateLimit, Stage, Standard } from "effect-resilience"
 import { Explanation, Policies } from "effect-resilience/config"
+import { Chaos } from "effect-resilience/testing"
 import { Cooldown } from "../../examples/cooldown.js"
 import { defectOf } from "../support/timeline.js"
 import { Down, live, metricOf, one, problemsOf, servicesOf } from "./support.js"
@@ -124,6 +125,7 @@ it.effect.each([
   [Hedge.make({ after: 5, budget: { ration: 1 } }), "Hedge.make: budget.ration", "budget.ratio"],
   [RateLimit.make({ limits: [{ limit: 1, per: 1, brust: 2 }] }), "RateLimit.make: limits[0].brust", "limits[0].burst"],
   [Policy.make([], { clasify: () => "success" }), "Policy.make: clasify", "classify"],
+  [Chaos.hang({ rate: 0, sed: 1 }), "Chaos.hang: sed", "seed"],
   [Standard.make({ retry: { times: 1, backof: 1 } }), "Retry.make: backof", "backoff"]
 ])("a misspelt option is named in a warning, and the stage works (%#)", ([stage, given, nearest]) =>
   Effect.gen(function* () {

@@ -4,6 +4,7 @@
 import type * as Duration from "effect/Duration"
 import type { Costs } from "../../kernel/call.js"
 import { type Check, checkOf } from "../../kernel/options.js"
+import { warnOfUnknownNow } from "../../kernel/readOptions.js"
 import type { Classify, Verdict } from "../../kernel/verdict.js"
 import { TIMEOUT_HEADER, type TimeoutHeader, timeoutHeaders } from "../../lib/headers.js"
 import type { Balancer } from "../../stages/balancer/Balancer.js"
@@ -47,6 +48,26 @@ export interface Settings<Request, Response> extends HeaderSettings {
   readonly pauses: Pauses | undefined
 }
 
+const KEYS: Record<keyof ClientOptions<never, never>, 0> = {
+  key: 0,
+  cost: 0,
+  costs: 0,
+  permits: 0,
+  classify: 0,
+  idempotent: 0,
+  idempotencyKey: 0,
+  replayable: 0,
+  timeoutHeader: 0,
+  reserve: 0,
+  attemptHeader: 0,
+  priorityHeader: 0,
+  bufferBody: 0,
+  releaseAt: 0,
+  idleTimeout: 0,
+  firstChunk: 0,
+  followRateLimits: 0,
+  balancer: 0
+}
 const MAX_BUFFER_BYTES = 10 * 1024 * 1024
 const MAX_WAIT_MILLIS = 60_000
 
@@ -55,9 +76,11 @@ const fieldsOf = <A extends object>(option: boolean | A | undefined): Partial<A>
 
 export const settingsOf = <Request, Response>(
   owner: string,
-  options: ClientOptions<Request, Response>
+  options: ClientOptions<Request, Response>,
+  otherKeys: ReadonlyArray<string> = []
 ): Settings<Request, Response> => {
   const check = checkOf(owner)
+  warnOfUnknownNow(owner, options, [...Object.keys(KEYS), ...otherKeys])
   const { balancer, firstChunk = false, idempotencyKey } = options
   if (idempotencyKey !== undefined) check.oneOf("idempotencyKey", idempotencyKey, ["given", "generate"])
   if (typeof firstChunk !== "function" && typeof firstChunk !== "boolean") {

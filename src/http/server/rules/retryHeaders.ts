@@ -17,6 +17,8 @@ export interface HeaderOptions {
   readonly retryAfter?: Duration.DurationInput | undefined
 }
 
+export const HEADER_OPTIONS: ReadonlyArray<keyof HeaderOptions> = ["rateLimitHeaders", "retryAfter"]
+
 export interface HeaderSettings {
   readonly form: RateLimitHeaders | false
   readonly retryAfterMillis: number
