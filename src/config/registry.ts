@@ -98,13 +98,17 @@ export const makeRegistry = (
       defect instanceof UnusableStore ? Effect.fail(badStore(defect.message)) : Effect.die(defect)
     )
 
+    /** It is never closed, or a version that left it out would refill every limit in it. */
+    let memory: OpenStore | undefined
     const open = (spec: StoreSpec | undefined): Effect.Effect<OpenStore, InvalidConfig> =>
       Effect.gen(function* () {
+        if (spec === "memory" && memory !== undefined) return memory
         const own = yield* Scope.fork(stores, ExecutionStrategy.sequential)
         const close = Scope.close(own, Exit.void)
         const opening = spec === undefined ? Effect.succeed(undefined) : Scope.extend(openStore(spec), own)
         const service = yield* Effect.onError(orBadStore(Effect.mapError(opening, badStore)), () => close)
-        return { written: writtenStore(spec), service, close }
+        const opened = { written: writtenStore(spec), service, close }
+        return spec === "memory" ? (memory = { ...opened, close: Effect.void }) : opened
       })
     let store = yield* open(first.store)
 

@@ -117,6 +117,19 @@ describe("a reload", () => {
     })
   )
 
+  it.scoped("cannot refill a shared limit by taking the store in memory away with it", () =>
+    Effect.gen(function* () {
+      const file = `store: memory\n${one(limit)}`
+      const { policies, reload } = yield* live(file)
+      const policy = yield* policies.policy("a")
+      yield* admitted(policy, 2)
+      yield* reload(one(""))
+      yield* TestClock.adjust("2 minutes")
+      yield* reload(file)
+      expect(yield* admitted(policy, 9)).toBe(1)
+    })
+  )
+
   it.scoped("changes one key's limit, and keeps what each key has spent", () =>
     Effect.gen(function* () {
       const file = (own: string) =>
