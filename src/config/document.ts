@@ -77,14 +77,16 @@ const reasons: Readonly<Record<string, string>> = {
   EACCES: "permission is denied"
 }
 
+export const unreadable = (file: string, error: unknown): InvalidConfig => {
+  const { code = "", message } = error as NodeJS.ErrnoException
+  return invalid(file, [{ path: "", message: `cannot be read: ${reasons[code] ?? message}` }])
+}
+
 /** Reads no more than the limit, whatever the file is. */
 export const readText = (file: string): Effect.Effect<string, InvalidConfig> =>
   Effect.tryPromise({
     try: (signal) => buffer(createReadStream(file, { end: MAX_BYTES, signal })),
-    catch: (error) => {
-      const { code = "", message } = error as NodeJS.ErrnoException
-      return invalid(file, [{ path: "", message: `cannot be read: ${reasons[code] ?? message}` }])
-    }
+    catch: (error) => unreadable(file, error)
   }).pipe(
     Effect.filterOrFail(
       (bytes) => bytes.length <= MAX_BYTES,

@@ -119,16 +119,22 @@ const verdictsByStatus = (lists: Sections["statuses"]): ReadonlyMap<number | str
   return new Map([...listOf].map(([each, name]) => [each, verdicts[name]]))
 }
 
+/** The verdict that the lists give a status, if any. */
+export const listedVerdict = (lists: Sections["statuses"]): ((status: number) => Verdict | undefined) => {
+  const byStatus = verdictsByStatus(lists)
+  return (each) => byStatus.get(each) ?? byStatus.get(`${Math.floor(each / 100)}xx`)
+}
+
 /** It knows a response, or an error that is or has one, by its `status` and `headers`. */
 export const classifyOf = (lists: Sections["statuses"]): Classify | undefined => {
-  const byStatus = verdictsByStatus(lists)
-  if (byStatus.size === 0) return undefined
+  if (Object.keys(lists).length === 0) return undefined
+  const verdictOn = listedVerdict(lists)
   return (exit) => {
     const payload = payloadOf(exit)
     const isRejected = Predicate.isRecord(payload) && payload.reason === "StatusCode"
     const response = isRejected ? payload.response : payload
     if (!Predicate.isRecord(response) || typeof response.status !== "number" || !("headers" in response)) return
-    return byStatus.get(response.status) ?? byStatus.get(`${Math.floor(response.status / 100)}xx`)
+    return verdictOn(response.status)
   }
 }
 

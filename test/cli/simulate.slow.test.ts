@@ -75,7 +75,7 @@ it("replays a log, with a row for every outcome, and keys that stay text", async
   )
   expect([code, stderr]).toEqual([0, `Wrote ${page}\n`])
   expect(stdout).toMatch(/as logged +policy +auto\nRequests +6 +6 +6\nSucceeded +5 \(83.3%\) +2 \(33.3%\) +6 /)
-  expect(stdout).toMatch(/Did not succeed +1 +4 +0\n +Failed +1 +1 +0\n +RateLimited +0 +2 +0\n +TimedOut +0 +1 +0\n/)
+  expect(stdout).toMatch(/Did not succeed +1 +4 +0\n +HTTP 503 +1 +1 +0\n +RateLimited +0 +2 +0\n +TimedOut +0 +1 +0\n/)
   expect(stdout).toMatch(/2 of 4 have fewer.*\n.*\n<img src=x>\\u\{1b\}\[2J +3 +3 \(100%\) +1 \(33.3%\)/)
   expect(readFileSync(page, "utf8")).toContain("<th>&#60;img src=x&#62;")
   expect(readFileSync(page, "utf8")).not.toContain("<img")

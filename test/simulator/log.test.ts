@@ -3,6 +3,7 @@ import { Effect } from "effect"
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
+import { gzipSync } from "node:zlib"
 import { type LogOptions, readLog } from "../../src/simulator/replay/log.js"
 
 const folder = mkdtempSync(join(tmpdir(), "log-"))
@@ -56,6 +57,25 @@ describe("a log gives the same requests", () => {
       csv("END_TIME_MS|took|success|user", "12.5|12500 µs|TRUE|acme", "2750|1.5s|false|Müller", "2040|40MS|1|")
     ],
     [
+      "as psql prints it, with durations of ISO 8601 and a 0 for no answer",
+      csv(
+        " created_at | duration | status | key",
+        "------------+----------+--------+----",
+        ` ${iso[0]} | PT0.0125S | HTTP 200 | acme`,
+        ` ${iso[1]} | 0m1.5s | 0 | Müller`,
+        ` ${iso[2]} | 40ms | 4xx |`,
+        "(3 rows)"
+      )
+    ],
+    [
+      "as JSON lines whose duration and outcome are inside other fields",
+      csv(
+        `{"time_unix_ms":${epoch[0]},"req":{"latency":"0.0125s","date":"x"},"res":{"statusCode":200},"user":"acme"}`,
+        `{"time_unix_ms":${epoch[1]},"req":{"latency":"1.5s"},"error":{"code":"ECONNRESET"},"user":"Müller"}`,
+        `{"time_unix_ms":${epoch[2]},"req":{"latency":"0.04s","status":500},"status":404}`
+      )
+    ],
+    [
       "as JSON lines with nested, named and absent fields",
       csv(
         `{"ts":${epoch[0]},"took":12.5,"http":{"status":200},"host":"acme"}`,
@@ -73,6 +93,7 @@ describe("a log gives the same requests", () => {
     [["2026/03/12 23:59:59.25", "2026/03/13 0:00:00.5", "2026/03/13 0:00:01.25"]],
     [["3/12/2026 11:59:59.250 PM", "3/13/2026 12:00:00.500 AM", "3/13/2026 12:00:01.250 am"]],
     [["[12/Mar/2026:23:59:59.25 +0000]", "13/MAR/2026:01:00:00.5 +0100", "2026-03-12t18:30:01.25-05:30"]],
+    [["Thu Mar 12 23:59:59.25 UTC 2026", "20260313T000000.5Z", "2026-03-13T01:00:01.25+01:00[Europe/Paris]"]],
     [["Mar 12, 2026 @ 23:59:59.250", "Friday, March 13th 2026 00:00:00.500", "13-Mar-26 00:00:01.250"]]
   ])("with times such as %j", async (times) => expect(await read(csv(HEADER, ...rowsAt(times)))).toEqual(expected))
 
@@ -82,6 +103,12 @@ describe("a log gives the same requests", () => {
     expect(await read(csv(HEADER, ...rows.toReversed()))).toEqual(requests)
     expect((requests as Requests).map(([time]) => time)).toEqual([0, 250, 500, 750, 1000])
   })
+})
+
+it("keys that are long numbers stay apart, and digits in a string stay as they are", async () => {
+  const keys = ["12345678901234567890", "12345678901234567891", '"a\\":12345678901234567890,"']
+  const text = csv(...keys.map((key, row) => `{"ts":${epoch[row]},"key":${key},"duration":"1ms","status":200}`))
+  expect(((await read(text)) as Requests).map((each) => each[3])).toEqual([keys[0], keys[1], JSON.parse(keys[2]!)])
 })
 
 describe("what can be read in two ways", () => {
@@ -122,6 +149,9 @@ it.each<[string | Buffer, RegExp]>([
   [plain.replace("503,Müller", 'x,"two\nlines"').replaceAll("\n", "\r\n"), /^log:3: the outcome/],
   [Buffer.from(plain, "latin1"), /^log:3: the key .* is not UTF-8/],
   [csv(`{"ts":${epoch[0]},"duration":"1ms","status":200}`, "", "{"), /^log:3: is not JSON/],
+  [csv(HEADER, `${iso[0]},5,0,a`), /^log:2: the outcome 0 may be a success or a failure/],
+  [gzipSync(plain), /^log: is compressed/],
+  [csv('a_bucket{le="1"} 1', 'b_bucket{le="1"} 1'), /^log:2: has the histograms "a" and "b"/],
   [csv("le,count", "0.1,5"), /^log: is a histogram, .* --rate/]
 ])("a bad log is refused with its line and cause: %#", async (content, message) =>
   expect(await read(content)).toMatch(message)
@@ -135,6 +165,22 @@ describe("a histogram", () => {
       requests.filter((each) => each[1] >= from && each[1] < below && each[2] === outcome).length
     expect([count(0, 100, 1), count(100, 500, 1), count(500, 501, 1), count(100, 500, 0)]).toEqual([600, 300, 100, 50])
     expect(requests.at(-1)![0] / 10_500).toBeCloseTo(1, 1)
+  })
+
+  it("is read as Prometheus scrapes it, each series by itself", async () => {
+    const bucket = (labels: string, le: string, count: number) =>
+      `rpc_milliseconds_bucket{${labels},le="${le}"} ${count}`
+    const text = csv(
+      "# TYPE rpc_milliseconds histogram",
+      ...['route="/a,b",code="200"', 'route="/c",code="200"', 'route="/c",code="503"'].flatMap((labels) => [
+        bucket(labels, "10", 2),
+        bucket(labels, "+Inf", 3),
+        `rpc_milliseconds_count{${labels}} 3`
+      ])
+    )
+    const requests = (await read(text, { rate: 1 })) as Requests
+    const kinds = requests.map(([, millis, outcome]) => `${millis < 10 ? "under 10" : millis}: ${outcome}`)
+    expect(kinds.toSorted().join()).toBe(`10: 0,10: 1,10: 1${",under 10: 0".repeat(2)}${",under 10: 1".repeat(4)}`)
   })
 
   it("with durations counts each by itself", async () => {

@@ -7,6 +7,7 @@ import { TrafficBuilder } from "../../src/simulator/replay/traffic.js"
 interface Logged {
   readonly millis?: number
   readonly fails?: boolean
+  readonly status?: number
   readonly key?: string
 }
 
@@ -15,8 +16,8 @@ const run = (requests: number, rowAt: (row: number) => Logged, policy: string, o
   Effect.gen(function* () {
     const builder = new TrafficBuilder()
     for (let row = 0; row < requests; row++) {
-      const { fails = false, key = "", millis = 20 } = rowAt(row)
-      builder.add(0, 100 * row, millis, !fails, key)
+      const { fails = false, key = "", millis = 20, status } = rowAt(row)
+      builder.add(0, 100 * row, millis, status ?? !fails, key)
     }
     const services = yield* decodeServices(`store: memory\nservices: { api: { ${policy} } }`, "policy")
     const what = { name: "log", service: "api", traffic: builder.build([0]), policy: services.get("api") }
@@ -47,6 +48,26 @@ it.effect("a retry mends a stray failure, but not one in an outage, which only p
     // The outage is last seen at 6.9 s, so those that arrive from 6 s on can be answered in time.
     expect(tried.scored.possible).toBe(60)
     expect(auto.succeeded).toBeLessThanOrEqual(60)
+  })
+)
+
+it.effect.each([
+  ["", { "HTTP 501": 1, "HTTP 503": 1 }, { "HTTP 501": 1 }, 1],
+  ["retry: [409], count: [5xx]", { "HTTP 409": 1, "HTTP 501": 1, "HTTP 503": 1 }, { "HTTP 501": 1, "HTTP 503": 1 }, 1],
+  ["accept: [503], retry: [5xx]", { "HTTP 501": 1 }, {}, 1],
+  [
+    "ignore: [409, 503]",
+    { "HTTP 409": 1, "HTTP 501": 1, "HTTP 503": 1 },
+    { "HTTP 409": 1, "HTTP 501": 1, "HTTP 503": 1 },
+    0
+  ]
+] as const)("a logged status has the verdict that the file gives it: %s", ([statuses, failed, left, retries]) =>
+  Effect.gen(function* () {
+    const rowAt = (row: number) => ({ status: { 5: 409, 15: 501, 25: 503 }[row] ?? 200 })
+    const { auto, logged, tried } = yield* run(30, rowAt, `${RETRY}, read_timeout: 1s, statuses: { ${statuses} }`)
+    expect(logged.failures).toEqual(failed)
+    expect([tried.failures, tried.retries]).toEqual([left, retries])
+    expect(auto.failures).toEqual(left)
   })
 )
 

@@ -3,14 +3,14 @@
  */
 import { limits } from "../limits.js"
 import { rngOf } from "../run/random.js"
-import { BadLog, toMicrosecond } from "./cells.js"
+import { BadLog, type Outcome, toMicrosecond } from "./cells.js"
 import { type Traffic, TrafficBuilder } from "./traffic.js"
 
 export interface Bucket {
   readonly line: number
-  /** Its outcome as written. Each has buckets of its own. */
+  /** Each series has buckets of its own. */
   readonly series: string
-  readonly isGood: boolean
+  readonly outcome: Outcome
   readonly millis: number
   readonly count: number
 }
@@ -42,16 +42,11 @@ export const trafficOf = (buckets: ReadonlyArray<Bucket>, isCumulative: boolean,
   const rng = rngOf(0)
   const traffic = new TrafficBuilder()
   const spanMillis = (1000 * total * scale) / rate
-  for (const { count, fromMillis, isGood, millis } of spans) {
+  for (const { count, fromMillis, millis, outcome } of spans) {
     for (counted += count * scale; made < Math.round(counted); made++) {
       // Instants that are uniform and independent are Poisson arrivals.
-      traffic.add(
-        0,
-        rng.number() * spanMillis,
-        toMicrosecond(fromMillis + rng.number() * (millis - fromMillis)),
-        isGood,
-        ""
-      )
+      const at = rng.number() * spanMillis
+      traffic.add(0, at, toMicrosecond(fromMillis + rng.number() * (millis - fromMillis)), outcome, "")
     }
   }
   if (made === 0) throw new BadLog("counts no requests")

@@ -2,6 +2,7 @@
  * The numbers, durations and outcomes in a log's cells. What can be read in two ways is refused.
  */
 import { quote } from "../../config/problems.js"
+import type { Verdict } from "../../kernel/verdict.js"
 import { verdictOfStatus } from "../../lib/status.js"
 
 /** A fault in a log. Without a `line`, it is in the row that is being read, or else in the whole file. */
@@ -73,11 +74,16 @@ export class Numbers {
 /** To the microsecond, so that every spelling of one time gives the same number. */
 export const toMicrosecond = (millis: number): number => Math.round(millis * 1000) / 1000
 
+const AS_A_CLOCK = /^(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)$/
+/** ISO 8601's `PT0.035S`, and Go's `1m2.5s`. */
+const WITH_LETTERS = /^(?:pt(?=\d)|(?=\d+[hm]\d))(?:(\d+)h)?(?:(\d+)m)?(?:(\d+(?:\.\d+)?)s)?$/i
+
 /** `columnUnit` is that of a bare number. */
 export const readDuration = (text: string, columnUnit: number | undefined, numbers: Numbers, line: number): number => {
-  const clock = /^(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)$/.exec(text)
-  if (clock !== null) {
-    return toMicrosecond(1000 * (3600 * Number(clock[1]) + 60 * Number(clock[2]) + Number(clock[3]!.replace(",", "."))))
+  const parts = AS_A_CLOCK.exec(text) ?? WITH_LETTERS.exec(text)
+  if (parts !== null) {
+    const [, hours = "0", minutes = "0", seconds = "0"] = parts
+    return toMicrosecond(1000 * (3600 * Number(hours) + 60 * Number(minutes) + Number(seconds.replace(",", "."))))
   }
   const suffix = /\p{L}*$/u.exec(text)![0]
   const amount = numbers.read(text.slice(0, text.length - suffix.length).trim(), line)
@@ -96,6 +102,9 @@ const wordsFor = (isGood: boolean, words: string) => words.split(" ").map((word)
 const outcomes = new Map([
   ...wordsFor(true, "ok success successful succeeded pass passed"),
   ...wordsFor(false, "error err fail failed failure transient timeout timedout refused reset"),
+  ...wordsFor(false, "rejected throttled ratelimited overloaded 5xx"),
+  ...wordsFor(false, "econnreset econnrefused econnaborted etimedout epipe enotfound ehostunreach"),
+  ...wordsFor(true, "2xx 3xx 4xx"),
   // The rest of gRPC's codes, which are a success if the fault is the caller's.
   ...wordsFor(true, "invalidargument notfound alreadyexists permissiondenied failedprecondition outofrange"),
   ...wordsFor(true, "unauthenticated"),
@@ -107,10 +116,17 @@ const flags = new Map([...wordsFor(true, "true yes 1"), ...wordsFor(false, "fals
 /** What nginx logs for a caller who left before the answer. */
 const CALLER_LEFT = 499
 
-/** Whether the dependency answered well. `true` and `1` say so only in a column whose name asks that. */
-export const readOutcome = (text: string, isFlag: boolean): boolean => {
-  const status = /^[1-5]\d\d(?=$|\s+\p{L}|[.,]0+$)/u.exec(text)
-  if (status !== null) return Number(status[0]) !== CALLER_LEFT && verdictOfStatus(Number(status[0])) === "success"
+/** An HTTP status, or else whether the dependency answered well. */
+export type Outcome = number | boolean
+
+/** The verdict on a status that the policy's `statuses` do not list. */
+export const usualVerdict = (status: number): Verdict =>
+  status === CALLER_LEFT ? "transient" : verdictOfStatus(status)
+
+/** `true` and `1` are an outcome only in a column whose name asks whether all went well. */
+export const readOutcome = (text: string, isFlag: boolean): Outcome => {
+  const status = /^(?:http\s*)?([1-5]\d\d)(?=$|\s+\p{L}|[.,]0+$)/iu.exec(text)
+  if (status !== null) return Number(status[1])
   const word = text.toLowerCase().replace(/(?<=\p{L})[\s_-]/gu, "")
   const isGood = outcomes.get(word) ?? (isFlag ? flags.get(word) : undefined)
   if (isGood !== undefined) return isGood

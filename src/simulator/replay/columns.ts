@@ -6,14 +6,15 @@ import { BadLog, unitMillis } from "./cells.js"
 
 /** A column with the name of its role wins over these. */
 const aliases = {
-  time: "timestamp ts t datetime start starttime started startedat requestedat timelocal timeiso8601 offset",
+  time: "timestamp ts t datetime start starttime started startedat requestedat createdat timelocal timeiso8601 offset",
   end: "endtime ended endedat finishedat",
   date: "day",
   duration: "latency elapsed elapsedtime took timetaken responsetime requesttime requestduration dur",
-  outcome: "status statuscode httpstatus httpstatuscode responsecode responsestatus code result success ok",
+  outcome: "status statuscode httpstatus httpstatuscode responsecode responsestatus scstatus code result success ok",
   key: "apikey tenant tenantid user userid client clientid customer customerid account accountid",
   le: "upperbound",
-  count: "requests calls frequency"
+  count: "requests calls frequency",
+  series: "labels"
 }
 
 export type Role = keyof typeof aliases
@@ -32,9 +33,11 @@ export interface Column {
 
 export type Columns = Readonly<Partial<Record<Role, Column>>>
 
+const FILLERS = new Set(["utc", "in", "unix", "epoch"])
+
 const columnOf = (title: string, index: number): Column => {
   const spaced = title.replace(/(?<=\p{Ll})(?=\p{Lu})/gu, " ").toLowerCase()
-  const words = (spaced.match(/[\p{L}\d]+/gu) ?? []).filter((word) => word !== "utc" && word !== "in")
+  const words = (spaced.match(/[\p{L}\d]+/gu) ?? []).filter((word) => !FILLERS.has(word))
   const unit = words.length > 1 ? unitMillis.get(words.at(-1)!) : undefined
   if (unit !== undefined) return { index, name: words.slice(0, -1).join(""), unit }
   const [, stem, suffix = ""] = /^(duration|latency|elapsed|time|timestamp)(ms|us|ns)$/.exec(words.join("")) ?? []
@@ -47,8 +50,13 @@ const candidates = (titles: ReadonlyArray<string>, role: Role, chosen: Chosen): 
   const all = titles.map(columnOf)
   if (chosen[role] !== undefined) return all.filter(titled(chosen[role]))
   const free = all.filter((column) => !Object.values(chosen).some((title) => titled(title)(column)))
-  const exact = free.filter(({ name }) => name === role)
-  return exact.length > 0 ? exact : free.filter(({ name }) => aliases[role].split(" ").includes(name))
+  // Loggers nest these two, as in `res.statusCode`. A nested time or user is too often another thing's.
+  const inner = role === "duration" || role === "outcome" ? free : []
+  const tiers = [free, inner.map(({ index }) => columnOf(titles[index]!.split(".").at(-1)!, index))].flatMap((some) => [
+    some.filter(({ name }) => name === role),
+    some.filter(({ name }) => aliases[role].split(" ").includes(name))
+  ])
+  return tiers.find((tier) => tier.length > 0) ?? []
 }
 
 /** How many roles a row names. The header is the row that names most. */
@@ -71,7 +79,7 @@ export const findColumns = (titles: ReadonlyArray<string>, chosen: Chosen): Colu
   const when = (["time", "end", "date"] as const).find((role) => chosen[role] !== undefined && role !== "date")
   const time = when ?? (["time", "end", "date"] as const).find(has)
   if (time === undefined && has("count")) {
-    return { ...one(has("le") ? "le" : "duration"), ...one("count"), ...ifThere("outcome") }
+    return { ...one(has("le") ? "le" : "duration"), ...one("count"), ...ifThere("outcome"), ...ifThere("series") }
   }
   return { ...one(time ?? "time"), ...ifThere("date"), ...one("duration"), ...one("outcome"), ...ifThere("key") }
 }

@@ -10,6 +10,9 @@ const SAME_ATTEMPT_MILLIS = 250
 /** So many failures of one key in a row are that key's own, and another key's success is no hope for it. */
 const FAILING_KEY = 5
 
+/** What the failure with a status is called in the report. */
+export const reasonFor = (status: number): string => (status === 0 ? "Failed" : `HTTP ${status}`)
+
 /** For each request in such a run, when the run's last request arrived. For the others it is 0. */
 const endsOfRuns = ({ keyNames, keys, outcomes, times }: Traffic): Float64Array => {
   const ends = new Float64Array(times.length)
@@ -40,11 +43,11 @@ export class LoggedDependency {
 
   /** The work of a request's attempt, counted from 1, that starts at `now`. */
   workOf(row: number, attempt: number, now: number, rng: Rng): Work {
-    const { durations, outcomes, times } = this.traffic
+    const { durations, outcomes, statuses, times } = this.traffic
     const isLogged = attempt === 1 && now <= times[row]! + SAME_ATTEMPT_MILLIS
     const neighbours = isLogged || now < this.#failsUntil[row]! ? [] : this.#neighbours(row, now)
     const like = neighbours[Math.floor(rng.number() * neighbours.length)] ?? row
-    return { millis: durations[like]!, fails: outcomes[like] === 0 }
+    return { millis: durations[like]!, fails: outcomes[like] === 0, reason: reasonFor(statuses[like]!) }
   }
 
   /** Whether a caller who knew the log would get the request through in time. */

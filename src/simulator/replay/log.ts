@@ -3,11 +3,12 @@
  */
 import * as Effect from "effect/Effect"
 import { createReadStream, statSync } from "node:fs"
+import { unreadable } from "../../config/document.js"
 import { invalid, type InvalidConfig, quote } from "../../config/problems.js"
 import { showMillis } from "../../lib/showMillis.js"
 import { count, limits } from "../limits.js"
 import { type Bucket, trafficOf } from "./buckets.js"
-import { BadLog, type Mark, Numbers, readDuration, readOutcome } from "./cells.js"
+import { BadLog, type Mark, Numbers, type Outcome, readDuration, readOutcome } from "./cells.js"
 import type { Chosen, Role } from "./columns.js"
 import { readRows, type Row, WHOLE_LINES } from "./rows.js"
 import { type DateOrder, Times } from "./times.js"
@@ -28,16 +29,14 @@ export interface LogOptions {
 
 const cellOf = ({ cells, columns }: Row, role: Role): string => cells[columns[role]?.index ?? -1] ?? ""
 
-const isGood = (row: Row): boolean =>
-  row.columns.outcome === undefined ||
-  readOutcome(cellOf(row, "outcome"), /success|^ok$/.test(row.columns.outcome.name))
-
 class LogReader {
   readonly #requests = new TrafficBuilder()
   readonly #buckets: Array<Bucket> = []
   readonly #numbers: Numbers
   readonly #times: Times
   #hasKeyColumn = false
+  #hasStatuses = false
+  #firstZeroLine: number | undefined
 
   constructor(
     private readonly options: LogOptions,
@@ -63,6 +62,9 @@ class LogReader {
   finish(): Traffic {
     const { columns, rate } = this.options
     this.#numbers.check()
+    if (this.#firstZeroLine !== undefined && !this.#hasStatuses) {
+      throw new BadLog("the outcome 0 may be a success or a failure; write ok or error", this.#firstZeroLine)
+    }
     if (columns?.key !== undefined && !this.#hasKeyColumn) throw new BadLog(`has no column ${quote(columns.key)}`)
     if (this.#buckets.length === 0) {
       if (rate !== undefined) throw new BadLog("has times of its own, and --rate is for a histogram")
@@ -86,6 +88,17 @@ class LogReader {
     throw new BadLog(`the duration ${quote(cellOf(row, role))} is ${showMillis(millis)}, and must be under an hour`)
   }
 
+  #outcome(row: Row): Outcome {
+    if (row.columns.outcome === undefined) return true
+    const [text, isFlag] = [cellOf(row, "outcome"), /success|^ok$/.test(row.columns.outcome.name)]
+    // Among HTTP statuses, 0 is a request that got no answer. As gRPC's code or an exit code, it is a success.
+    const isZero = !isFlag && /^0+([.,]0+)?$/.test(text)
+    if (isZero) this.#firstZeroLine ??= row.line
+    const outcome = !isZero && readOutcome(text, isFlag)
+    this.#hasStatuses ||= typeof outcome === "number"
+    return outcome
+  }
+
   #addRequest(row: Row): void {
     const role = (["time", "end", "date"] as const).find((each) => row.columns[each] !== undefined)!
     const written = cellOf(row, role)
@@ -94,7 +107,7 @@ class LogReader {
     const duration = this.#duration(row, "duration")
     const key = cellOf(row, "key")
     if (key.includes("\uFFFD")) throw new BadLog(`the key ${quote(key)} is not UTF-8; save the file as UTF-8`)
-    this.#requests.add(day, role === "end" ? millis - duration : millis, duration, isGood(row), key)
+    this.#requests.add(day, role === "end" ? millis - duration : millis, duration, this.#outcome(row), key)
   }
 
   #addBucket(row: Row): void {
@@ -107,13 +120,8 @@ class LogReader {
     if (!Number.isFinite(requests)) {
       throw new BadLog(`the count must be a number of 0 or more, but is ${quote(cellOf(row, "count") || null)}`)
     }
-    this.#buckets.push({
-      line,
-      series: cellOf(row, "outcome").toLowerCase(),
-      isGood: isGood(row),
-      millis,
-      count: requests
-    })
+    const series = `${cellOf(row, "outcome").toLowerCase()} ${cellOf(row, "series")}`
+    this.#buckets.push({ line, series, outcome: this.#outcome(row), millis, count: requests })
   }
 }
 
@@ -139,10 +147,8 @@ export const readLog = (file: string, options: LogOptions = {}): Effect.Effect<T
       if (spanMillis < limits.durationMillis) return traffic
       throw new BadLog(`spans ${showMillis(spanMillis)}, and the limit is 7 days; replay a part of it`)
     },
-    catch: (error) => {
-      const { message } = error as Error
-      const problem =
-        error instanceof BadLog ? { message, line: error.line } : { message: `cannot be read: ${message}` }
-      return invalid(file, [{ path: "", ...problem }])
-    }
+    catch: (error) =>
+      error instanceof BadLog
+        ? invalid(file, [{ path: "", message: error.message, line: error.line }])
+        : unreadable(file, error)
   })

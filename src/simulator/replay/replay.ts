@@ -3,16 +3,21 @@
  * and work come from the log.
  */
 import * as Effect from "effect/Effect"
-import type { PolicySpec } from "../../config/format.js"
+import { type PolicySpec, sectionOf } from "../../config/format.js"
+import { listedVerdict } from "../../config/sections.js"
+import { type Classify, errorOf } from "../../kernel/verdict.js"
 import { showMillis } from "../../lib/showMillis.js"
+import * as Policy from "../../Policy.js"
 import type { TooLarge } from "../errors.js"
 import { count, limits } from "../limits.js"
 import type { KeysReport, Report } from "../report/report.js"
 import type { Recording } from "../run/request.js"
 import { type Options, runScenario } from "../run/runScenario.js"
+import { reasonOf } from "../run/wire.js"
 import { clientPolicy } from "../scenario/file.js"
 import { DEFAULT_PATIENCE_MILLIS } from "../scenario/plan.js"
-import { LoggedDependency } from "./dependency.js"
+import { usualVerdict } from "./cells.js"
+import { LoggedDependency, reasonFor } from "./dependency.js"
 import type { Traffic } from "./traffic.js"
 
 export interface Replay {
@@ -44,6 +49,21 @@ const keysOf = ({ keyNames, keys }: Traffic, succeeded: ReadonlyArray<Uint32Arra
   }
 }
 
+/** A file's `statuses` say what the dependency's answers mean, so they hold in every variant. */
+const judge = (
+  traffic: Traffic,
+  policy: PolicySpec = {}
+): { readonly judged: Traffic; readonly classify: Classify } => {
+  const listed = listedVerdict(sectionOf(policy, "statuses"))
+  const statuses = [...new Set(traffic.statuses)].filter((status) => status > 0)
+  const verdicts = new Map(statuses.map((status) => [reasonFor(status), listed(status) ?? usualVerdict(status)]))
+  const outcomes = traffic.outcomes.map((outcome, row) => {
+    const verdict = verdicts.get(reasonFor(traffic.statuses[row]!))
+    return verdict === undefined ? outcome : Number(verdict === "success")
+  })
+  return { judged: { ...traffic, outcomes }, classify: (exit) => verdicts.get(reasonOf(errorOf(exit))) }
+}
+
 export const replay = (what: Replay, options: Options): Effect.Effect<Report, TooLarge> =>
   Effect.suspend(() => {
     const { clients, name, policy, service, traffic } = what
@@ -52,10 +72,13 @@ export const replay = (what: Replay, options: Options): Effect.Effect<Report, To
     const patience = what.patienceMillis ?? Math.max(DEFAULT_PATIENCE_MILLIS, 1000 * Math.floor(slowest / 1000 + 1))
     const limit = typeof policy?.["overall_timeout"] === "number" ? policy["overall_timeout"] : Infinity
     const auto = { auto: true, overall_timeout: Math.min(limit, patience) }
-    const through = (spec: PolicySpec) => ({ services: { [service]: clientPolicy(spec, service, true) } })
+    const { classify, judged } = judge(traffic, policy)
+    const through = (spec: PolicySpec) => ({
+      services: { [service]: Policy.make([clientPolicy(spec, service, true)], { classify }) }
+    })
     const variants = { "as logged": {}, ...(policy && { policy: through(policy) }), auto: through(auto) }
 
-    const dependency = new LoggedDependency(traffic)
+    const dependency = new LoggedDependency(judged)
     const succeeded = Object.keys(variants).map(() => new Uint32Array(keyNames.length))
     const recordingOf = (variant: number): Recording => ({
       times,
@@ -68,7 +91,6 @@ export const replay = (what: Replay, options: Options): Effect.Effect<Report, To
       `${count(times.length)} requests to ${service} from ${count(clients)} client${clients === 1 ? "" : "s"}.`,
       `Users wait ${showMillis(patience)}, and Auto has ${showMillis(auto.overall_timeout)}.`,
       ...(roundedToMillis > 0 ? [`Requests with the same time are spread over ${showMillis(roundedToMillis)}.`] : []),
-      ...(policy?.["statuses"] === undefined ? [] : ["The policy's statuses are not applied."]),
       "A retry fares like the requests logged around it, and more or less load changes nothing."
     ].join(" ")
     const scenario = {

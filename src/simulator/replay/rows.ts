@@ -1,11 +1,12 @@
 /**
- * The rows of a CSV or JSON-lines file, one at a time. The file is read once, so it may be a pipe.
+ * The rows of a file of CSV, JSON lines or Prometheus's text, one at a time. It is read once, so it may be a pipe.
  */
 import { CsvError, type Options, parse } from "csv-parse"
 import { parse as parseAll } from "csv-parse/sync"
 import * as Predicate from "effect/Predicate"
 import { pipeline } from "node:stream/promises"
-import { BadLog } from "./cells.js"
+import { quote } from "../../config/problems.js"
+import { BadLog, unitMillis } from "./cells.js"
 import { type Chosen, type Columns, findColumns, rolesIn } from "./columns.js"
 
 export interface Row {
@@ -38,50 +39,86 @@ const dialect = (delimiter: string): Options => ({
 
 const trimmed = (cells: ReadonlyArray<string>) => cells.map((cell) => cell.trim())
 
-const isComment = (cells: ReadonlyArray<string>): boolean => cells.length === 1 && /^(#|\/\/)/.test(cells[0]!)
+/** A comment, or what psql and Markdown draw round a table. */
+const isComment = (cells: ReadonlyArray<string>): boolean =>
+  (cells.length === 1 && /^(#|\/\/|```|\(\d+ rows?\)$)/.test(cells[0]!)) ||
+  cells.every((cell) => /^([-+=:]{3,})?$/.test(cell))
 
-/** The separator, and the header that it gives. A file of JSON lines has none. */
-const findHeader = (head: Buffer, chosen: Chosen): { separator: string; titles?: ReadonlyArray<string> } => {
+/** The start of a gzip or zip file, which a workbook is too. */
+const PACKED = /^(1f8b|504b0304)/
+const BUCKET = /^([\w:]+)_bucket\{(.*\ble=".*)\}\s+(\S+)/m
+
+/** The separator of a file's cells, and the reader of its rows. */
+const formOf = (head: Buffer, chosen: Chosen): readonly [separator: string, read: Reader] => {
+  if (PACKED.test(head.toString("hex", 0, 4)))
+    throw new BadLog("is compressed or a workbook; unpack it, or save it as CSV")
+  if (BUCKET.test(head.toString())) return [WHOLE_LINES, lineReader(bucketFields(), chosen)]
   const rowsBy = (separator: string) =>
     parseAll(head, { ...dialect(separator), to: HEAD.rows, skip_records_with_error: true }).map(trimmed)
   const lines = rowsBy(WHOLE_LINES)
   if (lines.length === 0) throw new BadLog("has no rows")
   const [first = ""] = lines.find((cells) => !isComment(cells)) ?? []
-  if (first.startsWith("{")) return { separator: WHOLE_LINES }
+  if (first.startsWith("{")) return [WHOLE_LINES, lineReader(jsonFields, chosen)]
   if (/^\[\s*(\{|$)/.test(first)) throw new BadLog("is a JSON list; give one object a line, as jq -c '.[]' does")
   const [best] = SEPARATORS.flatMap((separator) =>
     rowsBy(separator).map((titles) => ({ separator, titles, roles: rolesIn(titles, chosen) }))
   ).toSorted((a, b) => b.roles - a.roles)
-  if (best !== undefined && best.roles > 0) return best
+  if (best !== undefined && best.roles > 0) return [best.separator, csvReader(best.titles, chosen)]
   throw new BadLog("has no header such as time,duration_ms,status,key; add one, or name the columns with --columns")
 }
 
+type Fields = ReadonlyArray<readonly [name: string, value: string]>
+
 /** A field inside another is named by both, as in `http.status`. */
-const fieldsOf = (value: object, prefix: string, depth: number): Array<readonly [string, string]> =>
+const fieldsOf = (value: object, prefix: string, depth: number): Fields =>
   Object.entries(value).flatMap(([name, field]) =>
     Predicate.isRecord(field) && depth < DEEPEST_FIELD
       ? fieldsOf(field, `${prefix}${name}.`, depth + 1)
       : [[prefix + name, typeof field === "object" ? "" : String(field)] as const]
   )
 
-const parseLine = (text: string): object => {
+/** A string, or a whole number with more digits than a double holds. Rounded, two such keys would become one. */
+const STRING_OR_LONG_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|(:\s*)(-?\d{16,})(?=\s*[,}])/g
+
+const jsonFields = (text: string): Fields => {
   let value: unknown
   try {
-    value = JSON.parse(text)
+    value = JSON.parse(
+      text.replace(STRING_OR_LONG_NUMBER, (all, colon, digits) => (colon ? `${colon}"${digits}"` : all))
+    )
   } catch (error) {
     throw new BadLog(`is not JSON: ${(error as Error).message}`)
   }
-  if (Predicate.isRecord(value)) return value
+  if (Predicate.isRecord(value)) return fieldsOf(value, "", 1)
   throw new BadLog("must be a JSON object")
+}
+
+/** Reads the buckets of one histogram as Prometheus scrapes them. Any other sample has no fields. */
+const bucketFields = () => {
+  let first: string | undefined
+  return (text: string): Fields => {
+    const [, metric, written = "", count = ""] = BUCKET.exec(text) ?? []
+    if (metric === undefined) return []
+    if (metric !== (first ??= metric)) {
+      throw new BadLog(`has the histograms ${quote(first)} and ${quote(metric)}; keep the lines of one`)
+    }
+    const labels = [...written.matchAll(/(\w+)="((?:[^"\\]|\\.)*)"/g)].map(
+      ([, name, value]) => [name!, value!] as const
+    )
+    const others = labels.filter(([name]) => name !== "le")
+    const unit = metric.split("_").findLast((word) => unitMillis.has(word)) ?? ""
+    return [...others, [`le ${unit}`, new Map(labels).get("le") ?? ""], ["count", count], ["series", others.join()]]
+  }
 }
 
 type Reader = (cells: ReadonlyArray<string>) => Pick<Row, "cells" | "columns"> | undefined
 
-const jsonReader = (chosen: Chosen): Reader => {
+const lineReader = (fieldsIn: (line: string) => Fields, chosen: Chosen): Reader => {
   /** By the names of a line's fields, which may differ from line to line. */
   const known = new Map<string, Columns>()
   return ([text]) => {
-    const fields = fieldsOf(parseLine(text!), "", 1)
+    const fields = fieldsIn(text!)
+    if (fields.length === 0) return undefined
     const titles = fields.map(([name]) => name)
     const id = titles.join("\n")
     if (known.size > HEAD.rows) known.clear()
@@ -121,8 +158,7 @@ export const readRows = async (
   }
   let line = 0
   try {
-    const { separator, titles } = findHeader(head, chosen)
-    const read = titles === undefined ? jsonReader(chosen) : csvReader(titles, chosen)
+    const [separator, read] = formOf(head, chosen)
     const onRecord = (record: Array<string>, { lines }: { readonly lines: number }) => {
       const broken = record.filter((cell) => /[\r\n]/.test(cell))
       line = lines - (broken.join("").match(/[\r\n]/g)?.length ?? 0)

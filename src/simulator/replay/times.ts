@@ -10,9 +10,13 @@ export type DateOrder = (typeof dateOrders)[number]
 
 const MONTHS = "january february march april may june july august september october november december".split(" ")
 const CLOCK = /(?:^|[\st:_@])(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?\s*(.*)$/
-const ZONE = /^(?:z|utc|gmt)?\s*(?:([+-])(\d\d?):?(\d\d)?)?(?:\s*(?:\(.*\)|utc))?\]?$/
+const ZONE = /^(?:z|utc|gmt)?\s*(?:([+-])(\d\d?):?(\d\d)?)?(?:\s*(?:\(.*\)|\[.*\]|utc))?\]?$/
 /** Apache writes `27/Dec/2026:07:13:52`, where the year must not be taken for the hour. */
 const YEAR_AND_COLON = /(\d{4}):/
+/** As in `Mon Mar 2 09:00:00 2026`. */
+const YEAR_AT_THE_END = /(\d\d?:.*) (\d{4})$/
+/** As in `20260302T090000Z`. */
+const WITHOUT_COLONS = /^(\d{8})t(\d\d)(\d\d)(\d\d)/i
 /** The year 2001 in seconds, and 2286 in the next unit down, since 1970. */
 const EPOCH = { from: 1e9, below: 1e10 }
 const MOST_DATES = 1000
@@ -44,7 +48,7 @@ export class Times {
 
   /** An index into `days()`, and the milliseconds since that day began. */
   read(text: string, unit: number | undefined, line: number): readonly [day: number, millis: number] {
-    const [date, millis, form] = text.includes(":") ? this.#readClock(text) : this.#readNumber(text, unit, line)
+    const [date, millis, form] = /:|\dt\d/i.test(text) ? this.#readClock(text) : this.#readNumber(text, unit, line)
     if (form !== (this.#firstForm ??= form)) {
       throw new BadLog(`the time ${quote(text)} is ${form}, but earlier ones are ${this.#firstForm}`)
     }
@@ -85,7 +89,11 @@ export class Times {
   }
 
   #readClock(text: string): readonly [string, number, string] {
-    const plain = text.toLowerCase().replace(YEAR_AND_COLON, "$1 ")
+    const plain = text
+      .toLowerCase()
+      .replace(YEAR_AND_COLON, "$1 ")
+      .replace(WITHOUT_COLONS, "$1 $2:$3:$4")
+      .replace(YEAR_AT_THE_END, "$2 $1")
     const clock = CLOCK.exec(plain)
     if (clock === null || clock.index === 0) throw this.#notATime(text)
     const [, hour, minute, second = "0", half, rest] = clock

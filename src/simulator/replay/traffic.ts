@@ -4,7 +4,7 @@
  */
 import { count, limits } from "../limits.js"
 import { rngOf } from "../run/random.js"
-import { BadLog, toMicrosecond } from "./cells.js"
+import { BadLog, type Outcome, toMicrosecond, usualVerdict } from "./cells.js"
 
 export interface Traffic {
   /** Milliseconds since the first request. */
@@ -12,6 +12,8 @@ export interface Traffic {
   readonly durations: Float64Array
   /** 1 if the dependency answered well. */
   readonly outcomes: Uint8Array
+  /** The HTTP status, or 0 if the log gives none. */
+  readonly statuses: Uint16Array
   /** Indexes into `keyNames`, where `""` stands for no key. */
   readonly keys: Uint32Array
   readonly keyNames: ReadonlyArray<string>
@@ -30,7 +32,7 @@ export class TrafficBuilder {
   #keyCharacters = 0
 
   /** `millis` counts from the start of a day, which `build` is told. */
-  add(day: number, millis: number, durationMillis: number, isGood: boolean, key: string): void {
+  add(day: number, millis: number, durationMillis: number, outcome: Outcome, key: string): void {
     if (this.size === limits.loggedRequests) {
       throw new BadLog(
         `the log has more than the limit of ${count(limits.loggedRequests)} requests; replay a part of it`
@@ -46,7 +48,7 @@ export class TrafficBuilder {
     }
     const place = this.size++ % ROWS_PER_BLOCK
     if (place === 0) this.#blocks.push(new Float64Array(ROWS_PER_BLOCK * FIELDS))
-    this.#blocks.at(-1)!.set([day, millis, durationMillis, Number(isGood), this.#keys.get(key)!], place * FIELDS)
+    this.#blocks.at(-1)!.set([day, millis, durationMillis, Number(outcome), this.#keys.get(key)!], place * FIELDS)
   }
 
   /** The result does not depend on the order in which the rows came. */
@@ -66,16 +68,21 @@ export class TrafficBuilder {
         at(a, OUTCOME) - at(b, OUTCOME) ||
         byKey(keyNames[at(a, KEY)]!, keyNames[at(b, KEY)]!)
     )
-    const column = <A extends Float64Array | Uint32Array | Uint8Array>(array: A, f: (row: number) => number): A => {
+    const column = <A extends Float64Array | Uint32Array | Uint16Array | Uint8Array>(
+      array: A,
+      f: (row: number) => number
+    ): A => {
       for (let index = 0; index < this.size; index++) array[index] = f(order[index]!)
       return array
     }
     const times = column(new Float64Array(this.size), since)
     const roundedToMillis = separateTies(times, order)
+    const logged = column(new Uint16Array(this.size), (row) => at(row, OUTCOME))
     return {
       times,
       durations: column(new Float64Array(this.size), (row) => at(row, DURATION)),
-      outcomes: column(new Uint8Array(this.size), (row) => at(row, OUTCOME)),
+      outcomes: new Uint8Array(logged.map((each) => (each > 1 ? Number(usualVerdict(each) === "success") : each))),
+      statuses: logged.map((each) => (each > 1 ? each : 0)),
       keys: column(new Uint32Array(this.size), (row) => at(row, KEY)),
       keyNames,
       roundedToMillis

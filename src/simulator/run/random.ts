@@ -26,6 +26,8 @@ export const happens = (rng: Rng, share: number): boolean => share > 0 && (share
 export interface Work {
   readonly millis: number
   readonly fails: boolean
+  /** What its failure is called. Default: `"Failed"`. */
+  readonly reason?: string | undefined
 }
 
 /** What decides the fate of one request. */

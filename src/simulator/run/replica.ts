@@ -23,7 +23,7 @@ export class Job {
   constructor(
     readonly luck: Luck,
     readonly onStart: () => void,
-    readonly onWorked: (failure?: "Failed" | "Down" | "QueueFull") => void
+    readonly onWorked: (failure?: string) => void
   ) {}
 }
 
@@ -82,11 +82,11 @@ export class Replica {
     this.#busy.add(job)
     const now = (job.startedAt = this.now())
     job.onStart()
-    const { fails, millis } = drawWork(this.service, this.phase, job.luck)
+    const { fails, millis, reason = "Failed" } = drawWork(this.service, this.phase, job.luck)
     const finish = () => {
       job.cancelWork = undefined
       job.workMillis = millis
-      job.onWorked(fails ? "Failed" : undefined)
+      job.onWorked(fails ? reason : undefined)
     }
     let delayMillis = millis
     for (const { fromMillis, untilMillis } of this.freezes) {
