@@ -23,6 +23,7 @@ const counters = Effect.map(Metric.snapshot, (all) => {
   return HttpServerResponse.text(lines.join(""))
 })
 
+// #region main
 const main = Effect.gen(function* () {
   const admit = yield* ServiceServer.middleware("api")
   yield* HttpRouter.empty.pipe(
@@ -40,3 +41,4 @@ Effect.scoped(main).pipe(
   Effect.provide(Policies.layerFile(file, { watch: true })),
   NodeRuntime.runMain
 )
+// #endregion
