@@ -4,17 +4,17 @@
 import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
 import { type Key, mapping, nothing, oneOf, type Shape, struct, text, union } from "./shape.js"
-import { decodeDocument, problemsIn } from "./decode.js"
-import { type Place, placeOf } from "./document.js"
+import { problemsIn } from "./decode.js"
+import { parseDocument, type Place, placeOf } from "./document.js"
 import { storeOption, storeProblems, type StoreSpec } from "./fileStore.js"
 import { inherit } from "./inherit.js"
 import { noOverrides, type Overrides } from "./overrides.js"
 import { policyProblems } from "./policyProblems.js"
 import { schemaOf } from "./policySchema.js"
 import { type Format, type PolicySpec, standardFormat } from "./format.js"
-import type { InvalidConfig, Problem } from "./problems.js"
+import { invalid, type InvalidConfig } from "./problems.js"
 
-export const MAX_SERVICES = 1000
+const MAX_SERVICES = 1000
 
 const key = (shape: Shape, description: string): Key => ({ shape, description })
 
@@ -60,28 +60,37 @@ export const decodeFile = (
   overrides: Overrides = noOverrides,
   format: Format = standardFormat
 ): Either.Either<ConfigFile, InvalidConfig> => {
-  const layersOf = new Map<string, ReadonlyArray<Place>>()
-  const furtherProblems = (root: Place): ReadonlyArray<Problem> => {
-    const services = root.at("services")
-    const names = Predicate.isRecord(services.value) ? Object.keys(services.value).sort() : []
-    if (names.length > MAX_SERVICES) {
-      return [services.problem(`holds ${names.length} services, and the limit is ${MAX_SERVICES}`)]
-    }
-    const variables = overrides(names)
-    const problems = variables.all.flatMap((place) => problemsIn(format.schema, place))
-    for (const name of names) {
-      const layers = [root.at("defaults"), ...variables.defaults, services.at(name), ...variables.of(name)]
-      layersOf.set(name, layers)
-      if (name.trim() === "") problems.push(services.at(name).problem("a service needs a name"))
-      problems.push(...policyProblems(layers, name, format, root.at("store").value !== undefined))
-    }
-    return [...storeProblems(root.at("store")), ...variables.problems, ...problems]
+  const document =
+    typeof input === "string" ? parseDocument(input) : Either.right({ root: placeOf(input), problems: [] })
+  if (Either.isLeft(document)) return Either.left(invalid(source, document.left))
+  const { root } = document.right
+  const [written, store] = [root.at("services"), root.at("store")]
+  const problems = [...document.right.problems, ...problemsIn(fileSchemaOf(format), root)]
+  const names = Predicate.isRecord(written.value) ? Object.keys(written.value).sort() : []
+  if (names.length > MAX_SERVICES) {
+    const tooMany = written.problem(`holds ${names.length} services, and the limit is ${MAX_SERVICES}`)
+    return Either.left(invalid(source, [...problems, tooMany]))
   }
-  return Either.map(decodeDocument(fileSchemaOf(format), input, source, furtherProblems), ({ store }) => {
-    const specOf = ({ value }: Place) => format.schema.read(placeOf(value ?? {})) as PolicySpec
-    const services = new Map([...layersOf].map(([name, layers]) => [name, inherit(layers.map(specOf), format)]))
-    return { store: store as StoreSpec | undefined, services }
-  })
+
+  // What a schema cannot say is asked even if the schema failed, so that all is reported at once.
+  const variables = overrides(names)
+  const layersOf = (name: string) => [
+    root.at("defaults"),
+    ...variables.defaults,
+    written.at(name),
+    ...variables.of(name)
+  ]
+  problems.push(...storeProblems(store), ...variables.problems)
+  for (const place of variables.all) problems.push(...problemsIn(format.schema, place))
+  for (const name of names) {
+    if (name.trim() === "") problems.push(written.at(name).problem("a service needs a name"))
+    problems.push(...policyProblems(layersOf(name), name, format, store.value !== undefined))
+  }
+  if (problems.length > 0) return Either.left(invalid(source, problems))
+
+  const specOf = ({ value }: Place) => format.schema.read(placeOf(value ?? {})) as PolicySpec
+  const services = new Map(names.map((name) => [name, inherit(layersOf(name).map(specOf), format)]))
+  return Either.right({ store: store.value as StoreSpec | undefined, services })
 }
 
 export const decodeServices = (input: unknown, source: string): Either.Either<Services, InvalidConfig> =>

@@ -4,8 +4,6 @@
  */
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
-import * as Predicate from "effect/Predicate"
-import * as Record from "effect/Record"
 import * as Scope from "effect/Scope"
 import type { BreakerOpen, Overloaded, RateLimited, Throttled, TimedOut } from "../Errors.js"
 import { flatten, type Stages, switching } from "../kernel/chain.js"
@@ -22,7 +20,6 @@ import {
   entriesOf,
   type Format,
   isInShadow,
-  keysOf,
   type PolicySpec,
   sectionOf,
   standardFormat,
@@ -137,31 +134,15 @@ export const makeLivePolicy = (
     }
   })
 
-export interface BuildOptions {
-  /** Where its shared stages keep their state. Default: a store in memory, for this policy alone. */
-  readonly store?: Service | undefined
-  /** Whether `shadow` is disregarded. Default: `false`. */
-  readonly enforce?: boolean | undefined
-}
-
-const enforced = (spec: PolicySpec, format: Format): PolicySpec => {
-  const stageKeys = format.entries.flatMap(keysOf)
-  const stages = Record.map(spec, (written, key) =>
-    stageKeys.includes(key) && Predicate.isRecord(written) ? Record.remove(written, "shadow") : written
-  )
-  return { ...stages, shadow: false }
-}
-
-/** The policy alone, for a caller that will not change it. It connects to nothing. */
+/** The policy alone, for a caller that will not change it. Without a `store`, it has one of its own in memory. */
 export const buildPolicy = (
   name: string,
   spec: PolicySpec,
   format: Format = standardFormat,
-  { enforce = false, store }: BuildOptions = {}
+  store?: Service
 ): Effect.Effect<Policy<PolicyError>> =>
   Effect.gen(function* () {
     // A store in memory holds nothing that needs closing.
     const used = store ?? (yield* Scope.extend(makeStore(memoryBackend()), yield* Scope.make()))
-    const live = yield* makeLivePolicy(name, enforce ? enforced(spec, format) : spec, used, format)
-    return live.policy
+    return (yield* makeLivePolicy(name, spec, used, format)).policy
   })

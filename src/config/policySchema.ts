@@ -8,7 +8,7 @@ import { toMillis } from "../kernel/options.js"
 import { formsOf, membersOf } from "../kernel/readOptions.js"
 import { showMillis } from "../lib/showMillis.js"
 import { fieldsOf, inFileTerms } from "./fileOptions.js"
-import { duration, number, orInfinite, whole } from "./values.js"
+import { duration, orInfinite, ranged } from "./values.js"
 
 const defaultOf = (option: Option): string | undefined => {
   const given = option.default
@@ -41,7 +41,7 @@ export const schemaOf = (option: Option, isInList = false): Shape => {
     switch (member.kind) {
       case "number":
       case "integer": {
-        const finite = member.kind === "number" ? number(member) : whole(member)
+        const finite = ranged(member.kind, member)
         return [member.infinite === true ? orInfinite(finite) : finite]
       }
       case "duration":

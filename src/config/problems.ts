@@ -2,8 +2,9 @@
  * What is wrong with a file, in terms that let a person mend all of it in one go.
  */
 import * as Schema from "effect/Schema"
+import { nearest, nearMiss } from "../lib/nearest.js"
 
-export { nearest, nearMiss } from "../lib/nearest.js"
+export { nearest, nearMiss }
 
 /** One fault in a configuration. */
 export interface Problem {
@@ -76,4 +77,25 @@ export const quote = (value: unknown): string => {
   if (value === null || value === undefined) return "empty"
   if (typeof value === "object") return Array.isArray(value) ? "a list" : "a mapping"
   return typeof value === "string" ? JSON.stringify(shorten(value)) : String(value as number)
+}
+
+export const mustBe = (expected: string, value: unknown): string => {
+  const isQuoted = typeof value === "string" && /^(-?\d+(\.\d+)?|true|false)$/.test(value)
+  return `must be ${expected}, but is ${isQuoted ? "the quoted text " : ""}${quote(value)}`
+}
+
+export interface UnknownKey {
+  readonly key: string
+  readonly among: Readonly<Record<string, { readonly otherNames?: RegExp | undefined }>>
+  /** What the user's own keys start with, where there may be some. */
+  readonly ownPrefix: string | undefined
+}
+
+/** Adds the valid key that an unknown one is a near miss for, or else all of them. */
+export const withAdvice = (problem: Problem, { among, key, ownPrefix }: UnknownKey): Problem => {
+  const keys = Object.keys(among)
+  const best = nearMiss(key, keys, (each) => among[each]!.otherNames)
+  const advice = best === undefined ? `the valid ones are ${keys.join(", ")}` : `the nearest valid one is ${best}`
+  const own = ownPrefix === undefined ? "" : ` (a key of your own starts with ${ownPrefix})`
+  return { ...problem, message: `${problem.message}; ${advice}${own}`, ...(best !== undefined && { nearest: best }) }
 }

@@ -4,7 +4,7 @@
  */
 import * as Predicate from "effect/Predicate"
 import type { Place } from "./document.js"
-import { type Problem, quote } from "./problems.js"
+import { mustBe, type Problem, quote, type UnknownKey } from "./problems.js"
 
 export type Json = Readonly<Record<string, unknown>>
 
@@ -14,7 +14,7 @@ const WRONG_VALUE = 1
 const WRONG_INSIDE = 2
 
 export interface Fault extends Problem {
-  readonly unknown?: { readonly key: string; readonly among: Keys; readonly ownPrefix: string | undefined }
+  readonly unknown?: UnknownKey
 }
 
 export class Misfit {
@@ -34,10 +34,7 @@ export interface Shape<A = unknown> {
 
 export const wrongKind = (choices: ReadonlyArray<string>, { problem, value }: Place): Misfit => {
   const expected = [...new Set(choices)].join(", ").replace(/^(.*), /, choices.length > 1 ? "$1 or " : "$&")
-  const isQuoted = typeof value === "string" && /^(-?\d+(\.\d+)?|true|false)$/.test(value)
-  return new Misfit(WRONG_KIND, [
-    problem(`must be ${expected}, but is ${isQuoted ? "the quoted text " : ""}${quote(value)}`)
-  ])
+  return new Misfit(WRONG_KIND, [problem(mustBe(expected, value))])
 }
 
 export const wrongValue = (problem: Problem): Misfit => new Misfit(WRONG_VALUE, [problem])

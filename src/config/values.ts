@@ -2,11 +2,10 @@
  * The shapes of single values in a file: durations, as Go and as Effect write them, and numbers within a range.
  */
 import * as Either from "effect/Either"
+import * as Record from "effect/Record"
 import { described, named, oneOf, scalar, type Shape, text as anyText, union, wrongKind, wrongValue } from "./shape.js"
-import type { Range } from "../kernel/options.js"
+import { isWithin, type Range, showRange } from "../kernel/options.js"
 import { quote } from "./problems.js"
-
-export { showMillis } from "../lib/showMillis.js"
 
 const units: ReadonlyArray<readonly [nanos: bigint, ...names: Array<string>]> = [
   [1n, "nanos", "nano", "ns"],
@@ -74,29 +73,21 @@ export const duration = (range: DurationRange = {}): Shape<number> => ({
   json: (definitions) => described((range.infinite === true ? writtenAny : writtenFinite).json(definitions), A_DURATION)
 })
 
-const ranged = (type: "number" | "integer", { above, below, max, min }: Range): Shape<number> => {
-  const bounds = [
-    ["at least", "minimum", min],
-    ["above", "exclusiveMinimum", above],
-    ["at most", "maximum", max],
-    ["below", "exclusiveMaximum", below]
-  ].filter(([, , bound]) => bound !== undefined)
-  const words = bounds.map(([phrase, , bound]) => `${phrase} ${bound}`).join(" and ")
+export const ranged = (type: "number" | "integer", range: Range): Shape<number> => {
+  const words = showRange(range)
+  const bounds = {
+    minimum: range.min,
+    exclusiveMinimum: range.above,
+    maximum: range.max,
+    exclusiveMaximum: range.below
+  }
+  const isOfType = type === "integer" ? Number.isSafeInteger : Number.isFinite
   return scalar(
     [`a ${type === "integer" ? "whole " : ""}number${words === "" ? "" : ` (${words})`}`],
-    (value) =>
-      typeof value === "number" &&
-      (type === "integer" ? Number.isSafeInteger(value) : Number.isFinite(value)) &&
-      value >= (min ?? -Infinity) &&
-      value > (above ?? -Infinity) &&
-      value <= (max ?? Infinity) &&
-      value < (below ?? Infinity),
-    { type, ...Object.fromEntries(bounds.map(([, keyword, bound]) => [keyword, bound])) }
+    (value) => isOfType(value) && isWithin(value as number, range),
+    { type, ...Record.filter(bounds, (bound) => bound !== undefined) }
   )
 }
-
-export const number = (range: Omit<Range, "infinite">): Shape<number> => ranged("number", range)
-export const whole = (range: Omit<Range, "infinite">): Shape<number> => ranged("integer", range)
 
 const word = oneOf(["infinite"])
 

@@ -45,14 +45,14 @@ export interface Range {
   readonly infinite?: boolean
 }
 
-const isWithin = (value: number, range: Range): boolean =>
+export const isWithin = (value: number, range: Range): boolean =>
   (Number.isFinite(value) || (range.infinite === true && value === Infinity)) &&
   value >= (range.min ?? -Infinity) &&
   value > (range.above ?? -Infinity) &&
   value <= (range.max ?? Infinity) &&
   (range.below === undefined || value < range.below)
 
-const describe = (range: Range, unit = ""): string =>
+export const showRange = (range: Range, unit = ""): string =>
   Object.entries({ "at least": range.min, above: range.above, "at most": range.max, below: range.below })
     .flatMap(([words, bound]) => (bound === undefined ? [] : [`${words} ${bound}${unit}`]))
     .join(" and ")
@@ -60,7 +60,7 @@ const describe = (range: Range, unit = ""): string =>
 export const expectedNumber = (kind: "number" | "integer" | "duration", range: Range): string => {
   const finite = range.infinite === true ? "" : "finite "
   const noun = { number: `${finite}number`, integer: "whole number", duration: `${finite}duration such as "5 seconds"` }
-  const bounds = kind === "duration" ? describe(range, " ms") || "at least 0 ms" : describe(range)
+  const bounds = kind === "duration" ? showRange(range, " ms") || "at least 0 ms" : showRange(range)
   return `a ${noun[kind]}${bounds === "" ? "" : `, ${bounds}`}`
 }
 

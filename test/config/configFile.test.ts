@@ -2,7 +2,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { Duration } from "effect"
 import fc from "fast-check"
 import * as Yaml from "yaml"
-import { showMillis } from "../../src/config/values.js"
+import { showMillis } from "../../src/lib/showMillis.js"
 import { fixture, one, problemsOf, servicesOf } from "./support.js"
 
 const millisOf = (written: string) => servicesOf(one(`read_timeout: ${written}`)).a!.read_timeout

@@ -69,6 +69,7 @@ it.each<[string, object, RegExp]>([
   ["a service that is no mapping", { services: { api: 5 } }, /^[^\n]*api: must be a mapping, but is 5$/],
   ["an unknown key of a variant", { variants: { v: { server: {} } } }, /the nearest valid one is servers$/],
   ["an unknown key of a balancer", { variants: { v: { balancers: { api: { decy: "1s" } } } } }, /one is decay$/],
+  ["a key that is no near miss", { variants: { v: { colour: 1 } } }, /colour: is an unknown key; the valid ones are /],
   ["an unknown key at the top", { limit: 1 }, /limit: is an unknown key.*starts with x-/],
   ["a key of another distribution", { services: { api: { latency: { ...uniform, mean: "1s" } } } }, /mean: is an unk/],
   ["a fault on more replicas than there are", { faults: [{ ...down, replicas: 2 }] }, /at most 1/],

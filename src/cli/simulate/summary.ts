@@ -1,7 +1,7 @@
 /**
  * The comparison of variants as rows of text, which the terminal and the page both show.
  */
-import { showMillis } from "../../config/values.js"
+import { showMillis } from "../../lib/showMillis.js"
 import { count } from "../../simulator/limits.js"
 import type { KeysReport, Latencies, Period, Report, Requests, VariantReport } from "../../simulator/Scenario.js"
 

@@ -3,6 +3,8 @@
  * and work come from the log.
  */
 import * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
+import * as Record from "effect/Record"
 import { type PolicySpec, sectionOf } from "../../config/format.js"
 import { listedVerdict } from "../../config/sections.js"
 import { type Classify, errorOf } from "../../kernel/verdict.js"
@@ -49,6 +51,12 @@ const keysOf = ({ keyNames, keys }: Traffic, succeeded: ReadonlyArray<Uint32Arra
   }
 }
 
+/** The policy as it will be once no stage is in shadow. */
+const enforced = (spec: PolicySpec): PolicySpec => ({
+  ...Record.map(spec, (written) => (Predicate.isRecord(written) ? Record.remove(written, "shadow") : written)),
+  shadow: false
+})
+
 /** A file's `statuses` say what the dependency's answers mean, so they hold in every variant. */
 const judge = (
   traffic: Traffic,
@@ -74,7 +82,7 @@ export const replay = (what: Replay, options: Options): Effect.Effect<Report, To
     const auto = { auto: true, overall_timeout: Math.min(limit, patience) }
     const { classify, judged } = judge(traffic, policy)
     const through = (spec: PolicySpec) => ({
-      services: { [service]: Policy.make([clientPolicy(spec, service, true)], { classify }) }
+      services: { [service]: Policy.make([clientPolicy(enforced(spec), service)], { classify }) }
     })
     const variants = { "as logged": {}, ...(policy && { policy: through(policy) }), auto: through(auto) }
 

@@ -2,7 +2,7 @@
  * Bounds on the results, so that a change of settings that makes an outage worse can fail a build.
  */
 import { quote } from "../../config/problems.js"
-import { showMillis } from "../../config/values.js"
+import { showMillis } from "../../lib/showMillis.js"
 import type { Metric } from "../scenario/definition.js"
 import type { Field } from "../scenario/field.js"
 import type { ExpectationReport, Latencies, Requests, ServiceReport, VariantReport } from "./report.js"

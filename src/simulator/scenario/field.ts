@@ -5,7 +5,7 @@
 import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
 import type { Place } from "../../config/document.js"
-import { nearest, type Problem, quote } from "../../config/problems.js"
+import { mustBe, nearest, type Problem, quote, withAdvice } from "../../config/problems.js"
 import { BadOption, checkOf, type Range, toMillis } from "../../kernel/options.js"
 import { count } from "../limits.js"
 
@@ -66,19 +66,16 @@ export class Field {
   }
 
   mustBe(expected: string): void {
-    const isQuoted = typeof this.value === "string" && /^(-?\d+(\.\d+)?|true|false)$/.test(this.value)
-    this.refuse(`must be ${expected}, but is ${isQuoted ? "the quoted text " : ""}${quote(this.value)}`)
+    this.refuse(mustBe(expected, this.value))
   }
 
   /** Refuses each key, at any depth, that has not been asked for. */
-  refuseUnknownKeys(hint = ""): void {
+  refuseUnknownKeys(ownPrefix?: string): void {
     if (this.children.size === 0) return
-    const known = [...this.children.keys()].map(String)
+    const among = Object.fromEntries([...this.children.keys()].map((key) => [key, {}]))
     for (const key of Predicate.isRecord(this.value) ? Object.keys(this.value) : []) {
       if (this.children.has(key)) continue
-      const best = nearest(key, known)
-      const problem = this.place.at(key).problem(`is an unknown key; the nearest valid one is ${best}${hint}`)
-      this.reading.problems.push({ ...problem, nearest: best })
+      this.reading.problems.push(withAdvice(this.place.at(key).problem("is an unknown key"), { key, among, ownPrefix }))
     }
     for (const child of this.children.values()) child.refuseUnknownKeys()
   }

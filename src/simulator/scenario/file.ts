@@ -88,18 +88,14 @@ const readPolicy = (service: string, layers: ReadonlyArray<Field>, problems: Arr
   )
 }
 
-const policyOf = (spec: PolicySpec, name: string, enforce = false) =>
-  Effect.flatMap(runStore, (store) => buildPolicy(name, spec, standardFormat, { store, enforce }))
+const policyOf = (spec: PolicySpec, name: string) =>
+  Effect.flatMap(runStore, (store) => buildPolicy(name, spec, standardFormat, store))
 
 /** A simulated answer comes all at once, so the wait for its first byte is a limit on the attempt. */
-export const clientPolicy = (
-  spec: PolicySpec,
-  service: string,
-  enforce = false
-): Policy.Stage<unknown, never, never> =>
+export const clientPolicy = (spec: PolicySpec, service: string): Policy.Stage<unknown, never, never> =>
   typeof spec.read_timeout === "number"
-    ? Policy.make([policyOf(spec, service, enforce), Timeout.make(spec.read_timeout)])
-    : policyOf(spec, service, enforce)
+    ? Policy.make([policyOf(spec, service), Timeout.make(spec.read_timeout)])
+    : policyOf(spec, service)
 
 /** The policies that a configuration file has for the scenario's services. */
 const readConfig = (config: Field, services: Field, { folder, source }: Origin) =>
@@ -128,7 +124,7 @@ const readVariant = (variant: Field, root: Field, origin: Origin, problems: Arra
   const balancers = byService(variant.at("balancers"), readBalancing)
   const clients = config.isGiven ? readConfig(config, root.at("services"), origin) : Effect.succeed(written)
   return Effect.map(clients, (specs): Variant => ({
-    services: Record.map(specs, (spec, service) => clientPolicy(spec, service)),
+    services: Record.map(specs, clientPolicy),
     // The name keeps its shared stages apart from those of its callers.
     servers: Record.map(servers, (spec, service) => policyOf(spec, `${service} server`)),
     balancers,
@@ -150,7 +146,7 @@ export const readFile = (
   const variants = Record.map(Object.fromEntries(root.at("variants").entries(0, limits.variants)), (variant) =>
     readVariant(variant, root, origin, problems)
   )
-  root.refuseUnknownKeys(" (a key of your own starts with x-)")
+  root.refuseUnknownKeys("x-")
   return { root, variants }
 }
 
