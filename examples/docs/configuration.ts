@@ -20,24 +20,4 @@ const Root = Layer.merge(Ledger.Default, Catalog.Default).pipe(
 export const main = Effect.provide(program, Root)
 // #endregion
 
-import { Schedule, Stream } from "effect"
-import { Policy, Retry, Timeout } from "effect-resilience"
-import { Explanation } from "effect-resilience/config"
-
 declare const record: (entry: string) => Effect.Effect<void>
-declare const fetchSettings: Effect.Effect<string>
-
-// #region stream
-export const Remote = Policies.layerStream(
-  Stream.changes(Stream.repeatEffectWithSchedule(fetchSettings, Schedule.spaced("30 seconds")))
-)
-// #endregion
-
-// #region explain
-export const explained = Effect.gen(function* () {
-  const policy = yield* Policy.make([Timeout.make("5 seconds"), Retry.make({ times: 3 }), Timeout.make("2 seconds")])
-  const explanation = yield* Explanation.of(policy)
-  yield* Effect.log(Explanation.format(explanation))
-  return explanation.warnings.map(({ code }) => code) // ["retries-do-not-fit"]
-})
-// #endregion

@@ -20,7 +20,7 @@ import { badFlag, UsageError } from "../command.js"
 
 export const replayUsage: string = `A replay shows what a policy and Auto would have done to real traffic:
   --replay LOG         CSV or JSON lines with a time, a duration, an outcome and an optional key,
-                       or a latency histogram with le (or a duration) and a count
+                       or a latency histogram: Prometheus's text, or le (or a duration) and a count
   --config FILE        The file of policies
   --service NAME       Whose policy to try, if the file has several
   --patience DURATION  How long users wait (default: 30s, or the slowest logged request)
