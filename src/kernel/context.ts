@@ -69,20 +69,24 @@ export const detach = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A
         workFiber === undefined || isResolving(fiber)
           ? Effect.succeed(workFiber !== undefined)
           : isBoundTo(workFiber, fiber)
-      return Effect.flatMap(isBound, (isAwaited) => {
-        const after = isAwaited ? outer : withoutCall(outer)
-        const cleared = { ...after, deadline: undefined }
-        return Effect.ensuring(
-          Effect.zipRight(currentContext.reset(cleared), restore(effect)),
-          Effect.suspend(() => {
-            // Whatever still runs under this context was forked by the effect, and is background work from here on.
-            Object.assign(cleared, withoutCall(cleared))
-            return currentContext.set(after)
-          })
-        )
-      })
+      return Effect.flatMap(isBound, (isAwaited) =>
+        withoutDeadline(restore(effect), isAwaited ? outer : withoutCall(outer))
+      )
     })
   )
+
+/** A function of its own, since a closure inside `detach` would keep the call in memory while the effect runs. */
+const withoutDeadline = <A, E, R>(effect: Effect.Effect<A, E, R>, context: CallContext): Effect.Effect<A, E, R> => {
+  const cleared = { ...context, deadline: undefined }
+  return Effect.ensuring(
+    Effect.zipRight(currentContext.reset(cleared), effect),
+    Effect.suspend(() => {
+      // Whatever still runs under this context was forked by the effect, and is background work from here on.
+      Object.assign(cleared, withoutCall(cleared))
+      return currentContext.set(context)
+    })
+  )
+}
 
 const withoutCall = (context: CallContext): CallContext => {
   const deadline = inForce(context.deadline)

@@ -51,7 +51,7 @@ beforeAll(async () => {
     "redis",
     "@types/node"
   ])
-})
+}, 600_000)
 afterAll(() => rmSync(home, { recursive: true }))
 
 describe("beside effect alone", () => {

@@ -85,7 +85,7 @@ it.scopedLive(
       yield* Fiber.join(load)
       yield* Effect.forEach(all.slice(3), ({ stop }) => stop, { concurrency: 3 })
 
-      expect(lost).toEqual([])
+      expect(lost.join("\n")).toBe("")
       expect(all.flatMap(({ handled }) => handled).toSorted()).toEqual(sent.toSorted())
     }).pipe(Effect.provide([FetchHttpClient.layer, Logger.remove(Logger.defaultLogger)])),
   300_000
