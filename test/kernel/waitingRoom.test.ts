@@ -85,7 +85,7 @@ it.effect.each([
 ])("a quiet key's wait behind 40 calls of another, by fair: %j", ([fair, startsAt]) =>
   Effect.gen(function* () {
     const source = { ...FIRST_COME, limit: 8, maxPermits: 8, fair }
-    const settings = { perKey: false, maxKeys: 1, regulatorOf: () => source }
+    const settings = { perKey: false, maxKeys: 1, limitOf: () => source }
     const admission = new Admission(yield* makeReporter("concurrency"), settings)
     const limit = Policy.stage({ name: "limit", cooperative: true, run: (next, call) => admission.run(next, call) })
     yield* Effect.replicateEffect(start(limit.run(Effect.sleep(100), { key: "noisy" })), 48)

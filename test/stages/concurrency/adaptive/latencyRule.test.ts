@@ -1,6 +1,6 @@
 import { describe, expect, it } from "@effect/vitest"
 import { LatencyRule } from "../../../../src/stages/concurrency/adaptive/latencyRule.js"
-import { AdaptiveRegulator } from "../../../../src/stages/concurrency/adaptive/adaptiveLimit.js"
+import { AdaptiveLimitSource } from "../../../../src/stages/concurrency/adaptive/adaptiveLimit.js"
 import { adaptiveSettingsOf } from "../../../../src/stages/concurrency/adaptive/options.js"
 import { RecentLatency, Round } from "../../../../src/stages/concurrency/adaptive/round.js"
 import { isMuchSlower, queueingShare } from "../../../../src/stages/concurrency/adaptive/sample.js"
@@ -89,7 +89,7 @@ describe("the usual errors", () => {
 })
 
 describe("the regulator", () => {
-  const regulatorOf = () => new AdaptiveRegulator(adaptiveSettingsOf({ maxLimit: 16 }), () => {})
+  const regulatorOf = () => new AdaptiveLimitSource(adaptiveSettingsOf({ maxLimit: 16 }), () => {})
 
   it.each([
     [{}, 101],
