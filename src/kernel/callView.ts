@@ -234,8 +234,12 @@ export class CallView implements Call {
   }
 
   withTimeout(durationMillis: number): CallView {
+    return this.withTimeoutFrom(this.now(), durationMillis)
+  }
+
+  withTimeoutFrom(now: number, durationMillis: number): CallView {
     const view = this.copy()
-    const at = this.now() + durationMillis
+    const at = now + durationMillis
     if (at !== Infinity && at <= (this.ownDeadline?.at ?? Infinity)) {
       const scope = this.record.outer === undefined ? "overall" : "attempt"
       view.ownDeadline = new DeadlineRecord(at, durationMillis, scope, this.state)

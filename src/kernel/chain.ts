@@ -26,6 +26,11 @@ export interface StageDefinition<X = never> {
   readonly settings?: (() => Details) | undefined
   /** Its state at `now`, which is on the scale of `call.now()`, for snapshots. Default: none. */
   readonly state?: ((now: number) => Details) | undefined
+  /**
+   * @internal A promise that `run` calls `next` only to run its effect once and at once, and has nothing to undo if that
+   * throws. It saves a step. It needs `cooperative`.
+   */
+  readonly eager?: boolean | undefined
   /** @internal */
   readonly explain?: (() => Effects) | undefined
   /** @internal */
@@ -37,13 +42,19 @@ export interface StageDefinition<X = never> {
 export type Stages = ReadonlyArray<StageDefinition<unknown>>
 type Step = (call: Call) => Effect.Effect<unknown, unknown, unknown>
 
-const join = (stage: StageDefinition<unknown>, next: Step): Step => {
-  if (stage.cooperative === true) return (call) => Effect.suspend(() => stage.run(next, call))
+export const suspended =
+  (step: Step): Step =>
+  (call) =>
+    Effect.suspend(() => step(call))
+
+const join = (stage: StageDefinition<unknown>, inner: Step): Step => {
+  const next = stage.eager === true ? inner : suspended(inner)
+  if (stage.cooperative === true) return (call) => stage.run(next, call)
   const resume: Step = (call) => Effect.uninterruptibleMask((restore) => next((call as CallView).withRestore(restore)))
   return (call) => call.wait(Effect.suspend(() => stage.run(resume, (call as CallView).insideWait())))
 }
 
-/** The first stage is outermost. */
+/** The first stage is outermost. Calling the result starts that stage, so its effect must be run once and at once. */
 export const chain = <A, E, R>(
   stages: Stages,
   last: (call: Call) => Effect.Effect<A, E, R>
@@ -58,6 +69,7 @@ export const flatten = (stages: Stages): Stages =>
 export const switching = (members: () => Stages): StageDefinition<unknown> => ({
   name: "group",
   cooperative: true,
+  eager: true,
   members,
   run: (next, call) => chain(members(), next)(call)
 })

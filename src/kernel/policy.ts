@@ -19,6 +19,7 @@ import {
   mergeFacts,
   type StageDefinition,
   type Stages,
+  suspended,
   withExit,
   withOwnFacts
 } from "./chain.js"
@@ -107,7 +108,7 @@ export class Engine {
     settings: PolicySettings
   ) {
     this.policyState = new PolicyState(settings, stages.at(-1)?.explain?.().forbidsWaiting === true)
-    this.#enter = chain(stages, (call) => Effect.suspend(() => perform(call as CallView)))
+    this.#enter = suspended(chain(stages, (call) => perform(call as CallView)))
     // An unnamed policy waits for its first call, since it may yet become part of a named one.
     if (settings.name !== undefined) this.#adopt()
   }

@@ -11,7 +11,7 @@ import { Attempt } from "./attempt.js"
 import type { CallContext, Charge, SharedState, TransportHooks } from "./call.js"
 import { CallState } from "./callState.js"
 import { CallView } from "./callView.js"
-import { afterwards, chain, type Stages, withExit } from "./chain.js"
+import { afterwards, chain, type Stages, suspended, withExit } from "./chain.js"
 import type { Restore } from "./childFiber.js"
 import { contextOf, currentContext } from "./context.js"
 import type { OpenResult } from "./openResult.js"
@@ -86,7 +86,7 @@ export class ShadowCall {
     const run = Effect.uninterruptibleMask((restore) =>
       Effect.withFiberRuntime<void, never, unknown>((fiber) => {
         const view = this.#open(policy, fiber, context, restore)
-        return withExit(chain(stages, (call) => this.#attempt(call as CallView))(view), (exit) =>
+        return withExit(suspended(chain(stages, (call) => this.#attempt(call as CallView)))(view), (exit) =>
           withExit(restore(this.#awaitRelease()), () => {
             for (const result of view.state.openResults?.values() ?? []) result.release()
             return onEnd(this.#isAnswered ? undefined : exit)

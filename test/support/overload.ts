@@ -6,7 +6,7 @@ import { Clock, Duration, Effect } from "effect"
 import { ConcurrencyLimit, Policy, Priority, Timeout } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
 import { MinHeap } from "../../src/lib/minHeap.js"
-import { AdaptiveRegulator } from "../../src/stages/concurrency/adaptive/adaptiveLimit.js"
+import { AdaptiveLimitSource } from "../../src/stages/concurrency/adaptive/adaptiveLimit.js"
 import { adaptiveSettingsOf } from "../../src/stages/concurrency/adaptive/options.js"
 import { PrioritySemaphore, Ticket } from "../../src/stages/concurrency/semaphore.js"
 import { draw, percentile, type Shape } from "./load.js"
@@ -191,7 +191,7 @@ export const playCore = (scenario: Scenario): Figures => {
   const { callersLeave = false, clients = 1, timeoutMillis = Infinity } = scenario
   const semaphores = Array.from(
     { length: clients },
-    () => new PrioritySemaphore(new AdaptiveRegulator(DEFAULTS, () => {}))
+    () => new PrioritySemaphore(new AdaptiveLimitSource(DEFAULTS, () => {}))
   )
   const serve = serverOf(scenario)
   const { add, figures } = tally(scenario)

@@ -8,7 +8,7 @@ import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Runtime from "effect/Runtime"
 import { BreakerOpen, Overloaded, type RateLimited, type TimedOut } from "../../Errors.js"
-import { chain, type StageDefinition, type Stages, switching } from "../../kernel/chain.js"
+import { type Stages, switching } from "../../kernel/chain.js"
 import { policyOf, stagesOf } from "../../kernel/policy.js"
 import { prepareChange } from "../../kernel/reconfigure.js"
 import { makeReporter } from "../../kernel/reporter.js"
@@ -111,6 +111,7 @@ export const descriptor = Stage.define({
         policyOf(retries(yield* makeReporter("retry", retryEvents), settings, (call) => queue.backlogs.of(call))),
         stage.policy({
           cooperative: true,
+          eager: true,
           run: queue.run,
           state: queue.state,
           settings: () => {
@@ -120,26 +121,16 @@ export const descriptor = Stage.define({
         }),
         resend
       ]
-      return policyOf(joined(stages.flatMap(stagesOf), yield* rateLimitOf(stage)))
+      const [own, rateLimit] = [stages.flatMap(stagesOf), yield* rateLimitOf(stage)]
+      return policyOf(switching(() => [...own, ...rateLimit()]))
     })
-})
-
-/** Each of `own` runs the effect of `next` once and at once, so they are joined without the usual `Effect.suspend`. */
-const joined = (own: Stages, rateLimit: () => Stages): StageDefinition<unknown> => ({
-  ...switching(() => [...own, ...rateLimit()]),
-  run: (next, call) =>
-    own.reduceRight(
-      (inner, { run }) =>
-        (view) =>
-          run(inner, view) as ReturnType<typeof next>,
-      chain(rateLimit(), next)
-    )(call)
 })
 
 const timeoutOf = (settings: () => Settings): Policy.Policy<TimedOut> =>
   policyOf<TimedOut>({
     name: "timeout",
     cooperative: true,
+    eager: true,
     settings: () => ({ durationMillis: settings().timeoutMillis }),
     explain: () => ({ timeLimit: { usualMillis: settings().timeoutMillis, longestMillis: settings().timeoutMillis } }),
     run: (next, call) => within(settings().timeoutMillis, next, call)

@@ -87,6 +87,7 @@ export const retries = (
   return {
     name: "retry",
     cooperative: true,
+    eager: true,
     reporter,
     explain: () => ({
       latencyMillis: () => Infinity,

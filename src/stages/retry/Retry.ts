@@ -114,6 +114,7 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
 
     return policy({
       cooperative: true,
+      eager: true,
       settings: () => ({
         times,
         maxRetryAfterMillis,

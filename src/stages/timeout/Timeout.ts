@@ -44,7 +44,9 @@ export const fixedDescriptor = Stage.define({
   validate: (durationMillis) => ({ durationMillis }),
   explain: ({ durationMillis }) => explain(durationMillis, durationMillis),
   create: ({ policy, settings: { durationMillis } }) =>
-    Effect.succeed(policy<TimedOut>({ cooperative: true, run: (next, call) => within(durationMillis, next, call) }))
+    Effect.succeed(
+      policy<TimedOut>({ cooperative: true, eager: true, run: (next, call) => within(durationMillis, next, call) })
+    )
 })
 
 export interface AdaptiveOptions {

@@ -13,6 +13,7 @@ export const within = <A, E, R>(
 ): Effect.Effect<A, E, R> => {
   const held = (call as CallView).hold() as Effect.Effect<void> | undefined
   if (held !== undefined) return Effect.flatMap(held, () => within(durationMillis, next, call))
-  const bounded = call.withTimeout(durationMillis) as CallView
-  return bounded.isOverdue(call.now()) ? bounded.timedOut() : next(bounded)
+  const now = call.now()
+  const bounded = (call as CallView).withTimeoutFrom(now, durationMillis)
+  return bounded.isOverdue(now) ? bounded.timedOut() : next(bounded)
 }
