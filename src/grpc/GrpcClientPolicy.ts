@@ -52,20 +52,21 @@ export type StreamMethod<Request, Response, X> = (
   options?: MethodOptions<Response>
 ) => Stream.Stream<Response, GrpcError | TimedOut | X>
 
-type MethodOf<F, X> = F extends (...args: never) => Grpc.ClientWritableStream<never>
+type MethodOf<F, X> = F extends (...args: never) => Grpc.ClientWritableStream<never> | AsyncIterable<unknown>
+  ? never
+  : F extends (request: infer Request, ...rest: infer Rest) => Grpc.ClientUnaryCall
+    ? Rest extends readonly [...ReadonlyArray<unknown>, (error: never, response: infer Response) => unknown]
+      ? Method<Request, Exclude<Response, undefined>, X>
+      : never
+    : never
+
+type StreamMethodOf<F, X> = F extends (...args: never) => Grpc.ClientWritableStream<never>
   ? never
   : F extends (request: infer Request, ...rest: never) => Grpc.ClientReadableStream<infer Response>
     ? StreamMethod<Request, Response, X>
-    : F extends (request: infer Request, ...rest: infer Rest) => Grpc.ClientUnaryCall
-      ? Rest extends readonly [...ReadonlyArray<unknown>, (error: never, response: infer Response) => unknown]
-        ? Method<Request, Exclude<Response, undefined>, X>
-        : never
-      : never
+    : never
 
-/**
- * The unary and server-streaming methods of the client `C`. Without generated types they take and give `unknown`, and
- * are all typed as unary, which serves for both since an Effect is also a Stream.
- */
+/** The unary methods of the client `C`. Those of a client without generated types take and give `unknown`. */
 export type Client<C, X> = string extends keyof C
   ? Readonly<Record<string, Method<unknown, unknown, X>>>
   : {
@@ -75,6 +76,15 @@ export type Client<C, X> = string extends keyof C
       >
     }
 
+/** The same for its server-streaming methods. */
+export type StreamClient<C, X> = string extends keyof C
+  ? Readonly<Record<string, StreamMethod<unknown, unknown, X>>>
+  : {
+      readonly [
+        K in Exclude<keyof C, keyof Grpc.Client> as [StreamMethodOf<C[K], X>] extends [never] ? never : K
+      ]: StreamMethodOf<C[K], X>
+    }
+
 const isStub = (member: unknown): member is Stub =>
   Predicate.hasProperty(member, "requestStream") && member.requestStream === false
 
@@ -82,21 +92,11 @@ const isStub = (member: unknown): member is Stub =>
 const namesOf = (object: object | null): ReadonlyArray<string> =>
   object === null ? [] : [...Object.keys(object), ...namesOf(Object.getPrototypeOf(object))]
 
-/**
- * Gives the unary methods of a grpc-js client as Effects, and its server-streaming ones as Streams, that run through a
- * policy. They fail with `TimedOut` at an inherited deadline, even without a `Timeout`. The client stays yours to close.
- *
- * @example
- * const bank = GrpcClientPolicy.wrap(new BankClient(address, credentials), policy, { defaultTimeout: "5 seconds" })
- * const receipt = yield* bank.charge({ order }, { repeatable: false })
- */
-export const wrap: {
-  <X>(policy: Policy<X>, options?: Options): <C extends Grpc.Client>(client: C) => Client<C, X>
-  <C extends Grpc.Client, X>(client: C, policy: Policy<X>, options?: Options): Client<C, X>
-} = dual(
-  (args) => Predicate.hasProperty(args[0], "makeUnaryRequest"),
+const hasClient = (args: IArguments): boolean => Predicate.hasProperty(args[0], "makeUnaryRequest")
+
+const methodsOf =
+  (owner: string, isStreaming: boolean) =>
   (client: Grpc.Client, policy: Policy<unknown>, { cost, defaultTimeout, key, repeatable, reserve }: Options = {}) => {
-    const owner = "GrpcClientPolicy.wrap"
     checkPolicy(owner, policy)
     const isRepeatable = typeof repeatable === "function" ? repeatable : () => repeatable
     const settings = {
@@ -115,15 +115,38 @@ export const wrap: {
           cost: options.cost ?? cost?.(stub.path, request),
           repeatable: options.repeatable ?? (isRepeatable(stub.path, request) === false ? false : undefined)
         })
-        return stub.responseStream
+        return isStreaming
           ? Stream.suspend(() => streamRemote(policy, facts(), (call) => catchUp(() => openStream(plan, call))))
           : Effect.suspend(() => runRemote(policy, facts(), (call) => catchUp(() => callUnary(plan, call))))
       }
     return Object.fromEntries(
       namesOf(client).flatMap((name) => {
         const member: unknown = Reflect.get(client, name)
-        return isStub(member) ? [[name, methodOf(member)]] : []
+        return isStub(member) && member.responseStream === isStreaming ? [[name, methodOf(member)]] : []
       })
     )
   }
-)
+
+/**
+ * Gives the unary methods of a grpc-js client as Effects that run through a policy. They fail with `TimedOut` at an
+ * inherited deadline, even without a `Timeout`. The client stays yours to close.
+ *
+ * @example
+ * const bank = GrpcClientPolicy.wrap(new BankClient(address, credentials), policy, { defaultTimeout: "5 seconds" })
+ * const receipt = yield* bank.charge({ order }, { repeatable: false })
+ */
+export const wrap: {
+  <X>(policy: Policy<X>, options?: Options): <C extends Grpc.Client>(client: C) => Client<C, X>
+  <C extends Grpc.Client, X>(client: C, policy: Policy<X>, options?: Options): Client<C, X>
+} = dual(hasClient, methodsOf("GrpcClientPolicy.wrap", false))
+
+/**
+ * Gives its server-streaming methods as Streams that run as `policy.stream` does.
+ *
+ * @example
+ * const quotes = GrpcClientPolicy.streams(client, policy).watch({ symbol }, { idleTimeout: "10 seconds" })
+ */
+export const streams: {
+  <X>(policy: Policy<X>, options?: Options): <C extends Grpc.Client>(client: C) => StreamClient<C, X>
+  <C extends Grpc.Client, X>(client: C, policy: Policy<X>, options?: Options): StreamClient<C, X>
+} = dual(hasClient, methodsOf("GrpcClientPolicy.streams", true))

@@ -29,7 +29,7 @@ describe("GrpcClientPolicy", () => {
   it.scopedLive("gives the service's methods and nothing else of the client", () =>
     Effect.gen(function* () {
       const echo = yield* under([], (yield* scripted()).client)
-      expect(Object.keys(echo)).toEqual(["say", "watch"])
+      expect(Object.keys(echo)).toEqual(["say"])
       expect(yield* echo.say({ n: 1 })).toEqual({ echo: { n: 1 } })
     })
   )

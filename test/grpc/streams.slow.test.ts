@@ -36,7 +36,7 @@ const setUp = (handler, { client = [], options = {}, server = [] } = {}) =>
       )
     })
     const plain = yield* connect(yield* listenTo(Feed.service, { Watch }), {}, Feed)
-    return { seen, inbound, outbound, plain, feed: GrpcClientPolicy.wrap(plain, outbound, options) }
+    return { seen, inbound, outbound, plain, feed: GrpcClientPolicy.streams(plain, outbound, options) }
   })
 
 const read = (stream, got = []) =>

@@ -26,8 +26,10 @@ interface Generated extends Grpc.Client {
 }
 declare const generated: Generated
 const wrapped = GrpcClientPolicy.wrap(policy)(generated)
-expectTypeOf<keyof typeof wrapped>().toEqualTypeOf<"short" | "long" | "download">()
-expectTypeOf(wrapped.download("a")).toEqualTypeOf<Stream.Stream<number, Added>>()
+expectTypeOf<keyof typeof wrapped>().toEqualTypeOf<"short" | "long">()
+const streams = GrpcClientPolicy.streams(generated, policy)
+expectTypeOf<keyof typeof streams>().toEqualTypeOf<"download">()
+expectTypeOf(streams.download("a")).toEqualTypeOf<Stream.Stream<number, Added>>()
 expectTypeOf(wrapped.short("a")).toEqualTypeOf<Effect.Effect<number, Added>>()
 expectTypeOf(wrapped.long("a")).toEqualTypeOf<Effect.Effect<Date, Added>>()
 // @ts-expect-error the request keeps its type
