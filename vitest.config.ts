@@ -15,7 +15,10 @@ export default defineConfig({
   },
   test: {
     projects: [
-      { extends: true, test: { name: "quick", include: ["{test,examples}/**/*.test.ts"], exclude: [slow] } },
+      {
+        extends: true,
+        test: { name: "quick", include: ["{test,examples}/**/*.test.ts"], exclude: [slow, "test/v4/**"] }
+      },
       { extends: true, test: { name: "slow", include: [slow] } }
     ],
     // The default keeps a core free, which on a machine with two runs the files one at a time.

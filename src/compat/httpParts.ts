@@ -8,7 +8,6 @@ import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Effect from "effect/Effect"
 import { globalValue } from "effect/GlobalValue"
 import * as Inspectable from "effect/Inspectable"
-import type { AnyFiber } from "./fiber.js"
 
 /** An error's parts, with Effect 3's names for the reasons. */
 export const partsOf = (
@@ -40,8 +39,11 @@ export const countingSends = <A, E, R>(effect: Effect.Effect<A, E, R>, count: ()
     return isDisabled(request)
   })
 
+/** A request, as an attempt gives it to a client. */
+export const offered: (request: HttpClientRequest) => Effect.Effect<HttpClientRequest> = Effect.succeed
+
 /** `HttpClient.withScope` ties its scope to one request object, and each attempt sends a copy. */
-export const scopeSignalOf = (request: HttpClientRequest, _fiber: AnyFiber): AbortSignal | undefined =>
+export const scopeSignalOf = (request: HttpClientRequest): AbortSignal | undefined =>
   globalValue(
     "@effect/platform/HttpClient/scopedRequests",
     () => new WeakMap<HttpClientRequest, AbortController>()

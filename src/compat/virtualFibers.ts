@@ -61,6 +61,8 @@ export interface VirtualOptions {
   readonly seed: number
   /** Takes a task to run later. If it returns `false`, the caller's own scheduler gets the task. */
   readonly schedule: (task: () => void) => boolean
+  /** Whether a fiber that runs now was woken by the real world. */
+  readonly isOutside: () => boolean
   /** It is kept filled with the program's descendants that have not ended, daemons included. */
   readonly fibers: Set<AnyFiber>
 }

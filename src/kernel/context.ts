@@ -89,6 +89,7 @@ const withoutDeadline = <A, E, R>(effect: Effect.Effect<A, E, R>, context: CallC
 }
 
 const withoutCall = (context: CallContext): CallContext => {
+  if (context === NO_CONTEXT) return context
   const deadline = inForce(context.deadline)
   return { ...context, deadline: deadline && { ...deadline, owner: {} }, call: undefined, mayWait: true }
 }

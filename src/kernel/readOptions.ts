@@ -8,7 +8,7 @@ import * as Record from "effect/Record"
 import * as Schedule from "effect/Schedule"
 import { nearMiss } from "../lib/nearest.js"
 import { type Bounds, type Common, type Fields, type Given, group, type Option, type ValuesOf } from "./optionKinds.js"
-import { checkOf, expectedChoice, expectedNumber, type Path, showPath } from "./options.js"
+import { checkOf, expectedChoice, expectedNumber, type Path, showPath, toMillis } from "./options.js"
 
 export interface Reading {
   /** The constructor, such as `"Retry.make"`. */
@@ -82,7 +82,9 @@ export const hasTypeOf = (option: Option, value: unknown): boolean => {
     case "custom":
       return option.is(value)
     case "duration":
-      return !isGroupValue(value) && !Schedule.isSchedule(value) && typeof value !== "boolean"
+      // Effect 4 takes a duration such as `{ minutes: 1 }`.
+      if (isGroupValue(value)) return !Number.isNaN(toMillis(value))
+      return !Schedule.isSchedule(value) && typeof value !== "boolean"
     default:
       return typeof value === "number"
   }

@@ -62,7 +62,14 @@ export class VirtualRuntime implements TimeSource {
 
   fork<A, E, R>(program: Effect.Effect<A, E, R>, seed: number): Effect.Effect<Fiber.RuntimeFiber<A, E>, never, R> {
     const clock = { ...makeClock(this), [SetTimer]: this.setTimer.bind(this) }
-    return forkVirtual(program, { clock, seed, fibers: this.fibers, schedule: (task) => this.#schedule(task) })
+    const isOutside = () => !this.#isInside && !this.#isClosed
+    return forkVirtual(program, {
+      clock,
+      seed,
+      fibers: this.fibers,
+      isOutside,
+      schedule: (task) => this.#schedule(task)
+    })
   }
 
   #schedule(task: Task): boolean {

@@ -121,7 +121,10 @@ export const when = <X, E, R>(
 
 const rateOf = (name: string) =>
   Config.number(name).pipe(
-    Config.validate({ message: "Expected a rate from 0 to 1", validation: (rate) => rate >= 0 && rate <= 1 }),
+    Config.validate({
+      message: `Expected a rate from 0 to 1 in ${name}`,
+      validation: (rate) => rate >= 0 && rate <= 1
+    }),
     Config.withDefault(0)
   )
 
@@ -137,13 +140,13 @@ export const fromConfig = (prefix = "CHAOS"): Effect.Effect<Policy.Policy<Inject
     delay: Config.string("LATENCY").pipe(
       Config.map(toMillis),
       Config.validate({
-        message: 'Expected a duration such as "2 seconds"',
+        message: 'Expected a duration such as "2 seconds" in LATENCY',
         validation: (millis) => Number.isFinite(millis) && millis >= 0
       }),
       Config.withDefault(1000)
     ),
     seed: Config.number("SEED").pipe(
-      Config.validate({ message: "Expected a whole number", validation: (seed) => Number.isSafeInteger(seed) }),
+      Config.validate({ message: "Expected a whole number in SEED", validation: (seed) => Number.isSafeInteger(seed) }),
       Config.withDefault(undefined)
     )
   })

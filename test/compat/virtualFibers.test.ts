@@ -17,7 +17,7 @@ const forked = <A, E>(program: Effect.Effect<A, E>, takesTasks = true) =>
     }
     const clock = makeClock({ nanos: 7_000_000n, millis: 7, setTimer })
     const schedule = (task: () => void) => takesTasks && tasks.push(task) > 0
-    const fiber = yield* forkVirtual(program, { clock, fibers, schedule, seed: 3 })
+    const fiber = yield* forkVirtual(program, { clock, fibers, isOutside: () => false, schedule, seed: 3 })
     const drain = () => {
       let count = 0
       for (; tasks.length > 0; count++) tasks.shift()!()

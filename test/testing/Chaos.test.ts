@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@effect/vitest"
-import { ConfigProvider, Effect, Logger } from "effect"
+import { ConfigError, ConfigProvider, Effect, Logger } from "effect"
 import { Backoff, Breaker, Policy, Retry, Timeout } from "effect-resilience"
 import { Chaos, Fake, Simulation, Timeline } from "effect-resilience/testing"
 import { defectOf } from "../support/timeline.js"
@@ -84,7 +84,9 @@ describe("Chaos", () => {
   it.effect("makes a bad setting a typed error, and a bad option a defect", () =>
     Effect.gen(function* () {
       for (const bad of [{ CHAOS_HANG_RATE: "10" }, { CHAOS_LATENCY: "-1 seconds" }, { CHAOS_SEED: "0.5" }]) {
-        expect((yield* Effect.flip(configured({ CHAOS_ENABLED: "true", ...bad })))._op).toBe("InvalidData")
+        const error = yield* Effect.flip(configured({ CHAOS_ENABLED: "true", ...bad }))
+        expect(ConfigError.isInvalidData(error)).toBe(true)
+        expect(error.message).toContain(Object.keys(bad)[0].replace("CHAOS_", ""))
       }
       expect((yield* defectOf(Chaos.hang({ rate: 2 }))).message).toContain("Chaos.hang: rate must be")
       expect((yield* defectOf(Chaos.latency({ rate: 1 }))).message).toContain("Chaos.latency: delay must be")

@@ -49,7 +49,20 @@ export const later = (fiber: AnyFiber, task: () => void): void => fiber.currentD
 /** Effect 4 would run the fiber's finalizers on the caller's stack. */
 export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => later(fiber, () => fiber.interruptUnsafe(by?.id))
 
-export const awaitExit = <A, E>(fiber: Fiber.Fiber<A, E>): Effect.Effect<Exit.Exit<A, E>> => Fiber.await(fiber)
+/** A child starts on its parent's stack, and the parent goes on from the child's. Past this depth the scheduler runs them. */
+const MAX_STACKED_FIBERS = 32
+let stackedFibers = 0
+
+export const awaitExit = <A, E>(fiber: Fiber.Fiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
+  Effect.callback((resume) =>
+    Effect.sync(
+      fiber.addObserver((exit) => {
+        if (++stackedFibers > MAX_STACKED_FIBERS) later(fiber, () => resume(Exit.succeed(exit)))
+        else resume(Exit.succeed(exit))
+        stackedFibers--
+      })
+    )
+  )
 
 export const firstError = <E>({ reasons }: Cause.Cause<E>): E | undefined => reasons.find(Cause.isFailReason)?.error
 
@@ -71,12 +84,16 @@ export class FiberLocal<A> {
     return fiber.getRef(this.ref)
   }
 
+  /** The initial value is left out, or a context captured later would hide the value wherever it is provided. */
   set(value: A): Effect.Effect<void> {
-    return Effect.withFiberSucceed((fiber) => fiber.setContext(Context.addUnsafe(fiber.context, this.ref.key, value)))
+    const { ref } = this
+    const change = value === ref.defaultValue() ? Context.omit(ref) : Context.add(ref, value)
+    return Effect.withFiberSucceed((fiber) => fiber.setContext(change(fiber.context)))
   }
 
+  /** `Context.add` alone can keep an earlier context beneath the new one. */
   reset(value: A): Effect.Effect<void> {
-    return this.set(value)
+    return Effect.andThen(this.set(this.ref.defaultValue()), this.set(value))
   }
 
   during<B, E, R, C, E2>(
@@ -92,18 +109,14 @@ export class FiberLocal<A> {
   dropWhenEnded(_fiber: AnyFiber): void {}
 }
 
-/** Children start on their parent's stack, so past this depth they start from the scheduler. */
-const MAX_STACKED_CHILDREN = 32
-let stackedChildren = 0
-
 export class ChildFiber<A, R, Local> {
   readonly fiber: Fiber.Fiber<A>
 
   constructor(parent: AnyFiber, effect: Effect.Effect<A, never, R>, local: FiberLocal<Local>, value: Local) {
     const context = Context.addUnsafe<never, R, Local>(parent.context, local.ref.key, value)
-    const isDeep = ++stackedChildren > MAX_STACKED_CHILDREN
+    const isDeep = ++stackedFibers > MAX_STACKED_FIBERS
     this.fiber = Effect.runForkWith(context)(isDeep ? Effect.andThen(Effect.yieldNow, effect) : effect)
-    stackedChildren--
+    stackedFibers--
   }
 
   inheritRefs(): Effect.Effect<void> | undefined {

@@ -32,15 +32,17 @@ export const annotatedStatusOf = (error: unknown): number => {
 
 export interface Upgradable {
   readonly response: ServerResponse | (() => ServerResponse)
-  upgrade: HttpServerRequest["upgrade"]
+  /** Shared by the copies of a request. */
+  readonly upgradeState: { upgradeWith: (request: unknown, headers: unknown) => HttpServerRequest["upgrade"] }
 }
 
 export const isUpgrade = (request: object): boolean => typeof (request as Upgradable).response === "function"
 
 /** Effect 4 itself fails a handshake whose socket has closed. */
 export const watchHandshake = (request: object, onStart: () => void, _refused: Effect.Effect<void>): void => {
-  const { upgrade } = request as Upgradable
-  Object.defineProperty(request, "upgrade", { value: Effect.andThen(Effect.sync(onStart), upgrade) })
+  const { upgradeState } = request as Upgradable
+  const { upgradeWith } = upgradeState
+  upgradeState.upgradeWith = (copy, headers) => Effect.andThen(Effect.sync(onStart), upgradeWith(copy, headers))
 }
 
 /** A defect would keep outer handlers from catching the error, so this replaces the empty 500 of an unhandled one. */

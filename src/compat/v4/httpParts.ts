@@ -8,7 +8,6 @@ import * as Inspectable from "effect/Inspectable"
 import * as Option from "effect/Option"
 import { type Pipeable, pipeArguments } from "effect/Pipeable"
 import * as Scope from "effect/Scope"
-import type { AnyFiber } from "./fiber.js"
 
 export type { Json } from "effect/Schema"
 
@@ -67,11 +66,20 @@ const RequestScope = Context.Reference<Scope.Scope | undefined>("effect/http/Htt
   defaultValue: () => undefined
 })
 
-export const scopeSignalOf = (
-  _request: HttpClientRequest.HttpClientRequest,
-  fiber: AnyFiber
-): AbortSignal | undefined => {
-  const scope = fiber.getRef(RequestScope)
+const scopes = new WeakMap<HttpClientRequest.HttpClientRequest, Scope.Scope>()
+
+/** A client reads its request inside every `withScope`, whether that is around the policy or beneath it. */
+export const offered = (
+  request: HttpClientRequest.HttpClientRequest
+): Effect.Effect<HttpClientRequest.HttpClientRequest> =>
+  Effect.withFiberSucceed((fiber) => {
+    const scope = fiber.getRef(RequestScope)
+    if (scope !== undefined) scopes.set(request, scope)
+    return request
+  })
+
+export const scopeSignalOf = (request: HttpClientRequest.HttpClientRequest): AbortSignal | undefined => {
+  const scope = scopes.get(request)
   return scope && Effect.runSync(Scope.provide(Effect.abortSignal, scope))
 }
 

@@ -1,8 +1,14 @@
 import * as Context from "effect/Context"
-import * as Equal from "effect/Equal"
 import * as Metric from "effect/Metric"
+import { runningFiber } from "./fiber.js"
 
-/** The series is in Effect's default registry. */
+const NOTHING = Context.empty()
+const defaultRegistry = Context.get(NOTHING, Metric.MetricRegistry)
+
+/**
+ * Timers update a series too, outside any fiber, so there is one for the process. It shows in the default registry, and
+ * in that of each fiber that updates it.
+ */
 export const makeSeries = (
   type: "counter" | "gauge" | "histogram",
   name: string,
@@ -17,15 +23,20 @@ export const makeSeries = (
       : type === "gauge"
         ? Metric.gauge(name, { description, attributes })
         : Metric.histogram(name, { description, attributes, boundaries: Metric.boundariesFromIterable(boundaries) })
-  const context = Context.empty()
+  // The first use adds the series to a registry, which alone has its key and hooks.
+  const own: Metric.MetricRegistry = new Map()
+  series.valueUnsafe(Context.make(Metric.MetricRegistry, own))
+  const [key, made] = [...own][0]!
+  const entry = defaultRegistry.get(key) ?? made
+  defaultRegistry.set(key, entry)
+  const { hooks } = entry
   if (beforeRead !== undefined) {
-    // The first use adds the series to the registry, which alone has its hooks.
-    series.valueUnsafe(context)
-    const { hooks } = [...Context.get(context, Metric.MetricRegistry).values()].findLast(
-      (each) => each.id === name && Equal.equals(each.attributes, attributes)
-    )!
     const get = hooks.get.bind(hooks)
-    Object.assign(hooks, { get: (given: typeof context) => (beforeRead(), get(given)) })
+    Object.assign(hooks, { get: (given: typeof NOTHING) => (beforeRead(), get(given)) })
   }
-  return (value) => series.updateUnsafe(value, context)
+  return (value) => {
+    const registry = runningFiber()?.getRef(Metric.MetricRegistry) ?? defaultRegistry
+    if (!registry.has(key)) registry.set(key, entry)
+    hooks.update(value, NOTHING)
+  }
 }

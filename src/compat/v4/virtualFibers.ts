@@ -33,12 +33,13 @@ export interface VirtualOptions {
   readonly clock: Clock.Clock
   readonly seed: number
   readonly schedule: (task: () => void) => boolean
+  readonly isOutside: () => boolean
   readonly fibers: Set<AnyFiber>
 }
 
 export const forkVirtual = <A, E, R>(
   program: Effect.Effect<A, E, R>,
-  { clock, fibers, schedule, seed }: VirtualOptions
+  { clock, fibers, isOutside, schedule, seed }: VirtualOptions
 ): Effect.Effect<Fiber.Fiber<A, E>, never, R> =>
   Effect.withFiberSucceed((host) => {
     const hostDispatcher = host.currentDispatcher
@@ -55,7 +56,8 @@ export const forkVirtual = <A, E, R>(
       }),
       Context.add(Scheduler.Scheduler, {
         executionMode: "async",
-        shouldYield: (fiber) => fiber.currentOpCount >= fiber.cache.maxOpsBeforeYield,
+        // A promise resumes a fiber at once, and `schedule` must hear of it.
+        shouldYield: (fiber) => isOutside() || fiber.currentOpCount >= fiber.cache.maxOpsBeforeYield,
         makeDispatcher: () => dispatcher
       }),
       Context.add(Supervisor.Supervisor, {

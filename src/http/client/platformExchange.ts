@@ -7,7 +7,7 @@ import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { ownMembersOf, partsOf, scopeSignalOf } from "../../compat/httpParts.js"
+import { offered, ownMembersOf, partsOf, scopeSignalOf } from "../../compat/httpParts.js"
 import { type Halves, remoteAddressOf } from "../../compat/httpClient.js"
 import type { CallView } from "../../kernel/callView.js"
 import type { Policy } from "../../kernel/policy.js"
@@ -67,7 +67,7 @@ export class PlatformExchange extends Exchange<Request, HttpClientResponse> {
 
     const open = (source: HttpClientResponse) => {
       const response = receive(source, call)
-      const scopeSignal = scopeSignalOf(request, fiber) ?? scopeSignalOf(stamped, fiber)
+      const scopeSignal = scopeSignalOf(request) ?? scopeSignalOf(stamped)
       if (scopeSignal !== undefined) endWithSignal(response.body, scopeSignal)
       if (watch?.wasDeclined(source) === true) this.withoutEffect.add(response)
       return response
@@ -90,7 +90,7 @@ export class PlatformExchange extends Exchange<Request, HttpClientResponse> {
     }
 
     return Effect.uninterruptibleMask((restore) =>
-      Effect.matchCauseEffect(restore(watch?.send(client) ?? client.send(Effect.succeed(stamped))), {
+      Effect.matchCauseEffect(restore(watch?.send(client) ?? client.send(offered(stamped))), {
         onFailure: (cause) => {
           const failure = Exit.failCause(Cause.map(cause, onError))
           const response = answerOf(failure) as BufferedResponse | undefined

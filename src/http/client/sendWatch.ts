@@ -6,7 +6,7 @@ import { isHttpClientError } from "@effect/platform/HttpClientError"
 import type { HttpClientRequest } from "@effect/platform/HttpClientRequest"
 import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Effect from "effect/Effect"
-import { countingSends, isSameTarget, partsOf } from "../../compat/httpParts.js"
+import { countingSends, isSameTarget, offered, partsOf } from "../../compat/httpParts.js"
 import { type Halves, wasRedirected } from "../../compat/httpClient.js"
 import { RedirectWatch } from "../../compat/redirectWatch.js"
 import { failedToConnect, wasDeclined } from "./rules.js"
@@ -32,9 +32,9 @@ export class SendWatch {
 
   /** Sends the request. An inner retry reads it again, which shows even while tracing is off. */
   send(client: Halves): ReturnType<Halves["send"]> {
-    const read = Effect.sync(() => {
+    const read = Effect.suspend(() => {
       this.#reads++
-      return this.request!
+      return offered(this.request!)
     })
     return this.around(Effect.suspend(() => client.send(read)))
   }

@@ -6,11 +6,11 @@ export type { Input as DurationInput } from "effect/Duration"
 
 const units = new Set(["weeks", "days", "hours", "minutes", "seconds", "milliseconds", "microseconds", "nanoseconds"])
 
-/** Effect 4 reads any object as a sum of units, so one with none, or with a misspelt one, would pass for zero. */
+/** Effect 4 reads any object as a sum of units, so one with none, a misspelt one or `NaN` would pass for zero. */
 export const decodeUnknown = (input: unknown): Option.Option<Duration.Duration> => {
   const isSum = typeof input === "object" && input !== null && !Array.isArray(input) && !Duration.isDuration(input)
-  const names = isSum ? Object.keys(input) : ["seconds"]
-  const isKnown = names.length > 0 && names.every((name) => units.has(name))
+  const parts = Object.entries(isSum ? input : { seconds: 0 }).filter(([, count]) => count !== undefined)
+  const isKnown = parts.length > 0 && parts.every(([unit, count]) => units.has(unit) && count >= 0)
   return isKnown ? Duration.fromInput(input as Duration.Input) : Option.none()
 }
 

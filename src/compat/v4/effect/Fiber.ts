@@ -3,6 +3,7 @@ import type * as Fiber from "effect/Fiber"
 import { interrupt } from "../fiber.js"
 
 export * from "effect/Fiber"
+export { awaitExit as await } from "../fiber.js"
 export type { Fiber as RuntimeFiber } from "effect/Fiber"
 
 /** In Effect 4 a fiber hands nothing back to the one that joins it. */
