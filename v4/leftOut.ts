@@ -18,26 +18,26 @@ export const leftOut: ReadonlyArray<{ reason: string; files?: Array<string>; tes
     reason: "The behaviour differs, as docs/effect-4.md says.",
     tests: [
       "a write in a batch of requests",
-      "nothing is sent after the deadline, even by",
-      "the cause of a RequestError",
       "frees work that is cleared and then forked",
-      "round a plain client retries until the first chunk",
-      "round a wrapped client retries until the first chunk"
+      "lets background work under Deadline.clear queue",
+      "around an HttpApi does not pass a downstream rate limit"
     ]
   },
   {
-    reason: "They are written with a part of Effect 3 that has another form in Effect 4, and no adapter.",
-    tests: [
-      "with HttpApi",
-      "HttpApi still encodes its declared errors",
-      "an error that an endpoint declares",
-      "a WebSocket says nothing",
-      "xForwardedHeaders",
-      "in a cache whose look-up clears it",
-      "bounds each later gap by idleTimeout",
-      "makes a bad setting a typed error",
-      "takes any Schedule, with its services",
-      "reads the real environment"
-    ]
+    reason: "Effect 4 reads the environment once, before the test can change it.",
+    tests: ["reads the real environment"]
+  },
+  {
+    reason: "Effect 4 drops the body of a 204, where Effect 3 fails to make the Response.",
+    tests: ["when no Response can be made of it"]
+  },
+  {
+    reason: "They take minutes, and drive an algorithm that uses no Effect.",
+    files: ["test/stages/concurrency/adaptive/latencyRule.slow.test.ts"],
+    tests: ["in three of four runs of a sweep"]
+  },
+  {
+    reason: "It needs @effect/sql, which is for Effect 3.",
+    files: ["test/kernel/sqlRecipe.slow.test.ts"]
   }
 ]

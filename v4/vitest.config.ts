@@ -1,3 +1,4 @@
+import { availableParallelism } from "node:os"
 import { fileURLToPath } from "node:url"
 import { defineConfig } from "vitest/config"
 import { leftOut } from "./leftOut.js"
@@ -36,6 +37,7 @@ export default defineConfig({
       { extends: true, test: { name: "slow", include: [slow], exclude: files } }
     ],
     testNamePattern: new RegExp(`^(?!.*(${tests.join("|") || "$^"}))`),
+    maxWorkers: Math.max(2, availableParallelism() - 1),
     testTimeout: 120_000,
     hookTimeout: 120_000
   }

@@ -69,5 +69,5 @@ const roles = {
   }
 }
 
-const main = Logger.withMinimumLogLevel(Effect.gen(roles[role!]), LogLevel.None)
+const main = Effect.gen(roles[role!]).pipe(Logger.withMinimumLogLevel(LogLevel.None))
 await Effect.runPromise(Effect.provide(main, RedisStore.layer({ url: url! })))

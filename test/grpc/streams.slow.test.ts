@@ -107,7 +107,7 @@ it.scoped("holds permits at both ends and outlasts their timeouts, until the cal
 it.scopedLive("sends a timeout for the first message, and only an inherited deadline as grpc-timeout", () =>
   Effect.gen(function* () {
     const minutes = (left) => ({ n: Math.round(Duration.toMinutes(Option.getOrThrow(left))) })
-    const { feed, seen } = yield* setUp(() => Effect.map(Deadline.remaining, minutes), {
+    const { feed, seen } = yield* setUp(() => Stream.fromEffect(Effect.map(Deadline.remaining, minutes)), {
       client: [Timeout.make("10 minutes")]
     })
     const outer = yield* Timeout.make("100 minutes")

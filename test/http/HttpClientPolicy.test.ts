@@ -15,7 +15,7 @@ import { Clock, Duration, Effect, Exit, Layer, Schema, Stream, TestClock } from 
 import { Backoff, Balancer, Breaker, Deadline, Hedge, LoadShed, Policy, Retry, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 import { Pauses } from "../../src/http/client/pause.js"
-import { peer, retry, spy } from "../support/peer.js"
+import { inThree, peer, retry, spy } from "../support/peer.js"
 import { defectOf, timed } from "../support/timeline.js"
 
 const URL = "http://service.invalid/"
@@ -194,7 +194,7 @@ describe("deadlines", () => {
       const { client, sent } = yield* scripted([retry(), spy(verdicts)], () => ({}))
       const late = Deadline.reserve(Effect.delay(client.get(URL), 600), 0.5)
       const { error } = yield* timed((yield* Timeout.make(1000))(late), 1000)
-      expect(error).toMatchObject({ _tag: "RequestError", cause: { _tag: "TimedOut", limit: "inherited" } })
+      expect(inThree(error)).toMatchObject({ _tag: "RequestError", cause: { _tag: "TimedOut", limit: "inherited" } })
       expect([sent, verdicts]).toEqual([[], ["ignore"]])
     })
   )
@@ -386,7 +386,7 @@ describe("under the stock tag", () => {
       const client = yield* HttpApiClient.make(api, { baseUrl: server.url })
       expect(yield* client.users.name()).toBe("ada")
       const error = yield* Effect.flip((yield* spy(verdicts))(client.users.name()))
-      expect(error).toMatchObject({ _tag: "RequestError", cause: { _tag: "BreakerOpen" } })
+      expect(inThree(error)).toMatchObject({ _tag: "RequestError", cause: { _tag: "BreakerOpen" } })
       expect([error.message.includes("breaker is open"), verdicts]).toEqual([true, ["ignore"]])
     }).pipe(
       Effect.provide(

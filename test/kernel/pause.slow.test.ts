@@ -25,7 +25,10 @@ afterAll(() => {
   vi.restoreAllMocks()
 })
 
-const settle = () => new Promise((resolve) => setImmediate(resolve))
+/** Effect 4 takes a turn of the event loop for each fiber that it wakes. */
+const settle = async () => {
+  for (let turn = 0; turn < 10; turn++) await new Promise((resolve) => setImmediate(resolve))
+}
 const pause = (millis) => (now += millis)
 const pass = async (millis) => {
   for (let step = 0; step < millis; step++) {

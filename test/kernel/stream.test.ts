@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Chunk, Clock, Effect, Exit, Mailbox, Option, Scope, Stream } from "effect"
+import { Cause, Chunk, Clock, Effect, Exit, Mailbox, Option, Scope, Stream } from "effect"
 import {
   Backoff,
   Balancer,
@@ -55,7 +55,7 @@ describe("policy.stream", () => {
     expect(yield* drain(policy.stream(source, { idleTimeout: 100 }))).toEqual(["a", "b", "read", 1104])
     expect(yield* drain(policy.with({ idleTimeout: 50 }).stream(source))).toEqual(["a", "read", 955])
     const bad = yield* Effect.exit(drain(policy.stream(source, { idleTimeout: -1 })))
-    expect(bad.cause.defect.message).toContain("idleTimeout must be")
+    expect(Cause.squash(bad.cause).message).toContain("idleTimeout must be")
   })
 
   simulate("retries before the first element, and never after it", function* () {

@@ -1,4 +1,4 @@
-import { HttpBody, HttpClient, HttpIncomingMessage } from "@effect/platform"
+import { HttpBody, HttpClient, HttpIncomingMessage, UrlParams } from "@effect/platform"
 import { describe, expect, it, vi } from "@effect/vitest"
 import { Duration, Effect, Fiber, Metric, Option, Schedule, Stream, TestClock } from "effect"
 import { Policy } from "effect-resilience"
@@ -11,7 +11,7 @@ import * as Net from "node:net"
 import { Readable } from "node:stream"
 import { Worker } from "node:worker_threads"
 import { prepareChange } from "../../src/kernel/reconfigure.js"
-import { eventually, listen, peer, retry, spy } from "../support/peer.js"
+import { eventually, inThree, listen, peer, retry, spy } from "../support/peer.js"
 import { defectOf } from "../support/timeline.js"
 
 /** More than the kernel buffers on loopback, so that a peer that stops reading blocks the writer. */
@@ -21,8 +21,8 @@ const bytes = (text: string) => new TextEncoder().encode(text)
 const block = (millis: number) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, millis)
 
 const expectTimeout = (error, tag: string, limit: string) => {
-  expect(error).toMatchObject({ _tag: tag, cause: { _tag: "TimedOut", limit } })
-  expect(error.description).toContain(`${limit} timeout`)
+  expect(inThree(error)).toMatchObject({ _tag: tag, cause: { _tag: "TimedOut", limit } })
+  expect(inThree(error).description).toContain(`${limit} timeout`)
 }
 
 /** A peer that speaks no HTTP unless `accept` does. */
@@ -162,7 +162,7 @@ describe("bodies", () => {
         HttpBody.raw(each)
       )
     ]) {
-      expect(yield* (yield* client.del(server.url, { body })).urlParamsBody).toEqual([["a", "é"]])
+      expect(yield* (yield* client.del(server.url, { body })).urlParamsBody).toEqual(UrlParams.fromInput({ a: "é" }))
     }
     expect(yield* (yield* client.post(server.url)).json).toBe(null)
     const body = HttpBody.formDataRecord({ name: "ada", file: new File(["text"], "a.txt") })
@@ -180,7 +180,7 @@ describe("bodies", () => {
       HttpBody.stream(start, "text/plain", 2),
       HttpBody.stream(start, "text/plain", 4)
     ]) {
-      expect(yield* Effect.flip(client.post(server.url, { body }))).toMatchObject({ reason: "Encode" })
+      expect(inThree(yield* Effect.flip(client.post(server.url, { body })))).toMatchObject({ reason: "Encode" })
     }
     yield* eventually(() => server.sockets.size === 0)
     expect(server.seen).toEqual([])
@@ -193,7 +193,10 @@ describe("bodies", () => {
       for (const read of [(response) => response.text, (response) => Stream.runDrain(response.stream)]) {
         const response = yield* client.get(server.url)
         yield* eventually(() => server.sockets.size === 0)
-        expect(yield* Effect.flip(read(response))).toMatchObject({ reason: "Decode", cause: { code: "ECONNRESET" } })
+        expect(inThree(yield* Effect.flip(read(response)))).toMatchObject({
+          reason: "Decode",
+          cause: { code: "ECONNRESET" }
+        })
       }
     }
   })
@@ -295,7 +298,7 @@ describe("connections", () => {
       client.get(server.url)
     ]
     const errors = yield* Effect.forEach(requests, (request) => Effect.flip(request))
-    expect(errors.map(({ reason }) => reason)).toEqual(["InvalidUrl", "Encode", "Transport"])
+    expect(errors.map((error) => inThree(error).reason)).toEqual(["InvalidUrl", "Encode", "Transport"])
   })
 })
 

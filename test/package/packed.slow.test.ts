@@ -133,7 +133,7 @@ describe("beside Effect 4", () => {
     const options = ["--strict", "--skipLibCheck", "--target", "es2022", "--module", "nodenext", "--types", "node"]
     await run(four, resolve("node_modules/.bin/tsc"), ...options, "v4/consumer.ts")
     expect(await run(four, process.execPath, "v4/consumer.js")).toBe(
-      "attempt 3; TimedOut; 200; listed TooManyRequests; echo RateLimited"
+      "attempt 3; 1,2; true; true; TimedOut; 200; listed TooManyRequests GatewayTimeout; echo RateLimited"
     )
   })
 

@@ -1,16 +1,17 @@
 import { afterAll, beforeAll, describe, expect, it } from "@effect/vitest"
 import { Effect, ManagedRuntime } from "effect"
-import { RateLimit } from "effect-resilience"
+import { RateLimit, Store } from "effect-resilience"
 import { RedisStore } from "effect-resilience/redis"
 import { randomUUID } from "node:crypto"
 import { describeQuotas } from "../support/quotas.js"
 import { hasRedis, startRedis, until } from "../support/redis.js"
 
 describe.skipIf(!hasRedis)("one Redis server", () => {
-  let server, runtime
+  let server, runtime, store
   beforeAll(async () => {
     server = await startRedis()
     runtime = ManagedRuntime.make(RedisStore.layer({ url: server.url }))
+    store = await runtime.runPromise(Store.Store)
   })
   afterAll(async () => {
     await runtime.dispose()
@@ -18,9 +19,10 @@ describe.skipIf(!hasRedis)("one Redis server", () => {
   })
 
   const make = (options) =>
-    Effect.provide(
+    Effect.provideService(
       RateLimit.shared({ name: randomUUID(), storeTimeout: 30_000, onStoreFailure: "reject", ...options }),
-      runtime
+      Store.Store,
+      store
     )
   const whenQueued = (limiter, count) =>
     until(

@@ -8,6 +8,7 @@ import { makeStore } from "../../src/store/service.js"
 import { admitted, algorithms, describeLimiter, describeWaiting, plain, start } from "../support/limiter.js"
 import { describeSharing } from "../support/sharing.js"
 import { defectOf, timed } from "../support/timeline.js"
+import { millisOf } from "../../src/compat/clock.js"
 
 const onFreshStore = (options) =>
   Effect.provideServiceEffect(
@@ -35,7 +36,7 @@ const withFaultyStore = (test) =>
           Effect.map(clock.sleep(Duration.millis(world.mode)), () =>
             memory.execute({
               ...request,
-              now: clock.unsafeCurrentTimeMillis(),
+              now: millisOf(clock),
               settle: (result) => request.settle(result)
             })
           )

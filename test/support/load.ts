@@ -1,5 +1,6 @@
 /** Traffic and backends for outcome tests. Run them inside `Simulation.run`. Times are milliseconds. */
 import { Cause, Clock, Duration, Effect, Exit, Option, Random } from "effect"
+import { millisOf } from "../../src/compat/clock.js"
 
 export type Shape = "constant" | "exponential" | "log-normal"
 
@@ -33,17 +34,17 @@ export const fifoBackend = (options: { workers: number; meanMillis: number; shap
   let spans: Array<{ start: number; end: number }> = []
   let calls = 0
   let clock: Clock.Clock | undefined
-  const pending = () => (spans = spans.filter(({ end }) => end > (clock?.unsafeCurrentTimeMillis() ?? 0)))
+  const pending = () => (spans = spans.filter(({ end }) => end > (clock ? millisOf(clock) : 0)))
   const backend: Backend = {
     workers: options.workers,
     meanMillis: options.meanMillis,
     get stats() {
-      const queued = pending().filter(({ start }) => start > clock!.unsafeCurrentTimeMillis()).length
+      const queued = pending().filter(({ start }) => start > millisOf(clock!)).length
       return { calls, busy: spans.length - queued, queued }
     },
     call: Effect.clockWith((current) =>
       Effect.flatMap(randomMillis(shape, backend.meanMillis), (millis) => {
-        const now = (clock = current).unsafeCurrentTimeMillis()
+        const now = millisOf((clock = current))
         if (freeAt.length !== backend.workers)
           freeAt = Array.from({ length: backend.workers }, (_, i) => freeAt[i] ?? 0)
         let worker = 0
@@ -83,18 +84,18 @@ export const poissonLoad = <R>(
     const clock = yield* Effect.clock
     const results: Array<Result> = []
     const gap = randomMillis("exponential", 1000 / options.perSecond)
-    const endsAt = clock.unsafeCurrentTimeMillis() + options.forMillis
-    const allEnded = yield* Effect.makeLatch()
+    const endsAt = millisOf(clock) + options.forMillis
+    const allEnded = Effect.unsafeMakeLatch()
     let total = Infinity
     let sent = 0
     while (true) {
       yield* Effect.sleep(Duration.millis(yield* gap))
-      const startedAt = clock.unsafeCurrentTimeMillis()
+      const startedAt = millisOf(clock)
       if (startedAt >= endsAt) break
       const index = sent++
       const fiber = yield* Effect.forkDaemon(call(index))
       fiber.addObserver((exit) => {
-        const endedAt = clock.unsafeCurrentTimeMillis()
+        const endedAt = millisOf(clock)
         results.push({ index, startedAt, endedAt, latency: endedAt - startedAt, outcome: outcomeOf(exit) })
         if (results.length === total) allEnded.unsafeOpen()
       })

@@ -10,6 +10,7 @@ import { AdaptiveLimitSource } from "../../src/stages/concurrency/adaptive/adapt
 import { adaptiveSettingsOf } from "../../src/stages/concurrency/adaptive/options.js"
 import { PrioritySemaphore, Ticket } from "../../src/stages/concurrency/semaphore.js"
 import { draw, percentile, type Shape } from "./load.js"
+import { nanosOf } from "../../src/compat/clock.js"
 
 /** It finishes work whose caller has left. */
 export interface Backend {
@@ -155,7 +156,7 @@ export const playStage = (scenario: Scenario, limiter: Policy.Stage = Concurrenc
       const stages = timeoutMillis && !callersLeave ? [Timeout.make(timeoutMillis), limiter] : [limiter]
       const policies = yield* Effect.replicateEffect(Policy.make(stages), clients)
       const clock = yield* Clock.clockWith(Effect.succeed)
-      const now = () => Number(clock.unsafeCurrentTimeNanos()) / 1e6
+      const now = () => Number(nanosOf(clock)) / 1e6
       const sleepUntil = (at: number) => Effect.sleep(Duration.millis(at - now()))
       const serve = serverOf(scenario)
       const { add, figures } = tally(scenario)

@@ -6,6 +6,7 @@ import { HttpClientPolicy } from "effect-resilience/http"
 import { PhaseTimeouts } from "effect-resilience/node"
 import * as Http from "node:http"
 import * as Net from "node:net"
+import { partsOf } from "../../src/compat/httpParts.js"
 
 /** Listens on a loopback port for as long as the scope lasts, and counts its connections. */
 export const listen = (server: Net.Server, scheme = "http") =>
@@ -99,3 +100,9 @@ export const spy = (verdicts: Array<Policy.Verdict>) =>
       run: (next, call) => Effect.onExit(next(call), (exit) => Effect.sync(() => verdicts.push(call.verdict(exit))))
     })
   )
+
+/** A client's error in the form that it has in Effect 3. */
+export const inThree = (error) =>
+  error._tag === "HttpClientError"
+    ? { ...partsOf(error), _tag: error.response ? "ResponseError" : "RequestError" }
+    : error

@@ -15,7 +15,6 @@ import * as FiberNames from "../../src/compat/v4/effect/Fiber.js"
 import * as LayerNames from "../../src/compat/v4/effect/Layer.js"
 import * as SchemaNames from "../../src/compat/v4/effect/Schema.js"
 import * as StreamNames from "../../src/compat/v4/effect/Stream.js"
-import { interrupt } from "../../src/compat/v4/fiber.js"
 import { Pcg } from "../../src/lib/pcg.js"
 
 export * from "effect"
@@ -49,9 +48,6 @@ Object.defineProperty(fibers, "await", {
 fibers.unsafePoll = function () {
   return this.pollUnsafe() ?? null
 }
-fibers.unsafeInterruptAsFork = function () {
-  interrupt(this)
-}
 
 /** In Effect 3 an `Option`, a fiber, a `Deferred` and a `Ref` are effects. */
 export const asEffect = (prototype, convert) => {
@@ -78,12 +74,6 @@ queues.offer = function (item) {
   return Four.Queue.offer(this, item)
 }
 asEffect(Object.getPrototypeOf(Four.Ref.makeUnsafe(0)), Four.Ref.get)
-
-for (const clock of [liveClock, E.runSync(E.scoped(FourTestClock.make()))]) {
-  Object.getPrototypeOf(clock).unsafeCurrentTimeMillis = function () {
-    return this.currentTimeMillisUnsafe()
-  }
-}
 
 export const Effect = {
   ...EffectNames,
@@ -114,6 +104,9 @@ export const Effect = {
   withUnhandledErrorLogLevel: providing(References.UnhandledLogLevel, Four.Option.getOrUndefined)
 }
 
+export const Cache = {
+  make: (options) => E.map(Four.Cache.make(options), (cache) => ({ get: (key) => Four.Cache.get(cache, key) }))
+}
 export const Cause = {
   ...CauseNames,
   TimeoutException: Four.Cause.TimeoutError,
@@ -121,6 +114,7 @@ export const Cause = {
   failures: (cause) => cause.reasons.filter(Four.Cause.isFailReason).map(({ error }) => error)
 }
 export const Config = { ...ConfigNames, redacted: Four.Config.Redacted, duration: Four.Config.Duration }
+export const ConfigError = { isInvalidData: (error) => error instanceof Four.Config.ConfigError }
 export const ConfigProvider = {
   ...Four.ConfigProvider,
   fromJson: Four.ConfigProvider.fromUnknown,
@@ -136,6 +130,7 @@ export const Duration = {
 }
 export const Either = {
   ...EitherNames,
+  merge: (either) => EitherNames.getOrElse(either, (error) => error),
   getOrThrowWith: (either, f) =>
     EitherNames.getOrElse(either, (error) => {
       throw f(error)
@@ -180,6 +175,7 @@ Metric.snapshot = E.sync(Metric.unsafeSnapshot)
 export const Random = {
   ...Four.Random,
   nextRange: Four.Random.nextBetween,
+  nextIntBetween: (min, max) => Four.Random.nextIntBetween(min, max, { halfOpen: true }),
   make: (seed) => {
     const generator = new Pcg(0, typeof seed === "number" ? seed : Four.Hash.hash(seed))
     const next = () => generator.number()
@@ -206,6 +202,8 @@ export const Stream = {
   ...StreamNames,
   concat: dual(2, (self, next) => Four.Stream.concat(asStream(self), asStream(next))),
   concatAll: (streams) => Four.Stream.flatMap(Four.Stream.fromIterable(streams), asStream),
+  runFold: (self, initial, f) => Four.Stream.runFold(self, () => initial, f),
+  drain: (self) => Four.Stream.drain(asStream(self)),
   execute: Four.Stream.fromEffectDrain,
   repeatValue: (value) => Four.Stream.forever(Four.Stream.succeed(value))
 }
@@ -215,7 +213,12 @@ export const Schema = {
   parseJson: (schema) => Four.Schema.fromJsonString(Four.Schema.toCodecJson(schema))
 }
 
-export const Chunk = { ...Four.Chunk, toArray: Array.from, toReadonlyArray: Array.from }
+export const Chunk = {
+  ...Four.Chunk,
+  toArray: Array.from,
+  toReadonlyArray: Array.from,
+  join: (all, by) => all.join(by)
+}
 
 /** Effect 3 lets fibers that are busy come to rest before it moves the clock, and after. */
 const settle = E.replicateEffect(E.yieldNow, 20, { discard: true })

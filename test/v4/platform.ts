@@ -3,6 +3,7 @@
  * The `@effect/platform` and `@effect/rpc` that the tests import, on Effect 4.
  */
 import * as Effect from "effect/Effect"
+import { dual } from "effect/Function"
 import * as Http from "effect/http"
 import * as Api from "effect/http-api"
 import * as Layer from "effect/Layer"
@@ -16,6 +17,10 @@ export * from "effect/rpc"
 export * from "effect/socket"
 export * as HttpClientError from "../../src/compat/v4/http/HttpClientError.js"
 
+export const runnable = ({ reader }) => ({
+  run: (onData) => Effect.scoped(Effect.flatMap(reader, ({ pull }) => Effect.forever(Effect.flatMap(pull, onData))))
+})
+
 export const HttpApp = {
   ...Http.HttpEffect,
   toWebHandlerRuntime: (context) => Http.HttpEffect.toWebHandlerWith(context)
@@ -25,7 +30,9 @@ export const RpcServer = { ...Rpcs.RpcServer, toHttpApp: Rpcs.RpcServer.toHttpEf
 
 export const HttpIncomingMessage = {
   ...Http.HttpIncomingMessage,
-  withMaxBodySize: (size) => Effect.provideService(Http.HttpIncomingMessage.MaxBodySize, BigInt(size.value))
+  withMaxBodySize: dual(2, (self, size) =>
+    Effect.provideService(self, Http.HttpIncomingMessage.MaxBodySize, BigInt(size.value))
+  )
 }
 
 asEffect(Object.getPrototypeOf(Http.HttpServerResponse.empty()), Effect.succeed)
@@ -55,6 +62,10 @@ export const HttpApiBuilder = {
 
 export const HttpServerRequest = {
   ...Http.HttpServerRequest,
+  upgrade: Effect.map(
+    Effect.flatMap(Http.HttpServerRequest.HttpServerRequest, (request) => request.upgrade),
+    runnable
+  ),
   fromWeb: (web) => {
     const request = Http.HttpServerRequest.fromWeb(web)
     const modify = request.modify.bind(request)
@@ -64,12 +75,23 @@ export const HttpServerRequest = {
   }
 }
 
-export const HttpApiEndpoint = {
-  get: (name, path) =>
-    Object.assign(Api.HttpApiEndpoint.get(name, path), {
-      addSuccess: (success) => Api.HttpApiEndpoint.get(name, path, { success })
-    })
+export const HttpMiddleware = {
+  ...Http.HttpMiddleware,
+  xForwardedHeaders: Http.HttpMiddleware.xForwardedHeaders({ trustedProxies: () => true })
 }
 
-/** It lets a file load. The tests that use the result are left out. */
-Object.getPrototypeOf(Api.HttpApi.make("")).addError = () => undefined
+const endpointOf = (name, path, options) =>
+  Object.assign(Api.HttpApiEndpoint.get(name, path, options), {
+    addSuccess: (success) => endpointOf(name, path, { ...options, success }),
+    addError: (error, { status } = {}) =>
+      endpointOf(name, path, { ...options, error: status ? Api.HttpApiSchema.status(status)(error) : error })
+  })
+export const HttpApiEndpoint = { get: endpointOf }
+
+/** In Effect 4 only an endpoint declares errors. */
+Object.getPrototypeOf(Api.HttpApi.make("")).addError = function (error) {
+  const groups = Object.values(this.groups).map(({ endpoints, identifier }) =>
+    Api.HttpApiGroup.make(identifier).add(...Object.values(endpoints).map((each) => each.addError(error)))
+  )
+  return Api.HttpApi.make(this.identifier).add(...groups)
+}

@@ -4,10 +4,20 @@
  */
 import * as Four from "@effect/platform-node"
 import * as Effect from "effect/Effect"
+import { runnable } from "./platform.js"
 
 export * from "@effect/platform-node"
 
 export * as NodeHttpClient from "./nodeClient.js"
+
+export const NodeSocketServer = {
+  ...Four.NodeSocketServer,
+  make: (options) =>
+    Effect.map(Four.NodeSocketServer.make(options), ({ address, run }) => ({
+      address,
+      run: (handle) => run((socket) => handle(runnable(socket)))
+    }))
+}
 
 export const NodeHttpServer = {
   ...Four.NodeHttpServer,

@@ -1,4 +1,4 @@
-import { HttpClient, HttpClientResponse } from "@effect/platform"
+import { Cookies, HttpClient, HttpClientResponse } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
 import { Chunk, Effect, Stream, TestClock, TestServices } from "effect"
 import { Backoff, Breaker, ConcurrencyLimit, Policy, Retry, Timeout } from "effect-resilience"
@@ -6,7 +6,7 @@ import { HttpClientPolicy } from "effect-resilience/http"
 import { setFlagsFromString } from "node:v8"
 import { runInNewContext } from "node:vm"
 import { gzipSync } from "node:zlib"
-import { clients, eventually, peer, retry, spy, wrapped } from "../../support/peer.js"
+import { clients, eventually, inThree, peer, retry, spy, wrapped } from "../../support/peer.js"
 
 const LONG = Buffer.alloc(3_000_000, "0123456789")
 const collect = (response) =>
@@ -97,7 +97,7 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
       const responses = yield* Effect.forEach(readers, () => client.get(server.url))
       yield* TestClock.adjust(1500)
       for (const error of yield* Effect.forEach(readers, (reader, index) => Effect.flip(reader(responses[index])))) {
-        expect(error).toMatchObject({ _tag: "ResponseError", cause: { _tag: "TimedOut", limit: "overall" } })
+        expect(inThree(error)).toMatchObject({ _tag: "ResponseError", cause: { _tag: "TimedOut", limit: "overall" } })
       }
       yield* TestServices.provideLive(eventually(() => server.seen.every(({ closed }) => closed)))
     }
@@ -125,7 +125,7 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
       for (const read of [collect, (response) => response.text]) {
         const response = yield* client.get(server.url)
         yield* eventually(() => !response.body.isOpen)
-        expect(yield* Effect.flip(read(response))).toMatchObject({ _tag: "ResponseError", reason: "Decode" })
+        expect(inThree(yield* Effect.flip(read(response)))).toMatchObject({ _tag: "ResponseError", reason: "Decode" })
       }
     }
   })
@@ -165,7 +165,7 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
     )
     const client = yield* wrapped([], { bufferBody: true })
     const response = yield* client.head(`${server.url}/200`)
-    expect([yield* response.text, Object.keys(response.cookies.cookies)]).toEqual(["", ["a", "b"]])
+    expect([yield* response.text, Object.keys(Cookies.toRecord(response.cookies))]).toEqual(["", ["a", "b"]])
     expect((yield* (yield* client.get(`${server.url}/zipped`)).text).length).toBeGreaterThan(0)
   })
 
@@ -201,7 +201,7 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
     const server = yield* peer((response) => response.write("x", () => response.destroy()))
     const slow = HttpClient.tap(yield* HttpClient.HttpClient, () => Effect.sleep(100))
     const response = yield* slow.pipe(HttpClientPolicy.wrap(yield* retry())).get(server.url)
-    expect((yield* Effect.flip(collect(response))).reason).toBe("Decode")
+    expect(inThree(yield* Effect.flip(collect(response))).reason).toBe("Decode")
   })
 
   test("the socket is freed when the reader leaves, the scope closes or the response is forgotten", function* () {

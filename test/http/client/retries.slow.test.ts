@@ -3,7 +3,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber, Stream, TestClock, TestServices } from "effect"
 import { Balancer, ConcurrencyLimit, Hedge, Priority, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
-import { clients, closedUrl, eventually, peer, retry, spy, wrapped } from "../../support/peer.js"
+import { clients, closedUrl, eventually, inThree, peer, retry, spy, wrapped } from "../../support/peer.js"
 
 describe.each(Object.entries(clients))("over %s", (_, layer) => {
   const test = (name: string, body: () => Generator<any, void, any>) =>
@@ -60,7 +60,7 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
     const client = yield* wrapped([retry(1)])
     yield* client.put(server.url, { body: HttpBody.text("bytes") })
     const source = new Response("once").body!
-    const body = HttpBody.stream(Stream.fromReadableStream(() => source, String))
+    const body = HttpBody.stream(Stream.fromReadableStream({ evaluate: () => source, onError: String }))
     expect((yield* client.put(server.url, { body })).status).toBe(500)
     expect(server.seen.map((each) => each.body)).toEqual(["bytes", "bytes", "once"])
   })
@@ -113,7 +113,7 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
     const server = yield* peer((response, nth) => response.writeHead(503).end(`answer ${nth}`))
     const client = HttpClient.filterStatusOk(yield* HttpClient.HttpClient).pipe(HttpClientPolicy.wrap(yield* retry()))
     const error = yield* Effect.flip(client.get(server.url))
-    expect([error.reason, yield* error.response.text]).toEqual(["StatusCode", "answer 3"])
+    expect([inThree(error).reason, yield* error.response.text]).toEqual(["StatusCode", "answer 3"])
   })
 
   test("each attempt sends its own time left, its number and its priority", function* () {

@@ -4,7 +4,7 @@ import { Cause, Effect, Exit, Fiber, Stream } from "effect"
 import { Balancer, Breaker, ConcurrencyLimit, Deadline, Hedge, Policy, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 import { FakeHttpClient, Timeline } from "effect-resilience/testing"
-import { retry } from "../../support/peer.js"
+import { inThree, retry } from "../../support/peer.js"
 
 const URL = "http://llm.test/"
 const BODY = { releaseAt: "body" }
@@ -214,10 +214,8 @@ describe.each(["plain", "wrapped"])("policy.stream round a %s client", (kind) =>
     setUp(steps, stages),
     function* ({ next, policy, server }) {
       const client = kind === "plain" ? server.client : HttpClientPolicy.wrap(server.client, yield* Policy.make([]))
-      expect(yield* read(policy.stream(textOf(client.get(URL))))).toMatchObject({
-        text: "abc",
-        error: { _tag: "ResponseError" }
-      })
+      const { error, text } = yield* read(policy.stream(textOf(client.get(URL))))
+      expect([text, inThree(error)._tag]).toEqual(["abc", "ResponseError"])
       expect([yield* next, yield* server.count]).toEqual(["BreakerOpen", 2])
     }
   )

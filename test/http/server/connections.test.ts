@@ -152,7 +152,9 @@ describe("a WebSocket route", () => {
       const met = yield* Deferred.make()
       const { policy, port } = yield* serve(Effect.intoDeferred(Effect.flip(talk), met), { uninterruptible: true })
       yield* send(port, head("GET /", ...UPGRADE))
-      expect(yield* met).toMatchObject({ _tag: "SocketError", reason: "Open" })
+      const { _tag, reason } = yield* met
+      // The reason is an object in Effect 4.
+      expect([_tag, reason._tag ?? `Socket${reason}Error`]).toEqual(["SocketError", "SocketOpenError"])
       yield* untilLoad(policy, 0)
     })
   )

@@ -1,13 +1,19 @@
 /**
  * One instance of a fleet, on the port in its argument. It prints the id of each request that it handles.
  */
-import { HttpServer, HttpServerRequest, HttpServerResponse } from "@effect/platform"
+import * as HttpServer from "@effect/platform/HttpServer"
+import * as HttpServerRequest from "@effect/platform/HttpServerRequest"
+import * as HttpServerResponse from "@effect/platform/HttpServerResponse"
 import * as NodeHttpServer from "@effect/platform-node/NodeHttpServer"
 import * as NodeRuntime from "@effect/platform-node/NodeRuntime"
-import { Console, Effect, Layer, Stream } from "effect"
-import { ConcurrencyLimit, Drain, Policy } from "effect-resilience"
-import { HttpServerPolicy } from "effect-resilience/http"
+import * as Cause from "effect/Cause"
+import * as Console from "effect/Console"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Stream from "effect/Stream"
 import { createServer } from "node:http"
+import { HttpServerPolicy } from "../../../src/http/index.js"
+import { ConcurrencyLimit, Drain, Policy } from "../../../src/index.js"
 
 class Admission extends Policy.Service<Admission>()("Admission", [ConcurrencyLimit.make({ limit: 2, queue: 100 })]) {}
 
@@ -17,15 +23,20 @@ const handler = Effect.gen(function* () {
   const { url } = yield* HttpServerRequest.HttpServerRequest
   yield* Console.log(url)
   if (url.startsWith("/stream")) return HttpServerResponse.stream(Stream.encodeText(slowly))
-  return yield* Effect.delay(HttpServerResponse.text("abc"), 20)
+  return yield* Effect.delay(Effect.succeed(HttpServerResponse.text("abc")), 20)
 })
 
-const Server = Effect.map(Admission, (policy) => HttpServer.serve(HttpServerPolicy.middleware(policy)(handler))).pipe(
-  Layer.unwrapEffect,
+const Server = Effect.flatMap(Admission, (policy) =>
+  HttpServer.serveEffect(HttpServerPolicy.middleware(policy)(handler))
+).pipe(
+  Layer.scopedDiscard,
   Drain.beforeStop(Admission),
   Layer.tap(() => HttpServer.addressFormattedWith(Console.log)),
   Layer.provide(NodeHttpServer.layer(createServer, { host: "127.0.0.1", port: Number(process.argv[2]) })),
   Layer.provide(Admission.Default)
 )
 
-NodeRuntime.runMain(Layer.launch(Server))
+// Effect 4 would end with 130 after a signal.
+NodeRuntime.runMain(Layer.launch(Server), {
+  teardown: (exit, end) => end(exit._tag === "Failure" && !Cause.isInterruptedOnly(exit.cause) ? 1 : 0)
+})

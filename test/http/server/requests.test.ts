@@ -411,9 +411,10 @@ describe("permits", () => {
 
   it.scopedLive("come back from a stream that fails", () =>
     Effect.gen(function* () {
-      const broken = Stream.concat(Stream.take(endless, 1), Stream.fail("broken"))
+      const gate = yield* Effect.makeLatch()
+      const broken = Stream.concat(Stream.take(endless, 1), Stream.fromEffect(gate.whenOpen(Effect.fail("broken"))))
       const { policy, port } = yield* start([limit], HttpServerResponse.stream(broken))
-      yield* open(port).head
+      yield* Effect.zipRight(open(port).head, gate.open)
       yield* untilLoad(policy, 0)
     })
   )

@@ -5,6 +5,7 @@ import { withRemoteCaller } from "../../../src/kernel/context.js"
 import { prepareChange } from "../../../src/kernel/reconfigure.js"
 import { results, simulated, start } from "../../support/queueing.js"
 import { defectOf, timed } from "../../support/timeline.js"
+import { interrupt } from "../../../src/compat/fiber.js"
 
 const level = Priority.withLevel
 const inherit = (timeoutMillis) => (call) => withRemoteCaller(call, { timeoutMillis })
@@ -74,7 +75,7 @@ describe("ConcurrencyLimit.make", () => {
     yield* start(
       keyed,
       10,
-      Effect.tap(() => Effect.sync(() => a.unsafeInterruptAsFork(a.id())))
+      Effect.tap(() => Effect.sync(() => interrupt(a)))
     )
     a = yield* start(keyed, 1000)
     const b = yield* start(keyed, 1)
@@ -129,7 +130,7 @@ describe("ConcurrencyLimit.make", () => {
     const fibers = []
     for (let id = 0; id < 10_000; id++) fibers.push(yield* Effect.forkDaemon(limit(Effect.sync(() => order.push(id)))))
     yield* Effect.sleep(1)
-    for (let id = 9999; id > 0; id -= 2) fibers[id].unsafeInterruptAsFork(fibers[id].id())
+    for (let id = 9999; id > 0; id -= 2) interrupt(fibers[id])
     yield* Effect.sleep(10)
     expect(order.length).toBe(5000)
     expect(order.every((id, index) => id === 2 * index)).toBe(true)

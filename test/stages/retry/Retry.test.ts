@@ -92,8 +92,8 @@ describe("Retry", () => {
       const Seen = Context.GenericTag("Seen")
       const seen = []
       const backoff = Schedule.linear(10).pipe(
-        Schedule.intersect(Schedule.recurs(2)),
-        Schedule.tapInput((error) => Effect.map(Seen, (list) => list.push(error)))
+        Schedule.tapInput((error) => Effect.map(Seen, (list) => list.push(error))),
+        Schedule.intersect(Schedule.recurs(2))
       )
       const retry = yield* Effect.provideService(Retry.make({ times: 10, backoff }), Seen, seen)
       const work = failing()

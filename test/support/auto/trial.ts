@@ -10,6 +10,7 @@ import type { Policy } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
 import { type Answer, type Call, ceiling, Dependency, type Plan, planOf } from "./dependency.js"
 import type { Fault, Setup } from "./faults.js"
+import { millisOf } from "../../../src/compat/clock.js"
 
 export type Contender = (timeoutMillis: number) => Effect.Effect<Policy.Policy<unknown>, never, Scope.Scope>
 
@@ -30,7 +31,7 @@ export interface Result {
   readonly plan: Plan
 }
 
-const now = Effect.clockWith((clock) => Effect.succeed(clock.unsafeCurrentTimeMillis()))
+const now = Effect.clockWith((clock) => Effect.succeed(millisOf(clock)))
 
 const answer = ({ afterMillis, error }: Answer): Effect.Effect<void, unknown> => {
   const result = error === undefined ? Effect.void : Effect.fail(error)
