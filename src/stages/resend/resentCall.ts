@@ -19,6 +19,9 @@ import type { Watched, Watchlist } from "./watchlist.js"
 
 export const MOST_RESENDS = 3
 
+/** Fibers made for the work by one stage. Another stage in its policy needs its own, to hear at once that the caller left. */
+const ownFibers = new WeakSet<AnyFiber>()
+
 export class ResentCall<A, E, R> implements Watched {
   ahead: Watched | undefined
   behind: Watched | undefined
@@ -91,12 +94,17 @@ export class ResentCall<A, E, R> implements Watched {
     return (this.#chosen ??= side) === side
   }
 
-  #begin(work: Effect.Effect<unknown, unknown, unknown>, worker: AnyFiber): Effect.Effect<unknown, unknown, unknown> {
+  #begin(
+    work: Effect.Effect<unknown, unknown, unknown>,
+    worker: AnyFiber,
+    isOwn = false
+  ): Effect.Effect<unknown, unknown, unknown> {
+    if (isOwn) ownFibers.add(worker)
     if (this.#chosen === "resends") return Effect.interrupt
     const mayResend = this.call.mayHedge
-    if (mayResend && worker === this.fiber) {
+    if (mayResend && !isOwn && (worker === this.fiber || ownFibers.has(worker))) {
       // With no timeout here the work has no fiber of its own, and it needs one to be interrupted.
-      const forked = Effect.withFiberRuntime<unknown, unknown, unknown>((own) => this.#begin(work, own)).pipe(
+      const forked = Effect.withFiberRuntime<unknown, unknown, unknown>((own) => this.#begin(work, own, true)).pipe(
         Effect.flatMap((value) => keepForks(this.call, value, worker)),
         Effect.exit,
         Effect.interruptible,
