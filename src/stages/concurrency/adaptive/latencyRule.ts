@@ -20,7 +20,9 @@ const UNPROVEN_CUT = 0.85
 const SUDDEN = 0.55
 const CHANGE = 0.15
 /** A regular probe's share of the load. The first on a new baseline is deep, as that may include a queue. */
-const PROBE_SHARE = { usual: 0.6, deep: 0.35 }
+const PROBE_SHARE = { usual: 0.6, deep: 0.35, recheck: 0.2 }
+/** Delay that was accepted may be other clients' queue. Up to so many probes go low enough to empty it. */
+const RECHECKS = 3
 /** The least time between regular probes, in latencies at rest. */
 const PROBE_EVERY = 24
 /** A load of this share of the limit is held back by it. */
@@ -71,6 +73,7 @@ export class LatencyRule implements LimitRule {
   #probe: Probe | undefined
   #probeAt = Infinity
   #isBaselineNew = true
+  #rechecksLeft = 0
 
   constructor(
     initialLimit: number,
@@ -212,9 +215,10 @@ export class LatencyRule implements LimitRule {
     this.#probeAt = Infinity
     const isUnderStrain = before.load > FULL * this.#limit || this.#delayed || this.#usualErrors.rate > 0.8 * MOST_USUAL
     if (this.#probe || this.#failing || !isUnderStrain) return
-    const share = this.#isBaselineNew && !this.#delayed ? PROBE_SHARE.deep : PROBE_SHARE.usual
+    const kind = this.#rechecksLeft > 0 ? "recheck" : this.#isBaselineNew && !this.#delayed ? "deep" : "usual"
+    if (kind === "recheck") this.#rechecksLeft--
     this.#isBaselineNew = false
-    this.#probe = { limit: share * before.load, before, isUrgent: false, isConclusive }
+    this.#probe = { limit: PROBE_SHARE[kind] * before.load, before, isUrgent: false, isConclusive }
     this.#round = new Round(this.#recent)
   }
 
@@ -232,6 +236,7 @@ export class LatencyRule implements LimitRule {
     const isFaster = queueingShare(baseline, sample) > CHANGE / 2 || isMuchSlower(baseline, sample)
     const isSteady = Math.max(curedSince(this.#last!), queueingShare(sample, this.#last!)) <= CHANGE
     if (isFaster) this.#isBaselineNew = true
+    else if (!isDelayed && !probe.isUrgent) this.#rechecksLeft = 0
     if (isFaster || (isDelayed && !isSteady)) {
       this.#baseline = blend(baseline, sample, isFaster ? 1 : 0)
       // What is left of a queue that has begun to drain may be kept up by other clients.
@@ -245,7 +250,7 @@ export class LatencyRule implements LimitRule {
     const isAccepted = isDelayed && probe.isConclusive && (probe.isUrgent || queueing > target)
     if (isAccepted) {
       this.#baseline = sample
-      this.#isBaselineNew = true
+      this.#rechecksLeft = RECHECKS
     } else this.#learn(sample, baseline, true)
     const cured = curedSince(probe.before)
     // A queue that formed well below the limit was a chance burst, and says little about the dependency's size.

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
 import { playCore, playStage } from "../../../support/overload.js"
-import { mainRuns, missesOf, scenarioOf, sweepOf, workloads } from "../../../support/workloads.js"
+import { mainRuns, missesOf, scenarioOf, shapes, sweepOf, workloads } from "../../../support/workloads.js"
 
 describe("an adaptive limit", () => {
   // The backends of five workers are noisy, and a run on them can miss by luck.
@@ -9,6 +9,15 @@ describe("an adaptive limit", () => {
     const runs = sweepOf(workloads[name], 2, 100)
     const missed = runs.filter((scenario) => missesOf(workloads[name], playCore(scenario)).length > 0)
     expect(missed.length, JSON.stringify(missed)).toBeLessThanOrEqual(runs.length / 4)
+  })
+
+  it("does not take the queue of nine other clients for the latency at rest, at two workers a client", () => {
+    const medians = shapes.flatMap((shape) =>
+      [1, 2, 3, 4].map(
+        (seed) => playCore(scenarioOf(workloads["10 clients"], { workers: 20, meanMillis: 50 }, shape, seed)).median
+      )
+    )
+    expect(medians.filter((median) => median <= 3).length).toBeGreaterThanOrEqual(9)
   })
 
   it.effect.each(mainRuns.map(([name, backend, shape]) => ({ name, backend, shape })))(
