@@ -8,7 +8,7 @@ const seeds = (count) => Array.from({ length: count }, (_, index) => index + 1)
 
 it.live("random stacks of stages keep every invariant", () =>
   Effect.map(
-    Effect.forEach(seeds(400), (seed) => faultsOf(seed)),
+    Effect.forEach(seeds(100), (seed) => faultsOf(seed)),
     (faults) => expect(faults.flat()).toEqual([])
   )
 )

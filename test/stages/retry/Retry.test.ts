@@ -206,14 +206,6 @@ describe("Retry", () => {
     })
   )
 
-  it.effect("retries a hundred thousand times without growing the stack", () =>
-    Effect.gen(function* () {
-      const retry = yield* Retry.make({ times: Infinity, backoff: atOnce, budget: false })
-      let attempts = 0
-      expect(yield* retry(Effect.suspend(() => (++attempts < 100_000 ? Exit.fail(down) : Retry.attempt)))).toBe(100_000)
-    })
-  )
-
   it.effect.each([
     [{ times: -1 }, "times must be a whole number, at least 0, but is -1"],
     [{ times: 1.5 }, "times must be a whole number"],

@@ -1,6 +1,6 @@
 import { expect, it } from "@effect/vitest"
-import { Effect, Fiber } from "effect"
-import { Retry } from "effect-resilience"
+import { Effect, Exit, Fiber } from "effect"
+import { Backoff, Retry } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
 
 /** The calls that reach a dead dependency through three layers of retries, for each call made at 1,000 a second. */
@@ -31,4 +31,14 @@ it.effect.each([1, 25])(
 
 it.effect("without budgets they put 64 times the load on it", () =>
   Effect.map(multiplication({ times: 3, budget: false }, 0.1, 1), (load) => expect(load).toBe(64))
+)
+
+it.effect("retries a hundred thousand times without growing the stack", () =>
+  Effect.gen(function* () {
+    const retry = yield* Retry.make({ times: Infinity, backoff: Backoff.fixed(0), budget: false })
+    let attempts = 0
+    expect(
+      yield* retry(Effect.suspend(() => (++attempts < 100_000 ? Exit.fail({ transient: true }) : Retry.attempt)))
+    ).toBe(100_000)
+  })
 )
