@@ -1,4 +1,4 @@
-import { expect, it, onTestFinished } from "@effect/vitest"
+import { expect, it, onTestFinished, vi } from "@effect/vitest"
 import { fork } from "node:child_process"
 import { once } from "node:events"
 import { hasRedis, startRedis } from "../support/redis.js"
@@ -28,7 +28,15 @@ it.skipIf(!hasRedis)(
     const killed = call(victim, 3000).then(() => victim.kill("SIGKILL"))
     await Promise.all([killed, ...others.map((child, index) => call(child, 50 * 2 ** (index % 8)))])
     await Promise.all(others.map((child, index) => call(child, 20_000 >> index)))
-    expect(admitted).toBeGreaterThanOrEqual(0.95 * LIMIT)
+    // An instance that has gone quiet holds its tokens until its lease ends, so the demand has to outlast that.
+    await vi.waitFor(
+      async () => {
+        await call(others[0], 2000)
+        expect(admitted).toBeGreaterThanOrEqual(0.95 * LIMIT)
+      },
+      { timeout: 30_000 }
+    )
+    await Promise.all(others.map((child) => call(child, 0.05 * LIMIT)))
     expect(admitted).toBeLessThanOrEqual(LIMIT)
     // The log has an entry for each charge.
     expect(Number(await server.cli("HLEN", "resilience:v1:rate:fleet"))).toBeLessThan(LIMIT / 2)
