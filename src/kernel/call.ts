@@ -64,8 +64,8 @@ export interface TransportHooks {
   readonly classify?: (exit: AnyExit) => Verdict | "cut" | undefined
   /** `Infinity` forbids a retry. */
   readonly retryAfterMillis?: (exit: AnyExit) => number | undefined
-  /** Whether an attempt provably never reached the peer, so that even an unrepeatable call may be tried again. */
-  readonly neverSent?: (exit: AnyExit) => boolean
+  /** Whether a result proves that the peer did not act, so that even an unrepeatable call may be tried again. */
+  readonly didNotAct?: (exit: AnyExit) => boolean
   /** Cuts the call at an inherited deadline with `TimedOut`, even if the policy has no `Timeout`. */
   readonly enforceDeadline?: boolean
   /** Whether the caller decides how long the work takes, as in an upload. Its latency then says nothing. */

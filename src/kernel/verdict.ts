@@ -135,3 +135,11 @@ export const retryAfterOfError = (thrown: unknown, wallMillis: number): number =
   const millis = error.retryAfter === undefined ? 0 : toMillis(error.retryAfter)
   return millis > 0 ? millis : 0
 }
+
+const unsentCodes: ReadonlySet<unknown> = new Set(["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN"])
+
+/** Whether an error shows that the dependency did not act on the request. */
+export const provesNotDone = (error: unknown): boolean => causeChain(error).some(({ code }) => unsentCodes.has(code))
+
+/** Whether the user's own error says `transient: true`, which asks for a retry. */
+export const asksForRetry = (error: unknown): boolean => Predicate.isRecord(error) && error.transient === true

@@ -46,7 +46,7 @@ const conclude = (view: CallView, ended: AnyExit, startedAt: number): AnyExit =>
   if (wasCut || isInterruption(ended)) {
     record.recordCut(judgeCut(view, ended, startedAt))
     if (!wasCut) return ended
-  } else if (facts.repeatable === false && facts.transport?.neverSent?.(ended) === true) {
+  } else if (facts.repeatable === false && facts.transport?.didNotAct?.(ended) === true) {
     state.outwards((each) => each.unrepeatableStarts--)
   }
   const exit = wasCut ? view.timedOut(ended) : ended

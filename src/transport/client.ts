@@ -40,7 +40,7 @@ const hooksOf = (adviceOf: (exit: AnyExit) => Advice | undefined): TransportHook
   enforceDeadline: true,
   classify: (exit) => adviceOf(exit)?.verdict,
   retryAfterMillis: (exit) => adviceOf(exit)?.retryAfterMillis,
-  neverSent: (exit) => adviceOf(exit)?.neverStarted === true
+  didNotAct: (exit) => adviceOf(exit)?.neverStarted === true
 })
 
 const transport = hooksOf((exit) => (exit._tag === "Failure" ? advices.get(exit.cause) : undefined))

@@ -148,7 +148,7 @@ export abstract class Exchange<Request extends Outgoing, Response> implements Tr
     return millis !== Infinity && Rules.isOverload(response.status) && this.#hasFreeEndpoint?.() === true ? 0 : millis
   }
 
-  neverSent(exit: AnyExit): boolean {
+  didNotAct(exit: AnyExit): boolean {
     return this.withoutEffect.has(this.answerOf(exit) ?? (errorOf(exit) as object))
   }
 
