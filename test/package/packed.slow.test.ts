@@ -155,8 +155,8 @@ describe("the two majors", () => {
 
   it.each(subpaths)("name the right entry when the wrong one is imported for '%s'", async (subpath) => {
     const [ofThree, ofFour] = [manifest.name + subpath, `${manifest.name}/v4${subpath}`]
-    expect(await importing(four, ofThree)).toContain(`needs-effect-3/with-effect-4-import/${ofFour}`)
-    expect(await importing(alone, ofFour)).toContain(`needs-effect-4/with-effect-3-import/${ofThree}`)
+    expect(await importing(four, ofThree)).toContain(`on-effect-4-use/${ofFour}`)
+    expect(await importing(alone, ofFour)).toContain(`on-effect-3-use/${ofThree}`)
   })
 
   it.skipIf(!hasRedis)("share deadlines, priorities and a rate limit between two processes", async () => {
