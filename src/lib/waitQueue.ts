@@ -119,9 +119,22 @@ export class WaitQueue<W extends Waiter = Waiter> {
   }
 
   /** Queues a new waiter or rejects it, and leaves the answer in its `state`. It may displace another. */
-  offer(waiter: W, rules: QueueRules = FIRST_COME, now = 0): void {
+  offer(waiter: W, rules: QueueRules = FIRST_COME, now = 0, isFull = this.size >= rules.places): void {
     if (waiter.deadlineAt <= now) return void (waiter.state = "deadline")
-    if (this.size >= rules.places && !this.#freePlace(waiter, rules, now)) return void (waiter.state = "full")
+    if (isFull && !this.#freePlace(waiter, rules, now)) return void (waiter.state = "full")
+    this.insert(waiter, now)
+    const level = this.#levels[waiter.rank]!
+    const line = level.byKey.get(waiter.key)!
+    waiter.state = "waiting"
+    waiter.queuedAt = now
+    // The line cannot empty while this waiter is in it, so the instant at which it will be standing is known now.
+    // While less important calls wait it is they that are shed, and this one may wait in full.
+    const standingAt = level === this.#levels.findLast(isOccupied) ? line.since + rules.standingAfterMillis : Infinity
+    waiter.expiresAt = Math.min(now + rules.maxWaitMillis, Math.max(standingAt, now + rules.standingWaitMillis))
+  }
+
+  /** Puts a waiter in its line, whatever the bound. */
+  insert(waiter: W, now: number): void {
     const level = (this.#levels[waiter.rank] ??= new Level())
     let line = level.byKey.get(waiter.key)
     if (line === undefined) {
@@ -133,12 +146,6 @@ export class WaitQueue<W extends Waiter = Waiter> {
     else line.append(waiter)
     level.longestFirst.rerank(line, -line.size)
     this.size++
-    waiter.state = "waiting"
-    waiter.queuedAt = now
-    // The line cannot empty while this waiter is in it, so the instant at which it will be standing is known now.
-    // While less important calls wait it is they that are shed, and this one may wait in full.
-    const standingAt = level === this.#levels.findLast(isOccupied) ? line.since + rules.standingAfterMillis : Infinity
-    waiter.expiresAt = Math.min(now + rules.maxWaitMillis, Math.max(standingAt, now + rules.standingWaitMillis))
   }
 
   /** Takes a waiter out and wakes it, if it is still waiting. Admitting it uses its key's turn. */
@@ -149,7 +156,7 @@ export class WaitQueue<W extends Waiter = Waiter> {
     waiter.wake?.()
   }
 
-  /** Takes out a waiter that is in this queue, without ending its wait, so that it can be offered to another. */
+  /** Takes out a waiter that is in this queue, without ending its wait, so that it can be put in another. */
   remove(waiter: W, usesTurn = false): void {
     const level = this.#levels[waiter.rank]!
     const line = level.byKey.get(waiter.key)!

@@ -2,8 +2,9 @@ import { describe, expect, it } from "@effect/vitest"
 import { Clock, Effect, Fiber, TestClock } from "effect"
 import { Deadline, LoadShed, Policy, Priority, Timeout } from "effect-resilience"
 import { makeReporter } from "../../src/kernel/reporter.js"
-import { WaitingRoom } from "../../src/kernel/waitingRoom.js"
-import { FIRST_COME, WaitQueue } from "../../src/lib/waitQueue.js"
+import { ticketOf, WaitingRoom } from "../../src/kernel/waitingRoom.js"
+import { Gate } from "../../src/lib/gate.js"
+import { FIRST_COME } from "../../src/lib/waitQueue.js"
 import { Admission } from "../../src/stages/concurrency/admission.js"
 
 const start = (effect) =>
@@ -16,13 +17,20 @@ const start = (effect) =>
 /** A stage whose calls all queue, for the test to admit. */
 const holding = (rules) =>
   Effect.gen(function* () {
-    const [room, queue] = [new WaitingRoom(yield* makeReporter("hold")), new WaitQueue()]
+    const room = new WaitingRoom(yield* makeReporter("hold"))
+    let passes = 0
+    const rule = { opensAt: () => (passes > 0 ? 0 : Infinity), admitted: () => passes-- }
+    const gate = new Gate([rule], { ...FIRST_COME, ...rules })
     const hold = Policy.stage({
       name: "hold",
       cooperative: true,
-      run: (next, call) => Effect.flatMap(room.enter(call, queue, { ...FIRST_COME, ...rules }), () => next(call))
+      run: (next, call) => Effect.flatMap(room.enter(call, gate, ticketOf(call, call.now())), () => next(call))
     })
-    return { hold, queue, room }
+    const admitOne = () => {
+      passes++
+      gate.drain(0)
+    }
+    return { hold, gate, room, admitOne }
   })
 
 describe("a call that would queue", () => {
@@ -37,10 +45,10 @@ describe("a call that would queue", () => {
 
   it.effect("does not start when it is admitted past its caller's deadline", () =>
     Effect.gen(function* () {
-      const { hold, queue } = yield* holding({})
+      const { hold, admitOne } = yield* holding({})
       const call = yield* start(Deadline.set(hold(Effect.succeed("ran")), 100))
       yield* TestClock.adjust(100)
-      queue.end(queue.next(), "admitted")
+      admitOne()
       expect(yield* Fiber.join(call)).toBe("deadline")
     })
   )
@@ -48,10 +56,10 @@ describe("a call that would queue", () => {
   it.live("leaves no timer behind when it is admitted", () =>
     Effect.gen(function* () {
       const timers = () => process.getActiveResourcesInfo().filter((kind) => kind === "Timeout").length
-      const { hold, queue } = yield* holding({ maxWaitMillis: 20_000 })
+      const { hold, admitOne } = yield* holding({ maxWaitMillis: 20_000 })
       const call = yield* start(hold(Effect.sync(timers)))
       const whileQueued = timers()
-      queue.end(queue.next(), "admitted")
+      admitOne()
       expect(yield* Fiber.join(call)).toBe(whileQueued - 1)
     })
   )
@@ -59,7 +67,7 @@ describe("a call that would queue", () => {
 
 it.effect("a parked call leaves by admission, displacement, maxWait, its deadline or interruption", () =>
   Effect.gen(function* () {
-    const { hold, queue, room } = yield* holding({ places: 4, maxWaitMillis: 500 })
+    const { hold, gate, room, admitOne } = yield* holding({ places: 4, maxWaitMillis: 500 })
     const behind = (stage) =>
       Effect.flatMap(Policy.make([stage, Effect.succeed(hold)]), (policy) => policy(Effect.void))
     const call = hold(Clock.currentTimeMillis)
@@ -69,13 +77,13 @@ it.effect("a parked call leaves by admission, displacement, maxWait, its deadlin
       start
     )
     yield* Fiber.interrupt(leaver)
-    expect([room.size, queue.size]).toEqual([3, 3])
+    expect([room.size, gate.queued]).toEqual([3, 3])
     yield* TestClock.adjust(200)
-    queue.end(queue.next(), "admitted")
+    admitOne()
     yield* Fiber.await(calls[4])
     yield* TestClock.adjust(300)
     expect(yield* Fiber.joinAll(calls)).toEqual(["TimedOut", "full", "max-wait", "displaced", 200, "full"])
-    expect([room.size, queue.size]).toEqual([0, 0])
+    expect([room.size, gate.queued]).toEqual([0, 0])
   })
 )
 

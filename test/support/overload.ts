@@ -8,7 +8,8 @@ import { Simulation } from "effect-resilience/testing"
 import { MinHeap } from "../../src/lib/minHeap.js"
 import { AdaptiveLimitSource } from "../../src/stages/concurrency/adaptive/adaptiveLimit.js"
 import { adaptiveSettingsOf } from "../../src/stages/concurrency/adaptive/options.js"
-import { PrioritySemaphore, Ticket } from "../../src/stages/concurrency/semaphore.js"
+import { Ticket } from "../../src/lib/gate.js"
+import { PrioritySemaphore } from "../../src/stages/concurrency/semaphore.js"
 import { draw, percentile, type Shape } from "./load.js"
 import { nanosOf } from "../../src/compat/clock.js"
 
@@ -221,7 +222,7 @@ export const playCore = (scenario: Scenario): Figures => {
         const isCut = now < endsAt
         report(now, isCut && callersLeave ? "ignored" : isOk && !isCut ? "good" : "bad")
         add(arrival, now, isOk && !isCut ? "ok" : "failed")
-        semaphore.leave(ticket, now)
+        semaphore.gate.leave(ticket, now)
         regulator.changed(semaphore)
       })
     }
@@ -229,7 +230,9 @@ export const playCore = (scenario: Scenario): Figures => {
     regulator.changed(semaphore)
     if (ticket.state === "waiting") {
       ticket.wake = decided
-      at(Math.min(ticket.expiresAt, ticket.deadlineAt), () => semaphore.reject(ticket, "max-wait", now))
+      at(Math.min(ticket.expiresAt, ticket.deadlineAt), () => {
+        if (ticket.state === "waiting") semaphore.gate.leave(ticket, now, "max-wait")
+      })
     } else decided()
   }
   runUntil(Infinity)

@@ -4,8 +4,7 @@
  */
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
-import { PrioritySemaphore, type SemaphoreSettings, Ticket } from "./semaphore.js"
-import type { Rejection } from "../../lib/waitQueue.js"
+import { PrioritySemaphore, type SemaphoreSettings } from "./semaphore.js"
 import type { Call } from "../../kernel/call.js"
 import { Overloaded } from "../../kernel/errors.js"
 import { afterwards } from "../../kernel/chain.js"
@@ -13,7 +12,7 @@ import { keyOverloads } from "../../kernel/keyLimit.js"
 import { gauges, type Update } from "../../kernel/metrics.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import type { Time } from "../../kernel/time.js"
-import { rankOf, WaitingRoom } from "../../kernel/waitingRoom.js"
+import { ticketOf, WaitingRoom } from "../../kernel/waitingRoom.js"
 
 /** The settings of one semaphore, and for a limit that learns, its view of the calls that pass. */
 export interface LimitSource extends SemaphoreSettings {
@@ -35,13 +34,31 @@ export interface AdmissionSettings {
 const asKeysOwn = <A>(key: string | undefined, entry: Effect.Effect<A, Overloaded>): Effect.Effect<A, Overloaded> =>
   key === undefined ? entry : Effect.tapError(entry, (error) => Effect.sync(() => keyOverloads.add(error)))
 
+/** The semaphore of one key, which tells its owner of every change. */
+class KeySemaphore extends PrioritySemaphore<LimitSource> {
+  /** Its part of the owner's `inFlight`. */
+  counted = 0
+
+  constructor(
+    readonly key: string | undefined,
+    source: LimitSource,
+    private readonly onChange: (semaphore: KeySemaphore) => void
+  ) {
+    super(source)
+  }
+
+  changed(): void {
+    this.onChange(this)
+  }
+}
+
 export class Admission {
   /** Permits in use, over all keys. */
   inFlight = 0
 
   #settings: AdmissionSettings
   /** The semaphores in use. That of calls without a key is kept when idle, to spare the usual case an allocation. */
-  readonly #semaphores = new Map<string | undefined, PrioritySemaphore<LimitSource>>()
+  readonly #semaphores = new Map<string | undefined, KeySemaphore>()
   /** The clock of the latest call, for changes that come from outside any call. */
   #time: Time | undefined
   readonly #reporter: Reporter
@@ -62,7 +79,7 @@ export class Admission {
 
   /** The keys that have calls running or waiting. */
   get keys(): number {
-    return this.#semaphores.size - (this.#semaphores.get(undefined)?.isIdle === true ? 1 : 0)
+    return this.#semaphores.size - (this.#semaphores.get(undefined)?.gate.isIdle === true ? 1 : 0)
   }
 
   /** Calls that run or wait stay as they are. A higher limit admits waiters at once. */
@@ -70,15 +87,14 @@ export class Admission {
     this.#settings = settings
     const now = this.#time?.now() ?? 0
     for (const [key, semaphore] of this.#semaphores) {
-      semaphore.settings = settings.limitOf(key, now)
-      this.#change(key, semaphore, () => semaphore.drain(now))
+      semaphore.gate.order = settings.limitOf(key, now)
+      semaphore.gate.drain(now)
     }
   }
 
   /** Admits the waiters of a key whose source has raised its limit. */
   drain(key: string | undefined): void {
-    const semaphore = this.#semaphores.get(key)
-    if (semaphore !== undefined) this.#change(key, semaphore, () => semaphore.drain(this.#time?.now() ?? 0))
+    this.#semaphores.get(key)?.gate.drain(this.#time?.now() ?? 0)
   }
 
   /** The `run` of a cooperative stage. A call that `hasLease` is only counted. */
@@ -93,53 +109,33 @@ export class Admission {
     let known = this.#semaphores.get(key)
     if (known === undefined) {
       if (this.keys >= maxKeys) return this.#reporter.refuse(call, Overloaded, { reason: "keys" })
-      this.#semaphores.set(key, (known = new PrioritySemaphore(limitOf(key, now))))
+      this.#semaphores.set(key, (known = new KeySemaphore(key, limitOf(key, now), this.#changed)))
     }
     const semaphore = known
-    const turnKey = semaphore.settings.fair === true ? call.key : undefined
-    const ticket = new Ticket(call.permits, rankOf(call), now + call.remainingMillis(), turnKey)
-    this.#change(key, semaphore, () =>
-      hasLease ? semaphore.admit(ticket) : semaphore.enter(ticket, call.mayWait, now)
-    )
-    if (ticket.state !== "admitted" && ticket.state !== "waiting") {
-      return asKeysOwn(key, this.#room.refuse(call, ticket.state as Rejection))
-    }
+    const { gate } = semaphore
+    const ticket = ticketOf(call, now, semaphore.settings.fair === true ? call.key : undefined)
+    if (hasLease) gate.admit(ticket, now)
+    else semaphore.enter(ticket, call.mayWait, now)
 
-    let report: ((exit: Exit.Exit<unknown, unknown>) => void) | undefined
     const proceed = () => {
-      if (ticket.permits > 0) report = semaphore.settings.watch?.(call, semaphore.inFlight)
-      return next(call)
-    }
-    return afterwards(
-      ticket.state === "admitted" ? proceed() : Effect.flatMap(this.#wait(key, semaphore, ticket, call), proceed),
-      (exit) => {
+      const report = ticket.permits > 0 ? semaphore.settings.watch?.(call, gate.inFlight) : undefined
+      return afterwards(next(call), (exit) => {
         report?.(exit)
-        const release = () => this.#change(key, semaphore, () => semaphore.leave(ticket, call.now()))
-        if (ticket.state !== "admitted" || !call.handOver(exit, release)) release()
-      }
-    )
+        const release = () => gate.leave(ticket, call.now())
+        if (!call.handOver(exit, release)) release()
+      })
+    }
+    if (ticket.state === "admitted") return proceed()
+    return Effect.flatMap(asKeysOwn(key, this.#room.awaitTurn(call, gate, ticket)), proceed)
   }
 
-  /** Succeeds once the ticket is admitted with time left. However it ends, the caller gives the ticket back. */
-  #wait(
-    key: string | undefined,
-    semaphore: PrioritySemaphore<LimitSource>,
-    ticket: Ticket,
-    call: Call
-  ): Effect.Effect<void, Overloaded> {
-    const admitted = this.#room.awaitAdmission(call, ticket, (outcome) =>
-      this.#change(key, semaphore, () => semaphore.reject(ticket, outcome, call.now()))
-    )
-    return asKeysOwn(key, admitted)
-  }
-
-  /** Every change to a semaphore goes through here, which keeps the totals and drops the semaphore of a key that falls idle. */
-  #change(key: string | undefined, semaphore: PrioritySemaphore<LimitSource>, change: () => void): void {
-    const { inFlight } = semaphore
-    change()
-    if (key !== undefined && semaphore.isIdle && this.#semaphores.get(key) === semaphore) this.#semaphores.delete(key)
-    if (semaphore.inFlight !== inFlight) {
-      this.inFlight = semaphore.isIdle && this.keys === 0 ? 0 : this.inFlight + semaphore.inFlight - inFlight
+  /** Keeps the totals, and drops the semaphore of a key that falls idle. */
+  readonly #changed = (semaphore: KeySemaphore): void => {
+    const { counted, gate, key } = semaphore
+    if (key !== undefined && gate.isIdle && this.#semaphores.get(key) === semaphore) this.#semaphores.delete(key)
+    if (gate.inFlight !== counted) {
+      semaphore.counted = gate.inFlight
+      this.inFlight = gate.isIdle && this.keys === 0 ? 0 : this.inFlight + gate.inFlight - counted
       this.#showInFlight(this.inFlight)
     }
     semaphore.settings.changed?.(semaphore)

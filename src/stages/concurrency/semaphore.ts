@@ -1,10 +1,11 @@
 /**
- * Permits and the queue for them. A small call never overtakes a large one that is to be served before it.
+ * A gate whose rule is a number of permits.
  */
-import { type QueueRules, RANKS, type Rejection, Waiter, WaitQueue } from "../../lib/waitQueue.js"
+import { Gate, type Rule, type Ticket } from "../../lib/gate.js"
+import { type QueueRules, RANKS, type Rejection } from "../../lib/waitQueue.js"
 import { Headroom } from "./headroom.js"
 
-/** A semaphore reads these at each decision. After a change, call `drain`. */
+/** A semaphore reads these at each decision. After a change, drain its gate. */
 export interface SemaphoreSettings extends QueueRules {
   readonly limit: number
   /** The most that one call may ask for. A call between `limit` and this runs alone. */
@@ -15,125 +16,80 @@ export interface SemaphoreSettings extends QueueRules {
   readonly fair?: boolean | undefined
 }
 
-/** One call's claim on a semaphore. */
-export class Ticket extends Waiter {
-  constructor(
-    readonly permits: number,
-    rank: number,
-    deadlineAt: number,
-    key?: string
-  ) {
-    super(rank, deadlineAt, key)
-  }
-}
-
 /** Lets ten permits of 0.1 fill a limit of 1. */
 const ROUNDING = 1e-9
 
-export class PrioritySemaphore<Settings extends SemaphoreSettings = SemaphoreSettings> {
-  /** Permits in use. */
-  inFlight = 0
-  #holders = 0
-  readonly #heldByRank: Array<number> = Array.from({ length: RANKS }, () => 0)
-  /** These two are made when first needed, as a semaphore for one key seldom needs either. */
-  #queue: WaitQueue<Ticket> | undefined
+export class PrioritySemaphore<Settings extends SemaphoreSettings = SemaphoreSettings> implements Rule {
+  readonly gate: Gate
+  readonly #heldByRank: Array<number> = new Array<number>(RANKS).fill(0)
+  /** Made when first needed, as a semaphore for one key seldom needs it. */
   #headroom: Headroom | undefined
+  /** The permits that the arriving ticket must leave free. */
+  #kept = 0
 
-  constructor(public settings: Settings) {}
-
-  get queued(): number {
-    return this.#queue?.size ?? 0
+  constructor(settings: Settings) {
+    this.gate = new Gate([this], settings)
   }
 
-  get isIdle(): boolean {
-    return this.#holders === 0 && this.queued === 0
+  get settings(): Settings {
+    return this.gate.order as Settings
+  }
+
+  /** Permits in use. */
+  get inFlight(): number {
+    return this.gate.inFlight
+  }
+
+  get queued(): number {
+    return this.gate.queued
   }
 
   /** Admits, queues or rejects a new ticket, and leaves the answer in its `state`. */
   enter(ticket: Ticket, mayWait: boolean, now: number): void {
-    const { maxPermits, maxWaitMillis, places } = this.settings
+    const { gate, settings } = this
     const { permits, rank } = ticket
-    if (!(Number.isFinite(permits) && permits >= 0 && permits <= maxPermits)) return void (ticket.state = "permits")
-    this.drain(now)
-    const canWait = mayWait && places > 0 && maxWaitMillis > 0
-    const isNext = this.queued === 0 || rank < this.#queue!.next()!.rank
-    const kept = canWait ? 0 : (this.#headroom?.keptFrom(rank, now) ?? 0)
-    if (permits === 0 || (isNext && this.#fits(permits + kept))) {
-      this.#headroom?.admitted(rank, permits, now)
-      this.admit(ticket)
-    } else if (canWait) {
-      this.#queue ??= new WaitQueue()
-      this.#queue.offer(ticket, this.settings, now)
-      this.drain(now)
-    } else {
+    if (this.rejects(ticket) !== undefined) return gate.leave(ticket, now, "permits")
+    const canWait = mayWait && settings.places > 0 && settings.maxWaitMillis > 0
+    this.#kept = canWait ? 0 : (this.#headroom?.keptFrom(rank, now) ?? 0)
+    if (permits === 0) gate.admit(ticket, now)
+    if (permits === 0 || gate.tryAdmit(ticket, now)) this.#headroom?.admitted(rank, permits, now)
+    else if (canWait) gate.offer(ticket, now)
+    else {
       const heldByLesser = this.#heldByRank.reduce((sum, held, other) => (other > rank ? sum + held : sum), 0)
       this.#headroom ??= new Headroom()
       this.#headroom.refused(rank, permits, heldByLesser, now)
-      ticket.state = "full"
+      gate.leave(ticket, now, "full")
     }
   }
 
   /** The first waiters of the most important priority, in the order in which they would be served. */
   nextUp(most: number, now: number): Array<Ticket> {
     const tickets: Array<Ticket> = []
-    for (const ticket of this.#queue?.inOrder(this.settings, now) ?? []) {
+    if (this.queued === 0) return tickets
+    for (const ticket of this.gate.inOrder(now)) {
       if (tickets.length >= most || ticket.rank !== (tickets[0] ?? ticket).rank) break
       tickets.push(ticket)
     }
     return tickets
   }
 
-  /** Gives back whatever the ticket holds: permits, a place, or nothing. */
-  leave(ticket: Ticket, now: number): void {
-    if (ticket.state === "admitted") {
-      this.#heldByRank[ticket.rank]! -= ticket.permits
-      this.inFlight -= ticket.permits
-      // Fractions of permits leave rounding errors, which must not build up.
-      if (--this.#holders === 0) {
-        this.inFlight = 0
-        this.#heldByRank.fill(0)
-      }
-    } else if (ticket.state === "waiting") this.#queue!.end(ticket, "left")
-    else return
-    ticket.state = "left"
-    this.drain(now)
+  opensAt({ permits, state }: Ticket, now: number): number {
+    const { inFlight, settings } = this
+    if (inFlight === 0 && settings.isLent !== true) return now
+    const wanted = state === "new" ? permits + this.#kept : permits
+    return inFlight + wanted <= settings.limit + ROUNDING ? now : Infinity
   }
 
-  /** Ends a ticket's wait, if it is still waiting. */
-  reject(ticket: Ticket, reason: Rejection | "left", now: number): void {
-    if (ticket.state !== "waiting") return
-    this.#queue!.end(ticket, reason)
-    this.drain(now)
+  rejects({ permits }: Ticket): Rejection | undefined {
+    return Number.isFinite(permits) && permits >= 0 && permits <= this.settings.maxPermits ? undefined : "permits"
   }
 
-  /** Admits waiters for as long as the next one fits. */
-  drain(now: number): void {
-    while (this.queued > 0) {
-      const queue = this.#queue!
-      const next = queue.next(this.settings, now)!
-      if (next.deadlineAt <= now) queue.end(next, "deadline")
-      else if (next.permits > this.settings.maxPermits) queue.end(next, "permits")
-      else if (this.#fits(next.permits)) {
-        this.#hold(next)
-        queue.end(next, "admitted")
-      } else return
-    }
-  }
-
-  #fits(permits: number): boolean {
-    const { isLent, limit } = this.settings
-    return (this.inFlight === 0 && isLent !== true) || this.inFlight + permits <= limit + ROUNDING
-  }
-
-  /** Admits a new ticket whatever the limit. */
-  admit(ticket: Ticket): void {
-    ticket.state = "admitted"
-    this.#hold(ticket)
-  }
-
-  #hold({ permits, rank }: Ticket): void {
-    this.inFlight += permits
+  admitted({ permits, rank }: Ticket): void {
     this.#heldByRank[rank]! += permits
-    this.#holders++
+  }
+
+  released({ permits, rank }: Ticket): void {
+    if (this.inFlight === 0) this.#heldByRank.fill(0)
+    else this.#heldByRank[rank]! -= permits
   }
 }

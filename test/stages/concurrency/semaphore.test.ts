@@ -1,6 +1,7 @@
 import { expect, it } from "@effect/vitest"
 import fc from "fast-check"
-import { PrioritySemaphore, Ticket } from "../../../src/stages/concurrency/semaphore.js"
+import { Ticket } from "../../../src/lib/gate.js"
+import { PrioritySemaphore } from "../../../src/stages/concurrency/semaphore.js"
 
 /** The same rules on one array, sorted afresh for each decision. */
 const naiveGate = ({ limit, places }) => {
@@ -43,20 +44,20 @@ it("a gate decides as a naive model does, whatever enters and leaves", () => {
   const size = fc.integer({ min: 1, max: 6 })
   fc.assert(
     fc.property(size, size, fc.array(step, { maxLength: 80, size: "max" }), (limit, places, steps) => {
-      const gate = new PrioritySemaphore({ limit, maxPermits: limit, places, ...never })
+      const semaphore = new PrioritySemaphore({ limit, maxPermits: limit, places, ...never })
       const model = naiveGate({ limit, places })
       const tickets = []
       for (const { leave, permits, rank } of steps) {
         if (leave === undefined) {
           tickets.push(new Ticket(permits, rank, Infinity))
-          gate.enter(tickets.at(-1), true, 0)
+          semaphore.enter(tickets.at(-1), true, 0)
           model.enter(permits, rank)
         } else if (leave < tickets.length) {
-          gate.leave(tickets.at(-1 - leave), 0)
+          semaphore.gate.leave(tickets.at(-1 - leave), 0)
           model.leave(model.calls.at(-1 - leave))
         }
         expect(tickets.map(({ state }) => state)).toEqual(model.calls.map(({ state }) => state))
-        expect(gate.inFlight).toBe(model.used())
+        expect(semaphore.inFlight).toBe(model.used())
       }
     }),
     { seed: 1, numRuns: 300 }
@@ -64,11 +65,11 @@ it("a gate decides as a naive model does, whatever enters and leaves", () => {
 })
 
 it("a gate keeps its order with 100,000 waiters of which half leave from the middle", () => {
-  const gate = new PrioritySemaphore({ limit: 1, maxPermits: 1, places: 100_000, ...never })
+  const semaphore = new PrioritySemaphore({ limit: 1, maxPermits: 1, places: 100_000, ...never })
   const tickets = Array.from({ length: 100_001 }, () => new Ticket(1, 2, Infinity))
-  for (const ticket of tickets) gate.enter(ticket, true, 0)
-  for (let index = 99_999; index > 0; index -= 2) gate.leave(tickets[index], 0)
-  expect(gate.queued).toBe(50_000)
-  for (let index = 0; tickets[index]?.state === "admitted"; index += 2) gate.leave(tickets[index], 0)
-  expect(gate.isIdle).toBe(true)
+  for (const ticket of tickets) semaphore.enter(ticket, true, 0)
+  for (let index = 99_999; index > 0; index -= 2) semaphore.gate.leave(tickets[index], 0)
+  expect(semaphore.queued).toBe(50_000)
+  for (let index = 0; tickets[index]?.state === "admitted"; index += 2) semaphore.gate.leave(tickets[index], 0)
+  expect(semaphore.gate.isIdle).toBe(true)
 })
