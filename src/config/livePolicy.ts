@@ -8,6 +8,7 @@ import * as Scope from "effect/Scope"
 import type { BreakerOpen, Overloaded, RateLimited, Throttled, TimedOut } from "../Errors.js"
 import { flatten, type Stages, switching } from "../kernel/chain.js"
 import type { Entry } from "../kernel/entry.js"
+import { type BlockName, withBlocks } from "../kernel/fileBlocks.js"
 import type { Given } from "../kernel/optionKinds.js"
 import { adoptAll, Engine, fromEngine, type Policy, stagesOf } from "../kernel/policy.js"
 import { Shadow } from "../kernel/shadow.js"
@@ -79,8 +80,13 @@ export const makeLivePolicy = (
     let inShadow: ReadonlyArray<Entry> = []
     let hungAfterMillis: number | undefined
     let classifyStatus: Classify | undefined
+    const blocks: Record<BlockName, Given> = { client: {}, server: {} }
+    const whole = withBlocks(
+      switching(() => stages),
+      (block) => blocks[block]
+    )
     const engineWith = (classify: Classify | undefined) =>
-      new Engine([switching(() => stages)], {
+      new Engine([whole], {
         name,
         classify: (exit) => classify?.(exit) ?? classifyStatus?.(exit),
         get hungAfterMillis() {
@@ -118,6 +124,10 @@ export const makeLivePolicy = (
           slots = next
           hungAfterMillis = changed.hung_after
           classifyStatus = classifyOf(sectionOf(changed, "statuses"))
+          for (const block of ["client", "server"] as const) {
+            const options = sectionOf(changed, block)
+            if (JSON.stringify(options) !== JSON.stringify(blocks[block])) blocks[block] = options
+          }
           for (const change of changes) change()
           stages = stagesIn(next, inShadow, shadow)
           adoptAll(stages, engine.policyState)

@@ -3,7 +3,7 @@
  */
 import * as Predicate from "effect/Predicate"
 import { DEFAULT_WAIT_MILLIS } from "../transport/server.js"
-import { rateLimitForms } from "../http/server/rules/rateLimitHeaders.js"
+import { rateLimitForms } from "../transport/http/rateLimitHeaders.js"
 import {
   boolean,
   choice,

@@ -5,7 +5,7 @@
 import * as Data from "effect/Data"
 import * as Schema from "effect/Schema"
 import { declareError, type Errors, errorsOf } from "../compat/httpApiErrors.js"
-import { PROBLEM_TYPE, titles } from "./server/rules/titles.js"
+import { PROBLEM_TYPE, titles } from "../transport/http/titles.js"
 
 /** 429: the caller is over a limit of its own. */
 export class TooManyRequests extends Data.TaggedError("TooManyRequests")<{ readonly detail: string }> {

@@ -18,11 +18,11 @@ import { readPriority, readTimeoutMillis } from "../lib/headers.js"
 import { type LookupOptions, makeAdmit, type RequestOptions } from "../transport/server.js"
 import { HttpCall } from "./server/httpCall.js"
 import { respond } from "./server/respond.js"
-import { addressKey, type ClientAddressOptions } from "./server/rules/clientAddress.js"
-import { HEADER_OPTIONS, type HeaderOptions, headerSettings } from "./server/rules/retryHeaders.js"
+import { addressKey, type ClientAddressOptions } from "./server/clientAddress.js"
+import { HEADER_OPTIONS, type HeaderOptions, headerSettings } from "../transport/http/retryHeaders.js"
 
-export type { ClientAddressOptions } from "./server/rules/clientAddress.js"
-export type { RateLimitHeaders } from "./server/rules/rateLimitHeaders.js"
+export type { ClientAddressOptions } from "./server/clientAddress.js"
+export type { RateLimitHeaders } from "../transport/http/rateLimitHeaders.js"
 
 export interface Options extends RequestOptions<HttpServerRequest.HttpServerRequest>, HeaderOptions {}
 

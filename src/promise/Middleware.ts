@@ -3,8 +3,8 @@
  * gives the handler's calls its caller's deadline, and tells the caller whether and when to try again.
  */
 import type { IncomingMessage, ServerResponse } from "node:http"
-import { addressKey, type ClientAddressOptions } from "../http/server/rules/clientAddress.js"
-import type { HeaderOptions } from "../http/server/rules/retryHeaders.js"
+import { addressKey, type ClientAddressOptions } from "../http/server/clientAddress.js"
+import type { HeaderOptions } from "../transport/http/retryHeaders.js"
 import type { Level } from "../kernel/priority.js"
 import { readPriority } from "../lib/headers.js"
 import type { RequestOptions } from "../transport/server.js"
@@ -13,7 +13,7 @@ import { NodeCall } from "./nodeCall.js"
 import type { PromisePolicy } from "./PromisePolicy.js"
 import { WebCall } from "./webCall.js"
 
-export type { ClientAddressOptions } from "../http/server/rules/clientAddress.js"
+export type { ClientAddressOptions } from "../http/server/clientAddress.js"
 export type { AnyRequest, NodeRequest } from "./handlerCall.js"
 
 export interface Options<Request> extends RequestOptions<Request>, HeaderOptions {}

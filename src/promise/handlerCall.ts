@@ -9,10 +9,10 @@ import {
   type HeaderOptions,
   type HeaderSettings,
   headerSettings
-} from "../http/server/rules/retryHeaders.js"
-import { isProblem, type Problem, problemResponse, type ProblemResponse } from "../http/server/rules/refusalResponse.js"
-import { RequestCall } from "../http/server/rules/requestCall.js"
-import { verdictOfOwnStatus } from "../http/server/rules/statusVerdict.js"
+} from "../transport/http/retryHeaders.js"
+import { isProblem, type Problem, problemResponse, type ProblemResponse } from "../transport/http/refusalResponse.js"
+import { RequestCall } from "../http/server/requestCall.js"
+import { verdictOfOwnStatus } from "../transport/http/ownVerdict.js"
 import { isRefusal } from "../kernel/errors.js"
 import { combine, NO_SETTINGS, type Policy } from "../kernel/policy.js"
 import type { Verdict } from "../kernel/verdict.js"

@@ -5,7 +5,7 @@
 import * as Exit from "effect/Exit"
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http"
 import { Upload, watchResponse } from "../compat/httpConnection.js"
-import { isProblem, type ProblemResponse } from "../http/server/rules/refusalResponse.js"
+import { isProblem, type ProblemResponse } from "../transport/http/refusalResponse.js"
 import type { OpenResult } from "../kernel/openResult.js"
 import { type AttemptContext, PromiseWork, within } from "./ambient.js"
 import { rejectionOf } from "./bridge.js"

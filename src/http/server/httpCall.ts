@@ -28,7 +28,7 @@ import { isInterruption, type Verdict } from "../../kernel/verdict.js"
 import type { Requests } from "../../transport/requests.js"
 import { errorsOf } from "../../transport/server.js"
 import { destroyBody, isStreamed, whenUnread, withinCall } from "./body.js"
-import { RequestCall } from "./rules/requestCall.js"
+import { RequestCall } from "./requestCall.js"
 import { verdictOfHandler } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>

@@ -12,8 +12,8 @@ import { addHeaders } from "../../compat/httpServer.js"
 import { isRefusal } from "../../kernel/errors.js"
 import { errorOf } from "../../kernel/verdict.js"
 import type { HttpCall } from "./httpCall.js"
-import { addedHeaders, type HeaderSettings } from "./rules/retryHeaders.js"
-import { isProblem, type Problem, problemResponse } from "./rules/refusalResponse.js"
+import { addedHeaders, type HeaderSettings } from "../../transport/http/retryHeaders.js"
+import { isProblem, type Problem, problemResponse } from "../../transport/http/refusalResponse.js"
 
 type Response = HttpServerResponse.HttpServerResponse
 

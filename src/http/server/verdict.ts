@@ -11,7 +11,7 @@ import * as Exit from "effect/Exit"
 import { annotatedStatusOf, declaredStatusOf, isBadRequest, isParseError } from "../../compat/httpHandler.js"
 import { errorOf, type Verdict } from "../../kernel/verdict.js"
 import { errorsOf } from "../../transport/server.js"
-import { verdictOfOwnStatus } from "./rules/statusVerdict.js"
+import { verdictOfOwnStatus } from "../../transport/http/ownVerdict.js"
 
 /** The status that an error is answered with, as far as it can be known here, or else 500. */
 const statusOf = (error: unknown, context: Context.Context<never>): number => {

@@ -2,10 +2,10 @@
  * The headers that tell a caller whether and when to try again, for any HTTP server.
  */
 import type * as Duration from "effect/Duration"
-import type { Quota } from "../../../kernel/call.js"
-import { checkOf } from "../../../kernel/options.js"
-import { RETRY_AFTER_HEADER, RETRY_AFTER_MS_HEADER, SHOULD_RETRY_HEADER } from "../../../lib/headers.js"
-import { DEFAULT_WAIT_MILLIS } from "../../../transport/server.js"
+import type { Quota } from "../../kernel/call.js"
+import { checkOf } from "../../kernel/options.js"
+import { RETRY_AFTER_HEADER, RETRY_AFTER_MS_HEADER, SHOULD_RETRY_HEADER } from "../../lib/headers.js"
+import { DEFAULT_WAIT_MILLIS } from "../server.js"
 import { quotaHeaders, rateLimitForms, type RateLimitHeaders, wholeSeconds } from "./rateLimitHeaders.js"
 
 type Headers = Readonly<Record<string, string>>

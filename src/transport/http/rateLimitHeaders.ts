@@ -1,7 +1,7 @@
 /**
  * Tells a caller how much of its rate limits is left, so that it can slow down before it is refused.
  */
-import type { Quota } from "../../../kernel/call.js"
+import type { Quota } from "../../kernel/call.js"
 
 /**
  * - `"draft-10"`: the IETF draft's `RateLimit: "default";r=50;t=30` and `RateLimit-Policy: "default";q=100;w=60`.

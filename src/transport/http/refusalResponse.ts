@@ -3,11 +3,11 @@
  * names policies and options, which is for the operator and not for whoever calls.
  */
 import * as Cause from "effect/Cause"
-import { isRefusal, type Refusal, TimedOut } from "../../../kernel/errors.js"
-import { keyOverloads } from "../../../kernel/keyLimit.js"
-import { SHOULD_RETRY_HEADER } from "../../../lib/headers.js"
-import { drainRefusals } from "../../../transport/requests.js"
-import { isLate, refusalWaitMillis } from "../../../transport/server.js"
+import { isRefusal, type Refusal, TimedOut } from "../../kernel/errors.js"
+import { keyOverloads } from "../../kernel/keyLimit.js"
+import { SHOULD_RETRY_HEADER } from "../../lib/headers.js"
+import { drainRefusals } from "../requests.js"
+import { isLate, refusalWaitMillis } from "../server.js"
 import { retryHeaders } from "./retryHeaders.js"
 import { PROBLEM_TYPE, titles } from "./titles.js"
 

@@ -1,7 +1,7 @@
 /**
  * What the status of its own response says about a server's health.
  */
-import { type Verdict, verdictOfStatus } from "../../../kernel/verdict.js"
+import { type Verdict, verdictOfStatus } from "../../kernel/verdict.js"
 
 /** The 4xx statuses that a handler gives after it has looked something up. */
 const answers: ReadonlySet<number> = new Set([403, 404, 409, 410, 412])

@@ -4,7 +4,7 @@
  */
 import * as Option from "effect/Option"
 import ipaddr from "ipaddr.js"
-import { checkOf } from "../../../kernel/options.js"
+import { checkOf } from "../../kernel/options.js"
 
 export interface ClientAddressOptions {
   /**

@@ -3,11 +3,11 @@
  * its end is the server's fault or the client's.
  */
 import type * as Exit from "effect/Exit"
-import type { Upload } from "../../../compat/httpConnection.js"
-import type { CallContext, Quota } from "../../../kernel/call.js"
-import type { CallView } from "../../../kernel/callView.js"
-import type { Verdict } from "../../../kernel/verdict.js"
-import { errorsOf, ServerCall } from "../../../transport/server.js"
+import type { Upload } from "../../compat/httpConnection.js"
+import type { CallContext, Quota } from "../../kernel/call.js"
+import type { CallView } from "../../kernel/callView.js"
+import type { Verdict } from "../../kernel/verdict.js"
+import { errorsOf, ServerCall } from "../../transport/server.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
