@@ -21,8 +21,8 @@ import type { TimeoutHeader } from "../lib/headers.js"
 import type * as Policy from "../Policy.js"
 import { checkPolicy } from "../transport/client.js"
 import { PlatformExchange } from "./client/platformExchange.js"
-import { parseUrl } from "./client/rules.js"
-import { settingsOf } from "./client/settings.js"
+import { parseUrl } from "../transport/http-client/rules.js"
+import { settingsOf } from "../transport/http-client/settings.js"
 
 const OWNER = "HttpClientPolicy.wrap"
 

@@ -4,8 +4,8 @@
  */
 import * as Exit from "effect/Exit"
 import { Upload } from "../compat/httpConnection.js"
-import { ABANDONED, BodyBuffer } from "../http/client/bodyBuffer.js"
-import { pumpWeb, toWebStream } from "../http/client/webBody.js"
+import { ABANDONED, BodyBuffer } from "../transport/http-client/bodyBuffer.js"
+import { pumpWeb, toWebStream } from "../transport/http-client/webBody.js"
 import type { ProblemResponse } from "../transport/http/refusalResponse.js"
 import { type AttemptContext, PromiseWork } from "./ambient.js"
 import { type Admission, HandlerCall } from "./handlerCall.js"

@@ -7,7 +7,7 @@ import { partsOf } from "../compat/httpParts.js"
 import { transportErrorOf } from "../compat/rpc.js"
 import { readRetryWaitMillis } from "../lib/retryAfter.js"
 import { getterOf, verdictOfClientError } from "../http/client/results.js"
-import { verdictOfResponse } from "../http/client/rules.js"
+import { verdictOfResponse } from "../transport/http-client/rules.js"
 import type { SendWatch } from "../http/client/sendWatch.js"
 import type { Advice } from "../transport/client.js"
 

@@ -14,7 +14,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { Clock, Duration, Effect, Exit, Layer, Schema, Stream, TestClock } from "effect"
 import { Backoff, Balancer, Breaker, Deadline, Hedge, LoadShed, Policy, Retry, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
-import { Pauses } from "../../src/http/client/pause.js"
+import { Pauses } from "../../src/transport/http-client/pause.js"
 import { inThree, peer, retry, spy } from "../support/peer.js"
 import { defectOf, timed } from "../support/timeline.js"
 

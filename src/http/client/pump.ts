@@ -17,9 +17,9 @@ import type { Readable } from "node:stream"
 import { partsOf } from "../../compat/httpParts.js"
 import { interrupt } from "../../compat/fiber.js"
 import { cachedBodyOf, sourceBodyOf, unwrapResponse } from "../../compat/httpClient.js"
-import { BodyBuffer, fieldsOf, truncation } from "./bodyBuffer.js"
+import { BodyBuffer, fieldsOf, truncation } from "../../transport/http-client/bodyBuffer.js"
 import { BufferedResponse } from "./response.js"
-import { pumpWeb } from "./webBody.js"
+import { pumpWeb } from "../../transport/http-client/webBody.js"
 
 /** `onFlow` is called each time that the stream is paused for lack of room, or resumed. */
 export const pumpNode = (readable: Readable, body: BodyBuffer, onFlow?: () => void): void => {

@@ -14,7 +14,13 @@ import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
 import { type Batch, fromPull } from "../../compat/stream.js"
 import { type Json, ResponseBase } from "../../compat/httpParts.js"
-import { ABANDONED, abandonWhenCollected, type BodyBuffer, type Fault, fieldsOf } from "./bodyBuffer.js"
+import {
+  ABANDONED,
+  abandonWhenCollected,
+  type BodyBuffer,
+  type Fault,
+  fieldsOf
+} from "../../transport/http-client/bodyBuffer.js"
 
 /** All of a response but its body. */
 export interface Head {

@@ -7,9 +7,9 @@ import type * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import { partsOf } from "../../compat/httpParts.js"
 import { errorOf, type Verdict } from "../../kernel/verdict.js"
-import { isTruncation } from "./rules.js"
+import { isTruncation } from "../../transport/http-client/rules.js"
 
-export { getterOf } from "./rules.js"
+export { getterOf } from "../../transport/http-client/rules.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type Response = HttpClientResponse.HttpClientResponse

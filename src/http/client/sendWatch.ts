@@ -9,7 +9,7 @@ import * as Effect from "effect/Effect"
 import { countingSends, isSameTarget, offered, partsOf } from "../../compat/httpParts.js"
 import { type Halves, wasRedirected } from "../../compat/httpClient.js"
 import { RedirectWatch } from "../../compat/redirectWatch.js"
-import { failedToConnect, wasDeclined } from "./rules.js"
+import { failedToConnect, wasDeclined } from "../../transport/http-client/rules.js"
 
 export class SendWatch {
   readonly #redirects: RedirectWatch
