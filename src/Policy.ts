@@ -58,6 +58,11 @@ export interface Options {
    * Default: ten times a typical recent success, and at least 500 ms.
    */
   readonly hungAfter?: Duration.DurationInput | undefined
+  /**
+   * Whether its calls may be repeated, for those that do not say. Unlike a call's own `true`, it never repeats
+   * unrepeatable work inside a call, such as a POST. Default: not said.
+   */
+  readonly repeatable?: boolean | undefined
 }
 
 /**
@@ -75,11 +80,13 @@ export const make = <const Stages extends ReadonlyArray<AnyStage>>(
 
 const build = (stages: ReadonlyArray<AnyStage>, options: Options, owner = "Policy.make") =>
   Effect.gen(function* () {
-    const { classify, hungAfter, name } = options
-    yield* warnOfUnknown(owner, options, ["name", "classify", "hungAfter"])
+    const { classify, hungAfter, name, repeatable } = options
+    yield* warnOfUnknown(owner, options, ["name", "classify", "hungAfter", "repeatable"])
     const check = checkOf(owner)
     const hungAfterMillis =
       hungAfter === undefined ? undefined : check.millis("hungAfter", hungAfter, { above: 0, infinite: true })
+    if (repeatable !== undefined && typeof repeatable !== "boolean")
+      check.refuse("repeatable", repeatable, "true or false")
     if (!(Array.isArray(stages) as boolean)) check.refuse("stages", stages, "a list of stages")
     const members: Array<Policy<unknown>> = []
     for (const [index, each] of stages.entries()) {
@@ -90,7 +97,7 @@ const build = (stages: ReadonlyArray<AnyStage>, options: Options, owner = "Polic
           : check.refuse(`stages[${index}]`, member ?? each, "an Effect that yields a policy, such as Retry.make(...)")
       )
     }
-    return { members, policy: combine(members, { name, classify, hungAfterMillis }) }
+    return { members, policy: combine(members, { name, classify, hungAfterMillis, repeatable }) }
   })
 
 type EachOf<S> = S extends ReadonlyArray<infer Each> ? Each : S

@@ -5,6 +5,7 @@ import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type * as Tracer from "effect/Tracer"
+import type { Attempt } from "./attempt.js"
 import type { Deadline, DeadlineOwner } from "./deadline.js"
 import type { Event } from "./events.js"
 import type { OpenResult } from "./openResult.js"
@@ -39,8 +40,10 @@ export interface CallOptions<A = unknown, E = unknown> {
   /** What it takes from a concurrency limit. Default: 1. */
   readonly permits?: number | undefined
   /**
-   * `false`: the work runs at most once, whatever policies enclose it. `true`: it may be repeated even after
-   * unrepeatable work inside it has started. Default: repeatable until then.
+   * `true`: the work may be retried and may run twice at once, even after unrepeatable work inside it has started.
+   * `false`: no policy runs it again, unless a transport has proof that the peer did not act. Default: the policy's.
+   * If that does not say either, `Retry` and `Hedge` repeat it, and `Auto` does so only on such proof or on an error
+   * with `transient: true`.
    */
   readonly repeatable?: boolean | undefined
   /** Asked for a verdict before the policy's own `classify`. Default: none. */
@@ -66,6 +69,10 @@ export interface TransportHooks {
   readonly retryAfterMillis?: (exit: AnyExit) => number | undefined
   /** Whether a result proves that the peer did not act, so that even an unrepeatable call may be tried again. */
   readonly didNotAct?: (exit: AnyExit) => boolean
+  /** Whether the request is safe to repeat, as a read is, where neither the call nor its policy says otherwise. */
+  readonly isIdempotent?: boolean | undefined
+  /** The server that the call goes to, such as `https://bank.example`. */
+  readonly origin?: string | undefined
   /** Cuts the call at an inherited deadline with `TimedOut`, even if the policy has no `Timeout`. */
   readonly enforceDeadline?: boolean
   /** Whether the caller decides how long the work takes, as in an upload. Its latency then says nothing. */
@@ -105,7 +112,9 @@ export interface Call {
   readonly attempt: number
   /** `false` inside `LoadShed`: refuse instead of waiting. */
   readonly mayWait: boolean
-  /** Whether another attempt may follow those that have ended. */
+  /** What the call says of being repeated, or else its policy, or else its transport. */
+  readonly repeatable: boolean | undefined
+  /** Whether another attempt may follow those that have ended. A call that is not marked either way may. */
   readonly mayRetry: boolean
   /** Whether another attempt may run beside one that is under way. */
   readonly mayHedge: boolean
@@ -155,6 +164,20 @@ export interface Call {
 
   /** @internal Like `wait` but deaf to the deadline, for waiting on attempts that enforce it themselves. */
   interruptible<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R>
+  /** @internal Whether a retry is known to do no harm. A stage that repeats calls without being asked to needs this. */
+  isSafeToRetry(exit: AnyExit): boolean
+  /** @internal The view with a default for `repeatable`, unless it has one. */
+  withDefaultRepeatable(repeatable: boolean): Call
+  /** @internal The view for what runs while someone else enforces the present deadline. */
+  insideWait(): Call
+  /** @internal Whether whoever waits next must enforce a deadline. */
+  readonly isTimed: boolean
+  /** @internal Whether a result is that of a cut by the deadline that this view enforces. */
+  wasCut(exit: AnyExit): boolean
+  /** @internal Fails with `TimedOut`, keeping any defect that a finalizer raised as the work was cut. */
+  timedOut(cut?: AnyExit): Exit.Exit<never>
+  /** @internal What is known of the attempt under this view. */
+  readonly record: Attempt
   /** @internal What all views of this call share. */
   readonly state: SharedState
   /** @internal The deadline that is in force. */
@@ -196,6 +219,8 @@ export interface SharedState extends DeadlineOwner {
   readonly onQuota: TransportHooks["onQuota"]
   /** Starts of unrepeatable work, in this call or inside it, that may have reached a peer. */
   unrepeatableStarts: number
+  /** The same for all work that is not marked repeatable. A result that shows that it did not act takes one back. */
+  unsafeStarts: number
   /** Whether a `Retry` in this call or inside it gave up on a result that it wanted to retry. */
   gaveUp: boolean
   /** The earliest time for another attempt, as dependencies have asked in this call or inside it. */

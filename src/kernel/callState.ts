@@ -18,6 +18,7 @@ export class CallState implements SharedState {
   readonly outside: CallContext
   readonly span: Tracer.AnySpan | undefined
   unrepeatableStarts = 0
+  unsafeStarts = 0
   gaveUp = false
   notBefore = -Infinity
   isAnswered = false

@@ -21,7 +21,15 @@ import { Held, OpenResult } from "./openResult.js"
 import type { Level } from "./priority.js"
 import { DeadlineRecord } from "./records.js"
 import { type AnyFiber, sleep } from "./time.js"
-import { errorOf, isInterruption, payloadOf, retryAfterOfError, type Verdict, withDefectsOf } from "./verdict.js"
+import {
+  asksForRetry,
+  errorOf,
+  isInterruption,
+  payloadOf,
+  retryAfterOfError,
+  type Verdict,
+  withDefectsOf
+} from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type AnyEffect = Effect.Effect<unknown, unknown, unknown>
@@ -37,6 +45,7 @@ export class CallView implements Call {
   fiber: AnyFiber | undefined
   held: OpenResult | undefined
   charge: Charge | undefined
+  defaultRepeatable: boolean | undefined
 
   private constructor(
     readonly state: SharedState,
@@ -55,7 +64,9 @@ export class CallView implements Call {
     const { call, mayWait } = state.outside
     const enforcement = facts.transport?.enforceDeadline === true ? "due" : "none"
     const record = new Attempt(call?.attempt ?? 1, undefined, undefined)
-    return new CallView(state, facts, undefined, enforcement, restore, record, mayWait, state.work, undefined)
+    const view = new CallView(state, facts, undefined, enforcement, restore, record, mayWait, state.work, undefined)
+    view.defaultRepeatable = state.policy.settings.repeatable
+    return view
   }
 
   get policy(): string {
@@ -79,11 +90,18 @@ export class CallView implements Call {
   get attempt(): number {
     return this.record.number
   }
+  get repeatable(): boolean | undefined {
+    return this.facts.repeatable ?? this.defaultRepeatable ?? (this.facts.transport?.isIdempotent || undefined)
+  }
   get mayRetry(): boolean {
     return this.facts.repeatable === true || this.state.unrepeatableStarts === 0
   }
   get mayHedge(): boolean {
-    return this.facts.repeatable !== false && this.mayRetry
+    return this.repeatable !== false && this.mayRetry
+  }
+
+  isSafeToRetry(exit: AnyExit): boolean {
+    return this.mayRetry && (this.repeatable === true || this.state.unsafeStarts === 0 || asksForRetry(errorOf(exit)))
   }
 
   get deadline(): Deadline | undefined {
@@ -224,12 +242,19 @@ export class CallView implements Call {
       this.stageHold
     )
     view.charge = this.charge
+    view.defaultRepeatable = this.defaultRepeatable
     return view
   }
 
   withFacts(facts: CallOptions): CallView {
     const view = this.copy()
     view.facts = facts
+    return view
+  }
+
+  withDefaultRepeatable(repeatable: boolean): CallView {
+    const view = this.copy()
+    view.defaultRepeatable ??= repeatable
     return view
   }
 

@@ -26,7 +26,7 @@ import {
 import { callEnded, timedOut } from "./metrics.js"
 import { countingRefusals } from "./refusals.js"
 import type { Tagged } from "./reporter.js"
-import { checkKey } from "./options.js"
+import { checkKey, checkOf } from "./options.js"
 import { CallState } from "./callState.js"
 import { errorOf, payloadOf } from "./verdict.js"
 import { type Run, scoped, stream } from "./scoped.js"
@@ -123,6 +123,9 @@ export class Engine {
       Effect.withFiberRuntime<A, E, R>((fiber) => {
         if (!this.#hasAdopted) this.#adopt()
         checkKey(this.policyState.name, facts.key)
+        if (facts.repeatable !== undefined && typeof facts.repeatable !== "boolean") {
+          checkOf(this.policyState.name).refuse("repeatable", facts.repeatable, "true or false")
+        }
         const call = CallView.open(
           new CallState(this.policyState, work, fiber, facts.transport?.onQuota),
           facts,
@@ -244,6 +247,7 @@ export const combine = <X>(members: ReadonlyArray<Policy<unknown>>, settings: Po
   const combined: PolicySettings = {
     name: all.find(({ name }) => name !== undefined)?.name,
     hungAfterMillis: all.find(({ hungAfterMillis }) => hungAfterMillis !== undefined)?.hungAfterMillis,
+    repeatable: all.find(({ repeatable }) => repeatable !== undefined)?.repeatable,
     classify:
       classifiers.length === 0
         ? undefined

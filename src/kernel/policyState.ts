@@ -19,6 +19,8 @@ export interface PolicySettings {
   readonly name: string | undefined
   readonly classify: Classify | undefined
   readonly hungAfterMillis: number | undefined
+  /** For the calls that do not say. */
+  readonly repeatable?: boolean | undefined
 }
 
 export class PolicyState {

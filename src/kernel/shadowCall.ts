@@ -174,6 +174,7 @@ export class ShadowCall {
       enforceDeadline: real.isOverdue(Infinity)
     }
     const view = CallView.open(state, { ...real.facts, classify: undefined, transport }, restore)
+    view.defaultRepeatable = real.repeatable
     view.record = new Attempt(real.attempt, real.record.outer && view.record, undefined)
     return view
   }
@@ -200,8 +201,8 @@ export class ShadowCall {
     return Effect.flatMap(
       this.#after(() => this.#answer),
       ({ exit, isOpen }) => {
-        const { gaveUp, unrepeatableStarts } = this.#real.state
-        Object.assign(view.state, { gaveUp, unrepeatableStarts })
+        const { gaveUp, unrepeatableStarts, unsafeStarts } = this.#real.state
+        Object.assign(view.state, { gaveUp, unrepeatableStarts, unsafeStarts })
         this.#isAnswered = true
         this.#settle(view.state.fiber)
         if (isOpen) this.#result = view.keepOpen(payloadOf(exit))

@@ -7,6 +7,7 @@ import type { CallView } from "./callView.js"
 import { withExit } from "./chain.js"
 import { judge, judgeCut } from "./classify.js"
 import { ContextRecord } from "./records.js"
+import { claimOutwards, type Marked, markEnd, markStart } from "./repeats.js"
 import { isInterruption, type Verdict } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
@@ -17,10 +18,8 @@ export const perform = (view: CallView): Effect.Effect<unknown, unknown, unknown
   if (view.isOverdue(startedAt)) return view.timedOut()
   const held = facts.transport?.hold?.(view, true) ?? view.stageHold?.(view, true)
   if (held !== undefined) return Effect.flatMap(held, () => perform(view))
-  if (facts.repeatable === false) {
-    if (!claimOutwards(view)) return view.restore(Effect.interrupt)
-    state.outwards((each) => each.unrepeatableStarts++)
-  }
+  if (view.repeatable === false && !claimOutwards(view)) return view.restore(Effect.interrupt)
+  const marked = markStart(view)
   view.record.recordStart(startedAt)
   state.unstarted = undefined
   const { observer } = state.outside
@@ -30,25 +29,19 @@ export const perform = (view: CallView): Effect.Effect<unknown, unknown, unknown
     view.fiber = fiber
     return view.work
   })
-  const finish = (ended: AnyExit) => conclude(view, ended, startedAt)
+  const finish = (ended: AnyExit) => conclude(view, ended, startedAt, marked)
   const direct = facts.transport?.runWork?.(view, context)
   const attempt = direct === undefined ? view.expose(work, context, finish) : withExit(direct, finish)
   return observer === undefined ? attempt : observer.attempt(view, attempt)
 }
 
-/** Asks every race that the work is part of, in whatever policy, for the sole right to start. */
-const claimOutwards = (view: CallView | undefined): boolean =>
-  view === undefined || (view.record.claimAll() && claimOutwards(view.state.outside.call as CallView | undefined))
-
-const conclude = (view: CallView, ended: AnyExit, startedAt: number): AnyExit => {
-  const { facts, record, state } = view
+const conclude = (view: CallView, ended: AnyExit, startedAt: number, marked: Marked): AnyExit => {
+  const { record, state } = view
   const wasCut = view.wasCut(ended)
   if (wasCut || isInterruption(ended)) {
     record.recordCut(judgeCut(view, ended, startedAt))
     if (!wasCut) return ended
-  } else if (facts.repeatable === false && facts.transport?.didNotAct?.(ended) === true) {
-    state.outwards((each) => each.unrepeatableStarts--)
-  }
+  } else markEnd(view, ended, marked)
   const exit = wasCut ? view.timedOut(ended) : ended
   const verdict = view.isUnstartedInside(exit) ? "ignore" : judge(view, exit, startedAt)
   if (verdict !== "success") notePushback(view, exit, verdict)

@@ -84,7 +84,7 @@ export const makeClient = (
           },
           () => --attempts === 0 && hold(1)
         )
-      const facts = { key: request.key, cost: request.cost, repeatable: repeatable ? undefined : false }
+      const facts = { key: request.key, cost: request.cost, repeatable }
       return bracket(
         () => {
           hold(1)

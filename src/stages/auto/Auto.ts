@@ -3,6 +3,7 @@
  * the caller can wait. `Auto` works out the rest from that and from what it measures, and spends the time on getting
  * the call through.
  */
+import type * as Context from "effect/Context"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
@@ -21,15 +22,24 @@ import { type WaitingSettings, waitingOptions } from "../send-queue/perKey.js"
 import { PaceRule } from "../pacing/paceRule.js"
 import * as RateLimit from "../rate-limit/RateLimit.js"
 import * as Resend from "../resend/Resend.js"
+import { type BeforeRetry, beforeRetryOptions, stepOf } from "../retry/beforeRetry.js"
 import { retryEvents } from "../retry/events.js"
 import { within } from "../timeout/within.js"
 import { outageRules } from "../waiting-breaker/reported.js"
 import { retries } from "./retry.js"
 
-export interface Options {
+export interface Options<X = never, R = never> {
   // npm run docs comments these from descriptor
   /** How long a caller can wait. Every other time follows from it. A duration above 0. */
   readonly timeout: Duration.DurationInput
+  /** Whether calls that do not say may be retried and run twice at once. Say `true` for reads. Default: not said. */
+  readonly repeatable?: boolean | undefined
+  /** Whether a repeatable call is sent again while an overdue attempt runs. Default: `true`. */
+  readonly resend?: boolean | undefined
+  /**
+   * `({ attempt, exit, delay })` runs before each retry, within the deadline. Its failure ends the call. Default: none.
+   */
+  readonly beforeRetry?: BeforeRetry<X, R> | undefined
   /** Whether each key is a dependency of its own. 10,000 are remembered. Default: `false`. */
   readonly perKey?: boolean | undefined
   /** The most calls that wait at once, over all keys. A whole number from 0. Default: 10,000. */
@@ -43,20 +53,26 @@ export interface Options {
 
 /**
  * A whole policy that tunes itself. It keeps calls waiting through a short outage, retries scattered failures, resends
- * lost attempts, keeps the dependency's queue short, and paces all calls by a `retryAfter`.
+ * lost attempts, keeps the dependency's queue short, and paces all calls by a `retryAfter`. It repeats a call that is not
+ * marked `repeatable` only on proof that the dependency did not act, or on an error with `transient: true`.
  *
  * @example
  * class Payments extends Policy.Service<Payments>()("Payments", [Auto.make({ timeout: "4 seconds" })]) {}
  */
-export function make(
-  options: Options & { readonly rateLimit?: undefined }
-): Effect.Effect<Policy.Policy<TimedOut | Overloaded | BreakerOpen>>
-export function make(options: Options): Effect.Effect<Policy.Policy<TimedOut | Overloaded | BreakerOpen | RateLimited>>
-export function make(options: Options): Effect.Effect<Policy.Policy<unknown>> {
+export function make<X = never, R = never>(
+  options: Options<X, R> & { readonly rateLimit?: undefined }
+): Effect.Effect<Policy.Policy<TimedOut | Overloaded | BreakerOpen | NoInfer<X>>, never, NoInfer<R>>
+export function make<X = never, R = never>(
+  options: Options<X, R>
+): Effect.Effect<Policy.Policy<TimedOut | Overloaded | BreakerOpen | RateLimited | NoInfer<X>>, never, NoInfer<R>>
+export function make(options: Options<unknown, unknown>): Effect.Effect<Policy.Policy<unknown>> {
   return descriptor.make(options)
 }
 
 interface Settings extends WaitingSettings {
+  readonly repeatable: boolean | undefined
+  readonly resend: boolean
+  readonly beforeRetry: BeforeRetry<unknown, unknown> | undefined
   readonly rateLimit: RateLimit.Options | undefined
 }
 
@@ -79,6 +95,12 @@ export const descriptor = Stage.define({
   meaning: "A whole policy that tunes itself from its timeout.",
   options: {
     ...waitingOptions,
+    repeatable: Stage.boolean(
+      { defaultText: "not said" },
+      "Whether calls that do not say may be retried and run twice at once. Say `true` for reads."
+    ),
+    resend: Stage.boolean({ default: true }, "Whether a repeatable call is sent again while an overdue attempt runs."),
+    ...beforeRetryOptions,
     rateLimit: Stage.custom(
       isRateOptions,
       { expected: "the options of RateLimit.make" },
@@ -106,26 +128,30 @@ export const descriptor = Stage.define({
       const resendOptions = () => ({ timeout: settings().timeoutMillis, perKey: settings().perKey })
       const resend = yield* Resend.make(resendOptions())
       stage.onReload(() => prepareChange(resend, resendOptions())?.())
+      const context = yield* Effect.context<never>()
+      const beforeRetry = () => stepOf(settings().beforeRetry, context as Context.Context<unknown>)
       const stages: ReadonlyArray<Policy.Policy<unknown>> = [
         timeoutOf(settings),
-        policyOf(retries(yield* makeReporter("retry", retryEvents), settings, (call) => queue.backlogs.of(call))),
+        policyOf(
+          retries(yield* makeReporter("retry", retryEvents), settings, (call) => queue.backlogs.of(call), beforeRetry)
+        ),
         stage.policy({
           cooperative: true,
           eager: true,
           run: queue.run,
           state: queue.state,
           settings: () => {
-            const { rateLimit: _, ...shown } = settings()
+            const { beforeRetry: _step, rateLimit: _limit, ...shown } = settings()
             return shown
           }
-        }),
-        resend
+        })
       ]
       const [own, rateLimit] = [stages.flatMap(stagesOf), yield* rateLimitOf(stage)]
-      return policyOf(switching(() => [...own, ...rateLimit()]))
+      return policyOf(switching(() => [...own, ...(settings().resend ? stagesOf(resend) : []), ...rateLimit()]))
     })
 })
 
+/** The outermost stage, which also gives calls the default for `repeatable`. */
 const timeoutOf = (settings: () => Settings): Policy.Policy<TimedOut> =>
   policyOf<TimedOut>({
     name: "timeout",
@@ -133,7 +159,10 @@ const timeoutOf = (settings: () => Settings): Policy.Policy<TimedOut> =>
     eager: true,
     settings: () => ({ durationMillis: settings().timeoutMillis }),
     explain: () => ({ timeLimit: { usualMillis: settings().timeoutMillis, longestMillis: settings().timeoutMillis } }),
-    run: (next, call) => within(settings().timeoutMillis, next, call)
+    run: (next, call) => {
+      const { repeatable, timeoutMillis } = settings()
+      return within(timeoutMillis, next, repeatable === undefined ? call : call.withDefaultRepeatable(repeatable))
+    }
   })
 
 /** A reload may add the rate limit, change it or take it away. */

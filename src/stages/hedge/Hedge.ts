@@ -7,7 +7,7 @@ import * as Effect from "effect/Effect"
 import { HedgeBudget } from "./budget.js"
 import { RecentPercentile } from "../../lib/percentile.js"
 import { gauges } from "../../kernel/metrics.js"
-import { Race } from "./race.js"
+import { race, type Trigger } from "./race.js"
 import type * as Policy from "../../Policy.js"
 import { describe, explain, hedgeOptions, type Options, type Settings, settingsOf } from "./options.js"
 import * as Stage from "../../Stage.js"
@@ -48,44 +48,36 @@ const create = (stage: Stage.Instance<Settings>) =>
       return isPaid
     }
 
-    const hedged = <A, E, R>(next: (call: Policy.Call) => Effect.Effect<A, E, R>, call: Policy.Call, at: number) => {
+    const triggerOf = (call: Policy.Call, at: number): Trigger => {
       const delayMillis = delayMillisAt(at)
-      // First attempts are a fair sample. One that lost counts for as long as it ran, or the percentile would drift low.
-      const race = new Race(next, call, ({ index, verdict }) => {
-        const now = call.now()
-        const isSample = index === 0 && (verdict === "success" || now - at >= delayMillis)
-        if (isSample && !call.wasPausedSince(at)) latencies?.add(now, now - at)
-      })
-
       let pausedMillis = 0
-      const watch = (waitMillis: number, lateness: number): Effect.Effect<void, never, R> =>
-        Effect.flatMap(race.wait(race.started > settings.times ? Infinity : waitMillis), () => {
-          if (race.isOver) return Effect.void
-          if (!race.mayGrow) return watch(Infinity, lateness)
+      /** How many delays have passed since the newest attempt. */
+      let lateness = 1
+      return {
+        firstWaitMillis: delayMillis,
+        check: (attempts, now) => {
+          if (attempts.views.length > settings.times) return Infinity
           // A call is not late for time in which this process was paused.
           const lostMillis = call.state.time.pausedMillisSince(at) - pausedMillis
           pausedMillis += lostMillis
           const heldMillis = Math.max(Math.min(lostMillis, delayMillis), call.pushbackMillis())
-          if (heldMillis > 0) return watch(heldMillis, lateness)
-          if (!pay(call.now(), lateness)) {
-            const delays = Math.max(1, lateness * ASKING_GROWTH)
-            return watch(Math.max(1, delayMillis) * delays, lateness + delays)
+          if (heldMillis > 0) return heldMillis
+          if (pay(now, lateness)) {
+            attempts.add()
+            lateness = 1
+            return delayMillis
           }
-          reporter.emit(call, { _tag: "HedgeSent", attempt: call.attempt + race.started })
-          return Effect.flatMap(race.start(), () => watch(delayMillis, 1))
-        })
-
-      const running = Effect.flatMap(race.start(), () => watch(delayMillis, 1))
-      return Effect.matchCauseEffect(running, {
-        onFailure: (cause) => Effect.zipRight(race.abandon(), Effect.failCause(cause)),
-        onSuccess: () =>
-          Effect.flatMap(race.finish(), ({ exit, index, verdict }) => {
-            if (index > 0 && verdict === "success") {
-              reporter.emit(call, { _tag: "HedgeWon", attempt: call.attempt + index })
-            }
-            return exit
-          })
-      })
+          const delays = Math.max(1, lateness * ASKING_GROWTH)
+          lateness += delays
+          return Math.max(1, delayMillis) * delays
+        },
+        // First attempts are a fair sample. One that lost counts for as long as it ran, or the percentile would drift low.
+        ended: (_, index, verdict) => {
+          const now = call.now()
+          const isSample = index === 0 && (verdict === "success" || now - at >= delayMillis)
+          if (isSample && !call.wasPausedSince(at)) latencies?.add(now, now - at)
+        }
+      }
     }
 
     stage.onReload((changed) => {
@@ -109,7 +101,9 @@ const create = (stage: Stage.Instance<Settings>) =>
           budget.deposit(now)
           showBudget(budget.balance(now))
         }
-        return call.mayHedge && settings.times > 0 ? hedged(next, call, now) : next(call.withAttempt(call.attempt))
+        return call.mayHedge && settings.times > 0
+          ? race(next, call, triggerOf(call, now), reporter)
+          : next(call.withAttempt(call.attempt))
       }
     })
   })

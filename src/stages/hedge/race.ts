@@ -1,27 +1,43 @@
 /**
- * The attempts of one hedged call, each in a fiber of its own. It runs inside a cooperative stage, so the attempts
- * start uninterruptible and open themselves to interruption where their stages allow it.
+ * The attempts of one call that may run at once, each in a fiber of its own. `Hedge` and `Resend` differ only in the
+ * trigger that starts a further attempt. The race enforces the deadline for all its attempts, so a call that needs no
+ * second one costs what it would under a timeout alone: one fiber and one timer.
  */
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import { interrupt } from "../../compat/fiber.js"
-import type { Call } from "../../kernel/call.js"
-import { keepForks } from "../../kernel/childFiber.js"
+import { type AnyFiber, ChildFiber, exitOf, interrupt } from "../../compat/fiber.js"
+import type { Call, CallContext } from "../../kernel/call.js"
+import { withExit } from "../../kernel/chain.js"
+import { atDeadline, keepForks } from "../../kernel/childFiber.js"
+import { contextOf, currentContext } from "../../kernel/context.js"
 import { isLocalRefusal } from "../../kernel/errors.js"
+import type { Reporter } from "../../kernel/reporter.js"
+import type { Cancel } from "../../kernel/time.js"
 import { defectsOf, errorOf, isInterruption, type Verdict } from "../../kernel/verdict.js"
-import { timeOf } from "../../kernel/time.js"
 
-export interface Ending<A, E> {
-  /** 0 for the first attempt, and then 1 for the first hedge. */
+/** A race as its trigger sees it. */
+export interface Attempts {
+  /** The view of each attempt so far, oldest first. */
+  readonly views: ReadonlyArray<Call>
+  /** Starts one more. */
+  add(): void
+}
+
+export interface Trigger {
+  /** The wait from the first attempt to the first `check`. */
+  readonly firstWaitMillis: number
+  /** Decides whether to add an attempt now, and returns the wait until it is asked again. */
+  check(attempts: Attempts, now: number): number
+  /** `index` is 0 for the first attempt. One that lost is reported too. */
+  ended(view: Call, index: number, verdict: Verdict): void
+}
+
+interface Ending<A, E> {
   readonly index: number
   readonly exit: Exit.Exit<A, E>
   readonly verdict: Verdict
 }
-
-/** How much a result tells the caller. */
-const weightOf = ({ exit, verdict }: Ending<unknown, unknown>): number =>
-  isInterruption(exit) ? 0 : isLocalRefusal(errorOf(exit)) ? 1 : verdict === "ignore" ? 2 : 3
 
 /** No caller sees how a dropped attempt ended, so a defect in it, such as a finalizer's, goes to the log. */
 const logDefects = (exit: Exit.Exit<unknown, unknown>): Effect.Effect<void> =>
@@ -29,96 +45,140 @@ const logDefects = (exit: Exit.Exit<unknown, unknown>): Effect.Effect<void> =>
     ? Effect.logError("a hedged attempt that was dropped had a defect", exit.cause)
     : Effect.void
 
-export class Race<A, E, R> {
-  readonly #fibers: Array<Fiber.RuntimeFiber<Exit.Exit<A, E>>> = []
+/** For a cooperative stage: yields the first success, or else the last real result. */
+export const race = <A, E, R>(
+  next: (call: Call) => Effect.Effect<A, E, R>,
+  call: Call,
+  trigger: Trigger,
+  reporter: Reporter
+): Effect.Effect<A, E, R> =>
+  Effect.withFiberRuntime<A, E, R>((fiber) => new Race(next, call, trigger, reporter, fiber).run())
+
+class Race<A, E, R> implements Attempts {
+  readonly views: Array<Call> = []
+  readonly #children: Array<ChildFiber<void, R, CallContext>> = []
   /** In order of ending. */
   readonly #endings: Array<Ending<A, E>> = []
   #winner: Ending<A, E> | undefined
   /** The one attempt that may start unrepeatable work. */
   #claimant: number | undefined
+  #cancelTimer: Cancel | undefined
   #wake: (() => void) | undefined
 
   constructor(
     private readonly next: (call: Call) => Effect.Effect<A, E, R>,
     private readonly call: Call,
-    private readonly onEnding: (ending: Ending<A, E>) => void
+    private readonly trigger: Trigger,
+    private readonly reporter: Reporter,
+    private readonly fiber: AnyFiber
   ) {}
 
-  get started(): number {
-    return this.#fibers.length
-  }
-
-  /** Whether an attempt has succeeded, or all have ended. */
-  get isOver(): boolean {
-    return this.#winner !== undefined || this.#endings.length === this.#fibers.length
-  }
-
-  get mayGrow(): boolean {
-    return this.#claimant === undefined && this.call.mayHedge && this.call.remainingMillis() > 0
-  }
-
-  start(): Effect.Effect<void, never, R> {
-    const index = this.#fibers.length
-    const racing = this.call.withRacingAttempt(this.call.attempt + index, () => this.#claim(index))
-    // A hedge that has to queue is too late to help, and would take the place of a first attempt.
-    const view = index === 0 ? racing : racing.withoutWaiting()
-    const attempt = Effect.flatMap(this.next(view), (value) => keepForks(view, value, this.call.state.fiber))
-    return Effect.map(Effect.forkDaemon(Effect.exit(attempt)), (fiber) => {
-      this.#fibers.push(fiber)
-      fiber.addObserver((ended) => {
-        const exit = Exit.flatten(ended)
-        const ending = { index, exit, verdict: view.verdict(exit) }
-        this.#endings.push(ending)
-        const isServed = exit._tag === "Success" && view.workStartedAt === undefined
-        if (ending.verdict === "success" || isServed) this.#winner ??= ending
-        this.onEnding(ending)
-        if (this.isOver) this.#wake?.()
-      })
+  run(): Effect.Effect<A, E, R> {
+    const over = Effect.async<void>((resume) => {
+      this.#start()
+      if (this.#isOver) return resume(Effect.void)
+      this.#wake = () => resume(Effect.void)
+      this.#setTimer(this.trigger.firstWaitMillis)
+    })
+    return Effect.matchCauseEffect(this.call.interruptible(over), {
+      onSuccess: () => this.#finish(),
+      onFailure: (cause) => Effect.zipRight(this.#stopAllBut(undefined), Effect.failCause(cause))
     })
   }
 
-  /** Waits until the race is over, or for at most `millis`. Only the caller can cut it: attempts keep the deadline. */
-  wait(millis: number): Effect.Effect<void> {
-    return this.call.interruptible(
-      Effect.withFiberRuntime<void>((fiber) =>
-        Effect.async((resume) => {
-          if (this.isOver) return resume(Effect.void)
-          const wake = () => resume(Effect.void)
-          const cancel = millis === Infinity ? undefined : timeOf(fiber).setTimer(fiber, millis, wake)
-          this.#wake = () => {
-            cancel?.()
-            wake()
-          }
-          return Effect.sync(() => cancel?.())
-        })
-      )
-    )
+  add(): void {
+    this.reporter.emit(this.call, { _tag: "HedgeSent", attempt: this.call.attempt + this.views.length })
+    this.#start()
   }
 
-  /** Yields the first success, or else the last real result, once every other attempt has been cleared away. */
-  finish(): Effect.Effect<Ending<A, E>> {
+  /** Whether an attempt has succeeded, or all have ended. */
+  get #isOver(): boolean {
+    return this.#winner !== undefined || this.#endings.length === this.views.length
+  }
+
+  #setTimer(waitMillis: number): void {
+    const { call, fiber } = this
+    if (call.isTimed && waitMillis >= call.remainingMillis()) {
+      this.#cancelTimer = atDeadline(call, fiber, () => this.#interruptAllBut(undefined))
+    } else if (waitMillis !== Infinity) {
+      this.#cancelTimer = call.state.time.setTimer(fiber, waitMillis, () => {
+        if (this.#wake === undefined) return
+        const mayGrow = this.#claimant === undefined && call.mayHedge && call.remainingMillis() > 0
+        const nextMillis = mayGrow ? this.trigger.check(this, call.now()) : Infinity
+        if (!this.#isOver) this.#setTimer(nextMillis)
+      })
+    }
+  }
+
+  #start(): void {
+    const index = this.views.length
+    const racing = this.call.withRacingAttempt(this.call.attempt + index, () => this.#claim(index)).insideWait()
+    // An attempt that has to queue is too late to help, and would take the place of a first attempt.
+    const view = index === 0 ? racing : racing.withoutWaiting()
+    this.views.push(view)
+
+    // The result is set aside, or an interruption as the fiber ends would lose it.
+    let result: Exit.Exit<A, E> | undefined
+    const attempt = withExit(this.next(view), (exit) => {
+      result = exit
+      return exit._tag === "Success" ? keepForks(view, exit.value, this.call.state.fiber) : Effect.void
+    }) as Effect.Effect<void, never, R>
+    const child = new ChildFiber(this.fiber, Effect.uninterruptible(attempt), currentContext, contextOf(this.fiber))
+    this.#children.push(child)
+    const onExit = (own: Exit.Exit<void>) => this.#ended(view, index, result ?? (own as Exit.Exit<never>))
+    const finished = exitOf(child.fiber)
+    if (finished !== undefined) return onExit(finished)
+    child.fiber.addObserver(onExit)
+    if ((this.#claimant ?? index) !== index) interrupt(child.fiber)
+  }
+
+  #ended(view: Call, index: number, exit: Exit.Exit<A, E>): void {
+    const ending = { index, exit, verdict: view.verdict(exit) }
+    this.#endings.push(ending)
+    const isServedByStage = exit._tag === "Success" && view.workStartedAt === undefined
+    if (ending.verdict === "success" || isServedByStage) this.#winner ??= ending
+    this.trigger.ended(view, index, ending.verdict)
+    if (this.#isOver) this.#wake?.()
+  }
+
+  /** How much a result tells the caller. */
+  #weightOf({ exit, verdict }: Ending<A, E>): number {
+    if (isInterruption(exit)) return this.call.wasCut(exit) ? 3 : 0
+    return isLocalRefusal(errorOf(exit)) ? 1 : verdict === "ignore" ? 2 : 3
+  }
+
+  #finish(): Effect.Effect<A, E> {
+    const { call } = this
     const chosen =
-      this.#winner ?? this.#endings.reduce((best, each) => (weightOf(each) >= weightOf(best) ? each : best))
-    return Effect.as(Effect.zipRight(this.#clear(chosen), Fiber.inheritAll(this.#fibers[chosen.index]!)), chosen)
+      this.#winner ?? this.#endings.reduce((best, each) => (this.#weightOf(each) >= this.#weightOf(best) ? each : best))
+    const { exit, index, verdict } = chosen
+    return Effect.flatMap(this.#stopAllBut(chosen), () => {
+      const view = this.views[index]!
+      // The stages outside time an answer from the start of the attempt that gave it.
+      if (view.workStartedAt !== undefined) call.record.recordStart(view.workStartedAt)
+      if (index > 0 && verdict === "success") this.reporter.emit(call, { _tag: "HedgeWon", attempt: view.attempt })
+      const result = call.wasCut(exit) ? call.timedOut(exit) : exit
+      const inheriting = this.#children[index]!.inheritRefs()
+      return inheriting === undefined ? result : Effect.zipRight(inheriting, result)
+    })
   }
 
-  /** For a caller that has left. */
-  abandon(): Effect.Effect<void> {
-    return this.#clear(undefined)
-  }
-
-  #clear(kept: Ending<A, E> | undefined): Effect.Effect<void> {
+  /** Interrupts the other attempts, waits for their finalizers, and frees their results. */
+  #stopAllBut(kept: Ending<A, E> | undefined): Effect.Effect<void> {
     // Fibers that the attempt has left running in the background may still start unrepeatable work.
     this.#claimant ??= kept?.index ?? 0
     this.#wake = undefined
-    if (kept !== undefined && this.#fibers.length === 1) return Effect.void
+    this.#cancelTimer?.()
+    if (kept !== undefined && this.views.length === 1) return Exit.void
     this.#interruptAllBut(kept?.index)
-    return Effect.flatMap(Effect.forEach(this.#fibers, Fiber.await, { discard: true }), () =>
-      Effect.forEach(
-        this.#endings.filter((each) => each !== kept && !isInterruption(each.exit)),
-        ({ exit }) => Effect.zipRight(logDefects(exit), this.call.discard(exit)),
-        { discard: true }
-      )
+    return Effect.flatMap(
+      Effect.forEach(this.#children, ({ fiber }) => Fiber.await(fiber), { discard: true }),
+      () =>
+        Effect.forEach(
+          this.#endings.filter((each) => each !== kept && !isInterruption(each.exit)),
+          ({ exit }) => Effect.zipRight(logDefects(exit), this.call.discard(exit)),
+          { discard: true }
+        )
     )
   }
 
@@ -132,8 +192,8 @@ export class Race<A, E, R> {
 
   /** The oldest goes last, so that its verdict is the one that the stages outside see if the call is cut. */
   #interruptAllBut(kept: number | undefined): void {
-    for (let index = this.#fibers.length - 1; index >= 0; index--) {
-      if (index !== kept) interrupt(this.#fibers[index]!)
+    for (let index = this.#children.length - 1; index >= 0; index--) {
+      if (index !== kept) interrupt(this.#children[index]!.fiber)
     }
   }
 }

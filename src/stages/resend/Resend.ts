@@ -4,19 +4,19 @@
  * stage sends an overdue attempt again without giving up on the first, and not while the delay may be a queue.
  */
 import * as Effect from "effect/Effect"
-import { runningFiber } from "../../compat/fiber.js"
+import { afterwards } from "../../kernel/chain.js"
 import type * as Policy from "../../Policy.js"
 import * as Stage from "../../Stage.js"
 import { type CommonOptions, commonOptions, PerKey } from "../send-queue/perKey.js"
 import { hedgeEvents } from "../hedge/events.js"
 import { Overdue } from "./overdue.js"
-import { MOST_RESENDS, ResentCall } from "./resentCall.js"
-import { Watchlist } from "./watchlist.js"
+import { race } from "../hedge/race.js"
+import { MOST_RESENDS, ResendTrigger } from "./trigger.js"
 
 export type Options = CommonOptions
 
 /**
- * Sends a repeatable call again, at most three times, when it is overdue and a later one has been answered. The first
+ * Sends a call that is marked repeatable again, at most three times, when it is overdue and a later one has been answered. The first
  * success wins. It adds no error, and does not enforce `timeout`.
  *
  * @example
@@ -37,13 +37,17 @@ export const descriptor = Stage.define({
     Effect.sync(() => {
       const settings = () => stage.settings
       const states = new PerKey(settings, () => new Overdue(settings))
-      const watchlist = new Watchlist(settings)
       stage.onReload()
       return stage.policy({
         cooperative: true,
         state: () => (stage.settings.perKey ? { keys: states.size } : { afterMillis: states.common.afterMillis }),
-        run: (next, call) =>
-          new ResentCall(next, call, runningFiber()!, states.of(call), watchlist, stage.reporter).run()
+        run: (next, call) => {
+          const trigger = new ResendTrigger(call, states.of(call), settings().timeoutMillis)
+          if (call.repeatable === true && call.mayHedge) return race(next, call, trigger, stage.reporter)
+          // Its answer still shows that earlier attempts are overdue.
+          const view = call.withAttempt(call.attempt)
+          return afterwards(next(view), (exit) => trigger.ended(view, 0, view.verdict(exit)))
+        }
       })
     })
 })

@@ -10,9 +10,10 @@ import type * as Policy from "../../Policy.js"
 import * as Stage from "../../Stage.js"
 import * as Backoff from "./Backoff.js"
 import { exponentialOptions, retryAfterOptions } from "./backoffOptions.js"
+import { type BeforeRetry, beforeRetryOptions } from "./beforeRetry.js"
 import * as RetryBudget from "./RetryBudget.js"
 
-export interface Options<E = never, R = never, R2 = never> {
+export interface Options<E = never, R = never, R2 = never, X = never, R3 = never> {
   // npm run docs comments these from retryOptions
   /** The most retries after the first attempt. A whole number from 0, or infinite. */
   readonly times: number
@@ -33,6 +34,10 @@ export interface Options<E = never, R = never, R2 = never> {
    * Default: transient errors are retried.
    */
   while?(this: void, error: unknown, verdict: Policy.Verdict): boolean | undefined
+  /**
+   * `({ attempt, exit, delay })` runs before each retry, within the deadline. Its failure ends the call. Default: none.
+   */
+  readonly beforeRetry?: BeforeRetry<X, R3> | undefined
 }
 
 const FIRST_WAIT_MILLIS = 100
@@ -116,5 +121,6 @@ export const retryOptions = {
   while: Stage.callback<NonNullable<Options["while"]>>(
     { defaultText: "transient errors are retried" },
     "`(error, verdict)` says whether a typed error is retried; `undefined` leaves it to the verdict. Other rules hold."
-  )
+  ),
+  ...beforeRetryOptions
 }

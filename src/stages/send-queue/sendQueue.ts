@@ -13,7 +13,7 @@ import { BreakerOpen, originOf, Overloaded } from "../../kernel/errors.js"
 import { verdictForAllKeys } from "../../kernel/keyLimit.js"
 import { gauges, type Update } from "../../kernel/metrics.js"
 import type { Reporter } from "../../kernel/reporter.js"
-import { countsAgainst, errorOf, isInterruption } from "../../kernel/verdict.js"
+import { errorOf, isInterruption } from "../../kernel/verdict.js"
 import { rankOf, WaitingRoom } from "../../kernel/waitingRoom.js"
 import { MinHeap } from "../../lib/minHeap.js"
 import type { Rejection } from "../../lib/waitQueue.js"
@@ -68,7 +68,7 @@ export class SendQueue {
     const ticket = new Ticket(rankOf(call), now + call.remainingMillis(), call.key)
     ticket.permits = call.permits
     ticket.isRetry = call.attempt > 1
-    ticket.isRepeatable = call.mayHedge
+    ticket.isRepeatable = call.repeatable === true && call.mayHedge
     const send = () => {
       this.#showInFlight(++this.#inFlight)
       return afterwards(next(call), (exit) => this.#ended(backlog, ticket, call, exit))
@@ -113,12 +113,13 @@ export class SendQueue {
     const now = call.now()
     const own = call.verdict(exit)
     const verdict = this.settings().perKey ? own : verdictForAllKeys(call, exit, own)
+    // An error that nothing recognises says nothing about the dependency.
     if (verdict === "success") {
       // Time that an inner stage kept the attempt back is not the dependency's.
       const startedAt = Math.max(ticket.sentAt, call.workStartedAt ?? 0)
       const isTimed = !call.isPacedByCaller && !call.wasPausedSince(startedAt)
       backlog.succeeded(ticket, isTimed ? now - startedAt : undefined, now)
-    } else if (countsAgainst(verdict)) {
+    } else if (verdict === "transient") {
       const wasCut = isInterruption(exit) || originOf(errorOf(exit)) !== undefined
       // A wait that a call inside the work was asked for speaks of another dependency.
       const askedMillis = wasCut ? 0 : (call as CallView).waitAskedBy(exit)
@@ -127,7 +128,7 @@ export class SendQueue {
     let isReleased = false
     call.whenReleased(exit, (last) => {
       isReleased = true
-      if (verdict === "success" && countsAgainst(last)) {
+      if (verdict === "success" && last === "transient") {
         backlog.failed(ticket, { wasCut: false, retryAfterMillis: 0 }, call.now())
       }
       backlog.release(ticket)

@@ -23,7 +23,7 @@ export interface Options {
   /** The limit on the whole call, with its queueing and backoff. */
   readonly timeout?: Duration.DurationInput | Policy.Stage | undefined
   /** As for `Retry.make`. */
-  readonly retry?: Retry.Options<unknown, unknown, unknown> | Policy.Stage | undefined
+  readonly retry?: Retry.Options<unknown, unknown, unknown, unknown, unknown> | Policy.Stage | undefined
   /** As for `Hedge.make`. */
   readonly hedge?: Hedge.Options | Policy.Stage | undefined
   /** As for `Breaker.make`. */
@@ -56,8 +56,8 @@ type Added<Given, Default> = Given extends undefined
     : Default
 
 /** The errors that a policy with these options adds to a call. */
-export type ErrorOf<O extends Options> = { [K in keyof O & keyof Errors]-?: Added<O[K], Errors[K]> }[keyof O &
-  keyof Errors]
+export type ErrorOf<O extends Options> =
+  { [K in keyof O & keyof Errors]-?: Added<O[K], Errors[K]> }[keyof O & keyof Errors] | BuildError<StepOf<O>>
 
 type Field<Given, K> = Given extends unknown ? Given[K & keyof Given] : never
 type EffectIn<Given> =
@@ -66,6 +66,10 @@ type EffectIn<Given> =
     : Given extends Schedule.Schedule<unknown, never, infer R>
       ? Effect.Effect<unknown, never, R>
       : never
+
+/** The effect that a retry's `beforeRetry` gives. Its errors are a call's, and its services are needed to build. */
+type StepOf<O> = ResultOf<Field<Field<O, "retry">, "beforeRetry">>
+type ResultOf<F> = F extends (step: never) => infer Result ? Result : never
 
 /** The effects that building the policy runs: ready stages, and a retry's budget and backoff. */
 type Parts<O> = EffectIn<O[keyof O] | Field<Field<O, "retry">, "budget" | "backoff">>
@@ -94,7 +98,7 @@ type Spelt<O> = {
 export const make = <const O extends Options>(
   stages: O & NoInfer<Spelt<O>>,
   options?: Policy.Options
-): Effect.Effect<Policy.Policy<ErrorOf<O>>, BuildError<Parts<O>>, BuildContext<Parts<O>>> =>
+): Effect.Effect<Policy.Policy<ErrorOf<O>>, BuildError<Parts<O>>, BuildContext<Parts<O> | StepOf<O>>> =>
   Effect.suspend(() => {
     const check = checkOf("Standard.make")
     // A misspelt key would silently leave a protection out.

@@ -26,7 +26,7 @@ const findOutage = (auto: Policy.Policy<unknown>, key?: string) =>
 describe("Auto", () => {
   it("gets every call through a short outage, and reports the breaker and the waiting", () =>
     simulate(function* () {
-      const auto = yield* Auto.make({ timeout })
+      const auto = yield* Auto.make({ timeout, repeatable: true })
       const events: Array<string> = []
       yield* Effect.fork(Stream.runForEach(auto.events, (e: any) => Effect.sync(() => events.push(e.to ?? e._tag))))
       const during = yield* Effect.fork(Effect.delay(stateOf(auto, "auto"), 2500))

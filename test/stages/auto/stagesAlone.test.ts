@@ -4,7 +4,7 @@ import { describe, expect, it } from "vitest"
 import { answer, callEvery, dependency, down, outcomeOf, resultsOf, simulate } from "../../support/auto/timeline.js"
 
 const timeout = 4000
-const timed = (stage: Policy.Stage) => Policy.make([Timeout.make(timeout), stage])
+const timed = (stage: Policy.Stage) => Policy.make([Timeout.make(timeout), stage], { repeatable: true })
 const successes = (outcomes: ReadonlyArray<{ result: string }>) =>
   outcomes.filter(({ result }) => result === "ok").length
 
@@ -93,7 +93,7 @@ describe("DeadlineLimit", () => {
 describe("Resend", () => {
   for (const [name, make] of [
     ["under a timeout", timed(Resend.make({ timeout }))],
-    ["with no timeout", Resend.make({ timeout })]
+    ["with no timeout", Policy.make([Resend.make({ timeout })], { repeatable: true })]
   ] as const) {
     it(`sends an overtaken attempt again, and stops the first, ${name}`, () =>
       simulate(function* () {

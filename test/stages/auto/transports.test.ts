@@ -63,7 +63,7 @@ describe("Auto round streams", () => {
     ["lost packets", Effect.never]
   ])("delivers each element once through %s, and holds no permit afterwards", ([, fault]) =>
     simulate(function* () {
-      const auto = yield* Auto.make({ timeout: 4000 })
+      const auto = yield* Auto.make({ timeout: 4000, repeatable: true })
       const { work } = dependency((now) => (now > 3000 && now < 4000 ? fault : answer))
       const rest = Stream.fromEffect(Effect.as(Effect.sleep(200), "last"))
       const read = Stream.runCollect(auto.stream(Stream.concat(Stream.fromEffect(Effect.as(work, "first")), rest)))

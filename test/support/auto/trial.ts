@@ -40,7 +40,7 @@ const answer = ({ afterMillis, error }: Answer): Effect.Effect<void, unknown> =>
 
 const drive = (contender: Contender, plan: Plan) =>
   Effect.gen(function* () {
-    const { instances = 1, layers = 1, repeatable } = plan.fault
+    const { instances = 1, layers = 1, repeatable = true } = plan.fault
     const { timeoutMillis } = plan.setup
     const stacks = yield* Effect.replicateEffect(Effect.replicateEffect(contender(timeoutMillis), layers), instances)
     const dependency = new Dependency(plan)

@@ -1,0 +1,51 @@
+/**
+ * Keeps count of the work that must not be run again. A start is counted in its own call and in those that enclose it,
+ * and is taken back only when the result shows that the dependency did not act. `Call.mayRetry` and
+ * `Call.isSafeToRetry` read the counts.
+ */
+import * as Cause from "effect/Cause"
+import type * as Exit from "effect/Exit"
+import type { Call, SharedState } from "./call.js"
+import type { CallView } from "./callView.js"
+import { asksForRetry, errorOf, provesNotDone } from "./verdict.js"
+
+/** The calls in which a start was counted as unrepeatable. */
+export type Marked = ReadonlyArray<SharedState> | undefined
+
+/** Asks every race that the work is part of, in whatever policy, for the sole right to start. */
+export const claimOutwards = (call: Call | undefined): boolean =>
+  call === undefined || (call.record.claimAll() && claimOutwards(call.state.outside.call))
+
+/** A call that is marked repeatable vouches for the unmarked work inside it, so the count stops there. */
+const countUnsafe = (view: Call, change: number): void => {
+  for (let call: Call | undefined = view; call !== undefined && call.repeatable !== true;) {
+    call.state.unsafeStarts += change
+    call = call.state.outside.call
+  }
+}
+
+export const markStart = (view: Call): Marked => {
+  countUnsafe(view, 1)
+  if (view.repeatable !== false) return undefined
+  const marked: Array<SharedState> = []
+  view.state.outwards((each) => marked.push(each))
+  for (const each of marked) each.unrepeatableStarts++
+  return marked
+}
+
+/**
+ * A transport has seen the whole attempt, so its word holds for any call. An error's holds only for an unmarked call,
+ * since arbitrary work may have done something else first.
+ */
+export const markEnd = (view: CallView, exit: Exit.Exit<unknown, unknown>, marked: Marked): void => {
+  const didNotAct = view.facts.transport?.didNotAct?.(exit)
+  if (didNotAct === true) {
+    countUnsafe(view, -1)
+    for (const each of marked ?? []) each.unrepeatableStarts--
+  } else if (exit._tag === "Failure" && view.repeatable === undefined) {
+    const error = errorOf(exit)
+    // A branch of the work that was interrupted when another failed may have acted.
+    const isProof = didNotAct === undefined && provesNotDone(error) && !Cause.isInterrupted(exit.cause)
+    if (isProof || asksForRetry(error) || view.isUnstartedInside(exit)) countUnsafe(view, -1)
+  }
+}
