@@ -13,9 +13,10 @@ import { checkOf } from "../kernel/options.js"
 import { warnOfUnknown } from "../kernel/readOptions.js"
 import * as Policy from "../Policy.js"
 import type * as Stage from "../Stage.js"
-import { type ConfigFile, decodeFile, jsonSchemaOf } from "./configFile.js"
+import { type ConfigFile, configFileOf, decodeFile } from "./configFile.js"
 import { readText } from "./document.js"
 import { makeFormat } from "./format.js"
+import { jsonSchemaOf } from "./jsonSchema.js"
 import type { PolicyError } from "./livePolicy.js"
 import { ignoringStrays, noOverrides, type Overrides, readOverrides, straysOf } from "./overrides.js"
 import { invalid, type InvalidConfig, quote } from "./problems.js"
@@ -83,7 +84,7 @@ export const layerStream = <E, R>(
 
 /** The JSON Schema of a file, for editors. The package ships the one without `stages` as `schema.json`. */
 export const jsonSchema = ({ stages = [] }: Pick<Options, "stages"> = {}): Readonly<Record<string, unknown>> =>
-  jsonSchemaOf(makeFormat(stages))
+  jsonSchemaOf("effect-resilience policies", configFileOf(makeFormat(stages)))
 
 /** One service's policy, as a stage. It fails if the configuration lacks the service. */
 export const policy = (name: string, options?: PolicyOptions): Policy.Stage<PolicyError, InvalidConfig, Policies> =>

@@ -4,9 +4,11 @@
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
 import * as Str from "effect/String"
-import type { Fields, Keep, Option } from "../kernel/optionKinds.js"
-import type { Path } from "../kernel/options.js"
+import { duration, either, type Fields, type Keep, type Option } from "../kernel/optionKinds.js"
+import { type Path, toMillis } from "../kernel/options.js"
 import { formsOf, hasTypeOf, membersOf, read } from "../kernel/readOptions.js"
+import { showMillis } from "../lib/showMillis.js"
+import { excludesZero } from "./durations.js"
 
 /** Text about options, with their names as a file writes them. */
 export const inFileTerms = (text: string): string =>
@@ -37,8 +39,61 @@ export const inFile = (option: Option): Option | undefined => {
 export const fieldsOf = (option: Option): Fields =>
   formsOf(option).reduce<Fields>((earlier, { fields }) => ({ ...earlier, ...fields, ...earlier }), {})
 
+export const defaultTextOf = (option: Option): string | undefined => {
+  const given = option.default
+  if (option.defaultText !== undefined || given === undefined || typeof given === "object") return option.defaultText
+  const millis = membersOf(option).some(({ kind }) => kind === "duration") ? toMillis(given) : NaN
+  return Number.isNaN(millis) ? String(given as string) : showMillis(millis)
+}
+
+/** The forms of a group are one in a layer, since a service may give a part of one and inherit the rest. */
+const layerFieldsOf = (option: Option, isInList: boolean): Fields => {
+  const fields = fieldsOf(option)
+  // A list is replaced whole, and a lone key is all of its mapping.
+  const inherits = !isInList && Record.size(fields) > 1
+  return Record.map(fields, (field, key) => {
+    const { meaning, otherNames, required } = field
+    const inForms = formsOf(option).flatMap((form) => form.fields[key] ?? [])
+    const [defaultText, ...others] = new Set(inForms.map(defaultTextOf))
+    return {
+      ...asLayer(field, isInList),
+      meaning,
+      ...(otherNames !== undefined && { otherNames }),
+      ...(required === true && !inherits && { required }),
+      ...(defaultText !== undefined && others.length === 0 && { defaultText })
+    }
+  })
+}
+
+/**
+ * The option as one layer of a file may write it, before it has inherited anything. Reading this keeps the keys as they
+ * are written and fills in no default. What depends on the other layers is left to the stage's own check.
+ */
+export const asLayer = (option: Option, isInList = false): Option =>
+  either(
+    membersOf(option).flatMap((member): Option | [] => {
+      switch (member.kind) {
+        case "duration":
+          return duration({ infinite: member.infinite === true, ...(excludesZero(member) && { above: 0 }) })
+        case "text":
+          return { ...member, mayBeEmpty: true }
+        case "list":
+        case "mapping":
+          return { ...member, item: asLayer(member.item, member.kind === "list"), mayBeEmpty: true, most: Infinity }
+        case "group":
+          return member.fields === formsOf(option)[0]!.fields
+            ? { ...member, fields: layerFieldsOf(option, isInList) }
+            : []
+        default:
+          return member
+      }
+    })
+  )
+
+const buildAnew: Keep = (part, options) => part.make(options)
+
 /** From what a file wrote to what a constructor takes. It throws `BadOption` on a description that is wrong. */
-export const toCode = (option: Option, written: unknown, keep: Keep, path: Path = []): unknown => {
+export const toCode = (option: Option, written: unknown, keep: Keep = buildAnew, path: Path = []): unknown => {
   for (const member of membersOf(option)) {
     if (member.kind === "list" && Array.isArray(written)) {
       return written.map((item, index) => toCode(member.item, item, keep, [...path, index]))

@@ -5,7 +5,6 @@
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
 import * as Str from "effect/String"
-import { named, type Shape } from "./shape.js"
 import { type Entry, optionOf, type StageDescriptor, stageFor } from "../kernel/entry.js"
 import {
   boolean,
@@ -16,14 +15,14 @@ import {
   type Given,
   group,
   type Keep,
-  type Option
+  type Option,
+  type Typed
 } from "../kernel/optionKinds.js"
 import { checkOf } from "../kernel/options.js"
 import { membersOf } from "../kernel/readOptions.js"
 import { fileOrder, sharedParts } from "../stages/standard/fileOrder.js"
 import { phaseOptions } from "../transport/phaseOptions.js"
-import { inFile, toCode } from "./fileOptions.js"
-import { schemaOf } from "./policySchema.js"
+import { asLayer, inFile, toCode } from "./fileOptions.js"
 import { type Sections, sections } from "./sections.js"
 
 /** A policy as it was written, with its durations in milliseconds. */
@@ -41,7 +40,8 @@ export interface Format {
   readonly entries: ReadonlyArray<Entry>
   /** A whole policy, in a file's terms. */
   readonly option: Option
-  readonly schema: Shape<PolicySpec>
+  /** What the defaults, one service or one variable may write of it. A name with nothing after it changes nothing. */
+  readonly layer: Typed<unknown, PolicySpec>
 }
 
 const phases: Fields = Object.fromEntries(
@@ -109,8 +109,8 @@ export const makeFormat = (ownStages: ReadonlyArray<StageDescriptor>): Format =>
     })
   // As two forms, a stage's two names exclude and displace each other.
   const option = inFile(either([formWith(({ key, longKey }) => longKey ?? key), formWith(({ key }) => key)]))!
-  const schema = named("Policy", schemaOf(option)) as Shape<PolicySpec>
-  return { entries, option, schema }
+  const layer: Option = { ...membersOf(asLayer(option))[0]!, title: "Policy", mayBeEmpty: true }
+  return { entries, option, layer }
 }
 
 export const standardFormat: Format = makeFormat([])
@@ -176,7 +176,7 @@ export const describedStage = (
 }
 
 export const sectionOf = <Name extends keyof Sections>(spec: PolicySpec, name: Name): Sections[Name] =>
-  toCode(group(sections[name].fields), spec[name] ?? {}, (part, options) => part.make(options)) as Sections[Name]
+  toCode(group(sections[name].fields), spec[name] ?? {}) as Sections[Name]
 
 /** In milliseconds. One that is left out has the client's default. */
 export interface PhaseLimits {

@@ -33,10 +33,9 @@ const merge = (inherited: unknown, own: unknown, option: Option): unknown => {
   return merged
 }
 
-/** One policy from several that fit the format's schema. A later one overrides those before it. */
-export const inherit = (specs: ReadonlyArray<PolicySpec | null | undefined>, format: Format): PolicySpec =>
-  specs.reduce<PolicySpec>((base, spec) => {
-    const own = spec ?? {}
+/** One policy from several layers that have been read. A later one overrides those before it. */
+export const inherit = (specs: ReadonlyArray<PolicySpec>, format: Format): PolicySpec =>
+  specs.reduce<PolicySpec>((base, own) => {
     const displaced = format.entries.flatMap((entry) =>
       writtenOf(own, entry) === undefined ? [] : rivalsOf(entry).flatMap(keysOf)
     )

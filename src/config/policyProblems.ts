@@ -2,16 +2,15 @@
  * The faults that show only once a policy has inherited: a key that nobody gave, or two values that contradict each
  * other. The stages' own checks judge the second kind, so a file that passes here is sure to build.
  */
-import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
 import * as Str from "effect/String"
-import { decode } from "./decode.js"
 import type { Entry } from "../kernel/entry.js"
 import type { Option } from "../kernel/optionKinds.js"
 import { BadOption, checkOf, type Path } from "../kernel/options.js"
 import { formFor, formsOf } from "../kernel/readOptions.js"
 import { sharedParts } from "../stages/standard/fileOrder.js"
+import { Checker } from "./checker.js"
 import { type Place, placeOf } from "./document.js"
 import { fieldsOf, inFileTerms } from "./fileOptions.js"
 import {
@@ -99,8 +98,8 @@ const blame = (layers: ReadonlyArray<Place>, path: Path, depth = path.length): P
   blame(layers, path, depth - 1)
 
 /**
- * `layers` are the places that a policy inherits from, its own last. A stage that does not fit the format's schema in
- * one of them is passed over, since the schema reports it. `owner` is named where the fault lies in what it inherits.
+ * `layers` are the places that a policy inherits from, its own last. A stage that one of them writes wrongly
+ * is passed over, since reading that layer reports it. `owner` is named where the fault lies in what it inherits.
  */
 export const policyProblems = (
   layers: ReadonlyArray<Place>,
@@ -118,10 +117,9 @@ export const policyProblems = (
   const inherited = (keys: ReadonlyArray<string>): PolicySpec | undefined => {
     const partOf = ({ value }: Place) =>
       Predicate.isRecord(value) ? Record.filter(value, (_, each) => keys.includes(each)) : {}
-    const specs = Either.getOrUndefined(
-      Either.all(layers.map((layer) => decode(format.schema, placeOf(partOf(layer)))))
-    )
-    return specs && inherit(specs, format)
+    const checker = new Checker("file")
+    const specs = layers.map((layer) => checker.read(format.layer, placeOf(partOf(layer))))
+    return checker.problems.length === 0 ? inherit(specs, format) : undefined
   }
   const ofSection = (name: keyof Sections): ReadonlyArray<Problem> => {
     const spec = layers.some((layer) => layer.at(name).value !== undefined) ? inherited([name]) : undefined

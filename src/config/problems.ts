@@ -83,19 +83,3 @@ export const mustBe = (expected: string, value: unknown): string => {
   const isQuoted = typeof value === "string" && /^(-?\d+(\.\d+)?|true|false)$/.test(value)
   return `must be ${expected}, but is ${isQuoted ? "the quoted text " : ""}${quote(value)}`
 }
-
-export interface UnknownKey {
-  readonly key: string
-  readonly among: Readonly<Record<string, { readonly otherNames?: RegExp | undefined }>>
-  /** What the user's own keys start with, where there may be some. */
-  readonly ownPrefix: string | undefined
-}
-
-/** Adds the valid key that an unknown one is a near miss for, or else all of them. */
-export const withAdvice = (problem: Problem, { among, key, ownPrefix }: UnknownKey): Problem => {
-  const keys = Object.keys(among)
-  const best = nearMiss(key, keys, (each) => among[each]!.otherNames)
-  const advice = best === undefined ? `the valid ones are ${keys.join(", ")}` : `the nearest valid one is ${best}`
-  const own = ownPrefix === undefined ? "" : ` (a key of your own starts with ${ownPrefix})`
-  return { ...problem, message: `${problem.message}; ${advice}${own}`, ...(best !== undefined && { nearest: best }) }
-}

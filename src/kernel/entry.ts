@@ -3,6 +3,7 @@
  */
 import type { Descriptor } from "./descriptor.js"
 import { either, type Given, type Option } from "./optionKinds.js"
+import { checkOf } from "./options.js"
 import type { Policy } from "./policy.js"
 import { checkOneForm, formFor, formsOf, isGroupValue } from "./readOptions.js"
 
@@ -38,7 +39,7 @@ export const stageFor = (entry: Entry, given: unknown, owner: string): StageDesc
   const forms = formsOf(optionOf(entry))
   if (!isGroupValue(given) || forms.length === 0)
     return entry.stages.find(({ options }) => formsOf(options).length === 0)
-  if (entry.stages.length > 1) checkOneForm(forms, given, [entry.key], owner)
+  if (entry.stages.length > 1) checkOneForm(forms, given, [entry.key], checkOf(owner).refuse)
   const { fields } = formFor(forms, given)!
   return entry.stages.find(({ options }) => formsOf(options).some((form) => form.fields === fields))
 }

@@ -18,6 +18,14 @@ export interface Common {
   readonly otherNames?: RegExp
   /** In a file: whether a service that gives these other options still inherits this one. */
   readonly isInheritedWith?: (own: Given) => boolean
+  /** @internal In a file: whether a text, list or mapping may be empty, and a group's key may have nothing after it. */
+  readonly mayBeEmpty?: boolean
+  /** @internal In a file: the most entries of a mapping. */
+  readonly most?: number
+  /** @internal In a file: a group's keys that start with this are the user's own, and are passed over. */
+  readonly ownPrefix?: string
+  /** @internal For a group that a file has in several places: the name of its one definition in the JSON Schema. */
+  readonly title?: string
 }
 
 export interface Bounds extends Range {

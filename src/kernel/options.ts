@@ -45,19 +45,28 @@ export interface Range {
   readonly infinite?: boolean
 }
 
-export const isWithin = (value: number, range: Range): boolean =>
+const isWithin = (value: number, range: Range): boolean =>
   (Number.isFinite(value) || (range.infinite === true && value === Infinity)) &&
   value >= (range.min ?? -Infinity) &&
   value > (range.above ?? -Infinity) &&
   value <= (range.max ?? Infinity) &&
   (range.below === undefined || value < range.below)
 
-export const showRange = (range: Range, unit = ""): string =>
+export type NumberKind = "number" | "integer" | "duration"
+
+/** A duration is given in milliseconds. */
+export const isValidNumber = (kind: NumberKind, value: unknown, range: Range): value is number =>
+  typeof value === "number" &&
+  isWithin(value, range) &&
+  (kind !== "integer" || value === Math.floor(value)) &&
+  (kind !== "duration" || value >= 0)
+
+const showRange = (range: Range, unit = ""): string =>
   Object.entries({ "at least": range.min, above: range.above, "at most": range.max, below: range.below })
     .flatMap(([words, bound]) => (bound === undefined ? [] : [`${words} ${bound}${unit}`]))
     .join(" and ")
 
-export const expectedNumber = (kind: "number" | "integer" | "duration", range: Range): string => {
+export const expectedNumber = (kind: NumberKind, range: Range): string => {
   const finite = range.infinite === true ? "" : "finite "
   const noun = { number: `${finite}number`, integer: "whole number", duration: `${finite}duration such as "5 seconds"` }
   const bounds = kind === "duration" ? showRange(range, " ms") || "at least 0 ms" : showRange(range)
@@ -90,20 +99,17 @@ export const checkOf = (owner: string): Check => {
   const refuse: Check["refuse"] = (option, value, expected) => {
     throw new BadOption(owner, typeof option === "string" ? [option] : option, value, expected)
   }
+  const checkNumber =
+    (kind: NumberKind) =>
+    (option: string | Path, given: unknown, range: Range = {}) => {
+      const value = kind === "duration" ? toMillis(given) : given
+      return isValidNumber(kind, value, range) ? value : refuse(option, given, expectedNumber(kind, range))
+    }
   return {
     refuse,
-    number: (option, value, range) =>
-      typeof value === "number" && isWithin(value, range)
-        ? value
-        : refuse(option, value, expectedNumber("number", range)),
-    integer: (option, value, range) =>
-      typeof value === "number" && isWithin(value, range) && value === Math.floor(value)
-        ? value
-        : refuse(option, value, expectedNumber("integer", range)),
-    millis: (option, value, range = {}) => {
-      const millis = toMillis(value)
-      return millis >= 0 && isWithin(millis, range) ? millis : refuse(option, value, expectedNumber("duration", range))
-    },
+    number: checkNumber("number"),
+    integer: checkNumber("integer"),
+    millis: checkNumber("duration"),
     oneOf: (option, value, allowed) =>
       allowed.find((each) => each === value) ?? refuse(option, value, expectedChoice(allowed))
   }

@@ -1,5 +1,6 @@
 /**
- * Checks what a caller gave against the options' descriptions, and fills in the defaults.
+ * The one validator: it checks a value against the description of an option, and fills in the defaults. Constructors,
+ * configuration files and scenarios all use it, and differ only in their `Reader`.
  */
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
@@ -8,13 +9,24 @@ import * as Record from "effect/Record"
 import * as Schedule from "effect/Schedule"
 import { nearMiss } from "../lib/nearest.js"
 import { type Bounds, type Common, type Fields, type Given, group, type Option, type ValuesOf } from "./optionKinds.js"
-import { checkOf, expectedChoice, expectedNumber, type Path, showPath, toMillis } from "./options.js"
+import { checkOf, expectedChoice, expectedNumber, isValidNumber, type Path, showPath, toMillis } from "./options.js"
 
-export interface Reading {
-  /** The constructor, such as `"Retry.make"`. */
-  readonly owner: string
-  /** Told of each key that is no option. */
-  readonly warn: (message: string) => void
+/** A value as code would give it, and which of an option's kinds it is. Without a kind, `value` is the result. */
+export interface Match {
+  readonly member?: Option
+  readonly value: unknown
+}
+
+/** How values are written, and what becomes of a fault. */
+export interface Reader {
+  /** In a file `null` is a value, and a key that is left out stays out of the result. */
+  readonly isFile: boolean
+  /** It reports a value that is of none of the option's kinds. */
+  readonly match: (option: Option, value: unknown, path: Path) => Match
+  /** `expected` completes "must be". If it does not throw, the rest is still read. */
+  readonly refuse: (path: Path, value: unknown, expected: string) => void
+  /** Told of each key that `owner`, a group, does not have among its `known` ones. */
+  readonly unknown: (path: Path, known: Fields, owner: Option) => void
 }
 
 export const isGroupValue = (value: unknown): value is Given =>
@@ -90,80 +102,106 @@ export const hasTypeOf = (option: Option, value: unknown): boolean => {
   }
 }
 
-/** Throws `BadOption` at the first fault. */
-export const read = (option: Option, value: unknown, path: Path, reading: Reading): unknown => {
-  const check = checkOf(reading.owner)
-  const forms = formsOf(option)
-  const given = value === true && option.kind === "either" && forms.length > 0 ? {} : value
-  const member = membersOf(option).find((each) => hasTypeOf(each, given))
+/** A number that is out of range reads as `NaN`. */
+export const readWith = (reader: Reader, option: Option, given: unknown, path: Path): unknown => {
+  const { member, value } = reader.match(option, given, path)
   switch (member?.kind) {
-    case undefined:
-      return check.refuse(path, value, expectedOf(option))
     case "number":
     case "integer":
-      return check[member.kind](path, value, member)
-    case "duration":
-      return check.millis(path, value, member)
+    case "duration": {
+      const amount = member.kind === "duration" ? toMillis(value) : value
+      if (isValidNumber(member.kind, amount, member)) return amount
+      reader.refuse(path, given, expectedNumber(member.kind, member))
+      return NaN
+    }
     case "group":
-      return readGroup(forms, given as Given, path, reading)
+      return readGroup(reader, formsOf(option), member, value as Given, path)
     case "list":
-      return (value as ReadonlyArray<unknown>).map((item, index) => read(member.item, item, [...path, index], reading))
+      return Array.from(value as Array<unknown>, (item, index) => readWith(reader, member.item, item, [...path, index]))
     case "mapping":
-      return Record.map(value as Given, (item, key) => read(member.item, item, [...path, key], reading))
+      return Record.map(value as Given, (item, key) => readWith(reader, member.item, item, [...path, key]))
     default:
       return value
   }
 }
 
-/** For a constructor that is no Effect. It has no logger in reach, so its warnings go to the default one. */
-export const readNow = <F extends Fields>(owner: string, fields: F, given: unknown): ValuesOf<F> =>
-  read(group(fields), given, [], { owner, warn: (message) => Effect.runFork(Effect.logWarning(message)) }) as never
-
 /** Refuses a key that belongs to another form than the chosen one. */
-export const checkOneForm = (forms: ReadonlyArray<Form>, given: Given, path: Path, owner: string): void => {
+export const checkOneForm = (forms: ReadonlyArray<Form>, given: Given, path: Path, refuse: Reader["refuse"]): void => {
   const [first, second] = forms.flatMap(({ ownKeys }) => ownKeys.find((key) => given[key] !== undefined) ?? [])
-  if (second !== undefined) checkOf(owner).refuse([...path, second], given[second], `left out when ${first} is given`)
+  if (second !== undefined) refuse([...path, second], given[second], `left out when ${first} is given`)
 }
 
-const unknownKeys = (owner: string, given: Given, known: Readonly<Record<string, Common>>, path: Path) =>
-  Object.keys(given).flatMap((key) => {
-    if (given[key] === undefined || Object.hasOwn(known, key)) return []
-    const best = nearMiss(key, Object.keys(known), (name) => known[name]!.otherNames)
-    const advice = best === undefined ? "" : `; the nearest valid one is ${showPath([...path, best])}`
-    return `${owner}: ${showPath([...path, key])} is an unknown option, and is ignored${advice}`
-  })
+const unknownKeys = (given: Given, known: object): ReadonlyArray<string> =>
+  Object.keys(given).filter((key) => given[key] !== undefined && !Object.hasOwn(known, key))
 
-/** For a constructor without a descriptor: logs each key that is not among `keys`. */
-export const warnOfUnknown = (owner: string, given: object, keys: ReadonlyArray<string>): Effect.Effect<void> => {
-  const messages = unknownKeys(owner, given as Given, Object.fromEntries(keys.map((key) => [key, {}])), [])
-  return Effect.forEach(messages, (message) => Effect.logWarning(message), { discard: true })
-}
-
-/** The same for one that is no Effect, to the default logger. */
-export const warnOfUnknownNow = (owner: string, given: object, keys: ReadonlyArray<string>): void => {
-  if (Object.keys(given).some((key) => !keys.includes(key))) Effect.runFork(warnOfUnknown(owner, given, keys))
-}
-
-const readGroup = (forms: ReadonlyArray<Form>, given: Given, path: Path, reading: Reading): Given => {
+const readGroup = (reader: Reader, forms: ReadonlyArray<Form>, owner: Option, given: Given, path: Path): Given => {
   const { fields } = formFor(forms, given)!
   const known = Object.assign({}, ...forms.map((form) => form.fields)) as Fields
-  for (const message of unknownKeys(reading.owner, given, known, path)) reading.warn(message)
-  checkOneForm(forms, given, path, reading.owner)
+  for (const key of unknownKeys(given, known)) reader.unknown([...path, key], known, owner)
+  checkOneForm(forms, given, path, reader.refuse)
 
   const values: Record<string, unknown> = {}
   const nameOf = (key: string) => (fields[key]!.kind === "duration" ? `${key}Millis` : key)
+  const defaultOf = (option: Option) => (typeof option.default === "function" ? option.default(values) : option.default)
   const readField = (key: string, option: Option) => {
-    const value = given[key] ?? (typeof option.default === "function" ? option.default(values) : option.default)
-    const isAbsent = value === undefined && option.required !== true
-    values[nameOf(key)] = isAbsent ? undefined : read(option, value, [...path, key], reading)
+    const isWritten = reader.isFile && Object.hasOwn(given, key)
+    const value = isWritten ? given[key] : (given[key] ?? defaultOf(option))
+    const isAbsent = value === undefined && !isWritten && option.required !== true
+    if (!isAbsent) values[nameOf(key)] = readWith(reader, option, value, [...path, key])
+    else if (!reader.isFile) values[nameOf(key)] = undefined
   }
   for (const [key, option] of Object.entries(fields)) readField(key, option)
-  // Only now are the options known that bound another.
-  const boundOf = (key: string | undefined) => (key === undefined ? undefined : (values[nameOf(key)] as number))
+  // Only now are the options known that bound another. One that was refused bounds nothing.
+  const boundOf = (key: string | undefined) => {
+    const bound = key === undefined ? undefined : (values[nameOf(key)] as number | undefined)
+    return Number.isNaN(bound) ? undefined : bound
+  }
   for (const [key, option] of Object.entries(fields)) {
     const { atLeast, atMost, max, min } = option as Bounds
     const range = { min: boundOf(atLeast) ?? min, max: boundOf(atMost) ?? max }
     if ((atLeast ?? atMost) !== undefined) readField(key, { ...option, ...range } as Option)
   }
   return values
+}
+
+export interface Reading {
+  /** The constructor, such as `"Retry.make"`. */
+  readonly owner: string
+  /** Told of each key that is no option. */
+  readonly warn: (message: string) => void
+}
+
+const unknownMessage = (owner: string, path: Path, known: Readonly<Record<string, Common>>): string => {
+  const best = nearMiss(String(path.at(-1)), Object.keys(known), (name) => known[name]!.otherNames)
+  const advice = best === undefined ? "" : `; the nearest valid one is ${showPath([...path.slice(0, -1), best])}`
+  return `${owner}: ${showPath(path)} is an unknown option, and is ignored${advice}`
+}
+
+/** Reads a constructor's options. It throws `BadOption` at the first fault. */
+export const read = (option: Option, value: unknown, path: Path, { owner, warn }: Reading): unknown => {
+  const { refuse } = checkOf(owner)
+  const match: Reader["match"] = (wanted, given, at) => {
+    // `true` switches a group on, with its defaults.
+    const meant = given === true && wanted.kind === "either" && formsOf(wanted).length > 0 ? {} : given
+    const member = membersOf(wanted).find((each) => hasTypeOf(each, meant))
+    return { member: member ?? refuse(at, given, expectedOf(wanted)), value: meant }
+  }
+  const unknown: Reader["unknown"] = (at, known) => warn(unknownMessage(owner, at, known))
+  return readWith({ isFile: false, match, refuse, unknown }, option, value, path)
+}
+
+/** For a constructor that is no Effect. It has no logger in reach, so its warnings go to the default one. */
+export const readNow = <F extends Fields>(owner: string, fields: F, given: unknown): ValuesOf<F> =>
+  read(group(fields), given, [], { owner, warn: (message) => Effect.runFork(Effect.logWarning(message)) }) as never
+
+/** For a constructor without a descriptor: logs each key that is not among `keys`. */
+export const warnOfUnknown = (owner: string, given: object, keys: ReadonlyArray<string>): Effect.Effect<void> => {
+  const known = Object.fromEntries(keys.map((key) => [key, {}]))
+  const messages = unknownKeys(given as Given, known).map((key) => unknownMessage(owner, [key], known))
+  return Effect.forEach(messages, (message) => Effect.logWarning(message), { discard: true })
+}
+
+/** The same for one that is no Effect, to the default logger. */
+export const warnOfUnknownNow = (owner: string, given: object, keys: ReadonlyArray<string>): void => {
+  if (Object.keys(given).some((key) => !keys.includes(key))) Effect.runFork(warnOfUnknown(owner, given, keys))
 }

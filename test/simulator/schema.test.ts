@@ -5,7 +5,7 @@ import { Scenario } from "effect-resilience/testing"
 import { readFileSync } from "node:fs"
 import * as Yaml from "yaml"
 import { builtIns } from "../../src/simulator/builtInScenarios.js"
-import { scenarioSchema } from "./schema.js"
+import { scenarioSchema } from "../../src/simulator/scenario/file.js"
 
 const committed = JSON.parse(readFileSync("src/simulator/schema.json", "utf8"))
 const accepts = new Ajv().compile(committed)

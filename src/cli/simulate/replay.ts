@@ -5,10 +5,9 @@ import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import { basename } from "node:path"
 import { decodeServices } from "../../config/configFile.js"
-import { decode } from "../../config/decode.js"
-import { placeOf, readText } from "../../config/document.js"
+import { readText } from "../../config/document.js"
 import { invalid, type InvalidConfig, printable, quote } from "../../config/problems.js"
-import { duration } from "../../config/values.js"
+import { readDuration } from "../../config/durations.js"
 import { limits } from "../../simulator/limits.js"
 import { type Mark, unitMillis } from "../../simulator/replay/cells.js"
 import { type Chosen, roles } from "../../simulator/replay/columns.js"
@@ -74,7 +73,7 @@ const readFlags = (given: Given) => {
   return Effect.all({
     patienceMillis: flag("patience", "a duration such as 2s, of at most 1h", (text) =>
       within(
-        Either.getOrElse(decode(duration(), placeOf(text)), () => 0),
+        Either.getOrElse(readDuration(text), () => 0),
         limits.patienceMillis
       )
     ),

@@ -1,10 +1,13 @@
 /**
  * Bounds on the results, so that a change of settings that makes an outage worse can fail a build.
  */
+import type { Checker } from "../../config/checker.js"
+import type { Place } from "../../config/document.js"
 import { quote } from "../../config/problems.js"
+import { duration, number } from "../../kernel/optionKinds.js"
 import { showMillis } from "../../lib/showMillis.js"
 import type { Metric } from "../scenario/definition.js"
-import type { Field } from "../scenario/field.js"
+import type { ExpectationValues } from "../scenario/options.js"
 import type { ExpectationReport, Latencies, Requests, ServiceReport, VariantReport } from "./report.js"
 import { ratio } from "./histogram.js"
 
@@ -59,38 +62,40 @@ const measures: Readonly<Record<Metric, Measure>> = {
   load: ofServices("number", ({ load }) => load)
 }
 
-const metrics = Object.keys(measures) as ReadonlyArray<Metric>
-
 export interface Subjects extends Readonly<Record<"variants" | "loads" | "services", ReadonlyArray<string>>> {
   readonly canRecover: boolean
 }
 
-export const readExpectation = (field: Field, subjects: Subjects): ExpectationPlan => {
-  const metric = field.at("metric").oneOf(metrics)
-  const measure = metric && measures[metric]
+export const expectationPlanOf = (
+  values: ExpectationValues,
+  place: Place,
+  checker: Checker,
+  subjects: Subjects
+): ExpectationPlan => {
+  const { metric } = values
+  const measure: Measure | undefined = measures[metric]
   const named = (key: "variant" | "load" | "service") => {
     const names = subjects[`${key}s`]
-    if (!field.at(key).isGiven) return undefined
+    if (values[key] === undefined) return undefined
     if (key === "variant" || measure === undefined || measure.subject === key)
-      return names[field.at(key).nameIn(names, key)]
-    field.at(key).refuse(`cannot narrow ${metric}, which is not measured for each ${key}`)
+      return names[checker.indexAmong(names, key, place.at(key))]
+    checker.refuse(place.at(key), `cannot narrow ${metric}, which is not measured for each ${key}`)
     return undefined
   }
-  const bound = (key: "min" | "max", least: number) => {
-    if (measure === undefined || !field.at(key).isGiven) return null
-    if (measure.unit === "time") return field.at(key).millis({ min: least })
-    return field.at(key).number(measure.unit === "share" ? { min: least, max: 1 } : { min: least })
+  const bound = (key: "min" | "max", min: number) => {
+    if (measure === undefined) return null
+    const byUnit = { time: duration({ min }), share: number({ min, max: 1 }), number: number({ min }) }
+    return checker.narrow(byUnit[measure.unit], place.at(key)) ?? null
   }
-  if (!field.at("min").isGiven && !field.at("max").isGiven) field.refuse("needs a min or a max")
+  if (values.min === undefined && values.max === undefined) checker.refuse(place, "needs a min or a max")
   if (metric === "recovery" && !subjects.canRecover) {
-    field
-      .at("metric")
-      .refuse("recovery needs a fault, spike or burst, and all of them must end before the scenario does")
+    const rule = "recovery needs a fault, spike or burst, and all of them must end before the scenario does"
+    checker.refuse(place.at("metric"), rule)
   }
   const [variant, load, service] = [named("variant"), named("load"), named("service")]
   const min = bound("min", 0)
   return {
-    metric: metric ?? "success",
+    metric,
     variants: variant === undefined ? subjects.variants : [variant],
     subject: load ?? service ?? null,
     min,

@@ -4,14 +4,15 @@
 import * as Effect from "effect/Effect"
 import * as Logger from "effect/Logger"
 import * as LogLevel from "effect/LogLevel"
+import { Checker } from "../../config/checker.js"
 import { placeOf } from "../../config/document.js"
-import { invalid, type Problem } from "../../config/problems.js"
+import { invalid } from "../../config/problems.js"
 import { checkOf } from "../../kernel/options.js"
 import { judgeAll } from "../report/expectations.js"
 import type { Report } from "../report/report.js"
 import type { Scenario } from "../scenario/definition.js"
-import { Field } from "../scenario/field.js"
-import { readPlan } from "../scenario/plan.js"
+import { scenarioOption } from "../scenario/options.js"
+import { planOf } from "../scenario/plan.js"
 import * as Simulation from "../Simulation.js"
 import type { Recording } from "./request.js"
 import { runVariant } from "./runVariant.js"
@@ -31,9 +32,9 @@ export const runScenario = (
 ): Effect.Effect<Report, unknown, unknown> =>
   Effect.gen(function* () {
     const seed = checkOf("Scenario.run").integer("seed", options.seed ?? 1, { min: Number.MIN_SAFE_INTEGER })
-    const problems: Array<Problem> = []
-    const plan = readPlan(new Field(placeOf(scenario), { problems }))
-    if (problems.length > 0) return yield* Effect.die(invalid("Scenario.run", problems))
+    const [checker, place] = [new Checker("code"), placeOf(scenario)]
+    const plan = planOf(checker.read(scenarioOption, place), place, checker)
+    if (checker.problems.length > 0) return yield* Effect.die(invalid("Scenario.run", checker.problems))
 
     const variants = yield* Effect.forEach(plan.variants, (variant, index) => {
       const onProgress = (share: number) =>

@@ -4,27 +4,27 @@
  */
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
-import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
 import { isAbsolute, join } from "node:path"
-import { decodeServices } from "../../config/configFile.js"
-import { decode } from "../../config/decode.js"
+import { Checker } from "../../config/checker.js"
+import { decodeServices, fileOf } from "../../config/configFile.js"
 import { parseDocument, type Place, readText } from "../../config/document.js"
+import { asLayer, inFile, toCode } from "../../config/fileOptions.js"
 import { inherit } from "../../config/inherit.js"
+import { jsonSchemaOf } from "../../config/jsonSchema.js"
 import { buildPolicy } from "../../config/livePolicy.js"
 import { policyProblems } from "../../config/policyProblems.js"
 import { type PolicySpec, standardFormat } from "../../config/format.js"
-import { invalid, type InvalidConfig, type Problem } from "../../config/problems.js"
-import { duration } from "../../config/values.js"
-import { withoutMetrics } from "../../kernel/metrics.js"
+import { invalid, type InvalidConfig } from "../../config/problems.js"
+import { choice, either, group, type Option, text, type ValuesOf } from "../../kernel/optionKinds.js"
+import { toMillis } from "../../kernel/options.js"
 import * as Policy from "../../Policy.js"
-import * as Balancer from "../../stages/balancer/Balancer.js"
+import { balancerOptions, ejectionOptions } from "../../stages/balancer/options.js"
 import * as Timeout from "../../stages/timeout/Timeout.js"
-import { limits } from "../limits.js"
 import { runStore } from "../run/store.js"
 import type { Balancing, Scenario, Variant } from "./definition.js"
-import { Field } from "./field.js"
-import { readPlan } from "./plan.js"
+import { byService, scenarioOptions, type ScenarioValues, variantOptions, variantsOf } from "./options.js"
+import { planOf } from "./plan.js"
 
 export interface Origin {
   /** Its name in messages. */
@@ -35,58 +35,38 @@ export interface Origin {
   readonly name: string | undefined
 }
 
-const FileDuration = duration()
+const { concurrency, decay, ejection, load } = balancerOptions
+const { layer } = standardFormat
 
-/** Such keys are a home for anchors, as in a configuration file. */
-const isOwnKey = (key: string): boolean => key.startsWith("x-")
-
-const positiveTime = (field: Field) => field.optional(() => field.millis({ above: 0 }))
-const positiveCount = (field: Field) => field.optional(() => field.integer({ min: 1 }))
-
-const readEjection = (field: Field) => {
-  if (field.value === false) return false
-  const times = { base: positiveTime(field.at("base")), max: positiveTime(field.at("max")) }
-  const built = withoutMetrics(() => Effect.runSyncExit(Balancer.make({ endpoints: [], ejection: times })))
-  if (built._tag === "Failure" && !Object.values(times).includes(NaN)) field.at("max").refuse("must be at least base")
-  return {
-    ...times,
-    consecutiveFailures: positiveCount(field.at("consecutive_failures")),
-    maxShare: field.at("max_share").optional((share) => share.number({ min: 0, max: 1 }))
-  }
-}
-
-const readBalancing = (field: Field): Balancing => {
-  if (typeof field.value === "string") return field.oneOf(["round-robin"])!
-  return {
-    load: field.at("load").optional((load) => load.oneOf(["peak-ewma", "pending"])),
-    decay: positiveTime(field.at("decay")),
-    concurrency: positiveCount(field.at("concurrency")),
-    ejection: field.at("ejection").optional(readEjection)
-  }
-}
-
-/** One layer of a policy. An empty one changes nothing. */
-const readLayer = (field: Field, problems: Array<Problem>): PolicySpec => {
-  const { place } = field
-  field.asked = { kind: "policy" }
-  return Either.getOrElse(
-    Predicate.isNullable(place.value) ? Either.right({}) : decode(standardFormat.schema, place),
-    (found) => {
-      problems.push(...found)
-      return {}
-    }
+const balancing = either([
+  choice(["round-robin"]),
+  group(
+    {
+      load,
+      decay,
+      concurrency,
+      ejection: either([group(ejectionOptions, { mayBeEmpty: true }), choice([false])], {}, ejection.meaning)
+    },
+    { mayBeEmpty: true }
   )
+])
+
+/** A file describes the policies that code would give. */
+const variantInFile = {
+  config: text({}, "A configuration file that has the policies of calls, in place of defaults and services."),
+  defaults: { ...layer, meaning: "What the policies under services inherit, field by field." },
+  services: byService(layer, variantOptions.services.meaning),
+  servers: byService(layer, variantOptions.servers.meaning),
+  balancers: byService(asLayer(inFile(balancing)!), variantOptions.balancers.meaning),
+  signals: variantOptions.signals
 }
 
-/** A later layer overrides an earlier one. */
-const readPolicy = (service: string, layers: ReadonlyArray<Field>, problems: Array<Problem>): PolicySpec => {
-  const places = layers.map(({ place }) => place)
-  problems.push(...policyProblems(places, service, standardFormat))
-  return inherit(
-    layers.map((layer) => readLayer(layer, problems)),
-    standardFormat
-  )
-}
+type WrittenVariant = ValuesOf<typeof variantInFile>
+
+const scenarioFile: Option = fileOf({ ...scenarioOptions, variants: variantsOf(variantInFile) })
+
+/** The package ships it as `schema.json`. */
+export const scenarioSchema = (): object => jsonSchemaOf("effect-resilience scenario", scenarioFile)
 
 const policyOf = (spec: PolicySpec, name: string) =>
   Effect.flatMap(runStore, (store) => buildPolicy(name, spec, standardFormat, store))
@@ -97,72 +77,66 @@ export const clientPolicy = (spec: PolicySpec, service: string): Policy.Stage<un
     ? Policy.make([policyOf(spec, service), Timeout.make(spec.read_timeout)])
     : policyOf(spec, service)
 
+/** What reading a variant cannot show. */
+const checkVariant = (variant: WrittenVariant, place: Place, checker: Checker): void => {
+  const { balancers = {}, config, defaults, servers = {}, services } = variant
+  if (config !== undefined) {
+    for (const rival of ["defaults", "services"] as const) {
+      if (variant[rival] !== undefined) checker.refuse(place.at(rival), "cannot go with config")
+    }
+  } else if (defaults !== undefined && services === undefined) {
+    checker.refuse(place.at("defaults"), "apply only to the services that are listed, and none is")
+  }
+  const checkPolicy = (service: string, ...layers: ReadonlyArray<Place>) =>
+    checker.problems.push(...policyProblems(layers, service, standardFormat))
+  for (const name of Object.keys(services ?? {})) checkPolicy(name, place.at("defaults"), place.at("services", name))
+  for (const name of Object.keys(servers)) checkPolicy(name, place.at("servers", name))
+  for (const [name, written] of Object.entries<{ readonly ejection?: { base?: number; max?: number } }>(balancers)) {
+    const { base = toMillis(ejectionOptions.base.default), max = Infinity } = written?.ejection ?? {}
+    if (max < base) checker.refuse(place.at("balancers", name, "ejection", "max"), "must be at least base")
+  }
+}
+
 /** The policies that a configuration file has for the scenario's services. */
-const readConfig = (config: Field, services: Field, { folder, source }: Origin) =>
+const readConfig = (config: Place, services: Place, { folder, source }: Origin) =>
   Effect.gen(function* () {
-    const file = isAbsolute(config.text()) ? config.text() : join(folder, config.text())
+    const path = config.value as string
+    const file = isAbsolute(path) ? path : join(folder, path)
     const all = yield* decodeServices(yield* readText(file), file)
-    const used = [...all].filter(([service]) => services.place.at(service).value !== undefined)
+    const used = [...all].filter(([service]) => services.at(service).value !== undefined)
     if (used.length > 0) return Object.fromEntries(used)
-    return yield* invalid(source, [config.place.problem("has none of the scenario's services")])
+    return yield* invalid(source, [config.problem("has none of the scenario's services")])
   })
 
-/** Checks a variant at once. The effect, which reads its `config`, is fit to run only if no problem has been noted. */
-const readVariant = (variant: Field, root: Field, origin: Origin, problems: Array<Problem>) => {
-  const [config, defaults, services] = [variant.at("config"), variant.at("defaults"), variant.at("services")]
-  const byService = <A>(field: Field, read: (entry: Field, service: string) => A) =>
-    Record.map(Object.fromEntries(field.entries(0, limits.services)), read)
-
-  if (config.text("") !== "") {
-    for (const rival of [defaults, services]) if (rival.isGiven) rival.refuse("cannot go with config")
-  } else if (defaults.isGiven && !services.isGiven) {
-    defaults.refuse("apply only to the services that are listed, and none is")
-  }
-  readLayer(defaults, problems)
-  const written = byService(services, (own, service) => readPolicy(service, [defaults, own], problems))
-  const servers = byService(variant.at("servers"), (own, service) => readPolicy(service, [own], problems))
-  const balancers = byService(variant.at("balancers"), readBalancing)
-  const clients = config.isGiven ? readConfig(config, root.at("services"), origin) : Effect.succeed(written)
-  return Effect.map(clients, (specs): Variant => ({
-    services: Record.map(specs, clientPolicy),
-    // The name keeps its shared stages apart from those of its callers.
-    servers: Record.map(servers, (spec, service) => policyOf(spec, `${service} server`)),
-    balancers,
-    signals: variant.at("signals").flag(true)
-  }))
-}
-
-/** Reads every field of a file. The effects, which read each variant's `config`, are fit to run if it has no problem. */
-export const readFile = (
-  place: Place,
-  origin: Origin,
-  problems: Array<Problem>
-): { readonly root: Field; readonly variants: Record<string, Effect.Effect<Variant, InvalidConfig>> } => {
-  const root = new Field(place, { problems, fileDuration: (each) => decode(FileDuration, each) })
-  root.at("$schema").text("")
-  root.at("version").oneOf([1], 1)
-  for (const key of Object.keys(root.value ?? {}).filter(isOwnKey)) root.at(key)
-  readPlan(root)
-  const variants = Record.map(Object.fromEntries(root.at("variants").entries(0, limits.variants)), (variant) =>
-    readVariant(variant, root, origin, problems)
-  )
-  root.refuseUnknownKeys("x-")
-  return { root, variants }
-}
-
-export const decodeScenario = (text: string, origin: Origin): Effect.Effect<Scenario, InvalidConfig> =>
+const variantOf = (written: WrittenVariant, place: Place, root: Place, origin: Origin) =>
   Effect.gen(function* () {
-    const document = yield* Either.mapLeft(parseDocument(text), (problems) => invalid(origin.source, problems))
-    const problems = [...document.problems]
-    const { root, variants } = readFile(document.root, origin, problems)
-    if (problems.length > 0) return yield* invalid(origin.source, problems)
-
-    const written = Object.entries(root.decoded as object).filter(
-      ([key]) => key !== "$schema" && key !== "version" && !isOwnKey(key)
-    )
+    const { balancers = {}, config, defaults = {}, servers = {}, services = {}, signals } = written
+    const clients =
+      config === undefined
+        ? Record.map(services, (own) => inherit([defaults, own], standardFormat))
+        : yield* readConfig(place.at("config"), root.at("services"), origin)
     return {
-      name: origin.name,
-      ...(Object.fromEntries(written) as unknown as Scenario),
-      variants: root.at("variants").isGiven ? yield* Effect.all(variants) : undefined
-    }
+      services: Record.map(clients, clientPolicy),
+      // The name keeps its shared stages apart from those of its callers.
+      servers: Record.map(servers, (own, service) => policyOf(inherit([own], standardFormat), `${service} server`)),
+      balancers: Record.map(balancers, (own) => toCode(balancing, own) as Balancing),
+      signals
+    } satisfies Variant
+  })
+
+export const decodeScenario = (source: string, origin: Origin): Effect.Effect<Scenario, InvalidConfig> =>
+  Effect.gen(function* () {
+    const { problems, root } = yield* Either.mapLeft(parseDocument(source), (found) => invalid(origin.source, found))
+    const checker = new Checker("file", problems)
+    const values = checker.read(scenarioFile, root) as ScenarioValues
+    const variants = values.variants as Readonly<Record<string, WrittenVariant>> | undefined
+    planOf(values, root, checker)
+    for (const [name, each] of Object.entries(variants ?? {})) checkVariant(each, root.at("variants", name), checker)
+    if (checker.problems.length > 0) return yield* invalid(origin.source, checker.problems)
+
+    // The scenario keeps the keys of the file and has no defaults filled in, so that code can change it.
+    const written = new Checker("file").read(asLayer(group(scenarioOptions)), root) as Scenario
+    const built =
+      variants && Record.map(variants, (each, name) => variantOf(each, root.at("variants", name), root, origin))
+    return { name: origin.name, ...written, variants: built && (yield* Effect.all(built)) }
   })

@@ -2,22 +2,25 @@
  * A scenario with its defaults filled in, its names resolved and its size known. Code and files are checked here alike,
  * so a scenario that has a plan can be run.
  */
-import { levels } from "../../kernel/context.js"
+import * as Record from "effect/Record"
+import type { Checker } from "../../config/checker.js"
+import type { Place } from "../../config/document.js"
+import { duration } from "../../kernel/optionKinds.js"
 import type * as Policy from "../../Policy.js"
 import { type Flow, flowOf } from "../run/arrivals.js"
 import type { Balancing } from "./definition.js"
-import { type ExpectationPlan, readExpectation } from "../report/expectations.js"
-import type { Field } from "./field.js"
+import { type ExpectationPlan, expectationPlanOf } from "../report/expectations.js"
 import { count, limits } from "../limits.js"
 import type { Period } from "../report/report.js"
-import { type FaultPlan, needsOf, readFaults, readServices, type ServicePlan } from "./services.js"
+import type { LoadValues, ScenarioValues, VariantValues } from "./options.js"
+import { type FaultPlan, faultPlanOf, needsOf, type ServicePlan, servicePlanOf } from "./services.js"
 
-export type LoadPlan = Readonly<ReturnType<typeof readLoad>> & {
+export type LoadPlan = Readonly<ReturnType<typeof loadPlanOf>> & {
   /** The calls that each service gets from one request when nothing goes wrong. */
   readonly needs: ReadonlyMap<number, number>
 }
 
-export type VariantPlan = Readonly<ReturnType<typeof readVariant>>
+export type VariantPlan = Readonly<ReturnType<typeof variantPlanOf>>
 
 export interface Plan {
   readonly name: string
@@ -34,72 +37,72 @@ export interface Plan {
   readonly expectations: ReadonlyArray<ExpectationPlan>
 }
 
-export const DEFAULT_PATIENCE_MILLIS = 30_000
+export { DEFAULT_PATIENCE_MILLIS } from "./options.js"
 const DEFAULT_INTERVALS = 120
-const RATE = { min: 0 }
 
 const roundMillis = [1, 10, 100, 250, 500].concat(
   [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200].map((seconds) => 1000 * seconds)
 )
 
-const readLoad = (field: Field, defaultName: string, services: ReadonlyArray<string>, durationMillis: number) => {
-  const name = field.at("name").text(defaultName)
-  const start = { min: 0, below: durationMillis }
-  const spanOf = (span: Field, isOptional: boolean) => {
-    const from = span.at("from").millis(start, isOptional ? 0 : undefined)
-    const end = { above: from || 0, max: durationMillis }
-    return [from, span.at("until").millis(end, isOptional ? durationMillis : undefined)] as const
+const loadPlanOf = (
+  values: LoadValues,
+  place: Place,
+  checker: Checker,
+  name: string,
+  services: ReadonlyArray<string>,
+  durationMillis: number
+) => {
+  const startAt = (at: Place) => checker.narrow(duration({ min: 0, below: durationMillis }), at) ?? 0
+  const spanAt = (span: Place) => {
+    const from = startAt(span.at("from"))
+    const until = checker.narrow(duration({ above: from || 0, max: durationMillis }), span.at("until"))
+    return [from, until ?? durationMillis] as const
   }
-  const rate = field.at("rate").number(RATE)
-  const steady = flowOf(...spanOf(field, true), rate, field.at("ramp").number(RATE, rate))
-  const spikes = field
-    .at("spikes")
-    .items(0, limits.periods)
-    .map((spike) => {
-      const extra = spike.at("extra").number(RATE)
-      return flowOf(...spanOf(spike, false), extra, extra)
-    })
-  const bursts = field
-    .at("bursts")
-    .items(0, limits.periods)
-    .map((burst): Flow => {
-      const at = burst.at("at").millis(start)
-      const requests = burst.at("requests").integer({ min: 1, max: limits.inFlight / 2 })
-      return { fromMillis: at, untilMillis: at, requests, head: 1 }
-    })
+  const { arrivals, clients, cost, keys, patienceMillis, priority, rate, repeatable } = values
+  const steady = flowOf(...spanAt(place), rate, values.ramp ?? rate)
+  const spikes = (values.spikes ?? []).map(({ extra }, index) =>
+    flowOf(...spanAt(place.at("spikes", index)), extra, extra)
+  )
+  const bursts = (values.bursts ?? []).map(({ requests }, index): Flow => {
+    const at = startAt(place.at("bursts", index, "at"))
+    return { fromMillis: at, untilMillis: at, requests, head: 1 }
+  })
   const period =
     (kind: Period["kind"]) =>
     ({ fromMillis, untilMillis }: Flow) => ({ kind, subject: name, fromMillis, untilMillis })
   return {
     name,
-    service: field.at("service").nameIn(services, "service"),
+    service: checker.indexAmong(services, "service", place.at("service")),
     flows: [steady, ...spikes, ...bursts],
     periods: [...spikes.map(period("spike")), ...bursts.map(period("burst"))],
-    arrivals: field.at("arrivals").oneOf(["poisson", "even"], "poisson")!,
-    keys: field.at("keys").integer({ min: 1 }, 1),
-    priority: field.at("priority").oneOf(levels, "normal")!,
-    cost: field.at("cost").number({ min: 0 }, 1),
-    patienceMillis: field.at("patience").millis({ above: 0, max: limits.patienceMillis }, DEFAULT_PATIENCE_MILLIS),
-    clients: field.at("clients").integer({ min: 1, max: limits.policies }, 1),
-    repeatable: field.at("repeatable").flag(true)
+    arrivals,
+    keys,
+    priority,
+    cost,
+    patienceMillis,
+    clients,
+    repeatable
   }
 }
 
-const readVariant = (name: string, field: Field, services: ReadonlyArray<string>) => {
-  const byService = <A>(key: string) =>
-    new Map(
-      field
-        .at(key)
-        .entries(0, limits.services)
-        .filter(([service, entry]) => entry.nameIn(services, "service", service) >= 0)
-        .map(([service, entry]) => [service, entry.value as A | undefined])
-    )
+const variantPlanOf = (
+  values: Partial<VariantValues>,
+  place: Place,
+  checker: Checker,
+  name: string,
+  services: ReadonlyArray<string>
+) => {
+  const byService = <A>(key: "services" | "servers" | "balancers") => {
+    const entries = Object.entries(values[key] ?? {}) as Array<[string, A | undefined]>
+    for (const [service] of entries) checker.indexAmong(services, "service", place.at(key, service), service)
+    return new Map(entries)
+  }
   return {
     name,
     services: byService<Policy.Stage>("services"),
     servers: byService<Policy.Stage>("servers"),
     balancers: byService<Balancing>("balancers"),
-    signals: field.at("signals").flag(true)
+    signals: values.signals ?? true
   }
 }
 
@@ -107,9 +110,12 @@ const sum = <A>(items: Iterable<A>, f: (item: A) => number): number =>
   [...items].reduce((total, item) => total + f(item), 0)
 
 /** A figure that rests on a wrong value is `NaN`, and passes. */
-const checkSize = (root: Field, { intervals, loads, services, variants }: Plan): void => {
+const checkSize = ({ intervals, loads, services, variants }: Plan, root: Place, checker: Checker): void => {
   const atMost = (key: string, value: number, limit: number, what: string, advice: string) => {
-    if (value > limit) root.at(key).refuse(`needs ${count(value)} ${what}, and the limit is ${count(limit)}; ${advice}`)
+    if (!(value > limit)) return
+    checker.problems.push(
+      root.at(key).problem(`needs ${count(value)} ${what}, and the limit is ${count(limit)}; ${advice}`)
+    )
   }
   const calls = sum(loads, ({ flows, needs }) => sum(flows, (flow) => flow.requests) * sum(needs.values(), Number))
   const callers = [
@@ -125,27 +131,35 @@ const checkSize = (root: Field, { intervals, loads, services, variants }: Plan):
   atMost("services", endpoints, limits.endpoints, "endpoints over all balancers", fewer)
 }
 
-/** The plan is fit to run only if `root` has noted no problem. */
-export const readPlan = (root: Field): Plan => {
-  const durationMillis = root.at("duration").millis({ above: 0, max: limits.durationMillis })
+/** Checks the values against each other. The plan is fit to run only if `checker` has found no problem. */
+export const planOf = (values: ScenarioValues, root: Place, checker: Checker): Plan => {
+  const { durationMillis } = values
   const endMillis = durationMillis || limits.durationMillis
-  const roundInterval = roundMillis.find((millis) => millis * DEFAULT_INTERVALS >= endMillis)
-  const intervalMillis = root.at("interval").millis({ above: 0 }, roundInterval)
-  const services = readServices(root.at("services"))
-  const serviceNames = services.map(({ name }) => name)
-  const needs = needsOf(services, root.at("services"))
+  const intervalMillis = values.intervalMillis ?? roundMillis.find((millis) => millis * DEFAULT_INTERVALS >= endMillis)!
+  const named = <A>(key: string, byName: Readonly<Record<string, A>>) =>
+    Record.collect(byName, (name, own) => {
+      const place = root.at(key, name)
+      if (name.trim() === "") checker.refuse(place, "needs a name")
+      return { name, own, place }
+    })
+  const serviceNames = Object.keys(values.services)
+  const services = named("services", values.services).map(({ name, own, place }) =>
+    servicePlanOf(own, place, checker, name, serviceNames)
+  )
+  const needs = needsOf(services, root.at("services"), checker)
 
   const loadNames = new Set<string>()
-  const loads = root
-    .at("load")
-    .items(1, limits.loads)
-    .map((field, index, all): LoadPlan => {
-      const load = readLoad(field, all.length === 1 ? "users" : `users ${index + 1}`, serviceNames, endMillis)
-      if (loadNames.has(load.name)) field.at("name").refuse("is the name of an earlier load")
-      loadNames.add(load.name)
-      return { ...load, needs: Number.isNaN(durationMillis) ? new Map() : (needs[load.service] ?? new Map()) }
-    })
-  const faults = readFaults(root.at("faults"), services, endMillis)
+  const loads = values.load.map((own, index, all): LoadPlan => {
+    const place = root.at("load", index)
+    const name = own.name ?? (all.length === 1 ? "users" : `users ${index + 1}`)
+    if (loadNames.has(name)) checker.refuse(place.at("name"), "is the name of an earlier load")
+    loadNames.add(name)
+    const load = loadPlanOf(own, place, checker, name, serviceNames, endMillis)
+    return { ...load, needs: Number.isNaN(durationMillis) ? new Map() : (needs[load.service] ?? new Map()) }
+  })
+  const faults = (values.faults ?? []).map((fault, index) =>
+    faultPlanOf(fault, root.at("faults", index), checker, index, services, endMillis)
+  )
   const periods = faults
     .map(({ fromMillis, kind, service, untilMillis }): Period => {
       return { kind, subject: serviceNames[service]!, fromMillis, untilMillis: Math.min(untilMillis, endMillis) }
@@ -153,9 +167,8 @@ export const readPlan = (root: Field): Plan => {
     .concat(loads.flatMap((load) => load.periods))
     .toSorted((a, b) => a.fromMillis - b.fromMillis)
 
-  const given = root.at("variants")
-  const variants = (given.isGiven ? given.entries(1, limits.variants) : [["no policy", given] as const]).map(
-    ([name, field]) => readVariant(name, field, serviceNames)
+  const variants = named<Partial<VariantValues>>("variants", values.variants ?? { "no policy": {} }).map(
+    ({ name, own, place }) => variantPlanOf(own, place, checker, name, serviceNames)
   )
   const subjects = {
     variants: variants.map(({ name }) => name),
@@ -164,8 +177,8 @@ export const readPlan = (root: Field): Plan => {
     canRecover: periods.length > 0 && periods.every(({ untilMillis }) => untilMillis !== endMillis)
   }
   const plan: Plan = {
-    name: root.at("name").text("scenario"),
-    description: root.at("description").text("") || null,
+    name: values.name ?? "scenario",
+    description: values.description ?? null,
     durationMillis,
     intervalMillis,
     intervals: Math.max(1, Math.ceil(durationMillis / intervalMillis - 1e-9)),
@@ -174,11 +187,10 @@ export const readPlan = (root: Field): Plan => {
     faults,
     periods,
     variants,
-    expectations: root
-      .at("expect")
-      .items(0, limits.expectations)
-      .map((field) => readExpectation(field, subjects))
+    expectations: (values.expect ?? []).map((each, index) =>
+      expectationPlanOf(each, root.at("expect", index), checker, subjects)
+    )
   }
-  checkSize(root, plan)
+  checkSize(plan, root, checker)
   return plan
 }
