@@ -5,7 +5,8 @@
 import { type Metadata, status } from "@grpc/grpc-js"
 import * as Data from "effect/Data"
 import * as Duration from "effect/Duration"
-import { readPushbackMillis, verdictOfCode } from "./status.js"
+import { verdictOfGrpcCode } from "../lib/status.js"
+import { readPushbackMillis } from "./status.js"
 
 /**
  * A client fails with it, and a handler fails with one of its own to choose its status.
@@ -23,7 +24,7 @@ export class GrpcError extends Data.TaggedError("GrpcError")<{
 }> {
   /** `true` if another attempt may succeed, `false` if the status is an answer, and `undefined` for a fault. */
   get transient(): boolean | undefined {
-    const verdict = verdictOfCode(this.code, this.details)
+    const verdict = verdictOfGrpcCode(this.code, this.details)
     return verdict === "failure" ? undefined : verdict === "transient"
   }
 

@@ -1,9 +1,8 @@
 /**
- * What a gRPC status and its trailers say about a failed call. The pushback rules are those of gRPC's retry design, A6.
+ * What the trailers of a gRPC status say about a failed call. The pushback rules are those of gRPC's retry design, A6.
  */
-import { type Metadata, status } from "@grpc/grpc-js"
+import type { Metadata } from "@grpc/grpc-js"
 import type { GetHeader } from "../lib/headers.js"
-import type { Verdict } from "../kernel/verdict.js"
 
 export const PUSHBACK_TRAILER = "grpc-retry-pushback-ms"
 export const PREVIOUS_ATTEMPTS_HEADER = "grpc-previous-rpc-attempts"
@@ -28,30 +27,3 @@ export const readPushbackMillis = (trailers: Metadata): number | undefined => {
 
 export const formatPushback = (millis: number): string =>
   millis === Infinity ? "-1" : String(Math.min(Math.ceil(millis), MAX_INT32))
-
-/** How gRPC's implementations word a message, packed or unpacked, or metadata, that is over a size limit. */
-const OVERSIZE =
-  /larger than max|exceeds maximum size|(message|metadata).{0,40}(larger than|too large|size exceeds|exceeds.{0,40}size)/i
-
-export const verdictOfCode = (code: status, details: string): Verdict => {
-  switch (code) {
-    case status.UNAVAILABLE:
-    case status.DEADLINE_EXCEEDED:
-      return "transient"
-    case status.RESOURCE_EXHAUSTED:
-      // The same code reports a message over the size limit, which no retry makes smaller.
-      return OVERSIZE.test(details) ? "success" : "transient"
-    case status.OK:
-    case status.INVALID_ARGUMENT:
-    case status.NOT_FOUND:
-    case status.ALREADY_EXISTS:
-    case status.PERMISSION_DENIED:
-    case status.FAILED_PRECONDITION:
-    case status.ABORTED:
-    case status.OUT_OF_RANGE:
-    case status.UNAUTHENTICATED:
-      return "success"
-    default:
-      return "failure"
-  }
-}

@@ -81,8 +81,8 @@ export const readPriority = (get: GetHeader): (typeof priorities)[number] | unde
   return priorities.find((level) => level === value)
 }
 
-/** What `x-should-retry` says, if it is `true` or `false`. */
+/** What `x-should-retry` or Stripe's `stripe-should-retry` says, if it is `true` or `false`. */
 export const readShouldRetry = (get: GetHeader): boolean | undefined => {
-  const value = get(SHOULD_RETRY_HEADER)?.trim().toLowerCase()
+  const value = (get(SHOULD_RETRY_HEADER) ?? get("stripe-should-retry"))?.trim().toLowerCase()
   return value === "true" ? true : value === "false" ? false : undefined
 }

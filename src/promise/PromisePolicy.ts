@@ -17,7 +17,6 @@ import { retryAfterOfError } from "../kernel/verdict.js"
 import { ambient, isAttempt, PromiseWork, type Work } from "./ambient.js"
 import { Bridge, rejectionOf, withBridge } from "./bridge.js"
 import { type Fetch, type FetchOptions, makeFetch } from "./fetch.js"
-import { retryAfterOfSdkError, verdictOfSdkError } from "./sdkError.js"
 
 export type { Fetch, FetchOptions, FetchRequest } from "./fetch.js"
 
@@ -120,8 +119,6 @@ const execute = <A>(bridge: Bridge, f: (attempt: Attempt) => A | PromiseLike<A>,
   const transport: TransportHooks = {
     // No enclosing timeout can interrupt a promise, so each call enforces the deadline that it inherits.
     enforceDeadline: true,
-    classify: verdictOfSdkError,
-    retryAfterMillis: retryAfterOfSdkError,
     // A stage may have put other work in its place.
     runWork: (view, context) =>
       (view as CallView).work === attempt ? work.attemptDirectly(start, view as CallView, context) : undefined

@@ -13,6 +13,9 @@ export {
 /** Effect 4 does not wrap an error that is raised under a span. */
 export { identity as originalError } from "effect/Function"
 
+export const failures = <E>(cause: Cause.Cause<E>): ReadonlyArray<E> =>
+  cause.reasons.filter(Cause.isFailReason).map(({ error }) => error)
+
 export const defects = (cause: Cause.Cause<unknown>): ReadonlyArray<unknown> =>
   cause.reasons.filter(Cause.isDieReason).map(({ defect }) => defect)
 
