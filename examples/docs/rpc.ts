@@ -49,7 +49,7 @@ export const program = Effect.gen(function* () {
   yield* client.Invite({ email: "ada@example.com" }).pipe(RpcClientPolicy.wrap(policy, { repeatable: false }))
 
   return yield* client.GetName({ id: "1" }).pipe(
-    RpcClientPolicy.wrap(policy),
+    RpcClientPolicy.wrap(policy, { repeatable: true }),
     Effect.catchTag("RateLimited", () => Effect.succeed("someone"))
   )
 })

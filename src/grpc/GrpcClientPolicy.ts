@@ -27,7 +27,8 @@ export interface Options {
   readonly cost?: ((method: string, request: unknown) => number | undefined) | undefined
   /**
    * Whether the server may get a call twice, for all calls or for each. If not, it is tried again only when its handler
-   * provably did not start. Default: it may, unless the call says `repeatable: false`.
+   * provably did not start. Default: `true` for a method with an `idempotency_level` in its `.proto` file, and
+   * otherwise not said.
    */
   readonly repeatable?: boolean | ((method: string, request: unknown) => boolean | undefined) | undefined
 }
@@ -85,6 +86,8 @@ export type StreamClient<C, X> = string extends keyof C
       ]: StreamMethodOf<C[K], X>
     }
 
+const idempotentLevels: ReadonlySet<unknown> = new Set(["NO_SIDE_EFFECTS", "IDEMPOTENT"])
+
 const isStub = (member: unknown): member is Stub =>
   Predicate.hasProperty(member, "requestStream") && member.requestStream === false
 
@@ -109,15 +112,25 @@ const methodsOf =
       (stub: Stub) =>
       (request: unknown, options: MethodOptions = {}) => {
         const plan = { ...settings, stub, request, metadata: options.metadata, callOptions: options.callOptions }
-        const facts = () => ({
-          ...options,
-          key: options.key ?? key?.(stub.path, request),
-          cost: options.cost ?? cost?.(stub.path, request),
-          repeatable: options.repeatable ?? (isRepeatable(stub.path, request) === false ? false : undefined)
-        })
+        const start = () => {
+          const declared = isRepeatable(stub.path, request)
+          const facts = {
+            ...options,
+            key: options.key ?? key?.(stub.path, request),
+            cost: options.cost ?? cost?.(stub.path, request),
+            repeatable: options.repeatable ?? (declared === false ? false : undefined)
+          }
+          return { facts, remote: { isIdempotent: declared ?? idempotentLevels.has(stub.options?.idempotency_level) } }
+        }
         return isStreaming
-          ? Stream.suspend(() => streamRemote(policy, facts(), (call) => catchUp(() => openStream(plan, call))))
-          : Effect.suspend(() => runRemote(policy, facts(), (call) => catchUp(() => callUnary(plan, call))))
+          ? Stream.suspend(() => {
+              const { facts, remote } = start()
+              return streamRemote(policy, facts, (call) => catchUp(() => openStream(plan, call)), remote)
+            })
+          : Effect.suspend(() => {
+              const { facts, remote } = start()
+              return runRemote(policy, facts, (call) => catchUp(() => callUnary(plan, call)), remote)
+            })
       }
     return Object.fromEntries(
       namesOf(client).flatMap((name) => {

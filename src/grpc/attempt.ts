@@ -27,6 +27,8 @@ export interface Stub {
   ): Grpc.ClientUnaryCall
   readonly path: string
   readonly responseStream: boolean
+  /** The method's options in its `.proto` file, where `@grpc/proto-loader` made the client. */
+  readonly options?: { readonly idempotency_level?: string }
 }
 
 /** What all attempts of one call share. */
@@ -61,8 +63,8 @@ const metadataFor = (call: Call, given: Grpc.Metadata | undefined): Grpc.Metadat
   return metadata
 }
 
-/** grpc-js's words for a call that found no connection. */
-const UNCONNECTED = /^((\w+: )?No connection established|Name resolution failed)/
+/** grpc-js's words for a call that found no connection, or met HTTP/2's `REFUSED_STREAM`. */
+const UNDELIVERED = /^((\w+: )?No connection established|Name resolution failed|Stream refused by server)/
 /** Its words for a call that failed through the caller's own doing, which says nothing about the server. */
 const OWN_FAULT =
   /^(Request message serialization failure|Attempted to send message with a size|Cancelled by parent call)/
@@ -109,7 +111,7 @@ class Attempt {
     return failWithAdvice(Cause.fail(new GrpcError({ code, details, metadata, method: plan.stub.path })), {
       verdict: isLocal && OWN_FAULT.test(details) ? "ignore" : undefined,
       retryAfterMillis: readPushbackMillis(metadata),
-      neverStarted: outcome === "refused" || (isLocal && code === Grpc.status.UNAVAILABLE && UNCONNECTED.test(details))
+      didNotAct: outcome === "refused" || (isLocal && code === Grpc.status.UNAVAILABLE && UNDELIVERED.test(details))
     })
   }
 }

@@ -20,9 +20,9 @@ import type { Costs } from "../kernel/call.js"
 import type { TimeoutHeader } from "../lib/headers.js"
 import type * as Policy from "../Policy.js"
 import { checkPolicy } from "../transport/client.js"
-import { PlatformExchange } from "./client/platformExchange.js"
-import { parseUrl } from "../transport/http-client/rules.js"
-import { settingsOf } from "../transport/http-client/settings.js"
+import { throughPolicy } from "./client/send.js"
+import { hostOf } from "../transport/http-client/rules.js"
+import { followSettings } from "../transport/http-client/settings.js"
 
 const OWNER = "HttpClientPolicy.wrap"
 
@@ -99,7 +99,7 @@ type IfSet<O, Key extends keyof Options, Error> = Key extends keyof O
 export type ErrorOf<O> = IfSet<O, "balancer", NoEndpoint> | IfSet<O, "followRateLimits", RateLimited>
 
 /** A `key` function: the host of a request's URL, with its port unless that is the scheme's own. */
-export const host = (request: Request): string | undefined => parseUrl(request.url)?.host
+export const host = (request: Request): string | undefined => hostOf(request)
 
 /**
  * Runs each request of a client through a policy. Wrap a client once, and keep it.
@@ -123,12 +123,7 @@ export const wrap: {
   (args) => Predicate.hasProperty(args[0], HttpClient.TypeId),
   (client: HttpClient.HttpClient, policy: Policy.Policy<unknown>, options: Options = {}) => {
     checkPolicy(OWNER, policy)
-    const settings = settingsOf(OWNER, options)
-    const halves = halvesOf(client)
-    // The policy stands between the client's halves, and so sees the final request.
-    return makeClient(halves.prepare, (request) =>
-      Effect.suspend(() => new PlatformExchange(settings, halves, request).call(policy))
-    )
+    return throughPolicy(halvesOf(client), policy, followSettings(OWNER, options)(policy))
   }
 )
 

@@ -51,7 +51,7 @@ export class CallView implements Call {
     readonly state: SharedState,
     public facts: CallOptions,
     /** The earliest that the policy's timeouts outside this point have set. */
-    private ownDeadline: Deadline | undefined,
+    public ownDeadline: Deadline | undefined,
     private enforcement: Enforcement,
     public restore: Restore,
     public record: Attempt,

@@ -8,13 +8,12 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
-import { halvesOf, makeClient } from "../compat/httpClient.js"
+import { halvesOf } from "../compat/httpClient.js"
 import type { PolicyError } from "../config/livePolicy.js"
 import type { InvalidConfig } from "../config/problems.js"
 import { Policies } from "../config/registry.js"
-import type { Pauses } from "../transport/http-client/pause.js"
-import { PlatformExchange } from "../http/client/platformExchange.js"
-import { settingsOf } from "../transport/http-client/settings.js"
+import { throughPolicy } from "../http/client/send.js"
+import { followSettings } from "../transport/http-client/settings.js"
 import * as HttpClientPolicy from "../http/HttpClientPolicy.js"
 import * as PhaseTimeouts from "./PhaseTimeouts.js"
 
@@ -39,18 +38,8 @@ export const make = (
     const policies = yield* Policies
     const client = yield* policies.withPhaseLimits(name, (limits) => PhaseTimeouts.make({ ...limits, name, agent }))
     const policy = yield* policies.policy(name)
-    let pauses: Pauses | undefined
-    const current = yield* policies.following(name, "client", ({ key, ...plain }) => {
-      const settings = settingsOf("ServiceClient", { ...options, ...plain, ...(key && { key: HttpClientPolicy.host }) })
-      // What servers have asked for outlasts a change of options.
-      if (pauses !== undefined) settings.pauses?.takeOver(pauses)
-      pauses = settings.pauses ?? pauses
-      return settings
-    })
-    const halves = halvesOf(client)
-    return makeClient(halves.prepare, (request) =>
-      Effect.suspend(() => new PlatformExchange(current(), halves, request).call(policy))
-    ) as unknown as ServiceClient
+    const settings = followSettings("ServiceClient", options)(policy)
+    return throughPolicy(halvesOf(client), policy, settings) as unknown as ServiceClient
   })
 
 /** Provides the client of `make` under the stock `HttpClient` tag, as `HttpClientPolicy.toStock` does. */

@@ -4,16 +4,17 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import { RedirectWatch } from "../compat/redirectWatch.js"
-import { BodyBuffer } from "../transport/http-client/bodyBuffer.js"
-import { Exchange, type Sending } from "../transport/http-client/exchange.js"
-import type { Received } from "../transport/http-client/receive.js"
-import * as Rules from "../transport/http-client/rules.js"
-import { type ClientOptions, type Settings, settingsOf } from "../transport/http-client/settings.js"
-import { pumpWeb, toWebStream, webErrorFor } from "../transport/http-client/webBody.js"
-import type { Verdict } from "../kernel/verdict.js"
-import { PromiseWork } from "./ambient.js"
+import type { Call } from "../kernel/call.js"
+import type { Policy } from "../kernel/policy.js"
+import { wasDeclined } from "../lib/status.js"
+import { ABANDONED } from "../transport/http-client/bodyBuffer.js"
+import { exchange, type Sender, type Sending } from "../transport/http-client/exchange.js"
+import { getterOf, isTruncation, wasUndelivered } from "../transport/http-client/rules.js"
+import { type ClientOptions, followSettings, type Settings } from "../transport/http-client/settings.js"
+import { ambient, PromiseWork } from "./ambient.js"
 import type { Bridge } from "./bridge.js"
-import { onAbort } from "./signals.js"
+import { FetchArguments } from "./fetchRequest.js"
+import { type FetchResponse, forCaller, receive } from "./fetchResponse.js"
 
 export type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Response>
 
@@ -31,139 +32,93 @@ export interface FetchOptions extends ClientOptions<FetchRequest, Response> {
   readonly fetch?: Fetch | undefined
 }
 
-/** The standard lets a body that came from a stream be sent only in the modes "cors" and "same-origin". */
-const cameFromStream = (request: Request): boolean => {
-  const copy = request.clone()
-  try {
-    return new Request(copy, { method: "POST", mode: "no-cors" }).body === null
-  } catch {
-    copy.body?.cancel().catch(() => {})
-    return true
+export const makeFetch = (bridge: Bridge, options: FetchOptions): Fetch => {
+  const follow = followSettings("PromisePolicy.fetchWith", options, ["fetch"])
+  let settings: (() => Settings<FetchRequest, Response>) | undefined
+
+  // The global `fetch` is looked up for each attempt, since a test may replace it. A program may also replace it with
+  // this function, or with a wrapper of it. An attempt that comes back here then goes to the `fetch` that was replaced.
+  const replaced = globalThis.fetch
+  const ownAttempts = new WeakSet<Call>()
+  const base: Base = (call, input, init) => {
+    ownAttempts.add(call)
+    return (options.fetch ?? globalThis.fetch)(input, init)
+  }
+  const hasComeBack = () => {
+    if (globalThis.fetch === replaced) return false
+    let { call } = ambient()
+    while (call !== undefined && !ownAttempts.has(call)) call = call.state.outside.call
+    return call !== undefined
+  }
+
+  return async (input, init) => {
+    if (hasComeBack()) return replaced(input, init)
+    const given = new FetchArguments(input, init)
+    const work = new PromiseWork<Response>(given.signal)
+    const received = new WeakMap<object, FetchResponse>()
+    const use = (policy: Policy<unknown>) =>
+      exchange(policy, (settings ??= follow(policy))(), senderOf(base, given, work, received))
+    const source = await bridge.run(use, given.signal, (exit) => work.end(exit))
+    const response = received.get(source)
+    return response === undefined ? source : forCaller(source, response, given.signal)
   }
 }
 
-let seesStreams: boolean | undefined
+type Base = (call: Call, ...args: Parameters<Fetch>) => Promise<Response>
 
-/** Every `Request` shows its body as a stream. Where nothing tells what it was made of, it is sent once. */
-const isReplayableRequest = (request: Request): boolean => {
-  if (request.body === null) return true
-  const streamed = { method: "POST", duplex: "half" }
-  seesStreams ??= cameFromStream(new Request("http://localhost", { ...streamed, body: new ReadableStream() }))
-  return seesStreams && !cameFromStream(request)
-}
-
-/** A new `Response` cannot be given these, and neither can its clones. */
-const withFieldsOf = (source: Response, response: Response): Response => {
-  const clone = response.clone.bind(response)
-  const { redirected, status, statusText, type, url } = source
-  const fields = { redirected, status, statusText, type, url, clone: () => withFieldsOf(source, clone()) }
-  for (const [name, value] of Object.entries(fields)) {
-    Object.defineProperty(response, name, { value, configurable: true, writable: true })
-  }
-  return response
-}
-
-class FetchExchange extends Exchange<FetchRequest, Response> {
-  readonly enforceDeadline = true
-  readonly #received = new WeakMap<object, Received>()
-  readonly #work: PromiseWork<Response>
-  readonly #signal: AbortSignal | undefined
-  readonly #copiesRequest: boolean
-
-  constructor(
-    settings: Settings<FetchRequest, Response>,
-    private readonly base: Fetch,
-    private readonly given: Request | undefined,
-    url: string,
-    private readonly init: RequestInit
-  ) {
-    const headers = new Headers(init.headers ?? given?.headers)
-    const method = (init.method ?? given?.method ?? "GET").toUpperCase()
-    const hasOwnBody = given !== undefined && init.body == null
-    const isReplayable = hasOwnBody ? isReplayableRequest(given) : Rules.isReplayable(init.body)
-    super(settings, { method, url, headers }, (name) => headers.get(name) ?? undefined, isReplayable)
-    this.#copiesRequest = hasOwnBody && given.body !== null && this.canReplay
-    this.#signal = (init.signal === undefined ? given?.signal : init.signal) ?? undefined
-    this.#work = new PromiseWork(this.#signal)
-  }
-
-  call(bridge: Bridge): Promise<Response> {
-    let answered: Exit.Exit<unknown> = Exit.void
-    const forCaller = (source: Response) => {
-      answered = Exit.succeed(source)
-      return this.#forCaller(source)
-    }
-    return bridge.run(
-      (policy) => this.run(policy, forCaller),
-      this.#signal,
-      () => this.#work.end(answered)
-    )
-  }
-
-  protected override answerOf(exit: Exit.Exit<unknown, unknown>): Received | undefined {
-    return Exit.isSuccess(exit) ? this.#received.get(exit.value as object) : undefined
-  }
-
-  protected override verdictOfError(error: unknown): Verdict | undefined {
-    return Rules.isTruncation(error) ? "transient" : undefined
-  }
-
-  protected override send(sending: Sending): Effect.Effect<Response, unknown, unknown> {
-    const sent = this.#work.attempt(({ signal }) => this.#fetch(sending, signal))
+const senderOf = (
+  base: Base,
+  given: FetchArguments,
+  work: PromiseWork<Response>,
+  received: WeakMap<object, FetchResponse>
+): Sender<FetchRequest, Response> => {
+  const { headers, isBodyReplayable, method, url } = given
+  const responseOf = (exit: Exit.Exit<unknown, unknown>) =>
+    Exit.isSuccess(exit) ? received.get(exit.value as object) : undefined
+  const send = (sending: Sending) => {
+    const sent = work.attempt(({ signal }) => fetchOnce(base, given, sending, signal))
     return Effect.uninterruptibleMask((restore) =>
       Effect.flatMap(restore(sent), (source) => {
-        const body = new BodyBuffer()
-        if (source.body === null) body.end()
-        else pumpWeb(source.body, body)
-        const { headers, redirected, status } = source
-        const response = { status, headers: Object.fromEntries(headers), body, errorFor: webErrorFor }
-        this.#received.set(source, response)
-        if (!redirected && Rules.wasDeclined(status, Rules.getterOf(response))) this.withoutEffect.add(response)
+        const response = receive(source)
+        received.set(source, response)
+        if (!source.redirected && wasDeclined(response.status, getterOf(response))) {
+          sending.advise(response, { didNotAct: true })
+        }
         sending.take(source, response)
-        return restore(this.readInside(source, response, sending))
+        return Effect.as(restore(sending.read(response)), source)
       })
     )
   }
-
-  async #fetch({ headers: added, needsProof, url }: Sending, signal: AbortSignal): Promise<Response> {
-    const { base, given, init, request } = this
-    const headers = new Headers(request.headers)
-    for (const [name, value] of Object.entries(added)) headers.set(name, value)
-    const copy = this.#copiesRequest ? given!.clone() : given
-    const input = copy === undefined ? url : url === request.url ? copy : new Request(url, copy)
-    const followsRedirects = (init.redirect ?? given?.redirect ?? "follow") === "follow"
-    const redirects = needsProof && followsRedirects ? new RedirectWatch(url) : undefined
-    redirects?.start()
-    try {
-      return await base(input, { ...init, headers, signal })
-    } catch (error) {
-      const neverConnected = Rules.failedToConnect(error, url) && redirects?.mayPrecede(error) !== true
-      if (neverConnected) this.withoutEffect.add(error as object)
-      throw error
-    } finally {
-      redirects?.stop()
-    }
-  }
-
-  #forCaller(source: Response): Response {
-    const body = this.#received.get(source)?.body
-    if (body === undefined || source.body === null) return source
-    const signal = this.#signal
-    if (signal !== undefined) body.onSettled(onAbort(signal, () => body.fail({ cause: signal.reason, isOwn: true })))
-    // The constructor refuses some statuses that a server can send.
-    const status = Math.min(source.status, 599)
-    return withFieldsOf(source, new Response(toWebStream(body), { status, headers: source.headers }))
+  return {
+    request: { method, url, headers },
+    header: (name) => headers.get(name) ?? undefined,
+    isBodyReplayable,
+    enforceDeadline: true,
+    letsBodyFlow: true,
+    send,
+    failAsLate: (call) => call.timedOut(),
+    answerOf: responseOf,
+    responseOf,
+    verdictOfError: (error) => (isTruncation(error) ? "transient" : undefined)
   }
 }
 
-const globalFetch: Fetch = (input, init) => fetch(input, init)
-
-export const makeFetch = (bridge: Bridge, options: FetchOptions): Fetch => {
-  const settings = settingsOf("PromisePolicy.fetchWith", options, ["fetch"])
-  const base = options.fetch ?? globalFetch
-  return async (input, init) => {
-    const given = typeof input === "object" && "url" in input ? input : undefined
-    const url = given?.url ?? String(input as string | URL)
-    return new FetchExchange(settings, base, given, url, init ?? {}).call(bridge)
+const fetchOnce = async (base: Base, given: FetchArguments, sending: Sending, signal: AbortSignal) => {
+  const { advise, call, canReplay, headers, needsProof, url } = sending
+  const kept = canReplay ? given.keepBody() : undefined
+  const body = kept && (await kept)
+  const redirects = needsProof && given.followsRedirects ? new RedirectWatch(url) : undefined
+  redirects?.start()
+  try {
+    const response = await base(call, ...given.forAttempt(url, headers, signal, body))
+    // The attempt is over, and a `fetch` that ignored its signal has left a body that nobody will read.
+    if (signal.aborted) receive(response).body.fail(ABANDONED)
+    return response
+  } catch (error) {
+    if (wasUndelivered(error, url) && redirects?.mayPrecede(error) !== true)
+      advise(error as object, { didNotAct: true })
+    throw error
+  } finally {
+    redirects?.stop()
   }
 }

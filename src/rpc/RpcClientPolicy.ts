@@ -14,16 +14,17 @@ import type * as Layer from "effect/Layer"
 import * as Stream from "effect/Stream"
 import { headerLayer } from "../compat/rpc.js"
 import { toPull } from "../compat/stream.js"
-import { ATTEMPT_HEADER, formatTimeout, PRIORITY_HEADER, TIMEOUT_HEADER } from "../lib/headers.js"
 import { SendWatch } from "../http/client/sendWatch.js"
 import type { TimedOut } from "../Errors.js"
-import { type Level, millisLeft, readContext } from "../kernel/context.js"
+import { millisLeft, readContext } from "../kernel/context.js"
 import { errorOf } from "../kernel/verdict.js"
 import {
+  ALL_HEADERS,
   checkPolicy,
   checkReserve,
   failAsTimedOut,
   failWithAdvice,
+  headersToSend,
   runRemote,
   streamRemote,
   wholeStreamMillis
@@ -40,10 +41,8 @@ export interface LayerOptions {
 /** The facts of the call, such as `repeatable`, and what it sends. */
 export interface Options extends CallOptions, LayerOptions {}
 
-const headersFor = (leftMillis: number, reserve: number, priority: Level): Record<string, string> => ({
-  [PRIORITY_HEADER]: priority,
-  ...(leftMillis !== Infinity && { [TIMEOUT_HEADER]: formatTimeout(TIMEOUT_HEADER, leftMillis * (1 - reserve)) })
-})
+/** A call that is not wrapped has no attempts to count. */
+const UNWRAPPED_HEADERS = { ...ALL_HEADERS, attemptHeader: false }
 
 const readFailure = <E>(
   call: Call,
@@ -57,15 +56,15 @@ const readFailure = <E>(
   }
   if (note.kind === "cut" && call.remainingMillis() !== Infinity) return failAsTimedOut(call)
   return failWithAdvice(cause, {
-    neverStarted: note.kind === "refused" && watch?.sentSeveral !== true,
+    didNotAct: note.kind === "refused" && watch?.sentSeveral !== true,
     retryAfterMillis: note.gaveUp ? Infinity : undefined
   })
 }
 
 /** One attempt: `send` goes round what sends its request, and `fail` reads its failure. */
 const attemptOf = (call: Call, leftMillis: number, reserve: number) => {
-  const watch = call.mayHedge ? undefined : new SendWatch()
-  const headers = { ...headersFor(leftMillis, reserve, call.priority), [ATTEMPT_HEADER]: String(call.attempt) }
+  const watch = call.repeatable === true ? undefined : new SendWatch()
+  const headers = headersToSend(ALL_HEADERS, call, leftMillis * (1 - reserve))
   return {
     send: <A, E, R>(rpc: Effect.Effect<A, E, R>) => RpcClient.withHeaders(watch?.around(rpc) ?? rpc, headers),
     fail: <E>(cause: Cause.Cause<E>) => readFailure(call, cause, watch)
@@ -79,11 +78,11 @@ const reserveOf = (owner: string, policy: unknown, options: Options): number => 
 
 /**
  * Runs one call through a policy. It fails with `TimedOut` at an inherited deadline, even if the policy has no
- * `Timeout`. The call is repeatable unless it says `repeatable: false`; it is then tried again only if its handler
- * provably did not start.
+ * `Timeout`. A contract does not tell reads from writes, so say which it is with `repeatable`. `Auto` repeats a call
+ * that does not say only if its handler provably did not start, or failed with `transient: true`.
  *
  * @example
- * client.GetUser({ id }).pipe(RpcClientPolicy.wrap(policy))
+ * client.GetUser({ id }).pipe(RpcClientPolicy.wrap(policy, { repeatable: true }))
  * client.Charge({ order }).pipe(RpcClientPolicy.wrap(policy, { repeatable: false }))
  */
 export const wrap =
@@ -141,7 +140,9 @@ export const layer = <Id, Service>(
         readContext(({ call, deadline, priority }, now) => {
           const isOpenEnded = call?.held !== undefined && RpcSchema.isStreamSchema(rpc.successSchema)
           const leftMillis = isOpenEnded ? wholeStreamMillis(call) : millisLeft(deadline, now)
-          const ours = Headers.fromInput(headersFor(leftMillis, reserve, priority))
+          const ours = Headers.fromInput(
+            headersToSend(UNWRAPPED_HEADERS, { attempt: 1, priority }, leftMillis * (1 - reserve))
+          )
           // What `wrap` or the caller has written stays.
           return Headers.merge(ours, own)
         })

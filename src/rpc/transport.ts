@@ -6,8 +6,9 @@ import * as Predicate from "effect/Predicate"
 import { partsOf } from "../compat/httpParts.js"
 import { transportErrorOf } from "../compat/rpc.js"
 import { readRetryWaitMillis } from "../lib/retryAfter.js"
-import { getterOf, verdictOfClientError } from "../http/client/results.js"
-import { verdictOfResponse } from "../transport/http-client/rules.js"
+import { verdictOfResponse } from "../lib/status.js"
+import { verdictOfClientError } from "../http/client/results.js"
+import { getterOf } from "../transport/http-client/rules.js"
 import type { SendWatch } from "../http/client/sendWatch.js"
 import type { Advice } from "../transport/client.js"
 
@@ -21,8 +22,8 @@ export const adviceOnTransport = (error: unknown, wallMillis: number, watch: Sen
     return {
       verdict: verdictOfResponse(response.status, getterOf(response)),
       retryAfterMillis: readRetryWaitMillis(getterOf(response), wallMillis),
-      neverStarted: watch?.wasDeclined(response)
+      didNotAct: watch?.wasDeclined(response)
     }
   }
-  return { verdict: verdictOfClientError(cause), neverStarted: watch?.neverConnected(cause) }
+  return { verdict: verdictOfClientError(cause), didNotAct: watch?.wasNotDelivered(cause) }
 }

@@ -1,6 +1,6 @@
 /**
- * The caller's half of a remote procedure call, which Effect RPC and gRPC share: what each attempt tells the peer, and
- * how the stages come to know what the peer told it.
+ * The path of every client, be it HTTP, `fetch`, RPC or gRPC. A client sends the attempts, and says of each result what
+ * its protocol shows. This module runs the call through the policy and passes that advice to the stages.
  */
 import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
@@ -20,30 +20,48 @@ import { checkOf } from "../kernel/options.js"
 import { isPolicy, NO_SETTINGS, type Policy } from "../kernel/policy.js"
 import { PolicyState } from "../kernel/policyState.js"
 import { errorOf, type Verdict } from "../kernel/verdict.js"
-import { DEFAULT_RESERVE } from "../lib/headers.js"
+import {
+  ATTEMPT_HEADER,
+  DEFAULT_RESERVE,
+  formatTimeout,
+  type GetHeader,
+  PRIORITY_HEADER,
+  readTimeoutMillis,
+  TIMEOUT_HEADER,
+  type TimeoutHeader
+} from "../lib/headers.js"
 
-/** What the transport knows about a failed attempt, beyond its error. */
+type AnyExit = Exit.Exit<unknown, unknown>
+
+/** What a client knows about the result of an attempt, beyond its value or error. */
 export interface Advice {
   readonly verdict?: Verdict | "cut" | undefined
   /** `Infinity` forbids a retry. */
   readonly retryAfterMillis?: number | undefined
-  /** Whether the peer's handler provably did not start. */
-  readonly neverStarted?: boolean | undefined
+  /** Whether the result proves that the server did not act. */
+  readonly didNotAct?: boolean | undefined
+}
+
+/** What a client knows about one call. */
+export interface Remote extends Pick<TransportHooks, "enforceDeadline" | "hold" | "isIdempotent" | "origin"> {
+  /** Default: what `failWithAdvice` was given. */
+  readonly adviceOf?: (exit: AnyExit) => Advice | undefined
 }
 
 /** Keyed by cause, since an error may be a string or a number. */
 const advices = new WeakMap<object, Advice>()
 
-type AnyExit = Exit.Exit<unknown, unknown>
+const givenAdvice = (exit: AnyExit) => (exit._tag === "Failure" ? advices.get(exit.cause) : undefined)
 
-const hooksOf = (adviceOf: (exit: AnyExit) => Advice | undefined): TransportHooks => ({
-  enforceDeadline: true,
+const hooksOf = (remote: Remote, adviceOf = remote.adviceOf ?? givenAdvice): TransportHooks => ({
+  enforceDeadline: remote.enforceDeadline ?? true,
+  hold: remote.hold,
+  isIdempotent: remote.isIdempotent,
+  origin: remote.origin,
   classify: (exit) => adviceOf(exit)?.verdict,
   retryAfterMillis: (exit) => adviceOf(exit)?.retryAfterMillis,
-  didNotAct: (exit) => adviceOf(exit)?.neverStarted === true
+  didNotAct: (exit) => adviceOf(exit)?.didNotAct === true
 })
-
-const transport = hooksOf((exit) => (exit._tag === "Failure" ? advices.get(exit.cause) : undefined))
 
 export const checkPolicy = (owner: string, policy: unknown): void => {
   if (!isPolicy(policy))
@@ -57,18 +75,20 @@ export const checkReserve = (owner: string, reserve: number | undefined): number
 export const runRemote = <A, E, R, X>(
   policy: Policy<X>,
   facts: CallOptions<never, never> | undefined,
-  attempt: (call: Call) => Effect.Effect<A, E, R>
+  attempt: (call: CallView) => Effect.Effect<A, E, R>,
+  remote: Remote = {}
 ): Effect.Effect<A, E | X | TimedOut, R> =>
   policy.run(
-    Effect.withFiberRuntime<A, E, R>((fiber) => attempt(contextOf(fiber).call!)),
-    { transport, ...(facts as CallOptions | undefined) }
+    Effect.withFiberRuntime<A, E, R>((fiber) => attempt(contextOf(fiber).call as CallView)),
+    { transport: hooksOf(remote), ...(facts as CallOptions | undefined) }
   )
 
 /** Runs a stream through a policy. `open` is given each attempt's own view of the call, and a scope. */
 export const streamRemote = <A, E, R, X>(
   policy: Policy<X>,
   facts: CallOptions<never, never> | undefined,
-  open: (call: Call) => Effect.Effect<Pull<A, E, R>, never, R | Scope.Scope>
+  open: (call: Call) => Effect.Effect<Pull<A, E, R>, never, R | Scope.Scope>,
+  remote: Remote = {}
 ): Stream.Stream<A, E | X | TimedOut, R> =>
   Stream.suspend(() => {
     // A stream passes an error on in a new cause.
@@ -79,9 +99,34 @@ export const streamRemote = <A, E, R, X>(
     const opened = Effect.withFiberRuntime<Pull<A, E, R>, never, R | Scope.Scope>((fiber) =>
       Effect.map(open(contextOf(fiber).call!), Effect.tapErrorCause(remember))
     )
-    const hooks = hooksOf((exit) => (exit._tag === "Failure" ? byError.get(keyOf(exit)) : undefined))
+    const hooks = hooksOf(remote, (exit) => (exit._tag === "Failure" ? byError.get(keyOf(exit)) : undefined))
     return policy.stream(fromPull(opened), { transport: hooks, ...(facts as CallOptions | undefined) })
   })
+
+export interface HeaderSettings {
+  readonly timeoutHeader: TimeoutHeader | false
+  readonly attemptHeader: boolean
+  readonly priorityHeader: boolean
+}
+
+export const ALL_HEADERS: HeaderSettings = { timeoutHeader: TIMEOUT_HEADER, attemptHeader: true, priorityHeader: true }
+
+/** The headers that an attempt adds. A deadline header that the request already has can only shorten `sentMillis`. */
+export const headersToSend = (
+  { attemptHeader, priorityHeader, timeoutHeader }: HeaderSettings,
+  { attempt, priority }: Pick<Call, "attempt" | "priority">,
+  sentMillis: number,
+  given?: GetHeader
+): Record<string, string> => {
+  const headers: Record<string, string> = {}
+  if (attemptHeader) headers[ATTEMPT_HEADER] = String(attempt)
+  if (priorityHeader) headers[PRIORITY_HEADER] = priority
+  if (timeoutHeader !== false && sentMillis !== Infinity) {
+    const givenMillis = readTimeoutMillis((name) => (name === timeoutHeader ? given?.(name) : undefined))
+    headers[timeoutHeader] = formatTimeout(timeoutHeader, Math.min(sentMillis, givenMillis ?? Infinity))
+  }
+  return headers
+}
 
 /**
  * The time left for the whole of a streaming call, which is what a peer takes a deadline for. The call's own timeouts
@@ -112,9 +157,9 @@ export const failWithAdvice = <E>(cause: Cause.Cause<E>, advice: Advice): Exit.E
 }
 
 /**
- * Ends an attempt whose peer ran out of the time that it was sent. That is this side's own limit, met early by the
- * reserve, so it fails and is judged as if the limit had run out here. `defaultMillis` is what was sent if the call
- * has no deadline.
+ * Ends an attempt whose peer ran out of the time that it was sent. That time was the caller's own limit less the
+ * reserve, so the attempt fails and is judged as if the limit had run out here. `defaultMillis` is what was sent if the
+ * call has no deadline.
  */
 export const failAsTimedOut = (call: Call, defaultMillis = 0): Exit.Exit<never, TimedOut> => {
   const { deadline, policy, state } = call

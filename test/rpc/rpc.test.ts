@@ -4,6 +4,7 @@ import { Rpc, RpcClient, RpcGroup, RpcSerialization, RpcServer, RpcTest } from "
 import { describe, expect, it, vi } from "@effect/vitest"
 import { Cause, Context, Deferred, Duration, Effect, Fiber, Layer, Option, Schema, Stream, TestClock } from "effect"
 import {
+  Auto,
   Backoff,
   Breaker,
   ConcurrencyLimit,
@@ -320,10 +321,10 @@ describe.each(Object.entries(transports))("RPC over %s", (name, transport) => {
 })
 
 describe("an RPC transport that fails", () => {
-  const attemptsOf = (client, options) =>
+  const attemptsOf = (client, options, stage = retry) =>
     Effect.gen(function* () {
       const classify = vi.fn()
-      const error = yield* Effect.flip(under(retry, client.Ask({}), { ...options, classify }))
+      const error = yield* Effect.flip(under(stage, client.Ask({}), { ...options, classify }))
       expect(error._tag).toBe("RpcClientError")
       return classify.mock.calls.length
     })
@@ -354,6 +355,19 @@ describe("an RPC transport that fails", () => {
     Effect.gen(function* () {
       const port = yield* listen(HttpServerResponse.empty({ status, headers }))
       expect(yield* attemptsOf(yield* connectHttp(port))).toBe(attempts)
+    })
+  )
+
+  it.scopedLive.each([
+    [undefined, 503, {}, false],
+    [undefined, 429, { "retry-after": "0" }, true],
+    [true, 503, {}, true]
+  ])("is retried by Auto only for a read or on proof: %j", ([repeatable, status, headers, isRetried]) =>
+    Effect.gen(function* () {
+      let requests = 0
+      const answer = () => HttpServerResponse.empty(++requests === 1 ? { status, headers } : { status: 401 })
+      const client = yield* connectHttp(yield* listen(Effect.sync(answer)))
+      expect(yield* attemptsOf(client, { repeatable }, Auto.make({ timeout: "5 seconds" }))).toBe(isRetried ? 2 : 1)
     })
   )
 

@@ -17,29 +17,10 @@ import type { Readable } from "node:stream"
 import { partsOf } from "../../compat/httpParts.js"
 import { interrupt } from "../../compat/fiber.js"
 import { cachedBodyOf, sourceBodyOf, unwrapResponse } from "../../compat/httpClient.js"
-import { BodyBuffer, fieldsOf, truncation } from "../../transport/http-client/bodyBuffer.js"
+import { BodyBuffer, fieldsOf } from "../../transport/http-client/bodyBuffer.js"
 import { BufferedResponse } from "./response.js"
+import { pumpNode } from "../../transport/http-client/nodeBody.js"
 import { pumpWeb } from "../../transport/http-client/webBody.js"
-
-/** `onFlow` is called each time that the stream is paused for lack of room, or resumed. */
-export const pumpNode = (readable: Readable, body: BodyBuffer, onFlow?: () => void): void => {
-  readable.on("data", (chunk: Uint8Array) => {
-    body.push(chunk)
-    if (!body.isFull || readable.isPaused()) return
-    readable.pause()
-    onFlow?.()
-    body.onRoom(() => {
-      readable.resume()
-      onFlow?.()
-    })
-  })
-  const cut = () => body.isOpen && body.fail(truncation())
-  readable.on("end", () => body.end())
-  readable.on("error", (cause) => body.fail({ cause }))
-  readable.on("close", cut)
-  if (readable.destroyed) cut()
-  body.onSettled((isWhole) => isWhole || readable.destroy())
-}
 
 const pumpStream = (stream: Stream.Stream<Uint8Array, ResponseError>, body: BodyBuffer, clock: Clock.Clock): void => {
   const copy = Stream.runForEach(stream, (chunk) => {

@@ -9,8 +9,6 @@ import { partsOf } from "../../compat/httpParts.js"
 import { errorOf, type Verdict } from "../../kernel/verdict.js"
 import { isTruncation } from "../../transport/http-client/rules.js"
 
-export { getterOf } from "../../transport/http-client/rules.js"
-
 type AnyExit = Exit.Exit<unknown, unknown>
 type Response = HttpClientResponse.HttpClientResponse
 

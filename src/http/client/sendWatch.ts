@@ -9,7 +9,8 @@ import * as Effect from "effect/Effect"
 import { countingSends, isSameTarget, offered, partsOf } from "../../compat/httpParts.js"
 import { type Halves, wasRedirected } from "../../compat/httpClient.js"
 import { RedirectWatch } from "../../compat/redirectWatch.js"
-import { failedToConnect, wasDeclined } from "../../transport/http-client/rules.js"
+import { wasDeclined } from "../../lib/status.js"
+import { wasUndelivered } from "../../transport/http-client/rules.js"
 
 export class SendWatch {
   readonly #redirects: RedirectWatch
@@ -43,11 +44,11 @@ export class SendWatch {
     return this.#sends > 1 || this.#reads > 1
   }
 
-  /** Whether an error proves that nothing reached a server. */
-  neverConnected(error: unknown): boolean {
+  /** Whether an error proves that no server took the request. */
+  wasNotDelivered(error: unknown): boolean {
     if (!isHttpClientError(error) || partsOf(error).reason !== "Transport") return false
     const { cause, request } = error
-    return failedToConnect(cause, request.url) && this.#isFirst(request) && !this.#redirects.mayPrecede(cause)
+    return wasUndelivered(cause, request.url) && this.#isFirst(request) && !this.#redirects.mayPrecede(cause)
   }
 
   /** Whether a response proves that no server acted. */

@@ -72,6 +72,6 @@ export const readReply = (
   reply.kind === "cut"
     ? failAsTimedOut(call)
     : failWithAdvice(Cause.fail(callFailed(service, reply.reason)), {
-        neverStarted: reply.kind === "unreachable" || (signals && reply.kind === "refused"),
+        didNotAct: reply.kind === "unreachable" || (signals && reply.kind === "refused"),
         retryAfterMillis: signals ? reply.retryAfterMillis : undefined
       })

@@ -6,10 +6,13 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type { CallView } from "../../kernel/callView.js"
 import type { TimedOut } from "../../kernel/errors.js"
+import { toMillis } from "../../kernel/options.js"
 import { afterRunningFor, idleTimedOut } from "../../kernel/scoped.js"
-import type { AnyFiber, Cancel } from "../../kernel/time.js"
-import { errorOf } from "../../kernel/verdict.js"
+import type { Cancel } from "../../kernel/time.js"
+import { errorOf, type Verdict, verdicts } from "../../kernel/verdict.js"
 import { ABANDONED, type BodyBuffer, type Fault } from "./bodyBuffer.js"
+import { getterOf, hasFirstChunk } from "./rules.js"
+import type { Settings } from "./settings.js"
 
 /** An unwanted body gets this long to end, so that its connection can be used again. */
 const DRAIN_MILLIS = 20
@@ -37,11 +40,11 @@ export const endWithSignal = (body: BodyBuffer, signal: AbortSignal): void => {
 }
 
 /** The timer asks for the time left again when it fires, since a server lifts its deadline once its answer streams. */
-export const endAtDeadline = (body: BodyBuffer, call: CallView, fiber: AnyFiber): void => {
+export const endAtDeadline = (body: BodyBuffer, call: CallView): void => {
   let cancel: Cancel | undefined
   const arm = () => {
     const delayMillis = call.remainingMillis() + (call.deadline?.owner === call.state ? 0 : HEAD_START_MILLIS)
-    if (body.isOpen && delayMillis !== Infinity) cancel = call.state.time.setTimer(fiber, delayMillis, expire)
+    if (body.isOpen && delayMillis !== Infinity) cancel = call.state.time.setTimer(call.fiber!, delayMillis, expire)
   }
   const expire = () => {
     if (call.remainingMillis() > 0) return arm()
@@ -52,26 +55,20 @@ export const endAtDeadline = (body: BodyBuffer, call: CallView, fiber: AnyFiber)
   body.onSettled(() => cancel?.())
 }
 
-export const endWhenIdle = (body: BodyBuffer, call: CallView, fiber: AnyFiber, idleMillis: number): void =>
+const endWhenIdle = (body: BodyBuffer, call: CallView, idleMillis: number): void =>
   body.onEachWait(() =>
-    afterRunningFor(call, fiber, idleMillis, () => {
+    afterRunningFor(call, call.fiber!, idleMillis, () => {
       const cause = errorOf(idleTimedOut(call, idleMillis, Exit.void))!
       body.fail({ cause, description: cause.message })
     })
   )
 
 /** Has the body freed if the caller does not get `result`, which carries it, and releases the call at `releaseAt`. */
-export const keepOpen = (
-  result: unknown,
-  response: Received,
-  call: CallView,
-  fiber: AnyFiber,
-  releaseAt: "headers" | "body"
-): void => {
+export const keepOpen = (result: unknown, response: Received, call: CallView, releaseAt: "headers" | "body"): void => {
   const { body } = response
   if (releaseAt === "headers" && !body.isOpen) return
   const whileOpen = (delayMillis: number, task: () => void) => {
-    if (body.isOpen) body.onSettled(call.state.time.setTimer(fiber, delayMillis, task))
+    if (body.isOpen) body.onSettled(call.state.time.setTimer(call.fiber!, delayMillis, task))
   }
   const abandon = () => body.fail(ABANDONED)
   const drain = Effect.sync(() => (body.isFull ? abandon() : whileOpen(DRAIN_MILLIS, abandon)))
@@ -81,5 +78,55 @@ export const keepOpen = (
   body.onSettled(() => {
     const { fault } = body
     open.release(fault === undefined || fault.isOwn === true ? undefined : Exit.fail(response.errorFor(fault)))
+  })
+}
+
+type BodySettings = Pick<Settings<never, never>, "bufferBytes" | "check" | "firstChunk" | "releaseAt">
+
+/**
+ * Reads as much of the body as belongs to the attempt, and sets the time limits of the rest. It gives the verdict of
+ * the `firstChunk` function. With `letsBodyFlow`, the policy's timeout is the default for `idleTimeout`.
+ */
+export const readAnswer = (
+  response: Received,
+  call: CallView,
+  settings: BodySettings,
+  letsBodyFlow: boolean
+): Effect.Effect<Verdict | undefined, unknown> => {
+  const { body } = response
+  const { bufferBytes, releaseAt } = settings
+  // A policy with a `Timeout` cuts a read inside the attempt itself.
+  const isCutByPolicy = call.isOverdue(Infinity)
+  if (!isCutByPolicy) endAtDeadline(body, call)
+  return Effect.flatMap(judgeFirstChunk(response, settings), (verdict) => {
+    const timeoutMillis = letsBodyFlow && releaseAt === "headers" ? call.ownDeadline?.durationMillis : undefined
+    const idleMillis = toMillis(call.facts.idleTimeout ?? timeoutMillis ?? Infinity)
+    if (idleMillis !== Infinity) endWhenIdle(body, call, idleMillis)
+    const buffered =
+      bufferBytes === undefined
+        ? Effect.void
+        : Effect.mapError(body.fill(bufferBytes), (fault) => response.errorFor(fault))
+    return Effect.map(buffered, () => {
+      if (isCutByPolicy) endAtDeadline(body, call)
+      return verdict
+    })
+  })
+}
+
+const NO_VERDICT = Effect.succeed(undefined)
+
+const judgeFirstChunk = (
+  response: Received,
+  { check, firstChunk }: BodySettings
+): Effect.Effect<Verdict | undefined, unknown> => {
+  const { body, status } = response
+  if (firstChunk === undefined || status >= 300) return NO_VERDICT
+  const isEnough = (text: string) => hasFirstChunk(text, getterOf(response))
+  return Effect.flatMap(body.peek(isEnough), (text) => {
+    if (body.fault !== undefined && !isEnough(text)) return Effect.fail(response.errorFor(body.fault))
+    const verdict = firstChunk(text)
+    return verdict === undefined
+      ? NO_VERDICT
+      : Effect.succeed(check.oneOf("the result of firstChunk", verdict, verdicts))
   })
 }

@@ -1,42 +1,10 @@
 /**
- * HTTP's rules for a client: what an attempt sends, what its result says about the server, and whether the request may
- * be sent again. A wrong yes to that charges a card twice, so every doubt is a no. No client's types appear here.
+ * HTTP's rules for a client: what a result says about the server, and whether the request may be sent again. A request
+ * that is sent again by mistake can charge a card twice, so in doubt it is not. No client's types appear here.
  */
-import type { Call } from "../../kernel/call.js"
-import { causeChain, type Verdict } from "../../kernel/verdict.js"
-import {
-  ATTEMPT_HEADER,
-  formatTimeout,
-  type GetHeader,
-  PRIORITY_HEADER,
-  readShouldRetry,
-  readTimeoutMillis,
-  type TimeoutHeader
-} from "../../lib/headers.js"
-import { verdictOfStatus } from "../../lib/status.js"
-
-export interface HeaderSettings {
-  readonly timeoutHeader: TimeoutHeader | false
-  readonly attemptHeader: boolean
-  readonly priorityHeader: boolean
-}
-
-/** The headers that an attempt adds. A deadline header that the request already has can only shorten `sentMillis`. */
-export const headersToSend = (
-  { attemptHeader, priorityHeader, timeoutHeader }: HeaderSettings,
-  call: Call,
-  sentMillis: number,
-  given: GetHeader
-): Record<string, string> => {
-  const headers: Record<string, string> = {}
-  if (attemptHeader) headers[ATTEMPT_HEADER] = String(call.attempt)
-  if (priorityHeader) headers[PRIORITY_HEADER] = call.priority
-  if (timeoutHeader !== false && sentMillis !== Infinity) {
-    const givenMillis = readTimeoutMillis((name) => (name === timeoutHeader ? given(name) : undefined))
-    headers[timeoutHeader] = formatTimeout(timeoutHeader, Math.min(sentMillis, givenMillis ?? Infinity))
-  }
-  return headers
-}
+import { isAboutAnotherHost } from "../../kernel/diagnosis/proof.js"
+import { causeChain, provesNotDone } from "../../kernel/verdict.js"
+import type { GetHeader } from "../../lib/headers.js"
 
 export const getterOf =
   ({ headers }: { readonly headers: Readonly<Record<string, string>> }): GetHeader =>
@@ -45,6 +13,9 @@ export const getterOf =
 
 export const parseUrl = (url: string): URL | undefined => (URL.canParse(url) ? new URL(url) : undefined)
 
+/** The host of a request's URL, with its port unless that is the scheme's own. */
+export const hostOf = ({ url }: { readonly url: string }): string | undefined => parseUrl(url)?.host
+
 /** Moves a URL to a balancer's endpoint. The path stays a path, whatever it holds, so it cannot leave that origin. */
 export const rebase = (target: string, baseUrl: string | URL): string => {
   const url = /^https?:\/\//i.test(target) ? parseUrl(target) : undefined
@@ -52,9 +23,6 @@ export const rebase = (target: string, baseUrl: string | URL): string => {
   const base = String(baseUrl).replace(/\/$/, "")
   return /^($|[/?])/.test(path) ? base + path : `${base}/${path}`
 }
-
-export const verdictOfResponse = (status: number, get: GetHeader): Verdict =>
-  status >= 400 && readShouldRetry(get) === true ? "transient" : verdictOfStatus(status)
 
 /** Whether a status speaks of the one server that sent it, where a 429 speaks of the caller's quota. */
 export const isOverload = (status: number): boolean => status === 503 || status === 529
@@ -78,16 +46,18 @@ export const isTruncation = (error: unknown): boolean =>
 
 export const idempotentMethods: ReadonlySet<string> = new Set(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"])
 
-/** Takes a body as `fetch` does. Nothing tells a stream that starts afresh from a spent one, which sends 0 bytes. */
+/** The name of a value's class. Unlike `instanceof`, it also knows the classes of undici, node-fetch and other realms. */
+export const classOf = (value: unknown): string => Object.prototype.toString.call(value).slice("[object ".length, -1)
+
+const replayableClasses: ReadonlySet<string> = new Set(["ArrayBuffer", "Blob", "File", "FormData", "URLSearchParams"])
+
+/** Whether a body that `fetch` takes can be sent twice. A stream cannot: once it is spent, it sends 0 bytes. */
 export const isReplayable = (body: unknown): boolean =>
   typeof body !== "object" ||
   body === null ||
   ArrayBuffer.isView(body) ||
-  [ArrayBuffer, Blob, FormData, URLSearchParams].some((type) => body instanceof type)
-
-/** Whether the server says that it did not act on a request, which may then be sent again whatever its method. */
-export const wasDeclined = (status: number, get: GetHeader): boolean =>
-  status >= 400 && (readShouldRetry(get) ?? (status === 421 || status === 425))
+  // The `FormData` of the form-data package is a stream.
+  (replayableClasses.has(classOf(body)) && !("pipe" in body))
 
 /** Whether a response to a request with an `Idempotency-Key` may mean that the key is in use, and is no stored answer. */
 export const isKeyConflict = (status: number, get: GetHeader): boolean =>
@@ -107,38 +77,11 @@ export const hasFirstChunk = (text: string, get: GetHeader): boolean => {
   return dataAt >= 0 && /\n\r?\n|\r\r/.test(text.slice(dataAt))
 }
 
-type ErrorLink = Readonly<Record<string, unknown>>
-
-const unconnectedCodes: ReadonlySet<unknown> = new Set([
-  "EAI_AGAIN",
-  "ECONNREFUSED",
-  "ENOTFOUND",
-  "UND_ERR_CONNECT_TIMEOUT"
-])
-
-const isUnconnected = (link: ErrorLink): boolean =>
-  link.syscall === "connect" ||
-  unconnectedCodes.has(link.code) ||
-  // Deno
-  (typeof link.message === "string" && link.message.includes("client error (Connect)")) ||
-  (link._tag === "TimedOut" && link.limit === "connect")
-
-const isAboutAnotherHost = (link: ErrorLink, url: URL): boolean => {
-  const port = Number(url.port === "" ? (url.protocol === "https:" ? 443 : 80) : url.port)
-  const isAddress = /^[\d.]+$/.test(url.hostname)
-  return (
-    (link.port ?? port) !== port ||
-    (link.hostname ?? url.hostname) !== url.hostname ||
-    (isAddress && (link.address ?? url.hostname) !== url.hostname)
-  )
-}
-
 /**
- * Whether an error shows that a connection to `target` could not be made. That proves a request unsent only if this was
- * its first connection: see `RedirectWatch`.
+ * Whether an error shows that `target` took no request: it could not be reached, or it refused the stream. That is proof
+ * only if no redirect came first: see `RedirectWatch`.
  */
-export const failedToConnect = (error: unknown, target: string): boolean => {
-  const chain = causeChain(error)
+export const wasUndelivered = (error: unknown, target: string): boolean => {
   const url = parseUrl(target)
-  return chain.some(isUnconnected) && !(url !== undefined && chain.some((link) => isAboutAnotherHost(link, url)))
+  return provesNotDone(error) && !(url !== undefined && causeChain(error).some((link) => isAboutAnotherHost(link, url)))
 }

@@ -3,15 +3,17 @@
  */
 import type * as Duration from "effect/Duration"
 import type { Costs } from "../../kernel/call.js"
+import { followBlock } from "../../kernel/fileBlocks.js"
 import { type Check, checkOf } from "../../kernel/options.js"
+import type { Policy } from "../../kernel/policy.js"
 import { warnOfUnknownNow } from "../../kernel/readOptions.js"
 import type { Classify, Verdict } from "../../kernel/verdict.js"
 import { TIMEOUT_HEADER, type TimeoutHeader, timeoutHeaders } from "../../lib/headers.js"
 import type { Balancer } from "../../stages/balancer/Balancer.js"
 import { type CatchUp, makeCatchUp } from "../catchUp.js"
-import { checkReserve } from "../client.js"
+import { checkReserve, type HeaderSettings } from "../client.js"
 import { Pauses } from "./pause.js"
-import type { HeaderSettings } from "./rules.js"
+import { hostOf } from "./rules.js"
 
 /** `HttpClientPolicy.Options` says what each means. */
 export interface ClientOptions<Request, Response> {
@@ -74,13 +76,11 @@ const MAX_WAIT_MILLIS = 60_000
 const fieldsOf = <A extends object>(option: boolean | A | undefined): Partial<A> | undefined =>
   option === true ? {} : option || undefined
 
-export const settingsOf = <Request, Response>(
+const settingsOf = <Request, Response>(
   owner: string,
-  options: ClientOptions<Request, Response>,
-  otherKeys: ReadonlyArray<string> = []
+  options: ClientOptions<Request, Response>
 ): Settings<Request, Response> => {
   const check = checkOf(owner)
-  warnOfUnknownNow(owner, options, [...Object.keys(KEYS), ...otherKeys])
   const { balancer, firstChunk = false, idempotencyKey } = options
   if (idempotencyKey !== undefined) check.oneOf("idempotencyKey", idempotencyKey, ["given", "generate"])
   if (typeof firstChunk !== "function" && typeof firstChunk !== "boolean") {
@@ -105,4 +105,25 @@ export const settingsOf = <Request, Response>(
     firstChunk: firstChunk === true ? () => undefined : firstChunk || undefined,
     pauses: follow && new Pauses(maxWaitMillis)
   }
+}
+
+/**
+ * Checks a client's options at once. Given the client's policy, the result gives the current settings: if the policy
+ * is from a file, its `client` block goes before the options, also after a reload.
+ */
+export const followSettings = <Request extends { readonly url: string }, Response>(
+  owner: string,
+  options: ClientOptions<Request, Response>,
+  otherKeys: ReadonlyArray<string> = []
+): ((policy: Policy<unknown>) => () => Settings<Request, Response>) => {
+  warnOfUnknownNow(owner, options, [...Object.keys(KEYS), ...otherKeys])
+  let { pauses } = settingsOf(owner, options)
+  return (policy) =>
+    followBlock(policy, "client", ({ key, ...plain }) => {
+      const settings = settingsOf(owner, { ...options, ...plain, ...(key === "host" && { key: hostOf }) })
+      // The pauses that servers have asked for outlast a change of options.
+      if (pauses !== undefined) settings.pauses?.takeOver(pauses)
+      pauses = settings.pauses ?? pauses
+      return settings
+    })
 }

@@ -17,7 +17,7 @@ describe("Auto over gRPC", () => {
       const client = yield* plainServer((call, respond) =>
         respond(seen.push(call.getDeadline() - Date.now()) <= times ? error : null, "answer")
       )
-      return { seen, echo: GrpcClientPolicy.wrap(yield* Auto.make({ timeout }))(client) }
+      return { seen, echo: GrpcClientPolicy.wrap(yield* Auto.make({ timeout }), { repeatable: true })(client) }
     })
 
   it.scopedLive("retries an unavailable server, and sends its deadline", () =>
