@@ -1,6 +1,6 @@
 /**
  * Fibers as Effect 3 keeps them: their refs, their children, and how one is started without a trip through the
- * scheduler. `test/compat/fiber.test.ts` names what is assumed of them.
+ * scheduler. `checkFibers.ts` tries each private part at start.
  */
 import * as Cause from "effect/Cause"
 import type * as Context from "effect/Context"
@@ -33,14 +33,28 @@ interface Internals {
   transferChildren(scope: ForkScope): void
 }
 
+/** `batching.ts` reads the last one. */
+export const PRIVATE_MEMBERS: ReadonlyArray<keyof Internals | "_steps"> = [
+  "currentRuntimeFlags",
+  "_fiberRefs",
+  "_children",
+  "isInterrupted",
+  "scope",
+  "unsafeDeleteFiberRef",
+  "transferChildren",
+  "_steps"
+]
+
 const internalsOf = (fiber: AnyFiber): Internals => fiber as unknown as Internals
 
 /** One value for the whole process, even if it has loaded this package twice. */
 export const processWide = <A>(name: string, make: () => A): A => globalValue(Symbol.for(name), make)
 
 /** One of Effect's own refs, which it makes when it loads and does not export. */
-export const privateRef = <A>(name: string, initial: A): FiberRef.FiberRef<A> =>
-  processWide(`effect/FiberRef/${name}`, () => FiberRef.unsafeMake(initial))
+export const privateRef = <A>(name: string): FiberRef.FiberRef<A> =>
+  processWide(`effect/FiberRef/${name}`, () => {
+    throw new Error(`Effect has no fiber ref "${name}"`)
+  })
 
 export const runningFiber = (): AnyFiber | undefined => Option.getOrUndefined(Fiber.getCurrentFiber())
 
@@ -164,7 +178,7 @@ export class ChildFiber<A, R, Local> {
 
 /** Where a fiber's forks go. Inside a concurrent `Effect.all`, that is to the fiber that waits for it. */
 const forkScopeOf = (fiber: AnyFiber): ForkScope =>
-  Option.getOrElse(fiber.getFiberRef(privateRef("currentForkScopeOverride", Option.none<ForkScope>())), () =>
+  Option.getOrElse(fiber.getFiberRef(privateRef<Option.Option<ForkScope>>("currentForkScopeOverride")), () =>
     internalsOf(fiber).scope()
   )
 

@@ -5,6 +5,7 @@ import * as Metric from "effect/Metric"
 import * as MetricBoundaries from "effect/MetricBoundaries"
 import * as MetricKey from "effect/MetricKey"
 import * as MetricLabel from "effect/MetricLabel"
+import { addReadHook } from "./readHook.js"
 
 /** Only a histogram reads `boundaries`. `beforeRead` runs whenever the series is read, and may update it. */
 export const makeSeries = (
@@ -24,10 +25,6 @@ export const makeSeries = (
   const tags = Object.entries(labels).map(([label, value]) => MetricLabel.make(label, value))
   const tagged = MetricKey.taggedWithLabels(key as MetricKey.MetricKey.Counter<number>, tags)
   const hook = Metric.globalMetricRegistry.get(tagged)
-  if (beforeRead !== undefined) {
-    // Effect has no gauge that is computed on demand, but every reader goes through this hook.
-    const get = hook.get.bind(hook)
-    Object.assign(hook, { get: () => (beforeRead(), get()) })
-  }
+  if (beforeRead !== undefined) addReadHook(hook, beforeRead, () => Metric.globalMetricRegistry.snapshot())
   return (value) => hook.update(value)
 }

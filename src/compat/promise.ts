@@ -6,10 +6,11 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as FiberId from "effect/FiberId"
+import { constVoid } from "effect/Function"
 import * as Layer from "effect/Layer"
 import * as ManagedRuntime from "effect/ManagedRuntime"
-import * as Runtime from "effect/Runtime"
-import { callback, captureRuntime, wakeNow } from "./rootRuntime.js"
+import type * as Runtime from "effect/Runtime"
+import { callback, captureRuntime, forkInCaller, wakeNow } from "./rootRuntime.js"
 import { causeOfRejection, interrupt } from "./fiber.js"
 
 export interface Runner {
@@ -25,16 +26,51 @@ export const makeRunner = (
 ): Runner => {
   const all = Layer.provideMerge(Layer.scopedDiscard(setUp), layer ?? Layer.empty)
   const managed = ManagedRuntime.make(all as Layer.Layer<unknown, unknown>)
-  let runtime: Runtime.Runtime<unknown> | undefined
-  managed.runFork(Effect.map(captureRuntime, (built) => (runtime = built)))
+  let built: Exit.Exit<Runtime.Runtime<unknown>, unknown> | undefined
+  /** The calls that came while the layer was being built. */
+  const waiting = new Set<() => void>()
+  const capture = () =>
+    managed.runFork(captureRuntime).addObserver((exit) => {
+      built ??= exit
+      for (const wake of waiting) wake()
+      waiting.clear()
+    })
+  capture()
+  // On Effect 3 the fiber that starts a build hears of its end on a later turn, even if it took no time.
+  if (built === undefined) capture()
+
+  const run: Runner["run"] = (effect, onExit) => {
+    if (built === undefined) return runLater(effect, onExit)
+    if (Exit.isFailure(built)) {
+      onExit(Exit.failCause(built.cause))
+      return constVoid
+    }
+    // A fiber that ends in an error logs it as unhandled.
+    const fiber = forkInCaller(built.value, Effect.exit(effect))
+    fiber.addObserver((exit) => onExit(Exit.isSuccess(exit) ? exit.value : Exit.failCause(exit.cause)))
+    return () => interrupt(fiber)
+  }
+
+  /** It waits on a promise, which keeps the caller's async context. */
+  const runLater: Runner["run"] = (effect, onExit) => {
+    let wake!: () => void
+    let isStopped = false
+    let stop = () => {
+      isStopped = true
+      waiting.delete(wake)
+      wake()
+    }
+    void new Promise<void>((resolve) => waiting.add((wake = resolve))).then(() => {
+      if (isStopped) return onExit(CUT)
+      stop = run(effect, onExit)
+      // The work starts at once, and may itself have stopped the call.
+      if (isStopped) stop()
+    })
+    return () => stop()
+  }
+
   return {
-    run: (effect, onExit) => {
-      // A fiber that ends in an error logs it as unhandled.
-      const quiet = Effect.exit(effect)
-      const fiber = runtime === undefined ? managed.runFork(quiet) : Runtime.runFork(runtime)(quiet)
-      fiber.addObserver((exit) => onExit(Exit.isSuccess(exit) ? exit.value : Exit.failCause(exit.cause)))
-      return () => interrupt(fiber)
-    },
+    run,
     dispose: () => managed.dispose()
   }
 }

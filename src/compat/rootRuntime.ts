@@ -2,15 +2,31 @@
  * The runtime from which the promise API starts a fiber for each call.
  */
 import * as Effect from "effect/Effect"
+import type * as Fiber from "effect/Fiber"
 import * as FiberRef from "effect/FiberRef"
 import * as FiberRefs from "effect/FiberRefs"
 import * as Runtime from "effect/Runtime"
 import * as Scheduler from "effect/Scheduler"
-import { type AnyFiber } from "./fiber.js"
+import { asyncHooks } from "./asyncHooks.js"
+import type { AnyFiber } from "./fiber.js"
 import { EagerScheduler } from "./scheduler.js"
 
 /** Waking a fiber on a later turn costs a queue and a promise, and a call wakes two. */
-const scheduler = new EagerScheduler({ currentScheduler: Scheduler.defaultScheduler } as AnyFiber)
+const eager = new EagerScheduler({ currentScheduler: Scheduler.defaultScheduler } as AnyFiber)
+
+/** Resumes the fibers of one call in its caller's async context. Effect 3 would leave them in that of their waker. */
+class CallerScheduler implements Scheduler.Scheduler {
+  readonly #caller = asyncHooks && new asyncHooks.AsyncResource("effect-resilience")
+
+  shouldYield(fiber: AnyFiber): number | false {
+    return Scheduler.defaultScheduler.shouldYield(fiber)
+  }
+
+  scheduleTask(task: Scheduler.Task, priority: number, fiber?: AnyFiber): void {
+    const caller = this.#caller
+    eager.scheduler.scheduleTask(caller === undefined ? task : () => caller.runInAsyncScope(task), priority, fiber)
+  }
+}
 
 /** Each new fiber copies its runtime's refs, and building a layer leaves several that say nothing. */
 const lighten = (built: Runtime.Runtime<unknown>): Runtime.Runtime<unknown> => {
@@ -24,11 +40,17 @@ const lighten = (built: Runtime.Runtime<unknown>): Runtime.Runtime<unknown> => {
 }
 
 export const captureRuntime: Effect.Effect<Runtime.Runtime<unknown>, never, unknown> = Effect.map(
-  scheduler.provide(Effect.runtime<unknown>()),
+  Effect.withScheduler(Effect.runtime<unknown>(), Scheduler.defaultScheduler),
   lighten
 )
 
+/** Starts a fiber at once. It and its forks always run in the async context of the code that calls this. */
+export const forkInCaller = <A>(
+  runtime: Runtime.Runtime<unknown>,
+  effect: Effect.Effect<A, never, unknown>
+): Fiber.RuntimeFiber<A> => Runtime.runFork(runtime, effect, { scheduler: new CallerScheduler() })
+
 /** Calls `wake`, and runs the fibers that it resumes. */
-export const wakeNow = (wake: () => void): void => scheduler.runNow(wake)
+export const wakeNow = (wake: () => void): void => eager.runNow(wake)
 
 export { async as callback } from "effect/Effect"

@@ -11,12 +11,12 @@ const MOST_TASKS_AT_ONCE = 100
 
 /** Outside `runNow`, it passes its tasks on to the scheduler of the fiber that it was made from. */
 export class EagerScheduler {
-  readonly #scheduler: Scheduler.Scheduler
+  readonly scheduler: Scheduler.Scheduler
   #tasks: Array<Scheduler.Task> | undefined
   #room = 0
 
   constructor({ currentScheduler }: AnyFiber) {
-    this.#scheduler = {
+    this.scheduler = {
       shouldYield: (fiber) => currentScheduler.shouldYield(fiber),
       scheduleTask: (task, priority, fiber) => {
         if (this.#tasks !== undefined && this.#room-- > 0) this.#tasks.push(task)
@@ -27,7 +27,7 @@ export class EagerScheduler {
 
   /** Runs an effect, and what it forks, on this scheduler. */
   provide<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
-    return Effect.withScheduler(effect, this.#scheduler)
+    return Effect.withScheduler(effect, this.scheduler)
   }
 
   /** Calls `wake`, and runs the fibers that it starts or resumes until they all wait again. */

@@ -76,6 +76,12 @@ export const timeOf = (fiber: AnyFiber): Time => {
   return time
 }
 
+let live: Time | undefined
+
+/** For code that runs in no fiber. */
+export const liveTime = (): Time =>
+  (live ??= Effect.runSync(Effect.withFiberRuntime<Time>((fiber) => Effect.succeed(timeOf(fiber)))))
+
 /** Continues with the monotonic time, for operations that happen outside a call. */
 export const withNow = <A, E, R>(f: (now: number) => Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
   Effect.withFiberRuntime<A, E, R>((fiber) => f(timeOf(fiber).now()))

@@ -3,16 +3,17 @@
  * runs promises and `fetch` through the same policies.
  */
 import type * as Duration from "effect/Duration"
-import * as Effect from "effect/Effect"
+import type * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import * as Drain from "../transport/Drain.js"
 import type { CallOptions, TransportHooks } from "../kernel/call.js"
 import type { CallView } from "../kernel/callView.js"
-import { type Level, levels, millisLeft, readContext, withRemoteCaller } from "../kernel/context.js"
+import { type Level, levels, millisLeft, withRemoteCaller } from "../kernel/context.js"
 import { checkOf } from "../kernel/options.js"
 import type { Policy, Snapshot } from "../kernel/policy.js"
+import { liveTime } from "../kernel/time.js"
 import { retryAfterOfError } from "../kernel/verdict.js"
 import { ambient, isAttempt, PromiseWork, type Work } from "./ambient.js"
 import { Bridge, rejectionOf, withBridge } from "./bridge.js"
@@ -48,6 +49,8 @@ export interface PromisePolicy {
   readonly snapshot: () => Promise<Snapshot>
   /** Has its middlewares turn new requests away, and waits for the others, as `Drain.run` does. */
   readonly drain: (options?: Drain.Options) => Promise<Drain.Result>
+  /** Whether `drain` has begun, for a readiness check. */
+  readonly isDraining: () => Promise<boolean>
   /** Rejects the calls under way and all later ones, and releases what the stage and the layer hold. */
   readonly dispose: () => Promise<void>
 }
@@ -73,6 +76,7 @@ export const make: {
     fetchWith: (given) => makeFetch(bridge, given),
     snapshot: () => bridge.run(({ snapshot }) => snapshot),
     drain: (given) => bridge.run((built) => Drain.run(built, given)),
+    isDraining: () => bridge.run(Drain.isDraining),
     dispose: () => bridge.dispose()
   }
   return withBridge(policy, bridge)
@@ -90,7 +94,7 @@ export interface Current {
 export const current = (): Current => {
   const context = ambient()
   return {
-    remainingMillis: Effect.runSync(readContext((_, now) => millisLeft(context.deadline, now))),
+    remainingMillis: millisLeft(context.deadline, (context.call?.state.time ?? liveTime()).now()),
     priority: context.priority,
     signal: isAttempt(context) ? context.signal : undefined
   }

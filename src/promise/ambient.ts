@@ -5,7 +5,8 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type { AsyncLocalStorage } from "node:async_hooks"
-import { type AnyFiber, processWide, runningFiber } from "../compat/fiber.js"
+import { asyncHooks } from "../compat/asyncHooks.js"
+import { type AnyFiber, exitOf, processWide, runningFiber } from "../compat/fiber.js"
 import { mirror } from "../compat/asyncContext.js"
 import { awaiting, CUT, unwrapRejection } from "../compat/promise.js"
 import type { Call, CallContext, Observer } from "../kernel/call.js"
@@ -13,14 +14,17 @@ import type { CallView } from "../kernel/callView.js"
 import { afterwards } from "../kernel/chain.js"
 import { atDeadline } from "../kernel/childFiber.js"
 import { contextOf, currentContext, type Deadline, type Level, NO_CONTEXT } from "../kernel/context.js"
-import type { Cancel } from "../kernel/time.js"
+import { inForce } from "../kernel/deadline.js"
+import { type Cancel, liveTime } from "../kernel/time.js"
 import { isInterruption } from "../kernel/verdict.js"
 
-/** Not an import, which a browser's bundler would refuse. */
-const hooks = globalThis.process?.getBuiltinModule?.("node:async_hooks")
+const storage: AsyncLocalStorage<CallContext> | undefined = processWide(
+  "effect-resilience/Ambient/v1",
+  () => asyncHooks && new asyncHooks.AsyncLocalStorage<CallContext>()
+)
 
-const storage: AsyncLocalStorage<CallContext> | undefined =
-  hooks && processWide("effect-resilience/Ambient/v1", () => new hooks.AsyncLocalStorage<CallContext>())
+/** The least time for which a deadline that has passed still stops the code that ran on past it. */
+const LEAST_OVERRUN_MILLIS = 1000
 
 /** The context of one attempt of promise code. */
 export class AttemptContext implements CallContext {
@@ -62,12 +66,30 @@ export class AttemptContext implements CallContext {
 /** By shape, as it may come from another copy of this package. */
 export const isAttempt = (context: CallContext): context is AttemptContext => "signal" in context
 
+/**
+ * An async context outlives the work that it was made for, in the timers and sockets that the work leaves behind.
+ * Nothing tells those from work that ignored its signal and runs on, which should start nothing more. So a deadline
+ * that cut its work binds for as long again as it lasted, and then no longer.
+ */
+const unlessLeftOver = (context: CallContext): CallContext => {
+  const deadline = inForce(context.deadline)
+  if (deadline === undefined || (isAttempt(context) && !context.isAborted)) return context
+  const { call, observer, priority } = context
+  const overrunMillis = (call?.state.time ?? liveTime()).now() - deadline.at
+  if (overrunMillis > Math.max(LEAST_OVERRUN_MILLIS, deadline.durationMillis)) {
+    return { ...NO_CONTEXT, priority, observer }
+  }
+  // An attempt of promise code is detached when it ends. One of Effect code shows its end in its fiber.
+  const hasEnded = !isAttempt(context) && call?.fiber !== undefined && exitOf(call.fiber)?._tag === "Success"
+  return hasEnded && !deadline.expired ? { ...context, deadline: undefined } : context
+}
+
 /** Without a storage: the context of the code that is running, until it awaits or starts another fiber. */
 let entered: { readonly context: CallContext; readonly fiber: AnyFiber | undefined } | undefined
 
 export const ambient = (): CallContext => {
   const stored = storage?.getStore() ?? NO_CONTEXT
-  if (stored !== NO_CONTEXT) return stored
+  if (stored !== NO_CONTEXT) return unlessLeftOver(stored)
   const fiber = runningFiber()
   if (entered !== undefined && entered.fiber === fiber) return entered.context
   return fiber === undefined ? NO_CONTEXT : contextOf(fiber)
@@ -88,19 +110,19 @@ export const within = <A>(context: CallContext, f: () => A): A => {
  * From now on, promises that Effect code starts have its context, and fibers that an attempt starts have the attempt's.
  * A runtime that was built during an attempt remembers that one, which must not pass to its later fibers.
  */
-export const linkFibers = (): void =>
-  storage &&
-  mirror(currentContext, NO_CONTEXT, storage, (own, stored, isInsideFiber) => {
-    if (isAttempt(stored))
-      return (own.call === undefined && own.deadline === undefined) || isAttempt(own) ? stored : own
-    return isAttempt(own) && !isInsideFiber ? NO_CONTEXT : own
-  })
+export const linkFibers = (): void => storage && mirror(currentContext, NO_CONTEXT, { storage, startWith })
+
+const startWith = (own: CallContext, stored: CallContext, isInsideFiber: boolean): CallContext => {
+  if (stored === own) return own
+  if (!isAttempt(stored)) return isAttempt(own) && !isInsideFiber ? NO_CONTEXT : own
+  const hasOwn = !isAttempt(own) && (own.call !== undefined || own.deadline !== undefined)
+  return hasOwn ? own : unlessLeftOver(stored)
+}
 
 export type Work<A> = (context: AttemptContext) => A | PromiseLike<A>
 
-/** Promise code as the work of one call. It is made where the caller is, and runs each attempt in that async context. */
+/** Promise code as the work of one call. */
 export class PromiseWork<A> {
-  readonly #caller = hooks && new hooks.AsyncResource("effect-resilience")
   /** The attempts that have settled. `undefined` once the call has ended. */
   #settled: Array<{ readonly context: AttemptContext; readonly exit: Exit.Exit<A, unknown> }> | undefined = []
 
@@ -131,7 +153,7 @@ export class PromiseWork<A> {
   }
 
   inCaller<B>(f: () => B): B {
-    return this.#caller === undefined ? f() : this.#caller.runInAsyncScope(f)
+    return f()
   }
 
   #start(work: Work<A>, context: AttemptContext, resume: (exit: Exit.Exit<A, unknown>) => void): void {
@@ -142,7 +164,7 @@ export class PromiseWork<A> {
     }
     const fail = (reason: unknown) => settle(Exit.fail(unwrapRejection(reason)))
     try {
-      const promise = this.inCaller(() => within(context, () => Promise.resolve(work(context))))
+      const promise = within(context, () => Promise.resolve(work(context)))
       promise.then((value) => settle(Exit.succeed(value)), fail)
     } catch (error) {
       fail(error)
@@ -150,8 +172,8 @@ export class PromiseWork<A> {
   }
 
   /**
-   * The call has ended. An attempt that was cut but runs on stays bound by its deadline until it settles. One whose
-   * value was dropped is aborted, which frees a response that was fetched with its signal.
+   * The call has ended. An attempt that was cut but runs on stays bound by its deadline. One whose value was dropped is
+   * aborted, which frees a response that was fetched with its signal.
    */
   end(result: Exit.Exit<unknown, unknown>): void {
     for (const { context, exit } of this.#settled ?? []) {

@@ -4,6 +4,7 @@
 import type * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import { constVoid } from "effect/Function"
 import type * as Layer from "effect/Layer"
 import { makeRunner, type Runner, thrownBy } from "../compat/promise.js"
 import type { CallView } from "../kernel/callView.js"
@@ -53,10 +54,17 @@ export class Bridge {
     return within(NO_CONTEXT, () => makeRunner(setUp, this.layer))
   }
 
-  /** Starts an effect in the caller's context. If the signal aborts first, its exit is a failure with the reason. */
-  start<A>(use: Use<A>, signal: AbortSignal | undefined, onExit: (exit: Exit.Exit<A, unknown>) => void): void {
-    if (this.#disposal !== undefined) return onExit(Exit.fail(disposed()))
-    if (signal?.aborted === true) return onExit(Exit.fail(signal.reason))
+  /**
+   * Starts an effect in the caller's context. If the signal aborts first, its exit is a failure with the reason. The
+   * result interrupts it.
+   */
+  start<A>(use: Use<A>, signal: AbortSignal | undefined, onExit: (exit: Exit.Exit<A, unknown>) => void): () => void {
+    const isStopped = () => signal?.aborted === true || this.#disposal !== undefined
+    const stopped = () => Exit.fail(signal?.aborted === true ? signal.reason : disposed())
+    if (isStopped()) {
+      onExit(stopped())
+      return constVoid
+    }
     const context = ambient()
     const effect =
       context === NO_CONTEXT
@@ -66,20 +74,20 @@ export class Bridge {
     let interrupt: (() => void) | undefined
     const stop = () => interrupt?.()
     const unlisten = signal && onAbort(signal, stop)
-    const isStopped = () => signal?.aborted === true || this.#disposal !== undefined
     this.#running.add(stop)
     interrupt = (this.#runner ??= this.#build()).run(effect, (exit) => {
       unlisten?.()
       this.#running.delete(stop)
       if (this.#running.size === 0) this.#onIdle?.()
       if (Exit.isSuccess(exit)) return onExit(exit)
-      if (isInterruption(exit) && isStopped()) return onExit(Exit.fail(signal?.aborted ? signal.reason : disposed()))
+      if (isInterruption(exit) && isStopped()) return onExit(stopped())
       const server = (context.call as CallView | undefined)?.facts.transport as Partial<ErrorListener> | undefined
       server?.onHandlerError?.(thrownBy(exit.cause))
       onExit(exit)
     })
     // The work starts at once, and may itself have stopped the call.
     if (isStopped()) stop()
+    return stop
   }
 
   run<A>(use: Use<A>, signal?: AbortSignal, onExit?: (exit: Exit.Exit<A, unknown>) => void): Promise<A> {

@@ -5,7 +5,8 @@ import { describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber, FiberRef, Request, RequestResolver, TestClock } from "effect"
 import { isBatching, isResolving, ownersOfBatch, ownRequests } from "../../src/compat/batching.js"
 import { afterSleep, clockKeyOf, clockOf, isLiveClock } from "../../src/compat/clock.js"
-import { ChildFiber, FiberLocal, handForksTo, isBoundTo } from "../../src/compat/fiber.js"
+import { ChildFiber, exitOf, FiberLocal, frozenFiber, handForksTo, isBoundTo } from "../../src/compat/fiber.js"
+import { isEffect4 } from "../support/major.js"
 
 const self = Effect.withFiberRuntime((fiber) => Effect.succeed(fiber))
 const joined = (fork, effect) => Effect.flatMap(fork(effect), Fiber.join)
@@ -15,12 +16,17 @@ describe("Effect's fibers", () => {
   it.effect("start at once under Runtime.runFork, and take refs that were written in place", () =>
     Effect.gen(function* () {
       const parent = yield* self
-      const child = new ChildFiber(parent, FiberRef.get(local.ref), local, "inner")
+      const child = new ChildFiber(
+        parent,
+        Effect.map(self, (fiber) => local.get(fiber)),
+        local,
+        "inner"
+      )
       expect([child.fiber.unsafePoll().value, local.get(parent)]).toEqual(["inner", "outer"])
     })
   )
 
-  it.effect("keep their refs in _fiberRefs, and a ref's stack of values as it is until the ref is set", () =>
+  it.effect("keep their fiber refs in _fiberRefs, and a ref's stack of values as it is until the ref is set", () =>
     Effect.gen(function* () {
       const ref = FiberRef.unsafeMake(0)
       const parent = yield* self
@@ -30,7 +36,7 @@ describe("Effect's fibers", () => {
     })
   )
 
-  it.effect("drop their ancestors' values of a ref that is deleted", () =>
+  it.effect("drop their ancestors' values of fiber refs that are deleted", () =>
     Effect.gen(function* () {
       yield* local.set("parent")
       const stack = Effect.map(Effect.getFiberRefs, (refs) => refs.locals.get(local.ref).map(([, value]) => value))
@@ -39,10 +45,11 @@ describe("Effect's fibers", () => {
     })
   )
 
-  it.effect("can lose a ref after their end, with unsafeDeleteFiberRef", () =>
+  it.effect("hold a value after their end at most until it is dropped", () =>
     Effect.gen(function* () {
       const fiber = yield* joined(Effect.fork, Effect.zipRight(local.set("held"), self))
-      expect(local.get(fiber)).toBe("held")
+      yield* Effect.yieldNow()
+      expect(local.get(fiber)).toBe(isEffect4 ? "outer" : "held")
       local.dropWhenEnded(fiber)
       expect(local.get(fiber)).toBe("outer")
     })
@@ -56,29 +63,34 @@ describe("Effect's fibers", () => {
     })
   )
 
-  it.effect("list their children in _children, and name the waiter of an Effect.all in currentForkScopeOverride", () =>
+  it.effect("show whether they can outlive another, also inside an Effect.all", () =>
     Effect.gen(function* () {
       const root = yield* self
       const isBound = Effect.flatMap(self, (fiber) => isBoundTo(root, fiber))
       const inAll = Effect.map(Effect.all([isBound, Effect.void], { concurrency: 2 }), ([first]) => first)
-      const ways = [isBound, joined(Effect.fork, isBound), inAll, joined(Effect.forkDaemon, inAll)]
+      const daemon = Effect.flatMap(Effect.forkDaemon(Effect.async(() => {})), (fiber) => isBoundTo(root, fiber))
+      const ways = [isBound, joined(Effect.fork, isBound), inAll, daemon]
       expect(yield* Effect.all(ways)).toEqual([true, true, true, false])
+      // On Effect 4 a fiber that something waits for counts as bound.
+      expect(yield* joined(Effect.forkDaemon, inAll)).toBe(isEffect4)
     })
   )
 })
 
-describe("Effect's batches", () => {
-  it.effect("show in _steps, and give a resolver the entries of the blocked requests in currentRequestMap", () =>
-    Effect.gen(function* () {
-      const resolver = RequestResolver.fromEffect(() => Effect.map(self, (f) => [isResolving(f), ownersOfBatch(f)]))
-      const owner = { fiber: undefined }
-      const asked = Effect.uninterruptible(ownRequests(Effect.request(Request.tagged("Ask")({}), resolver), owner))
-      const [wasBatching, answer] = yield* Effect.all([Effect.map(self, isBatching), asked], { batching: true })
-      expect([wasBatching, isBatching(yield* self), isResolving(yield* self)]).toEqual([true, false, false])
-      expect(answer[0]).toBe(true)
-      expect(answer[1][0]).toBe(owner)
-      expect(Fiber.isFiber(owner.fiber)).toBe(true)
-    })
+describe("Effect 3's batches", () => {
+  it.effect.skipIf(isEffect4)(
+    "show in _steps, and give a resolver the entries of the blocked requests in currentRequestMap",
+    () =>
+      Effect.gen(function* () {
+        const resolver = RequestResolver.fromEffect(() => Effect.map(self, (f) => [isResolving(f), ownersOfBatch(f)]))
+        const owner = { fiber: undefined }
+        const asked = Effect.uninterruptible(ownRequests(Effect.request(Request.tagged("Ask")({}), resolver), owner))
+        const [wasBatching, answer] = yield* Effect.all([Effect.map(self, isBatching), asked], { batching: true })
+        expect([wasBatching, isBatching(yield* self), isResolving(yield* self)]).toEqual([true, false, false])
+        expect(answer[0]).toBe(true)
+        expect(answer[1][0]).toBe(owner)
+        expect(Fiber.isFiber(owner.fiber)).toBe(true)
+      })
   )
 })
 
@@ -89,6 +101,14 @@ describe("Effect's clocks", () => {
       const [simulated, live] = [yield* look, Effect.runSync(look)]
       expect([simulated[1], live[1], simulated[0] === live[0]]).toEqual([false, true, false])
       expect((yield* look)[0]).toBe(simulated[0])
+    })
+  )
+
+  it.effect("stay with a frozen fiber after its end", () =>
+    Effect.gen(function* () {
+      const frozen = yield* frozenFiber
+      yield* Fiber.await(frozen)
+      expect([exitOf(frozen)._tag, clockOf(frozen) === clockOf(yield* self)]).toEqual(["Success", true])
     })
   )
 

@@ -2,7 +2,7 @@ import { FetchHttpClient, HttpClient, HttpClientRequest } from "@effect/platform
 import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
 import { Readable } from "node:stream"
-import { countingSends, isSameTarget, scopeSignalOf } from "../../src/compat/httpParts.js"
+import { countingSends, isSameTarget, offered, scopeSignalOf } from "../../src/compat/httpParts.js"
 import * as Compat from "../../src/compat/httpClient.js"
 import { RedirectWatch } from "../../src/compat/redirectWatch.js"
 import { clients, peer } from "../support/peer.js"
@@ -34,13 +34,13 @@ describe.each(["fetch", "node:http", "undici"])("the stock %s client", (name) =>
 
   assumes("reports the request with the parameters that it was given", function* (client, url) {
     const request = HttpClientRequest.get(`${url}/`)
-    expect(isSameTarget(request, (yield* client.execute(request)).request)).toBe(true)
+    expect(isSameTarget(request, (yield* client.execute(request)).request, 1)).toBe(true)
     expect(isSameTarget(request, HttpClientRequest.setUrl(request, new URL(url)))).toBe(false)
   })
 
-  assumes("keeps the signal of withScope in a global map of requests", function* (client, url) {
+  assumes("shows the scope of withScope for a request that it was offered", function* (client, url) {
     const request = HttpClientRequest.get(url)
-    yield* Effect.scoped(HttpClient.withScope(client).execute(request))
+    yield* Effect.scoped(Compat.halvesOf(HttpClient.withScope(client)).send(offered(request)))
     expect(scopeSignalOf(request)?.aborted).toBe(true)
   })
 

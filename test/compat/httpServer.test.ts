@@ -3,8 +3,9 @@ import { HttpApp, HttpServer, HttpServerRequest, HttpServerResponse } from "@eff
 import { describe, expect, it } from "@effect/vitest"
 import { Cause, Deferred, Effect, Fiber, Stream } from "effect"
 import { once } from "node:events"
-import { isBadForm } from "../../src/compat/httpHandler.js"
+import * as Handler from "../../src/compat/httpHandler.js"
 import { addHeaders } from "../../src/compat/httpServer.js"
+import { isEffect4 } from "../support/major.js"
 import { head, listen, listenHttp2, send, until, UPGRADE, WEBSOCKET } from "../http/server/harness.js"
 
 /** An app that notes each request, and answers it when the gate opens or the test ends. */
@@ -39,15 +40,16 @@ describe("a Node request", () => {
       const [plain] = (yield* receive(head("GET /"))).requests
       expect(plain.source.httpVersionMajor).toBe(1)
       expect(plain.resolvedResponse.socket).toBe(plain.source.socket)
-      expect(plain.upgradeEffect).toBeUndefined()
+      expect(Handler.isUpgrade(plain)).toBe(false)
     })
   )
 
-  it.scopedLive("upgrades through upgradeEffect, as its modified copies do", () =>
+  it.scopedLive("upgrades through one member, as its modified copies do", () =>
     Effect.gen(function* () {
       const [request] = (yield* receive(head("GET /", ...UPGRADE))).requests
-      expect(Effect.isEffect(request.upgradeEffect)).toBe(true)
-      request.upgradeEffect = Effect.succeed("ours")
+      expect(Handler.isUpgrade(request)).toBe(true)
+      if (isEffect4) request.upgradeState.upgradeWith = () => Effect.succeed("ours")
+      else request.upgradeEffect = Effect.succeed("ours")
       expect(yield* request.modify({ url: "/other" }).upgrade).toBe("ours")
     })
   )
@@ -57,7 +59,8 @@ describe("a Node request", () => {
       const [request] = (yield* receive(head("GET /", ...WEBSOCKET))).requests
       const opened = yield* Deferred.make()
       const socket = yield* request.upgrade
-      yield* Effect.forkScoped(socket.run(() => {}, { onOpen: Deferred.succeed(opened, true) }))
+      const onOpen = Deferred.succeed(opened, true)
+      yield* Effect.forkScoped(isEffect4 ? Effect.zipRight(socket.reader, onOpen) : socket.run(() => {}, { onOpen }))
       yield* opened
       expect([request.resolvedResponse.socket, request.resolvedResponse.writableEnded]).toEqual([null, true])
     })
@@ -120,34 +123,39 @@ describe("a Node request", () => {
     })
   )
 
-  it.scopedLive("shows the multipart parser's error in a defect's context, or as the cause of a file's error", () =>
-    Effect.gen(function* () {
-      const form = (type) => head("POST /", "Content-Length: 200", `Content-Type: multipart/form-data${type}`)
-      const [unbounded] = (yield* receive(form(""))).requests
-      const defect = Cause.squash(yield* Effect.cause(Stream.runDrain(unbounded.multipartStream)))
-      expect(isBadForm(defect)).toBe(true)
+  // Effect 4 gives each of these errors a type of its own.
+  it.scopedLive.skipIf(isEffect4)(
+    "shows the multipart parser's error in a defect's context, or as the cause of a file's error",
+    () =>
+      Effect.gen(function* () {
+        const form = (type) => head("POST /", "Content-Length: 200", `Content-Type: multipart/form-data${type}`)
+        const [unbounded] = (yield* receive(form(""))).requests
+        const defect = Cause.squash(yield* Effect.cause(Stream.runDrain(unbounded.multipartStream)))
+        expect(Handler.isBadForm(defect)).toBe(true)
 
-      const part = '--b\r\nContent-Disposition: form-data; name="f"; filename="f"\r\n\r\nbegun'
-      const { client, requests } = yield* receive(form("; boundary=b") + part)
-      const rest = Effect.delay(
-        Effect.sync(() => client.write("x".repeat(200 - part.length))),
-        0
-      )
-      const read = (file) => Effect.zipLeft(Effect.flip(file.contentEffect), rest, { concurrent: true })
-      const error = yield* Effect.flatten(Stream.runHead(Stream.mapEffect(requests[0].multipartStream, read)))
-      expect([error.reason, isBadForm(error.cause)]).toEqual(["InternalError", true])
-    })
+        const part = '--b\r\nContent-Disposition: form-data; name="f"; filename="f"\r\n\r\nbegun'
+        const { client, requests } = yield* receive(form("; boundary=b") + part)
+        const rest = Effect.delay(
+          Effect.sync(() => client.write("x".repeat(200 - part.length))),
+          0
+        )
+        const read = (file) => Effect.zipLeft(Effect.flip(file.contentEffect), rest, { concurrent: true })
+        const error = yield* Effect.flatten(Stream.runHead(Stream.mapEffect(requests[0].multipartStream, read)))
+        expect([error.reason, Handler.isBadForm(error.cause)]).toEqual(["InternalError", true])
+      })
   )
 
   it.scopedLive("over HTTP/2 shows its stream, which a reset marks as aborted", () =>
     Effect.gen(function* () {
       const { app, arrived } = yield* holding
       const client = (yield* listenHttp2(app)).request().on("error", () => {})
-      const [{ source }] = yield* arrived(1)
+      const [{ resolvedResponse, source }] = yield* arrived(1)
       expect([source.stream.endAfterHeaders, source.socket.destroyed]).toEqual([true, false])
       client.close(8)
       yield* until(() => source.socket.destroyed)
       expect(source.stream.aborted).toBe(true)
+      // The platform would wait for good to write to the stream.
+      resolvedResponse.end()
     })
   )
 })
@@ -155,7 +163,7 @@ describe("a Node request", () => {
 it("a web request is read through the text, arrayBuffer and body of its source", async () => {
   const source = Object.defineProperties(new Request("http://localhost/", { method: "POST", body: "theirs" }), {
     text: { value: async () => "1" },
-    arrayBuffer: { value: async () => new ArrayBuffer(2) },
+    arrayBuffer: { value: async () => new TextEncoder().encode(" 1").buffer },
     body: { value: new Response("3").body }
   })
   const app = Effect.flatMap(HttpServerRequest.HttpServerRequest, (request) =>

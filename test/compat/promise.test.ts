@@ -40,14 +40,14 @@ describe("what the bridge assumes of Effect", () => {
     expect(await Effect.runPromise(Effect.die(error)).catch(unwrapRejection)).toBe(error)
   })
 
-  it("runFork calls `start`", () => {
+  it("a fiber that starts at the root takes an attempt's context", () => {
     linkFibers()
     const context = new AttemptContext(NO_CONTEXT)
     const read = Effect.withFiberRuntime((fiber) => Effect.succeed(currentContext.get(fiber)))
     expect(within(context, () => Effect.runSync(read))).toBe(context)
   })
 
-  it("a fiber runs only in `runLoop`, and a change of its refs calls `refreshRefCache`", async () => {
+  it("a promise takes the context that its fiber has just set, and the fiber's starter does not", async () => {
     linkFibers()
     const context = { ...NO_CONTEXT }
     const read = Effect.promise(() => Promise.resolve().then(ambient))

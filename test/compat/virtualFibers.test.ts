@@ -1,8 +1,8 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Clock, Duration, Effect, Exit, FiberRef, Random } from "effect"
+import { Clock, Duration, Effect, Exit, Random } from "effect"
 import type { AnyFiber } from "../../src/compat/fiber.js"
 import { steppedClockOf } from "../../src/compat/testClock.js"
-import { exitOf, interrupt } from "../../src/compat/fiber.js"
+import { exitOf, FiberLocal, interrupt } from "../../src/compat/fiber.js"
 import { forkVirtual, makeClock } from "../../src/compat/virtualFibers.js"
 
 /** Forks a program whose tasks run only in `drain`, and whose timers never fire. */
@@ -46,16 +46,17 @@ describe("what the simulator assumes of Effect", () => {
 
   it.live("a fiber counts its operations, so a long loop yields", () =>
     Effect.gen(function* () {
-      const loop = Effect.iterate(0, { while: (n) => n < 20_000, body: (n) => Effect.sync(() => n + 1) })
+      const loop = Effect.forEach(Array(20_000).fill(0), (n) => Effect.sync(() => n + 1))
       expect((yield* forked(loop)).drain()).toBeGreaterThan(5)
     })
   )
 
-  it.live("Clock and Random are read from one ref, and the other refs are inherited", () =>
+  it.live("Clock and Random are replaced, and the other refs are inherited", () =>
     Effect.gen(function* () {
-      const ref = FiberRef.unsafeMake("default")
-      const program = Effect.all([Clock.currentTimeMillis, Random.next, FiberRef.get(ref)])
-      const { drain, fiber } = yield* Effect.locally(forked(program), ref, "the caller's")
+      const local = new FiberLocal("effect-resilience/test/virtual", "default")
+      const read = Effect.withFiberRuntime((fiber) => Effect.succeed(local.get(fiber)))
+      const program = Effect.all([Clock.currentTimeMillis, Random.next, read])
+      const { drain, fiber } = yield* Effect.zipRight(local.set("the caller's"), forked(program))
       drain()
       expect(yield* fiber.await).toEqual(Exit.succeed([7, yield* Random.make(3).next, "the caller's"]))
     })

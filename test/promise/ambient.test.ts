@@ -1,7 +1,7 @@
 import { Duration, Effect, Layer, ManagedRuntime, Option } from "effect"
 import { AsyncLocalStorage } from "node:async_hooks"
-import { describe, expect, it } from "vitest"
-import { ConcurrencyLimit, Deadline, Errors, Priority, Timeout } from "effect-resilience"
+import { describe, expect, it, vi } from "vitest"
+import { Backoff, ConcurrencyLimit, Deadline, Errors, Hedge, Priority, Retry, Timeout } from "effect-resilience"
 import { PromisePolicy } from "effect-resilience/promise"
 import { latch, never, policyOf, rejection, retry, transient, turn } from "./support.js"
 
@@ -57,6 +57,66 @@ describe("across await", () => {
     const read = afterAwait(() => [hoursLeft(), storage.getStore()])
     const calls = [1, 2, 3].map((n) => storage.run(n, () => policy.execute(read, { deadline: n * HOUR })))
     expect(await Promise.all(calls)).toEqual([1, 2, 3].map((n) => [n, n]))
+  })
+})
+
+describe("the user's own AsyncLocalStorage", () => {
+  const storage = new AsyncLocalStorage()
+  const callers = ["a", "b", "c"]
+
+  it("is the caller's in classify and while, after a queue, a backoff and a hedge", async () => {
+    const seen = []
+    const note = (caller) => void seen.push([caller, storage.getStore()])
+    const retrying = Retry.make({ times: 1, backoff: Backoff.fixed(1), budget: false, while: (e) => note(e.caller) })
+    const policy = policyOf(retrying, Hedge.make({ after: 1 }), ConcurrencyLimit.make({ limit: 2, queue: 10 }))
+    const call = (caller) => {
+      const work = async () => {
+        note(caller)
+        await turn()
+        throw Object.assign(transient(), { caller })
+      }
+      return rejection(policy.execute(work, { classify: () => note(caller) }))
+    }
+    await Promise.all(callers.map((caller) => storage.run(caller, call, caller)))
+    expect(seen.length).toBeGreaterThanOrEqual(15)
+    expect(seen.filter(([caller, store]) => caller !== store)).toEqual([])
+  })
+
+  it("is the caller's in calls that waited for the layer", async () => {
+    const policy = PromisePolicy.make(retry(), { layer: Layer.effectDiscard(Effect.promise(turn)) })
+    const calls = callers.map((caller) => storage.run(caller, () => policy.execute(() => storage.getStore())))
+    expect(await Promise.all(calls)).toEqual(callers)
+    await policy.dispose()
+  })
+})
+
+describe("what work leaves behind", () => {
+  /** Starts work that hangs or not, and gives a way to run code in its async context, as a timer of its would. */
+  const leftBy = async (run, hangs) => {
+    let inside
+    await run(() => ((inside = AsyncLocalStorage.snapshot()), hangs ? never() : Promise.resolve())).catch(() => {})
+    return inside
+  }
+  const inPromise = (work) => policyOf(Timeout.make(20)).execute(work, { priority: "low" })
+  const inEffect = (work) =>
+    Effect.flatMap(Timeout.make(20), (timeout) => timeout(Effect.promise(work))).pipe(
+      Priority.withLevel("low"),
+      Effect.scoped,
+      Effect.runPromise
+    )
+  const outcome = (policy) => () => policy.execute(() => PromisePolicy.current().priority).catch(({ _tag }) => _tag)
+
+  it.each([
+    ["a promise", inPromise],
+    ["an Effect", inEffect]
+  ])("is stopped by the deadline that cut %s for a second, and then no longer", async (_, run) => {
+    const call = outcome(policyOf())
+    const [cut, ended] = [await leftBy(run, true), await leftBy(run, false)]
+    expect(await cut(call)).toBe("TimedOut")
+    expect(ended(hoursLeft)).toBe(Infinity)
+    await vi.waitUntil(async () => (await cut(call)) === "low", { timeout: 20_000, interval: 100 })
+    expect(cut(PromisePolicy.current)).toEqual({ remainingMillis: Infinity, priority: "low", signal: undefined })
+    expect(await cut(() => Effect.runPromise(hoursLeftInEffect))).toBe(Infinity)
   })
 })
 

@@ -18,6 +18,14 @@ interface Internals {
   children(): Set<AnyFiber>
 }
 
+export const PRIVATE_MEMBERS: ReadonlyArray<keyof Internals> = [
+  "interruptible",
+  "_observers",
+  "_interruptedCause",
+  "_parent",
+  "children"
+]
+
 const internalsOf = (fiber: AnyFiber): Internals => fiber as unknown as Internals
 
 const shared = ((globalThis as Record<symbol, unknown>)[Symbol.for("effect-resilience/v4")] ??= new Map()) as Map<

@@ -1,5 +1,6 @@
 import * as Context from "effect/Context"
 import * as Metric from "effect/Metric"
+import { addReadHook } from "../readHook.js"
 import { runningFiber } from "./fiber.js"
 
 const NOTHING = Context.empty()
@@ -30,10 +31,7 @@ export const makeSeries = (
   const entry = defaultRegistry.get(key) ?? made
   defaultRegistry.set(key, entry)
   const { hooks } = entry
-  if (beforeRead !== undefined) {
-    const get = hooks.get.bind(hooks)
-    Object.assign(hooks, { get: (given: typeof NOTHING) => (beforeRead(), get(given)) })
-  }
+  if (beforeRead !== undefined) addReadHook(hooks, beforeRead, () => Metric.snapshotUnsafe(NOTHING))
   return (value) => {
     const registry = runningFiber()?.getRef(Metric.MetricRegistry) ?? defaultRegistry
     if (!registry.has(key)) registry.set(key, entry)

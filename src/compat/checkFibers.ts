@@ -1,0 +1,68 @@
+/**
+ * Tries each private part of Effect's fibers that `fiber.ts` and `batching.ts` use. No trial depends on the order in
+ * which fibers are scheduled, since Effect is free to change that.
+ */
+import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
+import { assume } from "./assume.js"
+import { isResolving } from "./batching.js"
+import {
+  type AnyFiber,
+  ChildFiber,
+  exitOf,
+  FiberLocal,
+  handForksTo,
+  isBoundTo,
+  isInterruptible,
+  PRIVATE_MEMBERS,
+  wasInterrupted
+} from "./fiber.js"
+
+type Trial = (root: AnyFiber) => Effect.Effect<boolean>
+
+const assumeOfFibers = (claim: string, trial: Trial): void =>
+  assume(claim, () => Effect.runSync(Effect.withFiberRuntime(trial)))
+
+let hasPassed = false
+
+export const checkFibers = (): void => {
+  if (hasPassed) return
+  const local = new FiberLocal("effect-resilience/Trial", "outer")
+  const ask = <A>(f: (fiber: AnyFiber) => A) => Effect.withFiberRuntime<A>((fiber) => Effect.succeed(f(fiber)))
+  const start = <A>(root: AnyFiber, effect: Effect.Effect<A>) => new ChildFiber(root, effect, local, "inner")
+  const waiting = Effect.async<never>(() => {})
+
+  for (const name of PRIVATE_MEMBERS) assumeOfFibers(`a fiber has "${name}"`, () => ask((fiber) => name in fiber))
+
+  assumeOfFibers("a fiber shows whether it is interruptible", (root) =>
+    Effect.map(Effect.uninterruptible(ask(isInterruptible)), (inside) => !inside && isInterruptible(root))
+  )
+
+  assumeOfFibers("a fiber starts at once, with the refs that it is given", (root) => {
+    let seen: string | undefined
+    const child = start(
+      root,
+      ask((fiber) => (seen = local.get(fiber)))
+    )
+    return Effect.succeed(seen === "inner" && local.get(root) === "outer" && child.inheritRefs() === undefined)
+  })
+
+  assumeOfFibers("a fiber shows that it was interrupted", (root) => {
+    const { fiber } = start(root, waiting)
+    return Effect.map(Fiber.interrupt(fiber), () => wasInterrupted(fiber) && !wasInterrupted(root))
+  })
+
+  assumeOfFibers("a fiber shows which other forked it", (root) =>
+    Effect.flatMap(Effect.fork(waiting), (child) => isBoundTo(root, child))
+  )
+
+  assumeOfFibers("a fiber can hand its children to another", (root) => {
+    const forking = Effect.tap(Effect.fork(waiting), () => handForksTo(root))
+    return Effect.flatMap(Fiber.join(start(root, forking).fiber), (child) =>
+      Effect.map(isBoundTo(root, child), (isBound) => isBound && exitOf(child) === undefined)
+    )
+  })
+
+  assumeOfFibers("a fiber shows the batch of requests that it resolves", () => ask((fiber) => !isResolving(fiber)))
+  hasPassed = true
+}

@@ -1,0 +1,1 @@
+export { getCurrentVersion } from "effect/Version"

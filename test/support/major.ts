@@ -1,0 +1,3 @@
+import { getCurrentVersion } from "effect/ModuleVersion"
+
+export const isEffect4 = getCurrentVersion().startsWith("4.")
