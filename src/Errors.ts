@@ -13,3 +13,4 @@ export {
   Throttled,
   TimedOut
 } from "./kernel/errors.js"
+export { provesNotDone } from "./kernel/verdict.js"

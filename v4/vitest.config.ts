@@ -27,6 +27,7 @@ export default defineConfig({
     alias: [
       { find: "@effect/vitest", replacement: `${here}test/v4/vitest.ts` },
       { find: /^@effect\/(platform|rpc)$/, replacement: `${here}test/v4/platform.ts` },
+      { find: /^@effect\/sql$/, replacement: "effect/sql" },
       { find: /^effect-resilience$/, replacement: `${here}src/index.ts` },
       { find: /^effect-resilience\/(\w+)$/, replacement: `${here}src/$1/index.ts` }
     ]

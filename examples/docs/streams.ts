@@ -1,7 +1,7 @@
 import { HttpClient, HttpClientResponse } from "@effect/platform"
 import { SqlClient, SqlError } from "@effect/sql"
-import { Cause, Effect, Exit, Predicate, type Scope, Stream } from "effect"
-import { Backoff, Breaker, ConcurrencyLimit, Policy, Retry, Timeout } from "effect-resilience"
+import { Effect, type Scope, Stream } from "effect"
+import { Backoff, Breaker, ConcurrencyLimit, Errors, Policy, Retry, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 
 declare const quotes: Stream.Stream<number, Error>
@@ -37,34 +37,24 @@ export const events = Effect.gen(function* () {
 // #endregion
 
 // #region sql
-/** A serialization failure or a deadlock: PostgreSQL has rolled the transaction back. */
-const isConflict = (error: unknown): error is SqlError.SqlError =>
-  error instanceof SqlError.SqlError &&
-  Predicate.hasProperty(error.cause, "code") &&
-  (error.cause.code === "40001" || error.cause.code === "40P01")
-
-export class Database extends Policy.Service<Database>()(
-  "Database",
-  [
-    Timeout.make("10 seconds"),
-    Retry.make({
-      times: 8,
-      while: isConflict,
-      backoff: Backoff.exponential({ base: "10 millis", max: "1 second" }),
-      budget: false
-    }),
-    Breaker.make({ consecutiveFailures: 5, openFor: "10 seconds" })
-  ],
-  { classify: (exit) => (Exit.isFailure(exit) && isConflict(Cause.squash(exit.cause)) ? "success" : undefined) }
-) {}
+export class Database extends Policy.Service<Database>()("Database", [
+  Timeout.make("10 seconds"),
+  Retry.make({
+    times: 8,
+    while: Errors.provesNotDone,
+    backoff: Backoff.exponential({ base: "10 millis", max: "1 second" }),
+    budget: false
+  }),
+  Breaker.make({ consecutiveFailures: 5, openFor: "10 seconds" })
+]) {}
 
 export const serializable = <A, E, R>(work: Effect.Effect<A, E, R>) =>
   Effect.flatMap(SqlClient.SqlClient, (sql) =>
     sql`SET TRANSACTION ISOLATION LEVEL SERIALIZABLE`.pipe(
       Effect.zipRight(work),
       sql.withTransaction,
-      // @effect/sql turns a failed COMMIT into a defect.
-      Effect.catchAllDefect((defect) => (isConflict(defect) ? Effect.fail(defect) : Effect.die(defect))),
+      // Effect 3 turns a failed COMMIT into a defect. Effect 4 needs no such line.
+      Effect.catchAllDefect((cause) => (cause instanceof SqlError.SqlError ? Effect.fail(cause) : Effect.die(cause))),
       Database.run
     )
   )

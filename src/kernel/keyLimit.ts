@@ -2,27 +2,39 @@
  * Tells a limit that one key has met from a fault that all keys share.
  */
 import type * as Exit from "effect/Exit"
-import * as Predicate from "effect/Predicate"
 import type { Call } from "./call.js"
-import { causeChain, payloadOf, type Verdict } from "./verdict.js"
+import { at, causeChain, type Link } from "./diagnosis/chain.js"
+import { diagnose } from "./diagnosis/diagnose.js"
+import { responseOf } from "./diagnosis/response.js"
+import { SLACK_RATE_LIMIT } from "./diagnosis/table.js"
+import { errorOf, payloadOf, type Verdict } from "./verdict.js"
 
+const FORBIDDEN = 403
 const TOO_MANY_REQUESTS = 429
 const RESOURCE_EXHAUSTED = 8
 
-/** Read by shape, so that it holds for every transport, and for the errors of other HTTP clients. */
-const saysTooMany = ({ _tag, code, response, status, statusCode }: Readonly<Record<string, unknown>>): boolean =>
-  _tag === "RateLimited" ||
-  (_tag === "GrpcError" && code === RESOURCE_EXHAUSTED) ||
-  (status ?? statusCode ?? (Predicate.isRecord(response) ? response.status : undefined)) === TOO_MANY_REQUESTS
+/** Read by shape, so that it holds for every transport, and for the errors of SDKs. */
+const saysTooMany = (link: Link): boolean => {
+  const status = responseOf(link)?.status ?? at(link, "status") ?? at(link, "statusCode")
+  return (
+    at(link, "_tag") === "RateLimited" ||
+    (at(link, "_tag") === "GrpcError" && at(link, "code") === RESOURCE_EXHAUSTED) ||
+    at(link, "code") === SLACK_RATE_LIMIT ||
+    status === TOO_MANY_REQUESTS ||
+    // Only a rate limit makes a 403 transient.
+    status === FORBIDDEN
+  )
+}
 
 /**
- * The verdict for state that all keys share. A keyed call's 429 speaks of that key's quota and says nothing of the
- * dependency, though the call may still be retried.
+ * The verdict for state that all keys share. A keyed call's 429 speaks of that key's quota, and a conflict between
+ * transactions of the rows that they touch. Neither says anything of the dependency, though the call may be retried.
  */
-export const verdictForAllKeys = (call: Call, exit: Exit.Exit<unknown, unknown>, verdict: Verdict): Verdict =>
-  verdict === "transient" && call.key !== undefined && causeChain(payloadOf(exit)).some(saysTooMany)
-    ? "ignore"
-    : verdict
+export const verdictForAllKeys = (call: Call, exit: Exit.Exit<unknown, unknown>, verdict: Verdict): Verdict => {
+  if (verdict !== "transient") return verdict
+  const isKeyLimit = call.key !== undefined && causeChain(payloadOf(exit)).some(saysTooMany)
+  return isKeyLimit || diagnose(errorOf(exit))?.isConflict === true ? "ignore" : verdict
+}
 
 /** Refusals by a concurrency limit that their call's key has to itself. */
 export const keyOverloads: WeakSet<object> = new WeakSet()

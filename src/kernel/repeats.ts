@@ -45,7 +45,7 @@ export const markEnd = (view: CallView, exit: Exit.Exit<unknown, unknown>, marke
   } else if (exit._tag === "Failure" && view.repeatable === undefined) {
     const error = errorOf(exit)
     // A branch of the work that was interrupted when another failed may have acted.
-    const isProof = didNotAct === undefined && provesNotDone(error) && !Cause.isInterrupted(exit.cause)
+    const isProof = didNotAct === undefined && provesNotDone(exit.cause) && !Cause.isInterrupted(exit.cause)
     if (isProof || asksForRetry(error) || view.isUnstartedInside(exit)) countUnsafe(view, -1)
   }
 }

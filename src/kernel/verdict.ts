@@ -46,9 +46,11 @@ export const defectsOf = (exit: Exit.Exit<unknown, unknown>): ReadonlyArray<unkn
 export const payloadOf = (exit: Exit.Exit<unknown, unknown>): unknown =>
   exit._tag === "Success" ? exit.value : errorOf(exit)
 
-/** An error that nothing recognises is a `failure`. A refusal of this process is ignored only where an SDK wrapped it. */
-export const verdictOfError = (error: unknown): Verdict =>
-  isRefusal(error) ? "transient" : (diagnose(error)?.verdict ?? "failure")
+/** An error that nothing recognises is a `failure`. A refusal of this process is ignored only where it is wrapped. */
+export const verdictOfError = (error: unknown): Verdict => {
+  const verdict = diagnose(error)?.verdict ?? "failure"
+  return verdict === "ignore" && isRefusal(error) ? "transient" : verdict
+}
 
 /** Whether the user's own error says `transient: true`, which asks for a retry. */
 export const asksForRetry = (error: unknown): boolean => diagnose(error)?.isAsked === true

@@ -23,7 +23,10 @@ export const at = (root: unknown, ...path: ReadonlyArray<PropertyKey>): unknown 
 }
 
 /** Whether an error is one of this library's. Its `cause` is the error of an earlier attempt or of another call. */
-export const isPolicyError = (link: Link): boolean => at(link, "_tag") === "TimedOut" || isRefusal(link)
+export const isPolicyError = (link: Link): boolean => {
+  const tag = at(link, "_tag")
+  return tag === "TimedOut" || (tag !== undefined && isRefusal(link))
+}
 
 /** Where libraries keep the error that they wrap. */
 const causePaths = [

@@ -11,7 +11,7 @@ import { toMillis } from "../options.js"
 import { at, causeChain, isPolicyError, type Link, MAX_LINKS, wrappedBy } from "./chain.js"
 import { showsEarlierRequest } from "./proof.js"
 import { responseOf } from "./response.js"
-import { type Kind, kindIn, rowsAfterStatus, rowsBeforeStatus } from "./table.js"
+import { type Kind, kindIn, rowsAfterStatus, rowsBeforeStatus, SLACK_RATE_LIMIT } from "./table.js"
 
 export interface Diagnosis {
   readonly verdict: "success" | "transient" | "failure" | "ignore"
@@ -46,8 +46,12 @@ const kindOfResponse = (link: Link): Kind | undefined => {
   return verdict === "success" ? "answer" : "failure"
 }
 
-const kindOf = (link: Link): Kind | undefined =>
-  kindIn(rowsBeforeStatus, link) ?? kindOfResponse(link) ?? kindIn(rowsAfterStatus, link)
+const kindOf = (link: Link): Kind | undefined => {
+  const [named, ofResponse] = [kindIn(rowsBeforeStatus, link), kindOfResponse(link)]
+  // The headers of a throttled request may add proof.
+  if (named === "transient" && ofResponse === "unsent") return ofResponse
+  return named ?? ofResponse ?? kindIn(rowsAfterStatus, link)
+}
 
 /** Our transports' errors have a `transient` field too. It reports a peer's status, and asks for nothing. */
 const isFromPeer = (link: Link): boolean => {
@@ -109,7 +113,13 @@ const orElse = <A>(read: () => A, fallback: A): A => {
 export const diagnose = (error: unknown): Diagnosis | undefined =>
   orElse(() => diagnoseLink(error, { links: MAX_LINKS }), undefined)
 
-/** Whether an error shows that the dependency did not act on the request. */
+/**
+ * Whether an error shows that the dependency did not act on the request, as a refused connection or a rolled-back
+ * transaction does. A timeout, a lost connection and a 5xx do not. For a `Cause`, every error in it must show this.
+ *
+ * @example
+ * Retry.make({ times: 3, while: Errors.provesNotDone })
+ */
 export const provesNotDone = (error: unknown): boolean =>
   diagnose(error)?.isProof === true && orElse(() => !showsEarlierRequest(causeChain(error)), false)
 
@@ -119,7 +129,7 @@ const waitAskedBy = (link: Link, wallMillis: number): number => {
   const inHeaders = response && readRetryWaitMillis(response.get, wallMillis)
   const retryAfter = at(link, "retryAfter")
   if (inHeaders !== undefined || retryAfter === undefined) return inHeaders ?? 0
-  const isSeconds = at(link, "code") === "slack_webapi_rate_limited_error"
+  const isSeconds = at(link, "code") === SLACK_RATE_LIMIT
   const millis = toMillis(retryAfter) * (isSeconds ? 1000 : 1)
   return millis > 0 ? millis : 0
 }

@@ -27,6 +27,9 @@ export type Kind =
 /** Reads one value from an error, and lists the values of each kind. A `RegExp` is tested against a string. */
 type Row = { readonly read: (link: Link) => unknown } & { readonly [K in Kind]?: ReadonlyArray<unknown> }
 
+/** The code of an error that stands for a 429. Its `retryAfter` is in seconds. */
+export const SLACK_RATE_LIMIT = "slack_webapi_rate_limited_error"
+
 const has = (link: Link, field: string): boolean => at(link, field) !== undefined
 
 /** Many SDKs leave `name` as "Error". A tagged error is the program's own, whatever it is called. */
@@ -275,7 +278,7 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
     retryable: ["local"]
   },
   // Slack
-  { read: (link) => at(link, "code"), unsent: ["slack_webapi_rate_limited_error"] },
+  { read: (link) => at(link, "code"), unsent: [SLACK_RATE_LIMIT] },
   {
     read: (link) => (at(link, "code") === "slack_webapi_platform_error" ? at(link, "data", "error") : undefined),
     transient: ["fatal_error", "internal_error", "ratelimited", "request_timeout", "service_unavailable"],

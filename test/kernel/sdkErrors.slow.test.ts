@@ -1,0 +1,234 @@
+/** The errors that real clients throw, against servers on loopback. */
+import { DynamoDBClient, PutItemCommand } from "@aws-sdk/client-dynamodb"
+import { FetchHttpClient, HttpClient } from "@effect/platform"
+import { describe, expect, it } from "@effect/vitest"
+import { Effect } from "effect"
+import { Auto, Breaker, Policy } from "effect-resilience"
+import { PromisePolicy } from "effect-resilience/promise"
+import { Redis } from "ioredis"
+import ky from "ky"
+import mysql from "mysql2/promise"
+import nodeFetch from "node-fetch"
+import * as Http2 from "node:http2"
+import * as Net from "node:net"
+import OpenAI from "openai"
+import pg from "pg"
+import Stripe from "stripe"
+import { closedUrl, listen, peer } from "../support/peer.js"
+import { hasPostgres, postgres } from "../support/postgres.js"
+import { readingOf } from "../support/reading.js"
+import { hasRedis, scopedRedis } from "../support/redis.js"
+
+/** How the error of some work is read, behind `Effect.tryPromise`'s wrapper. */
+const read = (work) => Effect.map(Effect.flip(Effect.tryPromise(() => work())), readingOf)
+
+const json =
+  (status, body = {}, headers = {}) =>
+  (response) =>
+    response.writeHead(status, { "content-type": "application/json", ...headers }).end(JSON.stringify(body))
+const reset = (response) => response.destroy()
+const hang = () => {}
+
+/** A test for each case: a server gives the answers in turn and then repeats the last. With none, nothing listens. */
+const cases = (send, rows) => {
+  for (const [name, expected, ...answers] of rows) {
+    it.scopedLive(`${name}: ${expected}`, () =>
+      Effect.gen(function* () {
+        const server = yield* peer((response, nth) => answers[Math.min(nth, answers.length) - 1](response))
+        const url = answers.length === 0 ? yield* closedUrl : server.url
+        expect(yield* read(() => send(url, answers.includes(hang) ? 100 : 20_000))).toBe(expected)
+      })
+    )
+  }
+}
+
+describe("stripe", () => {
+  const pay = (maxNetworkRetries) => (url, timeout) => {
+    const options = { host: "127.0.0.1", port: new URL(url).port, protocol: "http", maxNetworkRetries, timeout }
+    return new Stripe("sk_test_mock", options).paymentIntents.create({ amount: 100, currency: "usd" })
+  }
+  const failed = (status, code, shouldRetry) =>
+    json(
+      status,
+      { error: { code, message: "no" } },
+      shouldRetry === undefined ? {} : { "stripe-should-retry": shouldRetry }
+    )
+  cases(pay(0), [
+    ["a refused connection", "transient, proof"],
+    ["a reset", "transient", reset],
+    ["a timeout", "transient", hang],
+    ["a declined card", "success", failed(402, "card_declined")],
+    ["a 500 that forbids a retry", "transient, never", failed(500, undefined, "false")],
+    ["a lock timeout", "transient, proof", failed(429, "lock_timeout", "true")],
+    ["a rate limit sent as a 400", "transient", failed(400, "rate_limit")],
+    ["its own retry of a reset finds the key in use", "transient", reset, failed(409, "idempotency_key_in_use", "true")]
+  ])
+  cases(pay(1), [["a refused connection after its own retry", "transient"]])
+})
+
+describe("openai", () => {
+  const client = (baseURL, options) => new OpenAI({ apiKey: "mock", baseURL, maxRetries: 0, ...options })
+  const ask = (url, timeout) => client(url, { timeout }).responses.create({ model: "mock", input: "hello" })
+  cases(ask, [
+    ["a refused connection", "transient, proof"],
+    ["a reset", "transient", reset],
+    ["a timeout", "transient", hang],
+    ["a 404", "success", json(404)],
+    ["a 429 with a wait", "transient, proof, 2000 ms", json(429, {}, { "retry-after": "2" })],
+    ["a 429 without one", "transient", json(429)],
+    ["a 503 with a wait", "transient, 250 ms", json(503, {}, { "retry-after-ms": "250" })],
+    ["no credit", "failure, never", json(429, { error: { code: "insufficient_quota" } }, { "retry-after": "1" })]
+  ])
+  cases((url) => client(url).models.list({ signal: AbortSignal.abort() }), [["the caller's abort", "ignore"]])
+
+  it.scopedLive("a refusal of ours that it wrapped says nothing of the dependency", () =>
+    Effect.gen(function* () {
+      const server = yield* peer(json(500))
+      const policy = PromisePolicy.make(Policy.make([Breaker.make({ consecutiveFailures: 1, openFor: "1 hour" })]))
+      const list = () => client(server.url, { fetch: policy.fetch }).models.list()
+      expect(yield* read(list)).toBe("transient")
+      expect(yield* read(list)).toMatch(/^ignore, \d+(\.\d+)? ms$/)
+      expect(server.seen).toHaveLength(1)
+    })
+  )
+})
+
+describe("an AWS client", () => {
+  const put = (maxAttempts) => (endpoint, requestTimeout) => {
+    const credentials = { accessKeyId: "mock", secretAccessKey: "mock" }
+    const requestHandler = { requestTimeout, throwOnRequestTimeout: true }
+    const options = { endpoint, region: "mock", defaultsMode: "standard", credentials, maxAttempts, requestHandler }
+    const client = new DynamoDBClient(options)
+    return client.send(new PutItemCommand({ TableName: "orders", Item: {} })).finally(() => client.destroy())
+  }
+  const failed = (status, type, headers) =>
+    json(status, { __type: `com.amazonaws.dynamodb.v20120810#${type}` }, headers)
+  const tooMany = failed(429, "Busy", { "retry-after": "0" })
+  cases(put(1), [
+    ["a refused connection", "transient, proof"],
+    ["a timeout", "transient", hang],
+    ["throttling", "transient", failed(400, "ProvisionedThroughputExceededException")],
+    ["a failed condition", "success", failed(400, "ConditionalCheckFailedException")],
+    ["a 500", "transient", failed(500, "InternalServerError")],
+    ["a 429 with a wait", "transient, proof", tooMany]
+  ])
+  cases(put(2), [["the same after its own retry of a reset", "transient", reset, tooMany]])
+})
+
+describe.each([
+  ["fetch", (url, millis) => fetch(url, { method: "POST", signal: AbortSignal.timeout(millis) })],
+  ["ky", (url, timeout) => ky.post(url, { timeout })]
+])("%s", (_, send) =>
+  cases(send, [
+    ["a refused connection", "transient, proof"],
+    ["a reset", "transient", reset],
+    ["a timeout", "transient", hang]
+  ])
+)
+
+describe("ky's errors for a status", () =>
+  cases(
+    (url) => ky.post(url),
+    [
+      ["a 403", "success", json(403)],
+      [
+        "GitHub's 403 for a rate limit",
+        "transient, proof, 30000 ms",
+        json(403, {}, { "x-ratelimit-remaining": "0", "x-ratelimit-reset": "30" })
+      ]
+    ]
+  ))
+
+describe("node-fetch", () =>
+  cases(
+    (url) => nodeFetch(url),
+    [
+      ["a refused connection", "transient, proof"],
+      ["a reset", "transient", reset]
+    ]
+  ))
+
+it.scopedLive("a connection that is refused after a redirect proves nothing, where the error has the first URL", () =>
+  Effect.gen(function* () {
+    const location = yield* closedUrl
+    const server = yield* peer(json(303, {}, { location }))
+    const post = (url) => Effect.map(Effect.flip(HttpClient.post(url)), readingOf)
+    expect([yield* post(location), yield* post(server.url)]).toEqual(["transient, proof", "transient"])
+  }).pipe(Effect.provide(FetchHttpClient.layer))
+)
+
+it.scopedLive("of HTTP/2's resets, only REFUSED_STREAM is proof", () =>
+  Effect.gen(function* () {
+    const server = Http2.createServer().on("stream", (stream, headers) =>
+      stream.on("error", () => {}).close(Number(headers.code))
+    )
+    const session = Http2.connect((yield* listen(server)).url).on("error", () => {})
+    const closedWith = (code) => read(() => new Promise((_, reject) => session.request({ code }).on("error", reject)))
+    expect(yield* closedWith(Http2.constants.NGHTTP2_REFUSED_STREAM)).toBe("transient, proof")
+    expect(yield* closedWith(Http2.constants.NGHTTP2_INTERNAL_ERROR)).toBe("transient")
+  })
+)
+
+it.scopedLive("mysql2's lost connection is transient, and no proof", () =>
+  Effect.gen(function* () {
+    const { port } = yield* listen(Net.createServer((socket) => socket.end()))
+    expect(yield* read(() => mysql.createConnection({ host: "127.0.0.1", port }))).toBe("transient")
+  })
+)
+
+it.scopedLive.skipIf(!hasRedis)("ioredis", () =>
+  Effect.gen(function* () {
+    const server = yield* scopedRedis()
+    const connect = (options) =>
+      Effect.acquireRelease(
+        Effect.sync(() => new Redis(server.url, options).on("error", () => {})),
+        (client) => Effect.sync(() => client.disconnect())
+      )
+    const redis = yield* connect({ retryStrategy: () => null })
+    expect(yield* read(() => redis.set("a", "1").then(() => redis.lpop("a")))).toBe("success")
+    expect(yield* read(() => redis.call("NONSENSE"))).toBe("failure")
+    const impatient = yield* connect({ commandTimeout: 200 })
+    expect(yield* read(() => impatient.blpop("empty", 0))).toBe("transient")
+    const offline = yield* connect({ enableOfflineQueue: false, lazyConnect: true })
+    expect(yield* read(() => offline.incr("a"))).toBe("transient, proof")
+    const { port } = new URL(yield* closedUrl)
+    expect(yield* read(() => redis.replicaof("127.0.0.1", port).then(() => redis.incr("a")))).toBe("transient, proof")
+    expect(yield* read(() => redis.shutdown("NOSAVE"))).toBe("transient")
+  })
+)
+
+it.scopedLive.skipIf(!hasPostgres())("pg", () =>
+  Effect.gen(function* () {
+    const server = { ...(yield* postgres), user: "test" }
+    const connect = (options) => new pg.Client({ ...server, ...options }).on("error", () => {}).connect()
+    const [first, second] = yield* Effect.promise(() => Promise.all([connect(), connect()]))
+    const run = (client, text) => Effect.promise(() => client.query(text))
+    const fail = (client, text) => read(() => client.query(text))
+    yield* run(first, "CREATE TABLE stock (id int PRIMARY KEY, count int); INSERT INTO stock VALUES (1, 100)")
+    yield* run(first, "CREATE ROLE limited LOGIN CONNECTION LIMIT 0")
+    const take = "UPDATE stock SET count = count - 1"
+
+    expect(yield* fail(first, "INSERT INTO stock VALUES (1, 0)")).toBe("success")
+    expect(yield* fail(first, "SELECT missing")).toBe("failure")
+    expect(yield* fail(first, "SET statement_timeout = 10; SELECT pg_sleep(10)")).toBe("transient")
+    expect(yield* read(() => connect({ user: "limited" }))).toBe("transient, proof")
+
+    // Each of six conflicts in a row is run again, unmarked, and the seventh attempt commits once.
+    let attempts = 0
+    const transaction = async () => {
+      await first.query("ROLLBACK; BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT * FROM stock")
+      if (++attempts <= 6) await second.query(take)
+      await first.query(`${take}; COMMIT`)
+    }
+    yield* (yield* Policy.make([Auto.make({ timeout: "1 minute" })])).run(Effect.tryPromise(transaction))
+    expect([attempts, (yield* run(first, "SELECT count FROM stock")).rows]).toEqual([7, [{ count: 93 }]])
+
+    // The server stops the session after its COMMIT.
+    expect(yield* fail(second, `BEGIN; ${take}; COMMIT; SELECT pg_terminate_backend(pg_backend_pid())`)).toBe(
+      "transient"
+    )
+    expect(yield* fail(second, "SELECT 1")).toBe("transient")
+    expect((yield* run(first, "SELECT count FROM stock")).rows).toEqual([{ count: 92 }])
+    yield* Effect.promise(() => first.end())
+  })
+)
