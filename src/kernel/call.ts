@@ -27,6 +27,8 @@ export interface Charge {
   counts(unit: string | undefined): boolean
   /** Replaces the amounts of one attempt. */
   settle(attempt: object, amounts: ReadonlyMap<string | undefined, number>): Effect.Effect<void>
+  /** Gives the call's key a full allowance. It does nothing where keys share one, or if the store fails. */
+  reset(): Effect.Effect<void>
 }
 
 /** Facts of one call. They hold in the policy that is given them, and never in one nested inside it. */

@@ -123,6 +123,14 @@ export class ShadowCall {
     return {
       outer: this.#real.charge,
       counts: () => false,
+      reset: () =>
+        Effect.withFiberRuntime<void>((fiber) => {
+          const first = this.#first
+          for (let charge = first?.charge; charge !== undefined; charge = charge.outer) {
+            this.#fork(fiber, charge.reset(), first!.state.outside)
+          }
+          return Effect.void
+        }),
       settle: (_, amounts) =>
         Effect.withFiberRuntime<void>((fiber) => {
           this.#unsettled = new Map([...(this.#unsettled ?? []), ...amounts])

@@ -32,6 +32,8 @@ export interface Rule<T extends Ticket = Ticket> {
   /** The gate's `inFlight` already includes the ticket. */
   admitted?(ticket: T, now: number): void
   released?(ticket: T, now: number): void
+  /** Called before a waiter leaves without its turn, by way of `leave`. */
+  leaving?(ticket: T, now: number): void
   /** Called last in every change to the gate. */
   changed?(now: number): void
 }
@@ -99,8 +101,10 @@ export class Gate<T extends Ticket = Ticket> {
   /** Gives back whatever the ticket holds: permits, a place or nothing. One that was not admitted ends in `outcome`. */
   leave(ticket: T, now: number, outcome: Exclude<Outcome, "admitted"> = "left"): void {
     if (ticket.state === "admitted") this.#release(ticket, now)
-    else if (ticket.state === "waiting") this.end(ticket, outcome)
-    else if (ticket.state === "new") ticket.state = outcome
+    else if (ticket.state === "waiting") {
+      for (const rule of this.rules) rule.leaving?.(ticket, now)
+      this.end(ticket, outcome)
+    } else if (ticket.state === "new") ticket.state = outcome
     else return
     this.drain(now)
   }
@@ -129,6 +133,11 @@ export class Gate<T extends Ticket = Ticket> {
   /** The waiter that would be missed least. */
   last(now: number): T | undefined {
     return this.#late?.last() ?? this.#inTime.last(this.order, now)
+  }
+
+  /** How many more waiters of a ticket's priority the key with most has than the ticket's own. */
+  leadOver(ticket: T): number {
+    return this.#inTime.leadOver(ticket)
   }
 
   /** Every waiter, in the order of service if nothing changes. The one just yielded may be ended. */

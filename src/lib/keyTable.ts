@@ -1,10 +1,14 @@
 /**
  * State for each key, in bounded memory. When the table is full, an idle key goes, since that loses nothing. Failing
  * that, a key that was used only once goes, so a stream of one-off keys cannot reset a busy one (segmented LRU).
+ *
+ * The key `undefined` is that of calls without one. It is never evicted, and does not count towards the bound.
  */
 import { IntrusiveList, type Links } from "./linkedList.js"
 import { MinHeap } from "./minHeap.js"
 import { detached, shortKey } from "./shortKey.js"
+
+export type Key = string | undefined
 
 export interface KeyTableOptions<V> {
   readonly maxKeys: number
@@ -13,7 +17,8 @@ export interface KeyTableOptions<V> {
    * instant is noticed at once next to a `get`, `peek` or `set` of the key, and otherwise by a slow sweep.
    */
   readonly idleAt: (value: V) => number
-  readonly onEvict?: ((value: V, wasIdle: boolean) => void) | undefined
+  /** It gets the key as `shortKey` gives it. */
+  readonly onEvict?: ((value: V, wasIdle: boolean, key: string) => void) | undefined
 }
 
 /** The share of the table that is kept for keys seen once, so that a new key has time to prove busy. */
@@ -38,6 +43,7 @@ export class KeyTable<V> {
   readonly #newcomers = new IntrusiveList<Entry<V>>()
   readonly #regulars = new IntrusiveList<Entry<V>>()
   readonly #options: KeyTableOptions<V>
+  #keyless: V | undefined
   #maxKeys: number
   #sweptTo = 0
   #hasFilled = false
@@ -51,8 +57,13 @@ export class KeyTable<V> {
     return this.#entries.size
   }
 
+  get isEmpty(): boolean {
+    return this.#entries.size === 0 && this.#keyless === undefined
+  }
+
   /** Counts as a use of the key. */
-  get(key: string): V | undefined {
+  get(key: Key): V | undefined {
+    if (key === undefined) return this.#keyless
     const entry = this.#find(key)
     if (entry === undefined) return undefined
     if (entry.standing === "newcomer") this.#renew(entry)
@@ -60,12 +71,20 @@ export class KeyTable<V> {
     return entry.value
   }
 
-  peek(key: string): V | undefined {
-    return this.#find(key)?.value
+  peek(key: Key): V | undefined {
+    return key === undefined ? this.#keyless : this.#find(key)?.value
+  }
+
+  /** Like `get`, but adds a key that is missing. */
+  obtain(key: Key, now: number, create: (key: Key) => V): V {
+    let value = this.get(key)
+    if (value === undefined) this.set(key, (value = create(key)), now)
+    return value
   }
 
   /** A new key may evict another. */
-  set(key: string, value: V, now: number): void {
+  set(key: Key, value: V, now: number): void {
+    if (key === undefined) return void (this.#keyless = value)
     const known = this.#find(key)
     if (known !== undefined) {
       known.value = value
@@ -87,18 +106,25 @@ export class KeyTable<V> {
     this.#newcomers.append(entry)
   }
 
-  delete(key: string): boolean {
+  delete(key: Key): boolean {
+    if (key === undefined) {
+      const wasKept = this.#keyless !== undefined
+      this.#keyless = undefined
+      return wasKept
+    }
     const entry = this.#entries.get(shortKey(key))
     if (entry !== undefined) this.#remove(entry)
     return entry !== undefined
   }
 
   *values(): IterableIterator<V> {
+    if (this.#keyless !== undefined) yield this.#keyless
     for (const entry of this.#entries.values()) yield entry.value
   }
 
   /** Converts every value, and keeps the order of use. */
   replaceAll(convert: (value: V) => V): void {
+    this.#keyless &&= convert(this.#keyless)
     for (const entry of this.#entries.values()) entry.value = convert(entry.value)
   }
 
@@ -144,7 +170,7 @@ export class KeyTable<V> {
       this.#hasFilled = true
       const victim = this.#findIdle(now) ?? this.#leastBusy()
       this.#remove(victim)
-      this.#options.onEvict?.(victim.value, this.#options.idleAt(victim.value) <= now)
+      this.#options.onEvict?.(victim.value, this.#options.idleAt(victim.value) <= now, victim.key)
     }
   }
 

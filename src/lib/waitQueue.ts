@@ -99,6 +99,12 @@ export class WaitQueue<W extends Waiter = Waiter> {
     return line?.isStanding(rules, now) === true ? line.first : line?.last
   }
 
+  /** How many more waiters the longest line of a waiter's rank has than the line of its key. */
+  leadOver({ key, rank }: Waiter): number {
+    const level = this.#levels[rank]
+    return (level?.longestFirst.at(0)?.size ?? 0) - (level?.byKey.get(key)?.size ?? 0)
+  }
+
   /** Every waiter, in the order of service if nothing changes. The one just yielded may be ended. */
   *inOrder(rules: QueueRules = FIRST_COME, now = 0): Generator<W, void> {
     for (const level of this.#levels) {

@@ -64,8 +64,8 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
         const limits = new Limits(instances[instance])
         if (!limits.canEverFit(ask.cost)) continue
         const operation = reserveIn(limits)
-        const { ticket, ...expected } = operation.inMemory(cell, ask, now)
-        const { ticket: luaTicket, ...actual } = await inRedis(operation, key, ask, now)
+        const { reversal: ticket, ...expected } = operation.inMemory(cell, ask, now)
+        const { reversal: luaTicket, ...actual } = await inRedis(operation, key, ask, now)
         expect([actual, luaTicket === undefined]).toEqual([expected, ticket === undefined])
         seen[ticket !== undefined ? "reserved" : expected.isGranted ? "granted" : "refused"]++
         if (ticket !== undefined) tickets.push([ticket, luaTicket, expected.turn])
@@ -115,8 +115,8 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
       const stamps = []
       let now = TODAY_MICROS
       const both = async (operation, input) => {
-        const { ticket: _, ...expected } = operation.inMemory(cell, input, now)
-        const { ticket: __, ...actual } = await inRedis(operation, key, input, now)
+        const { reversal: _, ...expected } = operation.inMemory(cell, input, now)
+        const { reversal: __, ...actual } = await inRedis(operation, key, input, now)
         expect(rounded(actual)).toBe(rounded(expected))
         return expected
       }

@@ -1,56 +1,81 @@
 /**
- * The allowances of a rate limiter in this process, and the calls that wait for them. A key has a line and a timer only
- * while calls wait for it.
+ * The allowances of a rate limiter in this process, and the calls that wait for them. A key has a line only while
+ * calls wait for it.
  */
 import * as Effect from "effect/Effect"
 import type { Call } from "../../kernel/call.js"
 import type { Details } from "../../kernel/chain.js"
 import type { RateLimited } from "../../kernel/errors.js"
 import type { Reporter } from "../../kernel/reporter.js"
-import { type AnyFiber, type Cancel, type Time, timeOf } from "../../kernel/time.js"
+import { type Time, timeOf } from "../../kernel/time.js"
 import { rankOf, type WaitingRoom } from "../../kernel/waitingRoom.js"
+import type { Key } from "../../lib/keyTable.js"
 import { shortKey } from "../../lib/shortKey.js"
 import { RANKS } from "../../lib/waitQueue.js"
 import { Account, Accounts } from "./accounts.js"
-import { type Amend, Receipt, type Stamp } from "./charge.js"
+import { type Amend, Receipt } from "./charge.js"
 import {
   type Change,
   type Claim,
   type Decision,
   decisionOf,
-  millisUntil,
   patienceOf,
   refuse,
   reportQuotas,
-  sleepMillisUntil,
-  type Standing,
-  toMicros
+  type Stamp,
+  type Standing
 } from "./decision.js"
-import { Line, LineWaiter, ROUNDING_MICROS } from "./line.js"
-import type { Settings } from "./settings.js"
+import { Line, LineTicket } from "./line.js"
+import { millisUntil, ROUNDING_MICROS, toMicros } from "./micros.js"
+import { type Settings, turnKeyOf } from "./settings.js"
 
-type Key = string | undefined
-type Admission = Receipt | Effect.Effect<Receipt, RateLimited>
+/** A receipt if the call may go on at once. Otherwise its wait or its refusal. */
+type Entry = Receipt | Effect.Effect<Receipt, RateLimited>
 
-class Caller extends LineWaiter {
+class Caller extends LineTicket {
   constructor(
     readonly call: Call,
     { cost }: Claim,
-    latest: number
+    latest: number,
+    turnKey: Key
   ) {
-    super(cost, latest, rankOf(call))
+    super(cost, latest, rankOf(call), turnKey)
   }
 }
 
-/** What a key has while calls wait for it. */
-interface Queue {
-  readonly key: Key
-  /** Held here too, so that an eviction cannot reset a key that has waiters. */
-  account: Account
-  readonly line: Line<Caller>
-  /** Lends its clock and scheduler to the timer. */
-  readonly fiber: AnyFiber
-  timer: { readonly turn: number; readonly cancel: Cancel } | undefined
+/** The line of one key. */
+class Queue extends Line<Caller> {
+  constructor(
+    /** Held here too, so that an eviction cannot reset a key that has waiters. */
+    public account: Account,
+    openAt: number,
+    private readonly reportsQuotas: boolean,
+    private readonly onEmpty: (queue: Queue, now: number) => void
+  ) {
+    super(account.limits, account.usage, openAt)
+  }
+
+  /** Goes on from the account as it now is. */
+  restart(now: number): void {
+    this.change(this.account.limits, this.account.usage, now, this.account.openAt(now))
+  }
+
+  /** Wakes the waiters that are due. */
+  serve(now: number): void {
+    this.gate.drain(now / 1000)
+  }
+
+  override admitted(caller: Caller, nowMillis: number): void {
+    super.admitted(caller, nowMillis)
+    if (!this.reportsQuotas) return
+    const [now, isSpokenFor] = [toMicros(nowMillis), this.gate.queued > 1]
+    const usage = isSpokenFor ? this.forecast : this.account.usage
+    reportQuotas(caller.call, { limits: this.account.limits, usage, now, openAt: now, isSpokenFor })
+  }
+
+  changed(nowMillis: number): void {
+    if (this.gate.queued === 0) this.onEmpty(this, toMicros(nowMillis))
+  }
 }
 
 interface Answer extends Standing {
@@ -88,14 +113,14 @@ export class Allowances {
     return decisionOf(answer, millisUntil(answer.turn, answer.now))
   }
 
-  /** A receipt if the call may go on at once. Otherwise its refusal or its wait. */
-  admit(call: Call, claim: Claim): Admission {
+  admit(call: Call, claim: Claim): Entry {
     const answer = this.#decide(call.state.time, claim, call)
-    if (answer.turn === answer.now || !this.#mayWait(call, answer)) return this.#conclude(call, claim, answer)
+    if (answer.turn === answer.now || this.#waiterOf(call, claim, answer) === undefined)
+      return this.#conclude(call, claim, answer)
     // The fiber can be made to yield on its way here, so the decision is made again.
-    return Effect.withFiberRuntime((fiber) => {
-      const admission = this.#enqueue(fiber, call, claim)
-      return admission instanceof Receipt ? Effect.succeed(admission) : admission
+    return Effect.suspend(() => {
+      const entry = this.#enqueue(call, claim)
+      return entry instanceof Receipt ? Effect.succeed(entry) : entry
     })
   }
 
@@ -116,9 +141,9 @@ export class Allowances {
     }
     if (queue !== undefined) {
       queue.account = account
-      if (isReset === true || blockMicros !== undefined) this.#restart(queue, now)
-      else queue.line.amended(now)
-      this.#serve(queue, now)
+      if (isReset === true || blockMicros !== undefined) queue.restart(now)
+      else queue.amended(now)
+      queue.serve(now)
     }
     return { at: now, generation: account.generation }
   }
@@ -143,17 +168,13 @@ export class Allowances {
   }
 
   #carryOver(now: number): void {
-    for (const queue of this.#queues.values()) this.#serve(queue, now)
+    for (const queue of this.#queues.values()) queue.serve(now)
     const waitedFor = [...this.#queues.values()].map(({ account }) => account)
     this.#accounts.change(this.#settings, waitedFor, now)
     for (const queue of this.#queues.values()) {
-      this.#restart(queue, now)
-      this.#serve(queue, now)
+      queue.restart(now)
+      queue.serve(now)
     }
-  }
-
-  #restart({ account, line }: Queue, now: number): void {
-    line.change(account.limits, account.usage, now, account.openAt(now))
   }
 
   #now(time: Time): number {
@@ -173,7 +194,7 @@ export class Allowances {
     const wanted = plan ?? this.#accounts.limits
     if (account.limits.rules !== wanted.rules) {
       account.moveTo(wanted, now)
-      if (queue !== undefined) this.#restart(queue, now)
+      queue?.restart(now)
       return this.#decide(time, claim, call)
     }
     const { limits, usage } = account
@@ -184,91 +205,81 @@ export class Allowances {
       ? Infinity
       : isFree
         ? openAt
-        : (queue?.line.turnOf(cost, now, rank) ?? limits.turnOf(usage, cost, openAt))
+        : (queue?.turnOf(cost, now, rank) ?? limits.turnOf(usage, cost, openAt))
     if (turn === now && !isFree) {
       limits.charge(usage, now, cost, now)
       // A key is busy once it comes back, or if it spends most of its allowance in one heavy call.
       if (kept === undefined) this.#accounts.keep(key, account, now, queue !== undefined || limits.isHeavy(cost))
-      queue?.line.amended(now)
+      queue?.amended(now)
     }
     if (queue === undefined) return { limits, usage, now, openAt, isSpokenFor: openAt > now, turn, account }
     // The line may have refused its first waiter.
-    this.#serve(queue, now)
-    return { limits, usage: queue.line.forecast, now, openAt, isSpokenFor: true, turn, account }
+    queue.serve(now)
+    return { limits, usage: queue.forecast, now, openAt, isSpokenFor: true, turn, account }
   }
 
-  #conclude(call: Call, claim: Claim, answer: Answer): Admission {
+  #conclude(call: Call, claim: Claim, answer: Answer): Entry {
     const { account, now, turn } = answer
     if (this.reportsQuotas) reportQuotas(call, answer)
     return turn === now ? this.#receipt(claim, account, now) : refuse(this.reporter, call, millisUntil(turn, now))
   }
 
   #receipt(claim: Claim, account: Account, at: number): Receipt {
-    const amend: Amend = (fiber, cost, stamp, done) => {
-      const key = this.#settings.perKey ? claim.key : undefined
-      done(this.adjust(timeOf(fiber), { key, cost, plan: key === undefined ? undefined : claim.plan }, { stamp }))
-    }
-    return new Receipt(account.limits, claim.cost, at, account.generation, amend)
+    return new Receipt(account.limits, claim, at, account.generation, this.#amend)
   }
 
-  #mayWait(call: Call, { now, turn }: Answer): boolean {
+  readonly #amend: Amend = (fiber, claim, cost, stamp, done) => {
+    const key = this.#settings.perKey ? claim.key : undefined
+    done(this.adjust(timeOf(fiber), { key, cost, plan: key === undefined ? undefined : claim.plan }, { stamp }))
+  }
+
+  /** The call's ticket, if it may wait. One that goes ahead of other keys' waiters learns its turn once it has joined. */
+  #waiterOf(call: Call, claim: Claim, { now, turn }: Answer): Caller | undefined {
     const patience = patienceOf(call, this.#settings.maxWaitMillis)
-    return patience > 0 && turn !== Infinity && turn - now <= patience + ROUNDING_MICROS
+    if (patience === 0 || turn === Infinity) return undefined
+    const caller = new Caller(call, claim, now + patience, turnKeyOf(call, this.#settings))
+    if (turn - now <= patience + ROUNDING_MICROS) return caller
+    const queue = this.#queues.get(idOf(claim.key))
+    return queue?.goesAhead(caller) === true && queue.nextTurn! < caller.latest ? caller : undefined
   }
 
-  #enqueue(fiber: AnyFiber, call: Call, claim: Claim): Admission {
-    const { key } = claim
+  #enqueue(call: Call, claim: Claim): Entry {
     const answer = this.#decide(call.state.time, claim, call)
-    const { account, limits, now, openAt, turn } = answer
-    const known = this.#queues.get(idOf(key))
-    const hasPlace = () => this.room.size < this.#settings.queue || known?.line.displace(rankOf(call), now) === true
-    if (turn === now || !this.#mayWait(call, answer) || !hasPlace()) return this.#conclude(call, claim, answer)
-    const queue = known ?? { key, account, line: new Line(limits, account.usage, openAt), fiber, timer: undefined }
-    this.#queues.set(idOf(key), queue)
-    const caller = new Caller(call, claim, now + patienceOf(call, this.#settings.maxWaitMillis))
-    queue.line.join(caller, turn, now)
-    this.#serve(queue, now)
-    const parked = this.room.park(call, caller, () => {
-      const leftAt = toMicros(call.now())
-      queue.line.leave(caller, leftAt)
-      this.#serve(queue, leftAt)
-    })
-    return Effect.flatMap(parked, () =>
+    const { account, now, openAt, turn } = answer
+    const caller = turn === now ? undefined : this.#waiterOf(call, claim, answer)
+    if (caller === undefined) return this.#conclude(call, claim, answer)
+    const queue = this.#queues.get(idOf(claim.key)) ?? this.#newQueue(claim.key, account, openAt)
+    if (!this.#findPlace(queue, caller, now)) return this.#conclude(call, claim, answer)
+    this.#queues.set(idOf(claim.key), queue)
+    queue.join(caller, turn, now)
+    // Other keys can push its turn back, and a long line does not notice that at once.
+    if (this.#settings.fair) caller.expiresAt = caller.latest / 1000 + 1
+    queue.serve(now)
+    return Effect.flatMap(this.room.wait(call, queue.gate, caller), () =>
       caller.state === "admitted"
         ? Effect.succeed(this.#receipt(claim, queue.account, caller.turn))
         : refuse(this.reporter, call, Math.max(1, millisUntil(caller.turn, toMicros(call.now()))))
     )
   }
 
+  #findPlace(queue: Queue, caller: Caller, now: number): boolean {
+    const { fair, queue: places } = this.#settings
+    if (this.room.size < places || (fair && this.room.makeRoom(queue.gate, caller, now / 1000))) return true
+    return queue.displaceFor(caller, now)
+  }
+
+  #newQueue(key: Key, account: Account, openAt: number): Queue {
+    return new Queue(account, openAt, this.reportsQuotas, (queue, now) => {
+      if (this.#queues.get(idOf(key)) !== queue) return
+      this.#queues.delete(idOf(key))
+      this.#accounts.keep(key, queue.account, now, true)
+    })
+  }
+
   /** The key's queue, if it still has waiters once those that are due have been served. */
   #queueOf(key: Key, now: number): Queue | undefined {
     const queue = this.#queues.get(idOf(key))
-    return queue !== undefined && this.#serve(queue, now) ? queue : undefined
-  }
-
-  /** Wakes the waiters that are due and sets the timer for the next. Returns whether any still wait. */
-  #serve(queue: Queue, now: number): boolean {
-    const { account, fiber, key, line } = queue
-    for (let caller = line.serve(now); caller !== undefined; caller = line.serve(now)) {
-      const isSpokenFor = line.nextTurn !== undefined
-      const usage = isSpokenFor ? line.forecast : account.usage
-      if (this.reportsQuotas)
-        reportQuotas(caller.call, { limits: account.limits, usage, now, openAt: now, isSpokenFor })
-    }
-    const turn = line.nextTurn
-    if (turn !== undefined && turn === queue.timer?.turn) return true
-    queue.timer?.cancel()
-    if (turn === undefined) {
-      this.#queues.delete(idOf(key))
-      this.#accounts.keep(key, account, now, true)
-      return false
-    }
-    const time = timeOf(fiber)
-    const cancel = time.setTimer(fiber, sleepMillisUntil(turn, now), () => {
-      queue.timer = undefined
-      this.#serve(queue, toMicros(time.now()))
-    })
-    queue.timer = { turn, cancel }
-    return true
+    queue?.serve(now)
+    return queue?.gate.queued === 0 ? undefined : queue
   }
 }

@@ -12,6 +12,7 @@ import { runAll, type Task } from "../../lib/runAll.js"
 import { Signal } from "../../store/pendingAnswer.js"
 import { type Amounts, amountsOf, type Cost, type Unit } from "./algorithms/cost.js"
 import type { Limits } from "./algorithms/limits.js"
+import type { Claim, Stamp } from "./decision.js"
 
 /** Amounts to settle or to refund. Each is a finite number from 0. */
 export interface Settlement {
@@ -21,17 +22,19 @@ export interface Settlement {
   readonly costs?: Costs | undefined
 }
 
-/** When something was charged, and to which life of the allowance. A reset begins a new one. */
-export interface Stamp {
-  readonly at: number
-  readonly generation: unknown
-}
-
 /**
  * Charges positive amounts now, whether they fit or not. Takes negative ones off what was charged at `stamp`, or
  * without one off the latest charges. `done` gets the stamp of this change, unless it was lost.
  */
-export type Amend = (fiber: AnyFiber, cost: Cost, stamp: Stamp | undefined, done: (stamp?: Stamp) => void) => void
+export type Amend = (
+  fiber: AnyFiber,
+  claim: Claim,
+  cost: Cost,
+  stamp: Stamp | undefined,
+  done: (stamp?: Stamp) => void
+) => void
+
+export type ResetKey = (fiber: AnyFiber, claim: Claim) => Effect.Effect<void, unknown>
 
 /** What was charged at one instant and has not been given back. */
 interface Payment {
@@ -57,11 +60,13 @@ export class Receipt implements Charge, Stamp {
   outer: Charge | undefined
   /** The same charge in the count of late starts, if the call was held up. */
   start: Receipt | undefined
+  /** Set once the call has been admitted. */
+  resetKey: ResetKey | undefined
   #history: History | undefined
 
   constructor(
     readonly limits: Limits,
-    readonly cost: Cost,
+    readonly claim: Claim,
     readonly at: number,
     readonly generation: unknown,
     private readonly amend: Amend
@@ -69,6 +74,12 @@ export class Receipt implements Charge, Stamp {
 
   counts(unit: Unit): boolean {
     return this.limits.units.includes(unit)
+  }
+
+  reset(): Effect.Effect<void> {
+    const { claim, resetKey } = this
+    if (claim.key === undefined || resetKey === undefined) return Effect.void
+    return Effect.withFiberRuntime((fiber) => Effect.ignore(resetKey(fiber, { ...claim, cost: 0 })))
   }
 
   settle(attempt: object, amounts: Amounts): Effect.Effect<void> {
@@ -87,7 +98,7 @@ export class Receipt implements Charge, Stamp {
   }
 
   #newHistory(): History {
-    const amounts = amountsOf(this.cost)
+    const amounts = amountsOf(this.claim.cost)
     const payments = [{ amounts: new Map(amounts), stamp: this }]
     return { total: new Map(amounts), payments, byAttempt: new WeakMap(), settledUnits: new Set(), applied: undefined }
   }
@@ -122,12 +133,12 @@ export class Receipt implements Charge, Stamp {
         amounts.set(unit, paid - amount)
         owed.set(unit, left + amount)
       }
-      if (credit.size > 0) tasks.push((done) => this.amend(fiber, credit, stamp, done))
+      if (credit.size > 0) tasks.push((done) => this.amend(fiber, this.claim, credit, stamp, done))
     }
     const extra = new Map([...differences].filter(([, amount]) => amount > 0))
     if (extra.size > 0) {
       tasks.push((done) =>
-        this.amend(fiber, extra, undefined, (stamp) => {
+        this.amend(fiber, this.claim, extra, undefined, (stamp) => {
           if (stamp !== undefined && payments.push({ amounts: extra, stamp }) > MOST_PAYMENTS) payments.shift()
           done()
         })

@@ -4,9 +4,8 @@
 import * as Duration from "effect/Duration"
 import type * as Exit from "effect/Exit"
 import type { Cost } from "./algorithms/cost.js"
-import type { Stamp } from "./charge.js"
 import type { Limits, Usage } from "./algorithms/limits.js"
-import { ROUNDING_MICROS } from "./line.js"
+import { millisUntil } from "./micros.js"
 import type { Call, Costs } from "../../kernel/call.js"
 import { RateLimited } from "../../kernel/errors.js"
 import type { Reporter } from "../../kernel/reporter.js"
@@ -28,6 +27,12 @@ export interface Claim {
   readonly cost: Cost
   /** The key's own limits, if it has any. */
   readonly plan: Limits | undefined
+}
+
+/** When something was charged, and to which life of the allowance. A reset begins a new one. */
+export interface Stamp {
+  readonly at: number
+  readonly generation: unknown
 }
 
 /** What is done to an allowance beside charging a signed cost. */
@@ -60,15 +65,6 @@ export interface Standing {
   /** Whether it is blocked or callers wait. Nothing is then left for a newcomer. */
   readonly isSpokenFor: boolean
 }
-
-export const toMicros = (millis: number): number => Math.round(millis * 1000)
-
-/** Rounded up, since a sleep for a fraction of a millisecond wakes early. */
-export const millisUntil = (instant: number, now: number): number => Math.max(0, Math.ceil((instant - now) / 1000))
-
-/** How long a waiter sleeps for a turn. */
-export const sleepMillisUntil = (turn: number, now: number): number =>
-  Math.max(1, millisUntil(turn - ROUNDING_MICROS, now))
 
 /** The longest wait that a call accepts, in microseconds. Its sleep must end before its deadline, not at it. */
 export const patienceOf = (call: Call, maxWaitMillis: number): number =>

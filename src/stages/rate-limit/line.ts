@@ -1,30 +1,26 @@
 /**
- * The callers that wait for one key, by priority and then in order of arrival.
+ * A gate whose rule is one key's allowance.
  *
  * A caller is charged only when its turn comes, so one that leaves has spent nothing and those behind it move up. To
  * tell a newcomer its turn, the line keeps a forecast: the usage as it will be once all have been served.
+ *
+ * The line's own methods take microseconds. Those of `Rule` take the gate's milliseconds.
  */
-import { type Outcome, RANKS, Waiter, WaitQueue } from "../../lib/waitQueue.js"
+import { Gate, type Rule, Ticket } from "../../lib/gate.js"
+import { RANKS } from "../../lib/waitQueue.js"
 import type { Cost } from "./algorithms/cost.js"
 import type { Limits, Usage } from "./algorithms/limits.js"
-
-/** Sums of fractions of a microsecond are this inexact. A turn that is this close has come. */
-export const ROUNDING_MICROS = 0.001
+import { CATCH_UP_MICROS, ROUNDING_MICROS, sleepMillisUntil, toMicros } from "./micros.js"
 
 /**
- * Timers are late and a millisecond coarse, so a caller is charged as of its turn, or the rate would fall short. After
- * a longer pause than this, the line resumes at its pace instead of letting the backlog out at once.
- */
-export const CATCH_UP_MICROS = 25_000
-
-/**
- * A departure, a settlement or a caller that goes ahead spoils the forecast, and making it anew takes a step for each waiter. Arrivals and departures earn those
- * steps, so a waiter costs O(1). Until enough are earned, a long line's forecast is out of date.
+ * A departure, a settlement or a caller that goes ahead spoils the forecast, and making it anew takes a step for each
+ * waiter. Arrivals and departures earn those steps, so a waiter costs O(1). Until enough are earned, a long line's
+ * forecast is out of date.
  */
 const FREE_STEPS = 64
 const STEPS_EARNED = 4
 
-export class LineWaiter extends Waiter {
+export class LineTicket extends Ticket {
   /** Set when its wait ends: the instant as of which it was charged, or the turn that it would have had. */
   turn = Infinity
 
@@ -32,9 +28,10 @@ export class LineWaiter extends Waiter {
     readonly cost: Cost,
     /** The last turn that it would accept. */
     readonly latest: number,
-    rank = RANKS - 1
+    rank = RANKS - 1,
+    key?: string
   ) {
-    super(rank)
+    super(0, rank, Infinity, key)
   }
 }
 
@@ -45,8 +42,8 @@ interface Forecast {
   isStale: boolean
 }
 
-export class Line<W extends LineWaiter> {
-  readonly #waiters = new WaitQueue<W>()
+export class Line<T extends LineTicket> implements Rule<T> {
+  readonly gate: Gate<T> = new Gate([this])
   #limits: Limits
   #usage: Usage
   /** No turn is earlier than this. */
@@ -72,14 +69,14 @@ export class Line<W extends LineWaiter> {
 
   /** The turn of the first waiter, if there is one. */
   get nextTurn(): number | undefined {
-    const first = this.#waiters.next()
+    const first = this.#first
     return first === undefined ? undefined : this.#limits.turnOf(this.#usage, first.cost, this.#floor)
   }
 
   /** The turn that a newcomer would get. */
   turnOf(cost: Cost, now: number, rank = RANKS - 1): number {
     this.#refresh(now)
-    if (rank < (this.#waiters.next()?.rank ?? RANKS)) {
+    if (rank < (this.#first?.rank ?? RANKS)) {
       return this.#limits.turnOf(this.#usage, cost, Math.max(this.#floor, now))
     }
     const { lastTurn, usage } = this.#outranks(rank)
@@ -88,49 +85,62 @@ export class Line<W extends LineWaiter> {
     return this.#limits.turnOf(usage, cost, Math.max(lastTurn, this.nextTurn ?? now))
   }
 
-  join(waiter: W, turn: number, now: number): void {
-    const overtakes = this.#outranks(waiter.rank)
+  /** Whether a newcomer may be served before waiters of its own priority, because other keys have more. */
+  goesAhead(ticket: T): boolean {
+    return this.gate.leadOver(ticket) > 1
+  }
+
+  /** `turn` is what `turnOf` gave. */
+  join(ticket: T, turn: number, now: number): void {
+    const outranks = this.#outranks(ticket.rank)
+    const overtakes = outranks || this.goesAhead(ticket)
     for (const [rank, forecast] of [...this.#partial.entries(), [RANKS, this.#whole] as const]) {
-      if (forecast === undefined || rank < waiter.rank) continue
+      if (forecast === undefined || rank < ticket.rank) continue
       // Where it goes ahead of others, it is counted behind them until the forecast is made anew.
       const from = Math.max(turn, forecast.lastTurn)
-      forecast.lastTurn = overtakes ? this.#limits.turnOf(forecast.usage, waiter.cost, from) : from
-      this.#limits.charge(forecast.usage, forecast.lastTurn, waiter.cost, now)
+      forecast.lastTurn = outranks ? this.#limits.turnOf(forecast.usage, ticket.cost, from) : from
+      this.#limits.charge(forecast.usage, forecast.lastTurn, ticket.cost, now)
     }
-    if (waiter.rank < (this.#waiters.next()?.rank ?? 0)) this.#floor = Math.max(this.#floor, now)
-    this.#waiters.offer(waiter)
+    if (ticket.rank < (this.#first?.rank ?? 0)) this.#floor = Math.max(this.#floor, now)
+    this.gate.offer(ticket, now / 1000)
     this.#earnSteps()
     if (overtakes) this.#setBack(now)
   }
 
-  leave(waiter: W, now: number, outcome: Outcome = "left"): void {
-    if (waiter === this.#waiters.next()) this.#floor = Math.max(this.#floor, now)
-    this.#waiters.end(waiter, outcome)
-    this.#whole.isStale = true
-    this.#earnSteps()
-  }
-
-  /** Refuses the last waiter if it is less important than `rank`, and says whether it did. */
-  displace(rank: number, now: number): boolean {
-    if (!this.#outranks(rank)) return false
-    const last = this.#waiters.last()!
-    last.turn = this.#whole.lastTurn
-    this.leave(last, now, "displaced")
+  /** Refuses the last waiter if a newcomer has more claim to its place, and says whether it did. */
+  displaceFor(ticket: T, now: number): boolean {
+    const last = this.gate.last(0)
+    if (last === undefined || last.rank < ticket.rank) return false
+    if (last.rank === ticket.rank && !this.goesAhead(ticket)) return false
+    this.gate.leave(last, now / 1000, "displaced")
     return true
   }
 
-  /** Charges and admits the first waiter, and returns it, if its turn has come. */
-  serve(now: number): W | undefined {
-    const due = this.nextTurn
-    if (due === undefined || due > now + ROUNDING_MICROS) return undefined
-    const waiter = this.#waiters.next()!
+  opensAt({ cost }: T, nowMillis: number): number {
+    const now = toMicros(nowMillis)
+    const due = this.#limits.turnOf(this.#usage, cost, this.#floor)
+    return due > now + ROUNDING_MICROS ? nowMillis + sleepMillisUntil(due, now) : nowMillis
+  }
+
+  admitted(ticket: T, nowMillis: number): void {
+    this.charge(ticket, toMicros(nowMillis))
+  }
+
+  /** Charges the first waiter, whose turn has come. */
+  charge(ticket: T, now: number): void {
+    const due = this.#limits.turnOf(this.#usage, ticket.cost, this.#floor)
     this.#floor = Math.min(now, Math.max(due, now - CATCH_UP_MICROS))
-    waiter.turn = this.#limits.hasLog ? now : this.#floor
-    this.#waiters.end(waiter, "admitted")
-    this.#limits.charge(this.#usage, this.#floor, waiter.cost, now)
-    this.#partial.fill(undefined, 0, waiter.rank)
+    ticket.turn = this.#limits.hasLog ? now : this.#floor
+    this.#limits.charge(this.#usage, this.#floor, ticket.cost, now)
+    this.#partial.fill(undefined, 0, ticket.rank)
     if (due < now - (this.#limits.hasLog ? 0 : CATCH_UP_MICROS)) this.#whole.isStale = true
-    return waiter
+  }
+
+  leaving(ticket: T, nowMillis: number): void {
+    if (ticket === this.#first) this.#floor = Math.max(this.#floor, toMicros(nowMillis))
+    ticket.turn = this.#whole.lastTurn
+    this.#whole.isStale = true
+    this.#earnSteps()
   }
 
   /** Takes note that the usage was changed from outside. */
@@ -149,8 +159,12 @@ export class Line<W extends LineWaiter> {
     this.#remakeForecasts(now)
   }
 
+  get #first(): T | undefined {
+    return this.gate.next(0)
+  }
+
   #outranks(rank: number): boolean {
-    return rank < (this.#waiters.last()?.rank ?? 0)
+    return rank < (this.gate.last(0)?.rank ?? 0)
   }
 
   #setBack(now: number): void {
@@ -159,12 +173,12 @@ export class Line<W extends LineWaiter> {
   }
 
   #earnSteps(): void {
-    this.#steps = Math.min(this.#steps + STEPS_EARNED, STEPS_EARNED * this.#waiters.size)
+    this.#steps = Math.min(this.#steps + STEPS_EARNED, STEPS_EARNED * this.gate.queued)
   }
 
   #refresh(now: number): void {
-    if (!this.#whole.isStale || this.#steps + FREE_STEPS < this.#waiters.size) return
-    this.#steps = Math.max(0, this.#steps - this.#waiters.size)
+    if (!this.#whole.isStale || this.#steps + FREE_STEPS < this.gate.queued) return
+    this.#steps = Math.max(0, this.#steps - this.gate.queued)
     this.#remakeForecasts(now)
   }
 
@@ -177,13 +191,13 @@ export class Line<W extends LineWaiter> {
   #makeForecast(rank: number, now: number, mayRefuse = false): Forecast {
     const limits = this.#limits
     const forecast = { usage: limits.copy(this.#usage), lastTurn: this.#floor, isStale: false }
-    for (const waiter of this.#waiters.inOrder()) {
+    for (const waiter of this.gate.inOrder(0)) {
       if (waiter.rank > rank) break
       const { cost, latest } = waiter
       const turn = limits.canEverFit(cost) ? limits.turnOf(forecast.usage, cost, forecast.lastTurn) : Infinity
       if (mayRefuse && (turn === Infinity || turn > latest + ROUNDING_MICROS)) {
         waiter.turn = turn
-        this.#waiters.end(waiter, "max-wait")
+        this.gate.end(waiter, "max-wait")
       } else {
         limits.charge(forecast.usage, turn, cost, now)
         forecast.lastTurn = turn

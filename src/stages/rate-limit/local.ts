@@ -20,7 +20,10 @@ export class LocalLimiter implements Limiter<RateLimited, never> {
   readonly admissions: Allowances
   /** The second count, of calls that were held up after their admission. */
   readonly starts: Allowances
-  readonly #pacer = new StartPacer((call, claim) => this.starts.admit(call, claim))
+  readonly #pacer: StartPacer = new StartPacer(
+    (call, claim) => this.starts.admit(call, claim),
+    (fiber, claim) => this.adjust(fiber, claim, { isReset: true })
+  )
 
   constructor(
     settings: Settings,

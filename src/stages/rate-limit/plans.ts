@@ -4,6 +4,7 @@
  */
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
 import * as Runtime from "effect/Runtime"
 import { NO_CONTEXT, withContext } from "../../kernel/context.js"
 import type { Reporter } from "../../kernel/reporter.js"
@@ -31,6 +32,12 @@ interface Entry {
   waitUntil: number
   /** Set while a look-up is under way. */
   listeners: Set<() => void> | undefined
+}
+
+/** Its rejection is handled at once, since the look-up may be dropped before it runs. */
+const fromPromise = (answer: PromiseLike<unknown>): Effect.Effect<unknown, unknown> => {
+  const settled = answer.then(Effect.succeed, Effect.fail)
+  return Effect.flatten(Effect.promise<Effect.Effect<unknown, unknown>>(() => settled))
 }
 
 export class Plans {
@@ -76,7 +83,8 @@ export class Plans {
     if (entry === undefined || entry.expiresAt <= now) {
       let found: unknown
       try {
-        found = this.#settings.forKey!(key)
+        const answer = this.#settings.forKey!(key)
+        found = Predicate.isPromiseLike(answer) ? fromPromise(answer) : answer
         if (!Effect.isEffect(found)) {
           if (entry !== undefined) this.#entries.delete(key)
           return this.#limitsOfPlan(found)

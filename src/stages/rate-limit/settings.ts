@@ -5,6 +5,7 @@ import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import { Limits } from "./algorithms/limits.js"
 import { type Algorithm, algorithms, type Rule } from "./algorithms/meter.js"
+import type { Call } from "../../kernel/call.js"
 import type { Details } from "../../kernel/chain.js"
 import { type Check, checkOf, type Path } from "../../kernel/options.js"
 import { read } from "../../kernel/readOptions.js"
@@ -47,7 +48,9 @@ export interface SeveralLimits {
 export type Plan = Limit | SeveralLimits | ReadonlyArray<Limit>
 
 /** Finds a key's plan. `R` is what its Effect needs, which the stage then needs too. */
-export type ForKey<R = never> = (key: string) => Plan | undefined | Effect.Effect<Plan | undefined, unknown, R>
+export type ForKey<R = never> = (
+  key: string
+) => Plan | undefined | PromiseLike<Plan | undefined> | Effect.Effect<Plan | undefined, unknown, R>
 
 export interface CommonOptions<R = never> {
   // npm run docs comments these from oneLimit
@@ -58,6 +61,10 @@ export interface CommonOptions<R = never> {
   readonly maxWait?: Duration.DurationInput | undefined
   /** The most calls that wait at once, over all keys. A whole number from 0. Default: 100,000. */
   readonly queue?: number | undefined
+  /**
+   * Admits waiting calls in turn by key, and lets a full queue drop from the key with most waiters. Default: `false`.
+   */
+  readonly fair?: boolean | undefined
   /** Whether each key has its own allowance. Calls without a key share one. Default: `true`. */
   readonly perKey?: boolean | undefined
   /**
@@ -65,9 +72,11 @@ export interface CommonOptions<R = never> {
    * whole number from 1 up to 8,000,000. Default: 100,000.
    */
   readonly maxKeys?: number | undefined
-  /** Gives a key its own limit or limits, or `undefined` for these. It may return an Effect. Default: none. */
+  /**
+   * Gives a key its own limit or limits, or `undefined` for these. It may return an Effect or a promise. Default: none.
+   */
   readonly forKey?: ForKey<R> | undefined
-  /** How long the answer of such an Effect is kept. A duration from 0, or infinite. Default: 1 minute. */
+  /** How long the answer of such an Effect or promise is kept. A duration from 0, or infinite. Default: 1 minute. */
   readonly forKeyTtl?: Duration.DurationInput | undefined
 }
 
@@ -77,6 +86,7 @@ export interface Settings {
   readonly limits: Limits
   readonly maxWaitMillis: number
   readonly queue: number
+  readonly fair: boolean
   readonly perKey: boolean
   readonly maxKeys: number
   /** For a plan's limits that name none. */
@@ -117,6 +127,10 @@ const commonOptions = {
     "The longest that a call waits for its turn. Its deadline applies too."
   ),
   queue: Stage.integer({ min: 0, default: 100_000 }, "The most calls that wait at once, over all keys."),
+  fair: Stage.boolean(
+    { default: false },
+    "Admits waiting calls in turn by key, and lets a full queue drop from the key with most waiters."
+  ),
   perKey: Stage.boolean({ default: true }, "Whether each key has its own allowance. Calls without a key share one."),
   maxKeys: Stage.integer(
     { min: 1, max: MOST_KEYS, default: 100_000 },
@@ -124,9 +138,12 @@ const commonOptions = {
   ),
   forKey: Stage.callback<ForKey<unknown>>(
     { defaultText: "none" },
-    "Gives a key its own limit or limits, or `undefined` for these. It may return an Effect."
+    "Gives a key its own limit or limits, or `undefined` for these. It may return an Effect or a promise."
   ),
-  forKeyTtl: Stage.duration({ infinite: true, default: "1 minute" }, "How long the answer of such an Effect is kept.")
+  forKeyTtl: Stage.duration(
+    { infinite: true, default: "1 minute" },
+    "How long the answer of such an Effect or promise is kept."
+  )
 }
 
 const algorithm = Stage.choice(
@@ -174,9 +191,22 @@ const limitsOf = (values: PlanValues, usual: Algorithm, refuse: Check["refuse"])
 export const settingsOf = (values: Values, refuse: Check["refuse"]): Settings => {
   const limits = limitsOf(values, values.algorithm, refuse)
   const paces = limits.rules.some(({ algorithm }) => algorithm === "leaky-bucket")
-  const { algorithm, forKey, forKeyTtlMillis, maxKeys, maxWaitMillis = paces ? Infinity : 0, perKey, queue } = values
-  return { limits, maxWaitMillis, queue, perKey, maxKeys, algorithm, forKey, forKeyTtlMillis }
+  const {
+    algorithm,
+    fair,
+    forKey,
+    forKeyTtlMillis,
+    maxKeys,
+    maxWaitMillis = paces ? Infinity : 0,
+    perKey,
+    queue
+  } = values
+  return { limits, maxWaitMillis, queue, fair, perKey, maxKeys, algorithm, forKey, forKeyTtlMillis }
 }
+
+/** The key as which a call takes turns with others that wait for the same allowance. */
+export const turnKeyOf = (call: Call, { fair, perKey }: Settings): string | undefined =>
+  fair && !perKey ? call.key : undefined
 
 const planOption = Stage.either([
   Stage.group({ algorithm: limitOptions.algorithm, limits: severalLimits.limits }),
@@ -192,7 +222,7 @@ export const limitsOfPlan = (plan: unknown, settings: Settings): Limits => {
 }
 
 /** The first limit has the plain names. Further ones are numbered: `limit2`, `perMillis2`. */
-export const detailsOf = ({ forKey, forKeyTtlMillis, limits, ...rest }: Settings): Details => ({
+export const detailsOf = ({ fair, forKey, forKeyTtlMillis, limits, ...rest }: Settings): Details => ({
   ...rest,
   ...Object.fromEntries(
     limits.rules.flatMap(({ algorithm, capacity, limit, perMicros, unit }, index) =>
@@ -201,5 +231,6 @@ export const detailsOf = ({ forKey, forKeyTtlMillis, limits, ...rest }: Settings
       )
     )
   ),
+  ...(fair && { fair }),
   ...(forKey && { forKeyTtlMillis })
 })

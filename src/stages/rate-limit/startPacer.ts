@@ -8,7 +8,7 @@ import type { Call } from "../../kernel/call.js"
 import { afterwards } from "../../kernel/chain.js"
 import { KeyTable } from "../../lib/keyTable.js"
 import { lifeMicrosOf } from "./algorithms/limits.js"
-import { Receipt } from "./charge.js"
+import { Receipt, type ResetKey } from "./charge.js"
 import type { Claim } from "./decision.js"
 import type { Settings } from "./settings.js"
 
@@ -47,8 +47,6 @@ interface Pending {
   isOver: boolean
 }
 
-const idOf = ({ claim: { key } }: Pending): string => (key === undefined ? "" : `:${key}`)
-
 const idleAt = ({ heldUp, until }: Backlog): number => (heldUp > 0 ? Infinity : until)
 
 export class StartPacer {
@@ -56,11 +54,14 @@ export class StartPacer {
   /** The call admitted last. If it is still here at the next admission, it is held up. */
   #latest: Pending | undefined
 
-  constructor(private readonly countStart: CountStart) {}
+  constructor(
+    private readonly countStart: CountStart,
+    private readonly resetKey: ResetKey
+  ) {}
 
   /** Whether any key's starts may be counted. */
   get isCounting(): boolean {
-    return this.#backlogs.size > 0
+    return !this.#backlogs.isEmpty
   }
 
   /** Runs the stages inside the limiter for an admitted call. `wasLate` if its turn came well before it was woken. */
@@ -72,6 +73,7 @@ export class StartPacer {
     wasLate = false
   ): Effect.Effect<A, E, R> {
     receipt.outer = admitted.charge
+    receipt.resetKey = this.resetKey
     const call = admitted.withCharge(receipt)
     if (receipt.limits.isFree(claim.cost)) return next(call)
     const now = call.now()
@@ -88,7 +90,7 @@ export class StartPacer {
     if (now - pending.admittedAt > PROMPT_MILLIS) return this.#pace(pending, call, now)
     // A prompt call may yet be held up by a stage inside the timeout that asks.
     if (!isLast) return undefined
-    if (this.#backlogs.size > 0 && this.#hasBacklog(pending, now)) return this.#pace(pending, call, now)
+    if (!this.#backlogs.isEmpty && this.#hasBacklog(pending, now)) return this.#pace(pending, call, now)
     this.#end(pending)
     return undefined
   }
@@ -111,17 +113,16 @@ export class StartPacer {
 
   /** Whether the key has one, apart from this call. */
   #hasBacklog(pending: Pending, now: number): boolean {
-    const backlog = this.#backlogs.get(idOf(pending))
+    const backlog = this.#backlogs.get(pending.claim.key)
     if (backlog === undefined) return false
-    if (idleAt(backlog) <= now) this.#backlogs.delete(idOf(pending))
+    if (idleAt(backlog) <= now) this.#backlogs.delete(pending.claim.key)
     return now < backlog.until || backlog.heldUp > (backlog === pending.backlog ? 1 : 0)
   }
 
   #noteHeldUp(pending: Pending, now: number): Backlog {
     if (pending.backlog === undefined) {
-      pending.backlog = this.#backlogs.get(idOf(pending)) ?? { heldUp: 0, until: -Infinity }
+      pending.backlog = this.#backlogs.obtain(pending.claim.key, now, () => ({ heldUp: 0, until: -Infinity }))
       pending.backlog.heldUp++
-      this.#backlogs.set(idOf(pending), pending.backlog, now)
     }
     return pending.backlog
   }

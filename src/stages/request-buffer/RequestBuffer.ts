@@ -14,9 +14,10 @@ import { deferredFork, forkBackground } from "../../kernel/background.js"
 import type { Call } from "../../kernel/call.js"
 import type { Restore } from "../../kernel/childFiber.js"
 import { BufferClosed, localError, Overloaded } from "../../kernel/errors.js"
-import { Waiter, WaitQueue } from "../../lib/waitQueue.js"
 import { gauges } from "../../kernel/metrics.js"
 import { makeStandalone, nameOption } from "../../kernel/standalone.js"
+import { rankOf } from "../../kernel/waitingRoom.js"
+import { Gate, Ticket } from "../../lib/gate.js"
 import * as Stage from "../../Stage.js"
 
 export interface Options<Request, A, E = never, R = never, Service = void, R2 = never> {
@@ -29,6 +30,8 @@ export interface Options<Request, A, E = never, R = never, Service = void, R2 = 
   readonly acquire?: Effect.Effect<Service, unknown, R2> | undefined
   /** How many requests may be queued, besides the one being served. A whole number from 1. Default: 1,024. */
   readonly capacity?: number | undefined
+  /** Serves requests by priority, and within one by key in turn, and not in order of arrival. Default: `false`. */
+  readonly byPriority?: boolean | undefined
   /** The `policy` label of its metrics and logs. Default: `"unnamed"`. */
   readonly name?: string | undefined
 }
@@ -57,26 +60,34 @@ export interface RequestBuffer<in Request, out A, out E = never, out R = never> 
   readonly snapshot: Effect.Effect<Snapshot>
 }
 
-/** A request, which waits first for a place and then for the worker. */
-class Job<A, E> extends Waiter {
+/** A request. It holds a place from one gate while it waits for the worker at another. */
+class Job<A, E> extends Ticket {
+  readonly place: Ticket
   readonly arrivedAt: number
   readonly placed = Deferred.unsafeMake<void, BufferClosed>(FiberId.none)
   readonly answer = Deferred.unsafeMake<A, E | BufferClosed | Overloaded>(FiberId.none)
-  isPlaced = false
   fiber: Fiber.RuntimeFiber<A, E> | undefined
 
   constructor(
     readonly call: Call,
     readonly deadline: Deadline | undefined,
-    readonly start: () => Fiber.RuntimeFiber<A, E>
+    readonly start: () => Fiber.RuntimeFiber<A, E>,
+    byPriority: boolean
   ) {
-    super()
+    super(1, byPriority ? rankOf(call) : 0, Infinity, byPriority ? call.key : undefined)
+    this.place = new Ticket(1, this.rank, Infinity, this.key)
     this.arrivedAt = call.now()
   }
 }
 
+/** A gate for so many at once. It reads no time, so it is always told that the time is 0. */
+const permits = (limit: number): Gate => {
+  const gate: Gate = new Gate([{ opensAt: () => (gate.inFlight < limit ? 0 : Infinity) }])
+  return gate
+}
+
 /**
- * Starts a worker that serves requests one at a time, in order of arrival, until the scope closes.
+ * Starts a worker that serves requests one at a time, until the scope closes.
  *
  * @example
  * const printer = yield* RequestBuffer.make({ acquire: openPort, handle: (page: Page, port) => port.print(page) })
@@ -100,6 +111,10 @@ export const bufferOptions = {
     "Opens the service, in a scope that lasts as long as the worker. A failure ends the worker."
   ),
   capacity: Stage.integer({ min: 1, default: 1024 }, "How many requests may be queued, besides the one being served."),
+  byPriority: Stage.boolean(
+    { default: false },
+    "Serves requests by priority, and within one by key in turn, and not in order of arrival."
+  ),
   name: nameOption
 }
 
@@ -116,11 +131,12 @@ const start = <Request, A, E, R, Service, R2>(
   reporter: Stage.Reporter
 ): Effect.Effect<RequestBuffer<Request, A, E, R>, never, R2 | Scope.Scope> =>
   Effect.gen(function* () {
-    const { acquire = Effect.void as Effect.Effect<Service>, capacity, handle, name } = options
+    const { acquire = Effect.void as Effect.Effect<Service>, byPriority = false, capacity, handle, name } = options
     const arrival = yield* Effect.makeLatch()
-    const queued = new WaitQueue<Job<A, E>>()
-    /** One job for each fiber that waits for a place. */
-    const blocked = new WaitQueue<Job<A, E>>()
+    const places = permits(capacity)
+    const worker = permits(1)
+    /** The jobs that the worker has not taken, in order of arrival. */
+    const waiting = new Set<Job<A, E>>()
     const { callOf } = makeStandalone(reporter, name)
     const publishDepth = reporter.gauge(gauges.queueDepth)
     const publishInFlight = reporter.gauge(gauges.inFlight)
@@ -129,20 +145,36 @@ const start = <Request, A, E, R, Service, R2>(
     let service: Service
     let current: Job<A, E> | undefined
 
-    /** Follows every change: gives a free place to the first job that waits for one, and sets the gauges. */
-    const update = () => {
-      const job = queued.size < capacity ? blocked.next() : undefined
-      if (job !== undefined) {
-        blocked.end(job, "admitted")
-        queued.offer(job)
-        job.isPlaced = true
-        Deferred.unsafeDone(job.placed, Exit.void)
-      }
-      publishDepth(queued.size + blocked.size)
+    /** The job that the worker's gate admitted last. */
+    let next: Job<A, E> | undefined
+
+    const publish = () => {
+      publishDepth(waiting.size)
       publishInFlight(current === undefined ? 0 : 1)
     }
 
-    const dequeue = (job: Job<A, E>) => (job.isPlaced ? queued : blocked).end(job, "left")
+    /** The job that is being served keeps the worker until it has ended. */
+    const dequeue = (job: Job<A, E>) => {
+      if (!waiting.delete(job)) return
+      if (job !== current) worker.leave(job, 0)
+      places.leave(job.place, 0)
+    }
+
+    const join = (job: Job<A, E>) => {
+      job.place.wake = () => {
+        if (job.place.state !== "admitted") return
+        worker.offer(job, 0)
+        Deferred.unsafeDone(job.placed, Exit.void)
+      }
+      job.wake = () => {
+        if (job.state !== "admitted") return
+        next = job
+        arrival.unsafeOpen()
+      }
+      waiting.add(job)
+      places.offer(job.place, 0)
+      publish()
+    }
 
     const close = (cause: Cause.Cause<unknown>) =>
       Effect.suspend(() => {
@@ -151,10 +183,12 @@ const start = <Request, A, E, R, Service, R2>(
         ending = { cause: isShutdown ? new Cause.InterruptedException("its scope was closed") : Cause.squash(cause) }
         if (!isShutdown) reporter.log("warning", `the buffer's worker has stopped: ${String(ending.cause)}`)
         const serving = current?.fiber
-        const jobs = [...(current === undefined ? [] : [current]), ...queued.inOrder(), ...blocked.inOrder()]
-        jobs.forEach(dequeue)
+        const jobs = [...(current === undefined ? [] : [current]), ...waiting]
+        // Those without a place go first, so that none is given the place of another.
+        jobs.filter(({ place }) => place.state === "waiting").forEach(dequeue)
+        jobs.toReversed().forEach(dequeue)
         current = undefined
-        update()
+        publish()
         for (const job of jobs) {
           const refusal = reporter.refuse(job.call, BufferClosed, ending)
           Deferred.unsafeDone(job.placed, refusal)
@@ -165,15 +199,15 @@ const start = <Request, A, E, R, Service, R2>(
       })
 
     const serveNext = Effect.suspend(() => {
-      const job = (current = queued.next())
+      const job = (current = next?.state === "admitted" ? next : undefined)
+      next = undefined
+      arrival.unsafeClose()
       if (job !== undefined) dequeue(job)
-      update()
-      if (job === undefined) {
-        arrival.unsafeClose()
-        return arrival.await
-      }
+      publish()
+      if (job === undefined) return arrival.await
       const settle = (exit: Exit.Exit<A, E | Overloaded>) => {
         current = undefined
+        worker.leave(job, 0)
         return Deferred.done(job.answer, exit)
       }
       const now = job.call.now()
@@ -206,7 +240,7 @@ const start = <Request, A, E, R, Service, R2>(
     const withdraw = (job: Job<A, E>) =>
       Effect.suspend(() => {
         dequeue(job)
-        update()
+        publish()
         Deferred.unsafeDone(job.answer, Exit.interrupt(FiberId.none))
         return job.fiber === undefined ? Effect.void : Fiber.interrupt(job.fiber)
       })
@@ -220,11 +254,9 @@ const start = <Request, A, E, R, Service, R2>(
           const call = callOf(fiber)
           const { deadline, mayWait } = contextOf(fiber)
           if (ending !== undefined) return reporter.refuse(call, BufferClosed, ending)
-          if (queued.size >= capacity && !mayWait) return reporter.refuse(call, Overloaded, { reason: "full" })
-          const job = new Job(call, deadline, start)
-          blocked.offer(job)
-          update()
-          arrival.unsafeOpen()
+          if (places.inFlight >= capacity && !mayWait) return reporter.refuse(call, Overloaded, { reason: "full" })
+          const job = new Job(call, deadline, start, byPriority)
+          join(job)
           return Effect.as(awaitOrWithdraw(job, job.placed, restore), job)
         })
       )
@@ -243,8 +275,8 @@ const start = <Request, A, E, R, Service, R2>(
       closed: Deferred.await(closed),
       snapshot: Effect.sync(() => ({
         status: ending !== undefined ? "closed" : current === undefined ? "idle" : "busy",
-        queued: queued.size,
-        blocked: blocked.size
+        queued: places.inFlight,
+        blocked: places.queued
       }))
     }
   })

@@ -77,7 +77,6 @@ export const descriptor = Stage.define({
     Effect.sync(() => {
       let lastSeenAt = 0
       const current = () => stage.settings
-      const common = new Acceptance(current)
       const byKey = new KeyTable<Acceptance>({
         maxKeys: stage.settings.maxKeys,
         idleAt: (counts) => counts.idleAt,
@@ -86,22 +85,22 @@ export const descriptor = Stage.define({
         }
       })
 
-      const record = ({ key }: Policy.Call, now: number, wasAccepted: boolean): void => {
-        if (key === undefined || !stage.settings.perKey) return common.record(now, wasAccepted)
-        const known = byKey.peek(key)
+      const keyOf = (call: Policy.Call) => (stage.settings.perKey ? call.key : undefined)
+      const record = (call: Policy.Call, now: number, wasAccepted: boolean): void => {
+        const known = byKey.peek(keyOf(call))
         const counts = known ?? new Acceptance(current)
         counts.record((lastSeenAt = now), wasAccepted)
-        if (known === undefined) byKey.set(key, counts, now)
+        if (known === undefined) byKey.set(keyOf(call), counts, now)
       }
+      const refusalRateOf = (key: string | undefined, now: number) => byKey.get(key)?.refusalRate(now) ?? 0
 
       stage.onReload(({ maxKeys }) => byKey.resize(maxKeys, lastSeenAt))
       return stage.policy<Throttled>({
         cooperative: true,
-        state: (now) => (stage.settings.perKey ? { keys: byKey.size } : { refusalRate: common.refusalRate(now) }),
+        state: (now) => (stage.settings.perKey ? { keys: byKey.size } : { refusalRate: refusalRateOf(undefined, now) }),
         run: <A, E, R>(next: (call: Policy.Call) => Effect.Effect<A, E, R>, call: Policy.Call) => {
           const now = call.now()
-          const counts = call.key === undefined || !stage.settings.perKey ? common : byKey.get(call.key)
-          const refusalRate = counts?.refusalRate(now) ?? 0
+          const refusalRate = refusalRateOf(keyOf(call), now)
           // A request counts once it has ended. Otherwise a burst at a healthy dependency would look like rejections.
           const send = afterwards(next(call), (exit) =>
             call.whenReleased(exit, (own) => {

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import fc from "fast-check"
 import { Limits } from "../../../src/stages/rate-limit/algorithms/limits.js"
-import { Line, LineWaiter } from "../../../src/stages/rate-limit/line.js"
+import { Line, LineTicket } from "../../../src/stages/rate-limit/line.js"
 import { algorithms } from "../../../src/stages/rate-limit/algorithms/meter.js"
 import { ruleArbitrary } from "../../support/rules.js"
 
@@ -122,9 +122,8 @@ describe("the rate algorithms", () => {
 })
 
 describe("a line", () => {
-  const serveAll = (line, visit) => {
-    for (let turn = line.nextTurn; turn !== undefined; turn = line.nextTurn) visit(line.serve(turn), turn)
-  }
+  /** Nothing is due while the tests' waiters join, at 0. */
+  const OPENS_AT = 1
 
   it("serves in order, at the turns that a line without the leavers would have promised", () => {
     const callers = fc.array(fc.record({ cost: fc.integer({ min: 1, max: 3 }), leaves: fc.boolean() }), {
@@ -134,20 +133,25 @@ describe("a line", () => {
       const limits = new Limits(rules)
       const waiters = all
         .filter(({ cost }) => limits.canEverFit(cost))
-        .map(({ cost, leaves }) => Object.assign(new LineWaiter(cost, Infinity), { leaves }))
-      const [line, ideal] = [0, 1].map(() => new Line(limits, limits.create(0), 0))
+        .map(({ cost, leaves }) => Object.assign(new LineTicket(cost, Infinity), { leaves }))
+      const [line, ideal] = [0, 1].map(() => new Line(limits, limits.create(0), OPENS_AT))
       for (const waiter of waiters) line.join(waiter, line.turnOf(waiter.cost, 0), 0)
-      for (const waiter of waiters) if (waiter.leaves) line.leave(waiter, 0)
+      for (const waiter of waiters) if (waiter.leaves) line.gate.leave(waiter, 0)
       const promised = waiters
         .filter(({ leaves }) => !leaves)
         .map((waiter) => {
           const turn = ideal.turnOf(waiter.cost, 0)
-          ideal.join(new LineWaiter(waiter.cost, Infinity), turn, 0)
+          ideal.join(new LineTicket(waiter.cost, Infinity), turn, 0)
           return [waiters.indexOf(waiter), turn]
         })
       expect(line.turnOf(1, 0)).toBe(ideal.turnOf(1, 0))
       const served = []
-      serveAll(line, (waiter, turn) => served.push([waiters.indexOf(waiter), turn]))
+      for (let turn = line.nextTurn; turn !== undefined; turn = line.nextTurn) {
+        const waiter = line.gate.next(0)
+        line.charge(waiter, turn)
+        line.gate.end(waiter, "admitted")
+        served.push([waiters.indexOf(waiter), turn])
+      }
       expect(served).toEqual(promised)
     })
     fc.assert(property, { seed: 11, numRuns: 300 })
@@ -158,14 +162,14 @@ describe("a line", () => {
     const charge = limits.charge.bind(limits)
     let charges = 0
     limits.charge = (...args) => (charges++, charge(...args))
-    const line = new Line(limits, limits.create(0), 0)
+    const line = new Line(limits, limits.create(0), OPENS_AT)
     const join = () => {
-      const waiter = new LineWaiter(1, Infinity)
+      const waiter = new LineTicket(1, Infinity)
       line.join(waiter, line.turnOf(1, 0), 0)
       return waiter
     }
     for (const waiter of Array.from({ length: 10_000 }, join)) {
-      line.leave(waiter, 0)
+      line.gate.leave(waiter, 0)
       join()
     }
     expect(charges).toBeLessThan(8 * 20_000)
@@ -177,10 +181,9 @@ describe("a line", () => {
     ["sliding-log", 10]
   ])("%s resumes at its pace after the process stalls", (algorithm, capacity) => {
     const limits = new Limits([{ algorithm, limit: 10, capacity, perMicros: 1e6 }])
-    const line = new Line(limits, limits.create(0), 0)
-    for (let count = 0; count < 100; count++) line.join(new LineWaiter(1, Infinity), line.turnOf(1, 0), 0)
-    let served = 0
-    while (line.serve(5e6) !== undefined) served++
-    expect(served).toBe(capacity)
+    const line = new Line(limits, limits.create(0), OPENS_AT)
+    for (let count = 0; count < 100; count++) line.join(new LineTicket(1, Infinity), line.turnOf(1, 0), 0)
+    line.gate.drain(5000)
+    expect(100 - line.gate.queued).toBe(capacity)
   })
 })

@@ -130,3 +130,12 @@ describe("a forKey that returns an Effect", () => {
     }).pipe(logging(logs))
   })
 })
+
+it.effect("forKey may answer with a promise, and a key whose promise rejects gets the limiter's own limits", () =>
+  Effect.gen(function* () {
+    const forKey = async (key) => (key === "paid" ? { limit: 50, per: "1 hour" } : Promise.reject(new Error("down")))
+    const limiter = yield* RateLimit.make({ limit: 5, per: "1 hour", forKey })
+    expect((yield* limiter.take({ key: "paid" })).remaining).toBe(49)
+    expect((yield* limiter.take({ key: "lost" })).remaining).toBe(4)
+  }).pipe(logging([]))
+)

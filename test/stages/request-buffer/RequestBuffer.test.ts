@@ -1,6 +1,6 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Clock, Context, Duration, Effect, Exit, Fiber, Logger, Option, Random, Scope, TestClock } from "effect"
-import { Deadline, LoadShed, RequestBuffer, Timeout } from "effect-resilience"
+import { Deadline, LoadShed, Policy, Priority, RequestBuffer, Timeout } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
 import { defectOf } from "../../support/timeline.js"
 
@@ -33,6 +33,24 @@ const logged = (options = {}, answer = Effect.succeed) =>
 const errorsOf = (fibers) => Effect.forEach(fibers, (fiber) => Effect.flip(Fiber.join(fiber)))
 
 describe("RequestBuffer", () => {
+  for (const [byPriority, capacity, order] of [
+    [false, 9, "a1 a2 a3 a4 b1 urgent"],
+    [true, 9, "a1 urgent a2 b1 a3 a4"],
+    [true, 1, "a1 a2 urgent a3 b1 a4"]
+  ]) {
+    simulate(`with byPriority: ${byPriority} and ${capacity} places, serves ${order}`, function* () {
+      const { buffer, log } = yield* logged({ byPriority, capacity })
+      const policy = yield* Policy.make([])
+      for (const request of ["a1", "a2", "a3", "a4", "b1", "urgent"]) {
+        const call = policy.run(buffer.call(request), { key: request[0] })
+        yield* Effect.fork(Priority.withLevel(call, request === "urgent" ? "high" : "normal"))
+        yield* Effect.sleep(1)
+      }
+      yield* Effect.sleep(100)
+      expect(log.join(" ")).toBe(order)
+    })
+  }
+
   it.scoped("serves one request at a time, in order, and gives each caller its own answer", () =>
     Effect.gen(function* () {
       const handle = (id) => Effect.delay(Effect.zip(Effect.succeed(id), Clock.currentTimeMillis), 10)

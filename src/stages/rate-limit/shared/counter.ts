@@ -9,29 +9,30 @@ import type { RateLimited } from "../../../kernel/errors.js"
 import type { Reporter } from "../../../kernel/reporter.js"
 import { type AnyFiber, timeOf } from "../../../kernel/time.js"
 import { rankOf, type WaitingRoom } from "../../../kernel/waitingRoom.js"
+import type { Key } from "../../../lib/keyTable.js"
 import { shortKey } from "../../../lib/shortKey.js"
+import { Waiter } from "../../../lib/waitQueue.js"
 import type { StoreClient } from "../../../store/client.js"
 import { StoreFailure, type StoreKey } from "../../../store/operation.js"
 import type { Done } from "../../../store/requestTimeouts.js"
 import type { Limits } from "../algorithms/limits.js"
-import { type Amend, Receipt, type Stamp } from "../charge.js"
-import { type Change, type Claim, millisUntil, patienceOf, refuse, reportQuotas, toMicros } from "../decision.js"
-import { ROUNDING_MICROS } from "../line.js"
+import { type Amend, Receipt } from "../charge.js"
+import { type Change, type Claim, patienceOf, refuse, reportQuotas, type Stamp } from "../decision.js"
+import { millisUntil, ROUNDING_MICROS, toMicros } from "../micros.js"
+import { turnKeyOf } from "../settings.js"
 import { KeyQueue, type KeyStore } from "./keyQueue.js"
 import { LaneWaiter } from "./lane.js"
 import { Leases } from "./leases.js"
-import { type Ask, giveBack, type Operations, operationsOf, type Ticket } from "./operations.js"
+import { type Ask, giveBack, type Operations, operationsOf, type Reversal } from "./operations.js"
 import { Refusals, type Reply, replyOf } from "./refusals.js"
 import type { SharedSettings } from "./settings.js"
-
-type Key = string | undefined
 
 /** A call whose turn passed during a pause of this process. */
 export class Late {
   constructor(readonly receipt: Receipt) {}
 }
 
-export type Admission = Effect.Effect<Receipt | Late | StoreFailure, RateLimited>
+type Entry = Effect.Effect<Receipt | Late | StoreFailure, RateLimited>
 
 export const waitMillisOf = ({ isGranted, now, turn }: Reply): number =>
   isGranted ? 0 : Math.max(1, millisUntil(turn, now))
@@ -96,28 +97,28 @@ export class Counter {
     })
   }
 
-  admit(fiber: AnyFiber, call: Call, claim: Claim): Admission {
+  admit(fiber: AnyFiber, call: Call, claim: Claim): Entry {
     const { cost, key } = claim
     const { maxWaitMillis, queue } = this.settings
     const operations = this.operationsFor(claim)
     if (!operations.stored.canEverFit(cost)) return refuse(this.reporter, call, Infinity)
     const wanted = patienceOf(call, maxWaitMillis)
     const isFull = () => this.room.size + this.#mayYetWait >= queue
-    if (wanted > 0 && isFull()) this.#queues.get(idOf(key))?.displace(rankOf(call))
+    if (wanted > 0 && isFull()) this.#queues.get(idOf(key))?.displace(this.#placeOf(call), cost)
     const patience = wanted === 0 || isFull() ? 0 : wanted + ROUNDING_MICROS
     const ask = { cost, patience }
     const now = toMicros(call.now())
     const known = this.recall(fiber, key, operations, ask, now)
     if (known !== undefined) return this.#follow(fiber, call, claim, known, now, patience)
 
-    let ticket: Ticket | undefined
+    let reversal: Reversal | undefined
     let hasLeft = false
     const returnTurn = () => {
-      if (hasLeft && ticket !== undefined) this.#keyStore(fiber, key).giveBack([ticket])
+      if (hasLeft && reversal !== undefined) this.#keyStore(fiber, key).giveBack([reversal])
     }
     const asking = Effect.async<Reply | StoreFailure>((resume) =>
       this.ask(fiber, key, operations, ask, now, (reply) => {
-        if (!(reply instanceof StoreFailure)) ticket = reply.ticket
+        if (!(reply instanceof StoreFailure)) reversal = reply.reversal
         returnTurn()
         resume(Effect.succeed(reply))
       })
@@ -156,22 +157,22 @@ export class Counter {
     else queue.around(send)
   }
 
-  #follow(fiber: AnyFiber, call: Call, claim: Claim, reply: Reply, askedAt: number, patience: number): Admission {
+  #follow(fiber: AnyFiber, call: Call, claim: Claim, reply: Reply, askedAt: number, patience: number): Entry {
     const { key } = claim
     const known = this.#queues.size === 0 ? undefined : this.#queues.get(idOf(key))
-    const waits = reply.isGranted ? reply.ticket !== undefined : patience > 0 && known?.mayOvertake(rankOf(call))
-    if (!this.isForStarts && (reply.isGranted || waits !== true)) reportQuotas(call, reply)
-    if (waits !== true) {
+    const waits = reply.isGranted ? reply.reversal !== undefined : patience > 0 && this.#mayTakeTurn(known, call, claim)
+    if (!this.isForStarts && (reply.isGranted || !waits)) reportQuotas(call, reply)
+    if (!waits) {
       return reply.isGranted
         ? Exit.succeed(this.#receipt(claim, reply))
         : refuse(this.reporter, call, waitMillisOf(reply))
     }
     const queue = known ?? new KeyQueue(fiber, this.#keyStore(fiber, key), reply, () => this.#queues.delete(idOf(key)))
     this.#queues.set(idOf(key), queue)
-    const waiter = new LaneWaiter(claim, rankOf(call), askedAt + patience, reply)
+    const waiter = new LaneWaiter(claim, rankOf(call), askedAt + patience, reply, turnKeyOf(call, this.settings))
     queue.join(waiter, reply)
     const parked = this.room.park(call, waiter, () => queue.leave(waiter))
-    return Effect.flatMap(parked, (): Admission => {
+    return Effect.flatMap(parked, (): Entry => {
       const { answer } = waiter
       if (answer instanceof StoreFailure) return Exit.succeed(answer)
       if (!this.isForStarts && !reply.isGranted) reportQuotas(call, answer)
@@ -183,11 +184,23 @@ export class Counter {
     })
   }
 
-  #receipt(claim: Claim, { limits, resets, turn }: Reply): Receipt {
-    const amend: Amend = (fiber, cost, stamp, done) =>
-      this.adjust(fiber, { ...claim, cost }, { stamp }, (made) => done(made instanceof StoreFailure ? undefined : made))
-    return new Receipt(limits, claim.cost, turn, resets, amend)
+  /** Whether a call that the store has refused could have the turn of one that waits here. */
+  #mayTakeTurn(queue: KeyQueue | undefined, call: Call, { cost }: Claim): boolean {
+    if (queue === undefined) return false
+    return queue.mayOvertake(rankOf(call)) || queue.laneOwing(this.#placeOf(call), cost) !== undefined
   }
+
+  /** Where a call would stand in a lane. */
+  #placeOf(call: Call): Waiter {
+    return new Waiter(rankOf(call), Infinity, turnKeyOf(call, this.settings))
+  }
+
+  #receipt(claim: Claim, { limits, resets, turn }: Reply): Receipt {
+    return new Receipt(limits, claim, turn, resets, this.#amend)
+  }
+
+  readonly #amend: Amend = (fiber, claim, cost, stamp, done) =>
+    this.adjust(fiber, { ...claim, cost }, { stamp }, (made) => done(made instanceof StoreFailure ? undefined : made))
 
   #keyStore(fiber: AnyFiber, key: Key): KeyStore {
     return {
@@ -200,9 +213,9 @@ export class Counter {
           done(reply instanceof StoreFailure ? reply : { ...reply, isGranted: false, turn: Infinity })
         )
       },
-      giveBack: (tickets, done) => {
+      giveBack: (reversals, done) => {
         this.#refusals.forget(key)
-        this.client.send(fiber, giveBack, this.#storeKeyOf(key), tickets, (count) =>
+        this.client.send(fiber, giveBack, this.#storeKeyOf(key), reversals, (count) =>
           done?.(count instanceof StoreFailure ? 0 : count)
         )
       }

@@ -7,15 +7,14 @@
  */
 import { type AnyFiber, type Cancel, timeOf } from "../../../kernel/time.js"
 import { runAll, type Task } from "../../../lib/runAll.js"
-import { RANKS } from "../../../lib/waitQueue.js"
+import { RANKS, type Waiter } from "../../../lib/waitQueue.js"
 import { StoreFailure } from "../../../store/operation.js"
 import type { Done } from "../../../store/requestTimeouts.js"
 import { type Cost, idOfCost } from "../algorithms/cost.js"
-import { toMicros } from "../decision.js"
-import { ROUNDING_MICROS } from "../line.js"
+import { ROUNDING_MICROS, toMicros } from "../micros.js"
 import { Lane, type LaneWaiter, type Slot } from "./lane.js"
 import type { Marks } from "./ledger.js"
-import type { Ticket } from "./operations.js"
+import type { Reversal } from "./operations.js"
 import type { Reply } from "./refusals.js"
 
 /** Booking anew costs an operation for each waiter, so a longer queue keeps its turns unless they are void. */
@@ -27,7 +26,7 @@ const POLL_MILLIS = 250
 export interface KeyStore {
   reserve(waiter: LaneWaiter, cost: Cost, patience: number, done: Done<Reply>): void
   /** `done` gets how many were given back before the first that could not be. */
-  giveBack(tickets: ReadonlyArray<Ticket>, done?: (count: number) => void): void
+  giveBack(reversals: ReadonlyArray<Reversal>, done?: (count: number) => void): void
 }
 
 export class KeyQueue {
@@ -57,13 +56,20 @@ export class KeyQueue {
     return this.#size <= MOST_REBOOKED && this.#waiters.some(({ size }, each) => each > rank && size > 0)
   }
 
-  /** `reply` is a turn that lies ahead, or a refusal that `mayOvertake` may mend. */
+  /** The lane of a cost, if another key has so many turns in it that a newcomer may take one. */
+  laneOwing(newcomer: Waiter, cost: Cost): Lane | undefined {
+    const lane = this.#newestByCost.get(idOfCost(cost))
+    return lane?.owesTurnTo(newcomer) === true ? lane : undefined
+  }
+
+  /** `reply` is a turn that lies ahead, or a refusal that `mayOvertake` or `laneOwing` may mend. */
   join(waiter: LaneWaiter, reply: Reply): void {
     const overtakes = this.mayOvertake(waiter.rank)
     waiter.state = "waiting"
     this.#waiters[waiter.rank]!.add(waiter)
     if (this.#cancelPoll === undefined) this.#poll(timeOf(this.fiber).now(), POLL_MILLIS)
     if (reply.isGranted) this.#seat(waiter, this.#slotOf(waiter, reply))
+    else if (!overtakes) this.laneOwing(waiter, waiter.claim.cost)!.replaceLast(waiter)
     // Within one lane it has already gone ahead.
     if (overtakes && (!reply.isGranted || this.#lanes.size > 1)) this.#rebook()
   }
@@ -73,10 +79,11 @@ export class KeyQueue {
     else waiter.lane.leave(waiter, "left")
   }
 
-  /** Refuses a waiter that is less important than `rank`, if there is one, to free its place. */
-  displace(rank: number): void {
-    const least = this.#waiters.findLast(({ size }, each) => each > rank && size > 0)
-    least?.values().next().value!.lane?.dropLast()
+  /** Refuses a waiter that has less claim to its place than a newcomer, if there is one. */
+  displace(newcomer: Waiter, cost: Cost): void {
+    const least = this.#waiters.findLast(({ size }, rank) => rank > newcomer.rank && size > 0)
+    const lane = least === undefined ? this.laneOwing(newcomer, cost) : least.values().next().value!.lane
+    lane?.dropLast()
   }
 
   /** Runs a change of the allowance so that the waiters follow it. */
@@ -111,7 +118,7 @@ export class KeyQueue {
       })
     if (slots.length === 0 || slots.length > MOST_REBOOKED) return afterGivingBack(0)
     this.store.giveBack(
-      slots.map(({ ticket }) => ticket),
+      slots.map(({ reversal }) => reversal),
       afterGivingBack
     )
   }
@@ -139,16 +146,16 @@ export class KeyQueue {
       const reply = answer instanceof StoreFailure ? undefined : answer
       waiter.answer = answer
       if (reply?.isGranted !== true) this.#end(waiter, "max-wait")
-      else if (reply.ticket === undefined) this.#end(waiter, "admitted")
+      else if (reply.reversal === undefined) this.#end(waiter, "admitted")
       else if (waiter.state === "waiting") this.#seat(waiter, this.#slotOf(waiter, reply))
-      else this.store.giveBack([reply.ticket])
+      else this.store.giveBack([reply.reversal])
       done()
     })
   }
 
   #slotOf({ claim }: LaneWaiter, reply: Reply): Slot {
     const turn = this.#now() + (reply.turn - reply.now)
-    return { turn, reply, ticket: reply.ticket!, costId: idOfCost(claim.cost), serial: this.#slotCount++ }
+    return { turn, reply, reversal: reply.reversal!, costId: idOfCost(claim.cost), serial: this.#slotCount++ }
   }
 
   #seat(waiter: LaneWaiter, slot: Slot): void {
@@ -156,7 +163,7 @@ export class KeyQueue {
     if (newest?.accepts(slot) === true) return newest.join(waiter, slot)
     const lane: Lane = new Lane(this.fiber, {
       end: (each, outcome) => this.#end(each, outcome),
-      giveBack: ({ ticket }) => this.store.giveBack([ticket]),
+      giveBack: ({ reversal }) => this.store.giveBack([reversal]),
       onEmpty: () => {
         this.#lanes.delete(lane)
         if (this.#newestByCost.get(slot.costId) === lane) this.#newestByCost.delete(slot.costId)

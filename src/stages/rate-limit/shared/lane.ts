@@ -7,16 +7,16 @@ import { type AnyFiber, type Cancel, timeOf } from "../../../kernel/time.js"
 import { LinkedList } from "../../../lib/linkedList.js"
 import { type Outcome, Waiter, WaitQueue } from "../../../lib/waitQueue.js"
 import type { StoreFailure } from "../../../store/operation.js"
-import { type Claim, sleepMillisUntil, toMicros } from "../decision.js"
-import { CATCH_UP_MICROS, ROUNDING_MICROS } from "../line.js"
-import type { Ticket } from "./operations.js"
+import type { Claim } from "../decision.js"
+import { CATCH_UP_MICROS, ROUNDING_MICROS, sleepMillisUntil, toMicros } from "../micros.js"
+import type { Reversal } from "./operations.js"
 import type { Reply } from "./refusals.js"
 
 export interface Slot {
   /** On this process's clock. The reply has it on the store's, where the order of turns is exact. */
   readonly turn: number
   readonly reply: Reply
-  readonly ticket: Ticket
+  readonly reversal: Reversal
   readonly costId: number | string
   /** Later reservations have greater ones. */
   readonly serial: number
@@ -34,9 +34,10 @@ export class LaneWaiter extends Waiter {
     /** The last turn that it would accept, on this process's clock. */
     readonly latest: number,
     /** The store's last word on it: the turn that it took or missed, or why there is none. */
-    public answer: Reply | StoreFailure
+    public answer: Reply | StoreFailure,
+    turnKey: string | undefined
   ) {
-    super(rank)
+    super(rank, Infinity, turnKey)
   }
 
   /** Turns are timed from the arrival of an answer, so another call's may seem a little later than it is. */
@@ -77,6 +78,21 @@ export class Lane {
     else if (!this.#waiters.last()!.accepts(slot)) this.dropLast()
   }
 
+  /** Whether the waiter that would be served last is of a key that has more than its share, next to a newcomer's. */
+  owesTurnTo(newcomer: Waiter): boolean {
+    return this.#waiters.last()!.rank === newcomer.rank && this.#waiters.leadOver(newcomer) > 1
+  }
+
+  /** Refuses the waiter that would be served last, and keeps its turn for a newcomer. */
+  replaceLast(newcomer: LaneWaiter): void {
+    const last = this.#waiters.last()!
+    last.answer = this.#slots.last!.value.reply
+    newcomer.lane = this
+    this.#waiters.offer(newcomer)
+    this.#remove(last)
+    this.owner.end(last, "displaced")
+  }
+
   /** Refuses the waiter that would be served last. */
   dropLast(): void {
     const waiter = this.#waiters.last()!
@@ -101,8 +117,8 @@ export class Lane {
     return slots
   }
 
-  #remove(waiter: LaneWaiter): void {
-    this.#waiters.remove(waiter)
+  #remove(waiter: LaneWaiter, usesTurn = false): void {
+    this.#waiters.remove(waiter, usesTurn)
     waiter.lane = undefined
     if (this.#slots.size > 0) return
     this.#cancel?.()
@@ -125,7 +141,7 @@ export class Lane {
       else {
         waiter.isLate = now - slot.turn > CATCH_UP_MICROS
         this.#slots.remove(first)
-        this.#remove(waiter)
+        this.#remove(waiter, true)
         this.owner.end(waiter, "admitted")
       }
     }

@@ -3,16 +3,14 @@
  * call waits for a lease: one that finds none asks the store as usual, while the next lease is fetched beside it.
  */
 import { type AnyFiber, type Cancel, timeOf } from "../../../kernel/time.js"
-import { KeyTable } from "../../../lib/keyTable.js"
+import { type Key, KeyTable } from "../../../lib/keyTable.js"
 import type { StoreClient } from "../../../store/client.js"
 import { StoreFailure, type StoreKey } from "../../../store/operation.js"
 import { amountOf, type Cost } from "../algorithms/cost.js"
-import { millisUntil, toMicros } from "../decision.js"
+import { millisUntil, toMicros } from "../micros.js"
 import { returnable, usableMicros } from "./leaseTerms.js"
 import type { Operations } from "./operations.js"
-import { idOf, type Reply, replyOf } from "./refusals.js"
-
-type Key = string | undefined
+import { type Reply, replyOf } from "./refusals.js"
 
 const MOST_KEYS = 10_000
 /** A lease is at most this share of what the key used here in one lease's length, so that little is left over. */
@@ -100,7 +98,7 @@ export class Leases {
 
   /** A grant from the key's lease, if that covers the cost. */
   spend(fiber: AnyFiber, key: Key, operations: Operations, cost: Cost, now: number): Reply | undefined {
-    const holding = this.#holdings.get(idOf(key))
+    const holding = this.#holdings.get(key)
     if (holding?.operations !== operations || operations.limits.isFree(cost)) return undefined
     holding.advance(now)
     const { units } = operations.limits
@@ -117,18 +115,18 @@ export class Leases {
 
   /** Takes note of the store's answer to a call. */
   learn(key: Key, operations: Operations, cost: Cost, reply: Reply, now: number): void {
-    let holding = this.#holdings.peek(idOf(key))
+    let holding = this.#holdings.peek(key)
     if (holding?.operations !== operations) {
       holding?.lease?.end()
-      this.#holdings.set(idOf(key), (holding = new Holding(operations, reply, now)), now)
+      this.#holdings.set(key, (holding = new Holding(operations, reply, now)), now)
     }
     holding.heard = reply
     if (reply.isGranted && !operations.limits.isFree(cost)) holding.count(cost)
   }
 
   drop(key: Key): void {
-    this.#holdings.peek(idOf(key))?.lease?.end()
-    this.#holdings.delete(idOf(key))
+    this.#holdings.peek(key)?.lease?.end()
+    this.#holdings.delete(key)
   }
 
   #fetch(fiber: AnyFiber, key: Key, holding: Holding, sentAt: number): void {

@@ -20,7 +20,7 @@ export interface Marks {
   readonly openAt: number
 }
 
-export interface Reservation<Ticket> extends Marks {
+export interface Reservation<Reversal> extends Marks {
   /** The store's time. */
   readonly now: number
   /** When the cost fits. It has been charged if that is within the caller's patience. */
@@ -29,7 +29,7 @@ export interface Reservation<Ticket> extends Marks {
   /** Each rule's usage after the decision. */
   readonly tallies: ReadonlyArray<Tally>
   /** For a turn that was granted and lies ahead: what giving it back takes. */
-  readonly ticket: Ticket | undefined
+  readonly reversal: Reversal | undefined
 }
 
 /** A change with a signed cost. */
@@ -86,8 +86,8 @@ export class Ledger implements Marks {
       return isLast
     }
     const tallies = entries.map(({ account, meter }) => meter.toTally(account.state, now))
-    const ticket = isGranted && turn > now ? undo : undefined
-    return { now, resets: this.resets, openAt: this.openAt, turn, isGranted, tallies, ticket }
+    const reversal = isGranted && turn > now ? undo : undefined
+    return { now, resets: this.resets, openAt: this.openAt, turn, isGranted, tallies, reversal }
   }
 
   /**

@@ -14,24 +14,28 @@ import { StoreFailure } from "../../../store/operation.js"
 import type { Service } from "../../../store/service.js"
 import type { Limits } from "../algorithms/limits.js"
 import type { Allowances } from "../allowances.js"
-import { Receipt } from "../charge.js"
-import { type Change, type Claim, counted, type Decision, decisionOf, toMicros } from "../decision.js"
+import { type Amend, Receipt } from "../charge.js"
+import { type Change, type Claim, counted, type Decision, decisionOf } from "../decision.js"
 import type { Limiter } from "../limiterApi.js"
 import { LocalLimiter } from "../local.js"
+import { toMicros } from "../micros.js"
 import { StartPacer, startSettingsOf } from "../startPacer.js"
 import { Counter, Late, waitMillisOf } from "./counter.js"
 import type { Reply } from "./refusals.js"
 import { type SharedSettings, shareOf, fallbackSettingsOf } from "./settings.js"
 
-type Refusal = RateLimited | StoreUnavailable
+const UNCOUNTED: Amend = (_fiber, _claim, _cost, _stamp, done) => done()
 
-export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
+export class SharedLimiter implements Limiter<RateLimited | StoreUnavailable, StoreUnavailable> {
   readonly #reporter: Reporter
   readonly #client: StoreClient
   readonly #room: WaitingRoom
   readonly #admissions: Counter
   readonly #starts: Counter
-  readonly #pacer = new StartPacer((call, claim) => this.#countStart(call, claim))
+  readonly #pacer: StartPacer = new StartPacer(
+    (call, claim) => this.#countStart(call, claim),
+    (fiber, claim) => this.adjust(fiber, claim, { isReset: true })
+  )
   readonly #fallback: LocalLimiter
   /** This instance's share of each plan. */
   #shares = new WeakMap<Limits, Limits>()
@@ -89,17 +93,20 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
     next: (call: Call) => Effect.Effect<A, E, R>,
     call: Call,
     claim: Claim
-  ): Effect.Effect<A, E | Refusal, R> {
+  ): Effect.Effect<A, E | RateLimited | StoreUnavailable, R> {
     const proceed = (receipt: Receipt, wasLate?: boolean) => this.#pacer.run(next, call, claim, receipt, wasLate)
-    return Effect.withFiberRuntime<A, E | Refusal, R>((fiber) =>
-      Effect.flatMap(this.#admissions.admit(fiber, call, claim), (outcome): Effect.Effect<A, E | Refusal, R> => {
-        if (outcome instanceof Receipt) return proceed(outcome)
-        if (outcome instanceof Late) return proceed(outcome.receipt, true)
-        if (this.settings.onStoreFailure === "reject") {
-          return this.#reporter.refuse(call, StoreUnavailable, { reason: outcome.reason })
+    return Effect.withFiberRuntime<A, E | RateLimited | StoreUnavailable, R>((fiber) =>
+      Effect.flatMap(
+        this.#admissions.admit(fiber, call, claim),
+        (outcome): Effect.Effect<A, E | RateLimited | StoreUnavailable, R> => {
+          if (outcome instanceof Receipt) return proceed(outcome)
+          if (outcome instanceof Late) return proceed(outcome.receipt, true)
+          if (this.settings.onStoreFailure === "reject") {
+            return this.#reporter.refuse(call, StoreUnavailable, { reason: outcome.reason })
+          }
+          return Effect.flatMap(this.#admitWithoutStore(this.#fallback.admissions, call, claim), proceed)
         }
-        return Effect.flatMap(this.#admitWithoutStore(this.#fallback.admissions, call, claim), proceed)
-      })
+      )
     )
   }
 
@@ -161,7 +168,7 @@ export class SharedLimiter implements Limiter<Refusal, StoreUnavailable> {
   #admitWithoutStore(fallback: Allowances, call: Call, claim: Claim): Effect.Effect<Receipt, RateLimited> {
     const admission =
       this.settings.onStoreFailure === "allow"
-        ? new Receipt(claim.plan ?? this.settings.limits, claim.cost, 0, undefined, (_, __, ___, done) => done())
+        ? new Receipt(claim.plan ?? this.settings.limits, claim, 0, undefined, UNCOUNTED)
         : fallback.admit(call, this.#localClaim(claim))
     return admission instanceof Receipt ? Exit.succeed(admission) : admission
   }

@@ -163,7 +163,7 @@ const WRITE = `
     if lifeMillis then call("PEXPIRE", key, string.format("%d", lifeMillis)) end
   end`
 
-/** The reply is `now, resets, openAt, turn, isGranted`, each rule's tally, and for a turn that lies ahead its ticket. */
+/** The reply is `now, resets, openAt, turn, isGranted`, each rule's tally, and for a turn that lies ahead its reversal. */
 const RESERVE = `
 local function apply(key, patience, AMOUNTS)
   ${READ}
@@ -175,20 +175,20 @@ local function apply(key, patience, AMOUNTS)
     if fitsAt > turn and not isFree then turn = fitsAt end
   end
 
-  local isGranted, tallies, ticket = turn - t <= patience + 0, "", ""
+  local isGranted, tallies, reversal = turn - t <= patience + 0, "", ""
   for index = 1, #rules do
     local r = rules[index]
     if isGranted and r.amount > 0 then
       local before, after, backAt = r.charge(key, r, stored[index + 2], turn, r.amount)
       writes[written + 1], writes[written + 2], written = r.id, after, written + 2
       if backAt > fullAt then fullAt = backAt end
-      if turn > t then ticket = ticket .. encode("Bc0Bc0Bc0", #r.id, r.id, #after, after, #before, before) end
+      if turn > t then reversal = reversal .. encode("Bc0Bc0Bc0", #r.id, r.id, #after, after, #before, before) end
     end
     if r.summarize then r.summarize(key, r) end
     tallies = tallies .. encode("<ddd", r.at, r.used, r.previous)
   end
   ${WRITE}
-  return encode("<ddddd", t, resets, openAt, turn, isGranted and 1 or 0) .. tallies .. ticket
+  return encode("<ddddd", t, resets, openAt, turn, isGranted and 1 or 0) .. tallies .. reversal
 end`
 
 /** A `chargedAt` and a `generation` of -1 stand for no stamp. The reply is `now, resets, openAt`. */
@@ -273,15 +273,15 @@ export const reserveLua = (shapes: ReadonlyArray<Shape>, unitCount: number): str
 
 export const amendLua = (shapes: ReadonlyArray<Shape>, unitCount: number): string => scriptOf(AMEND, shapes, unitCount)
 
-/** A ticket lists, for each rule that was charged, its id and its field after the charge and before it. */
+/** A reversal lists, for each rule that was charged, its id and its field after the charge and before it. */
 export const GIVE_BACK: string = `
-local function apply(key, tickets)
+local function apply(key, reversals)
   local position, count = 1, 0
-  while position <= #tickets do
+  while position <= #reversals do
     local restored = {}
-    while tickets:byte(position) ~= 0 do
+    while reversals:byte(position) ~= 0 do
       local id, after, before
-      id, after, before, position = struct.unpack("Bc0Bc0Bc0", tickets, position)
+      id, after, before, position = struct.unpack("Bc0Bc0Bc0", reversals, position)
       if redis.call("HGET", key, id) ~= after then return struct.pack("<d", count) end
       restored[id] = before
     end

@@ -12,7 +12,7 @@ import { accountIds, type Amendment, Ledger, type Marks, type Reservation, type 
 import { amendLua, GIVE_BACK, reserveLua } from "./lua.js"
 
 /** A function from the embedded store, or bytes from Redis. Each goes back only to the store that made it. */
-export type Ticket = Undo | Uint8Array
+export type Reversal = Undo | Uint8Array
 
 export interface Ask {
   readonly cost: Cost
@@ -26,14 +26,14 @@ export interface Operations {
   readonly stored: Limits
   /** 0 without leasing. */
   readonly leaseMicros: number
-  readonly reserve: Operation<Ask, Reservation<Ticket>>
+  readonly reserve: Operation<Ask, Reservation<Reversal>>
   readonly amend: Operation<Amendment, Marks & { readonly now: number }>
 }
 
 const HEAD_DOUBLES = 5
 const TALLY_DOUBLES = 3
 
-const decodeReservation = (reply: Uint8Array, ruleCount: number): Reservation<Ticket> => {
+const decodeReservation = (reply: Uint8Array, ruleCount: number): Reservation<Reversal> => {
   const read = doublesOf(reply)
   const end = HEAD_DOUBLES + ruleCount * TALLY_DOUBLES
   const tallies: Array<Tally> = []
@@ -42,8 +42,8 @@ const decodeReservation = (reply: Uint8Array, ruleCount: number): Reservation<Ti
   }
   const [now, turn, isGranted] = [read(0), read(3), read(4) === 1]
   // A copy, since the reply is a view into all that the socket gave at once.
-  const ticket = isGranted && turn > now ? Uint8Array.from(reply.subarray(end * 8)) : undefined
-  return { now, resets: read(1), openAt: read(2), turn, isGranted, tallies, ticket }
+  const reversal = isGranted && turn > now ? Uint8Array.from(reply.subarray(end * 8)) : undefined
+  return { now, resets: read(1), openAt: read(2), turn, isGranted, tallies, reversal }
 }
 
 const inLedger = <A>(cell: Cell, apply: (ledger: Ledger) => A): A => {
@@ -103,14 +103,14 @@ export const operationsOf = (limits: Limits, prefix = "", leases = false): Opera
 }
 
 /** Takes turns back in the order given, up to the first that cannot be. It answers how many it took. */
-export const giveBack: Operation<ReadonlyArray<Ticket>, number> = {
-  inMemory: (_cell, tickets) => {
-    const failed = tickets.findIndex((undo) => !(undo as Undo)())
-    return failed < 0 ? tickets.length : failed
+export const giveBack: Operation<ReadonlyArray<Reversal>, number> = {
+  inMemory: (_cell, reversals) => {
+    const failed = reversals.findIndex((undo) => !(undo as Undo)())
+    return failed < 0 ? reversals.length : failed
   },
   lua: GIVE_BACK,
   parameters: [],
   // A zero ends each.
-  encode: (tickets) => [Uint8Array.from(tickets.flatMap((ticket) => [...(ticket as Uint8Array), 0]))],
+  encode: (reversals) => [Uint8Array.from(reversals.flatMap((reversal) => [...(reversal as Uint8Array), 0]))],
   decode: (reply) => doublesOf(reply)(0)
 }

@@ -6,7 +6,7 @@ import { type Cost, covers } from "../algorithms/cost.js"
 import type { Limits } from "../algorithms/limits.js"
 import type { Standing } from "../decision.js"
 import type { Marks, Reservation } from "./ledger.js"
-import type { Ask, Ticket } from "./operations.js"
+import type { Ask, Reversal } from "./operations.js"
 
 /** The longest that this instance can miss another's refund or reset. */
 const REMEMBERED_MICROS = 100_000
@@ -15,19 +15,19 @@ const REMEMBERED_MICROS = 100_000
 export interface Reply extends Standing, Marks {
   readonly turn: number
   readonly isGranted: boolean
-  readonly ticket: Ticket | undefined
+  readonly reversal: Reversal | undefined
   /** No newcomer's turn is earlier. */
   readonly takenUntil: number
 }
 
-export const replyOf = (limits: Limits, answer: Reservation<Ticket>): Reply => {
-  const { isGranted, now, openAt, resets, tallies, ticket, turn } = answer
+export const replyOf = (limits: Limits, answer: Reservation<Reversal>): Reply => {
+  const { isGranted, now, openAt, resets, tallies, reversal, turn } = answer
   const takenUntil = tallies.reduce((latest, { at }) => Math.max(latest, at), openAt)
   const usage = limits.fromTallies(tallies)
-  return { limits, usage, now, openAt, resets, isSpokenFor: takenUntil > now, takenUntil, turn, isGranted, ticket }
+  return { limits, usage, now, openAt, resets, isSpokenFor: takenUntil > now, takenUntil, turn, isGranted, reversal }
 }
 
-interface Refusal {
+interface Remembered {
   readonly cost: Cost
   /** On this process's clock. It errs early, so that a caller who waits as long as it was told is not refused here. */
   readonly until: number
@@ -39,12 +39,8 @@ interface Refusal {
   readonly offset: number
 }
 
-/** No two keys have the same id, and most are their own, which saves making a string for each call. */
-export const idOf = (key: string | undefined): string =>
-  key === undefined ? "" : key === "" || key.startsWith(":") ? `:${key}` : key
-
 export class Refusals {
-  readonly #known: KeyTable<Refusal>
+  readonly #known: KeyTable<Remembered>
 
   constructor(maxKeys: number) {
     this.#known = new KeyTable({ maxKeys, idleAt: ({ until }) => until })
@@ -58,7 +54,7 @@ export class Refusals {
     localNow: number,
     mayBeStale = false
   ): Reply | undefined {
-    const known = this.#known.size === 0 ? undefined : this.#known.get(idOf(key))
+    const known = this.#known.get(key)
     if (known === undefined) return undefined
     const { offset, reply, staleAt, until } = known
     if (until <= localNow) this.forget(key)
@@ -68,7 +64,7 @@ export class Refusals {
     const now = localNow + offset
     const isSame = !reply.isGranted && covers(known.cost, cost)
     const turn = isSame ? reply.turn : limits.turnOf(usage, cost, Math.max(takenUntil, now + 1))
-    return { ...reply, now, isSpokenFor: takenUntil > now, turn, isGranted: false, ticket: undefined }
+    return { ...reply, now, isSpokenFor: takenUntil > now, turn, isGranted: false, reversal: undefined }
   }
 
   learn(key: string | undefined, cost: Cost, reply: Reply, sentAt: number, receivedAt: number): void {
@@ -76,16 +72,16 @@ export class Refusals {
     if (!reply.isGranted) {
       const until = sentAt + (reply.turn - reply.now)
       const staleAt = sentAt + REMEMBERED_MICROS
-      this.#known.set(idOf(key), { cost, until, staleAt, reply, offset }, receivedAt)
-    } else if (this.#known.size > 0) {
-      const known = this.#known.peek(idOf(key))
+      this.#known.set(key, { cost, until, staleAt, reply, offset }, receivedAt)
+    } else {
+      const known = this.#known.peek(key)
       if (known === undefined || reply.limits.isFree(cost)) return
       if (known.reply.limits !== reply.limits || covers(cost, known.cost)) this.forget(key)
-      else this.#known.set(idOf(key), { ...known, reply, offset }, receivedAt)
+      else this.#known.set(key, { ...known, reply, offset }, receivedAt)
     }
   }
 
   forget(key: string | undefined): void {
-    this.#known.delete(idOf(key))
+    this.#known.delete(key)
   }
 }
