@@ -7,17 +7,16 @@
  *   Effect 4's module of that name.
  * - `compat/x.ts` leads to `compat/v4/x.ts`, if there is one.
  *
- * The files in `compat/v4` import Effect 4 itself.
+ * The files in `compat/v4` import Effect 4 itself. So does the code that the manual shows, as `snippets.ts` says.
  */
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { join, posix, sep } from "node:path"
-import { fileURLToPath } from "node:url"
+import { codeOnFour, snippetFiles } from "./snippets.js"
 
-const root = fileURLToPath(new URL("..", import.meta.url))
 const V4 = "src/compat/v4"
 const folders: Readonly<Record<string, string>> = { effect: "effect", "@effect/platform": "http", "@effect/rpc": "rpc" }
 
-const existing = (file: string): string | undefined => (existsSync(join(root, file)) ? file : undefined)
+const existing = (file: string): string | undefined => (existsSync(file) ? file : undefined)
 
 const twinOf = (file: string): string | undefined =>
   posix.dirname(file) === "src/compat" ? existing(`${V4}/${posix.basename(file)}`) : undefined
@@ -44,15 +43,29 @@ const remap = (file: string, specifier: string): string => {
 const remapAll = (file: string, code: string): string =>
   code.replace(/(?<=\bfrom "|\bimport\(")[^"]+/g, (specifier) => remap(file, specifier))
 
-export const mirror = (folder: string): void => {
-  rmSync(join(root, "v4", folder), { recursive: true, force: true })
-  for (const entry of readdirSync(join(root, folder), { recursive: true, withFileTypes: true })) {
-    const file = join(entry.parentPath, entry.name).slice(root.length).replaceAll(sep, "/")
-    if (!entry.isFile() || twinOf(file) !== undefined) continue
-    const content = readFileSync(join(root, file))
-    mkdirSync(join(root, "v4", posix.dirname(file)), { recursive: true })
-    writeFileSync(join(root, "v4", file), file.endsWith(".ts") ? remapAll(file, String(content)) : content)
-  }
+const snippets = snippetFiles()
+
+const contentOf = (file: string): string | Buffer => {
+  if (snippets.has(file)) return codeOnFour(file)
+  return file.endsWith(".ts") ? remapAll(file, readFileSync(file, "utf8")) : readFileSync(file)
 }
 
-process.argv.slice(2).forEach(mirror)
+/** An example's second form is copied in the place of its first, and a twin in `compat/v4` stays where it is. */
+const isCopied = (file: string): boolean => twinOf(file) === undefined && !/^examples\/.*\/v4\//.test(file)
+
+for (const folder of process.argv.slice(2)) {
+  rmSync(join("v4", folder), { recursive: true, force: true })
+  for (const entry of readdirSync(folder, { recursive: true, withFileTypes: true })) {
+    const file = join(entry.parentPath, entry.name).replaceAll(sep, "/")
+    if (!entry.isFile() || !isCopied(file)) continue
+    mkdirSync(join("v4", posix.dirname(file)), { recursive: true })
+    writeFileSync(join("v4", file), contentOf(file))
+  }
+  // `tsconfig.json` includes this file, so the manual's code is type-checked and the other examples are not.
+  if (folder === "examples") {
+    const imports = [...snippets]
+      .filter((file) => !/\/(streams|request-buffer)\.ts$/.test(file))
+      .map((file) => `import "../${file.replace(/\.ts$/, ".js")}"\n`)
+    writeFileSync("v4/examples/snippets.ts", imports.join(""))
+  }
+}

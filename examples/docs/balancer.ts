@@ -11,13 +11,12 @@ declare const connect: (address: string) => Effect.Effect<Connection, Error, Sco
 declare const registry: Stream.Stream<{ readonly address: string; readonly isUp: boolean }, Error>
 
 // #region basic
-export class Users extends Effect.Service<Users>()("Users", {
-  effect: Effect.gen(function* () {
-    const policy = yield* Policy.make([Retry.make({ times: 2 }), Timeout.make("1 second")], { name: "users" })
-    const balancer = yield* Balancer.make({ name: "users", endpoints: ["http://10.0.0.1", "http://10.0.0.2"] })
-    return { get: (id: string) => policy(balancer.use((baseUrl) => fetchUser(baseUrl, id))) }
-  })
-}) {}
+// Run it once, in your service's Layer: the balancer holds what it has learned.
+export const makeUsers = Effect.gen(function* () {
+  const policy = yield* Policy.make([Retry.make({ times: 2 }), Timeout.make("1 second")], { name: "users" })
+  const balancer = yield* Balancer.make({ name: "users", endpoints: ["http://10.0.0.1", "http://10.0.0.2"] })
+  return { get: (id: string) => policy(balancer.use((baseUrl) => fetchUser(baseUrl, id))) }
+})
 // #endregion
 
 // #region changes

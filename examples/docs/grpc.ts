@@ -37,10 +37,12 @@ class Admission extends Policy.Service<Admission>()("Admission", [
   RateLimit.make({ algorithm: "token-bucket", limit: 100, per: "1 second" })
 ]) {}
 
-const getBalance = ({ request }: Grpc.ServerUnaryCall<Account, Balance>) =>
-  Effect.fromNullable(balances.get(request.id)).pipe(
-    Effect.mapError(() => new GrpcError.GrpcError({ code: Grpc.status.NOT_FOUND, details: "no such account" }))
-  )
+const getBalance = ({ request }: Grpc.ServerUnaryCall<Account, Balance>) => {
+  const balance = balances.get(request.id)
+  return balance === undefined
+    ? Effect.fail(new GrpcError.GrpcError({ code: Grpc.status.NOT_FOUND, details: "no such account" }))
+    : Effect.succeed(balance)
+}
 
 export const addBank = (server: Grpc.Server) =>
   Effect.gen(function* () {

@@ -1,15 +1,5 @@
-import { Cache, Config, Data, Effect, Exit, Pool } from "effect"
-import {
-  Backoff,
-  Breaker,
-  ConcurrencyLimit,
-  Deadline,
-  Policy,
-  Priority,
-  RateLimit,
-  Retry,
-  Timeout
-} from "effect-resilience"
+import { Config, Data, Effect, Exit } from "effect"
+import { Backoff, Breaker, ConcurrencyLimit, Policy, Priority, RateLimit, Retry, Timeout } from "effect-resilience"
 
 // #region errors
 class BankDown extends Data.TaggedError("BankDown") {
@@ -21,8 +11,6 @@ class CardDeclined extends Data.TaggedError("CardDeclined") {
 // #endregion
 
 declare const charge: Effect.Effect<{ readonly status: "paid" | "pending" }, BankDown | CardDeclined>
-declare const fetchRate: (currency: string) => Effect.Effect<number, BankDown>
-declare const connect: Effect.Effect<{ readonly query: Effect.Effect<string, BankDown> }>
 
 // #region service
 class Payments extends Policy.Service<Payments>()("Payments", [
@@ -55,8 +43,10 @@ export const settled = Effect.flatMap(Payments, (policy) =>
 // #region shared
 class Connections extends Policy.Service<Connections>()("Connections", ConcurrencyLimit.make({ limit: 20 })) {}
 
+const reportTimeout = Config.duration("TIMEOUT") // Effect 4: const reportTimeout = Config.Duration("TIMEOUT")
+
 export class Reports extends Policy.Service<Reports>()("Reports", [
-  Effect.flatMap(Config.duration("REPORT_TIMEOUT"), Timeout.make), // configured
+  Effect.flatMap(reportTimeout, Timeout.make), // configured
   Connections // shared with every other policy that lists it
 ]) {}
 // #endregion
@@ -72,26 +62,4 @@ export const readOnlyWhile = (isFrozen: () => boolean) =>
       run: (next, call) => (isFrozen() && call.priority !== "critical" ? call.refuse(new ReadOnly()) : next(call))
     })
   )
-// #endregion
-
-// #region effect
-// A fallback goes outside the policy.
-export const rateOrDefault = fetchRate("EUR").pipe(
-  Payments.run,
-  Effect.catchTag("BreakerOpen", "TimedOut", () => Effect.succeed(1))
-)
-
-// So does a cache: hits spend nothing, and concurrent misses for one key merge into one call.
-// A look-up serves every caller, so it drops the first one's deadline, and a failure is not kept.
-export const rates = Cache.makeWith({
-  capacity: 100,
-  timeToLive: (exit) => (Exit.isSuccess(exit) ? "1 minute" : 0),
-  lookup: (currency: string) => Deadline.clear(Payments.run(fetchRate(currency)))
-})
-
-// A pool goes inside: the timeout covers the wait for a connection, and each retry takes one afresh.
-export const pooledQuery = Effect.gen(function* () {
-  const pool = yield* Pool.make({ acquire: connect, size: 10 })
-  return Payments.run(Effect.scoped(Effect.flatMap(pool.get, (connection) => connection.query)))
-})
 // #endregion

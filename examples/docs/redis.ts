@@ -13,6 +13,8 @@ export const InTests = Layer.provide(Search.Default, Store.layerMemory)
 // #endregion
 
 // #region connecting
-export const FromConfig = RedisStore.layerConfig({ url: Config.redacted("REDIS_URL") })
+export const FromConfig = RedisStore.layerConfig({
+  url: Config.redacted("REDIS_URL") // Effect 4: url: Config.Redacted("REDIS_URL")
+})
 export const fromClient = (client: Redis) => RedisStore.layer({ client, prefix: "shop" })
 // #endregion

@@ -11,7 +11,7 @@ export class Search extends Policy.Service<Search>()("Search", [
 ]) {}
 
 export const results = Effect.tap(Retry.attempt, (n) => Effect.logDebug(`attempt ${n}`)).pipe(
-  Effect.zipRight(lookUp),
+  Effect.andThen(lookUp),
   Search.run
 )
 // #endregion
@@ -29,7 +29,7 @@ export const Database = Layer.merge(Reads.Default, Writes.Default).pipe(
 export const makeLookUp = Effect.gen(function* () {
   const budget = yield* RetryBudget.make()
   const schedule = Backoff.exponential({ base: "50 millis", max: "1 second" }).pipe(
-    Schedule.intersect(Schedule.recurs(3)),
+    Schedule.intersect(Schedule.recurs(3)), // Effect 4: Schedule.upTo({ times: 3 }),
     Backoff.withRetryAfter(),
     Backoff.withinDeadline,
     Backoff.withinBudget(budget)

@@ -19,7 +19,10 @@ export const attemptTimeout = Timeout.adaptive({ base: "1 second" })
 
 // #region deadline
 export const page = Effect.gen(function* () {
-  yield* recordView.pipe(Deadline.clear, Effect.forkDaemon)
+  yield* recordView.pipe(
+    Deadline.clear,
+    Effect.forkDaemon // Effect 4: Effect.forkDetach
+  )
   return yield* recommend.pipe(
     Ranker.run,
     Deadline.reserve(0.1),

@@ -3,18 +3,21 @@
  * clients. The bank is someone else's, and is the same in every run.
  */
 import * as HttpClient from "@effect/platform/HttpClient"
+import type { HttpServerRequest } from "@effect/platform/HttpServerRequest"
+import type { HttpServerResponse } from "@effect/platform/HttpServerResponse"
 import * as Effect from "effect/Effect"
 import { identity } from "effect/Function"
 import type * as Scope from "effect/Scope"
 import { Auto, Backoff, Breaker, ConcurrencyLimit, Policy, Retry, RetryBudget, Timeout } from "effect-resilience"
 import { HttpClientPolicy, HttpServerPolicy } from "effect-resilience/http"
-import type { App } from "../loopback.js"
 import type { Parameters } from "./parameters.js"
+
+type App = Effect.Effect<HttpServerResponse, unknown, HttpServerRequest | Scope.Scope>
 
 export interface Guard {
   readonly server: (app: App) => App
   /** It must read or abort the responses that it discards, or they hold their sockets. */
-  readonly client: (client: HttpClient.HttpClient) => HttpClient.HttpClient.With<unknown>
+  readonly client: (client: HttpClient.HttpClient) => Pick<HttpClient.HttpClient.With<unknown>, "put">
 }
 
 export interface Protection {

@@ -12,7 +12,7 @@ type Work = Effect.Effect<unknown, unknown, Scope.Scope>
 
 const tester = (prepare: (work: Work) => Work) => {
   const run = (work: () => Work, { signal }: Vitest.TestContext) =>
-    Effect.runPromise(Effect.scoped(prepare(Effect.scoped(Effect.suspend(work)))), { signal })
+    Effect.runPromise(Effect.asVoid(Effect.scoped(prepare(Effect.scoped(Effect.suspend(work))))), { signal })
   const on =
     (it: Vitest.TestAPI["skip"]) => (name: string, body: (context: Vitest.TestContext) => Work, timeout?: number) =>
       it(name, (context) => run(() => body(context), context), timeout)

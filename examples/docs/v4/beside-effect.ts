@@ -1,0 +1,32 @@
+import { Cache, Effect, Exit, Pool } from "effect"
+import { Breaker, Deadline, Policy, Retry, Timeout } from "effect-resilience/v4"
+
+declare const fetchRate: (currency: string) => Effect.Effect<number, Error>
+declare const connect: Effect.Effect<{ readonly query: Effect.Effect<string, Error> }>
+
+class Payments extends Policy.Service<Payments>()("Payments", [
+  Timeout.make("10 seconds"),
+  Retry.make({ times: 3 }),
+  Breaker.make({ consecutiveFailures: 5, openFor: "30 seconds" })
+]) {}
+
+// #region effect
+// A fallback goes outside the policy.
+export const rateOrDefault = fetchRate("EUR").pipe(
+  Payments.run,
+  Effect.catchTag(["BreakerOpen", "TimedOut"], () => Effect.succeed(1))
+)
+
+// So does a cache: hits spend nothing, and concurrent misses for one key merge into one call.
+// A look-up serves every caller, so it drops the first one's deadline, and a failure is not kept.
+export const rates = Cache.makeWith((currency: string) => Deadline.clear(Payments.run(fetchRate(currency))), {
+  capacity: 100,
+  timeToLive: (exit) => (Exit.isSuccess(exit) ? "1 minute" : 0)
+})
+
+// A pool goes inside: the timeout covers the wait for a connection, and each retry takes one afresh.
+export const pooledQuery = Effect.gen(function* () {
+  const pool = yield* Pool.make({ acquire: connect, size: 10 })
+  return Payments.run(Effect.scoped(Effect.flatMap(Pool.get(pool), (connection) => connection.query)))
+})
+// #endregion
