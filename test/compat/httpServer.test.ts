@@ -149,13 +149,14 @@ describe("a Node request", () => {
     Effect.gen(function* () {
       const { app, arrived } = yield* holding
       const client = (yield* listenHttp2(app)).request().on("error", () => {})
-      const [{ resolvedResponse, source }] = yield* arrived(1)
+      const [request] = yield* arrived(1)
+      const { source } = request
       expect([source.stream.endAfterHeaders, source.socket.destroyed]).toEqual([true, false])
+      // The platform would wait for good to write to the stream.
+      source.stream.prependListener("close", () => request.resolvedResponse.end())
       client.close(8)
       yield* until(() => source.socket.destroyed)
       expect(source.stream.aborted).toBe(true)
-      // The platform would wait for good to write to the stream.
-      resolvedResponse.end()
     })
   )
 })
