@@ -4,17 +4,19 @@ import { FetchHttpClient, HttpClient } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
 import { Auto, Breaker, Policy } from "effect-resilience"
+import { HttpClientPolicy } from "effect-resilience/http"
 import { PromisePolicy } from "effect-resilience/promise"
 import { Redis } from "ioredis"
 import ky from "ky"
 import mysql from "mysql2/promise"
 import nodeFetch from "node-fetch"
+import { channel } from "node:diagnostics_channel"
 import * as Http2 from "node:http2"
 import * as Net from "node:net"
 import OpenAI from "openai"
 import pg from "pg"
 import Stripe from "stripe"
-import { closedUrl, listen, peer } from "../support/peer.js"
+import { closedUrl, listen, peer, retry } from "../support/peer.js"
 import { hasPostgres, postgres } from "../support/postgres.js"
 import { readingOf } from "../support/reading.js"
 import { hasRedis, scopedRedis } from "../support/redis.js"
@@ -41,6 +43,18 @@ const cases = (send, rows) => {
     )
   }
 }
+
+// It comes first, because `Auto` subscribes for the life of the process.
+it.scopedLive("an HTTP client leaves no listener on undici's channel after a POST", () =>
+  Effect.gen(function* () {
+    const listening = []
+    const isListening = () => listening.push(channel("undici:request:headers").hasSubscribers)
+    const server = yield* peer((response) => response.end(String(isListening())))
+    yield* HttpClientPolicy.wrap(yield* HttpClient.HttpClient, yield* retry()).post(server.url)
+    isListening()
+    expect(listening).toEqual([true, false])
+  }).pipe(Effect.provide(FetchHttpClient.layer))
+)
 
 describe("stripe", () => {
   const pay = (maxNetworkRetries) => (url, timeout) => {
@@ -156,6 +170,33 @@ it.scopedLive("a connection that is refused after a redirect proves nothing, whe
     expect([yield* post(location), yield* post(server.url)]).toEqual(["transient, proof", "transient"])
   }).pipe(Effect.provide(FetchHttpClient.layer))
 )
+
+describe("Auto around a plain fetch", () => {
+  const attemptsOf = (work) =>
+    Effect.gen(function* () {
+      const policy = yield* Policy.make([Auto.make({ timeout: "1 minute" })])
+      let attempts = 0
+      yield* policy.run(Effect.tryPromise(async () => ++attempts > 1 || work())).pipe(Effect.ignore)
+      return attempts
+    })
+
+  it.scopedLive("repeats a refused POST, unless it was redirected first", () =>
+    Effect.gen(function* () {
+      const closed = yield* closedUrl
+      const server = yield* peer(json(303, {}, { location: `${closed}/receipt?id=1` }))
+      expect(yield* attemptsOf(() => fetch(server.url, { method: "POST" }))).toBe(1)
+      expect(yield* attemptsOf(() => fetch(`${closed}/charges`, { method: "POST" }))).toBe(2)
+    })
+  )
+
+  it.scopedLive("repeats a refused prompt, unless openai retried it first", () =>
+    Effect.gen(function* () {
+      const baseURL = yield* closedUrl
+      const ask = (maxRetries) => () => new OpenAI({ apiKey: "mock", baseURL, maxRetries }).responses.create({})
+      expect([yield* attemptsOf(ask(0)), yield* attemptsOf(ask(1))]).toEqual([2, 1])
+    })
+  )
+})
 
 it.scopedLive("of HTTP/2's resets, only REFUSED_STREAM is proof", () =>
   Effect.gen(function* () {

@@ -30,6 +30,7 @@ export const isPolicyError = (link: Link): boolean => {
 
 /** Where libraries keep the error that they wrap. */
 const causePaths = [
+  ["config", "signal", "reason"], // axios and gaxios, which report a signal's timeout as an abort
   ["cause"],
   ["reason"], // Effect 4
   ["detail"], // Stripe
@@ -37,8 +38,7 @@ const causePaths = [
   ["originalError"], // mssql, node-redis
   ["driverError"], // TypeORM
   ["meta", "driverAdapterError"], // Prisma
-  ["lastError"], // Vercel's AI SDK
-  ["config", "signal", "reason"] // axios, which reports a signal's timeout as a cancellation
+  ["lastError"] // Vercel's AI SDK
 ]
 
 const membersOfCause = (cause: Cause.Cause<unknown>): ReadonlyArray<unknown> => [

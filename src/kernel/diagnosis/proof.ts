@@ -1,6 +1,7 @@
 /**
  * An error shows how the last request ended. It proves that nothing was done only if no request went before that one.
  */
+import { endedLaterRequest } from "../../compat/laterRequests.js"
 import { at, type Link } from "./chain.js"
 
 const isAbove = (count: unknown, least: number): boolean => typeof count === "number" && count > least
@@ -33,13 +34,22 @@ export const isAboutAnotherHost = (link: Link, url: URL): boolean => {
 
 const urlPaths = [["request", "url"], ["request"], ["config", "url"], ["url"]]
 
-const requestedUrlOf = (link: Link): URL | undefined => {
-  const url = urlPaths.map((path) => at(link, ...path)).find((each) => typeof each === "string" || each instanceof URL)
-  return url !== undefined && /^https?:/.test(String(url)) && URL.canParse(url) ? new URL(url) : undefined
+const httpUrlOf = (value: unknown): URL | undefined => {
+  const text = value instanceof URL ? value.href : value
+  return typeof text === "string" && /^https?:/.test(text) && URL.canParse(text) ? new URL(text) : undefined
 }
+
+const requestedUrlOf = (link: Link): URL | undefined =>
+  urlPaths.map((path) => httpUrlOf(at(link, ...path))).find((url) => url !== undefined)
+
+/** node-fetch names the URL that it last tried in its message alone. */
+const failedUrlOf = (link: Link): URL | undefined =>
+  httpUrlOf(/^request to (\S+) failed/.exec(String(at(link, "message")))?.[1])
 
 /** Whether anything in a chain of errors shows a retry inside the client, or a redirect. */
 export const showsEarlierRequest = (chain: ReadonlyArray<Link>): boolean => {
   const url = chain.map(requestedUrlOf).find((each) => each !== undefined)
-  return chain.some((link) => reportsEarlierRequest(link) || (url !== undefined && isAboutAnotherHost(link, url)))
+  const isElsewhere = (link: Link) =>
+    url !== undefined && (isAboutAnotherHost(link, url) || (failedUrlOf(link)?.origin ?? url.origin) !== url.origin)
+  return chain.some((link) => endedLaterRequest(link) || reportsEarlierRequest(link) || isElsewhere(link))
 }

@@ -4,6 +4,7 @@
  */
 import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
+import { watchLaterRequests } from "../../compat/laterRequests.js"
 import type { Call } from "../../kernel/call.js"
 import type { StageDefinition } from "../../kernel/chain.js"
 import { gauges } from "../../kernel/metrics.js"
@@ -20,6 +21,8 @@ export const retries = (
   backlogOf: (call: Call) => Backlog,
   beforeRetry: Strategy["beforeRetry"]
 ): StageDefinition => {
+  // A refused connection is proof only for the first request of an attempt.
+  watchLaterRequests()
   const budgets = new PerKey(settings, () => new ExtraAttempts(settings))
   /** With keys, the gauge shows the budget that was last drawn on. */
   let shown = budgets.common

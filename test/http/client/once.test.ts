@@ -3,7 +3,6 @@ import { describe, expect, it } from "@effect/vitest"
 import { Effect, identity } from "effect"
 import { Policy } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
-import { channel } from "node:diagnostics_channel"
 import * as Http from "node:http"
 import { clients, closedUrl, listen, peer, retry, spy } from "../../support/peer.js"
 
@@ -99,15 +98,5 @@ it.scopedLive("a PUT that its policy calls unrepeatable is sent again when its f
     const policy = (yield* Policy.make([retry(), spy(verdicts)])).with({ repeatable: false })
     yield* Effect.flip(HttpClientPolicy.wrap(yield* HttpClient.HttpClient, policy).put(yield* closedUrl))
     expect(verdicts).toHaveLength(3)
-  }).pipe(Effect.provide(FetchHttpClient.layer))
-)
-
-it.scopedLive("no listener stays on undici's channel after a POST", () =>
-  Effect.gen(function* () {
-    const listening = []
-    const isListening = () => listening.push(channel("undici:request:headers").hasSubscribers)
-    yield* attemptsOf((yield* peer((response) => response.end(String(isListening())))).url)
-    isListening()
-    expect(listening).toEqual([true, false])
   }).pipe(Effect.provide(FetchHttpClient.layer))
 )
