@@ -20,7 +20,7 @@ it.scoped("an RPC server refuses new calls, finishes one in time, and cuts one t
     ])
     const calls = yield* Effect.forEach([5, 500], (seconds) => Effect.fork(Effect.exit(client.Work({ seconds }))))
     yield* TestClock.adjust(1)
-    const drain = yield* Effect.fork(Drain.run(policy))
+    const drain = yield* Effect.fork(Drain.run(policy, { delay: 0 }))
     yield* TestClock.adjust(1)
     expect((yield* Effect.flip(client.Work({ seconds: 0 })))._tag).toBe("Overloaded")
 
@@ -39,7 +39,7 @@ it.scopedLive("a gRPC server says that a refused call did not start, and finishe
     const client = yield* guardedServer(policy, () => Deferred.await(answer))
     const running = yield* Effect.fork(plainCall(client))
     yield* untilLoad(policy, 1)
-    const drain = yield* Effect.fork(Drain.run(policy, { linger: 0 }))
+    const drain = yield* Effect.fork(Drain.run(policy, { delay: 0, linger: 0 }))
     yield* until(Drain.isDraining(policy))
 
     const { code, metadata } = yield* plainCall(client)
@@ -62,7 +62,7 @@ it.scopedLive("a gRPC server's key may be an Effect, whose failure is the status
     yield* untilLoad(policy, 1)
     expect((yield* asTenant).code).toBe(status.RESOURCE_EXHAUSTED)
     yield* Fiber.interrupt(running)
-    expect(yield* Drain.run(policy, { linger: 0 })).toEqual({ cut: 0 })
+    expect(yield* Drain.run(policy, { delay: 0, linger: 0 })).toEqual({ cut: 0 })
   })
 )
 

@@ -19,7 +19,7 @@ services:
         acme: { limit: 50000 }
     server:
       key: { header: x-tenant }
-      drain: { timeout: 10s }
+      drain: { delay: 1s, timeout: 10s }
   api-client:
     overall_timeout: 30s
     retry: { times: 5, backoff: { base: 20ms, max: 1s } }

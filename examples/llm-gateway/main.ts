@@ -25,7 +25,7 @@ const main = Effect.gen(function* () {
   const [first, second] = yield* Effect.all([startProvider("first"), startProvider("second")])
   const { app } = yield* makeGateway([first.url, second.url], yield* connect)
   const url = yield* serve(app)
-  yield* Drain.onShutdown(yield* Admission)
+  yield* Drain.onShutdown(yield* Admission, { delay: 0 })
   const askMany = (tenant: string, count: number, concurrency: number) =>
     Effect.replicateEffect(ask(url, tenant, 40), count, { concurrency })
 

@@ -8,6 +8,15 @@ import type { ServerHttp2Stream } from "node:http2"
 
 export type NodeSource = IncomingMessage & { readonly stream?: ServerHttp2Stream }
 
+/** An HTTP/2 session. `close` sends GOAWAY, and lets the open streams finish. */
+export interface Session {
+  close(): void
+  once(event: "close", listener: () => void): unknown
+}
+
+/** The HTTP/2 session of a Node request. Any other value has none. */
+export const sessionOf = (request: unknown): Session | undefined => (request as NodeSource | undefined)?.stream?.session
+
 export interface CloseListener {
   /** The response is over, or can no longer be sent. `isEarly` says that the client left before its end. */
   onClose(isEarly: boolean): void
@@ -62,6 +71,7 @@ export class Upload {
   readonly #startedAt: number
   #waitedMillis = 0
   #waitingSince: number | undefined
+  #isCancelled = false
   #isBuffered = (): boolean => false
 
   private constructor(private readonly now: () => number) {
@@ -81,7 +91,8 @@ export class Upload {
 
   /** `undefined` for a request without a body. */
   static ofWeb(request: Request, now: () => number): Upload | undefined {
-    if (request.body == null) return undefined
+    // Asking for the body makes Hono's server build a whole `Request`.
+    if (request.method === "GET" || request.method === "HEAD" || request.body == null) return undefined
     const upload = new Upload(now)
     upload.#watchWeb(request)
     return upload
@@ -115,34 +126,47 @@ export class Upload {
   }
 
   /** A read that fails or is cancelled stays a wait. */
-  #watchWeb(request: Request): void {
-    const timed = async <A>(read: Promise<A>): Promise<A> => {
-      this.#start()
-      const result = await read
-      if (!isCancelled) this.#stop()
-      return result
-    }
-    const source = request.body!
-    let isCancelled = false
-    let reader: ReadableStreamDefaultReader<Uint8Array> | undefined
-    const body = new ReadableStream<Uint8Array>(
-      {
-        pull: async (controller) => {
-          const { done, value } = await timed((reader ??= source.getReader()).read())
-          if (done) controller.close()
-          else controller.enqueue(value)
-        },
-        cancel: (reason) => {
-          isCancelled = true
-          return (reader ?? source).cancel(reason)
-        }
-      },
-      { highWaterMark: 0 }
-    )
-    Object.defineProperty(request, "body", { value: body, configurable: true })
-    for (const name of ["arrayBuffer", "blob", "formData", "json", "text"] as const) {
-      const read: () => Promise<unknown> = request[name].bind(request)
-      Object.defineProperty(request, name, { value: () => timed(read()), configurable: true })
-    }
+  async #timed<A>(read: Promise<A>): Promise<A> {
+    this.#start()
+    const result = await read
+    if (!this.#isCancelled) this.#stop()
+    return result
   }
+
+  /** The request keeps its own body, so that it locks, clones and can be sent on as it would unwatched. */
+  #watchWeb(request: Request): void {
+    for (const name of WHOLE_READS) around(request, name, (read: Promise<unknown>) => this.#timed(read))
+    this.#watchStream(request.body!)
+    around(request, "clone", (clone: Request) => {
+      // Cloning gives the original a new stream too.
+      this.#watchStream(request.body!)
+      this.#watchWeb(clone)
+      return clone
+    })
+  }
+
+  #watchStream(stream: ReadableStream): ReadableStream {
+    const timed = (read: Promise<unknown>) => this.#timed(read)
+    const cancelled = (result: unknown) => ((this.#isCancelled = true), result)
+    around(stream, "getReader", (reader: object) => around(around(reader, "read", timed), "cancel", cancelled))
+    for (const name of ["values", Symbol.asyncIterator])
+      around(stream, name, (each: object) => around(each, "next", timed))
+    around(stream, "tee", (branches: Array<ReadableStream>) => branches.map((each) => this.#watchStream(each)))
+    around(stream, "pipeTo", timed)
+    return around(stream, "pipeThrough", (piped: ReadableStream) => this.#watchStream(piped))
+  }
+}
+
+const WHOLE_READS = ["arrayBuffer", "blob", "bytes", "formData", "json", "text"]
+
+/** Passes what one object's method returns through `change`, if it has that method. */
+const around = <Target extends object, A>(
+  target: Target,
+  name: PropertyKey,
+  change: (result: A) => unknown
+): Target => {
+  const method: unknown = Reflect.get(target, name)
+  if (typeof method !== "function") return target
+  const value = (...args: Array<unknown>) => change(method.apply(target, args))
+  return Object.defineProperty(target, name, { value, configurable: true, writable: true })
 }

@@ -19,8 +19,7 @@ import type { ConfigFile } from "./configFile.js"
 import { openStore, type StoreSpec } from "./fileStore.js"
 import { type LivePolicy, makeLivePolicy, type PolicyError } from "./livePolicy.js"
 import { invalid, type InvalidConfig, nearMiss, quote } from "./problems.js"
-import { type Format, type PhaseLimits, phaseLimitsOf, type PolicySpec, sectionOf } from "./format.js"
-import type { Sections } from "./sections.js"
+import { type Format, type PhaseLimits, phaseLimitsOf, type PolicySpec } from "./format.js"
 
 export interface PolicyOptions {
   /** As for `Policy.make`. Default: none. */
@@ -39,12 +38,6 @@ export interface Policies {
     name: string,
     make: (limits: PhaseLimits) => Effect.Effect<A, never, R>
   ) => Effect.Effect<A, InvalidConfig, R | Scope.Scope>
-  /** @internal Gives what `make` makes of a section of a service, made again whenever a reload has changed that. */
-  readonly following: <Name extends keyof Sections, A>(
-    name: string,
-    section: Name,
-    make: (options: Sections[Name]) => A
-  ) => Effect.Effect<() => A, InvalidConfig>
 }
 
 export const Policies: Context.Tag<Policies, Policies> = Context.GenericTag("effect-resilience/Policies")
@@ -165,20 +158,7 @@ export const makeRegistry = (
             )
             return client
           })
-        ),
-      following: (name, section, make) =>
-        Effect.map(exclusive(liveOf(name)), () => {
-          let spec = services.get(name)!
-          let made = make(sectionOf(spec, section))
-          return () => {
-            const before = spec
-            spec = services.get(name)!
-            if (spec !== before && JSON.stringify(spec[section]) !== JSON.stringify(before[section])) {
-              made = make(sectionOf(spec, section))
-            }
-            return made
-          }
-        })
+        )
     }
 
     const reload: Registry["reload"] = (version) =>

@@ -2,7 +2,7 @@
  * What a service holds beside its stages: the verdicts on statuses, and the options of its HTTP client and server.
  */
 import * as Predicate from "effect/Predicate"
-import { DEFAULT_WAIT_MILLIS } from "../transport/server.js"
+import { DEFAULT_WAIT_MILLIS } from "../transport/requestOptions.js"
 import { rateLimitForms } from "../transport/http/rateLimitHeaders.js"
 import {
   boolean,
@@ -85,7 +85,11 @@ const serverOptions = {
   keyOverloadStatus: choice([429, 503], { default: 503 }, "The status when one key's concurrency limit is full."),
   drain: group(
     {
-      timeout: duration({ default: "20 seconds" }, "How long requests may go on."),
+      delay: duration(
+        { defaultText: "5 seconds, or timeout if that is shorter" },
+        "How long the server goes on taking requests after its readiness check has begun to fail."
+      ),
+      timeout: duration({ default: "20 seconds" }, "How long requests may go on after that."),
       linger: duration({ default: "1 second" }, "How long the server goes on refusing after its last request.")
     },
     {},
@@ -149,7 +153,7 @@ export const sections: { readonly [Name in keyof Sections]: Section } = {
   client: { fields: clientOptions, meaning: "The options of the service's ServiceClient." },
   server: {
     fields: serverOptions,
-    meaning: "The options of the service's ServiceServer.",
+    meaning: "The options of every server middleware and drain that uses the service's policy.",
     check: ({ key }: Sections["server"]) => {
       if (typeof key === "object" && !IS_HEADER_NAME.test(key.header)) {
         refuse(["key", "header"], key.header, "the name of a header")

@@ -11,11 +11,13 @@ import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import { interrupt } from "../compat/fiber.js"
 import { readPriority, readTimeoutMillis } from "../lib/headers.js"
-import { isRefusal } from "../Errors.js"
+import { isRefusal, type Refusal, type TimedOut } from "../Errors.js"
+import { addressKey } from "../http/server/clientAddress.js"
 import { changeContext } from "../kernel/context.js"
 import { retryAfterOfError, verdictOfError } from "../kernel/verdict.js"
 import { answerAtFirst } from "../transport/answerAtFirst.js"
-import { type Failed, type LookupOptions, makeServe, type RequestOptions } from "../transport/server.js"
+import { type Failed, makeServe, type ProcedureProtocol } from "../transport/procedures.js"
+import type { LookupOptions, RequestOptions } from "../transport/requestOptions.js"
 import type { Policy } from "../Policy.js"
 import type { Level } from "../Priority.js"
 import { GrpcError } from "./GrpcError.js"
@@ -26,10 +28,15 @@ const SPAN_OPTIONS = { kind: "server", root: true, captureStackTrace: false } as
 /** A request, as the functions in `Options` see it. */
 export type Request = Grpc.ServerUnaryCall<unknown, unknown>
 
-export type Options = RequestOptions<Request>
+interface RespondOptions {
+  /** The status to send for a refusal or a timeout. `undefined` keeps the usual one. Default: none. */
+  readonly respond?: ((refusal: Refusal | TimedOut, request: Request) => GrpcError | undefined) | undefined
+}
+
+export interface Options extends RequestOptions<Request>, RespondOptions {}
 
 /** The options where `key` or `costs` returns an Effect. Its failure becomes a status, as a handler's does. */
-export type EffectOptions = LookupOptions<Request, unknown, never, unknown>
+export interface EffectOptions extends LookupOptions<Request, unknown, never, unknown>, RespondOptions {}
 
 /** A `priority` function that believes the caller. Use it only for callers of your own: anyone can send `critical`. */
 export const callerPriority = ({ metadata }: Request): Level | undefined => readPriority(getterOf(metadata))
@@ -49,7 +56,8 @@ const badRequestCodes: ReadonlySet<Grpc.status> = new Set([
 const isBadRequest = (error: unknown): boolean => isChosen(error) && badRequestCodes.has(error.code)
 
 /** Only the server's own refusals and the handler's own statuses are described: other errors may hold anything. */
-const codeAndDetails = ({ cause, error, kind }: Failed<unknown>): readonly [Grpc.status, string] => {
+const codeAndDetails = ({ cause, error, kind, response }: Failed<unknown>): readonly [Grpc.status, string] => {
+  if (isChosen(response)) return [response.code, response.details]
   if (kind === "refused" && isRefusal(error)) {
     return [error._tag === "RateLimited" ? RESOURCE_EXHAUSTED : UNAVAILABLE, error._tag]
   }
@@ -64,16 +72,17 @@ const codeAndDetails = ({ cause, error, kind }: Failed<unknown>): readonly [Grpc
 }
 
 const toStatus = (failed: Failed<unknown>): Effect.Effect<never, Grpc.StatusObject> => {
-  const { cause, error, gaveUp, kind } = failed
+  const { cause, error, gaveUp, kind, response } = failed
+  const chosen = [response, error].find(isChosen)
   const [code, details] = codeAndDetails(failed)
-  const metadata = (isChosen(error) ? error.metadata?.clone() : undefined) ?? new Grpc.Metadata()
+  const metadata = chosen?.metadata?.clone() ?? new Grpc.Metadata()
   // A handler that passes on a downstream call's trailers has started all the same.
   if (kind === "failed") metadata.remove(OUTCOME_TRAILER)
   else metadata.set(OUTCOME_TRAILER, kind)
   const pushbackMillis = gaveUp ? Infinity : retryAfterOfError(error, Date.now())
   if (pushbackMillis > 0) metadata.set(PUSHBACK_TRAILER, formatPushback(pushbackMillis))
   const status = Effect.fail({ code, details, metadata })
-  return code === INTERNAL && !isChosen(error)
+  return code === INTERNAL && chosen === undefined
     ? Effect.zipRight(Effect.logError("A gRPC handler failed", cause), status)
     : status
 }
@@ -85,6 +94,22 @@ const timeoutMillisOf = (request: Request): number | undefined => {
     readTimeoutMillis(getterOf(request.metadata)) ?? Infinity
   )
   return millis === Infinity ? undefined : millis
+}
+
+/** The requests whose handlers have begun to stream. */
+const streaming = new WeakSet<Request>()
+
+const protocol: ProcedureProtocol<Request> = {
+  owner: "GrpcServerPolicy.middleware",
+  headerOf: ({ metadata }) => getterOf(metadata),
+  timeoutMillisOf,
+  isBadRequest,
+  isStream: (request) => streaming.has(request),
+  addressKey: (options) => {
+    const keyOf = addressKey(protocol.owner, options)
+    // grpc-js writes the peer as its address, a colon and its port, with no brackets around an IPv6 address.
+    return (request) => keyOf(getterOf(request.metadata)("x-forwarded-for"), request.getPeer().replace(/:\d+$/, ""))
+  }
 }
 
 const STOPPING = { code: UNAVAILABLE, details: "The server is stopping" }
@@ -113,13 +138,7 @@ export interface Middleware {
  * server.addService(BankService, { charge: yield* guarded((call) => charge(call.request)) })
  */
 export const middleware = (policy: Policy<unknown>, options: EffectOptions = {}): Middleware => {
-  const streaming = new WeakSet<Request>()
-  const serve = makeServe("GrpcServerPolicy.middleware", policy, options, timeoutMillisOf, (request) => ({
-    isBadRequest,
-    get isStream() {
-      return streaming.has(request)
-    }
-  }))
+  const serve = makeServe(protocol, policy, options)
 
   const unary = <Call extends Request, Out, E, R>(handler: (call: Call) => Effect.Effect<Out, E, R>) => {
     const handle = (request: Call) =>

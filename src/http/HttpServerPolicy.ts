@@ -14,21 +14,33 @@ import type { Refusal, TimedOut } from "../Errors.js"
 import { withExit } from "../kernel/chain.js"
 import type { Level } from "../kernel/context.js"
 import type { Policy } from "../kernel/policy.js"
-import { readPriority, readTimeoutMillis } from "../lib/headers.js"
-import { type LookupOptions, makeAdmit, type RequestOptions } from "../transport/server.js"
+import type { AnyFiber } from "../kernel/time.js"
+import { readPriority } from "../lib/headers.js"
+import { checkOptions, type HeaderOptions, type LookupOptions } from "../transport/requestOptions.js"
+import { type Protocol, type RequestOptions, withFound } from "../transport/requestOptions.js"
+import { makeAdmit } from "../transport/server.js"
 import { HttpCall } from "./server/httpCall.js"
-import { respond } from "./server/respond.js"
+import { answer, type RespondOptions } from "./server/respond.js"
 import { addressKey, type ClientAddressOptions } from "./server/clientAddress.js"
-import { HEADER_OPTIONS, type HeaderOptions, headerSettings } from "../transport/http/retryHeaders.js"
 
 export type { ClientAddressOptions } from "./server/clientAddress.js"
 export type { RateLimitHeaders } from "../transport/http/rateLimitHeaders.js"
 
-export interface Options extends RequestOptions<HttpServerRequest.HttpServerRequest>, HeaderOptions {}
+export interface Options extends RequestOptions<HttpServerRequest.HttpServerRequest>, HeaderOptions, RespondOptions {}
 
 /** The options where `key` or `costs` returns an Effect. Its failure is the app's, and the policy is not asked. */
 export interface EffectOptions<E = never, R = never, E2 = never, R2 = never>
-  extends LookupOptions<HttpServerRequest.HttpServerRequest, E, R, E2, R2>, HeaderOptions {}
+  extends LookupOptions<HttpServerRequest.HttpServerRequest, E, R, E2, R2>, HeaderOptions, RespondOptions {}
+
+const protocol: Protocol<HttpServerRequest.HttpServerRequest> = {
+  owner: "HttpServerPolicy.middleware",
+  isHttp: true,
+  headerOf:
+    ({ headers }) =>
+    (name) =>
+      headers[name],
+  addressKey: (options) => clientAddress(options)
+}
 
 /** A middleware that adds the errors `X` and the needs `Needs`. */
 export type Middleware<X = never, Needs = never> = <E, R>(
@@ -57,26 +69,27 @@ export const middleware: {
     options: EffectOptions<E, R, E2, R2>
   ): Middleware<Exclude<X, Refusal | TimedOut> | E | E2, R | R2>
 } = (policy: Policy<unknown>, options: EffectOptions<unknown, unknown, unknown, unknown> = {}) => {
-  const owner = "HttpServerPolicy.middleware"
-  const admit = makeAdmit(
-    owner,
-    policy,
-    options,
-    ({ headers }) => readTimeoutMillis((name) => headers[name]),
-    HEADER_OPTIONS
-  )
-  const settings = headerSettings(owner, options)
+  checkOptions(protocol, options)
+  const admit = makeAdmit(protocol, policy, options)
+  const { respond, skip } = options
+
+  const guard = (
+    app: HttpApp.Default<unknown, unknown>,
+    request: HttpServerRequest.HttpServerRequest,
+    fiber: AnyFiber
+  ) => {
+    const wasInterruptible = isInterruptible(fiber)
+    const http = new HttpCall(request, fiber, wasInterruptible)
+    // The platform makes only matched routes interruptible, but a client that leaves must free its place anywhere.
+    const admitted = Effect.interruptible(Effect.suspend(() => admit(request, http.call, app)))
+    const answered = withExit(admitted, (exit) => http.finish(exit, answer(exit, http.call, request, respond)))
+    return wasInterruptible ? Effect.uninterruptible(answered) : answered
+  }
 
   return <E, R>(app: HttpApp.Default<E, R>) =>
     Effect.withFiberRuntime<HttpServerResponse.HttpServerResponse, unknown, unknown>((fiber) => {
       const request = Context.unsafeGet(servicesOf(fiber), HttpServerRequest.HttpServerRequest)
-      const wasInterruptible = isInterruptible(fiber)
-      const call = new HttpCall(request, fiber, wasInterruptible)
-      call.defaultWaitMillis = settings.retryAfterMillis
-      // The platform makes only matched routes interruptible, but a client that leaves must free its place anywhere.
-      const admitted = Effect.interruptible(Effect.suspend(() => admit(request, call, app)))
-      const answered = withExit(admitted, (exit) => call.finish(exit, respond(exit, call, settings)))
-      return wasInterruptible ? Effect.uninterruptible(answered) : answered
+      return withFound(skip?.(request), (skips) => (skips ? app : guard(app, request, fiber)))
     }) as HttpApp.Default<never, never>
 }
 

@@ -2,23 +2,100 @@
  * `HttpServerPolicy` for servers that are not written in Effect. Each middleware admits requests through a policy,
  * gives the handler's calls its caller's deadline, and tells the caller whether and when to try again.
  */
+import * as Predicate from "effect/Predicate"
 import type { IncomingMessage, ServerResponse } from "node:http"
+import { sessionOf } from "../compat/httpConnection.js"
 import { addressKey, type ClientAddressOptions } from "../http/server/clientAddress.js"
-import type { HeaderOptions } from "../transport/http/retryHeaders.js"
+import type { Refusal, TimedOut } from "../kernel/errors.js"
+import { checkOf } from "../kernel/options.js"
 import type { Level } from "../kernel/priority.js"
-import { readPriority } from "../lib/headers.js"
-import type { RequestOptions } from "../transport/server.js"
-import { type AnyRequest, headerOf, makeAdmission, type NodeRequest } from "./handlerCall.js"
-import { NodeCall } from "./nodeCall.js"
+import { type GetHeader, readPriority } from "../lib/headers.js"
+import type { ResponseParts, UsualResponse } from "../transport/http/customResponse.js"
+import type { HeaderOptions, Protocol, RequestOptions } from "../transport/requestOptions.js"
+import { makeGuard } from "./handlerCall.js"
+import { NodeCall, type NodeParts, passOn } from "./nodeCall.js"
 import type { PromisePolicy } from "./PromisePolicy.js"
 import { WebCall } from "./webCall.js"
 
 export type { ClientAddressOptions } from "../http/server/clientAddress.js"
-export type { AnyRequest, NodeRequest } from "./handlerCall.js"
 
-export interface Options<Request> extends RequestOptions<Request>, HeaderOptions {}
+export interface NodeRequest {
+  readonly method?: string | undefined
+  readonly url?: string | undefined
+  readonly headers: Readonly<Record<string, string | Array<string> | undefined>>
+  readonly socket: { readonly remoteAddress?: string | undefined }
+}
+
+export type AnyRequest = NodeRequest | Request
+
+type Awaitable<A> = A | PromiseLike<A>
+type MayBeAsync<Option> = Option extends (request: infer Request) => infer A
+  ? (request: Request) => Awaitable<A>
+  : Option
+type AsyncOptions<Plain> = { readonly [Name in keyof Plain]: MayBeAsync<Plain[Name]> }
+
+/** Each function may be async. Those that give the facts of a call run before the policy, and outside its timeouts. */
+export interface Options<Request> extends AsyncOptions<RequestOptions<Request>>, HeaderOptions {
+  /**
+   * The response to a refusal or a timeout, in place of the problem details. It gets the usual retry and rate limit
+   * headers unless it sets them, and a `Response` gets the usual status in place of a 200. `undefined` or an error
+   * keeps the usual response. Default: none.
+   */
+  readonly respond?:
+    | ((
+        refusal: Refusal | TimedOut,
+        request: Request,
+        usual: UsualResponse
+      ) => Awaitable<Response | ResponseParts | undefined>)
+    | undefined
+}
 
 type Next = (error?: Error) => void
+
+const headerOf =
+  ({ headers }: AnyRequest): GetHeader =>
+  (name) => {
+    const value = typeof headers.get === "function" ? headers.get(name) : (headers as NodeRequest["headers"])[name]
+    return Array.isArray(value) ? value.join() : (value ?? undefined)
+  }
+
+const protocolOf = (owner: string): Protocol<AnyRequest> => ({
+  owner,
+  isHttp: true,
+  headerOf,
+  addressKey: clientAddress
+})
+
+const webProtocol: Protocol<Request> = {
+  owner: "Middleware.fetch",
+  isHttp: true,
+  headerOf,
+  addressKey: (options) =>
+    (options.trustedHops ?? 0) > 0
+      ? clientAddress(options)
+      : checkOf(webProtocol.owner).refuse("server.trusted_hops", 0, "1 or more, since a web Request has no peer")
+}
+
+const nodeMiddleware = <Request extends NodeRequest>(
+  owner: string,
+  policy: PromisePolicy,
+  options: Options<Request>
+) => {
+  const guard = makeGuard<Request>(protocolOf(owner), policy, options)
+  const { skip } = options
+  return (request: Request, node: NodeParts, next: Next): void => {
+    const serve = (skips: unknown) => (skips ? next() : new NodeCall(guard, request, node, next).serve())
+    const fail = (error: unknown) => passOn(error, node.response, next)
+    let skips
+    try {
+      skips = skip?.(request)
+    } catch (error) {
+      return fail(error)
+    }
+    if (Predicate.isPromiseLike(skips)) skips.then(serve, fail)
+    else serve(skips)
+  }
+}
 
 /**
  * For Express and Connect, and for `node:http`, where `next` is the handler.
@@ -30,9 +107,9 @@ export const express = <Request extends NodeRequest = NodeRequest>(
   policy: PromisePolicy,
   options: Options<Request> = {}
 ): ((request: Request, response: object, next: Next) => void) => {
-  const admission = makeAdmission("Middleware.express", policy, options)
+  const serve = nodeMiddleware("Middleware.express", policy, options)
   return (request, response, next) =>
-    new NodeCall(admission, request as object as IncomingMessage, response as ServerResponse).serve(request, next)
+    serve(request, { request: request as object as IncomingMessage, response: response as ServerResponse }, next)
 }
 
 export interface FastifyRequest extends NodeRequest {
@@ -43,6 +120,7 @@ export interface FastifyRequest extends NodeRequest {
 export interface FastifyReply {
   readonly raw: object
   getHeaders(): object
+  send(payload?: never): unknown
 }
 
 /** A plugin for `register`, which also serves as an `onRequest` hook for a single route. */
@@ -59,9 +137,9 @@ export const fastify = <Request extends FastifyRequest = FastifyRequest>(
   policy: PromisePolicy,
   options: Options<Request> = {}
 ): FastifyPlugin<NoInfer<Request>> => {
-  const admission = makeAdmission("Middleware.fastify", policy, options)
+  const serve = nodeMiddleware("Middleware.fastify", policy, options)
   const hook = (request: Request, reply: FastifyReply, done: Next) =>
-    new NodeCall(admission, request.raw as IncomingMessage, reply.raw as ServerResponse, reply).serve(request, done)
+    serve(request, { request: request.raw as IncomingMessage, response: reply.raw as ServerResponse, reply }, done)
   const plugin = (first: Request | { readonly addHook: unknown }, second: unknown, done: Next) => {
     if (!("addHook" in first)) return hook(first, second as FastifyReply, done)
     ;(first as { addHook(name: string, f: unknown): void }).addHook("onRequest", hook)
@@ -83,10 +161,16 @@ export const fetch = (
 ): (<Given extends Request, Rest extends ReadonlyArray<unknown>>(
   handler: (request: Given, ...rest: Rest) => Response | PromiseLike<Response>
 ) => (request: Given, ...rest: Rest) => Promise<Response>) => {
-  const admission = makeAdmission("Middleware.fetch", policy, options)
+  const guard = makeGuard(webProtocol, policy, options)
+  const { skip } = options
   return (handler) =>
-    (request, ...rest) =>
-      new WebCall(admission, request).serve(() => handler(request, ...rest))
+    async (request, ...rest) => {
+      const run = () => handler(request, ...rest)
+      if (skip !== undefined && (await skip(request))) return run()
+      // Hono's server for Node passes the request that it received as `incoming`.
+      const session = sessionOf((rest[0] as { readonly incoming?: unknown } | undefined)?.incoming)
+      return new WebCall(guard, request, run, session).serve()
+    }
 }
 
 /** A `key` function, as `HttpServerPolicy.clientAddress` is. A web `Request` has no peer, so it needs `trustedHops`. */

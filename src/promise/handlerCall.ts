@@ -1,62 +1,47 @@
 /**
- * What the middlewares share: a handler that is a promise runs through the policy, by the rules of `HttpServerPolicy`.
+ * What the promise middlewares share: a handler that is not an Effect goes through the servers' admission path.
  */
-import type * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import {
-  HEADER_OPTIONS,
-  addedHeaders,
-  type HeaderOptions,
-  type HeaderSettings,
-  headerSettings
-} from "../transport/http/retryHeaders.js"
-import { isProblem, type Problem, problemResponse, type ProblemResponse } from "../transport/http/refusalResponse.js"
-import { RequestCall } from "../http/server/requestCall.js"
-import { verdictOfOwnStatus } from "../transport/http/ownVerdict.js"
+import * as Predicate from "effect/Predicate"
+import type { Session, Upload } from "../compat/httpConnection.js"
+import type { Call, CallContext } from "../kernel/call.js"
+import type { CallView } from "../kernel/callView.js"
 import { isRefusal } from "../kernel/errors.js"
-import { combine, NO_SETTINGS, type Policy } from "../kernel/policy.js"
+import type { Policy } from "../kernel/policy.js"
 import type { Verdict } from "../kernel/verdict.js"
-import { type GetHeader, readTimeoutMillis } from "../lib/headers.js"
-import { type Admit, makeAdmit, type RequestOptions } from "../transport/server.js"
-import { ambient } from "./ambient.js"
-import { type Bridge, bridgeOf, type ErrorListener } from "./bridge.js"
+import { statusOfResponse, type UsualResponse, withParts } from "../transport/http/customResponse.js"
+import { isSlowUpload, unlessHeldUp, verdictOfOwnStatus } from "../transport/http/ownVerdict.js"
+import { type ProblemResponse, problemResponse } from "../transport/http/refusalResponse.js"
+import { forClient, isProblem, type Problem } from "../transport/problem.js"
+import { type AnyOptions, checkOptions, type Protocol } from "../transport/requestOptions.js"
+import { type Admit, makeAdmit } from "../transport/server.js"
+import { type Incoming, ServerCall } from "../transport/serverCall.js"
+import { ambient, type AttemptContext, PromiseWork } from "./ambient.js"
+import { type Bridge, bridgeOf } from "./bridge.js"
+import { problemBehind } from "./wrappedProblem.js"
 
-type Headers = Readonly<Record<string, string>>
-
-export interface NodeRequest {
-  readonly method?: string | undefined
-  readonly url?: string | undefined
-  readonly headers: Readonly<Record<string, string | Array<string> | undefined>>
-  readonly socket: { readonly remoteAddress?: string | undefined }
-}
-
-export type AnyRequest = NodeRequest | Request
-
-export const headerOf =
-  ({ headers }: AnyRequest): GetHeader =>
-  (name) =>
-    (typeof headers.get === "function" ? headers.get(name) : (headers as NodeRequest["headers"])[name])?.toString()
+type AnyExit = Exit.Exit<unknown, unknown>
+type Respond<Request> = (problem: Problem, request: Request, usual: UsualResponse) => unknown
 
 /** What the requests of one middleware share. */
-export interface Admission<Request> extends HeaderSettings {
+export interface Guard<Request> {
   readonly bridge: Bridge
   readonly admit: (policy: Policy<unknown>) => Admit<Request, unknown>
+  readonly respond: Respond<Request> | undefined
 }
 
-export const makeAdmission = <Request extends AnyRequest>(
-  owner: string,
+export const makeGuard = <Request>(
+  protocol: Protocol<Request>,
   policy: object,
-  options: RequestOptions<Request> & HeaderOptions
-): Admission<Request> => {
-  const make = (built: Policy<unknown>) =>
-    makeAdmit(owner, built, options, (it) => readTimeoutMillis(headerOf(it)), HEADER_OPTIONS)
+  options: AnyOptions<Request> & { readonly respond?: Respond<Request> | undefined }
+): Guard<Request> => {
   // The policy is built on first use, but a bad option should show at once.
-  make(combine([], NO_SETTINGS))
+  checkOptions(protocol, options)
   let admit: Admit<Request, unknown> | undefined
   return {
-    ...headerSettings(owner, options),
-    bridge: bridgeOf(owner, policy),
-    admit: (built) => (admit ??= make(built))
+    bridge: bridgeOf(protocol.owner, policy),
+    admit: (built) => (admit ??= makeAdmit(protocol, built, options)),
+    respond: options.respond
   }
 }
 
@@ -64,51 +49,152 @@ export interface Answer {
   readonly status: number
 }
 
-export abstract class HandlerCall<Request> extends RequestCall implements ErrorListener {
+/** The part of a request that differs between Node's responses and the web's. */
+export interface Responder<A extends Answer> {
+  readonly session: Session | undefined
+  readonly upload: Upload | undefined
+  /** Runs the handler, and resolves once it has answered. */
+  handle(context: AttemptContext, view: CallView): Promise<A>
+  onAnswer(exit: AnyExit, view: CallView): void
+  abort(): void
+  /** A call of the handler's was rejected with a problem, which may now be thrown to the framework. */
+  onProblem(): void
+  /** The members by which the framework's default error handler makes this response out of an error. */
+  membersFor(response: ProblemResponse): object
+}
+
+/** A default error handler copies an error's headers. This one shows that it did, and is never sent. */
+export const UNHANDLED_HEADER = "x-unhandled-problem"
+
+const HANDLER_CALL: unique symbol = Symbol("effect-resilience/HandlerCall")
+
+interface Marked {
+  [HANDLER_CALL]?: HandlerCall<object, Answer>
+}
+
+/** The call of the innermost middleware that has taken this request. */
+export const handlerCallOf = (request: object): HandlerCall<object, Answer> | undefined =>
+  (request as Marked)[HANDLER_CALL]
+
+export class HandlerCall<Request extends object, A extends Answer> implements Incoming {
+  readonly call: ServerCall = new ServerCall(this, ambient())
   /** The last error of this library that one of the handler's calls was rejected with. */
-  #met: Problem | undefined
+  met: Problem | undefined
+  readonly #work: PromiseWork<A>
+  readonly #handle = (context: AttemptContext) => this.responder.handle(context, this.call.view!)
+  #stop: (() => void) | undefined
+  #isStopped = false
 
-  constructor(protected readonly admission: Admission<Request>) {
-    super(ambient())
-    this.defaultWaitMillis = admission.retryAfterMillis
+  constructor(
+    readonly guard: Guard<Request>,
+    private readonly request: Request,
+    private readonly responder: Responder<A>,
+    private readonly signal?: AbortSignal
+  ) {
+    this.#work = new PromiseWork(signal)
+    Object.assign(request, { [HANDLER_CALL]: this })
   }
 
-  protected admitted<A extends Answer>(request: Request, handler: Effect.Effect<A, unknown>) {
-    return (policy: Policy<unknown>): Effect.Effect<A, unknown> => this.admission.admit(policy)(request, this, handler)
+  start(onExit: (exit: Exit.Exit<A, unknown>) => void): void {
+    const { call, guard } = this
+    const admitted = (policy: Policy<unknown>) =>
+      guard.admit(policy)(this.request, call, this.#work.attempt(this.#handle))
+    this.#stop = guard.bridge.start(admitted, this.signal, (exit) => {
+      call.end(exit)
+      // A handler that is still streaming stays a part of the call, and so can settle its costs.
+      const detach = () => this.#work.end(exit)
+      if (call.view?.handOver(exit, detach) !== true) detach()
+      onExit(exit)
+    })
+    if (this.#isStopped) this.#stop()
   }
 
-  /** The members by which a framework's default error handler finds the response to an error. */
-  protected abstract membersFor(problem: ProblemResponse): object
+  /** Gives up the request's queue place or permits. */
+  stop(): void {
+    this.#isStopped = true
+    this.#stop?.()
+  }
 
-  /** A framework catches what its handlers throw, so the error itself has to say that it is a 503 or a 504. */
+  runWork(view: Call, context: CallContext): ReturnType<NonNullable<Incoming["runWork"]>> {
+    // A stage may have put other work in the handler's place.
+    const isHandler = (view as CallView).work === view.state.work
+    return isHandler ? this.#work.attemptDirectly(this.#handle, view as CallView, context) : undefined
+  }
+
+  get session(): Session | undefined {
+    return this.responder.session
+  }
+
+  get upload(): Upload | undefined {
+    return this.responder.upload
+  }
+
+  isPacedByCaller(): boolean {
+    return isSlowUpload(this.upload)
+  }
+
+  verdictOf(exit: AnyExit): Verdict | undefined {
+    if (!Exit.isSuccess(exit)) return unlessHeldUp(undefined, exit, this)
+    const { status } = exit.value as Answer
+    const isExcused = status >= 500 && this.met !== undefined && this.call.classify(Exit.fail(this.met)) === "ignore"
+    return isExcused ? "ignore" : unlessHeldUp(verdictOfOwnStatus(status), exit, this)
+  }
+
+  onAnswer(exit: AnyExit, view: CallView): void {
+    this.responder.onAnswer(exit, view)
+  }
+
+  abort(): void {
+    this.responder.abort()
+  }
+
   onHandlerError(error: unknown): void {
     if (!isProblem(error)) return
-    this.#met = error
-    const members = this.membersFor(problemResponse(error, false, this.admission.retryAfterMillis))
+    this.met = error
+    this.explain(error)
+    this.responder.onProblem()
+  }
+
+  /** A framework catches what its handlers throw, so an error that stands for a problem has to say so itself. */
+  explain(error: unknown): void {
+    const problem = problemBehind(error, this.met)
+    if (problem === undefined) return
+    this.met = problem
+    const usual = problemResponse(problem, false, this.call.settings.retryAfterMillis)
+    const members = this.responder.membersFor({ ...usual, headers: { ...usual.headers, [UNHANDLED_HEADER]: "true" } })
     for (const [name, value] of Object.entries(members)) {
-      Object.defineProperty(error, name, { value, configurable: true, writable: true })
+      Reflect.defineProperty(error as object, name, { value, configurable: true, writable: true })
     }
   }
 
-  protected override verdictOfHandler(exit: Exit.Exit<unknown, unknown>): Verdict | undefined {
-    if (!Exit.isSuccess(exit)) return undefined
-    const { status } = exit.value as Answer
-    const isExcused = status >= 500 && this.#met !== undefined && this.classify(Exit.fail(this.#met)) === "ignore"
-    return isExcused ? "ignore" : verdictOfOwnStatus(status)
+  /** The response to an error that is or stands for one of this library, or `undefined` for any other. */
+  responseTo(error: unknown): ProblemResponse | Promise<ProblemResponse> | undefined {
+    const problem = problemBehind(error, this.met)
+    if (problem === undefined) return undefined
+    const { call } = this
+    const isOwn = call.owns(problem)
+    if (isOwn && isRefusal(problem)) call.noteRefusal()
+    const usual = problemResponse(problem, isOwn, call.settings.retryAfterMillis)
+    return this.guard.respond === undefined ? usual : this.#customised(problem, usual)
   }
 
-  /** The response to an error of this library, or `undefined` for any other. */
-  protected responseTo(error: unknown): ProblemResponse | undefined {
-    if (!isProblem(error)) return undefined
-    const isOwn = this.owns(error)
-    if (isOwn && isRefusal(error)) this.noteRefusal()
-    return problemResponse(error, isOwn, this.admission.retryAfterMillis)
-  }
-
-  /** The headers to add to the response, which is about to be sent. */
-  protected headersFor(status: number, headers: Headers): Headers | undefined {
-    const { form } = this.admission
-    if (form !== false) this.shareQuotas()
-    return addedHeaders({ status, headers }, this, form)
+  async #customised(problem: Problem, usual: ProblemResponse): Promise<ProblemResponse> {
+    try {
+      const { detail, status } = usual
+      const given = await this.guard.respond!(forClient(problem), this.request, { status, detail })
+      return withParts(usual, isWebResponse(given) ? await partsOf(given, usual) : given)
+    } catch (error) {
+      console.error("respond failed:", error)
+      return usual
+    }
   }
 }
+
+/** By shape, since Hono's server for Node replaces the global class. */
+const isWebResponse = (value: unknown): value is Response => Predicate.hasProperty(value, "arrayBuffer")
+
+const partsOf = async (response: Response, usual: UsualResponse) => ({
+  status: statusOfResponse(response.status, usual),
+  headers: Object.fromEntries(response.headers),
+  body: new Uint8Array(await response.arrayBuffer())
+})

@@ -3,116 +3,149 @@
  * answered when the response's headers are written, and released when the response ends.
  */
 import * as Exit from "effect/Exit"
+import * as Predicate from "effect/Predicate"
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http"
-import { Upload, watchResponse } from "../compat/httpConnection.js"
-import { isProblem, type ProblemResponse } from "../transport/http/refusalResponse.js"
+import { type CloseListener, type Session, sessionOf, Upload, watchResponse } from "../compat/httpConnection.js"
+import type { CallView } from "../kernel/callView.js"
 import type { OpenResult } from "../kernel/openResult.js"
-import { type AttemptContext, PromiseWork, within } from "./ambient.js"
+import type { ProblemResponse } from "../transport/http/refusalResponse.js"
+import { addedHeaders } from "../transport/http/retryHeaders.js"
+import { isProblem } from "../transport/problem.js"
+import { type AttemptContext, within } from "./ambient.js"
 import { rejectionOf } from "./bridge.js"
-import { type Admission, type Answer, HandlerCall } from "./handlerCall.js"
+import { type Answer, type Guard, HandlerCall, handlerCallOf, type Responder, UNHANDLED_HEADER } from "./handlerCall.js"
+import { closeToHandler, headerAtHead, lateWriteError, withHeaders } from "./nodeResponse.js"
+import { type Reply, watchExpressErrors, watchFastifyErrors } from "./wrappedProblem.js"
 
 type Method = (...args: Array<unknown>) => unknown
 type Methods = Record<"writeHead" | "write" | "end" | "destroy", Method>
 
-/** A default error handler copies an error's `headers`. This one shows that it did, and is never sent. */
-const UNHANDLED_HEADER = "x-unhandled-problem"
+export type Next = (error?: Error) => unknown
 
-const SERVER_ERROR: ProblemResponse = { status: 500, headers: {}, contentType: "text/plain", body: new Uint8Array() }
-
-const setters = ["setHeader", "setHeaders", "appendHeader", "removeHeader", "flushHeaders"]
-
-/** The headers among the arguments of `writeHead`, which may be an object, a list of pairs or a flat list. */
-const pairsOf = (given: unknown): ReadonlyArray<readonly [string, string]> => {
-  if (!Array.isArray(given)) return typeof given === "object" && given !== null ? Object.entries(given) : []
-  return Array.isArray(given[0]) ? given : given.flatMap((name, at) => (at % 2 === 0 ? [[name, given[at + 1]]] : []))
+/** A request as Node has it. Fastify also has a `reply`, which keeps the headers until they are sent. */
+export interface NodeParts {
+  readonly request: IncomingMessage
+  readonly response: ServerResponse
+  readonly reply?: (Reply & { getHeaders(): object }) | undefined
 }
 
-export class NodeCall<Request> extends HandlerCall<Request> {
-  readonly #left = new AbortController()
+const SERVER_ERROR: ProblemResponse = {
+  status: 500,
+  headers: { "content-type": "text/plain" },
+  body: new Uint8Array(),
+  detail: ""
+}
+
+/** Hands a failure of the middleware's own to the framework. A falsy error, or `"route"`, would run the handler. */
+export const passOn = (error: unknown, response: ServerResponse, next: Next): void => {
+  // A `next` that takes no error is the handler itself.
+  if (next.length > 0) return void next(Predicate.isObject(error) ? (error as Error) : new Error(String(error)))
+  console.error(error)
+  if (!response.headersSent) response.writeHead(SERVER_ERROR.status, SERVER_ERROR.headers).end()
+}
+
+const callBack = (args: ReadonlyArray<unknown>, error?: Error): void => {
+  const callback = args.at(-1)
+  if (typeof callback === "function") queueMicrotask(() => callback(error))
+}
+
+export class NodeCall<Request extends object> implements Responder<Answer>, CloseListener {
+  readonly session: Session | undefined
+  upload: Upload | undefined
+  readonly #handler: HandlerCall<Request, Answer>
+  readonly #response: ServerResponse
   /** The response as the middleware found it. */
   readonly #original: Methods
   readonly #earlierHeaders: OutgoingHttpHeaders
   #answer: ((answer: Answer) => void) | undefined
   #context: AttemptContext | undefined
-  #problem: ProblemResponse | undefined
   #open: OpenResult | undefined
   /** Set once the response is over, to a failure if the handler destroyed it. */
   #ended: Exit.Exit<void, unknown> | undefined
   #isReplaced = false
-  #hasCallEnded = false
+  #isWatchingErrors = false
+  /** Whether the call ended before its handler had answered. */
+  #wasCut = false
+  #hasClientLeft = false
 
-  /** Fastify keeps headers in its `reply` until they are sent. */
   constructor(
-    admission: Admission<Request>,
-    private readonly request: IncomingMessage,
-    private readonly response: ServerResponse,
-    reply: { getHeaders(): object } = response
+    guard: Guard<Request>,
+    request: Request,
+    private readonly node: NodeParts,
+    private readonly next: Next
   ) {
-    super(admission)
-    const { destroy, end, write, writeHead } = response as unknown as Methods
+    this.#handler = new HandlerCall(guard, request, this)
+    this.session = sessionOf(node.request)
+    this.#response = node.response
+    const { destroy, end, write, writeHead } = node.response as unknown as Methods
     this.#original = { destroy, end, write, writeHead }
-    this.#earlierHeaders = reply.getHeaders() as OutgoingHttpHeaders
+    this.#earlierHeaders = (node.reply ?? node.response).getHeaders() as OutgoingHttpHeaders
   }
 
-  serve(request: Request, next: (error?: Error) => unknown): void {
-    watchResponse(this.request, () => this.response, this)
-    const work = new PromiseWork<Answer>()
-    const handler = work.attempt((context) => this.#handle(context, next))
-    this.admission.bridge.start(this.admitted(request, handler), this.#left.signal, (exit) => {
-      work.end(exit)
-      this.#hasCallEnded = true
-      if (Exit.isSuccess(exit) || this.#left.signal.aborted) return
+  serve(): void {
+    watchResponse(this.node.request, () => this.#response, this)
+    if (this.#hasClientLeft) return
+    this.#handler.start((exit) => {
+      if (Exit.isSuccess(exit) || this.#hasClientLeft) return
+      this.#wasCut = this.#handler.call.hasStarted
       const error = rejectionOf(exit)
-      const problem = this.responseTo(error)
-      if (problem !== undefined) this.#replace(problem)
-      // A `next` that takes no error would run the handler outside the policy.
-      else if (this.hasStarted || next.length === 0) this.#fail(error)
-      else work.inCaller(() => next(error as Error))
+      const response = this.#handler.responseTo(error)
+      if (response !== undefined) this.#replace(response)
+      else if (this.#wasCut) this.#fail(error)
+      else passOn(error, this.#response, this.next)
     })
   }
 
-  #handle(context: AttemptContext, next: () => unknown): Promise<Answer> {
-    const { request, view } = this
+  handle(context: AttemptContext, view: CallView): Promise<Answer> {
+    const { request } = this.node
     this.#context = context
-    if (view !== undefined) this.upload = Upload.ofNode(request, () => view.now())
+    this.upload = Upload.ofNode(request, () => view.now())
     // A request's events otherwise come in the async context of its socket.
-    const emit = request.emit.bind(request) as (...args: Array<unknown>) => boolean
-    request.emit = (...args: Array<unknown>) => within(context, () => emit(...args))
+    const emit = request.emit as Method
+    request.emit = (...args: Array<unknown>) => within(context, () => emit.apply(request, args) as boolean)
     this.#intercept()
     return new Promise((resolve, reject) => {
       this.#answer = resolve
       // Only a bare handler throws, or returns a promise. If it has answered, there is no call left to fail.
-      const fail = (error: unknown) => (this.response.headersSent ? this.#fail(error) : reject(error))
-      new Promise((settle) => settle(next())).catch(fail)
+      const fail = (error: unknown) => (this.#response.headersSent ? this.#fail(error) : reject(error))
+      try {
+        const result = this.next()
+        if (Predicate.isPromiseLike(result)) result.then(undefined, fail)
+      } catch (error) {
+        fail(error)
+      }
     })
   }
 
   #intercept(): void {
-    const { response } = this
+    const response = this.#response
     const methods = response as unknown as Methods
     const { destroy, end, write, writeHead } = this.#original
     methods.writeHead = (...args) => {
       const status = args[0] as number
-      const given = pairsOf(args[2] ?? args[1]).map(([name, value]) => [name.toLowerCase(), value])
-      const headers = { ...response.getHeaders(), ...Object.fromEntries(given) }
-      if (this.#dropsWrite(UNHANDLED_HEADER in headers)) return response
-      const added = Object.entries(this.#headersFor(status, headers) ?? {})
-      for (const [name, value] of added) response.setHeader(name, value)
-      writeHead.apply(response, args)
+      const at = typeof args[1] === "string" || args[2] != null ? 2 : 1
+      const given = args[at] ?? undefined
+      if (this.#dropsWrite(given)) return response
+      const added = addedHeaders(this.#handler.call, status, (name) => headerAtHead(response, given, name))
+      if (added !== undefined) args[at] = withHeaders(given, added)
+      const result = writeHead.apply(response, args)
       this.#answer!({ status })
-      return response
+      return result
     }
-    methods.write = (...args) => !this.#dropsWrite() && write.apply(response, args)
+    methods.write = (...args) => {
+      if (!this.#dropsWrite()) return write.apply(response, args)
+      callBack(args, lateWriteError())
+      return false
+    }
     methods.end = (...args) => {
-      if (!this.#dropsWrite()) end.apply(response, args)
-      else if (typeof args.at(-1) === "function") queueMicrotask(args.at(-1) as () => void)
+      const result = this.#dropsWrite() ? (callBack(args), response) : end.apply(response, args)
       this.#answer!({ status: response.statusCode })
       this.#end(Exit.void)
-      return response
+      return result
     }
     methods.destroy = (error) => {
       if (this.#isReplaced) return response
-      if (!this.request.socket.destroyed) {
+      if (!this.node.request.socket.destroyed) {
         this.#answer!(SERVER_ERROR)
         this.#end(Exit.fail(error))
       }
@@ -120,38 +153,44 @@ export class NodeCall<Request> extends HandlerCall<Request> {
     }
   }
 
-  /** The response is sent before the call hears of it. */
-  #headersFor(status: number, headers: Readonly<Record<string, string>>) {
-    this.gaveUp ||= !this.#hasCallEnded && this.view?.state.gaveUp === true
-    return this.headersFor(status, headers)
-  }
-
-  protected override membersFor(problem: ProblemResponse): object {
-    this.#problem = problem
-    return { status: problem.status, headers: { ...problem.headers, [UNHANDLED_HEADER]: "true" } }
-  }
-
-  /** Whether a problem has been sent in place of what the handler writes. */
-  #dropsWrite(isUnhandled = this.response.hasHeader(UNHANDLED_HEADER)): boolean {
-    if (isUnhandled && this.#problem !== undefined) this.#replace(this.#problem)
+  /** Whether a problem goes out in place of what the handler, or a default error handler, writes. */
+  #dropsWrite(given?: unknown): boolean {
+    const { met } = this.#handler
+    if (!this.#isReplaced && met !== undefined && headerAtHead(this.#response, given, UNHANDLED_HEADER) !== undefined) {
+      this.#replace(this.#handler.responseTo(met)!)
+    }
     return this.#isReplaced
   }
 
-  protected override onAnswer(exit: Exit.Exit<unknown, unknown>): void {
-    if (!Exit.isSuccess(exit) || this.#ended === Exit.void) return
-    this.#open = this.view?.keepOpen(exit.value)
-    this.view?.liftDeadline()
-    if (this.#ended !== undefined) this.#open?.release(this.#ended)
+  membersFor({ headers, status }: ProblemResponse): object {
+    const { "content-type": _, ...advice } = headers
+    return { status, headers: advice }
   }
 
-  override abort(): void {
-    this.#original.destroy.call(this.response)
+  onProblem(): void {
+    if (this.#isWatchingErrors) return
+    this.#isWatchingErrors = true
+    const { reply, request } = this.node
+    if (reply !== undefined) watchFastifyErrors(reply, (error) => this.#handler.explain(error))
+    else watchExpressErrors(request, explainToItsCall)
+  }
+
+  onAnswer(exit: Exit.Exit<unknown, unknown>, view: CallView): void {
+    if (!Exit.isSuccess(exit) || this.#ended === Exit.void) return
+    this.#open = view.keepOpen(exit.value)
+    view.liftDeadline()
+    if (this.#ended !== undefined) this.#open.release(this.#ended)
+  }
+
+  abort(): void {
+    this.#original.destroy.call(this.#response)
   }
 
   onClose(isEarly: boolean): void {
     this.#end(Exit.void)
     if (!isEarly) return
-    this.#left.abort()
+    this.#hasClientLeft = true
+    this.#handler.stop()
     this.#context?.abort()
   }
 
@@ -160,32 +199,38 @@ export class NodeCall<Request> extends HandlerCall<Request> {
     this.#open?.release(this.#ended)
   }
 
-  /** There is no framework to hand the error to. */
+  /** A bare handler has failed, and there is no framework to hand the error to. */
   #fail(error: unknown): void {
-    if (!this.#isReplaced || !isProblem(error)) console.error(error)
-    if (!this.response.headersSent) this.#replace(SERVER_ERROR)
-    else if (!this.response.writableEnded) this.response.destroy()
+    const isExpected = isProblem(error) || (Predicate.isRecord(error) && error.code === "ERR_STREAM_DESTROYED")
+    if (!this.#isReplaced || !isExpected) console.error(error)
+    if (!this.#response.headersSent) this.#replace(SERVER_ERROR)
+    else if (!this.#response.writableEnded) this.#response.destroy()
     this.#answer?.(SERVER_ERROR)
   }
 
-  /** Sends a problem in place of the handler's response, whose later writes do nothing. */
-  #replace({ body, contentType, headers, status }: ProblemResponse): void {
-    const { response } = this
+  /** Sends a response in place of the handler's, whose writes do nothing from now on. */
+  #replace(replacement: ProblemResponse | Promise<ProblemResponse>): void {
+    if (this.#isReplaced || this.#response.headersSent) return
+    this.#isReplaced = true
+    if (Predicate.isPromise(replacement)) void replacement.then((made) => this.#send(made as ProblemResponse))
+    else this.#send(replacement)
+  }
+
+  #send({ body, headers, status }: ProblemResponse): void {
+    const response = this.#response
+    const { call } = this.#handler
     if (response.headersSent) return
     for (const name of response.getHeaderNames()) response.removeHeader(name)
-    const all = {
-      ...this.#earlierHeaders,
-      ...headers,
-      ...this.#headersFor(status, headers),
-      "content-type": contentType,
-      "content-length": body.length
-    }
+    const added = addedHeaders(call, status, (name) => headers[name])
+    const all = { ...this.#earlierHeaders, ...headers, ...added, "content-length": body.length }
+    const isHttp1 = this.node.request.httpVersionMajor === 1
+    if (isHttp1) response.statusMessage = ""
     // Express closes the socket if a handler fails after a response has been sent, so no other request may be on it.
-    const mayFailLater = this.hasStarted && this.#hasCallEnded && this.request.httpVersionMajor === 1
+    const mayFailLater = this.#wasCut && isHttp1
     this.#original.writeHead.call(response, status, mayFailLater ? { ...all, connection: "close" } : all)
     this.#original.end.call(response, body)
-    this.#isReplaced = true
-    const ignore = () => response
-    Object.assign(response, Object.fromEntries(setters.map((name) => [name, ignore])))
+    closeToHandler(response)
   }
 }
+
+const explainToItsCall = (error: unknown, request: object): void => handlerCallOf(request)?.explain(error)

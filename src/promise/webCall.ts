@@ -3,15 +3,17 @@
  * ahead: one that has not ended by the event loop's next turn keeps its permits until it does.
  */
 import * as Exit from "effect/Exit"
-import { Upload } from "../compat/httpConnection.js"
-import { ABANDONED, BodyBuffer } from "../transport/http-client/bodyBuffer.js"
+import { type Session, Upload } from "../compat/httpConnection.js"
+import type { CallView } from "../kernel/callView.js"
+import { ABANDONED, BodyBuffer, type Fault } from "../transport/http-client/bodyBuffer.js"
 import { pumpWeb, toWebStream } from "../transport/http-client/webBody.js"
 import type { ProblemResponse } from "../transport/http/refusalResponse.js"
-import { type AttemptContext, PromiseWork } from "./ambient.js"
-import { type Admission, HandlerCall } from "./handlerCall.js"
+import { addedHeaders } from "../transport/http/retryHeaders.js"
+import { type AttemptContext, within } from "./ambient.js"
+import { rejectionOf } from "./bridge.js"
+import { type Guard, HandlerCall, type Responder, UNHANDLED_HEADER } from "./handlerCall.js"
 import { onAbort } from "./signals.js"
-
-type Handler = () => Response | PromiseLike<Response>
+import { isHonoErrorPage } from "./wrappedProblem.js"
 
 /** A host has no event for a body that it drops, so permits return after a whole period of this length without a read. */
 const UNREAD_MILLIS = 30_000
@@ -22,51 +24,80 @@ const CLIENT_LEFT = 499
 /** Stands for the nothing that a handler on Bun returns once it has upgraded its connection. */
 const UPGRADED = { status: 101 } as Response
 
-const toResponse = ({ body, contentType, headers, status }: ProblemResponse, added?: object): Response =>
-  new Response(body as BodyInit, { status, headers: { ...headers, ...added, "content-type": contentType } })
+/** The headers that describe a body, and so go when it is replaced. */
+const BODY_HEADERS = ["content-encoding", "content-length", "etag", UNHANDLED_HEADER]
 
-export class WebCall extends HandlerCall<Request> {
+/** Taken once, so that a test's fake timers do not hold a response back. */
+const { clearTimeout, setTimeout } = globalThis
+
+const encoder = new TextEncoder()
+
+/** A handler's body. Its stream's `pull` and `cancel` run as a part of the call, and so can settle its costs. */
+class HandlerBody extends BodyBuffer {
+  constructor(private readonly context: AttemptContext) {
+    super()
+  }
+
+  /** Servers for Node and Bun also send a stream of strings. */
+  override push(chunk: Uint8Array | string): void {
+    super.push(typeof chunk === "string" ? encoder.encode(chunk) : chunk)
+  }
+
+  override onRoom(task: () => void): void {
+    super.onRoom(() => within(this.context, task))
+  }
+
+  override fail(fault: Fault): void {
+    within(this.context, () => super.fail(fault))
+  }
+}
+
+export class WebCall implements Responder<Response> {
+  upload: Upload | undefined
+  readonly #handler: HandlerCall<Request, Response>
   #body: BodyBuffer | undefined
   #reads = 0
+  /** Whether a call of the handler's has been rejected with a problem in this turn of the event loop. */
+  #hasJustMetProblem = false
+  #isErrorPage = false
 
   constructor(
-    admission: Admission<Request>,
-    private readonly request: Request
+    guard: Guard<Request>,
+    private readonly request: Request,
+    private readonly run: () => Response | PromiseLike<Response>,
+    readonly session: Session | undefined
   ) {
-    super(admission)
+    this.#handler = new HandlerCall(guard, request, this, request.signal)
   }
 
-  async serve(handler: Handler): Promise<Response> {
-    const { request } = this
-    const work = new PromiseWork<Response>(request.signal)
-    const admitted = this.admitted(
-      request,
-      work.attempt((context) => this.#handle(handler, context))
-    )
-    try {
-      const response = await this.admission.bridge.run(admitted, request.signal, (exit) => work.end(exit))
-      return response === UPGRADED ? (undefined as never) : this.#withHeaders(response)
-    } catch (error) {
-      this.#body?.fail(ABANDONED)
-      const problem = this.responseTo(error)
-      if (problem !== undefined) return toResponse(problem, this.headersFor(problem.status, problem.headers))
-      if (request.signal.aborted) return new Response(null, { status: CLIENT_LEFT })
-      throw error
+  async serve(): Promise<Response> {
+    const exit = await new Promise<Exit.Exit<Response, unknown>>((resolve) => this.#handler.start(resolve))
+    if (Exit.isSuccess(exit) && !this.#isErrorPage) {
+      return exit.value === UPGRADED ? (undefined as never) : this.#withHeaders(exit.value)
     }
+    this.#body?.fail(ABANDONED)
+    const error = Exit.isSuccess(exit) ? this.#handler.met : rejectionOf(exit)
+    const problem = await this.#handler.responseTo(error)
+    if (problem !== undefined) return this.#toResponse(problem, Exit.isSuccess(exit) ? exit.value.headers : undefined)
+    if (this.request.signal.aborted) return new Response(null, { status: CLIENT_LEFT })
+    throw error
   }
 
-  async #handle(handler: Handler, context: AttemptContext): Promise<Response> {
-    const { request, view } = this
-    if (view !== undefined) this.upload = Upload.ofWeb(request, () => view.now())
-    const response = await handler()
+  async handle(context: AttemptContext, view: CallView): Promise<Response> {
+    const { request } = this
+    this.upload = Upload.ofWeb(request, () => view.now())
+    const response = await this.run()
+    this.#isErrorPage = this.#handler.met !== undefined && response?.headers.has(UNHANDLED_HEADER) === true
     if (response?.body == null) return response ?? UPGRADED
-    const body = (this.#body = new BodyBuffer())
+    const followsProblem = this.#hasJustMetProblem
+    const body = (this.#body = new HandlerBody(context))
     pumpWeb(response.body, body)
     if (context.isAborted) body.fail(ABANDONED)
     await new Promise<void>((resolve) => {
       const timer = setTimeout(resolve)
       body.onSettled(() => resolve(clearTimeout(timer)))
     })
+    this.#isErrorPage ||= followsProblem && isHonoErrorPage(response.status, body.bytes())
     if (request.method === "HEAD") body.fail(ABANDONED)
     const leave = () => {
       body.fail(ABANDONED)
@@ -77,14 +108,18 @@ export class WebCall extends HandlerCall<Request> {
   }
 
   /** Hono's default error handler sends this. */
-  protected override membersFor(problem: ProblemResponse): object {
-    return { status: problem.status, getResponse: () => toResponse(problem) }
+  membersFor({ body, headers, status }: ProblemResponse): object {
+    return { status, getResponse: () => new Response(body as BodyInit, { status, headers }) }
   }
 
-  protected override onAnswer(exit: Exit.Exit<unknown, unknown>): void {
-    const { view } = this
+  onProblem(): void {
+    this.#hasJustMetProblem = true
+    setTimeout(() => (this.#hasJustMetProblem = false))
+  }
+
+  onAnswer(exit: Exit.Exit<unknown, unknown>, view: CallView): void {
     const body = this.#body
-    if (!Exit.isSuccess(exit) || view === undefined || body === undefined || body.isWhole) return
+    if (!Exit.isSuccess(exit) || body === undefined || body.isWhole) return
     const open = view.keepOpen(exit.value)
     view.liftDeadline()
     body.onSettled(() => {
@@ -100,15 +135,24 @@ export class WebCall extends HandlerCall<Request> {
     open.onRelease(() => clearInterval(timer))
   }
 
-  override abort(): void {
-    if (this.#body === undefined) super.abort()
+  abort(): void {
+    if (this.#body === undefined) this.#handler.stop()
     else this.#body.fail(ABANDONED)
+  }
+
+  /** `earlier` are the headers of the error page that the problem replaces, such as those of CORS. */
+  #toResponse({ body, headers, status }: ProblemResponse, earlier?: Headers): Response {
+    const all = new Headers(earlier)
+    for (const name of BODY_HEADERS) all.delete(name)
+    const added = addedHeaders(this.#handler.call, status, (name) => headers[name])
+    for (const [name, value] of Object.entries({ ...headers, ...added })) all.set(name, value)
+    return new Response(body.length === 0 ? null : (body as BodyInit), { status, headers: all })
   }
 
   #withHeaders(response: Response): Response {
     const body = this.#body
     const { headers, status, statusText } = response
-    const added = this.headersFor(status, Object.fromEntries(headers))
+    const added = addedHeaders(this.#handler.call, status, (name) => headers.get(name) ?? undefined)
     if (status < 200 || (added === undefined && body === undefined)) return response
     const all = new Headers(headers)
     for (const [name, value] of Object.entries(added ?? {})) all.set(name, value)

@@ -13,7 +13,7 @@ import * as Schema from "effect/Schema"
 import type * as Stream from "effect/Stream"
 import { isInterruptible } from "../compat/fiber.js"
 import { serverMiddleware } from "../compat/rpc.js"
-import { readPriority, readTimeoutMillis } from "../lib/headers.js"
+import { readPriority } from "../lib/headers.js"
 import {
   BreakerOpen,
   BufferClosed,
@@ -26,9 +26,10 @@ import {
   Throttled,
   TimedOut
 } from "../Errors.js"
-import { originOf } from "../kernel/errors.js"
 import { answerAtFirst } from "../transport/answerAtFirst.js"
-import { type Failed, type LookupOptions, makeServe, type RequestOptions } from "../transport/server.js"
+import { forClient, isProblem } from "../transport/problem.js"
+import { type Failed, makeServe, type ProcedureProtocol } from "../transport/procedures.js"
+import type { LookupOptions, RequestOptions } from "../transport/requestOptions.js"
 import type { Policy } from "../Policy.js"
 import type { Level } from "../Priority.js"
 import { Note, withNote } from "./note.js"
@@ -91,29 +92,43 @@ export interface Request {
   readonly headers: Headers.Headers
 }
 
-export type Options = RequestOptions<Request>
+interface RespondOptions {
+  /**
+   * The error to send in place of a refusal or a timeout. The procedure's contract must declare it. `undefined` keeps
+   * the usual one. Default: none.
+   */
+  readonly respond?: ((refusal: Refusal | TimedOut, request: Request) => unknown) | undefined
+}
+
+export interface Options extends RequestOptions<Request>, RespondOptions {}
 
 /** The options where `key` or `costs` returns an Effect. It can fail only as the contract allows. */
-export type EffectOptions = LookupOptions<Request, Failure, never, Failure>
+export interface EffectOptions extends LookupOptions<Request, Failure, never, Failure>, RespondOptions {}
 
 /** A `priority` function that believes the caller. Use it only for callers of your own: anyone can send `critical`. */
 export const callerPriority = ({ headers }: Request): Level | undefined => readPriority((name) => headers[name])
 
-/** An in-memory transport encodes nothing, so a refusal would reach the client still marked as one of its own. */
-const withoutOrigin = (error: Failure): Failure =>
-  originOf(error) === undefined ? error : Object.assign(Object.create(Object.getPrototypeOf(error)), error)
+const protocol: ProcedureProtocol<Request> = {
+  owner: "RpcServerPolicy.middleware",
+  headerOf:
+    ({ headers }) =>
+    (name) =>
+      headers[name],
+  isStream: ({ rpc }) => RpcSchema.isStreamSchema(rpc.successSchema)
+}
 
-const answer = ({ cause, error, gaveUp, kind }: Failed<Failure>): Effect.Effect<never, Failure> => {
+const causeToSend = ({ cause, error, kind, response }: Failed<Failure>): Cause.Cause<Failure> => {
+  if (response !== undefined) return Cause.fail(response as Failure)
+  if (kind !== "failed" || !isRefusal(error))
+    return Cause.map(cause, (each) => (isProblem(each) ? forClient(each) : each))
+  const retryAfter = "retryAfter" in error ? error.retryAfter : undefined
+  return Cause.fail(new DependencyRefused({ refusal: error._tag, retryAfter }))
+}
+
+const answer = (failed: Failed<Failure>): Effect.Effect<never, Failure> => {
+  const { cause, error, gaveUp, kind } = failed
   if (error === undefined) return Effect.failCause(cause)
-  const sent =
-    kind === "failed" && isRefusal(error)
-      ? Cause.fail(
-          new DependencyRefused({
-            refusal: error._tag,
-            retryAfter: "retryAfter" in error ? error.retryAfter : undefined
-          })
-        )
-      : Cause.map(cause, withoutOrigin)
+  const sent = causeToSend(failed)
   return Effect.failCause(kind === "failed" && !gaveUp ? sent : withNote(sent, { kind, gaveUp }))
 }
 
@@ -128,13 +143,7 @@ export const middleware = (
   policy: Policy<Failure>,
   options: EffectOptions = {}
 ): RpcMiddleware.RpcMiddlewareWrap<never, Failure> => {
-  const serve = makeServe(
-    "RpcServerPolicy.middleware",
-    policy,
-    options,
-    ({ headers }: Request) => readTimeoutMillis((name) => headers[name]),
-    ({ rpc }) => ({ isStream: RpcSchema.isStreamSchema(rpc.successSchema) })
-  )
+  const serve = makeServe(protocol, policy, options)
   // Only `Rpc.uninterruptible` makes the server run a handler so, and a deadline must not undo that.
   return serverMiddleware(<A>(request: Request, next: Effect.Effect<A, Failure>) =>
     Effect.withFiberRuntime<A, Failure>((fiber) =>

@@ -1,12 +1,13 @@
 /**
- * A server that just stops cuts the requests that it is running, and those that are on their way to it. A drain turns
- * new ones away with an answer that is safe to retry, and lets the others finish. It covers every middleware that was
- * made from the policy: HTTP, RPC, gRPC and the promise ones.
+ * A server that just stops cuts the requests that it is running, and those that are on their way to it. A drain fails
+ * the readiness check, serves on until load balancers have noticed, and then turns new requests away and lets the others
+ * finish. It covers every middleware that was made from the policy: HTTP, RPC, gRPC and the promise ones.
  */
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
+import { followBlock } from "../kernel/fileBlocks.js"
 import { checkOf } from "../kernel/options.js"
 import { type Policy, policyStateOf } from "../kernel/policy.js"
 import { sleep, type Time, timeOf } from "../kernel/time.js"
@@ -14,7 +15,12 @@ import { checkPolicy } from "./client.js"
 import { type Requests, requestsOf } from "./requests.js"
 
 export interface Options {
-  /** How long requests may go on. Those that are left are then cut. A duration from 0. Default: 20 seconds. */
+  /**
+   * How long the server goes on taking requests after `isDraining` has turned true, since load balancers go on sending
+   * them until they notice. A duration from 0. Default: 5 seconds, or `timeout` if that is shorter.
+   */
+  readonly delay?: Duration.DurationInput | undefined
+  /** How long requests may go on after that. Those that are left are then cut. A duration from 0. Default: 20 seconds. */
   readonly timeout?: Duration.DurationInput | undefined
   /**
    * How long the server goes on refusing after its last request, so that busy callers learn of it before their
@@ -33,6 +39,8 @@ export interface Result {
  * then asked to stay away until it has closed. A request that met the closing could not safely be sent again.
  */
 const WAIT_SHARE = 0.25
+/** Kubernetes takes a few seconds to stop sending to a pod, and by default kills it after 30. */
+const DELAY_MILLIS = 5000
 /** The longest wait for requests that were cut to end. */
 const CLEAN_UP_MILLIS = 1000
 
@@ -48,18 +56,31 @@ const untilIdle = (requests: Requests, limitMillis: number): Effect.Effect<void>
     return Effect.raceFirst(Effect.interruptible(idle), Effect.interruptible(sleep(limitMillis)))
   })
 
-/** Checks the options, and gives the effect that drains. */
+const timesOf = (owner: string, { delay, linger, timeout }: Options) => {
+  const check = checkOf(owner)
+  const timeoutMillis = check.millis("timeout", timeout ?? "20 seconds")
+  const delayMillis = check.millis("delay", delay ?? Math.min(DELAY_MILLIS, timeoutMillis))
+  return { delayMillis, timeoutMillis, lingerMillis: check.millis("linger", linger ?? "1 second") }
+}
+
+/** Checks the options, and gives the effect that drains. A file's `server.drain`, as it is by then, goes before them. */
 const prepare = (owner: string, policy: Policy<unknown>, options: Options): Effect.Effect<Result> => {
   checkPolicy(owner, policy)
-  const timeoutMillis = checkOf(owner).millis("timeout", options.timeout ?? "20 seconds")
-  const lingerMillis = checkOf(owner).millis("linger", options.linger ?? "1 second")
+  timesOf(owner, options)
+  const currentTimes = followBlock(policy, "server", ({ drain }) =>
+    timesOf(owner, { ...options, ...(drain as Options) })
+  )
   const requests = requestsOf(policy)
   const { name } = policyStateOf(policy)
 
   return Effect.gen(function* () {
     const time = yield* Effect.withFiberRuntime<Time>((fiber) => Effect.succeed(timeOf(fiber)))
+    const { delayMillis, lingerMillis, timeoutMillis } = currentTimes()
+    requests.isDraining = true
+    if (delayMillis > 0 && requests.waitMillis === undefined) yield* sleep(delayMillis)
+
     let closesAt = -Infinity
-    requests.waitMillis = () => Math.max(0, closesAt - time.now()) + lingerMillis * WAIT_SHARE
+    requests.refuse(() => Math.max(0, closesAt - time.now()) + lingerMillis * WAIT_SHARE)
     yield* untilIdle(requests, timeoutMillis)
 
     const left = [...requests.open]
@@ -73,7 +94,7 @@ const prepare = (owner: string, policy: Policy<unknown>, options: Options): Effe
   })
 }
 
-/** Drains now. The policy's middlewares refuse from then on. */
+/** Starts a drain, and waits for its end. A drain is final. */
 export const run = (policy: Policy<unknown>, options: Options = {}): Effect.Effect<Result> =>
   Effect.suspend(() => prepare("Drain.run", policy, options))
 
@@ -111,4 +132,4 @@ export const beforeStop =
 
 /** Whether a drain has begun, for a readiness check. */
 export const isDraining = (policy: Policy<unknown>): Effect.Effect<boolean> =>
-  Effect.sync(() => requestsOf(policy).waitMillis !== undefined)
+  Effect.sync(() => requestsOf(policy).isDraining)

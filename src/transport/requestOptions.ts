@@ -1,14 +1,21 @@
 /**
- * How a server finds the facts of a call in its request.
+ * The options that all server middlewares share, from code and from the `server` block of a configuration file.
  */
+import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
+import { unwrapRejection } from "../compat/promise.js"
 import type { Costs } from "../kernel/call.js"
 import { checkOf } from "../kernel/options.js"
 import type { Level } from "../kernel/priority.js"
 import { warnOfUnknownNow } from "../kernel/readOptions.js"
+import { type GetHeader, readPriority } from "../lib/headers.js"
+import { rateLimitForms, type RateLimitHeaders } from "./http/rateLimitHeaders.js"
 
 /** The facts of a call, as functions of its request. */
 export interface RequestOptions<Request> {
+  /** `true` hands the request to its handler as if the middleware were not there, also in a drain. Default: never. */
+  readonly skip?: ((request: Request) => boolean) | undefined
   /** Whose request it is, for the stages that count keys apart. Default: none. */
   readonly key?: ((request: Request) => string | undefined) | undefined
   /** What the request takes from a rate limit. Default: 1. */
@@ -37,29 +44,118 @@ export interface LookupOptions<Request, E = never, R = never, E2 = never, R2 = n
   readonly costs?: ((request: Request) => Found<Costs, E2, R2>) | undefined
 }
 
-const FUNCTIONS = ["key", "cost", "costs", "permits", "priority"] as const
+/** The options that only HTTP servers have. */
+export interface HeaderOptions {
+  /** The form of the headers that say how much of a rate limit is left, or `false` for none. Default: `"draft-10"`. */
+  readonly rateLimitHeaders?: RateLimitHeaders | false | undefined
+  /** The `Retry-After` of a 503 whose stage cannot tell when there will be room. 0 or more. Default: 1 second. */
+  readonly retryAfter?: Duration.DurationInput | undefined
+}
 
-/** `otherKeys` are the transport's own options. */
-export const checkRequestOptions = (
-  owner: string,
-  options: LookupOptions<never, unknown, unknown, unknown, unknown>,
-  otherKeys: ReadonlyArray<string>
-): void => {
+const LOOKUPS = ["skip", "key", "cost", "costs", "permits", "priority"] as const
+
+/** Any middleware's options. Each function may give its result as it is, as an Effect or as a promise. */
+export type AnyOptions<Request> = HeaderOptions &
+  Pick<RequestOptions<Request>, "keyOverloadStatus"> & {
+    readonly [Name in (typeof LOOKUPS)[number]]?: ((request: Request) => unknown) | undefined
+  } & { readonly respond?: ((...refused: never) => unknown) | undefined }
+
+/** The options of `clientAddress`. */
+interface AddressOptions {
+  readonly trustedHops?: number | undefined
+  readonly ipv6Prefix?: number | undefined
+}
+
+/** How one kind of middleware reads its requests. */
+export interface Protocol<Request> {
+  /** The middleware's name, for messages. */
+  readonly owner: string
+  readonly isHttp: boolean
+  readonly headerOf: (request: Request) => GetHeader
+  /** Default: the shortest of the timeout headers. */
+  readonly timeoutMillisOf?: (request: Request) => number | undefined
+  /** Makes the key for a file's `key: address`. Default: none, as the requests do not show an address. */
+  readonly addressKey?: (options: AddressOptions) => (request: Request) => string
+}
+
+/** The wait after a refusal whose stage cannot tell when there will be room. */
+export const DEFAULT_WAIT_MILLIS = 1000
+
+export interface AnswerSettings {
+  readonly form: RateLimitHeaders | false
+  readonly retryAfterMillis: number
+}
+
+export const DEFAULT_ANSWERS: AnswerSettings = { form: "draft-10", retryAfterMillis: DEFAULT_WAIT_MILLIS }
+
+export type Settings<Request> = AnyOptions<Request> & AnswerSettings
+
+/** Throws for a bad option, and warns of an unknown one. */
+export const checkOptions = <Request>({ isHttp, owner }: Protocol<Request>, options: AnyOptions<Request>): void => {
   const check = checkOf(owner)
-  warnOfUnknownNow(owner, options, [...FUNCTIONS, "keyOverloadStatus", ...otherKeys])
-  for (const name of FUNCTIONS) {
+  const functions = [...LOOKUPS, "respond"] as const
+  const others = isHttp ? ["keyOverloadStatus", "rateLimitHeaders", "retryAfter"] : ["keyOverloadStatus"]
+  warnOfUnknownNow(owner, options, [...functions, ...others])
+  for (const name of functions) {
     const value: unknown = options[name]
     if (value !== undefined && typeof value !== "function") check.refuse(name, value, "a function of the request")
   }
   const status: unknown = options.keyOverloadStatus ?? 503
   if (status !== 429 && status !== 503) check.refuse("keyOverloadStatus", status, "429 or 503")
+  answerSettingsOf(owner, options)
 }
 
-/** Continues with what was found, and spends no step on a plain value. */
+const answerSettingsOf = (owner: string, { rateLimitHeaders, retryAfter }: HeaderOptions): AnswerSettings => ({
+  form: checkOf(owner).oneOf("rateLimitHeaders", rateLimitHeaders ?? DEFAULT_ANSWERS.form, [...rateLimitForms, false]),
+  retryAfterMillis: checkOf(owner).millis("retryAfter", retryAfter ?? DEFAULT_WAIT_MILLIS)
+})
+
+/** A file's `server` block, as `config/sections.ts` declares it. */
+export interface ServerBlock extends HeaderOptions, AddressOptions, Pick<RequestOptions<never>, "keyOverloadStatus"> {
+  readonly key?: "address" | false | { readonly header: string } | undefined
+  readonly callerPriority?: boolean | undefined
+}
+
+const keyOf = <Request>(protocol: Protocol<Request>, { ipv6Prefix, key, trustedHops }: ServerBlock) => {
+  if (key === "address") {
+    const reason = "a header, since this middleware's requests do not show their client's address"
+    return (
+      protocol.addressKey?.({ ipv6Prefix, trustedHops }) ?? checkOf(protocol.owner).refuse("server.key", key, reason)
+    )
+  }
+  if (typeof key !== "object") return undefined
+  const name = key.header.toLowerCase()
+  return (request: Request) => {
+    const value = protocol.headerOf(request)(name)
+    // A name such as `constructor` finds a member of every object.
+    return typeof value === "string" ? value : undefined
+  }
+}
+
+/** What the file gives goes before the same option in code. */
+export const settingsOf = <Request>(
+  protocol: Protocol<Request>,
+  options: AnyOptions<Request>,
+  block: ServerBlock
+): Settings<Request> => {
+  const callerPriority = (request: Request) => readPriority(protocol.headerOf(request))
+  return {
+    ...options,
+    ...answerSettingsOf(protocol.owner, { ...options, ...block }),
+    keyOverloadStatus: block.keyOverloadStatus ?? options.keyOverloadStatus,
+    ...(block.key !== undefined && { key: keyOf(protocol, block) }),
+    ...(block.callerPriority !== undefined && { priority: block.callerPriority ? callerPriority : undefined })
+  }
+}
+
+/** Continues with what an option's function gave, once that has come. A plain value costs no step. */
 export const withFound = <A, B, E, R>(
-  found: Found<A, E, R>,
+  found: unknown,
   next: (value: A | undefined) => Effect.Effect<B, E, R>
-): Effect.Effect<B, E, R> =>
-  Effect.isEffect(found)
-    ? Effect.flatMap(found as Effect.Effect<A | undefined, E, R>, next)
-    : next(found as A | undefined)
+): Effect.Effect<B, E, R> => {
+  if (!Predicate.isObject(found)) return next(found as A | undefined)
+  if (Effect.isEffect(found)) return Effect.flatMap(found as Effect.Effect<A | undefined, E, R>, next)
+  if (!Predicate.isPromiseLike(found)) return next(found as A)
+  const awaited = Effect.tryPromise({ try: () => found as PromiseLike<A>, catch: unwrapRejection })
+  return Effect.flatMap(awaited as Effect.Effect<A, E>, next)
+}

@@ -191,7 +191,7 @@ describe.each(Object.entries(frameworks))("%s", (_, framework) => {
     const { get, policy, status } = await serve([], handle)
     const [stream, finishing] = [await get("/stream"), status()]
     await started
-    const drained = policy.drain({ timeout: 500, linger: 0 })
+    const drained = policy.drain({ delay: 0, timeout: 500, linger: 0 })
     more.open()
     const refused = await get()
     expect([await finishing, refused.status, refused.headers.get("x-should-retry")]).toEqual([200, 503, "true"])

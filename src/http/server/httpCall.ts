@@ -13,6 +13,7 @@ import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import * as Scope from "effect/Scope"
 import { interruptForClient } from "../../compat/httpHandler.js"
+import { type Session, sessionOf, type Upload } from "../../compat/httpConnection.js"
 import { interrupt, servicesOf } from "../../compat/fiber.js"
 import {
   abandonResponse,
@@ -22,13 +23,13 @@ import {
   watchConnection,
   watchUpload
 } from "../../compat/httpServer.js"
+import type { CallView } from "../../kernel/callView.js"
 import { type CallContext, contextOf } from "../../kernel/context.js"
 import type { AnyFiber } from "../../kernel/time.js"
 import { isInterruption, type Verdict } from "../../kernel/verdict.js"
-import type { Requests } from "../../transport/requests.js"
-import { errorsOf } from "../../transport/server.js"
+import { isSlowUpload, unlessHeldUp } from "../../transport/http/ownVerdict.js"
+import { errorsOf, type Incoming, ServerCall } from "../../transport/serverCall.js"
 import { destroyBody, isStreamed, whenUnread, withinCall } from "./body.js"
-import { RequestCall } from "./requestCall.js"
 import { verdictOfHandler } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
@@ -43,7 +44,10 @@ interface Streamed {
 const isInUninterruptibleRoute = (fiber: AnyFiber): boolean =>
   Option.exists(Context.getOption(servicesOf(fiber), HttpRouter.RouteContext), ({ route }) => route.uninterruptible)
 
-export class HttpCall extends RequestCall implements ConnectionListener {
+export class HttpCall implements Incoming, ConnectionListener {
+  readonly call: ServerCall
+  readonly session: Session | undefined
+  upload: Upload | undefined
   /** Set unless the handler is known to be interruptible. Outside a router, that shows only once a route has matched. */
   readonly isShielded: (() => boolean) | undefined
 
@@ -52,41 +56,40 @@ export class HttpCall extends RequestCall implements ConnectionListener {
   #inner: HttpCall | undefined
   /** What to interrupt when the client leaves: the middleware's fiber, and later the one that writes the body. */
   #fiber: AnyFiber
-  #handler: AnyFiber | undefined
   #streamed: Streamed | undefined
   #isWebSocket = false
   #hasFinished = false
   #hasClosed = false
 
   constructor(request: HttpServerRequest, fiber: AnyFiber, isInterruptible: boolean) {
-    super(contextOf(fiber))
+    this.call = new ServerCall(this, contextOf(fiber))
+    this.session = sessionOf(request.source)
     this.#request = request
     this.#fiber = fiber
-    const outer = this.outer instanceof HttpCall ? this.outer : undefined
+    const around = this.call.outer?.incoming
+    const outer = around instanceof HttpCall ? around : undefined
     if (outer !== undefined) outer.#inner = this
     this.isShielded = isInterruptible && outer?.isShielded === undefined ? undefined : () => this.#mustFinish()
     watchConnection(request, this)
   }
 
-  protected override onStart(handler: AnyFiber): void {
-    this.#handler = handler
-    const { view } = this
-    if (view !== undefined) this.upload = watchUpload(this.#request, () => view.now())
+  onStart(view: CallView): void {
+    this.upload = watchUpload(this.#request, () => view.now())
   }
 
-  protected override onAnswer(exit: AnyExit): void {
+  onAnswer(exit: AnyExit, view: CallView): void {
     const response = exit._tag === "Success" ? exit.value : undefined
     if (!HttpServerResponse.isServerResponse(response) || !isStreamed(response)) return
     if (this.#hasClosed || this.#request.method === "HEAD") return destroyBody(response)
-    const open = this.view?.keepOpen(response)
-    const context = { ...contextOf(this.#handler!), deadline: undefined }
-    this.#streamed = { response, context, release: (ended) => open?.release(ended) }
-    this.view?.liftDeadline()
+    const open = view.keepOpen(response)
+    const context = { ...contextOf(view.fiber!), deadline: undefined }
+    this.#streamed = { response, context, release: (ended) => open.release(ended) }
+    view.liftDeadline()
   }
 
   /** The middleware's last step, which gives the response to the platform. */
   finish<E>(exit: AnyExit, answer: Effect.Effect<Response, E>): Effect.Effect<Response, E> {
-    this.untrack(exit)
+    this.call.end(exit)
     this.#hasFinished = true
     if (this.#hasClosed) abandonResponse(this.#request)
     if (this.#streamed === undefined) return answer
@@ -111,13 +114,7 @@ export class HttpCall extends RequestCall implements ConnectionListener {
     return Effect.zipRight(Effect.zipRight(watchScope, watchWriter), answer)
   }
 
-  /** `finish` always follows, so this needs no steps of its own. */
-  override track<A, E, R>(requests: Requests, admitted: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
-    requests.open.add(this)
-    return admitted
-  }
-
-  override abort(): void {
+  abort(): void {
     if (this.#streamed === undefined) return interrupt(this.#fiber)
     // The platform ends an interrupted body as if it were whole.
     breakResponse(this.#request)
@@ -136,21 +133,18 @@ export class HttpCall extends RequestCall implements ConnectionListener {
     if (this.#hasFinished) abandonResponse(this.#request)
   }
 
-  protected override verdictOfHandler(exit: AnyExit): Verdict | undefined {
-    return verdictOfHandler(exit, servicesOf(this.#fiber))
+  verdictOf(exit: AnyExit): Verdict | undefined {
+    if (this.#isWebSocket && errorsOf(exit).some(Socket.isSocketError)) return "ignore"
+    return unlessHeldUp(verdictOfHandler(exit, servicesOf(this.#fiber)), exit, this)
   }
 
-  override isPacedByCaller(): boolean {
-    return this.#isWebSocket || super.isPacedByCaller()
-  }
-
-  /** Also when the handler's WebSocket broke. */
-  protected override wasHeldUpByClient(exit: AnyExit): boolean {
-    return (this.#isWebSocket && errorsOf(exit).some(Socket.isSocketError)) || super.wasHeldUpByClient(exit)
+  isPacedByCaller(): boolean {
+    return this.#isWebSocket || isSlowUpload(this.upload)
   }
 
   #mustFinish(): boolean {
     if (this.#inner !== undefined && this.#inner.#mustFinish()) return true
-    return this.#handler !== undefined && isInUninterruptibleRoute(this.#handler)
+    const handler = this.call.view?.fiber
+    return handler !== undefined && isInUninterruptibleRoute(handler)
   }
 }

@@ -10,7 +10,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import { annotatedStatusOf, declaredStatusOf, isBadRequest, isParseError } from "../../compat/httpHandler.js"
 import { errorOf, type Verdict } from "../../kernel/verdict.js"
-import { errorsOf } from "../../transport/server.js"
+import { errorsOf } from "../../transport/serverCall.js"
 import { verdictOfOwnStatus } from "../../transport/http/ownVerdict.js"
 
 /** The status that an error is answered with, as far as it can be known here, or else 500. */

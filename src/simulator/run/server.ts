@@ -7,7 +7,7 @@ import * as Fiber from "effect/Fiber"
 import { idle } from "../../kernel/background.js"
 import { withContext } from "../../kernel/context.js"
 import { isInterruption } from "../../kernel/verdict.js"
-import { makeServe } from "../../transport/server.js"
+import { makeServe } from "../../transport/procedures.js"
 import { type Cancel, sleep } from "../../kernel/time.js"
 import { isLost } from "./faults.js"
 import { happens } from "./random.js"
@@ -91,10 +91,13 @@ const makeAnswer = (run: RunContext, service: number, handle: Handler): Effect.E
   }
   return Effect.map(policyOf(stage, name), (policy): Server => {
     const serve = makeServe<Attempt, unknown>(
-      "Scenario.run",
+      {
+        owner: "Scenario.run",
+        headerOf: () => () => undefined,
+        timeoutMillisOf: ({ headers }) => headers.timeoutMillis
+      },
       policy,
-      { key: ({ request }) => request.key, cost: ({ request }) => request.cost, priority: (v) => v.headers.priority },
-      ({ headers }) => headers.timeoutMillis
+      { key: ({ request }) => request.key, cost: ({ request }) => request.cost, priority: (v) => v.headers.priority }
     )
     return (attempt) => withContext(serve(attempt, handle(attempt), replyTo), emptyContext)
   })

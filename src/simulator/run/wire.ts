@@ -10,7 +10,8 @@ import type { Level } from "../../kernel/context.js"
 import type { Call } from "../../kernel/call.js"
 import { isRefusal } from "../../kernel/errors.js"
 import { failAsTimedOut, failWithAdvice } from "../../transport/client.js"
-import { type Failed, refusalWaitMillis } from "../../transport/server.js"
+import { refusalWaitMillis } from "../../transport/problem.js"
+import type { Failed } from "../../transport/procedures.js"
 import { type CallFailed, callFailed } from "../errors.js"
 
 export interface Headers {

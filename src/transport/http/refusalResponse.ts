@@ -3,29 +3,23 @@
  * names policies and options, which is for the operator and not for whoever calls.
  */
 import * as Cause from "effect/Cause"
-import { isRefusal, type Refusal, TimedOut } from "../../kernel/errors.js"
 import { keyOverloads } from "../../kernel/keyLimit.js"
 import { SHOULD_RETRY_HEADER } from "../../lib/headers.js"
-import { drainRefusals } from "../requests.js"
-import { isLate, refusalWaitMillis } from "../server.js"
+import { drainRefusals, isLate, type Problem, refusalWaitMillis } from "../problem.js"
 import { retryHeaders } from "./retryHeaders.js"
 import { PROBLEM_TYPE, titles } from "./titles.js"
-
-/** An error of this library. */
-export type Problem = Refusal | TimedOut
-
-export const isProblem = (error: unknown): error is Problem => error instanceof TimedOut || isRefusal(error)
 
 export interface ProblemResponse {
   readonly status: number
   readonly headers: Readonly<Record<string, string>>
-  readonly contentType: string
   readonly body: Uint8Array
+  readonly detail: string
 }
 
 /** Encoded once, since refusals are most frequent when the server has least to spare. */
 const template = (status: keyof typeof titles, detail: string) => ({
   status,
+  detail,
   body: new TextEncoder().encode(JSON.stringify({ type: "about:blank", title: titles[status], status, detail }))
 })
 
@@ -59,5 +53,5 @@ export const problemResponse = (problem: Problem, isOwn: boolean, defaultWaitMil
   const chosen = templateOf(problem, isOwn, waitMillis)
   // The handler did not start, so even a POST may go to another instance.
   const permission = chosen === templates.draining ? { [SHOULD_RETRY_HEADER]: "true" } : undefined
-  return { ...chosen, headers: { ...retryHeaders(waitMillis), ...permission }, contentType: PROBLEM_TYPE }
+  return { ...chosen, headers: { ...retryHeaders(waitMillis), ...permission, "content-type": PROBLEM_TYPE } }
 }

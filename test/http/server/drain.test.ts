@@ -21,7 +21,7 @@ it.scopedLive("closing the scope refuses new requests, and waits for those that 
     const answer = yield* Deferred.make<string>()
     const { policy, port } = yield* start(Effect.map(Deferred.await(answer), HttpServerResponse.text))
     const scope = yield* Scope.make()
-    yield* Scope.extend(Drain.onShutdown(policy, { linger: 0 }), scope)
+    yield* Scope.extend(Drain.onShutdown(policy, { delay: 0, linger: 0 }), scope)
     const requests = [open(port, KEEP_ALIVE), open(port, KEEP_ALIVE)]
     yield* untilLoad(policy, 1, 1)
     expect(yield* Drain.isDraining(policy)).toBe(false)
@@ -47,7 +47,7 @@ it.scopedLive("a stream may finish", () =>
     const { policy, port } = yield* start(streamOf(Deferred.await(last)))
     const request = open(port)
     yield* request.head
-    const drain = yield* Effect.fork(Drain.run(policy, { linger: 0 }))
+    const drain = yield* Effect.fork(Drain.run(policy, { delay: 0, linger: 0 }))
     expect((yield* get(port)).status).toBe(503)
     expect((yield* Fiber.poll(drain))._tag).toBe("None")
     yield* Deferred.succeed(last, "last")
@@ -85,7 +85,7 @@ it.scopedLive("at the time limit a handler is cut with no leave to repeat it, an
 it.scopedLive("a lingering server asks callers to stay away until it has closed", () =>
   Effect.gen(function* () {
     const { policy, port } = yield* start(Effect.never)
-    yield* Effect.forkScoped(Drain.run(policy, { linger: "1 hour" }))
+    yield* Effect.forkScoped(Drain.run(policy, { delay: 0, linger: "1 hour" }))
     yield* until(Drain.isDraining(policy))
     expect(Number((yield* get(port)).headers["retry-after"])).toBeGreaterThan(3600)
   })

@@ -30,7 +30,7 @@ const Server = Effect.flatMap(Admission, (policy) =>
   HttpServer.serveEffect(HttpServerPolicy.middleware(policy)(handler))
 ).pipe(
   Layer.scopedDiscard,
-  Drain.beforeStop(Admission),
+  Drain.beforeStop(Admission, { delay: 0 }),
   Layer.tap(() => HttpServer.addressFormattedWith(Console.log)),
   Layer.provide(NodeHttpServer.layer(createServer, { host: "127.0.0.1", port: Number(process.argv[2]) })),
   Layer.provide(Admission.Default)

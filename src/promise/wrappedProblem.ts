@@ -1,0 +1,54 @@
+/**
+ * An SDK that is given `policy.fetch` wraps a refusal in an error of its own, which a framework would answer with 500.
+ * This module recognises such errors, and shows them to the middleware before the default error handler gets them.
+ */
+import * as Predicate from "effect/Predicate"
+import { causeChain } from "../kernel/verdict.js"
+import { isProblem, type Problem } from "../transport/problem.js"
+
+/** The problem that an error is or wraps. `met` is the last one that a call of the same handler was rejected with. */
+export const problemBehind = (error: unknown, met: Problem | undefined): Problem | undefined => {
+  if (isProblem(error)) return error
+  // Whoever gave the error a status has chosen the response.
+  if (!Predicate.isRecord(error) || typeof (error.status ?? error.statusCode) === "number") return undefined
+  const chain = causeChain(error)
+  const wrapped = (chain as ReadonlyArray<unknown>).find(isProblem)
+  if (wrapped !== undefined || met === undefined) return wrapped
+  // Stripe's SDK keeps the error in `detail`. OpenAI's and Anthropic's replace one that speaks of a timeout, with no cause.
+  const standsForIt = (link: Readonly<Record<string, unknown>>) =>
+    link.detail === met || link.message === "Request timed out."
+  return chain.some(standsForIt) ? met : undefined
+}
+
+type Explain = (error: unknown, request: object) => void
+type ErrorHandler = (error: unknown, request: object, response: object, next: (error: unknown) => void) => void
+
+const watchedApps = new WeakSet<object>()
+
+/** Adds an error handler behind the app's own ones, once. It passes every error on. */
+export const watchExpressErrors = (request: object, explain: Explain): void => {
+  const { app } = request as { readonly app?: { use?(handler: ErrorHandler): void } }
+  if (typeof app?.use !== "function" || watchedApps.has(app)) return
+  watchedApps.add(app)
+  app.use((error, failed, _response, next) => {
+    explain(error, failed)
+    next(error)
+  })
+}
+
+export interface Reply {
+  send(payload: unknown): unknown
+}
+
+/** Fastify hands a handler's error to its error handlers through `reply.send`. */
+export const watchFastifyErrors = (reply: Reply, explain: (error: unknown) => void): void => {
+  const send = reply.send.bind(reply)
+  reply.send = (payload) => {
+    if (payload instanceof Error) explain(payload)
+    return send(payload)
+  }
+}
+
+/** Hono shows its handlers' errors to nobody outside the app, so its default answer to one has to do. */
+export const isHonoErrorPage = (status: number, body: Uint8Array): boolean =>
+  status === 500 && new TextDecoder().decode(body) === "Internal Server Error"
