@@ -147,16 +147,14 @@ describe("a Node request", () => {
 
   it.scopedLive("over HTTP/2 shows its stream, which a reset marks as aborted", () =>
     Effect.gen(function* () {
-      const { app, arrived } = yield* holding
+      const { app, arrived, gate } = yield* holding
       const client = (yield* listenHttp2(app)).request().on("error", () => {})
-      const [request] = yield* arrived(1)
-      const { source } = request
+      const [{ source }] = yield* arrived(1)
       expect([source.stream.endAfterHeaders, source.socket.destroyed]).toEqual([true, false])
-      // The platform would wait for good to write to the stream.
-      source.stream.prependListener("close", () => request.resolvedResponse.end())
       client.close(8)
       yield* until(() => source.socket.destroyed)
       expect(source.stream.aborted).toBe(true)
+      yield* gate.open
     })
   )
 })
