@@ -26,6 +26,7 @@ import {
   policyStateOf,
   stagesOf
 } from "./kernel/policy.js"
+import { noteBuild } from "./kernel/rebuilds.js"
 import { makeShadow } from "./kernel/shadow.js"
 
 export type { Call, CallOptions } from "./kernel/call.js"
@@ -179,9 +180,9 @@ export const Service = <Self>(): ServiceMaker<Self> =>
       (call?: CallOptions) =>
       <A, E, R>(effect: Effect.Effect<A, E, R>) =>
         Effect.flatMap(tag, (policy) => policy.run(effect, call))
-    const layers = Effect.isEffect(stages)
-      ? { Default: Layer.scoped(tag, Effect.map(build([stages], named), keepMethods)) }
-      : { Default: Layer.scoped(tag, make(stages, named)), Noop: Layer.effect(tag, make([], named)) }
+    const built = Effect.isEffect(stages) ? Effect.map(build([stages], named), keepMethods) : make(stages, named)
+    const Default = Layer.scoped(tag, Effect.zipRight(noteBuild(named.name), built))
+    const layers = Effect.isEffect(stages) ? { Default } : { Default, Noop: Layer.effect(tag, make([], named)) }
     return Object.assign(tag, layers, {
       run: runWith(),
       runWith,

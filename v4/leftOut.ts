@@ -15,9 +15,12 @@ export const leftOut: ReadonlyArray<{ reason: string; files?: Array<string>; tes
     tests: ["fiber refs", "in HttpRouter.use"]
   },
   {
+    reason: "Effect 4 batches in another way, which test/v4/batching.test.ts covers.",
+    tests: ["a write in a batch of requests"]
+  },
+  {
     reason: "The behaviour differs, as docs/effect-4.md says.",
     tests: [
-      "a write in a batch of requests",
       "frees work that is cleared and then forked",
       "lets background work under Deadline.clear queue",
       "around an HttpApi does not pass a downstream rate limit"

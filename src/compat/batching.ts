@@ -18,8 +18,13 @@ export const isBatching = (fiber: AnyFiber): boolean =>
 export const isResolving = (fiber: AnyFiber): boolean => batchOf(fiber).size > 0
 
 /** The innermost owner of each request that this fiber is resolving. */
-export const ownersOfBatch = (fiber: AnyFiber): ReadonlyArray<object> =>
-  [...batchOf(fiber).values()].flatMap((entry) => owners.get(entry) ?? [])
+export const ownersOfBatch = <Owner>(
+  fiber: AnyFiber,
+  _ownerOf?: (requester: AnyFiber) => Owner | undefined
+): ReadonlyArray<Owner> => [...batchOf(fiber).values()].flatMap((entry) => (owners.get(entry) as Owner) ?? [])
+
+/** Only Effect 4 needs a set-up. */
+export const watchRequests = (): void => {}
 
 const claim = (requests: RequestBlock.RequestBlock, owner: object): void => {
   const blocks = [requests]

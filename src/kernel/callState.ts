@@ -13,6 +13,8 @@ import type { OpenResult } from "./openResult.js"
 import type { PolicyState } from "./policyState.js"
 import { type AnyFiber, type Time, timeOf } from "./time.js"
 
+const callOf = (fiber: AnyFiber): Call | undefined => contextOf(fiber).call
+
 export class CallState implements SharedState {
   readonly time: Time
   readonly outside: CallContext
@@ -45,7 +47,7 @@ export class CallState implements SharedState {
 
   outwards(visit: (state: SharedState) => void): void {
     visit(this)
-    for (const enclosing of [this.outside.call, ...(ownersOfBatch(this.fiber) as ReadonlyArray<Call>)]) {
+    for (const enclosing of [this.outside.call, ...ownersOfBatch(this.fiber, callOf)]) {
       for (let call = enclosing; call !== undefined; call = call.state.outside.call) visit(call.state)
     }
   }

@@ -7,6 +7,7 @@ import type * as Exit from "effect/Exit"
 import * as Queue from "effect/Queue"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
+import { watchRequests } from "../compat/batching.js"
 import { checkFibers } from "../compat/checkFibers.js"
 import type { Call, CallOptions } from "./call.js"
 import type { TimedOut } from "./errors.js"
@@ -109,6 +110,7 @@ export class Engine {
     settings: PolicySettings
   ) {
     checkFibers()
+    watchRequests()
     this.policyState = new PolicyState(settings, stages.at(-1)?.explain?.().forbidsWaiting === true)
     this.#enter = suspended(chain(stages, (call) => perform(call as CallView)))
     // An unnamed policy waits for its first call, since it may yet become part of a named one.

@@ -25,6 +25,8 @@ export interface PolicySettings {
 
 export class PolicyState {
   readonly name: string
+  /** Whether its calls are the copies that stages in shadow decide on. */
+  readonly isShadow: boolean = false
   readonly classify: Classify | undefined
   readonly calls: Reporter = new Reporter("policy", undefined)
   readonly timeouts: Reporter = new Reporter("timeout", undefined)

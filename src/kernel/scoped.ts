@@ -102,10 +102,13 @@ export const stream = <A, E, R, X>(
         const { first, pull } = resource.value
         const rest = pullUnder(resource, pull, idleMillis)
         let pulls = 0
-        return Effect.suspend(() => (pulls++ === 0 ? Effect.succeed(first) : rest))
+        return Effect.suspend(() => (pulls++ > 0 ? rest : first ? Effect.succeed(first) : finished(resource.close)))
       })
     })
   )
+
+/** A stream that is merged or buffered keeps its scope for as long as the whole does, so the end must release it. */
+const finished = (close: Resource<unknown>["close"]): Effect.Effect<undefined> => Effect.as(close(Exit.void), undefined)
 
 /** Only time spent waiting for the source is idle, so a slow consumer is never taken for a slow dependency. */
 const pullUnder = <A, E, R>(
@@ -116,7 +119,7 @@ const pullUnder = <A, E, R>(
   Effect.uninterruptibleMask((restore) => {
     let isIdle = false
     const finish = (ended: Exit.Exit<Batch<A> | undefined, E>): Pull<A, E | TimedOut, never> => {
-      if (ended._tag === "Success") return ended
+      if (ended._tag === "Success") return ended.value === undefined ? finished(close) : ended
       const exit = isIdle && Cause.isInterrupted(ended.cause) ? idleTimedOut(call, idleMillis, ended) : ended
       return Effect.zipRight<void, never, never, Batch<A> | undefined, E | TimedOut, never>(close(exit), exit)
     }

@@ -21,7 +21,7 @@ const LONGEST_BEHIND_MILLIS = 600_000
 
 /** A policy as its stages in shadow see it. What they report through it is marked. */
 class ShadowPolicy extends PolicyState {
-  readonly isShadow = true
+  override readonly isShadow = true
   override readonly listeners: Set<Listener>
 
   constructor(

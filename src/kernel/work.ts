@@ -52,8 +52,8 @@ const conclude = (view: CallView, ended: AnyExit, startedAt: number, marked: Mar
 
 /** Every stage that could send again is bound by it, in whatever policy, even if the error is replaced on its way. */
 const notePushback = (view: CallView, exit: AnyExit, verdict: Verdict): void => {
-  if (view.facts.transport?.retryAfterMillis?.(exit) === Infinity) view.state.giveUp()
   const waitMillis = view.waitAskedBy(exit)
+  if (waitMillis === Infinity && (verdict !== "ignore" || view.facts.transport !== undefined)) view.state.giveUp()
   if (waitMillis === 0 || verdict === "ignore") return
   const notBefore = view.now() + waitMillis
   view.state.outwards((each) => (each.notBefore = Math.max(each.notBefore, notBefore)))

@@ -222,3 +222,27 @@ describe("policy.scoped", () => {
     expect(yield* Effect.provide(both, Bank.Default)).toMatchObject([["overall", 100], { policy: "Bank" }])
   })
 })
+
+describe("a stream that has ended inside a longer one", () => {
+  const long = Stream.concat(Stream.make(0), Stream.never)
+  const ways = {
+    merge: (short) => Stream.merge(short, long),
+    zipLatest: (short) => Stream.zipLatest(short, long),
+    buffer: (short) => Stream.tap(Stream.buffer(short, { capacity: 16 }), () => Effect.never)
+  }
+  for (const [name, combine] of Object.entries(ways)) {
+    simulate(`has run its finalizers and returned its permit under ${name}`, function* () {
+      for (const source of [Stream.make(1, 2, 3), Stream.empty]) {
+        const policy = yield* ConcurrencyLimit.make({ limit: 1 })
+        let isFinalized = false
+        const short = Stream.ensuring(
+          source,
+          Effect.sync(() => (isFinalized = true))
+        )
+        yield* Effect.fork(Stream.runDrain(combine(policy.stream(short))))
+        yield* Effect.sleep(1000)
+        expect([isFinalized, yield* Effect.isSuccess(policy(Effect.void))]).toEqual([true, true])
+      }
+    })
+  }
+})

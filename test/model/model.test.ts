@@ -13,6 +13,14 @@ it.live("random stacks of stages keep every invariant", () =>
   )
 )
 
+it.live("an unmarked call under Auto never overlaps itself, and never follows an unknown outcome", () => {
+  const { auto, concurrency, resend, timeout } = makers
+  return Effect.map(
+    Effect.forEach(seeds(60), (seed) => faultsOf(seed, { auto, concurrency, resend, timeout })),
+    (faults) => expect(faults.flat()).toEqual([])
+  )
+})
+
 describe("the model notices", () => {
   const broken = (run) => () => ({
     options: () => undefined,
@@ -22,6 +30,7 @@ describe("the model notices", () => {
     ...maker(dice),
     make: (options) => make({ ...options, limit: options.limit * 3 })
   })
+  const unasked = (maker) => (dice) => ({ ...maker(dice), isChosen: false })
   const leaksOnFailure = () => {
     let held = 0
     return (next, call) => (held++ < 5 ? Effect.tap(next(call), () => held--) : Effect.fail(held--))
@@ -40,6 +49,8 @@ describe("the model notices", () => {
       broken(() => (next, call) => Effect.retry(next(call), { times: 1 })),
       "ran twice"
     ],
+    ["a retry after an unknown outcome", unasked(makers.retry), "followed an unknown outcome"],
+    ["a second attempt beside the first", unasked(makers.hedge), "overlapped itself"],
     ["a wait that the deadline cannot cut", broken(() => (next, call) => Effect.delay(next(call), 50)), "ended late"],
     [
       "work that the deadline cannot cut",

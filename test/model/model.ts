@@ -13,6 +13,8 @@ const CLEANUP_MILLIS = 5
 const LONGEST_PATIENCE_MILLIS = 2000
 const BUG = "a bug in the work"
 
+const networkError = (code) => Object.assign(new Error(code), { code })
+
 const makeDice = (seed) => {
   const random = new Utils.PCGRandom(seed)
   return { pick: (...choices) => choices[random.integer(choices.length)] }
@@ -47,12 +49,18 @@ const makeCall = (dice, outer, inner, fault) => {
     key: dice.pick("a", "b"),
     cost: dice.pick(1, 1, 2),
     permits: dice.pick(1, 1, 2),
-    repeatable: dice.pick(undefined, undefined, false)
+    repeatable: dice.pick(undefined, undefined, false, true)
   })
   const [outerFacts, innerFacts] = [facts(), dice.pick(undefined, facts())]
-  const isRepeatable = outerFacts.repeatable !== false && innerFacts?.repeatable !== false
+  // An outer call that says that it is repeatable answers for whatever is inside it.
+  const isRepeatable = outerFacts.repeatable === true || (outerFacts.repeatable ?? innerFacts?.repeatable) !== false
+  const isAskedFor = (stack, { repeatable }) => repeatable === true || stack.parts.some(({ maker }) => maker.isChosen)
+  const mayRepeatBlindly = isAskedFor(outer, outerFacts) || (innerFacts !== undefined && isAskedFor(inner, innerFacts))
   const hasTimeout = outer.hasTimeout || (innerFacts !== undefined && inner.hasTimeout)
   let [starts, running, hasEnded] = [0, 0, false]
+  let isOutcomeUnknown = false
+
+  const failHarmlessly = (error) => Effect.failSync(() => ((isOutcomeUnknown = false), error))
 
   const work = Effect.gen(function* () {
     if (hasEnded) fault("an attempt started after its call had ended")
@@ -60,6 +68,9 @@ const makeCall = (dice, outer, inner, fault) => {
     if (++starts > 1 && !isRepeatable && (innerFacts === undefined || innerFacts.repeatable === false)) {
       fault("an unrepeatable call ran twice")
     }
+    if (!mayRepeatBlindly && running > 0) fault("an unmarked call overlapped itself")
+    if (!mayRepeatBlindly && isOutcomeUnknown) fault("an unmarked call followed an unknown outcome")
+    isOutcomeUnknown = true
     const start = yield* Clock.currentTimeMillis
     const left = Option.getOrElse(Option.map(yield* Deadline.remaining, Duration.toMillis), () => Infinity)
     if (hasTimeout && left === Infinity) fault("work under a timeout has no deadline")
@@ -69,8 +80,10 @@ const makeCall = (dice, outer, inner, fault) => {
     const ending = dice.pick(
       Effect.void,
       Effect.void,
-      Effect.fail({ transient: true }),
-      Effect.fail({ transient: true, retryAfter: 20 }),
+      failHarmlessly({ transient: true }),
+      failHarmlessly({ transient: true, retryAfter: 20 }),
+      failHarmlessly(networkError("ECONNREFUSED")),
+      Effect.fail(networkError("ECONNRESET")),
       Effect.fail("failure"),
       Effect.die(BUG),
       Effect.interrupt,

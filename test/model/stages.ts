@@ -73,7 +73,7 @@ const waitingOptions = (dice) => ({
   maxWaiting: dice.pick(undefined, 0, 2)
 })
 
-/** Each maker gives `options`, which draws a fresh set for the build and for every reload, `make`, and `watch`. */
+/** Each maker gives `options`, which draws a fresh set for the build and for every reload, `make`, and `watch`. `isChosen` marks a stage that repeats unmarked calls. */
 export const makers = {
   timeout: (dice) => ({ options: () => dice.pick(0, 10, 30, 60, 200), make: Timeout.make, isTimeout: true }),
   adaptiveTimeout: (dice) => ({
@@ -87,11 +87,13 @@ export const makers = {
       backoff: dice.pick(Backoff.fixed(0), Backoff.fixed(10), Backoff.exponential({ base: 5, max: 40 })),
       while: dice.pick(undefined, () => true)
     }),
-    make: Retry.make
+    make: Retry.make,
+    isChosen: true
   }),
   hedge: (dice) => ({
     options: () => ({ after: dice.pick(0, 10, { percentile: 0.5, minimumCalls: 1 }), times: dice.pick(1, 2) }),
-    make: Hedge.make
+    make: Hedge.make,
+    isChosen: true
   }),
   breaker: (dice) => ({
     options: () => ({ consecutiveFailures: dice.pick(1, 3), openFor: dice.pick(0, 20, 100), probes: dice.pick(1, 2) }),

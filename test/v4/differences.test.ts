@@ -1,35 +1,9 @@
 /**
  * What only Effect 4 has, written without the adapters.
  */
-import { describe, expect, it } from "@effect/vitest"
-import { Duration, Effect, Fiber, Metric, Option, Request, RequestResolver } from "effect"
-import { Backoff, Breaker, Deadline, Hedge, Policy, Retry, Timeout } from "effect-resilience"
-
-describe("a batched write", () => {
-  const writesOf = (calls, { inResolver, around }) =>
-    Effect.gen(function* () {
-      const bank = yield* Policy.make([])
-      const retry = yield* Retry.make({ times: 2, backoff: Backoff.fixed(0), budget: false })
-      const batches = []
-      const resolver = RequestResolver.make((entries) =>
-        bank.run(
-          Effect.suspend(() => (batches.push(entries.length), Effect.fail({ transient: true }))),
-          inResolver
-        )
-      )
-      const call = Effect.suspend(() => Effect.request(Request.tagged("Charge")({}), resolver))
-      yield* Effect.replicateEffect(Effect.exit(retry(bank.run(call, around))), calls, { concurrency: "unbounded" })
-      return batches
-    })
-
-  it.live("is made once for all calls if the policy around each request marks it", () =>
-    Effect.map(writesOf(3, { around: { repeatable: false } }), (batches) => expect(batches).toEqual([3]))
-  )
-
-  it.live("is made once for the first call if the resolver marks it", () =>
-    Effect.map(writesOf(1, { inResolver: { repeatable: false } }), (batches) => expect(batches).toEqual([1]))
-  )
-})
+import { expect, it } from "@effect/vitest"
+import { Duration, Effect, Fiber, Metric, Option } from "effect"
+import { Breaker, Deadline, Hedge, Policy, Timeout } from "effect-resilience"
 
 it.effect("a provided MetricRegistry gets a policy's series, as the default one does", () =>
   Effect.gen(function* () {

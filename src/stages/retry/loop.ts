@@ -53,7 +53,7 @@ export const retrying = (
 
   /** The time that the user's step takes counts towards the wait, which is known to fit the deadline. */
   const between = (call: Call, plan: Plan, attempt: number, exit: AnyExit, delayMillis: number) => {
-    const step = strategy.beforeRetry()
+    const step = call.state.policy.isShadow ? undefined : strategy.beforeRetry()
     if (step === undefined) return backOff(call, plan, delayMillis)
     const dueAt = call.now() + delayMillis
     const stepped = call.wait(Effect.suspend(() => step({ attempt, exit, delay: Duration.millis(delayMillis) })))
