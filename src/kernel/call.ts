@@ -259,6 +259,8 @@ export interface CallContext {
   readonly priority: Level
   /** The call whose work is running. */
   readonly call: Call | undefined
+  /** For what promise code does after its call has ended: that call, if it has a charge to settle. */
+  readonly endedCall?: Call | undefined
   readonly mayWait: boolean
   readonly observer?: Observer | undefined
 }

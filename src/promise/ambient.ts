@@ -31,6 +31,7 @@ export class AttemptContext implements CallContext {
   deadline: Deadline | undefined
   readonly priority: Level
   call: Call | undefined
+  endedCall: Call | undefined
   mayWait: boolean
   readonly observer: Observer | undefined
   #controller: AbortController | undefined
@@ -58,9 +59,16 @@ export class AttemptContext implements CallContext {
 
   /** Frees whatever the attempt left running, such as a timer or a pool that it was first to use, from the call. */
   detach(): void {
+    this.endedCall = chargedCallOf(this)
     this.deadline = this.call = undefined
     this.mayWait = true
   }
+}
+
+/** A context's call, if it or one around it has a charge to settle. No other is worth keeping in memory. */
+const chargedCallOf = (context: CallContext): Call | undefined => {
+  const call = context.call ?? context.endedCall
+  return call && (call.charge !== undefined || chargedCallOf(call.state.outside) !== undefined) ? call : undefined
 }
 
 /** By shape, as it may come from another copy of this package. */
@@ -77,7 +85,7 @@ const unlessLeftOver = (context: CallContext): CallContext => {
   const { call, observer, priority } = context
   const overrunMillis = (call?.state.time ?? liveTime()).now() - deadline.at
   if (overrunMillis > Math.max(LEAST_OVERRUN_MILLIS, deadline.durationMillis)) {
-    return { ...NO_CONTEXT, priority, observer }
+    return { ...NO_CONTEXT, priority, observer, endedCall: chargedCallOf(context) }
   }
   // An attempt of promise code is detached when it ends. One of Effect code shows its end in its fiber.
   const hasEnded = !isAttempt(context) && call?.fiber !== undefined && exitOf(call.fiber)?._tag === "Success"

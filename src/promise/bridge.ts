@@ -12,6 +12,7 @@ import { currentContext, NO_CONTEXT } from "../kernel/context.js"
 import { checkOf } from "../kernel/options.js"
 import { isPolicy, type Policy } from "../kernel/policy.js"
 import { isInterruption } from "../kernel/verdict.js"
+import { make as makePolicy, type Options } from "../Policy.js"
 import { ambient, linkFibers, within } from "./ambient.js"
 import { onAbort } from "./signals.js"
 
@@ -21,6 +22,10 @@ export type Use<A> = (policy: Policy<unknown>) => Effect.Effect<A, unknown, unkn
 /** A middleware's call has this member, to be told of the errors that its handler's calls are rejected with. */
 export interface ErrorListener {
   onHandlerError(error: unknown): void
+}
+
+export interface BridgeOptions extends Options {
+  readonly layer?: Layer.Layer<never, unknown> | undefined
 }
 
 const refuseStage = (given: unknown) =>
@@ -42,7 +47,7 @@ export class Bridge {
 
   constructor(
     private readonly stage: Effect.Effect<unknown, unknown, unknown>,
-    private readonly layer: Layer.Layer<never, unknown> | undefined
+    private readonly options: BridgeOptions
   ) {
     if (!Effect.isEffect(stage)) refuseStage(stage)
     linkFibers()
@@ -50,8 +55,11 @@ export class Bridge {
 
   /** On first use, since workerd allows no timers at the top of a module, and outside the call that comes first. */
   #build(): Runner {
-    const setUp = Effect.map(this.stage, (built) => (this.#policy = isPolicy(built) ? built : refuseStage(built)))
-    return within(NO_CONTEXT, () => makeRunner(setUp, this.layer))
+    const { layer, ...options } = this.options
+    const member = Effect.map(this.stage, (built) => (isPolicy(built) ? built : refuseStage(built)))
+    const whole = Object.keys(options).length === 0 ? member : makePolicy([member], options)
+    const setUp = Effect.map(whole, (built) => (this.#policy = built))
+    return within(NO_CONTEXT, () => makeRunner(setUp, layer))
   }
 
   /**

@@ -132,6 +132,14 @@ describe("a policy", () => {
     }
   })
 
+  it("takes a name for its errors and its snapshot", async () => {
+    const policy = PromisePolicy.make(Timeout.make(1), { name: "bank" })
+    expect([(await rejection(policy.execute(never))).policy, (await policy.snapshot()).policy]).toEqual([
+      "bank",
+      "bank"
+    ])
+  })
+
   it("lets a caller leave while its layer is still being built", async () => {
     const policy = PromisePolicy.make(retry(), { layer: Layer.effectDiscard(Effect.async(() => {})) })
     const error = await rejection(policy.execute(() => {}, { signal: AbortSignal.timeout(1) }))

@@ -2,7 +2,7 @@
  * What an admitted call was charged, and its correction once the work knows the true cost.
  */
 import * as Effect from "effect/Effect"
-import type { Call, Charge, Costs } from "../../kernel/call.js"
+import type { Call, CallContext, Charge, Costs } from "../../kernel/call.js"
 import type { CallView } from "../../kernel/callView.js"
 import { contextOf } from "../../kernel/context.js"
 import { checkOf } from "../../kernel/options.js"
@@ -167,13 +167,14 @@ const chargesOf = (call: Call): ReadonlyArray<Charge> => {
 }
 
 /** Each unit goes to the innermost policy that limits it. */
-const settleFrom = (call: Call | undefined, amounts: Amounts): Effect.Effect<void> => {
+const settleFrom = (context: CallContext, amounts: Amounts): Effect.Effect<void> => {
+  const call = context.call ?? context.endedCall
   if (call === undefined || amounts.size === 0) return Effect.void
   const charges = chargesOf(call)
   const rest = new Map([...amounts].filter(([unit]) => !charges.some((charge) => charge.counts(unit))))
   return Effect.zipRight(
     Effect.forEach(charges, (charge) => charge.settle((call as CallView).record, amounts), { discard: true }),
-    settleFrom(call.state.outside.call, rest)
+    settleFrom(call.state.outside, rest)
   )
 }
 
@@ -187,5 +188,5 @@ const settleFrom = (call: Call | undefined, amounts: Amounts): Effect.Effect<voi
  */
 export const settle = (settlement: Settlement): Effect.Effect<void> =>
   Effect.withFiberRuntime((fiber) =>
-    Effect.uninterruptible(settleFrom(contextOf(fiber).call, checkedAmounts("RateLimit.settle", settlement)))
+    Effect.uninterruptible(settleFrom(contextOf(fiber), checkedAmounts("RateLimit.settle", settlement)))
   )

@@ -1,0 +1,74 @@
+/**
+ * Runs a promise as one call.
+ */
+import type * as Duration from "effect/Duration"
+import type * as Effect from "effect/Effect"
+import type { CallOptions, TransportHooks } from "../kernel/call.js"
+import type { CallView } from "../kernel/callView.js"
+import { type Level, levels, withRemoteCaller } from "../kernel/context.js"
+import { checkOf } from "../kernel/options.js"
+import type { Policy } from "../kernel/policy.js"
+import { PromiseWork, type Work } from "./ambient.js"
+import type { Bridge } from "./bridge.js"
+
+/** What each run of the work is given. */
+export interface Attempt {
+  /** Aborts at a timeout, when another attempt wins, and when the caller's own signal does. */
+  readonly signal: AbortSignal
+  /** 1 for the first attempt. */
+  readonly attempt: number
+}
+
+export interface Call<A = unknown> extends Omit<CallOptions<A>, "idleTimeout" | "transport"> {
+  /** Stops the call, which is then rejected with the signal's reason. Default: none. */
+  readonly signal?: AbortSignal | undefined
+  /** Starts or shortens the deadline, as `Deadline.set` does. 0 or more. Default: the caller's. */
+  readonly deadline?: Duration.DurationInput | undefined
+  /** Its level in queues and in the calls that it makes. Default: the caller's. */
+  readonly priority?: Level | undefined
+}
+
+export type UserWork<A> = (attempt: Attempt) => A | PromiseLike<A>
+
+export const toWork =
+  <A>(f: UserWork<A>): Work<A> =>
+  (context) =>
+    f({
+      attempt: context.call!.attempt,
+      get signal() {
+        return context.signal
+      }
+    })
+
+/** Checks a call's arguments, and runs its effect under its deadline and priority. */
+export const underCall = <A, E, R>(
+  check: ReturnType<typeof checkOf>,
+  f: unknown,
+  { deadline, priority }: Pick<Call, "deadline" | "priority">,
+  effect: Effect.Effect<A, E, R>
+): Effect.Effect<A, E, R> => {
+  if (typeof f !== "function") check.refuse("work", f, "a function that starts the work, and not its result")
+  return withRemoteCaller(effect, {
+    timeoutMillis: deadline === undefined ? undefined : check.millis("deadline", deadline, { min: 0, infinite: true }),
+    priority: priority === undefined ? undefined : check.oneOf("priority", priority, levels)
+  })
+}
+
+const check = checkOf("PromisePolicy.execute")
+
+export const execute = <A>(bridge: Bridge, f: UserWork<A>, given: Call<A>): Promise<A> => {
+  const work = new PromiseWork<A>(given.signal)
+  const start = toWork(f)
+  const attempt = work.attempt(start)
+  const transport: TransportHooks = {
+    // No enclosing timeout can interrupt a promise, so each call enforces the deadline that it inherits.
+    enforceDeadline: true,
+    // A stage may have put other work in its place.
+    runWork: (view, context) =>
+      (view as CallView).work === attempt ? work.attemptDirectly(start, view as CallView, context) : undefined
+  }
+  // A copy, since the caller may change its object while the layer is being built or the call waits.
+  const call = { transport, ...given }
+  const use = (policy: Policy<unknown>) => underCall(check, f, call, policy.run(attempt, call))
+  return bridge.run(use, call.signal, (exit) => work.end(exit))
+}
