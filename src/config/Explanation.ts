@@ -8,7 +8,7 @@ import * as Record from "effect/Record"
 import * as Str from "effect/String"
 import { flatten } from "../kernel/chain.js"
 import { checkOf } from "../kernel/options.js"
-import { stagesOf } from "../kernel/policy.js"
+import { policyStateOf, stagesOf } from "../kernel/policy.js"
 import type * as Policy from "../Policy.js"
 import { loadOf, warningsOf, worstLatency } from "./bounds.js"
 import { printable } from "./problems.js"
@@ -46,11 +46,13 @@ export interface Explanation {
   readonly stages: ReadonlyArray<{ readonly stage: string; readonly settings: Policy.Details }>
   /** The phase timeouts that were given, as `connectMillis`, `writeMillis` and `readMillis`. */
   readonly phases: Policy.Details
+  /** What it takes calls to be that do not say. It is absent if the policy does not say either. */
+  readonly repeatable?: boolean
   /** The longest that a call can take, if the work hangs and every wait is at its longest. */
   readonly worstCaseLatencyMillis: number
   /** The same, if each failure also asks for the longest `retryAfter` that is obeyed. */
   readonly worstCaseLatencyWithRetryAfterMillis: number
-  /** The most attempts that one call can make. */
+  /** The most attempts that one call can make. With `repeatable: false`, that is a call that does not say otherwise. */
   readonly worstCaseLoad: number
   /** The attempts for each call that the budgets allow through a long outage, at a high rate of calls. */
   readonly sustainedLoad: number
@@ -58,6 +60,9 @@ export interface Explanation {
   readonly budgetFloorPerSecond: number
   readonly warnings: ReadonlyArray<Warning>
 }
+
+/** The stages that run a call twice at once. */
+const RACING = new Set(["hedge", "resend"])
 
 /** Makes 1.1 × 1.05 print as 1.155. */
 const tidy = (value: number): number => Number(value.toPrecision(12))
@@ -78,7 +83,10 @@ export const of = (policy: Policy.Policy<unknown>, options: Options = {}): Effec
         ? undefined
         : checkOf("Explanation.of").millis(phase, options[phase], { above: 0, infinite: true })
     const phases = { connect: limit("connect"), write: limit("write"), read: limit("read") }
+    const inAuto = snapshot.stages.find(({ stage }) => stage === "auto")?.settings.repeatable as boolean | undefined
+    const repeatable = policyStateOf(policy).settings.repeatable ?? inAuto
     const stages = flatten(stagesOf(policy)).map(({ explain, name, settings }) => {
+      if (repeatable === false && RACING.has(name)) return { name }
       const waitMillis = settings?.().maxWaitMillis
       return { name, waitMillis: typeof waitMillis === "number" ? waitMillis : 0, ...explain?.() }
     })
@@ -87,6 +95,7 @@ export const of = (policy: Policy.Policy<unknown>, options: Options = {}): Effec
       policy: snapshot.policy,
       stages: snapshot.stages.map(({ settings, stage }) => ({ stage, settings: given(settings) })),
       phases: given(Record.mapKeys(phases, (phase) => `${phase}Millis`)),
+      ...(repeatable !== undefined && { repeatable }),
       worstCaseLatencyMillis: tidy(worstLatency(stages, false)),
       worstCaseLatencyWithRetryAfterMillis: tidy(worstLatency(stages, true)),
       worstCaseLoad: load.worstCase,
@@ -118,16 +127,25 @@ const showSettings = (settings: Policy.Details): ReadonlyArray<string> =>
 const showLatency = (millis: number): string => (millis === Infinity ? "unbounded" : showMillis(millis))
 const showLoad = (factor: number): string => (factor === Infinity ? "unbounded" : `${factor}x`)
 
+const showRepeats = ({ repeatable, stages }: Explanation): string | undefined => {
+  if (repeatable === true) return "true: a call may be sent again, unless it says otherwise"
+  if (repeatable === false) return "false: a call is sent again only on proof that the dependency did not act"
+  if (!stages.some(({ stage }) => stage === "auto")) return undefined
+  return "unknown: auto repeats a GET or a marked call, and others only on proof that the dependency did not act"
+}
+
 /** The explanation as lines of text for a person. */
 export const format = (explanation: Explanation): string => {
   const { budgetFloorPerSecond: floor, phases, stages, worstCaseLatencyMillis: latency } = explanation
   const asked = explanation.worstCaseLatencyWithRetryAfterMillis
+  const repeats = showRepeats(explanation)
   const row = (label: string, items: ReadonlyArray<string>) => wrap(`  ${label}`.padEnd(23), items)
   return [
     explanation.policy,
     ...(stages.length === 0 ? ["  no stages"] : []),
     ...stages.flatMap(({ settings, stage }, index) => row(`${index + 1}. ${stage}`, showSettings(settings))),
     ...(Record.isEmptyReadonlyRecord(phases) ? [] : row("phase timeouts", showSettings(phases))),
+    ...(repeats === undefined ? [] : row("repeatable", repeats.split(" "))),
     ...row("worst-case latency", [
       showLatency(latency),
       ...(asked === latency ? [] : [`(${showLatency(asked)} with the longest Retry-After)`])

@@ -31,6 +31,7 @@ export interface PolicySpec {
   readonly read_timeout?: number | false
   readonly write_timeout?: number | false
   readonly hung_after?: number
+  readonly repeatable?: boolean | "unknown"
   readonly shadow?: boolean
   readonly [stage: string]: unknown
 }
@@ -54,11 +55,17 @@ const hungAfter = duration(
   { above: 0, infinite: true },
   "Work that has run this long when its caller leaves counts against the dependency."
 )
+const repeatable = choice(
+  [true, false, "unknown"],
+  { default: "unknown" },
+  "Whether calls that do not say may be retried and run twice at once. Say true for reads, and false for writes."
+)
 const inherit = boolean({ default: true }, "With false, this takes nothing from the defaults.")
 const shadow = boolean({}, "With true, this stage only reports what it would have done. Default: as its policy says.")
 const allInShadow = boolean({ default: false }, "With true, its stages only report what they would have done.")
 
 const others: Fields = {
+  repeatable,
   hungAfter,
   shadow: allInShadow,
   ...Record.map(sections, ({ fields, meaning }) => group({ ...fields, inherit }, {}, meaning))
@@ -124,6 +131,10 @@ export const writtenOf = (spec: PolicySpec, entry: Entry): unknown => {
   const [written] = keysOf(entry).flatMap((key) => spec[key] ?? [])
   return written === false ? undefined : written === true ? {} : written
 }
+
+/** A policy may say `repeatable` itself, or as an option of `auto`. */
+export const repeatableInAuto = ({ auto }: PolicySpec): unknown =>
+  Predicate.isRecord(auto) ? auto.repeatable : undefined
 
 export const isInShadow = (spec: PolicySpec, entry: Entry): boolean => {
   const written = writtenOf(spec, entry)

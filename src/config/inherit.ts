@@ -6,7 +6,7 @@ import * as Record from "effect/Record"
 import type { Given, Option } from "../kernel/optionKinds.js"
 import { formsOf } from "../kernel/readOptions.js"
 import { fieldsOf } from "./fileOptions.js"
-import { type Format, keysOf, type PolicySpec, rivalsOf, writtenOf } from "./format.js"
+import { type Format, keysOf, type PolicySpec, repeatableInAuto, rivalsOf, writtenOf } from "./format.js"
 
 /** Choosing one form of a mapping drops the keys of the others. */
 const displacedBy = (own: Given, option: Option): ReadonlyArray<string> => {
@@ -33,12 +33,19 @@ const merge = (inherited: unknown, own: unknown, option: Option): unknown => {
   return merged
 }
 
+/** A layer that says `repeatable` in either place overrides what it would inherit in both. */
+const withoutRepeatable = (base: PolicySpec, own: PolicySpec): PolicySpec => {
+  if ((own.repeatable ?? repeatableInAuto(own)) === undefined) return base
+  const { repeatable: _, ...rest } = base
+  return Predicate.isRecord(rest.auto) ? { ...rest, auto: Record.remove(rest.auto, "repeatable") } : rest
+}
+
 /** One policy from several layers that have been read. A later one overrides those before it. */
 export const inherit = (specs: ReadonlyArray<PolicySpec>, format: Format): PolicySpec =>
   specs.reduce<PolicySpec>((base, own) => {
     const displaced = format.entries.flatMap((entry) =>
       writtenOf(own, entry) === undefined ? [] : rivalsOf(entry).flatMap(keysOf)
     )
-    const kept = Record.filter(base, (_, key) => !displaced.includes(key))
+    const kept = Record.filter(withoutRepeatable(base, own), (_, key) => !displaced.includes(key))
     return merge(kept, own, format.option) as PolicySpec
   }, {})

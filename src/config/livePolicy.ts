@@ -79,6 +79,7 @@ export const makeLivePolicy = (
     let stages: Stages = []
     let inShadow: ReadonlyArray<Entry> = []
     let hungAfterMillis: number | undefined
+    let repeatable: boolean | undefined
     let classifyStatus: Classify | undefined
     const blocks: Record<BlockName, Given> = { client: {}, server: {} }
     const whole = withBlocks(
@@ -91,6 +92,9 @@ export const makeLivePolicy = (
         classify: (exit) => classify?.(exit) ?? classifyStatus?.(exit),
         get hungAfterMillis() {
           return hungAfterMillis
+        },
+        get repeatable() {
+          return repeatable
         }
       })
     const engine = engineWith(undefined)
@@ -123,6 +127,7 @@ export const makeLivePolicy = (
           if (wasInShadow.some((entry) => !inShadow.includes(entry))) shadow.catchUp()
           slots = next
           hungAfterMillis = changed.hung_after
+          repeatable = changed.repeatable === "unknown" ? undefined : changed.repeatable
           classifyStatus = classifyOf(sectionOf(changed, "statuses"))
           for (const block of ["client", "server"] as const) {
             const options = sectionOf(changed, block)

@@ -55,6 +55,12 @@ const rivalKeys = (entry: Entry, layer: Place): ReadonlyArray<Problem> => {
     .map((key) => layer.at(key).problem(`cannot go with ${keysOf(entry)[0]}`))
 }
 
+const repeatableTwice = (layer: Place): ReadonlyArray<Problem> => {
+  const [own, inAuto] = [layer.at("repeatable"), layer.at("auto", "repeatable")]
+  const isContradicted = own.value !== undefined && inAuto.value !== undefined && own.value !== inAuto.value
+  return isContradicted ? [inAuto.problem(`cannot go with repeatable: ${quote(own.value)}`)] : []
+}
+
 const missingKeys = (option: Option, value: unknown, path: Path): ReadonlyArray<Path> => {
   const given = value === true ? {} : value
   if (!Predicate.isRecord(given)) return []
@@ -152,7 +158,7 @@ export const policyProblems = (
     return [problemAt(path, ruleBroken(rule))]
   }
   return [
-    ...layers.flatMap((layer) => mixedForms(format.option, layer)),
+    ...layers.flatMap((layer) => [...mixedForms(format.option, layer), ...repeatableTwice(layer)]),
     ...format.entries.flatMap(ofStage),
     ...Record.keys(sections).flatMap(ofSection)
   ]

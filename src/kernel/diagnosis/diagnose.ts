@@ -58,7 +58,7 @@ const isFromPeer = (link: Link): boolean => {
   const tag = String(at(link, "_tag"))
   return /^(TooManyRequests|ServiceUnavailable|GatewayTimeout)$/.test(tag)
     ? typeof at(link, "detail") === "string" && typeof at(link, "status") === "number"
-    : tag === "GrpcError" || tag === "DependencyRefused"
+    : /^(GrpcError|DependencyRefused|CallFailed)$/.test(tag)
 }
 
 /** A peer may refuse after its handler has acted, and a local refusal may end a call that made earlier attempts. */

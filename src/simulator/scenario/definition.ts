@@ -21,8 +21,11 @@ export interface Dependency {
   readonly times?: number | undefined
   /** The share of handled calls that need it, as when a cache misses. Above 0, at most 1. Default: 1. */
   readonly share?: number | undefined
-  /** `false`: it is sent again only if it provably never started. Default: `true`. */
-  readonly repeatable?: boolean | undefined
+  /**
+   * The call fact `repeatable`, or `"unknown"` for a call that does not say. Default: as a GET, which is repeatable
+   * unless its policy says `repeatable: false`.
+   */
+  readonly repeatable?: boolean | "unknown" | undefined
 }
 
 /** A call takes a worker, does its own work, makes its calls, and then frees the worker. */
@@ -91,8 +94,8 @@ export interface Load {
   readonly patience?: DurationInput | undefined
   /** Processes that send the requests in turn, each with a policy of its own. At least 1. Default: 1. */
   readonly clients?: number | undefined
-  /** As for a `Dependency`. Default: `true`. */
-  readonly repeatable?: boolean | undefined
+  /** As for a `Dependency`. */
+  readonly repeatable?: boolean | "unknown" | undefined
 }
 
 interface Span {

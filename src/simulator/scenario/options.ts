@@ -76,7 +76,11 @@ const distribution = group(
 const latency = [duration(TIME), distribution] as const
 
 const service = text({ required: true }, "The name of a service.")
-const repeatable = boolean({ default: true }, "With false, it is sent again only if it provably never started.")
+const repeatable = choice(
+  [true, false, "unknown"],
+  { defaultText: "as a GET, which is repeatable unless its policy says otherwise" },
+  "What its calls say of themselves. With unknown they say nothing, as an unmarked call in code."
+)
 
 const call = either([
   text({}),

@@ -54,7 +54,7 @@ const latencyOf = (values: LatencyValues, place: Place, checker: Checker): ((rng
 
 const callPlanOf = (values: CallValues, place: Place, checker: Checker, names: ReadonlyArray<string>) =>
   typeof values === "string"
-    ? { service: checker.indexAmong(names, "service", place), times: 1, share: 1, repeatable: true }
+    ? { service: checker.indexAmong(names, "service", place), times: 1, share: 1, repeatable: undefined }
     : { ...values, service: checker.indexAmong(names, "service", place.at("service")) }
 
 export const servicePlanOf = (
