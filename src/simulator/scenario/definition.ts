@@ -135,7 +135,8 @@ export type Fault = Span &
   )
 
 /** Options for the real `Balancer`, or `"round-robin"` to see what happens without it. */
-export type Balancing = "round-robin" | Pick<Balancer.Options<never>, "load" | "decay" | "concurrency" | "ejection">
+export type Balancing =
+  "round-robin" | Pick<Balancer.Options<never>, "sticky" | "load" | "decay" | "concurrency" | "ejection">
 
 /** One way to protect the services. Each record is by the name of a service. */
 export interface Variant<E = never, R = never> {

@@ -35,13 +35,14 @@ export interface Origin {
   readonly name: string | undefined
 }
 
-const { concurrency, decay, ejection, load } = balancerOptions
+const { concurrency, decay, ejection, load, sticky } = balancerOptions
 const { layer } = standardFormat
 
 const balancing = either([
   choice(["round-robin"]),
   group(
     {
+      sticky,
       load,
       decay,
       concurrency,

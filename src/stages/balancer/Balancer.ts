@@ -5,7 +5,7 @@
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type * as Stream from "effect/Stream"
-import { Dispatcher } from "./dispatcher.js"
+import { Dispatcher, type StickyCall } from "./dispatcher.js"
 import { EndpointPool } from "./endpointPool.js"
 import { NoEndpoint } from "../../kernel/errors.js"
 import type { Event } from "../../kernel/events.js"
@@ -42,8 +42,14 @@ export interface EndpointSnapshot {
 }
 
 export interface Balancer<out Endpoint> {
-  /** Runs one call on one endpoint. Inside a policy it shares that call's verdicts and avoids its earlier endpoints. */
-  readonly use: <A, E, R>(f: (endpoint: Endpoint) => Effect.Effect<A, E, R>) => Effect.Effect<A, E | NoEndpoint, R>
+  /**
+   * Runs one call on one endpoint. Inside a policy it shares that call's verdicts and avoids its earlier endpoints.
+   * With `sticky`, the endpoint follows from `key`, which is by default that call's.
+   */
+  readonly use: <A, E, R>(
+    f: (endpoint: Endpoint) => Effect.Effect<A, E, R>,
+    call?: { readonly key?: string | undefined }
+  ) => Effect.Effect<A, E | NoEndpoint, R>
   /** @internal Like `use`, but endpoints that `avoid` accepts are chosen last. */
   readonly useAvoiding: <A, E, R>(
     f: (endpoint: Endpoint) => Effect.Effect<A, E, R>,
@@ -79,7 +85,16 @@ const descriptor = Stage.define({
   constructorName: "Balancer.make",
   options: balancerOptions,
   refusals: [NoEndpoint],
-  events: { EndpointEjected: { counter: { name: "ejections_total", description: "Endpoints ejected" } } },
+  events: {
+    EndpointEjected: { counter: { name: "ejections_total", description: "Endpoints ejected" } },
+    StickyCall: Stage.event<Omit<StickyCall, "_tag">>({
+      counter: {
+        name: "sticky_calls_total",
+        description: "Sticky calls, by whether they went to their key's endpoint"
+      },
+      label: { name: "result", values: ["home", "away"] }
+    })
+  },
   create: ({ reporter, settings }) =>
     Effect.gen(function* () {
       const { endpoints, isReady = () => true } = settings
@@ -90,9 +105,9 @@ const descriptor = Stage.define({
       const membership = new Membership(pool, { ...settings, placementOf: placementWith(settings) }, reporter, time)
       yield* isStream(endpoints) ? membership.follow(endpoints) : membership.apply(endpoints.map(insert))
 
-      const dispatcher = new Dispatcher(pool, membership, stage)
+      const dispatcher = new Dispatcher(pool, membership, { ...stage, reporter }, settings.sticky)
       const balancer: Balancer<unknown> = {
-        use: (f) => dispatcher.use(f, undefined),
+        use: (f, call) => dispatcher.use(f, undefined, call?.key),
         useAvoiding: (f, avoid) => dispatcher.use(f, avoid),
         snapshot: withNow((now) => Effect.succeed(snapshotOf(pool, membership.opening, now))),
         events: stage.events

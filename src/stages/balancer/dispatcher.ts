@@ -12,11 +12,20 @@ import { contextOf } from "../../kernel/context.js"
 import { NoEndpoint } from "../../kernel/errors.js"
 import { verdictForAllKeys } from "../../kernel/keyLimit.js"
 import { gauges, type Update } from "../../kernel/metrics.js"
+import { checkKey } from "../../kernel/options.js"
+import type { Reporter } from "../../kernel/reporter.js"
 import type { Standalone } from "../../kernel/standalone.js"
 import { countsAgainst, payloadOf } from "../../kernel/verdict.js"
 import type { EndpointPool, Lease, Result } from "./endpointPool.js"
 import type { Membership, Opened } from "./membership.js"
+import { hashOf, homeOf } from "./sticky.js"
 import { noteTried, triedByOtherAttempts } from "./tried.js"
+
+/** A sticky call went to its key's own endpoint, or had to go to another. */
+export interface StickyCall {
+  readonly _tag: "StickyCall"
+  readonly result: "home" | "away"
+}
 
 export class Dispatcher<Endpoint> {
   readonly #showInFlight: Update
@@ -25,7 +34,8 @@ export class Dispatcher<Endpoint> {
   constructor(
     private readonly pool: EndpointPool<Opened<Endpoint>>,
     private readonly membership: Pick<Membership<never, Endpoint, never>, "arrival" | "opening">,
-    private readonly stage: Standalone
+    private readonly stage: Standalone & { readonly reporter: Reporter<StickyCall> },
+    private readonly isSticky: boolean
   ) {
     this.#showInFlight = stage.reporter.gauge(gauges.inFlight)
   }
@@ -33,7 +43,8 @@ export class Dispatcher<Endpoint> {
   /** Endpoints that `avoid` accepts are chosen last. */
   use<A, E, R>(
     f: (endpoint: Endpoint) => Effect.Effect<A, E, R>,
-    avoid: ((endpoint: Endpoint) => boolean) | undefined
+    avoid: ((endpoint: Endpoint) => boolean) | undefined,
+    ownKey?: string
   ): Effect.Effect<A, E | NoEndpoint, R> {
     const dispatch = (restore: Restore): Effect.Effect<A, E | NoEndpoint, R> =>
       Effect.flatMap(Random.next, (random) =>
@@ -45,10 +56,16 @@ export class Dispatcher<Endpoint> {
           const now = call.now()
           const unwanted = triedByOtherAttempts(enclosing)
           if (avoid !== undefined) unwanted.push(...this.pool.members.filter(({ value }) => avoid(value.endpoint)))
-          const member = this.pool.choose(now, random, unwanted)
+          const key = this.isSticky ? (checkKey("balancer.use", ownKey) ?? call.key) : undefined
+          const hash = key === undefined ? undefined : hashOf(key)
+          const member = this.pool.choose(now, random, unwanted, hash)
           if (member === undefined) return this.#refuse(call, now)
           noteTried(enclosing, member)
-          const lease = this.pool.start(member, now)
+          if (hash !== undefined) {
+            const result = member === homeOf(this.pool.members, hash) ? "home" : "away"
+            this.stage.reporter.announce({ _tag: "StickyCall", result })
+          }
+          const lease = this.pool.start(member, now, hash)
           this.#showInFlight(++this.#inFlight)
           return afterwards(restore(Effect.suspend(() => f(member.value.endpoint))), (exit) =>
             this.#answer(call, lease, exit)

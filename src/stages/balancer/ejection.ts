@@ -11,6 +11,9 @@ export interface EjectionSettings {
   readonly maxShare: number
 }
 
+/** A retry would otherwise go back to an endpoint that has just failed it, so it needs less evidence to try an ejected one. */
+const FAILURES_BEFORE_RETRY = 2
+
 export class Ejection {
   /** `members` and `tierSizes` are the pool's own, and change with it. */
   constructor(
@@ -21,6 +24,13 @@ export class Ejection {
 
   isFailing(member: Member<unknown>, failures = member.failures): boolean {
     return member.onProbation || failures >= this.settings.consecutiveFailures
+  }
+
+  /** Whether it keeps failing, and has failed again since it last returned from an ejection. */
+  isDown({ ejectedUntil, failures, lastFailureAt }: Member<unknown>, isRetry = false): boolean {
+    const { consecutiveFailures } = this.settings
+    const enough = isRetry ? Math.min(consecutiveFailures, FAILURES_BEFORE_RETRY) : consecutiveFailures
+    return failures >= enough && lastFailureAt >= ejectedUntil
   }
 
   /** Returns whether it was ejected. */

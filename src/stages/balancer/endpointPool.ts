@@ -5,6 +5,7 @@
 import { Member, PLAIN, type Placement } from "./member.js"
 import { chanceOfFirst, drawTwo, drawTwoByWeight, leastBy } from "./draw.js"
 import { Ejection, type EjectionSettings } from "./ejection.js"
+import { firstWithRoom } from "./sticky.js"
 
 export interface PoolSettings {
   readonly load: "peak-ewma" | "pending"
@@ -33,12 +34,15 @@ const FAILURE_SMOOTHING = 0.03
  */
 const FAILURE_POWER = 6
 const LEAST_HEALTH = 0.01
+/** Sticky calls keep off an endpoint that is down and cannot be ejected, until this long after its last failure. */
+const AVOID_DOWN_MILLIS = 1000
 
 /** One call on one endpoint. */
 export interface Lease<T> {
   readonly member: Member<T>
   readonly startedAt: number
   readonly generation: number
+  readonly key: number | undefined
 }
 
 export class EndpointPool<T> {
@@ -103,35 +107,50 @@ export class EndpointPool<T> {
 
   /**
    * Chooses among the ready endpoints of the lowest tier that has one. `random` is from 0 up to 1. `tried` lists,
-   * oldest first, those to avoid; when no other is ready, the one tried longest ago is chosen.
+   * oldest first, those to avoid; when no other is ready, the one tried longest ago is chosen. `key` is the hash of a
+   * sticky call's key.
    */
-  choose(now: number, random: number, tried: ReadonlyArray<unknown>): Member<T> | undefined {
+  choose(now: number, random: number, tried: ReadonlyArray<unknown>, key?: number): Member<T> | undefined {
     if (this.#members.length === 0) return undefined
     const rankOf = (member: Member<T>) =>
       this.statusOf(member, now) === "ready" ? this.#rank(member, now, tried) : Infinity
-    if (this.#tierSizes.size > 1) return this.#chooseInTiers(now, random, tried, rankOf)
-    const [first, second, rest] = this.#drawTwo(this.#members, random)
-    if (rankOf(first) === 0 && rankOf(second) === 0) return this.#cheaper(first, second, now, rest)
-    return this.#chooseAmong(leastBy(this.#members, rankOf), now, rest)
-  }
-
-  #chooseInTiers(
-    now: number,
-    random: number,
-    tried: ReadonlyArray<unknown>,
-    rankOf: (member: Member<T>) => number
-  ): Member<T> | undefined {
-    const ready = leastBy(this.#members, rankOf)
-    if (ready.length > 0 && ready.every((member) => !member.onProbation && this.#ejection.isFailing(member))) {
-      // The last tier is failing too, so an ejected endpoint is no worse, and may have healed.
+    let rest = random
+    if (key === undefined && this.#tierSizes.size <= 1) {
+      // As a rule two draws settle it, however many endpoints there are.
+      const [first, second, left] = this.#drawTwo(this.#members, random)
+      if (rankOf(first) === 0 && rankOf(second) === 0) return this.#cheaper(first, second, now, left)
+      rest = left
+    }
+    if (this.#needsEjected(now, tried.length > 0)) {
       const usable = this.#members.filter((member) => this.#availabilityOf(member) === "ready")
       const untried = leastBy(usable, (member) => this.#rank(member, now, tried))
-      return this.#chooseAmong(untried, now, random)
+      return this.#chooseAmong(untried, now, rest)
     }
+    const candidates = this.#inLowestTier(leastBy(this.#members, rankOf), tried.length > 0)
+    if (key === undefined) return this.#chooseAmong(candidates, now, rest)
+    const isAvoided = (member: Member<T>) =>
+      this.#ejection.isDown(member) && now - member.lastFailureAt < AVOID_DOWN_MILLIS
+    return firstWithRoom(
+      leastBy(candidates, (member) => Number(isAvoided(member))),
+      key
+    )
+  }
+
+  /**
+   * Whether each endpoint that is left is down or not ready. An ejected one is then no worse, and may have healed, as
+   * the first has in a rolling restart when the second goes down.
+   */
+  #needsEjected(now: number, isRetry: boolean): boolean {
+    const left = this.#members.filter((member) => member.weight > 0 && now >= member.ejectedUntil)
+    const isOut = (member: Member<T>) => this.#ejection.isDown(member, isRetry) || !this.#isReady(member.value)
+    return left.length > 0 && this.#members.some((member) => now < member.ejectedUntil) && left.every(isOut)
+  }
+
+  #inLowestTier(ready: ReadonlyArray<Member<T>>, isRetry: boolean): ReadonlyArray<Member<T>> {
+    if (this.#tierSizes.size <= 1) return ready
     // A retry leaves a tier whose other endpoints have just failed too.
-    const likely = tried.length === 0 ? ready : leastBy(ready, ({ failures }) => Math.min(failures, 1))
-    const lowest = leastBy(likely, ({ tier }) => tier)
-    return this.#chooseAmong(lowest, now, random)
+    const likely = isRetry ? leastBy(ready, ({ failures }) => Math.min(failures, 1)) : ready
+    return leastBy(likely, ({ tier }) => tier)
   }
 
   #chooseAmong(candidates: ReadonlyArray<Member<T>>, now: number, random: number): Member<T> | undefined {
@@ -144,15 +163,15 @@ export class EndpointPool<T> {
     return this.#weighted === 0 ? drawTwo(members, random) : drawTwoByWeight(members, random)
   }
 
-  start(member: Member<T>, now: number): Lease<T> {
-    member.pending++
+  start(member: Member<T>, now: number, key?: number): Lease<T> {
+    member.countPending(1, key)
     if (member.unanswered++ === 0) {
       member.idleAge = this.#age(member, now)
       this.#mark(member, now)
     }
     this.#calls++
     member.lastStartAt = now
-    return { member, startedAt: now, generation: member.generation }
+    return { member, startedAt: now, generation: member.generation, key }
   }
 
   /** Notes a call's answer. Its latency counts unless it `spansPause` of this process. */
@@ -163,12 +182,15 @@ export class EndpointPool<T> {
   }
 
   /** Ends a call that has been answered, and says what that changed. */
-  release({ generation, member }: Lease<T>, now: number, result: Result): "ejected" | "restored" | undefined {
-    member.pending--
+  release({ generation, key, member }: Lease<T>, now: number, result: Result): "ejected" | "restored" | undefined {
+    member.countPending(-1, key)
     if (generation !== member.generation || result === "unknown") return undefined
     member.failures = result === "success" ? 0 : member.failures + 1
     member.failureRate += FAILURE_SMOOTHING * ((result === "failure" ? 1 : 0) - member.failureRate)
-    if (result === "failure") return this.#ejection.ejectIfFailing(member, now) ? "ejected" : undefined
+    if (result === "failure") {
+      member.lastFailureAt = now
+      return this.#ejection.ejectIfFailing(member, now) ? "ejected" : undefined
+    }
     if (!member.onProbation) return undefined
     member.onProbation = false
     member.ejectedUntil = Math.min(member.ejectedUntil, now)

@@ -7,6 +7,8 @@ import { PeakEwma } from "./peakEwma.js"
 export interface Placement {
   readonly weight: number
   readonly tier: number
+  /** For sticky routing: the hash of its name, which is the same in every process. */
+  readonly hash?: number | undefined
 }
 
 export const PLAIN: Placement = { weight: 1, tier: 0 }
@@ -14,10 +16,13 @@ export const PLAIN: Placement = { weight: 1, tier: 0 }
 export class Member<T> {
   /** Calls that have not been released. */
   pending = 0
-  /** Those of them that have not been answered. */
+  /** The same for sticky calls, by the hash of their key. A key with none has no entry. */
+  readonly pendingByKey: Map<number, number> = new Map()
+  /** Calls that have not been answered. */
   unanswered = 0
   /** Failures in a row. */
   failures = 0
+  lastFailureAt = -Infinity
   /** The share of its recent calls that failed, as of `markedAt`. */
   failureRate = 0
   /** Recent ejections. Each lasts longer than the one before. */
@@ -37,12 +42,23 @@ export class Member<T> {
 
   readonly weight: number
   readonly tier: number
+  readonly hash: number
 
   constructor(
     readonly value: T,
-    { tier, weight }: Placement
+    { hash = 0, tier, weight }: Placement
   ) {
     this.weight = weight
     this.tier = tier
+    this.hash = hash
+  }
+
+  /** `key` is the hash of a sticky call's key. */
+  countPending(change: 1 | -1, key: number | undefined): void {
+    this.pending += change
+    if (key === undefined) return
+    const pending = (this.pendingByKey.get(key) ?? 0) + change
+    if (pending === 0) this.pendingByKey.delete(key)
+    else this.pendingByKey.set(key, pending)
   }
 }

@@ -45,8 +45,8 @@ interface Entry<Endpoint> {
 export interface Source<Address, Endpoint, R> {
   readonly key: ((address: Address) => string) | undefined
   readonly acquire: ((address: Address) => Effect.Effect<Endpoint, unknown, R>) | undefined
-  /** It throws for a weight or a tier that is out of range. */
-  readonly placementOf: (address: Address, label: string) => Placement
+  /** It throws for an endpoint that the options cannot place. `name` is its text, if it has one. */
+  readonly placementOf: (address: Address, label: string, name: string | undefined) => Placement
   readonly maxWaitMillis: number
 }
 
@@ -123,10 +123,10 @@ export class Membership<Address, Endpoint, R> {
 
   #insert(key: unknown, address: Address): Effect.Effect<unknown, never, R | Scope.Scope> {
     this.#inserted++
+    const name = typeof key === "string" || typeof key === "number" || key instanceof URL ? String(key) : undefined
     // Labels reach logs, so they hold neither a URL's credentials nor an object's fields.
-    const isText = typeof key === "string" || typeof key === "number" || key instanceof URL
-    const label = isText ? String(key).replace(/\/\/[^/]*@/, "//") : `#${this.#inserted}`
-    const placement = this.source.placementOf(address, label)
+    const label = name?.replace(/\/\/[^/]*@/, "//") ?? `#${this.#inserted}`
+    const placement = this.source.placementOf(address, label, name)
     const entry: Entry<Endpoint> = { label, placement, member: undefined, holder: undefined }
     MutableHashMap.set(this.#entries, key, entry)
     const { acquire } = this.source

@@ -12,6 +12,7 @@ import * as Stage from "../../Stage.js"
 import type { PoolSettings } from "./endpointPool.js"
 import { PLAIN, type Placement } from "./member.js"
 import type { Change } from "./membership.js"
+import { hashOf } from "./sticky.js"
 
 export interface EjectionOptions {
   // npm run docs comments these from ejectionOptions
@@ -51,6 +52,7 @@ export interface Options<Address, Endpoint = Address, R = never> {
    * Default: 0 for all.
    */
   readonly tier?: ((address: Address) => number) | undefined
+  readonly sticky?: boolean | undefined
   /**
    * What load is: recent latency times (calls under way + 1), or those calls alone. One of `"peak-ewma"`, `"pending"`.
    * Default: `"peak-ewma"`.
@@ -130,6 +132,10 @@ export const balancerOptions = {
     { defaultText: "0 for all" },
     "An endpoint's tier, from 0. A higher tier gets calls only as the lower ones fail or fill. It is asked once."
   ),
+  sticky: Stage.boolean(
+    { default: false },
+    "Whether calls with one `key` go to one endpoint, while it is well and not overfull."
+  ),
   load: Stage.choice(
     ["peak-ewma", "pending"],
     { default: "peak-ewma" },
@@ -160,13 +166,16 @@ export const balancerOptions = {
 }
 
 export const placementWith =
-  ({ tier = () => PLAIN.tier, weight = () => PLAIN.weight }: Stage.ValuesOf<typeof balancerOptions>) =>
-  (address: unknown, label: string): Placement => {
-    const fromZero = (name: string, value: number): number =>
-      Number.isFinite(value) && value >= 0
-        ? value
-        : checkOf("Balancer.make").refuse(`the ${name} of ${label}`, value, "a finite number from 0")
-    return { weight: fromZero("weight", weight(address)), tier: fromZero("tier", tier(address)) }
+  ({ sticky, tier = () => PLAIN.tier, weight = () => PLAIN.weight }: Stage.ValuesOf<typeof balancerOptions>) =>
+  (address: unknown, label: string, name: string | undefined): Placement => {
+    const { refuse } = checkOf("Balancer.make")
+    const fromZero = (what: string, value: number): number =>
+      Number.isFinite(value) && value >= 0 ? value : refuse(`the ${what} of ${label}`, value, "a finite number from 0")
+    if (sticky && name === undefined) {
+      refuse("key", undefined, "a function that names each endpoint, since sticky is on and the endpoints are not text")
+    }
+    const hash = sticky ? hashOf(name!) : undefined
+    return { weight: fromZero("weight", weight(address)), tier: fromZero("tier", tier(address)), hash }
   }
 
 export const poolSettingsOf = (values: Stage.ValuesOf<typeof balancerOptions>): PoolSettings => ({
