@@ -250,8 +250,13 @@ export const combine = <X>(members: ReadonlyArray<Policy<unknown>>, settings: Po
   const classifiers = all.flatMap(({ classify }) => classify ?? [])
   const combined: PolicySettings = {
     name: all.find(({ name }) => name !== undefined)?.name,
-    hungAfterMillis: all.find(({ hungAfterMillis }) => hungAfterMillis !== undefined)?.hungAfterMillis,
-    repeatable: all.find(({ repeatable }) => repeatable !== undefined)?.repeatable,
+    // A reload may change these two in a member.
+    get hungAfterMillis() {
+      return all.find(({ hungAfterMillis }) => hungAfterMillis !== undefined)?.hungAfterMillis
+    },
+    get repeatable() {
+      return all.find(({ repeatable }) => repeatable !== undefined)?.repeatable
+    },
     classify:
       classifiers.length === 0
         ? undefined

@@ -82,7 +82,9 @@ describe("the worst-case load", () => {
       const { policies, reload } = yield* live(one(AUTO))
       const policy = yield* policies.policy("a")
       yield* reload(`defaults: { auto: { resend: false } }\n${one(AUTO)}`)
-      expect((yield* Explanation.of(policy)).worstCaseLoad).toBe(explained("auto: { resend: false }", AUTO).worstCaseLoad)
+      expect((yield* Explanation.of(policy)).worstCaseLoad).toBe(
+        explained("auto: { resend: false }", AUTO).worstCaseLoad
+      )
     })
   )
 })

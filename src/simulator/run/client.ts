@@ -7,6 +7,7 @@ import type { Call } from "../../kernel/call.js"
 import { runRemote } from "../../transport/client.js"
 import { sleep } from "../../kernel/time.js"
 import { callFailed } from "../errors.js"
+import type { Dependency } from "../scenario/definition.js"
 import { bracket, type Client, policyOf, type Server, type RunContext, type Attempt } from "./attempt.js"
 import type { Request } from "./request.js"
 import { headersOf, NO_HEADERS, readReply } from "./wire.js"
@@ -16,22 +17,26 @@ export interface Route {
   /** Whether the caller is a load, which inherits no deadline. */
   readonly isUser: boolean
   readonly service: number
-  readonly repeatable: boolean
+  readonly repeatable: Dependency["repeatable"]
 }
 
-const makeChooser = (
-  { plan, variant }: RunContext,
-  service: number,
-  label: string
-): Effect.Effect<Balancer.Balancer<number>["use"]> => {
+/** Runs an attempt on one of a service's replicas. */
+type Chooser = (request: Request, f: (replica: number) => Effect.Effect<void, unknown>) => Effect.Effect<void, unknown>
+
+const makeChooser = ({ plan, variant }: RunContext, service: number, label: string): Effect.Effect<Chooser> => {
   const { name, replicas } = plan.services[service]!
   const balancing = variant.balancers.get(name) ?? (replicas === 1 ? "round-robin" : {})
   if (balancing === "round-robin") {
     let turn = 0
-    return Effect.succeed((f) => f(turn++ % replicas))
+    return Effect.succeed((_, f) => f(turn++ % replicas))
   }
   const endpoints = Array.from({ length: replicas }, (_, index) => index)
-  return Effect.map(Balancer.make({ ...balancing, endpoints, name: label }), ({ use }) => use)
+  return Effect.map(
+    Balancer.make({ ...balancing, endpoints, name: label }),
+    ({ use }) =>
+      ({ key }, f) =>
+        use(f, { key })
+  )
 }
 
 /** `servers` are the service's replicas, and need not be there until the first call. */
@@ -49,7 +54,7 @@ export const makeClient = (
     const travel = sleep(networkMillis / 2)
 
     const send = (request: Request, parent: Attempt | undefined, call: Call | undefined) =>
-      choose((replica): Effect.Effect<void, unknown> => {
+      choose(request, (replica): Effect.Effect<void, unknown> => {
         if (!mayAttempt(request)) return Effect.never
         recorder.called(tally, request)
         const headers = variant.signals
@@ -84,11 +89,15 @@ export const makeClient = (
           },
           () => --attempts === 0 && hold(1)
         )
-      const facts = { key: request.key, cost: request.cost, repeatable }
+      const facts = {
+        key: request.key,
+        cost: request.cost,
+        repeatable: repeatable === "unknown" ? undefined : repeatable
+      }
       return bracket(
         () => {
           hold(1)
-          return runRemote(policy, facts, attempt)
+          return runRemote(policy, facts, attempt, { isIdempotent: repeatable === undefined })
         },
         () => hold(-1)
       )

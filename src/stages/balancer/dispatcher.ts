@@ -15,7 +15,7 @@ import { gauges, type Update } from "../../kernel/metrics.js"
 import { checkKey } from "../../kernel/options.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import type { Standalone } from "../../kernel/standalone.js"
-import { countsAgainst, payloadOf } from "../../kernel/verdict.js"
+import { countsAgainst, errorOf, payloadOf, provesNotDone } from "../../kernel/verdict.js"
 import type { EndpointPool, Lease, Result } from "./endpointPool.js"
 import type { Membership, Opened } from "./membership.js"
 import { hashOf, homeOf } from "./sticky.js"
@@ -88,7 +88,10 @@ export class Dispatcher<Endpoint> {
     const now = call.now()
     const verdict = verdictForAllKeys(call, exit, call.judge(exit, startedAt))
     const spansPause = call.wasPausedSince(startedAt)
-    const result = verdict === "success" ? "success" : countsAgainst(verdict) && !spansPause ? "failure" : "unknown"
+    lease.member.turnsAway = countsAgainst(verdict) && provesNotDone(errorOf(exit))
+    // A pause of this process can make a call time out, but not make an endpoint turn it away.
+    const isFailure = countsAgainst(verdict) && (!spansPause || lease.member.turnsAway)
+    const result = verdict === "success" ? "success" : isFailure ? "failure" : "unknown"
     this.pool.answer(lease, now, result, spansPause)
     if (result === "success" && !spansPause) this.stage.policyState.recordSuccess(now - startedAt)
     // `whenReleased` would give the verdict on the enclosing attempt, of which this use may be only a part.

@@ -11,8 +11,11 @@ export interface EjectionSettings {
   readonly maxShare: number
 }
 
-/** A retry would otherwise go back to an endpoint that has just failed it, so it needs less evidence to try an ejected one. */
-const FAILURES_BEFORE_RETRY = 2
+/**
+ * Fewer failures in a row are enough to try an ejected endpoint if they were calls turned away, or for a retry, which
+ * would otherwise go back to where it has just failed. One is not: it would send scattered failures to a dead endpoint.
+ */
+const FEW_FAILURES = 2
 
 export class Ejection {
   /** `members` and `tierSizes` are the pool's own, and change with it. */
@@ -27,9 +30,9 @@ export class Ejection {
   }
 
   /** Whether it keeps failing, and has failed again since it last returned from an ejection. */
-  isDown({ ejectedUntil, failures, lastFailureAt }: Member<unknown>, isRetry = false): boolean {
+  isDown({ ejectedUntil, failures, lastFailureAt, turnsAway }: Member<unknown>, isRetry = false): boolean {
     const { consecutiveFailures } = this.settings
-    const enough = isRetry ? Math.min(consecutiveFailures, FAILURES_BEFORE_RETRY) : consecutiveFailures
+    const enough = isRetry || turnsAway ? Math.min(consecutiveFailures, FEW_FAILURES) : consecutiveFailures
     return failures >= enough && lastFailureAt >= ejectedUntil
   }
 

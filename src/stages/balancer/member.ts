@@ -23,6 +23,8 @@ export class Member<T> {
   /** Failures in a row. */
   failures = 0
   lastFailureAt = -Infinity
+  /** Whether it turned its last call away without acting on it, as by refusing the connection. */
+  turnsAway = false
   /** The share of its recent calls that failed, as of `markedAt`. */
   failureRate = 0
   /** Recent ejections. Each lasts longer than the one before. */

@@ -52,6 +52,7 @@ export interface Options<Address, Endpoint = Address, R = never> {
    * Default: 0 for all.
    */
   readonly tier?: ((address: Address) => number) | undefined
+  /** Whether calls with one `key` go to one endpoint, while it is well and not overfull. Default: `false`. */
   readonly sticky?: boolean | undefined
   /**
    * What load is: recent latency times (calls under way + 1), or those calls alone. One of `"peak-ewma"`, `"pending"`.

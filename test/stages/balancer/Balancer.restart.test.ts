@@ -53,8 +53,8 @@ describe.each([1, 2, 3])("a rolling restart, on seed %d,", (seed) => {
     options: () => ({ sticky: true })
   })
   loses("of three replicas with one retry", 1, { replicas: 3, stage: retryOnce })
-  // Five failures show that a replica is down.
-  loses("of two replicas with no retry", 12, { replicas: 2, stage: Policy.make([]) })
+  // Five failures eject the first, and a few more find that it is back.
+  loses("of two replicas with no retry", 10, { replicas: 2, stage: Policy.make([]) })
   loses("when a health check sees only the second replica stop", 0, {
     replicas: 2,
     stage: retryOnce,

@@ -23,7 +23,7 @@ describe("sticky routing", () => {
 
   simulate("routes as earlier releases did, so that a deployment moves no key", function* () {
     const homes = yield* homesIn(yield* sticky(["a", "b", "c", "d"]), keys.slice(0, 24))
-    expect(homes.join("")).toBe("PIN")
+    expect(homes.join("")).toBe("bbabbcbabdcdcddcbdbdcdbc")
   })
 
   simulate("moves only the keys of an endpoint that comes or goes", function* () {
@@ -125,7 +125,7 @@ describe("sticky routing", () => {
 
   simulate("needs names for endpoints that are objects", function* () {
     const endpoints = [{ id: "a" }, { id: "b" }]
-    expect(yield* defectOf(sticky(endpoints))).toContain("key must be a function that names each endpoint")
+    expect(String(yield* defectOf(sticky(endpoints)))).toContain("key must be a function that names each endpoint")
     const named = yield* homesIn(yield* sticky(endpoints, { key: ({ id }) => id }))
     expect(named.map(({ id }) => id)).toEqual(yield* homesIn(yield* sticky(["a", "b"])))
   })

@@ -32,7 +32,12 @@ describe("EndpointPool", () => {
       for (const { action, index, millis, random } of steps) {
         now += millis
         if (action === "start") {
-          const isReady = (id) => now >= model[id].until && calls.filter((call) => call.id === id).length < 2
+          // Two failures in a row show a retry that an endpoint is down. If all that are left are, the ejected count too.
+          const needsEjected = model.every(
+            ({ failedAt, failures, until }) => now < until || (failures >= 2 && failedAt >= until)
+          )
+          const isReady = (id) =>
+            (needsEjected || now >= model[id].until) && calls.filter((call) => call.id === id).length < 2
           const ready = [...model.keys()].filter(isReady)
           const untried = ready.filter((id) => id !== index % size)
           const member = pool.choose(now, random, [pool.members[index % size]])
@@ -43,8 +48,14 @@ describe("EndpointPool", () => {
           finish(pool, lease, now, action)
           const own = model[id]
           if (isStale || action === "unknown") continue
-          if (action === "success") Object.assign(own, { failures: 0, onProbation: false })
-          else if (++own.failures >= 2 && model.filter(({ until }) => now < until).length + 1 <= size / 2) {
+          if (action === "failure") own.failedAt = now
+          if (action === "success")
+            Object.assign(own, { failures: 0, onProbation: false, until: Math.min(own.until, now) })
+          else if (
+            ++own.failures >= 2 &&
+            now >= own.until &&
+            model.filter(({ until }) => now < until).length + 1 <= size / 2
+          ) {
             own.ejections = !own.onProbation && now - own.until > 250 ? 1 : own.ejections + 1
             Object.assign(own, { until: now + Math.min(250, 100 * own.ejections), onProbation: true })
             for (const call of calls) call.isStale ||= call.id === id
