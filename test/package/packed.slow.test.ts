@@ -16,6 +16,8 @@ import { describeApi } from "./declarations.js"
 
 const manifest = JSON.parse(readFileSync("package.json", "utf8"))
 const home = mkdtempSync(join(tmpdir(), "packed-"))
+/** `.ci/run` has packed it already. */
+const tarball = process.env.TARBALL ?? join(home, `${manifest.name}-${manifest.version}.tgz`)
 const run = async (cwd, command, ...args) => (await promisify(execFile)(command, args, { cwd })).stdout.trim()
 
 const install = async (name, peers) => {
@@ -25,7 +27,6 @@ const install = async (name, peers) => {
   const links = [...Object.keys(manifest.dependencies), ...peers].map((each) =>
     each.startsWith("v4/") ? resolve(each) : resolve("node_modules", each)
   )
-  const tarball = join(home, `${manifest.name}-${manifest.version}.tgz`)
   await run(
     project,
     "npm",
@@ -42,9 +43,9 @@ const install = async (name, peers) => {
 
 let alone, withPeers, four
 beforeAll(async () => {
-  await run(".", "npm", "pack", "--pack-destination", home)
+  if (process.env.TARBALL === undefined) await run(".", "npm", "pack", "--pack-destination", home)
   alone = await install("alone", ["effect"])
-  withPeers = await install("peers", Object.keys(manifest.peerDependencies))
+  withPeers = await install("peers", ["effect", "@effect/platform-node", ...Object.keys(manifest.peerDependenciesMeta)])
   four = await install("four", [
     "v4/node_modules/effect",
     "v4/node_modules/@effect/platform-node",
@@ -119,7 +120,7 @@ describe("beside the optional peers", () => {
 
   it("has the public API that is on record", async () => {
     const entries = Object.entries(manifest.exports)
-      .filter(([subpath, { types }]) => types !== undefined && !subpath.startsWith("./v4"))
+      .filter(([subpath, { types }]) => types?.endsWith("index.d.ts") && !subpath.startsWith("./v4"))
       .map(([subpath, { types }]) => [
         manifest.name + subpath.slice(1),
         join(withPeers, "node_modules", manifest.name, types)
@@ -148,7 +149,7 @@ describe("beside Effect 4", () => {
 })
 
 describe("the two majors", () => {
-  const subpaths = Object.keys(manifest.exports).flatMap((key) => (key.startsWith("./v4") ? key.slice(4) : []))
+  const subpaths = Object.keys(manifest.exports).flatMap((key) => (/^\.\/v4[\w/]*$/.test(key) ? key.slice(4) : []))
   const script = (name) =>
     `import("${name}").then((all) => console.log(Object.keys(all).join()), (error) => console.log(error.message))`
   const importing = (project, name) => run(project, process.execPath, "-e", script(name))
