@@ -48,6 +48,10 @@ export interface CallOptions<A = unknown, E = unknown> {
    * with `transient: true`.
    */
   readonly repeatable?: boolean | undefined
+  /** Names the result that the call asks for, so that a `Stale` stage can keep it. Default: none. */
+  readonly cacheKey?: string | undefined
+  /** Called just before the call is given a stale result, with that result's age and what it replaces. Default: none. */
+  readonly onStale?: ((stale: { readonly ageMillis: number; readonly cause: unknown }) => void) | undefined
   /** Asked for a verdict before the policy's own `classify`. Default: none. */
   readonly classify?: Classify<A, E> | undefined
   /** For a stream: the longest wait for each element after the first. Above 0, and may be infinite. Default: none. */

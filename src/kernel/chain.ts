@@ -83,13 +83,15 @@ export const mergeFacts = (base: CallOptions, over: CallOptions): CallOptions =>
       : { ...base.costs, ...over.costs },
   permits: over.permits ?? base.permits,
   repeatable: over.repeatable ?? base.repeatable,
+  cacheKey: over.cacheKey ?? base.cacheKey,
+  onStale: over.onStale ?? base.onStale,
   classify: over.classify ?? base.classify,
   idleTimeout: over.idleTimeout ?? base.idleTimeout,
   transport: over.transport ?? base.transport
 })
 
 /**
- * Stages that were given facts by `with` before they became part of a larger policy. The key, costs and permits hold
+ * Stages that were given facts by `with` before they became part of a larger policy. The keys, costs and permits hold
  * for them alone. Whether the work is repeatable, and how its result is judged, hold down to the work.
  */
 export const withOwnFacts = (stages: Stages, facts: CallOptions): StageDefinition<unknown> => ({
@@ -97,7 +99,14 @@ export const withOwnFacts = (stages: Stages, facts: CallOptions): StageDefinitio
   run: (next, call) => {
     const outer = (call as CallView).facts
     const own = mergeFacts(outer, facts)
-    const below = { ...own, key: outer.key, cost: outer.cost, costs: outer.costs, permits: outer.permits }
+    const below = {
+      ...own,
+      key: outer.key,
+      cacheKey: outer.cacheKey,
+      cost: outer.cost,
+      costs: outer.costs,
+      permits: outer.permits
+    }
     return chain(stages, (inner) => next((inner as CallView).withFacts(below)))((call as CallView).withFacts(own))
   }
 })

@@ -26,6 +26,11 @@ type AnyExit = Exit.Exit<unknown, unknown>
 /** Runs work through a policy, with the facts of this call. */
 export type Run<X> = <A, E, R>(work: Effect.Effect<A, E, R>) => Effect.Effect<A, E | X, R>
 
+const scopedWork = new WeakSet<object>()
+
+/** Whether a call is for a resource or a stream. No stage can answer such a call with a value of its own. */
+export const isScoped = (call: Call): boolean => scopedWork.has(call.state.work)
+
 class Resource<A> extends Held {
   value!: A
 
@@ -74,6 +79,7 @@ const acquire = <A, E, R, X>(
     const work = Effect.uninterruptibleMask((restore) =>
       Effect.withFiberRuntime<Resource<A>, E, Exclude<R, Scope.Scope>>((fiber) => attempt(fiber, outer, restore))
     )
+    scopedWork.add(work)
     return Effect.map(run(work), (resource) => {
       resource.call.state.isAnswered = true
       return resource

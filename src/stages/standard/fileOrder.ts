@@ -1,5 +1,5 @@
 /**
- * The stages of a configuration file, outermost first: the standard ones, those that a fleet shares, and `Auto` in
+ * The stages of a configuration file, outermost first: `Stale`, the standard ones, those that a fleet shares, and `Auto` in
  * place of most of them.
  */
 import * as Record from "effect/Record"
@@ -15,6 +15,7 @@ import * as RateLimit from "../rate-limit/RateLimit.js"
 import { retryOptions } from "../retry/options.js"
 import * as RetryBudget from "../retry/RetryBudget.js"
 import { sharedDescriptor as sharedBudget } from "../retry/sharedBudget.js"
+import * as Stale from "../stale/Stale.js"
 import { keys, withForKey } from "./namedKeys.js"
 import { standardOrder } from "./order.js"
 
@@ -91,6 +92,7 @@ const inFiles: Readonly<Record<string, Partial<Entry>>> = {
 }
 
 export const fileOrder: ReadonlyArray<Entry> = [
+  { key: "stale", stages: [Stale.descriptor] },
   {
     key: "auto",
     stages: [Auto.descriptor],
