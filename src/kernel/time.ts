@@ -5,7 +5,8 @@ import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import { afterSleep, clockKeyOf, clockOf, isLiveClock, millisOf, nanosOf } from "../compat/clock.js"
 import { type AnyFiber, processWide } from "../compat/fiber.js"
-import { HostTimers } from "./hostTimers.js"
+import { HostClock } from "./hostClock.js"
+import type { HostTimers } from "./hostTimers.js"
 
 export type { AnyFiber } from "../compat/fiber.js"
 export type Cancel = () => void
@@ -19,8 +20,8 @@ const DAY_NANOS = 86_400_000_000_000n
 export class Time {
   /** Only the live clock has them. */
   readonly host: HostTimers | undefined
-  /** The live clock is this far from `performance.now()`, which is much cheaper to read than its `bigint`. */
-  readonly #hostOffset: number | undefined
+  /** It stands in for the live clock, whose `bigint` costs much more to read. */
+  readonly #hostClock: HostClock | undefined
   #originNanos: bigint
   #lastNanos: bigint
 
@@ -29,13 +30,13 @@ export class Time {
     // Counting from midnight keeps the numbers small enough to be exact, and windows in step with the wall clock.
     this.#originNanos = this.#lastNanos - (this.#lastNanos % DAY_NANOS)
     if (!isLiveClock(clock)) return
-    this.#hostOffset = this.now() - performance.now()
-    this.host = new HostTimers(() => this.now())
+    this.#hostClock = new HostClock(this.now())
+    this.host = this.#hostClock.timers
   }
 
   /** Milliseconds since an arbitrary origin. It never goes back, even when the clock does. */
   now(): number {
-    if (this.#hostOffset !== undefined) return performance.now() + this.#hostOffset
+    if (this.#hostClock !== undefined) return this.#hostClock.now()
     const nanos = nanosOf(this.clock)
     if (nanos < this.#lastNanos) this.#originNanos -= this.#lastNanos - nanos
     this.#lastNanos = nanos

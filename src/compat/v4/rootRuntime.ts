@@ -1,8 +1,32 @@
-import type * as Context from "effect/Context"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type * as Fiber from "effect/Fiber"
+import * as Scheduler from "effect/Scheduler"
 
-export const captureRuntime: Effect.Effect<Context.Context<unknown>, never, unknown> = Effect.context<unknown>()
+/** Fibers that keep waking each other let the event loop turn after this many microtasks. */
+const MOST_MICROTASKS = 2048
+let microtasks = 0
+
+/** Effect 4 would use `setImmediate`, which costs a turn of the event loop and never fires under fake timers. */
+const soon = (task: () => void): (() => void) => {
+  const depth = microtasks + 1
+  let isCancelled = false
+  const run = () => {
+    microtasks = depth % MOST_MICROTASKS
+    if (!isCancelled) task()
+    microtasks = 0
+  }
+  if (depth === MOST_MICROTASKS) setTimeout(run)
+  else void Promise.resolve().then(run)
+  return () => void (isCancelled = true)
+}
+
+const scheduler: Scheduler.Scheduler = new Scheduler.MixedScheduler("async", soon)
+
+export const captureRuntime: Effect.Effect<Context.Context<unknown>, never, unknown> = Effect.map(
+  Effect.context<unknown>(),
+  Context.add(Scheduler.Scheduler, scheduler)
+)
 
 /** Effect 4 keeps each fiber in its own async context. */
 export const forkInCaller = <A>(
