@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs"
 import { availableParallelism } from "node:os"
 import { fileURLToPath } from "node:url"
 import { defineConfig } from "vitest/config"
@@ -14,13 +15,18 @@ const adapters: Record<string, string> = {
   "@effect/platform-node": `${here}test/v4/platformNode.ts`
 }
 
+/** The adapters do, and so does the manual's code, which must run as a reader would write it. */
+const usesFourItself = (file: string): boolean =>
+  file.includes("/test/v4/") ||
+  (file.includes("/examples/") && readFileSync(file, "utf8").includes('from "effect-resilience/v4'))
+
 export default defineConfig({
   root: here,
   plugins: [
     {
       name: "Effect 3's names for the tests",
       enforce: "pre",
-      resolveId: (id, importer) => (importer?.includes("/test/v4/") ? null : adapters[id])
+      resolveId: (id, importer) => (importer === undefined || usesFourItself(importer) ? null : adapters[id])
     }
   ],
   resolve: {
@@ -28,13 +34,13 @@ export default defineConfig({
       { find: "@effect/vitest", replacement: `${here}test/v4/vitest.ts` },
       { find: /^@effect\/(platform|rpc)$/, replacement: `${here}test/v4/platform.ts` },
       { find: /^@effect\/sql$/, replacement: "effect/sql" },
-      { find: /^effect-resilience$/, replacement: `${here}src/index.ts` },
-      { find: /^effect-resilience\/(\w+)$/, replacement: `${here}src/$1/index.ts` }
+      { find: /^effect-resilience(?:\/v4)?$/, replacement: `${here}src/index.ts` },
+      { find: /^effect-resilience(?:\/v4)?\/(\w+)$/, replacement: `${here}src/$1/index.ts` }
     ]
   },
   test: {
     projects: [
-      { extends: true, test: { name: "quick", include: ["test/**/*.test.ts"], exclude: [slow, ...files] } },
+      { extends: true, test: { name: "quick", include: ["{test,examples}/**/*.test.ts"], exclude: [slow, ...files] } },
       { extends: true, test: { name: "slow", include: [slow], exclude: files } }
     ],
     testNamePattern: new RegExp(`^(?!.*(${tests.join("|") || "$^"}))`),
