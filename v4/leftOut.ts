@@ -38,9 +38,5 @@ export const leftOut: ReadonlyArray<{ reason: string; files?: Array<string>; tes
     reason: "They take minutes, and drive an algorithm that uses no Effect.",
     files: ["test/stages/concurrency/adaptive/latencyRule.slow.test.ts"],
     tests: ["in three of four runs of a sweep"]
-  },
-  {
-    reason: "It needs @effect/sql, which is for Effect 3.",
-    files: ["test/kernel/sqlRecipe.slow.test.ts"]
   }
 ]

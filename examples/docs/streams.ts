@@ -48,13 +48,15 @@ export class Database extends Policy.Service<Database>()("Database", [
   Breaker.make({ consecutiveFailures: 5, openFor: "10 seconds" })
 ]) {}
 
+/** Effect 3 turns a failed COMMIT into a defect, which no policy retries. */
+const failedCommit = (cause: unknown) => (cause instanceof SqlError.SqlError ? Effect.fail(cause) : Effect.die(cause))
+
 export const serializable = <A, E, R>(work: Effect.Effect<A, E, R>) =>
   Effect.flatMap(SqlClient.SqlClient, (sql) =>
     sql`SET TRANSACTION ISOLATION LEVEL SERIALIZABLE`.pipe(
-      Effect.zipRight(work),
+      Effect.andThen(work),
       sql.withTransaction,
-      // Effect 3 turns a failed COMMIT into a defect. Effect 4 needs no such line.
-      Effect.catchAllDefect((cause) => (cause instanceof SqlError.SqlError ? Effect.fail(cause) : Effect.die(cause))),
+      Effect.catchAllDefect(failedCommit), // Effect 4: Effect.catchDefect(failedCommit),
       Database.run
     )
   )

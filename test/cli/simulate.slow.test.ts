@@ -81,6 +81,39 @@ it("replays a log, with a row for every outcome, and keys that stay text", async
   expect(readFileSync(page, "utf8")).not.toContain("<img")
 })
 
+describe("a replay under a rate limit", () => {
+  const rows = [0, 1, 2, 3].map((row) => `${1772442000100 + 100 * row},5,200,400,0.002`)
+  const replayOf = async (header: string, limit: string, ...flags: Array<string>) => {
+    const config = save("quota.yaml", `services: { api: { rate_limit: { limit: 1000, per: 1h, ${limit} } } }`)
+    const prompts = save("prompts.csv", [`time,duration_ms,status,${header}`, ...rows].join("\n"))
+    const { code, stdout } = await simulate("--replay", prompts, "--config", config, "--json", ...flags)
+    return code === 0 ? JSON.parse(stdout) : JSON.parse(stdout).problems[0].message
+  }
+
+  it.each([
+    ["total_tokens,cost", "unit: tokens", [], 2],
+    ["cost,price", "", [], 2],
+    ["size,cost", "unit: tokens", ["--columns", "cost=size"], 2],
+    ["tokens,price", "", [], 4],
+    ["size,price", "per_key: true", ["--columns", "key=none"], 4]
+  ])("takes the cost from %s under { %s }", async (header, limit, flags, succeeded) =>
+    expect((await replayOf(header, limit, ...flags)).variants[1].succeeded).toBe(succeeded)
+  )
+
+  it("says what it understood", async () => {
+    const { description } = await replayOf("tokens,price", "unit: tokens")
+    expect(description).toMatch(
+      /^4 requests .* Read as CSV: time from "time", duration from "duration_ms", .*cost from "tokens"/
+    )
+    expect(description).toMatch(/span 300ms from 2026-03-02T09:00:00.100Z\. The log has no key column/)
+  })
+
+  it("refuses a log that lacks what the limit counts", async () => {
+    expect(await replayOf("size,price", "unit: tokens")).toMatch(/^has no cost column, but .* counts "tokens"/)
+    expect(await replayOf("size,price", "per_key: true")).toMatch(/^has no key column, but the policy's rate_limit/)
+  })
+})
+
 it("prints JSON for a bad scenario or log too", async () => {
   const scenario = await simulate(save("bad.yaml", `${small}fault: []`), "--json")
   expect(JSON.parse(scenario.stdout)).toMatchObject({ valid: false, problems: [{ path: "fault", line: 5 }] })

@@ -39,6 +39,7 @@ const epoch = iso.map(Date.parse)
 describe("a log gives the same requests", () => {
   it.each<[string, string | Buffer, LogOptions?]>([
     ["as it is", plain],
+    ["in a gzip file", gzipSync(plain)],
     ["reversed", csv(HEADER, ...rowsAt(iso).toReversed())],
     ["with a BOM, CRLF, a title and blank rows", `\uFEFFTraffic, by time\n\n${plain}\n,,,\n`.replaceAll("\n", "\r\n")],
     ["in UTF-16, with tabs", Buffer.from(`\uFEFF${plain.replaceAll(",", "\t")}`, "utf16le")],
@@ -105,6 +106,130 @@ describe("a log gives the same requests", () => {
   })
 })
 
+describe("a tool's log needs no options", () => {
+  const requests = [
+    { at: epoch[0]!, millis: 125, status: 200, address: "10.0.0.1" },
+    { at: epoch[1]!, millis: 1500, status: 503, address: "10.0.0.2" },
+    { at: epoch[2]!, millis: 40, status: 404, address: "10.0.0.1" },
+    { at: epoch[2]! + 250, millis: 2000, status: 0, address: "2001:db8::1" }
+  ].map((each) => ({ ...each, end: each.at + each.millis }))
+  const stamp = (millis: number) => new Date(millis).toISOString()
+  const logged = (hasKeys: boolean) =>
+    requests.map(({ address, at, millis, status }) => {
+      return [at - epoch[0]!, millis, Number(status === 200 || status === 404), hasKeys ? address : ""]
+    })
+
+  const jmeter = requests.flatMap(({ at, millis, status }) => {
+    const code = status || "Non HTTP response code: java.net.SocketTimeoutException"
+    const row = (label: string, message = "") =>
+      `${at},${millis},${label},${code},${message},Users 1-1,text,${status === 200},`
+    return [
+      row("Orders"),
+      row("Orders-0"),
+      row("Visit", '"Number of samples in transaction : 1, number of failing samples : 0"')
+    ]
+  })
+
+  it.each<[string, boolean, ReadonlyArray<string>]>([
+    [
+      "JMeter",
+      false,
+      ["timeStamp,elapsed,label,responseCode,responseMessage,threadName,dataType,success,failureMessage", ...jmeter]
+    ],
+    ["JMeter without a header", false, jmeter],
+    [
+      "k6's CSV",
+      false,
+      [
+        "metric_name,timestamp,metric_value,check,error,status,extra_tags",
+        ...requests.flatMap(({ end, millis, status }) =>
+          ["http_reqs", "http_req_duration", "http_req_waiting"].map(
+            (metric) => `${metric},${end},${millis}.000000,,,${status},`
+          )
+        )
+      ]
+    ],
+    [
+      "k6's JSON",
+      false,
+      [
+        '{"type":"Metric","data":{"name":"http_req_duration"},"metric":"http_req_duration"}',
+        ...requests.map(({ end, millis, status }) =>
+          JSON.stringify({
+            metric: "http_req_duration",
+            type: "Point",
+            data: { time: stamp(end), value: millis, tags: { status } }
+          })
+        )
+      ]
+    ],
+    [
+      "Caddy",
+      true,
+      [
+        `{"level":"info","ts":${epoch[0]! / 1000},"msg":"serving initial configuration"}`,
+        ...requests.flatMap(({ address, end, millis, status }) =>
+          ["http.log.error", "http.log.access.log0"].map((logger) =>
+            JSON.stringify({
+              ts: end / 1000,
+              logger,
+              request: { client_ip: address },
+              user_id: "",
+              duration: millis / 1000,
+              status
+            })
+          )
+        )
+      ]
+    ],
+    [
+      "an AWS load balancer",
+      true,
+      requests.map(({ address, at, end, millis, status }) => {
+        const parts = status === 0 ? "0.001 -1 -1 460 -" : `0.001 ${(millis - 3) / 1000} 0.002 ${status} ${status}`
+        const rest = `34 366 "GET https://shop.example:443/ HTTP/2.0" "curl/8" - - arn "Root=1" "-" "-" 0 ${stamp(at)} "forward"`
+        return `h2 ${stamp(end)} app/shop/1 ${address}:2817 10.0.1.1:80 ${parts} ${rest}`
+      })
+    ],
+    ...["-", 'UF,URX upstream_reset{connection_failure} - "connect error: 111"'].map(
+      (flags): [string, boolean, Array<string>] => [
+        `Envoy with the flags ${flags}`,
+        true,
+        [
+          "[2026-03-12 23:59:00.000][1][info][main] starting main dispatch loop",
+          `[${iso[0]}] "- - -" 0 - 10 20 9000000 - "-" "-" "-" "-" "10.0.1.1:5432"`,
+          ...requests.map(
+            ({ address, at, millis, status }) =>
+              `[${stamp(at)}] "GET /a,b HTTP/2" ${status} ${flags} 154 7 ${millis} 3 "${address}" "curl/8" "id" "shop" "10.0.1.1:80"`
+          )
+        ]
+      ]
+    )
+  ])("%s", async (_, hasKeys, lines) => {
+    // Seconds since 1970 are exact to a microsecond or so.
+    const near = logged(hasKeys).map(([at, ...rest]) => [expect.closeTo(at as number, 2), ...rest])
+    expect(await read(csv(...lines))).toEqual(near)
+  })
+
+  const nginx = (second: number, more = "", user = "-") =>
+    `10.0.0.1 - ${user} [12/Mar/2026:09:00:0${second} +0100] "GET /a?b=1,2 HTTP/1.1" 200 2 "-" "q\\x22 (1.000)"${more}`
+
+  it("nginx's standard format, which has no duration", async () =>
+    expect(await read(csv("2026/03/12 09:00:00 [notice] 1#1: start", nginx(0), nginx(1, "", "acme")))).toEqual([
+      [0, 1, 1, "10.0.0.1"],
+      [1000, 1, 1, "acme"]
+    ]))
+
+  it.each([' "-" 1.500', " uct=0.001 rt=1.500", " 412 1.500 [shop-80] [] 10.0.1.1:80 2 1.499 200"])(
+    "nginx's with%s, whose ends in whole seconds are spread",
+    async (more) => {
+      const lines = [nginx(1, more), nginx(1, more), nginx(0, more.replace("1.500", "0.100"))]
+      const timing = ((await read(csv(...lines))) as Requests).map(([at, millis]) => `${at}+${millis}`)
+      expect(timing).toEqual(["0+1500", "400+100", "500+1500"])
+    }
+  )
+})
+
 it("keys that are long numbers stay apart, and digits in a string stay as they are", async () => {
   const keys = ["12345678901234567890", "12345678901234567891", '"a\\":12345678901234567890,"']
   const text = csv(...keys.map((key, row) => `{"ts":${epoch[row]},"key":${key},"duration":"1ms","status":200}`))
@@ -150,7 +275,16 @@ it.each<[string | Buffer, RegExp]>([
   [Buffer.from(plain, "latin1"), /^log:3: the key .* is not UTF-8/],
   [csv(`{"ts":${epoch[0]},"duration":"1ms","status":200}`, "", "{"), /^log:3: is not JSON/],
   [csv(HEADER, `${iso[0]},5,0,a`), /^log:2: the outcome 0 may be a success or a failure/],
-  [gzipSync(plain), /^log: is compressed/],
+  [Buffer.from("504b030414", "hex"), /^log: is a zip file or a workbook/],
+  [gzipSync(plain).subarray(0, 60), /^log: .*unexpected end of file/],
+  [csv("time,requests,latency_ms,status", `${iso[0]},120,35,200`), /^log:2: is a total, since its "requests" is "120"/],
+  [
+    csv("Timestamp,User Count,Requests/s,50%,95%", "1772442000,5,12.5,20,80"),
+    /^log:1: has totals, such as "Requests\/s"/
+  ],
+  [csv("Label,# Samples,Average,Min,Max", "Orders,60,40,12,90"), /^log: has totals, such as "# Samples"/],
+  [csv(`${HEADER},cost`, `${iso[0]},5,200,a,-1`), /^log:2: the cost must be a number of 0 or more/],
+  [csv("metric_name,timestamp,metric_value,status", "vus,1772442000,1,"), /^log: is k6's CSV, but has no requests/],
   [csv('a_bucket{le="1"} 1', 'b_bucket{le="1"} 1'), /^log:2: has the histograms "a" and "b"/],
   [csv("le,count", "0.1,5"), /^log: is a histogram, .* --rate/]
 ])("a bad log is refused with its line and cause: %#", async (content, message) =>

@@ -12,20 +12,23 @@ import { limits } from "../../simulator/limits.js"
 import { type Mark, unitMillis } from "../../simulator/replay/cells.js"
 import { type Chosen, roles } from "../../simulator/replay/columns.js"
 import { readLog } from "../../simulator/replay/log.js"
+import { costUnitOf, notesOn, objectionTo, unitsOf } from "../../simulator/replay/needs.js"
 import { replay } from "../../simulator/replay/replay.js"
 import { dateOrders } from "../../simulator/replay/times.js"
 import type { Options, Report, TooLarge } from "../../simulator/Scenario.js"
 import { badFlag, UsageError } from "../command.js"
 
 export const replayUsage: string = `A replay shows what a policy and Auto would have done to real traffic:
-  --replay LOG         CSV or JSON lines with a time, a duration, an outcome and an optional key,
+  --replay LOG         A log of nginx, Envoy, Caddy, an AWS load balancer, JMeter or k6; CSV or JSON
+                       lines with a time, a duration, an outcome, and an optional key and cost;
                        or a latency histogram: Prometheus's text, or le (or a duration) and a count
   --config FILE        The file of policies
   --service NAME       Whose policy to try, if the file has several
   --patience DURATION  How long users wait (default: 30s, or the slowest logged request)
   --clients N          Processes that share the traffic, each with its own policy (default: 1)
   --rate N             Requests a second, for a histogram
-  --columns ROLE=NAME,...  Columns with unusual names, of ${roles.join(", ")}
+  --columns ROLE=NAME,...  Columns with unusual names, or ROLE=none for one that is missing.
+                       The roles: ${roles.join(", ")}
   --unit UNIT          Of durations that have none: s, ms, us or ns
   --date-order ORDER   For a date such as 01/02/2026: ${dateOrders.join(", ")}
   --decimal MARK       For a number such as 1,234: point or comma`
@@ -110,8 +113,11 @@ export const runReplay = (
 ): Effect.Effect<Report, InvalidConfig | TooLarge | UsageError> =>
   Effect.gen(function* () {
     const { clients = 1, patienceMillis, ...reading } = yield* readFlags(given)
-    const chosen = yield* readPolicy(given)
+    const { policy, service } = yield* readPolicy(given)
     const onProgress = (done: number) => options.onProgress?.({ variant: "reading the log", done })
-    const traffic = yield* readLog(file, { ...reading, onProgress })
-    return yield* replay({ ...chosen, name: basename(file), traffic, patienceMillis, clients }, options)
+    const log = yield* readLog(file, { ...reading, units: unitsOf(policy), onProgress })
+    const message = objectionTo(log, policy, reading.columns)
+    if (message !== undefined) return yield* invalid(file, [{ path: "", message }])
+    const understood = { traffic: log, costUnit: costUnitOf(log, policy), notes: notesOn(log, policy) }
+    return yield* replay({ ...understood, name: basename(file), service, policy, patienceMillis, clients }, options)
   })

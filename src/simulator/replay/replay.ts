@@ -30,6 +30,10 @@ export interface Replay {
   /** Default: a scenario's, or just over the slowest logged request if that is longer. */
   readonly patienceMillis: number | undefined
   readonly clients: number
+  /** The unit of the policy's rate limits that the log's costs are in. Without one, they are each call's `cost`. */
+  readonly costUnit?: string | undefined
+  /** Sentences for the report, about how the log was read. */
+  readonly notes?: ReadonlyArray<string> | undefined
 }
 
 /** The keys that lose most under the second variant, and then the busiest. */
@@ -74,8 +78,8 @@ const judge = (
 
 export const replay = (what: Replay, options: Options): Effect.Effect<Report, TooLarge> =>
   Effect.suspend(() => {
-    const { clients, name, policy, service, traffic } = what
-    const { durations, keyNames, keys, roundedToMillis, times } = traffic
+    const { clients, costUnit, name, notes = [], policy, service, traffic } = what
+    const { costs, durations, keyNames, keys, roundedToMillis, times } = traffic
     const slowest = durations.reduce((most, each) => Math.max(most, each))
     const patience = what.patienceMillis ?? Math.max(DEFAULT_PATIENCE_MILLIS, 1000 * Math.floor(slowest / 1000 + 1))
     const limit = typeof policy?.["overall_timeout"] === "number" ? policy["overall_timeout"] : Infinity
@@ -91,12 +95,14 @@ export const replay = (what: Replay, options: Options): Effect.Effect<Report, To
     const recordingOf = (variant: number): Recording => ({
       times,
       keyOf: (row) => keyNames[keys[row]!] || undefined,
+      costOf: (row) => (costUnit === undefined ? { cost: costs[row]! } : { costs: { [costUnit]: costs[row]! } }),
       workOf: (row, attempt, now, rng) => dependency.workOf(row, attempt, now, rng),
       isPossible: (row) => dependency.isPossible(row, patience),
       onSuccess: (row) => succeeded[variant]![keys[row]!]!++
     })
     const description = [
       `${count(times.length)} requests to ${service} from ${count(clients)} client${clients === 1 ? "" : "s"}.`,
+      ...notes,
       `Users wait ${showMillis(patience)}, and Auto has ${showMillis(auto.overall_timeout)}.`,
       ...(roundedToMillis > 0 ? [`Requests with the same time are spread over ${showMillis(roundedToMillis)}.`] : []),
       "A retry fares like the requests logged around it, and more or less load changes nothing."

@@ -2,43 +2,69 @@
  * The times of a log. `Date.parse` would guess at `01/02/2026`, so a date is kept as it was written until all are
  * known, and then read in the one order of day and month that fits them.
  */
+import { DateTime, type TokenParser } from "luxon"
 import { quote } from "../../config/problems.js"
 import { BadLog, type Numbers } from "./cells.js"
 
 export const dateOrders = ["dmy", "mdy", "ymd"] as const
 export type DateOrder = (typeof dateOrders)[number]
 
-const MONTHS = "january february march april may june july august september october november december".split(" ")
-const CLOCK = /(?:^|[\st:_@])(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?\s*(.*)$/
-const ZONE = /^(?:z|utc|gmt)?\s*(?:([+-])(\d\d?):?(\d\d)?)?(?:\s*(?:\(.*\)|\[.*\]|utc))?\]?$/
-/** Apache writes `27/Dec/2026:07:13:52`, where the year must not be taken for the hour. */
-const YEAR_AND_COLON = /(\d{4}):/
+const READING = { zone: "utc", locale: "en-US" }
+
+const numericFormats: Readonly<Record<DateOrder, ReadonlyArray<string>>> = {
+  dmy: ["d M yyyy", "d M yy"],
+  mdy: ["M d yyyy", "M d yy"],
+  ymd: ["yy M d"]
+}
+/** A month's name, or a year in front, leaves no choice of order. */
+const certainFormats = ["yyyy M d", "yyyyMMdd", "yyyy MMM d", "d MMM yyyy", "d MMM yy", "MMM d yyyy", "MMM d yy"]
+/** Read on the first day of 1970, a clock gives the time since midnight in UTC. */
+const clockFormats = ["H:mm:ss", "H:mm", "h:mm:ssa", "h:mma"].flatMap((clock) =>
+  ["'z'", "", "Z", "ZZZ"].map((zone) => `yyyy ${clock}${zone}`)
+)
+
+/** The date, the clock, a fraction of a second, and what follows. Apache puts a colon between the first two. */
+const PARTS = /^(.+?(?:\d{4}(?=:)|(?=[\st_@])))[\st:_@]+(\d\d?:\d\d(?::\d\d)?)([.,]\d+)?(.*)$/
 /** As in `Mon Mar 2 09:00:00 2026`. */
 const YEAR_AT_THE_END = /(\d\d?:.*) (\d{4})$/
 /** As in `20260302T090000Z`. */
-const WITHOUT_COLONS = /^(\d{8})t(\d\d)(\d\d)(\d\d)/i
+const WITHOUT_COLONS = /^(\d{8})t(\d\d)(\d\d)(\d\d)/
 /** The year 2001 in seconds, and 2286 in the next unit down, since 1970. */
 const EPOCH = { from: 1e9, below: 1e10 }
 const MOST_DATES = 1000
+const MOST_CLOCKS = 1000
 
-const monthOf = (word: string): number => MONTHS.findIndex((month) => word.length > 2 && month.startsWith(word)) + 1
+const parsers = new Map<string, TokenParser>()
 
-/** The start of a day in UTC, or `NaN`. A month's name, or a year in front, leaves no choice of order. */
-const dayOf = (text: string, order: DateOrder): number => {
-  const parts = text.replace(/^\W*(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b|\bat\b/g, "")
-  const words = parts.replace(/^(\d{4})(\d\d)(\d\d)$/, "$1 $2 $3").match(/\d+|[a-z]+/g) ?? []
-  const named = words.findIndex((word) => monthOf(word) > 0)
-  const fixed = words[0]?.length === 4 && named !== 0 ? "ymd" : named === 0 ? "mdy" : named === 1 ? "dmy" : order
-  const [year, month, day] = ["y", "m", "d"].map((part) => words[fixed.indexOf(part)] ?? "")
-  if (words.length !== 3 || !/^(\d\d){1,2}$/.test(year!) || day!.length > 2) return NaN
-  const monthIndex = (monthOf(month!) || Number(month)) - 1
-  const date = new Date(Date.UTC(Number(year!.padStart(4, "20")), monthIndex, Number(day)))
-  return date.getUTCMonth() === monthIndex ? date.getTime() : NaN
+/** The instant that the first fitting format gives, or `NaN`. */
+const parse = (text: string, formats: ReadonlyArray<string>): number => {
+  for (const format of formats) {
+    if (!parsers.has(format)) parsers.set(format, DateTime.buildFormatParser(format, READING))
+    const parsed = DateTime.fromFormatParser(text, parsers.get(format)!, READING)
+    if (parsed.isValid) return parsed.toMillis()
+  }
+  return NaN
 }
+
+/** The start of a day in UTC, or `NaN`. */
+const dayOf = (text: string, order: DateOrder): number => {
+  const words = text.replace(/^\W*(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b|\bat\b/g, "")
+  const parts = (words.match(/\d+|[a-z]+/g) ?? []).map((word) => (/\d/.test(word) ? word : word.slice(0, 3)))
+  return parse(parts.join(" "), [...certainFormats, ...numericFormats[order]])
+}
+
+/** What follows a clock, without a zone's name after its offset, and with UTC as "z". */
+const suffixOf = (text: string): string =>
+  text
+    .replace(/[\s.]|\(.*\)|\[.*\]|\]$/g, "")
+    .replace(/(?:z|utc|gmt)(?=[+-])|(?<=\d)utc$/, "")
+    .replace(/utc|gmt/, "z")
 
 export class Times {
   /** Each date as it was written. A time that is a number has the date `""`. */
   readonly #dates = new Map<string, { readonly index: number; readonly line: number }>()
+  /** The latest times of day, since many rows share a second. */
+  readonly #clocks = new Map<string, number>()
   #firstForm: string | undefined
 
   constructor(
@@ -89,24 +115,24 @@ export class Times {
   }
 
   #readClock(text: string): readonly [string, number, string] {
-    const plain = text
-      .toLowerCase()
-      .replace(YEAR_AND_COLON, "$1 ")
-      .replace(WITHOUT_COLONS, "$1 $2:$3:$4")
-      .replace(YEAR_AT_THE_END, "$2 $1")
-    const clock = CLOCK.exec(plain)
-    if (clock === null || clock.index === 0) throw this.#notATime(text)
-    const [, hour, minute, second = "0", half, rest] = clock
-    const zone = ZONE.exec(rest!)
-    if (zone === null)
+    const plain = text.toLowerCase().replace(WITHOUT_COLONS, "$1 $2:$3:$4").replace(YEAR_AT_THE_END, "$2 $1")
+    const [, date, clock = "", fraction = ".0", rest = ""] = PARTS.exec(plain) ?? []
+    if (date === undefined) throw this.#notATime(text)
+    const suffix = suffixOf(rest)
+    const zone = suffix.replace(/^[ap]m/, "")
+    if (!/^(z|[+-][\d:]+)?$/.test(zone)) {
       throw new BadLog(`the time ${quote(text)} must end in Z, UTC, an offset such as +01:00, or nothing`)
-    const seconds = Number(second.replace(",", "."))
-    if (Number(hour) > (half === undefined ? 23 : 12) || Number(minute) > 59 || seconds >= 61)
-      throw this.#notATime(text)
-    const hours = half === undefined ? Number(hour) : (Number(hour) % 12) + (half === "p" ? 12 : 0)
-    const offset = (zone[1] === "-" ? -1 : 1) * (60 * Number(zone[2] ?? 0) + Number(zone[3] ?? 0))
-    const millis = 1000 * (60 * (60 * hours + Number(minute) - offset) + seconds)
-    return [plain.slice(0, clock.index), millis, rest === "" ? "without a zone" : "in a known zone"]
+    }
+    if (this.#clocks.size > MOST_CLOCKS) this.#clocks.clear()
+    const millis = this.#clocks.get(clock + suffix) ?? parse(`1970 ${clock}${suffix}`, clockFormats)
+    if (Number.isNaN(millis)) throw this.#notATime(text)
+    this.#clocks.set(clock + suffix, millis)
+    // Luxon would drop the microseconds.
+    return [
+      date,
+      millis + 1000 * Number(fraction.replace(",", ".")),
+      zone === "" ? "without a zone" : "in a known zone"
+    ]
   }
 
   #notATime(text: string): BadLog {

@@ -17,12 +17,16 @@ export interface Traffic {
   /** Indexes into `keyNames`, where `""` stands for no key. */
   readonly keys: Uint32Array
   readonly keyNames: ReadonlyArray<string>
+  /** What each request takes from a rate limit. */
+  readonly costs: Float64Array
+  /** When the first request arrived, on the log's own clock. */
+  readonly startMillis: number
   /** The second or minute to which the log had rounded every time, or else 0. */
   readonly roundedToMillis: number
 }
 
 /** A row's fields, in the order in which they are stored. */
-const [DAY, TIME, DURATION, OUTCOME, KEY, FIELDS] = [0, 1, 2, 3, 4, 5]
+const [DAY, TIME, DURATION, OUTCOME, KEY, COST, FIELDS] = [0, 1, 2, 3, 4, 5, 6]
 const ROWS_PER_BLOCK = 4096
 
 export class TrafficBuilder {
@@ -32,7 +36,7 @@ export class TrafficBuilder {
   #keyCharacters = 0
 
   /** `millis` counts from the start of a day, which `build` is told. */
-  add(day: number, millis: number, durationMillis: number, outcome: Outcome, key: string): void {
+  add(day: number, millis: number, durationMillis: number, outcome: Outcome, key: string, cost = 1): void {
     if (this.size === limits.loggedRequests) {
       throw new BadLog(
         `the log has more than the limit of ${count(limits.loggedRequests)} requests; replay a part of it`
@@ -48,11 +52,11 @@ export class TrafficBuilder {
     }
     const place = this.size++ % ROWS_PER_BLOCK
     if (place === 0) this.#blocks.push(new Float64Array(ROWS_PER_BLOCK * FIELDS))
-    this.#blocks.at(-1)!.set([day, millis, durationMillis, Number(outcome), this.#keys.get(key)!], place * FIELDS)
+    this.#blocks.at(-1)!.set([day, millis, durationMillis, Number(outcome), this.#keys.get(key)!, cost], place * FIELDS)
   }
 
-  /** The result does not depend on the order in which the rows came. */
-  build(days: ReadonlyArray<number>): Traffic {
+  /** The result does not depend on the order in which the rows came. With `areEnds`, the times are those of answers. */
+  build(days: ReadonlyArray<number>, areEnds = false): Traffic {
     const at = (row: number, field: number) =>
       this.#blocks[Math.floor(row / ROWS_PER_BLOCK)]![(row % ROWS_PER_BLOCK) * FIELDS + field]!
     const keyNames = [...this.#keys.keys()]
@@ -66,7 +70,8 @@ export class TrafficBuilder {
         since(a) - since(b) ||
         at(a, DURATION) - at(b, DURATION) ||
         at(a, OUTCOME) - at(b, OUTCOME) ||
-        byKey(keyNames[at(a, KEY)]!, keyNames[at(b, KEY)]!)
+        byKey(keyNames[at(a, KEY)]!, keyNames[at(b, KEY)]!) ||
+        at(a, COST) - at(b, COST)
     )
     const column = <A extends Float64Array | Uint32Array | Uint16Array | Uint8Array>(
       array: A,
@@ -76,7 +81,16 @@ export class TrafficBuilder {
       return array
     }
     const times = column(new Float64Array(this.size), since)
+    // Rounded ends are spread before they become arrivals, which would hide the rounding.
     const roundedToMillis = separateTies(times, order)
+    let earliest = 0
+    if (areEnds) {
+      const arrivals = instants
+      order.forEach((row, index) => (arrivals[row] = toMicrosecond(times[index]! - at(row, DURATION))))
+      order.sort((a, b) => arrivals[a]! - arrivals[b]!)
+      earliest = arrivals[order[0]!]!
+      column(times, (row) => toMicrosecond(arrivals[row]! - earliest))
+    }
     const logged = column(new Uint16Array(this.size), (row) => at(row, OUTCOME))
     return {
       times,
@@ -85,6 +99,8 @@ export class TrafficBuilder {
       statuses: logged.map((each) => (each > 1 ? each : 0)),
       keys: column(new Uint32Array(this.size), (row) => at(row, KEY)),
       keyNames,
+      costs: column(new Float64Array(this.size), (row) => at(row, COST)),
+      startMillis: first + earliest,
       roundedToMillis
     }
   }

@@ -92,6 +92,7 @@ export const makeClient = (
       const facts = {
         key: request.key,
         cost: request.cost,
+        costs: request.costs,
         repeatable: repeatable === "unknown" ? undefined : repeatable
       }
       return bracket(

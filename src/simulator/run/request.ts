@@ -8,6 +8,7 @@ export interface Request extends Luck {
   readonly isScored: boolean
   readonly key: string | undefined
   readonly cost: number
+  readonly costs?: Readonly<Record<string, number>>
   readonly priority: Level
   attempts: number
 }
@@ -17,6 +18,7 @@ export interface Recording {
   /** When each arrives, the earliest first. */
   readonly times: Iterable<number>
   readonly keyOf: (row: number) => string | undefined
+  readonly costOf: (row: number) => Partial<Pick<Request, "cost" | "costs">>
   readonly workOf: (row: number, attempt: number, now: number, rng: Rng) => Work
   /** Whether it counts in the ceiling. */
   readonly isPossible: (row: number) => boolean

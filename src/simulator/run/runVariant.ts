@@ -149,6 +149,7 @@ class VariantRun {
         isScored,
         key,
         cost,
+        ...recording?.costOf(row),
         priority,
         rng,
         firstState,
