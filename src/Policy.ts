@@ -11,6 +11,7 @@ import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import type * as Types from "effect/Types"
 import type { CallOptions } from "./kernel/call.js"
+import { controlNames, type Controls } from "./kernel/controls.js"
 import type { TimedOut } from "./kernel/errors.js"
 import { checkOf } from "./kernel/options.js"
 import { warnOfUnknown } from "./kernel/readOptions.js"
@@ -30,6 +31,7 @@ import { noteBuild } from "./kernel/rebuilds.js"
 import { makeShadow } from "./kernel/shadow.js"
 
 export type { Call, CallOptions } from "./kernel/call.js"
+export type { Health, Problem } from "./kernel/health.js"
 export type { Event } from "./kernel/events.js"
 export type { Details, StageDefinition } from "./kernel/chain.js"
 export type { Classify, Verdict } from "./kernel/verdict.js"
@@ -121,7 +123,7 @@ export const shadow = <const S extends AnyStage | ReadonlyArray<AnyStage>>(
   }) as never
 
 /** The class that `Service` makes. `P` is the policy behind the tag; `E` and `R` are those of building it. */
-export interface ServiceClass<Self, Id extends string, P, E, R> extends Context.TagClass<Self, Id, P> {
+export interface ServiceClass<Self, Id extends string, P, E, R> extends Context.TagClass<Self, Id, P>, Controls<Self> {
   /** Builds the policy. Provide it once, at the app's root: each build starts with fresh state. */
   readonly Default: Layer.Layer<Self, E, Exclude<R, Scope.Scope>>
   /** Runs an effect through the policy. */
@@ -183,7 +185,10 @@ export const Service = <Self>(): ServiceMaker<Self> =>
     const built = Effect.isEffect(stages) ? Effect.map(build([stages], named), keepMethods) : make(stages, named)
     const Default = Layer.scoped(tag, Effect.zipRight(noteBuild(named.name), built))
     const layers = Effect.isEffect(stages) ? { Default } : { Default, Noop: Layer.effect(tag, make([], named)) }
-    return Object.assign(tag, layers, {
+    const controls = controlNames.map(
+      (name) => [name, Effect.flatMap(tag, (policy): Effect.Effect<unknown> => policy[name])] as const
+    )
+    return Object.assign(tag, layers, Object.fromEntries(controls) as unknown as Controls<Self>, {
       run: runWith(),
       runWith,
       stream: (source: Stream.Stream<unknown>, call?: CallOptions) =>

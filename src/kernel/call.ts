@@ -7,6 +7,7 @@ import type * as Exit from "effect/Exit"
 import type * as Tracer from "effect/Tracer"
 import type { Attempt } from "./attempt.js"
 import type { Deadline, DeadlineOwner } from "./deadline.js"
+import type { Spent } from "./errors.js"
 import type { Event } from "./events.js"
 import type { OpenResult } from "./openResult.js"
 import type { PolicyState } from "./policyState.js"
@@ -15,6 +16,15 @@ import type { AnyFiber, Time } from "./time.js"
 import type { Classify, Verdict } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
+type AnyEffect = Effect.Effect<unknown, unknown, unknown>
+
+export type Restore = <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
+
+export interface History {
+  readonly owner: SharedState
+  readonly cause: unknown
+  readonly spent: Spent
+}
 
 /** Amounts by unit. */
 export type Costs = Readonly<Record<string, number | undefined>>
@@ -167,48 +177,70 @@ export interface Call {
   whenReleased(exit: AnyExit, f: (verdict: Verdict) => void): void
   /** Offers the return of a permit to a result that still uses it, as a streamed response does. `false`: return it now. */
   handOver(exit: AnyExit, release: () => void): boolean
+}
 
-  /** @internal Like `wait` but deaf to the deadline, for waiting on attempts that enforce it themselves. */
+/** @internal The part of a call that only the library's own stages and transports use. */
+export interface Call {
+  /** The call's facts, as they stand under this view. */
+  readonly facts: CallOptions
+  readonly work: AnyEffect
+  /** Marks where the caller may interrupt. */
+  readonly restore: Restore
+  /** The earliest deadline that the policy's timeouts outside this point have set. */
+  readonly ownDeadline: Deadline | undefined
+  withFacts(facts: CallOptions): Call
+  withRestore(restore: Restore): Call
+  withTimeoutFrom(now: number, millis: number): Call
+  /** The view whose work is changed. What the change does is judged as the dependency's doing. */
+  withWork(change: (work: AnyEffect) => AnyEffect): Call
+  /** The wait, if any, before an attempt's timeout starts or, with `isLast`, before its work does. */
+  hold(isLast: boolean): Effect.Effect<void, unknown> | undefined
+  /** Whether the deadline has passed and is this policy's to enforce. */
+  isOverdue(now: number): boolean
+  /** The wait that this result itself asks for. */
+  waitAskedBy(exit: AnyExit): number
+  /** What an error that ends the call says of it: the dependency's last error, and where the time went. */
+  history(): History
+  /** Like `wait` but deaf to the deadline, for waiting on attempts that enforce it themselves. */
   interruptible<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R>
-  /** @internal Whether a retry is known to do no harm. A stage that repeats calls without being asked to needs this. */
+  /** Whether a retry is known to do no harm. A stage that repeats calls without being asked to needs this. */
   isSafeToRetry(exit: AnyExit): boolean
-  /** @internal The view with a default for `repeatable`, unless it has one. */
+  /** The view with a default for `repeatable`, unless it has one. */
   withDefaultRepeatable(repeatable: boolean): Call
-  /** @internal The view for what runs while someone else enforces the present deadline. */
+  /** The view for what runs while someone else enforces the present deadline. */
   insideWait(): Call
-  /** @internal Whether whoever waits next must enforce a deadline. */
+  /** Whether whoever waits next must enforce a deadline. */
   readonly isTimed: boolean
-  /** @internal Whether a result is that of a cut by the deadline that this view enforces. */
+  /** Whether a result is that of a cut by the deadline that this view enforces. */
   wasCut(exit: AnyExit): boolean
-  /** @internal Fails with `TimedOut`, keeping any defect that a finalizer raised as the work was cut. */
+  /** Fails with `TimedOut`, keeping any defect that a finalizer raised as the work was cut. */
   timedOut(cut?: AnyExit): Exit.Exit<never>
-  /** @internal What is known of the attempt under this view. */
+  /** What is known of the attempt under this view. */
   readonly record: Attempt
-  /** @internal What all views of this call share. */
+  /** What all views of this call share. */
   readonly state: SharedState
-  /** @internal The deadline that is in force. */
+  /** The deadline that is in force. */
   readonly deadline: Deadline | undefined
-  /** @internal The fiber in which the work runs, once it has started under this view. */
-  readonly fiber: AnyFiber | undefined
-  /** @internal What is left of the waits that dependencies have asked for, in this call or inside it. */
+  /** The fiber in which the work runs, once it has started under this view. */
+  fiber: AnyFiber | undefined
+  /** What is left of the waits that dependencies have asked for, in this call or inside it. */
   pushbackMillis(): number
-  /** @internal Set once a scoped attempt has started under this view. What it uses, such as an endpoint, lasts as long. */
+  /** Set once a scoped attempt has started under this view. What it uses, such as an endpoint, lasts as long. */
   readonly held: OpenResult | undefined
-  /** @internal Whether the caller decides how long the work takes. */
+  /** Whether the caller decides how long the work takes. */
   readonly isPacedByCaller: boolean
-  /** @internal Whether another attempt may succeed. Unlike the verdict, it does not ask whose fault the result was. */
+  /** Whether another attempt may succeed. Unlike the verdict, it does not ask whose fault the result was. */
   isRetryable(exit: AnyExit): boolean
-  /** @internal The view whose attempts a hold keeps back. The transport's is asked first, then the innermost stage's. */
+  /** The view whose attempts a hold keeps back. The transport's is asked first, then the innermost stage's. */
   withHold(hold: Hold): Call
-  /** @internal The charge of the innermost rate limiter that the call has passed in this policy. */
+  /** The charge of the innermost rate limiter that the call has passed in this policy. */
   readonly charge: Charge | undefined
-  /** @internal */
   withCharge(charge: Charge): Call
-  /** @internal For the work: says that a value or error that it is about to return stays in use after the answer. */
+  /** For the work: says that a value or error that it is about to return stays in use after the answer. */
   keepOpen(payload: unknown, free?: Effect.Effect<void>): OpenResult
-  /** @internal For a server whose answer has begun to stream: its timeouts and its caller's deadline end here. */
+  /** For a server whose answer has begun to stream: its timeouts and its caller's deadline end here. */
   liftDeadline(): void
-  /** @internal The verdict on a part of the work, such as one use of a balancer, that began at `startedAt`. */
+  /** The verdict on a part of the work, such as one use of a balancer, that began at `startedAt`. */
   judge(exit: AnyExit, startedAt: number): Verdict
 }
 
@@ -223,6 +255,11 @@ export interface SharedState extends DeadlineOwner {
   readonly time: Time
   readonly span: Tracer.AnySpan | undefined
   readonly onQuota: TransportHooks["onQuota"]
+  readonly startedAt: number
+  /** The error of this call's latest attempt that counted against the dependency. */
+  lastError: unknown
+  /** The time that it has waited between attempts. */
+  backoffMillis: number
   /** Starts of unrepeatable work, in this call or inside it, that may have reached a peer. */
   unrepeatableStarts: number
   /** The same for all work that is not marked repeatable. A result that shows that it did not act takes one back. */
@@ -242,6 +279,9 @@ export interface SharedState extends DeadlineOwner {
   /** By value or error. At most one for each attempt. */
   openResults: Map<unknown, OpenResult> | undefined
 
+  workStarted(now: number): void
+  workEnded(now: number): void
+  spent(now: number): Spent
   /** Notes that retrying this result again further out would only add load. */
   giveUp(): void
   /** Visits this call and every call that encloses it, or whose request it resolves in a batch. */

@@ -9,6 +9,7 @@ import { ownersOfBatch } from "../compat/batching.js"
 import type { Call, CallContext, SharedState, TransportHooks } from "./call.js"
 import { contextOf } from "./context.js"
 import type { Deadline } from "./deadline.js"
+import type { Spent } from "./errors.js"
 import type { OpenResult } from "./openResult.js"
 import type { PolicyState } from "./policyState.js"
 import { type AnyFiber, type Time, timeOf } from "./time.js"
@@ -19,6 +20,9 @@ export class CallState implements SharedState {
   readonly time: Time
   readonly outside: CallContext
   readonly span: Tracer.AnySpan | undefined
+  readonly startedAt: number
+  lastError: unknown
+  backoffMillis = 0
   unrepeatableStarts = 0
   unsafeStarts = 0
   gaveUp = false
@@ -29,6 +33,10 @@ export class CallState implements SharedState {
   reported: Deadline | undefined
   unstarted: { readonly error: unknown } | undefined
   openResults: Map<unknown, OpenResult> | undefined
+  #attempts = 0
+  #running = 0
+  #runningSince = 0
+  #workMillis = 0
 
   constructor(
     readonly policy: PolicyState,
@@ -39,6 +47,23 @@ export class CallState implements SharedState {
     this.time = timeOf(fiber)
     this.outside = contextOf(fiber)
     this.span = spanOf(fiber)
+    this.startedAt = this.time.now()
+  }
+
+  workStarted(now: number): void {
+    this.#attempts++
+    if (this.#running++ === 0) this.#runningSince = now
+  }
+
+  workEnded(now: number): void {
+    if (--this.#running === 0) this.#workMillis += now - this.#runningSince
+  }
+
+  spent(now: number): Spent {
+    const { backoffMillis } = this
+    const workMillis = this.#workMillis + (this.#running > 0 ? now - this.#runningSince : 0)
+    const waitingMillis = Math.max(0, now - this.startedAt - workMillis - backoffMillis)
+    return { attempts: this.#attempts, workMillis, backoffMillis, waitingMillis }
   }
 
   giveUp(): void {

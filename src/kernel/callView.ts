@@ -1,35 +1,26 @@
 /**
- * A call on its way through a policy.
+ * A call on its way through a policy. `call.ts` says what each member is. The rules behind them are in `classify.ts`,
+ * `timedOut.ts` and `childFiber.ts`.
  *
  * Stages run uninterruptibly, so none can lose a permit between taking it and guarding it. A `Timeout` only notes its
  * deadline here. The deadline is enforced at the places where time passes, `wait` and the work itself, so a call that
  * never queues needs one child fiber however many timeouts it has.
  */
 import * as Cause from "effect/Cause"
-import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { isBatching, ownRequests } from "../compat/batching.js"
 import { Attempt } from "./attempt.js"
-import type { Call, CallContext, CallOptions, Charge, Costs, Hold, SharedState } from "./call.js"
-import { atDeadline, isOpen, type Restore, runUntil } from "./childFiber.js"
-import { underContext } from "./context.js"
+import type { Call, CallOptions, Charge, Costs, History, Hold, Restore, SharedState } from "./call.js"
+import { expose } from "./childFiber.js"
+import { isRetryable, judgeSafely, noteError, verdictOf } from "./classify.js"
 import { type Deadline, hasPassed, inForce, millisLeft } from "./deadline.js"
-import { isLocalRefusal, isRefusal, localError, markRefused, originOf, TimedOut } from "./errors.js"
-import { isExcusedByPause, judge } from "./classify.js"
+import { markRefused } from "./errors.js"
 import { Held, OpenResult } from "./openResult.js"
 import type { Level } from "./priority.js"
 import { DeadlineRecord } from "./records.js"
 import { type AnyFiber, sleep } from "./time.js"
-import {
-  asksForRetry,
-  errorOf,
-  isInterruption,
-  payloadOf,
-  retryAfterOfError,
-  type Verdict,
-  withDefectsOf
-} from "./verdict.js"
+import { timedOut, wasCut } from "./timedOut.js"
+import { asksForRetry, errorOf, payloadOf, retryAfterOfError, type Verdict } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type AnyEffect = Effect.Effect<unknown, unknown, unknown>
@@ -50,7 +41,6 @@ export class CallView implements Call {
   private constructor(
     readonly state: SharedState,
     public facts: CallOptions,
-    /** The earliest that the policy's timeouts outside this point have set. */
     public ownDeadline: Deadline | undefined,
     private enforcement: Enforcement,
     public restore: Restore,
@@ -130,42 +120,22 @@ export class CallView implements Call {
   }
 
   verdict(exit: AnyExit): Verdict {
-    const recorded = this.record.recordedVerdict(exit)
-    if (recorded !== undefined) return recorded
-    if (isInterruption(exit)) return this.record.cutVerdict
-    if (this.record.startedAt !== undefined) return this.judge(exit)
-    // The stages further out may have seen an earlier attempt start, and must agree about this one.
-    this.record.recordResult(exit, "ignore")
-    return "ignore"
+    return verdictOf(this, exit)
   }
 
   isRetryable(exit: AnyExit): boolean {
-    const verdict = this.verdict(exit)
-    if (verdict !== "ignore") return verdict === "transient"
-    const error = errorOf(exit)
-    const origin = originOf(error)
-    if (origin !== undefined) return origin.wasPaused === true
-    // A user's stage failed by itself, as one that fetches a token can. That may pass, though the dependency is not at fault.
-    const isUnstarted = this.record.startedAt === undefined || this.isUnstartedInside(exit)
-    return isUnstarted && !isRefusal(error) && this.judgeResult(exit, this.now()) === "transient"
-  }
-
-  isUnstartedInside(exit: AnyExit): boolean {
-    const { unstarted } = this.state
-    return unstarted !== undefined && unstarted.error === errorOf(exit) && originOf(unstarted.error) === undefined
+    return isRetryable(this, exit)
   }
 
   judge(exit: AnyExit, startedAt = this.now()): Verdict {
-    return this.isUnstartedInside(exit) ? "ignore" : this.judgeResult(exit, startedAt)
+    const verdict = judgeSafely(this, exit, startedAt)
+    noteError(this, exit, verdict, startedAt)
+    return verdict
   }
 
-  private judgeResult(exit: AnyExit, startedAt: number): Verdict {
-    try {
-      return judge(this, exit, startedAt)
-    } catch {
-      // `work.ts` makes a defect of a `classify` that throws. A stage that asks again must still get to clean up.
-      return "failure"
-    }
+  history(): History {
+    const { state } = this
+    return { owner: state, cause: state.lastError ?? state.policy.lastErrors.get(this), spent: state.spent(this.now()) }
   }
 
   retryAfterMillis(exit: AnyExit): number {
@@ -305,7 +275,6 @@ export class CallView implements Call {
     )
   }
 
-  /** The view whose work is changed. What the change does is judged as the dependency's doing. */
   withWork(change: (work: AnyEffect) => AnyEffect): CallView {
     const view = this.copy()
     view.work = change(this.work)
@@ -318,56 +287,45 @@ export class CallView implements Call {
     return view
   }
 
-  /** The view for what runs inside `wait`. */
   insideWait(): CallView {
     const view = this.copy()
     if (this.enforcement === "due") view.enforcement = "done"
     return view
   }
 
-  /** The wait before an attempt's timeout starts. The call's first timeout covers the transport's wait instead. */
-  hold(): Effect.Effect<void, unknown> | undefined {
-    const isInner = this.record.outer !== undefined || this.deadline?.owner === this.state
-    return (isInner ? this.facts.transport?.hold?.(this, false) : undefined) ?? this.stageHold?.(this, false)
+  hold(isLast: boolean): Effect.Effect<void, unknown> | undefined {
+    // The call's first timeout covers a pause and the transport's wait, so they come after it has started.
+    const isInner = isLast || this.record.outer !== undefined || this.deadline?.owner === this.state
+    const pause = isLast || this.ownDeadline !== undefined ? this.state.policy.pause : undefined
+    return (
+      pause?.wait(this) ??
+      (isInner ? this.facts.transport?.hold?.(this, isLast) : undefined) ??
+      this.stageHold?.(this, isLast)
+    )
   }
 
-  /** Whether the deadline has passed and is this policy's to enforce. */
+  get isTimed(): boolean {
+    return this.enforcement === "due" && this.deadline !== undefined
+  }
+
   isOverdue(now: number): boolean {
     const deadline = this.enforcement === "none" ? undefined : this.deadline
     return deadline !== undefined && hasPassed(deadline, now)
   }
 
-  /** Fails with `TimedOut`, keeping any defect that a finalizer raised as the work was cut. */
-  timedOut(cut: AnyExit = Exit.void): Exit.Exit<never> {
-    const { state } = this
-    const { durationMillis, owner } = this.deadline!
-    const counts = this.record.cutVerdict !== "ignore"
-    const wasPaused = !counts && isExcusedByPause(this)
-    const fields = { policy: this.policy, limit: this.reportTimeout(), duration: Duration.millis(durationMillis) }
-    const error = localError(TimedOut, fields, { owner: state, deadlineOwner: owner, counts, wasPaused })
-    // `TimedOut` is in the policy's error type on account of the `Timeout` stage, not of the stage that met it.
-    return withDefectsOf(cut, Cause.fail(error)) as Exit.Exit<never>
+  wasCut(exit: AnyExit): boolean {
+    return wasCut(this, exit)
   }
 
-  /** Reports that the deadline, or without one an attempt's own limit, has run out, and says which limit that is. */
-  reportTimeout(): TimedOut["limit"] {
-    const { deadline, state } = this
-    const limit = deadline === undefined ? "attempt" : deadline.owner === state ? deadline.scope : "inherited"
-    if (deadline === undefined || state.reported !== deadline) {
-      state.policy.timeouts.emit(this, { _tag: "TimedOut", limit })
-    }
-    state.reported = deadline
-    if (limit === "inherited") {
-      state.outwards((each) => (each.metInheritedDeadline ||= each.outside.deadline?.owner === deadline!.owner))
-    }
-    return limit
+  timedOut(cut: AnyExit = Exit.void): Exit.Exit<never> {
+    return timedOut(this, cut)
   }
 
   wait<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
     return Effect.suspend(() =>
       this.isOverdue(this.now())
         ? this.timedOut()
-        : this.expose(effect, { ...this.state.outside, deadline: this.deadline }, (exit) =>
+        : expose(this, effect, { ...this.state.outside, deadline: this.deadline }, (exit) =>
             this.wasCut(exit) ? this.timedOut(exit) : exit
           )
     )
@@ -377,37 +335,5 @@ export class CallView implements Call {
     return Effect.suspend(() =>
       millis < this.remainingMillis() ? this.restore(sleep(millis)) : this.wait(sleep(millis))
     )
-  }
-
-  /** Whether whoever waits next must enforce a deadline. */
-  get isTimed(): boolean {
-    return this.enforcement === "due" && this.deadline !== undefined
-  }
-
-  /** Runs an effect open to the caller's interruption, and to the deadline if that is still to be enforced. */
-  expose<A, E, R>(
-    effect: Effect.Effect<A, E, R>,
-    context: CallContext,
-    andThen: (exit: Exit.Exit<A, E>) => Effect.Effect<A, E>
-  ): Effect.Effect<A, E, R> {
-    const { restore } = this
-    const { isTimed } = this
-    const isShielded = this.facts.transport?.isShielded
-    if (isTimed || isShielded !== undefined) {
-      const setTimer = isTimed ? (fiber: AnyFiber, cut: () => void) => atDeadline(this, fiber, cut) : undefined
-      const keepsForks = (value: unknown) => isOpen(this, value)
-      return runUntil(effect, { context, restore, setTimer, keepsForks, isShielded }, andThen)
-    }
-    return Effect.withFiberRuntime<A, E, R>((fiber) =>
-      underContext(fiber, isBatching(fiber) ? ownRequests(restore(effect), this) : restore(effect), context, andThen)
-    )
-  }
-
-  wasCut(exit: AnyExit): boolean {
-    if (exit._tag === "Success" || this.enforcement !== "due" || !this.isOverdue(this.now())) return false
-    if (this.deadline!.expired && Cause.isInterrupted(exit.cause)) return true
-    // A nested queue can notice the deadline in the instant before our timer does.
-    const error = errorOf(exit)
-    return isLocalRefusal(error) && isRefusal(error) && error._tag === "Overloaded" && error.reason === "deadline"
   }
 }

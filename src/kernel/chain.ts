@@ -4,12 +4,14 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type { Call, CallOptions } from "./call.js"
-import type { CallView } from "./callView.js"
 import type { Effects } from "./explain.js"
+import type { Problem } from "./health.js"
 import type { Reporter } from "./reporter.js"
 
 /** Plain values that describe a stage, fit for JSON. */
 export type Details = Readonly<Record<string, string | number | boolean | undefined>>
+
+export type Forced = "open" | "closed"
 
 /** What `Policy.stage` makes a policy of. `X` is the errors that the stage adds. */
 export interface StageDefinition<X = never> {
@@ -26,6 +28,10 @@ export interface StageDefinition<X = never> {
   readonly settings?: (() => Details) | undefined
   /** Its state at `now`, which is on the scale of `call.now()`, for snapshots. Default: none. */
   readonly state?: ((now: number) => Details) | undefined
+  /** What is wrong at `now`, for the policy's `health`. It must come right without traffic. Default: nothing. */
+  readonly health?: ((now: number) => ReadonlyArray<Problem>) | undefined
+  /** @internal For a stage that can fail with `BreakerOpen`: holds a state, or with `undefined` ends a forced one. */
+  readonly force?: ((state: Forced | undefined) => void) | undefined
   /**
    * @internal A promise that `run` calls `next` only to run its effect once and at once, and has nothing to undo if that
    * throws. It saves a step. It needs `cooperative`.
@@ -50,8 +56,8 @@ export const suspended =
 const join = (stage: StageDefinition<unknown>, inner: Step): Step => {
   const next = stage.eager === true ? inner : suspended(inner)
   if (stage.cooperative === true) return (call) => stage.run(next, call)
-  const resume: Step = (call) => Effect.uninterruptibleMask((restore) => next((call as CallView).withRestore(restore)))
-  return (call) => call.wait(Effect.suspend(() => stage.run(resume, (call as CallView).insideWait())))
+  const resume: Step = (call) => Effect.uninterruptibleMask((restore) => next(call.withRestore(restore)))
+  return (call) => call.wait(Effect.suspend(() => stage.run(resume, call.insideWait())))
 }
 
 /** The first stage is outermost. Calling the result starts that stage, so its effect must be run once and at once. */
@@ -97,7 +103,7 @@ export const mergeFacts = (base: CallOptions, over: CallOptions): CallOptions =>
 export const withOwnFacts = (stages: Stages, facts: CallOptions): StageDefinition<unknown> => ({
   ...switching(() => stages),
   run: (next, call) => {
-    const outer = (call as CallView).facts
+    const outer = call.facts
     const own = mergeFacts(outer, facts)
     const below = {
       ...own,
@@ -107,7 +113,7 @@ export const withOwnFacts = (stages: Stages, facts: CallOptions): StageDefinitio
       costs: outer.costs,
       permits: outer.permits
     }
-    return chain(stages, (inner) => next((inner as CallView).withFacts(below)))((call as CallView).withFacts(own))
+    return chain(stages, (inner) => next(inner.withFacts(below)))(call.withFacts(own))
   }
 })
 

@@ -5,13 +5,14 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
+import { isBatching, ownRequests } from "../compat/batching.js"
 import { type AnyFiber, awaitExit, ChildFiber, exitOf, handForksTo, interrupt, runningFiber } from "../compat/fiber.js"
-import type { Call, CallContext } from "./call.js"
-import { currentContext } from "./context.js"
+import type { Call, CallContext, Restore } from "./call.js"
+import { currentContext, underContext } from "./context.js"
 import type { Cancel } from "./time.js"
 import { withDefectsOf } from "./verdict.js"
 
-export type Restore = <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
+export type { Restore }
 
 export interface Bounds {
   readonly context: CallContext
@@ -45,6 +46,25 @@ export const atDeadline = (call: Call, fiber: AnyFiber, task: () => void): Cance
   }
   arm()
   return () => cancel?.()
+}
+
+/** Runs an effect open to the caller's interruption, and to the deadline if that is still to be enforced. */
+export const expose = <A, E, R>(
+  call: Call,
+  effect: Effect.Effect<A, E, R>,
+  context: CallContext,
+  andThen: (exit: Exit.Exit<A, E>) => Effect.Effect<A, E>
+): Effect.Effect<A, E, R> => {
+  const { isTimed, restore } = call
+  const isShielded = call.facts.transport?.isShielded
+  if (isTimed || isShielded !== undefined) {
+    const setTimer = isTimed ? (fiber: AnyFiber, cut: () => void) => atDeadline(call, fiber, cut) : undefined
+    const keepsForks = (value: unknown) => isOpen(call, value)
+    return runUntil(effect, { context, restore, setTimer, keepsForks, isShielded }, andThen)
+  }
+  return Effect.withFiberRuntime<A, E, R>((fiber) =>
+    underContext(fiber, isBatching(fiber) ? ownRequests(restore(effect), call) : restore(effect), context, andThen)
+  )
 }
 
 /**

@@ -2,44 +2,40 @@
  * Gives a result its verdict. The hard part is a call that was cut short: whose time limit it was decides whether the
  * dependency is to blame.
  */
+import * as Cause from "effect/Cause"
 import type * as Exit from "effect/Exit"
-import type { CallOptions, SharedState } from "./call.js"
-import { type Deadline, hasPassed } from "./deadline.js"
-import { isLocalRefusal, originOf } from "./errors.js"
+import * as Predicate from "effect/Predicate"
+import type { Call } from "./call.js"
+import { hasPassed } from "./deadline.js"
+import { isLocalRefusal, isRefusal, originOf } from "./errors.js"
 import { Held } from "./openResult.js"
 import { checkOf } from "./options.js"
-import { errorOf, isInterruption, unwrap, type Verdict, verdictOfError, verdicts } from "./verdict.js"
+import { countsAgainst, errorOf, isInterruption, unwrap, type Verdict, verdictOfError, verdicts } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
-
-interface View {
-  readonly state: SharedState
-  readonly facts: CallOptions
-  readonly deadline: Deadline | undefined
-}
 
 /** A timeout is not the dependency's if this process was paused for this share of it. */
 const PAUSED_SHARE = 0.1
 
-export const isExcusedByPause = ({ deadline, state }: View): boolean =>
+export const isExcusedByPause = ({ deadline, state }: Call): boolean =>
   deadline !== undefined &&
   state.time.pausedMillisSince(deadline.at - deadline.durationMillis) > deadline.durationMillis * PAUSED_SHARE
 
 /** The verdict on work that was stopped from outside: nothing, unless it had run so long that it counts as hung. */
-const judgeAbandoned = ({ state: { policy, time } }: View, startedAt: number): Verdict =>
+const judgeAbandoned = ({ state: { policy, time } }: Call, startedAt: number): Verdict =>
   time.now() - startedAt - time.pausedMillisSince(startedAt) > policy.hungAfterMillis() ? "transient" : "ignore"
 
-const judgeTimedOut = (view: View, startedAt: number): Verdict =>
+const judgeTimedOut = (view: Call, startedAt: number): Verdict =>
   view.deadline?.owner === view.state && !isExcusedByPause(view) ? "transient" : judgeAbandoned(view, startedAt)
 
-export const judgeCut = (view: View, exit: AnyExit, startedAt: number): Verdict => {
+export const judgeCut = (view: Call, exit: AnyExit, startedAt: number): Verdict => {
   if (view.facts.transport?.classify?.(exit) === "ignore") return "ignore"
   const isOverdue = view.deadline !== undefined && hasPassed(view.deadline, view.state.time.now())
   return isOverdue ? judgeTimedOut(view, startedAt) : judgeAbandoned(view, startedAt)
 }
 
 /** It throws what a user's `classify` throws. */
-export const judge = (view: View, exit: AnyExit, startedAt: number): Verdict => {
+export const judge = (view: Call, exit: AnyExit, startedAt: number): Verdict => {
   const { facts, state } = view
   if (isInterruption(exit)) return judgeCut(view, exit, startedAt)
 
@@ -63,4 +59,61 @@ export const judge = (view: View, exit: AnyExit, startedAt: number): Verdict => 
   const known = facts.transport?.classify?.(exit)
   if (known === "cut") return judgeTimedOut(view, startedAt)
   return known ?? (exit._tag === "Success" ? "success" : verdictOfError(error))
+}
+
+/** Whether the error is that of a nested call which failed before its work started. */
+export const isUnstartedInside = ({ state: { unstarted } }: Call, exit: AnyExit): boolean =>
+  unstarted !== undefined && unstarted.error === errorOf(exit) && originOf(unstarted.error) === undefined
+
+/** `work.ts` makes a defect of a `classify` that throws. A stage that asks again must still get to clean up. */
+const judgeOrFail = (view: Call, exit: AnyExit, startedAt: number): Verdict => {
+  try {
+    return judge(view, exit, startedAt)
+  } catch {
+    return "failure"
+  }
+}
+
+export const judgeSafely = (view: Call, exit: AnyExit, startedAt: number): Verdict =>
+  isUnstartedInside(view, exit) ? "ignore" : judgeOrFail(view, exit, startedAt)
+
+/** The verdict that the work recorded, or a new one for a result that a stage has made or changed. */
+export const verdictOf = (view: Call, exit: AnyExit): Verdict => {
+  const { record } = view
+  const recorded = record.recordedVerdict(exit)
+  if (recorded !== undefined) return recorded
+  if (isInterruption(exit)) return record.cutVerdict
+  if (record.startedAt !== undefined) return judgeSafely(view, exit, view.now())
+  // The stages further out may have seen an earlier attempt start, and must agree about this one.
+  record.recordResult(exit, "ignore")
+  return "ignore"
+}
+
+export const isRetryable = (view: Call, exit: AnyExit): boolean => {
+  const verdict = verdictOf(view, exit)
+  if (verdict !== "ignore") return verdict === "transient"
+  const error = errorOf(exit)
+  const origin = originOf(error)
+  if (origin !== undefined) return origin.wasPaused === true
+  // A user's stage failed by itself, as one that fetches a token can. That may pass, though the dependency is not at fault.
+  const isUnstarted = view.record.startedAt === undefined || isUnstartedInside(view, exit)
+  return isUnstarted && !isRefusal(error) && judgeOrFail(view, exit, view.now()) === "transient"
+}
+
+/** A response may hold a connection and a caller's data, so only its status is kept. */
+const errorIn = (exit: AnyExit): unknown => {
+  if (exit._tag === "Failure") return isInterruption(exit) ? undefined : Cause.originalError(Cause.squash(exit.cause))
+  const status = Predicate.hasProperty(exit.value, "status") ? exit.value.status : undefined
+  if (typeof status !== "number") return undefined
+  return Object.assign(new Error(`the dependency answered with status ${status}`), { status })
+}
+
+/** Keeps the dependency's last error, for the `cause` of a later timeout or refusal. */
+export const noteError = (view: Call, exit: AnyExit, verdict: Verdict, startedAt: number): void => {
+  const { state } = view
+  if (verdict === "success") return state.policy.lastErrors.succeeded(view, startedAt)
+  const error = countsAgainst(verdict) ? errorIn(exit) : undefined
+  if (error === undefined || originOf(error)?.owner === state) return
+  state.lastError = error
+  state.policy.lastErrors.failed(view, error, view.now())
 }

@@ -18,6 +18,23 @@ const format = (duration: Duration.Duration): string => {
 const advice = (wait: Duration.Duration | undefined): string =>
   wait === undefined || !Duration.isFinite(wait) ? "" : `; try again in ${format(wait)}`
 
+/** Where a call's time went. Attempts that ran at once count once in `workMillis`. */
+export interface Spent {
+  readonly attempts: number
+  readonly workMillis: number
+  readonly backoffMillis: number
+  readonly waitingMillis: number
+}
+
+/** It is empty where the error says it all: a refusal on arrival, or a timeout of one attempt that never waited. */
+const timeSpent = (error: { readonly _tag: string }): string => {
+  const { attempts = 0, backoffMillis = 0, waitingMillis = 0, workMillis = 0 } = originOf(error)?.spent ?? {}
+  if (backoffMillis + waitingMillis < 1 && attempts <= (error._tag === "TimedOut" ? 1 : 0)) return ""
+  const show = (millis: number) => format(Duration.millis(Math.round(millis)))
+  const work = attempts === 0 ? "no attempt" : `${show(workMillis)} in ${attempts} attempt${attempts === 1 ? "" : "s"}`
+  return ` (${show(waitingMillis)} waiting, ${work}, ${show(backoffMillis)} in backoff)`
+}
+
 /** A time limit ran out. */
 export class TimedOut extends Schema.TaggedError<TimedOut>()("TimedOut", {
   policy,
@@ -28,7 +45,7 @@ export class TimedOut extends Schema.TaggedError<TimedOut>()("TimedOut", {
 }) {
   override get message(): string {
     const limit = this.limit === "inherited" ? "caller's deadline" : `${this.limit} timeout`
-    return `${this.policy}: the ${limit} of ${format(this.duration)} ran out`
+    return `${this.policy}: the ${limit} of ${format(this.duration)} ran out${timeSpent(this)}`
   }
 }
 
@@ -40,7 +57,7 @@ export class RateLimited extends Schema.TaggedError<RateLimited>()("RateLimited"
 }) {
   override get message(): string {
     return Duration.isFinite(this.retryAfter)
-      ? `${this.policy}: the rate limit is spent${advice(this.retryAfter)}`
+      ? `${this.policy}: the rate limit is spent${timeSpent(this)}${advice(this.retryAfter)}`
       : `${this.policy}: this cost can never fit the rate limit; it must be a number from 0 to the limit or burst`
   }
 }
@@ -62,21 +79,21 @@ export class Overloaded extends Schema.TaggedError<Overloaded>()("Overloaded", {
   retryAfter
 }) {
   override get message(): string {
-    return `${this.policy}: overloaded, ${overloads[this.reason]}${advice(this.retryAfter)}`
+    return `${this.policy}: overloaded, ${overloads[this.reason]}${timeSpent(this)}${advice(this.retryAfter)}`
   }
 }
 
 /** A breaker is keeping calls from a dependency that has been failing. */
 export class BreakerOpen extends Schema.TaggedError<BreakerOpen>()("BreakerOpen", { policy, retryAfter }) {
   override get message(): string {
-    return `${this.policy}: the breaker is open, so the call was not sent${advice(this.retryAfter)}`
+    return `${this.policy}: the breaker is open, so the call was not sent${timeSpent(this)}${advice(this.retryAfter)}`
   }
 }
 
 /** The dependency accepts few calls, so a share of them is not sent. */
 export class Throttled extends Schema.TaggedError<Throttled>()("Throttled", { policy, retryAfter }) {
   override get message(): string {
-    return `${this.policy}: the dependency is rejecting most calls, so this one was not sent${advice(this.retryAfter)}`
+    return `${this.policy}: the dependency is rejecting most calls, so this one was not sent${timeSpent(this)}${advice(this.retryAfter)}`
   }
 }
 
@@ -90,7 +107,7 @@ export class NoEndpoint extends Schema.TaggedError<NoEndpoint>()("NoEndpoint", {
   override get message(): string {
     return this.endpoints === 0
       ? `${this.policy}: the balancer has no endpoints; check their list or source`
-      : `${this.policy}: none of the ${this.endpoints} endpoints is ready${advice(this.retryAfter)}`
+      : `${this.policy}: none of the ${this.endpoints} endpoints is ready${timeSpent(this)}${advice(this.retryAfter)}`
   }
 }
 
@@ -143,6 +160,9 @@ export interface Origin {
   readonly counts?: boolean
   /** For a timeout: whether a pause of this process explains it. */
   readonly wasPaused?: boolean
+  /** The dependency's last error, which becomes the error's `cause`. */
+  readonly cause?: unknown
+  readonly spent?: Spent
 }
 
 const Origin: unique symbol = Symbol.for("effect-resilience/Origin")
@@ -173,6 +193,10 @@ export const localError = <Fields, E extends Error>(
 ): E => {
   const error = Object.assign(Object.create(type.prototype), fields)
   error._tag = type.identifier
+  // Like the `cause` of any error it is not enumerable, and so is not encoded.
+  if (origin.cause !== undefined && !("cause" in error)) {
+    Object.defineProperty(error, "cause", { value: origin.cause, writable: true, configurable: true })
+  }
   // A function that is not enumerable: printing or comparing the error does not reach the call behind it.
   return Object.defineProperty(error, Origin, { value: () => origin })
 }

@@ -13,7 +13,9 @@ import type { Call, CallOptions } from "./call.js"
 import type { TimedOut } from "./errors.js"
 import { type Event, isPolicyEvent, type Listener } from "./events.js"
 import { CallView } from "./callView.js"
-import { PolicyState, type PolicySettings } from "./policyState.js"
+import { type Controls, controlsOf } from "./controls.js"
+import { Pause } from "./pause.js"
+import { type Pauses, PolicyState, type PolicySettings } from "./policyState.js"
 import {
   chain,
   type Details,
@@ -49,7 +51,7 @@ interface WithIdleTimeout {
 export type IdleError<Facts> = "idleTimeout" extends keyof Facts ? TimedOut : never
 
 /** Runs an effect through its stages. `X` is the errors that they add. */
-export interface Policy<out X = never> {
+export interface Policy<out X = never> extends Controls {
   <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E | X, R>
   /** The same policy, with the same state, for calls with these facts. */
   with(call: CallOptions & WithIdleTimeout): Policy<X | TimedOut>
@@ -85,6 +87,14 @@ const EVENT_BACKLOG = 1024
 const NO_FACTS: CallOptions = {}
 export const NO_SETTINGS: PolicySettings = { name: undefined, classify: undefined, hungAfterMillis: undefined }
 
+/** JSON has no `undefined` and no infinite number. */
+const asJson = (details: Details = {}): Details =>
+  Object.fromEntries(
+    Object.entries(details).flatMap(([name, value]) =>
+      value === undefined ? [] : [[name, typeof value === "number" && !Number.isFinite(value) ? String(value) : value]]
+    )
+  )
+
 /** Gives stages a home for their gauges. A second stage of one kind is numbered, to keep its series apart. */
 export const adoptAll = (stages: Stages, policyState: PolicyState): void => {
   const seen = new Map<string, number>()
@@ -102,17 +112,20 @@ export const adoptAll = (stages: Stages, policyState: PolicyState): void => {
 /** What a policy and its `with` variants share. */
 export class Engine {
   readonly policyState: PolicyState
+  readonly controls: Controls
   readonly #enter: (call: Call) => Effect.Effect<unknown, unknown, unknown>
   #hasAdopted = false
 
   constructor(
     readonly stages: Stages,
-    settings: PolicySettings
+    settings: PolicySettings,
+    pauses?: Pauses
   ) {
     checkFibers()
     watchRequests()
-    this.policyState = new PolicyState(settings, stages.at(-1)?.explain?.().forbidsWaiting === true)
-    this.#enter = suspended(chain(stages, (call) => perform(call as CallView)))
+    this.policyState = new PolicyState(settings, stages.at(-1)?.explain?.().forbidsWaiting === true, pauses)
+    this.controls = controlsOf(stages, this.policyState)
+    this.#enter = suspended(chain(stages, perform))
     // An unnamed policy waits for its first call, since it may yet become part of a named one.
     if (settings.name !== undefined) this.#adopt()
   }
@@ -135,12 +148,20 @@ export class Engine {
           facts,
           restore
         )
-        const startedAt = call.now()
+        const { startedAt } = call.state
         call.state.time.host?.watch(startedAt)
-        const entered = call.isOverdue(startedAt) ? call.timedOut() : this.#enter(call)
+        const entered = call.isOverdue(startedAt) ? call.timedOut() : this.#enterUnlessPaused(call)
         return withExit(entered as Effect.Effect<A, E, R>, (exit) => this.#finish(call, startedAt, exit))
       })
     )
+  }
+
+  /** Under a timeout, a paused call waits once that has started. */
+  #enterUnlessPaused(call: Call): Effect.Effect<unknown, unknown, unknown> {
+    const { pause } = this.policyState
+    return pause === undefined || flatten(this.stages).some(({ explain }) => explain?.().timeLimit !== undefined)
+      ? this.#enter(call)
+      : Effect.flatMap(pause.wait(call), () => this.#enter(call))
   }
 
   #finish<A, E>(call: CallView, startedAt: number, exit: Exit.Exit<A, E>): Effect.Effect<A, E> {
@@ -163,13 +184,20 @@ export class Engine {
       policy: this.policyState.name,
       stages: flatten(this.stages).map(({ name, settings, state }) => ({
         stage: name,
-        settings: settings?.() ?? {},
-        state: state?.(now) ?? {}
+        settings: asJson(settings?.()),
+        state: asJson(state?.(now))
       }))
     })
   )
 
   readonly events: Stream.Stream<Event> = this.listen(isPolicyEvent)
+
+  /** Calls `listener` in the middle of each event, so it must not throw. It returns the way to stop. */
+  subscribe(listener: Listener): () => void {
+    const sources = () => [this.policyState, ...flatten(this.stages).flatMap(({ reporter }) => reporter ?? [])]
+    for (const { listeners } of sources()) listeners.add(listener)
+    return () => sources().forEach(({ listeners }) => listeners.delete(listener))
+  }
 
   listen(isWanted: (event: Tagged) => boolean): Stream.Stream<Event> {
     return Stream.unwrapScoped(
@@ -178,10 +206,9 @@ export class Engine {
         const listener: Listener = (event) => {
           if (isWanted(event)) Effect.runSync(Queue.offer(queue, event))
         }
-        const sources = () => [this.policyState, ...flatten(this.stages).flatMap(({ reporter }) => reporter ?? [])]
         const listening = Effect.acquireRelease(
-          Effect.sync(() => sources().forEach(({ listeners }) => listeners.add(listener))),
-          () => Effect.sync(() => sources().forEach(({ listeners }) => listeners.delete(listener)))
+          Effect.sync(() => this.subscribe(listener)),
+          (stop) => Effect.sync(stop)
         )
         return Effect.as(listening, Stream.fromQueue(queue))
       })
@@ -213,7 +240,7 @@ export const fromEngine = <X>(engine: Engine, facts: CallOptions = NO_FACTS): Po
   policy.snapshot = engine.snapshot
   policy.events = engine.events
   policy[Parts] = { engine, facts }
-  return policy as Policy<X>
+  return Object.assign(policy, engine.controls) as Policy<X>
 }
 
 /**
@@ -262,5 +289,6 @@ export const combine = <X>(members: ReadonlyArray<Policy<unknown>>, settings: Po
         ? undefined
         : classifiers.reduce((first, second) => (exit) => first(exit) ?? second(exit))
   }
-  return fromEngine(new Engine(members.flatMap(stagesOf), combined))
+  const pauses: Pauses = [new Pause(), ...members.flatMap((member) => policyStateOf(member).pauses)]
+  return fromEngine(new Engine(members.flatMap(stagesOf), combined, pauses))
 }

@@ -1,8 +1,11 @@
 /**
- * What a policy is apart from its stages: its name, its `classify`, and its sense of how long a success takes.
+ * What a policy is apart from its stages: its settings, its pause, and what it remembers of recent attempts.
  */
 import type { Classify } from "./verdict.js"
 import type { Listener } from "./events.js"
+import { type Problem, RecentTrouble } from "./health.js"
+import { LastErrors } from "./lastErrors.js"
+import { Pause } from "./pause.js"
 import { Reporter, UNNAMED } from "./reporter.js"
 
 const HUNG_FACTOR = 10
@@ -23,6 +26,8 @@ export interface PolicySettings {
   readonly repeatable?: boolean | undefined
 }
 
+export type Pauses = readonly [Pause, ...Array<Pause>]
+
 export class PolicyState {
   readonly name: string
   /** Whether its calls are the copies that stages in shadow decide on. */
@@ -32,6 +37,10 @@ export class PolicyState {
   readonly timeouts: Reporter = new Reporter("timeout", undefined)
   /** The readers of the events of this policy's calls. */
   readonly listeners: Set<Listener> = new Set()
+  readonly lastErrors: LastErrors = new LastErrors()
+  readonly trouble: RecentTrouble = new RecentTrouble()
+  /** What else is asked for its `health`, such as a server that drains. */
+  readonly healthChecks: Set<(now: number) => ReadonlyArray<Problem>> = new Set()
   #successes = 0
   /** The latest successes that took long enough to matter to `hungAfterMillis`. */
   readonly #slow: Array<{ readonly millis: number; readonly number: number }> = []
@@ -41,10 +50,18 @@ export class PolicyState {
   constructor(
     readonly settings: PolicySettings,
     /** Whether the last stage is `LoadShed`, which then can only be meant for the limiters in the work. */
-    readonly shedsItsWork: boolean
+    readonly shedsItsWork: boolean,
+    /** Its own, and then those of the policies that it was made of. */
+    readonly pauses: Pauses = [new Pause()]
   ) {
     this.name = settings.name ?? UNNAMED
     this.classify = settings.classify
+  }
+
+  /** A pause that is on. */
+  get pause(): Pause | undefined {
+    for (const pause of this.pauses) if (pause.isOn) return pause
+    return undefined
   }
 
   recordSuccess(millis: number): void {

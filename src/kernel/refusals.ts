@@ -29,6 +29,8 @@ export const countingRefusals = <X>(definition: StageDefinition<X>): StageDefini
     cooperative,
     explain,
     reporter,
+    health: (now) => definition.health?.(now) ?? [],
+    force: definition.force,
     settings: () => definition.settings?.() ?? {},
     state: (now) => definition.state?.(now) ?? {},
     run: (next, call) => afterwards(definition.run(next, call), (exit) => count(reporter, call, errorOf(exit)))

@@ -6,7 +6,7 @@
 import * as Cause from "effect/Cause"
 import type * as Exit from "effect/Exit"
 import type { Call, SharedState } from "./call.js"
-import type { CallView } from "./callView.js"
+import { isUnstartedInside } from "./classify.js"
 import { asksForRetry, errorOf, provesNotDone } from "./verdict.js"
 
 /** The calls in which a start was counted as unrepeatable. */
@@ -37,7 +37,7 @@ export const markStart = (view: Call): Marked => {
  * A transport has seen the whole attempt, so its word holds for any call. An error's holds only for an unmarked call,
  * since arbitrary work may have done something else first.
  */
-export const markEnd = (view: CallView, exit: Exit.Exit<unknown, unknown>, marked: Marked): void => {
+export const markEnd = (view: Call, exit: Exit.Exit<unknown, unknown>, marked: Marked): void => {
   const didNotAct = view.facts.transport?.didNotAct?.(exit)
   if (didNotAct === true) {
     countUnsafe(view, -1)
@@ -46,6 +46,6 @@ export const markEnd = (view: CallView, exit: Exit.Exit<unknown, unknown>, marke
     const error = errorOf(exit)
     // A branch of the work that was interrupted when another failed may have acted.
     const isProof = didNotAct === undefined && provesNotDone(exit.cause) && !Cause.isInterrupted(exit.cause)
-    if (isProof || asksForRetry(error) || view.isUnstartedInside(exit)) countUnsafe(view, -1)
+    if (isProof || asksForRetry(error) || isUnstartedInside(view, exit)) countUnsafe(view, -1)
   }
 }

@@ -8,8 +8,9 @@ import * as Runtime from "effect/Runtime"
 import type * as Tracer from "effect/Tracer"
 import { nanosOf } from "../compat/clock.js"
 import { runningFiber } from "../compat/fiber.js"
-import { localError, type Refusal } from "./errors.js"
+import { localError, type Origin, type Refusal } from "./errors.js"
 import { type Event, type Happening, isPolicyEvent, type Listener, listeners } from "./events.js"
+import type { RecentTrouble } from "./health.js"
 import { commonEvents, type EventKinds, type Meters, type MetricName, metersOf, type Update } from "./metrics.js"
 import { type Time, timeOf } from "./time.js"
 
@@ -24,11 +25,13 @@ interface Call {
   readonly policy: string
   /** @internal */
   readonly state: {
-    readonly policy: Source & { readonly listeners: ReadonlySet<Listener> }
+    readonly policy: Source & { readonly listeners: ReadonlySet<Listener>; readonly trouble: RecentTrouble }
     readonly outside: { readonly observer?: { event(event: Event): void } | undefined }
     readonly span: Tracer.AnySpan | undefined
     readonly time: Time
   }
+  /** @internal */
+  history(): Origin
 }
 
 export interface Tagged {
@@ -182,7 +185,8 @@ export class Reporter<in Own extends Tagged = never> {
     fields: NoInfer<Omit<Fields, "policy">>
   ): Exit.Exit<never, E> {
     this.emit(call, { _tag: "Refused", error: type.identifier as E["_tag"] })
-    return Exit.fail(localError(type, { policy: call.policy, ...fields } as Fields, { owner: call.state }))
+    call.state.policy.trouble.refused(type.identifier, call.state.time.now())
+    return Exit.fail(localError(type, { policy: call.policy, ...fields } as Fields, call.history()))
   }
 
   #labelled({ isShadow, name }: Source, event: Tagged): Event {

@@ -3,24 +3,26 @@
  */
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
-import type { CallView } from "./callView.js"
+import type { Call } from "./call.js"
 import { withExit } from "./chain.js"
-import { judge, judgeCut } from "./classify.js"
+import { expose } from "./childFiber.js"
+import { isUnstartedInside, judge, judgeCut, noteError } from "./classify.js"
 import { ContextRecord } from "./records.js"
 import { claimOutwards, type Marked, markEnd, markStart } from "./repeats.js"
 import { isInterruption, type Verdict } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
-export const perform = (view: CallView): Effect.Effect<unknown, unknown, unknown> => {
+export const perform = (view: Call): Effect.Effect<unknown, unknown, unknown> => {
   const { facts, state } = view
   const startedAt = view.now()
   if (view.isOverdue(startedAt)) return view.timedOut()
-  const held = facts.transport?.hold?.(view, true) ?? view.stageHold?.(view, true)
+  const held = view.hold(true)
   if (held !== undefined) return Effect.flatMap(held, () => perform(view))
   if (view.repeatable === false && !claimOutwards(view)) return view.restore(Effect.interrupt)
   const marked = markStart(view)
   view.record.recordStart(startedAt)
+  state.workStarted(startedAt)
   state.unstarted = undefined
   const { observer } = state.outside
   const mayWait = view.mayWait || !state.policy.shedsItsWork
@@ -31,27 +33,33 @@ export const perform = (view: CallView): Effect.Effect<unknown, unknown, unknown
   })
   const finish = (ended: AnyExit) => conclude(view, ended, startedAt, marked)
   const direct = facts.transport?.runWork?.(view, context)
-  const attempt = direct === undefined ? view.expose(work, context, finish) : withExit(direct, finish)
+  const attempt = direct === undefined ? expose(view, work, context, finish) : withExit(direct, finish)
   return observer === undefined ? attempt : observer.attempt(view, attempt)
 }
 
-const conclude = (view: CallView, ended: AnyExit, startedAt: number, marked: Marked): AnyExit => {
+const conclude = (view: Call, ended: AnyExit, startedAt: number, marked: Marked): AnyExit => {
   const { record, state } = view
+  const now = view.now()
+  state.workEnded(now)
   const wasCut = view.wasCut(ended)
   if (wasCut || isInterruption(ended)) {
     record.recordCut(judgeCut(view, ended, startedAt))
+    if (record.cutVerdict === "transient") state.policy.trouble.failed(now)
     if (!wasCut) return ended
   } else markEnd(view, ended, marked)
   const exit = wasCut ? view.timedOut(ended) : ended
-  const verdict = view.isUnstartedInside(exit) ? "ignore" : judge(view, exit, startedAt)
+  const verdict = isUnstartedInside(view, exit) ? "ignore" : judge(view, exit, startedAt)
   if (verdict !== "success") notePushback(view, exit, verdict)
-  else if (!view.isPacedByCaller && !view.wasPausedSince(startedAt)) state.policy.recordSuccess(view.now() - startedAt)
+  else if (!view.isPacedByCaller && !view.wasPausedSince(startedAt)) state.policy.recordSuccess(now - startedAt)
+  if (verdict === "success") state.policy.trouble.succeeded()
+  else if (verdict === "transient" && !wasCut) state.policy.trouble.failed(now)
+  noteError(view, exit, verdict, startedAt)
   record.recordResult(exit, verdict)
   return exit
 }
 
 /** Every stage that could send again is bound by it, in whatever policy, even if the error is replaced on its way. */
-const notePushback = (view: CallView, exit: AnyExit, verdict: Verdict): void => {
+const notePushback = (view: Call, exit: AnyExit, verdict: Verdict): void => {
   const waitMillis = view.waitAskedBy(exit)
   if (waitMillis === Infinity && (verdict !== "ignore" || view.facts.transport !== undefined)) view.state.giveUp()
   if (waitMillis === 0 || verdict === "ignore") return

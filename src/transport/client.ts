@@ -19,6 +19,7 @@ import { localError, TimedOut } from "../kernel/errors.js"
 import { checkOf } from "../kernel/options.js"
 import { isPolicy, NO_SETTINGS, type Policy } from "../kernel/policy.js"
 import { PolicyState } from "../kernel/policyState.js"
+import { historyForTimeout, reportTimeout } from "../kernel/timedOut.js"
 import { errorOf, type Verdict } from "../kernel/verdict.js"
 import {
   ATTEMPT_HEADER,
@@ -164,10 +165,10 @@ export const failWithAdvice = <E>(cause: Cause.Cause<E>, advice: Advice): Exit.E
 export const failAsTimedOut = (call: Call, defaultMillis = 0): Exit.Exit<never, TimedOut> => {
   const { deadline, policy, state } = call
   const deadlineOwner = deadline?.owner ?? state
-  const limit = (call as CallView).reportTimeout()
+  const limit = reportTimeout(call)
   const duration = Duration.millis(deadline?.durationMillis ?? defaultMillis)
   return failWithAdvice(
-    Cause.fail(localError(TimedOut, { policy, limit, duration }, { owner: state, deadlineOwner })),
+    Cause.fail(localError(TimedOut, { policy, limit, duration }, { ...historyForTimeout(call), deadlineOwner })),
     {
       verdict: deadline === undefined ? "transient" : "cut",
       // Otherwise a retry would be sent with only the reserve to run in.

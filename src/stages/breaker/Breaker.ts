@@ -29,6 +29,7 @@ import {
 } from "../../store/options.js"
 import * as Stage from "../../Stage.js"
 import { breakerEvents } from "./events.js"
+import { problemsOf } from "./health.js"
 
 export type { Options } from "./options.js"
 
@@ -118,6 +119,7 @@ export const descriptor = Stage.define({
         cooperative: true,
         settings: () => describe(circuits.settings),
         state: (now) => inspect(circuits, now),
+        ...operated(circuits),
         run: (next, call) => {
           const admittedAt = call.now()
           const cell = circuits.cellFor(call.key, admittedAt)
@@ -193,6 +195,7 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
           fleet.refresh()
           return { ...inspect(circuits, now), storeAvailable: member.isStoreAvailable }
         },
+        ...operated(circuits),
         run: sharedRun(circuits, fleet, reporter)
       })
 
@@ -222,6 +225,11 @@ const controlsOf = (circuits: Circuits, changes: PubSub.PubSub<Change>, key: str
   forceOpen: Effect.sync(() => circuits.force(key, "open")),
   forceClosed: Effect.sync(() => circuits.force(key, "closed")),
   release: Effect.sync(() => circuits.release(key))
+})
+
+const operated = (circuits: Circuits): Pick<Policy.StageDefinition, "force" | "health"> => ({
+  health: (now) => problemsOf(circuits, now),
+  force: (state) => (state === undefined ? circuits.release(undefined) : circuits.force(undefined, state))
 })
 
 const describe = ({ openFor, ...settings }: BreakerSettings): Policy.Details =>

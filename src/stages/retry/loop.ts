@@ -82,9 +82,13 @@ export const retrying = (
           return exit
         }
         reporter.emit(call, { _tag: "Retrying", attempt: attempt + 1, delayMillis: decision })
+        const since = call.now()
         return call.discard(exit).pipe(
           Effect.flatMap(() => between(call, plan, attempt, exit, decision)),
-          Effect.flatMap(() => run(next, call, attempt + 1, plan))
+          Effect.flatMap(() => {
+            call.state.backoffMillis += call.now() - since
+            return run(next, call, attempt + 1, plan)
+          })
         )
       })
     })

@@ -1,19 +1,20 @@
 import * as Effect from "effect/Effect"
 import type { Call } from "../../kernel/call.js"
-import type { CallView } from "../../kernel/callView.js"
 
 /**
- * The heart of a timeout stage. A call whose time is already spent goes no further, so it takes no token or permit
- * from the stages inside.
+ * Runs the stages inside a timeout. A call whose time is already spent goes no further, so it takes no token or permit
+ * from them.
  */
 export const within = <A, E, R>(
   durationMillis: number,
   next: (call: Call) => Effect.Effect<A, E, R>,
   call: Call
 ): Effect.Effect<A, E, R> => {
-  const held = (call as CallView).hold() as Effect.Effect<void> | undefined
+  const held = call.hold(false) as Effect.Effect<void> | undefined
   if (held !== undefined) return Effect.flatMap(held, () => within(durationMillis, next, call))
   const now = call.now()
-  const bounded = (call as CallView).withTimeoutFrom(now, durationMillis)
-  return bounded.isOverdue(now) ? bounded.timedOut() : next(bounded)
+  const bounded = call.withTimeoutFrom(now, durationMillis)
+  if (bounded.isOverdue(now)) return bounded.timedOut()
+  const { pause } = call.state.policy
+  return pause === undefined ? next(bounded) : Effect.flatMap(pause.wait(bounded), () => next(bounded))
 }

@@ -1,0 +1,75 @@
+/**
+ * What an operator can read of a policy, and how they overrule it.
+ */
+import * as Effect from "effect/Effect"
+import { flatten, type Forced, type Stages } from "./chain.js"
+import { type Health, healthOf, problemIf } from "./health.js"
+import type { PolicyState } from "./policyState.js"
+import { withNow } from "./time.js"
+
+/** `R` is what they need: nothing on a policy, and the service on its tag. */
+export interface Controls<out R = never> {
+  /** How the dependency is doing now. It needs no traffic to recover. */
+  readonly health: Effect.Effect<Health, never, R>
+  /** Has its breaker or `Auto` refuse every call with `BreakerOpen`, until `release`. Without either it is a defect. */
+  readonly forceOpen: Effect.Effect<void, never, R>
+  /** Has its breaker or `Auto` admit every call, and count none, until `release`. Without either it is a defect. */
+  readonly forceClosed: Effect.Effect<void, never, R>
+  /** Ends a forced state: the breaker is closed, with nothing counted. It does nothing to one that is not forced. */
+  readonly release: Effect.Effect<void, never, R>
+  /** Starts no attempt until `resume`. Up to 10,000 calls wait, each within its deadline. */
+  readonly pause: Effect.Effect<void, never, R>
+  readonly resume: Effect.Effect<void, never, R>
+}
+
+export const controlNames = ["health", "forceOpen", "forceClosed", "release", "pause", "resume"] as const
+
+const breakersOf = (stages: Stages): Stages => flatten(stages).filter(({ force }) => force !== undefined)
+
+/** `undefined` ends a forced state. It returns whether there was a stage to force. */
+export const force = (stages: Stages, state: Forced | undefined): boolean => {
+  const breakers = breakersOf(stages)
+  for (const stage of breakers) stage.force!(state)
+  return breakers.length > 0
+}
+
+export const setPaused = (stages: Stages, { pauses: [own] }: PolicyState, isPaused: boolean): void =>
+  isPaused ? own.begin(breakersOf(stages).length > 0) : own.end()
+
+export const controlsOf = (stages: Stages, policy: PolicyState): Controls => {
+  // A policy without stages stands in for another in tests, so it takes any order.
+  const forcing = (state: Forced) =>
+    Effect.suspend(() =>
+      force(stages, state) || stages.length === 0
+        ? Effect.void
+        : Effect.die(new Error(`${policy.name}: it has no Breaker and no Auto, so it cannot be forced ${state}`))
+    )
+  const pausing = (isPaused: boolean) =>
+    Effect.suspend(() => {
+      if (policy.pauses[0].isOn === isPaused) return Effect.void
+      setPaused(stages, policy, isPaused)
+      return isPaused ? Effect.logWarning(`${policy.name}: paused`) : Effect.logInfo(`${policy.name}: resumed`)
+    })
+  return {
+    health: withNow((now) => {
+      const { pause } = policy
+      const isStoreAway = flatten(stages).some(({ state }) => state?.(now).storeAvailable === false)
+      const problems = [
+        ...problemIf(pause !== undefined, "degraded", `paused, with ${pause?.waiting} calls waiting`),
+        ...flatten(stages).flatMap(({ health }) => health?.(now) ?? []),
+        ...problemIf(isStoreAway, "degraded", "the shared store is unavailable"),
+        ...[...policy.healthChecks].flatMap((check) => check(now)),
+        ...policy.trouble.problems(now)
+      ]
+      return Effect.succeed(healthOf(problems))
+    }),
+    forceOpen: forcing("open"),
+    forceClosed: forcing("closed"),
+    release: Effect.sync(() => {
+      force(stages, undefined)
+      policy.trouble.forget()
+    }),
+    pause: pausing(true),
+    resume: pausing(false)
+  }
+}

@@ -1,0 +1,53 @@
+/**
+ * An operator's pause of one policy. A call waits for its end as soon as its deadline is known, so that it holds no
+ * token or permit meanwhile. One that was already further in waits just before its work.
+ */
+import * as Effect from "effect/Effect"
+import type { Call } from "./call.js"
+import { BreakerOpen, localError, Overloaded } from "./errors.js"
+
+const MOST_WAITING = 10_000
+
+export class Pause {
+  isOn = false
+  #hasBreaker = false
+  /** In order of arrival. */
+  readonly #waiting = new Set<() => void>()
+
+  get waiting(): number {
+    return this.#waiting.size
+  }
+
+  begin(hasBreaker: boolean): void {
+    this.isOn = true
+    this.#hasBreaker = hasBreaker
+  }
+
+  end(): void {
+    this.isOn = false
+    for (const wake of Array.from(this.#waiting)) wake()
+  }
+
+  /** For uninterruptible code. */
+  wait(call: Call): Effect.Effect<void> {
+    if (!call.mayWait || this.#waiting.size >= MOST_WAITING) return this.#refuse(call)
+    let resume: ((woken: Effect.Effect<void>) => void) | undefined
+    const wake = () => resume?.(Effect.void)
+    this.#waiting.add(wake)
+    const ended = Effect.async<void>((callback) => {
+      resume = callback
+      if (!this.isOn) wake()
+    })
+    return Effect.ensuring(
+      call.wait(ended),
+      Effect.sync(() => this.#waiting.delete(wake))
+    )
+  }
+
+  /** Only a policy with a breaker has an error in its type to refuse with. */
+  #refuse({ policy, state }: Call): Effect.Effect<never> {
+    return this.#hasBreaker
+      ? (Effect.fail(localError(BreakerOpen, { policy }, { owner: state })) as Effect.Effect<never>)
+      : Effect.die(localError(Overloaded, { policy, reason: "full" }))
+  }
+}

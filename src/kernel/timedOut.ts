@@ -1,0 +1,53 @@
+/**
+ * A call whose deadline has run out: how that is recognised, reported and turned into `TimedOut`.
+ */
+import * as Cause from "effect/Cause"
+import * as Duration from "effect/Duration"
+import type * as Exit from "effect/Exit"
+import type { Call, History } from "./call.js"
+import { isExcusedByPause } from "./classify.js"
+import { isLocalRefusal, isRefusal, localError, TimedOut } from "./errors.js"
+import { errorOf, withDefectsOf } from "./verdict.js"
+
+type AnyExit = Exit.Exit<unknown, unknown>
+
+export const wasCut = (call: Call, exit: AnyExit): boolean => {
+  if (exit._tag === "Success" || !call.isTimed || !call.isOverdue(call.now())) return false
+  if (call.deadline!.expired && Cause.isInterrupted(exit.cause)) return true
+  // A nested queue can notice the deadline in the instant before our timer does.
+  const error = errorOf(exit)
+  return isLocalRefusal(error) && isRefusal(error) && error._tag === "Overloaded" && error.reason === "deadline"
+}
+
+/** Reports that the deadline, or without one an attempt's own limit, has run out, and says which limit that is. */
+export const reportTimeout = (call: Call): TimedOut["limit"] => {
+  const { deadline, state } = call
+  const limit = deadline === undefined ? "attempt" : deadline.owner === state ? deadline.scope : "inherited"
+  if (deadline === undefined || state.reported !== deadline)
+    state.policy.timeouts.emit(call, { _tag: "TimedOut", limit })
+  state.reported = deadline
+  if (limit === "inherited") {
+    state.outwards((each) => (each.metInheritedDeadline ||= each.outside.deadline?.owner === deadline!.owner))
+  }
+  return limit
+}
+
+/** One timeout does not explain another, and a chain of them could grow without end. */
+export const historyForTimeout = (call: Call): History => {
+  const history = call.history()
+  return history.cause instanceof TimedOut ? { ...history, cause: history.cause.cause } : history
+}
+
+export const timedOut = (call: Call, cut: AnyExit): Exit.Exit<never> => {
+  const { durationMillis, owner } = call.deadline!
+  const counts = call.record.cutVerdict !== "ignore"
+  const fields = { policy: call.policy, limit: reportTimeout(call), duration: Duration.millis(durationMillis) }
+  const history = historyForTimeout(call)
+  // A dependency that only hangs has no error of its own to give a later refusal. The copy does not hold the call.
+  const { lastErrors } = call.state.policy
+  if (counts && history.cause === undefined) lastErrors.failed(call, localError(TimedOut, fields), call.now())
+  const wasPaused = !counts && isExcusedByPause(call)
+  const error = localError(TimedOut, fields, { ...history, deadlineOwner: owner, counts, wasPaused })
+  // `TimedOut` is in the policy's error type on account of the `Timeout` stage, not of the stage that met it.
+  return withDefectsOf(cut, Cause.fail(error)) as Exit.Exit<never>
+}

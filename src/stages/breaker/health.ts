@@ -1,0 +1,22 @@
+/**
+ * What a breaker's circuits mean for its policy's health.
+ */
+import { type Problem, problemIf } from "../../kernel/health.js"
+import { type Cell, type Circuits, DEFAULT_BREAK_MILLIS } from "./circuits.js"
+
+/** A half-open circuit that nobody has probed for a while knows nothing of the dependency any more. */
+const isTroubled = ({ circuit, inFlight }: Cell, now: number): boolean =>
+  circuit.lastState === "open" || inFlight > 0 || now < circuit.openUntil + DEFAULT_BREAK_MILLIS
+
+export const problemsOf = (circuits: Circuits, now: number): ReadonlyArray<Problem> => {
+  circuits.state(undefined, now)
+  const { common, notClosed, settings } = circuits
+  const { isForced, lastState } = common.circuit
+  if (isForced)
+    return [{ status: lastState === "open" ? "down" : "degraded", reason: `the breaker is forced ${lastState}` }]
+  const troubled = notClosed.filter((cell) => isTroubled(cell, now))
+  const isAll = !settings.perKey || circuits.keys === 0
+  return isAll && troubled.includes(common)
+    ? [{ status: lastState === "open" ? "down" : "degraded", reason: `the breaker is ${lastState}` }]
+    : problemIf(troubled.length > 0, "degraded", `${troubled.length} of the breaker's circuits are not closed`)
+}
