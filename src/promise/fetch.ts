@@ -54,6 +54,8 @@ export const makeFetch = (bridge: Bridge, options: FetchOptions): Fetch => {
   return async (input, init) => {
     if (hasComeBack()) return replaced(input, init)
     const given = new FetchArguments(input, init)
+    // No server is behind these. The openai package fetches one to learn the class of a response.
+    if (/^(data|blob):/i.test(given.url)) return (options.fetch ?? replaced)(input, init)
     const work = new PromiseWork<Response>(given.signal)
     const received = new WeakMap<object, FetchResponse>()
     const use = (policy: Policy<unknown>) =>

@@ -49,10 +49,12 @@ const copyBody = (body: BodyInit): BodyInit => {
 /** A copy of headers with others set. A list or a record stays one, which keeps the case and order of its names. */
 const withHeaders = (given: HeadersInit, added: Readonly<Record<string, string>>): HeadersInit => {
   const isKept = ([name]: ReadonlyArray<unknown>) => !Object.hasOwn(added, String(name).toLowerCase())
-  if (Array.isArray(given))
-    return [...given.map((pair): [string, string] => [...pair]).filter(isKept), ...Object.entries(added)]
   if (!Predicate.isIterable(given)) return { ...Object.fromEntries(Object.entries(given).filter(isKept)), ...added }
-  const headers = new Headers(given as HeadersInit)
+  if (classOf(given) !== "Headers") {
+    const pairs = Array.from(given as Iterable<[string, string]>, (pair): [string, string] => [...pair])
+    return [...pairs.filter(isKept), ...Object.entries(added)]
+  }
+  const headers = new (given.constructor as typeof Headers)(given as Headers)
   for (const [name, value] of Object.entries(added)) headers.set(name, value)
   return headers
 }

@@ -1,7 +1,9 @@
 import { getEventListeners } from "node:events"
+import { setTimeout as sleep } from "node:timers/promises"
+import * as Undici from "undici"
 import { describe, expect, it } from "vitest"
 import { Backoff, ConcurrencyLimit, Errors, Retry, Timeout } from "effect-resilience"
-import { deadUrl, peer, policyOf, rejection, retry, turn, until } from "./support.js"
+import { deadUrl, latch, peer, policyOf, rejection, retry, turn, until } from "./support.js"
 
 const failingOnce = (status = 503, headers = {}) =>
   peer((response, nth) => (nth === 1 ? response.writeHead(status, headers).end("no") : response.end("yes")))
@@ -39,6 +41,27 @@ describe("what is sent again", () => {
     const response = await policyOf(retry()).execute(work, { classify: () => "transient" })
     expect([response.status, await response.text()]).toEqual([503, "no"])
     expect(seen.map(({ body }) => body)).toEqual(["data"])
+  })
+
+  it("a form of undici's is, as it was at the call", async () => {
+    const { seen, url } = await failingOnce()
+    const body = new Undici.FormData()
+    body.set("word", "ant")
+    const sent = policyOf(retry()).fetchWith({ fetch: Undici.fetch })(url, { method: "PUT", body })
+    body.set("word", "bee")
+    await sent
+    expect(seen.map((each) => each.body.match(/ant|bee/)[0])).toEqual(["ant", "ant"])
+  })
+
+  it("a Request is, through its own dispatcher", async () => {
+    const { url } = await failingOnce()
+    let dispatched = 0
+    const agent = new Undici.Agent()
+    const dispatcher = { dispatch: (...args) => (dispatched++, agent.dispatch(...args)) }
+    const request = new Undici.Request(url, { method: "PUT", body: "data", dispatcher })
+    const { status } = await policyOf(retry()).fetchWith({ fetch: Undici.fetch })(request)
+    await agent.destroy()
+    expect([status, dispatched]).toEqual([200, 2])
   })
 
   it("a POST is, under one generated key", async () => {
@@ -118,6 +141,49 @@ describe("a response", () => {
     const { url } = await peer((response) => response.write("a"))
     const read = async () => (await policyOf(Timeout.make(300)).fetch(url)).text()
     expect(await rejection(read())).toBeInstanceOf(Errors.TimedOut)
+  })
+
+  it("whose body keeps flowing outlasts the timeout, until it stalls", async () => {
+    const { url } = await peer(async (response) => {
+      for (let n = 0; n < 12; n++) await sleep(50, response.write("."))
+      if (response.req.url === "/ends") response.end()
+    })
+    const policy = policyOf(Timeout.make(400))
+    const [ends, stalls] = await Promise.all([policy.fetch(`${url}/ends`), policy.fetch(`${url}/stalls`)])
+    expect(await ends.text()).toHaveLength(12)
+    let length = 0
+    const read = stalls.body.pipeTo(new WritableStream({ write: (chunk) => void (length += chunk.length) }))
+    expect([await rejection(read), length]).toEqual([expect.any(Errors.TimedOut), 12])
+  })
+
+  it("whose body flows is still bound by its caller's deadline", async () => {
+    const { seen, url } = await peer(async (response) => {
+      while (!response.closed) await sleep(10, response.write("."))
+    })
+    const policy = policyOf(Timeout.make("1 minute"))
+    const read = async () => (await policy.fetch(url)).text()
+    expect(await rejection(policyOf().execute(read, { deadline: 300 }))).toBeInstanceOf(Errors.TimedOut)
+    await until(() => seen[0].closed)
+  })
+
+  it("that comes after its attempt was cut is freed", async () => {
+    const [late, cancelled] = [latch(), latch()]
+    const ignoresSignal = () =>
+      late.then(() => new Response(new ReadableStream({ cancel: () => cancelled.open(true) })))
+    const send = policyOf(Timeout.make(20)).fetchWith({ fetch: ignoresSignal })
+    expect(await rejection(send("http://127.0.0.1"))).toBeInstanceOf(Errors.TimedOut)
+    late.open()
+    expect(await cancelled).toBe(true)
+  })
+
+  it("to a data URL takes nothing from the policy", async () => {
+    const policy = policyOf(ConcurrencyLimit.make({ limit: 1, queue: 0 }))
+    expect(await policy.execute(async () => (await policy.fetch("data:,text")).text())).toBe("text")
+  })
+
+  it("of a test double is passed on as it is", async () => {
+    const double = { ok: true, status: 200, json: async () => ({ id: 1 }) }
+    expect(await policyOf(retry()).fetchWith({ fetch: async () => double })("/users/1")).toBe(double)
   })
 
   it("obeys the caller's signal to the end of its body, and then leaves no listener", async () => {
