@@ -93,7 +93,10 @@ export const of = (policy: Policy.Policy<unknown>, options: Options = {}): Effec
     const load = loadOf(stages, phases)
     return {
       policy: snapshot.policy,
-      stages: snapshot.stages.map(({ settings, stage }) => ({ stage, settings: given(settings) })),
+      stages: flatten(stagesOf(policy)).map(({ name, settings }) => ({
+        stage: name,
+        settings: given(settings?.() ?? {})
+      })),
       phases: given(Record.mapKeys(phases, (phase) => `${phase}Millis`)),
       ...(repeatable !== undefined && { repeatable }),
       worstCaseLatencyMillis: tidy(worstLatency(stages, false)),

@@ -3,8 +3,15 @@
  * token or permit meanwhile. One that was already further in waits just before its work.
  */
 import * as Effect from "effect/Effect"
-import type { Call } from "./call.js"
 import { BreakerOpen, localError, Overloaded } from "./errors.js"
+
+/** What a pause reads of a call. */
+interface Call {
+  readonly policy: string
+  readonly state: object
+  readonly mayWait: boolean
+  wait(effect: Effect.Effect<void>): Effect.Effect<void>
+}
 
 const MOST_WAITING = 10_000
 

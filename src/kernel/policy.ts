@@ -37,7 +37,7 @@ import { type Run, scoped, stream } from "./scoped.js"
 import { perform } from "./work.js"
 import { withNow } from "./time.js"
 
-/** A policy's stages at one instant, outermost first. */
+/** A policy's stages at one instant, outermost first. A value that is unknown or infinite is left out. */
 export interface Snapshot {
   readonly policy: string
   readonly stages: ReadonlyArray<{ readonly stage: string; readonly settings: Details; readonly state: Details }>
@@ -90,9 +90,7 @@ export const NO_SETTINGS: PolicySettings = { name: undefined, classify: undefine
 /** JSON has no `undefined` and no infinite number. */
 const asJson = (details: Details = {}): Details =>
   Object.fromEntries(
-    Object.entries(details).flatMap(([name, value]) =>
-      value === undefined ? [] : [[name, typeof value === "number" && !Number.isFinite(value) ? String(value) : value]]
-    )
+    Object.entries(details).filter(([, value]) => (typeof value === "number" ? isFinite(value) : value !== undefined))
   )
 
 /** Gives stages a home for their gauges. A second stage of one kind is numbered, to keep its series apart. */

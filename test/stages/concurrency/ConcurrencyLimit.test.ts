@@ -272,7 +272,7 @@ describe("a running limit", () => {
     expect((yield* policy.snapshot).stages).toEqual([
       {
         stage: "concurrency-limit",
-        settings: { limit: 2, queue: 5, maxWaitMillis: Infinity, perKey: false },
+        settings: { limit: 2, queue: 5, perKey: false },
         state: { limit: 2, inFlight: 2, queued: 1 }
       }
     ])
