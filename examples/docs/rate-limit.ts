@@ -51,3 +51,17 @@ export const answer = (tenant: string, prompt: string) =>
     Quota.runWith({ key: tenant, costs: { tokens: 2000 } })
   )
 // #endregion
+
+declare const timeZoneOf: (customer: string) => Effect.Effect<string>
+
+// #region calendar
+const monthly = { algorithm: "calendar", limit: 10_000, every: "month" } as const
+
+export class Monthly extends Policy.Service<Monthly>()(
+  "Monthly",
+  RateLimit.make({
+    ...monthly,
+    forKey: (customer) => Effect.map(timeZoneOf(customer), (timeZone) => ({ ...monthly, timeZone }))
+  })
+) {}
+// #endregion

@@ -7,7 +7,7 @@ const DIGEST_BYTES = 16
 const SHORTEST_VIEW = 13
 
 /** 128 bits from four lanes that feed each other. It spreads keys well, and is not a cryptographic hash. */
-const digest = (text: string): string => {
+export const digestOf = (text: string): Int32Array => {
   const lanes = new Int32Array(DIGEST_BYTES / 4)
   let [a, b, c, d] = [0x6a09e667 ^ text.length, 0x3c6ef372, 0x510e527f, 0x1f83d9ab]
   for (let index = 0; index < text.length + lanes.length; index++) {
@@ -17,8 +17,10 @@ const digest = (text: string): string => {
     d = Math.imul(d ^ (d >>> 14), 0x165667b1) ^ c
   }
   lanes.set([a, b, c, d])
-  return String.fromCharCode(...new Uint8Array(lanes.buffer))
+  return lanes
 }
+
+const digest = (text: string): string => String.fromCharCode(...new Uint8Array(digestOf(text).buffer))
 
 /** A short key as it is. A long one as its start and a digest, one character longer than any short key. */
 export const shortKey = (key: string): string =>

@@ -30,6 +30,7 @@ const isOutdated = ({ input, operation }: Request, unreadMillis: number): boolea
   unreadMillis > SHORTEST_VALID_MILLIS && unreadMillis > (operation.validMillis?.(input) ?? Infinity)
 
 export class RedisBackend implements Backend {
+  readonly hasUnixClock = true
   readonly #connection: Connection
   readonly #prefix: string
   /** The scripts that have been sent whole. */
@@ -148,8 +149,9 @@ export class RedisBackend implements Backend {
     const giveUpAt = performance.now() + millisLeft
     const notAfter = this.#offsetMillis === undefined ? 0 : Math.ceil((giveUpAt + this.#offsetMillis) * 1000)
     args.push(String(notAfter), String(parameters.length), ...parameters)
+    const serverMillis = this.#offsetMillis === undefined ? Date.now() : performance.now() + this.#offsetMillis
     for (const item of items) {
-      for (const value of request.operation.encode(item.request.input)) {
+      for (const value of request.operation.encode(item.request.input, serverMillis * 1000)) {
         args.push(typeof value === "string" ? value : Buffer.from(value))
       }
     }

@@ -47,6 +47,10 @@ export class StoreClient {
     return this.#store.backend.isEmbedded === true
   }
 
+  get hasUnixClock(): boolean {
+    return this.#store.backend.hasUnixClock === true
+  }
+
   get beforeClose(): Set<Task> {
     return this.#store.beforeClose
   }

@@ -9,6 +9,8 @@ export interface Cell {
   value: unknown
   /** An operation that writes must set it. */
   expiresAt: number
+  /** Set by an operation whose state must outlast a flood of other keys. */
+  isSpared?: boolean
 }
 
 export interface Operation<Input, Output> {
@@ -20,8 +22,8 @@ export interface Operation<Input, Output> {
   readonly lua: string
   /** What is the same for every input, and so is sent once for all that share a round trip. */
   readonly parameters: ReadonlyArray<string>
-  /** The same number of values for every input. */
-  encode(input: Input): ReadonlyArray<string | Uint8Array>
+  /** The same number of values for every input. `now` is about the time that the script will read. */
+  encode(input: Input, now: number): ReadonlyArray<string | Uint8Array>
   /** It gets the bytes of Lua's string, so `struct.pack` can return numbers exactly. */
   decode(reply: Uint8Array): Output
   /** How long an answer holds. One that a pause of this process has left unread for longer is asked for again. */
@@ -74,6 +76,8 @@ export interface Request<Input = unknown, Output = unknown> {
 export interface Backend {
   /** Whether it is in this process, where asking costs no more than remembering an answer. */
   readonly isEmbedded?: boolean
+  /** Whether its operations' time counts from 1970. Otherwise it is the caller's monotonic time. */
+  readonly hasUnixClock?: boolean
   /** It never throws. It may settle the request at once, later, or never. */
   execute(request: Request): void
   /** The server that holds a key, where there are several. Each has its own outages. */

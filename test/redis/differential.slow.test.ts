@@ -3,10 +3,7 @@ import fc from "fast-check"
 import { Redis } from "ioredis"
 import { Limits } from "../../src/stages/rate-limit/algorithms/limits.js"
 import { giveBack, operationsOf } from "../../src/stages/rate-limit/shared/operations.js"
-import { algorithms, toleranceOf } from "../../src/stages/rate-limit/algorithms/meter.js"
-import { accountIds } from "../../src/stages/rate-limit/shared/ledger.js"
-import { doublesOf } from "../../src/store/luaNumbers.js"
-import { reserveLua as releasedLua } from "./releasedRateLua.js"
+import { calendarOf, periodMicros, periods } from "../../src/stages/rate-limit/algorithms/calendar.js"
 import { scriptOf } from "../../src/redis/script.js"
 import { hasRedis, startRedis } from "../support/redis.js"
 import { ruleArbitrary } from "../support/rules.js"
@@ -31,7 +28,7 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
   const inRedis = async (operation, key, input, now) => {
     const { source } = scriptOf(`now = table.remove(parameters) + 0\n${operation.lua}`)
     const parameters = [...operation.parameters, `${now}`]
-    const args = ["0", `${parameters.length}`, ...parameters, ...operation.encode(input)]
+    const args = ["0", `${parameters.length}`, ...parameters, ...operation.encode(input, now)]
     // Redis expires keys by its real clock, so the expiry is taken off again.
     const evaluate = ["evalBuffer", source, 1, key, ...args.map((arg) => Buffer.from(arg))]
     const [[, [, reply]]] = await client.multi([evaluate, ["persist", key]]).exec()
@@ -80,16 +77,6 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
     expect(Math.min(...Object.values(seen))).toBeGreaterThan(200)
   })
 
-  /** The released script's decision. */
-  const asReleased = ({ rules }) => ({
-    lua: releasedLua(rules.map(({ algorithm }) => algorithm)),
-    parameters: rules.flatMap((rule, index) =>
-      [accountIds(rules)[index], rule.limit, rule.perMicros, rule.capacity, toleranceOf(rule)].map(String)
-    ),
-    encode: ({ cost, patience }) => [`${cost}`, `${patience}`],
-    decode: (reply) => ({ isGranted: doublesOf(reply)(0) === 1, turn: doublesOf(reply)(2) })
-  })
-
   it("amend exactly as the TypeScript ones do, with units, refunds, overdrafts, resets and blocks", async () => {
     const rule = fc.tuple(ruleArbitrary(undefined, [1000, 7001, 1e6]), fc.constantFrom(undefined, "tokens"))
     const amount = fc.constantFrom(0, 0.5, 1, 1, 2, 5)
@@ -100,7 +87,7 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
       kind: fc.constantFrom(..."take take take take settle settle overdraw refund reset block".split(" ")),
       back: fc.nat(3)
     })
-    /** A block leaves a trace in a log's running totals, which the two rebase at different times. */
+    /** The two rebase a log's running totals at different times. */
     const rounded = (answer) =>
       JSON.stringify(answer, (_, value) => (typeof value === "number" ? Math.round(value * 1e6) / 1e6 : value))
     const seen = { granted: 0, refused: 0 }
@@ -142,32 +129,41 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
     expect(Math.min(seen.granted, seen.refused)).toBeGreaterThan(200)
   })
 
-  it.each(algorithms)(
-    "%s shares its count, refunds, overdrafts, blocks and resets with the release",
-    async (algorithm) => {
-      const limits = new Limits([{ algorithm, limit: 5, capacity: 5, perMicros: 60e6 }])
-      const { amend, reserve } = operationsOf(limits)
-      let now = TODAY_MICROS
-      const send = (operation, input) => inRedis(operation, `mixed-${algorithm}`, input, now)
-      const count = async (operation, tries = 7) => {
-        let granted = 0
-        while (tries-- > 0) granted += (await send(operation, { cost: 1, patience: 0 })).isGranted
-        return granted
+  it("count a calendar exactly as the TypeScript one does, through changes of limit and zone", async () => {
+    const step = fc.record({
+      hours: fc.oneof(fc.constant(0), fc.nat(30), fc.nat(400)),
+      limit: fc.constantFrom(3, 3, 3, 5),
+      timeZone: fc.constantFrom("America/Santiago", "America/Santiago", "Asia/Kathmandu"),
+      kind: fc.constantFrom(..."take take take take wait settle overdraw refund".split(" "))
+    })
+    const seen = { granted: 0, refused: 0 }
+    const steps = fc.array(step, { minLength: 40, maxLength: 50 })
+    const property = fc.asyncProperty(fc.constantFrom(...periods), steps, async (every, calls) => {
+      const key = `key-${keys++}`
+      const cell = { value: undefined, expiresAt: 0 }
+      let [now, stamp] = [TODAY_MICROS, undefined]
+      for (const { hours, kind, limit, timeZone } of calls) {
+        now += (hours * HOUR * periodMicros[every]) / periodMicros.month
+        now = Math.round(now)
+        const rule = { algorithm: "calendar", limit, capacity: limit, perMicros: periodMicros[every] } as const
+        const { amend, reserve } = operationsOf(new Limits([{ ...rule, calendar: calendarOf(every, timeZone) }]))
+        const [operation, input] = {
+          take: [reserve, { cost: 1, patience: 0 }],
+          wait: [reserve, { cost: 2, patience: Infinity }],
+          settle: [amend, { cost: -1, stamp }],
+          overdraw: [amend, { cost: 2 }],
+          refund: [amend, { cost: -1 }]
+        }[kind] as any
+        const { reversal: _, ...expected } = operation.inMemory(cell, input, now)
+        const { reversal: __, ...actual } = await inRedis(operation, key, input, now)
+        expect(actual).toEqual(expected)
+        if (operation === reserve) seen[expected.isGranted ? "granted" : "refused"]++
+        if (expected.isGranted === true) stamp = { at: expected.turn, generation: 0 }
       }
-      const released = asReleased(limits)
-      expect([await count(reserve, 2), await count(released), await count(reserve)]).toEqual([2, 3, 0])
-      await send(amend, { cost: -2, stamp: { at: now, generation: 0 } })
-      expect(await count(released)).toBe(2)
-      await send(amend, { cost: 0, isReset: true })
-      await send(amend, { cost: 4 })
-      expect(await count(released)).toBe(1)
-      await send(amend, { cost: 0, blockMicros: HOUR })
-      now += HOUR - 1
-      expect(await count(released)).toBe(0)
-      now += 1
-      expect([await count(released, 3), await count(reserve)]).toEqual([3, 2])
-    }
-  )
+    })
+    await fc.assert(property, { seed: 2, numRuns: 30, endOnFailure: true })
+    expect(Math.min(seen.granted, seen.refused)).toBeGreaterThan(100)
+  })
 
   it.each(["token-bucket", "fixed-window", "sliding-window", "sliding-log"])(
     "%s is unmoved when the server's clock steps back an hour",

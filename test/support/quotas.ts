@@ -1,6 +1,6 @@
 /** What every rate limiter promises of units, settlements, plans, blocks and priorities, wherever its state is kept. */
 import { describe, expect, it } from "@effect/vitest"
-import { Duration, Effect, Fiber, Stream, TestClock } from "effect"
+import { Clock, Duration, Effect, Fiber, Stream, TestClock } from "effect"
 import { Backoff, Policy, Priority, RateLimit, Retry } from "effect-resilience"
 import { admitted, algorithms, plain, start } from "./limiter.js"
 
@@ -29,6 +29,34 @@ export const describeQuotas = (title, make, test = it.effect, whenQueued = queue
         expect(yield* admitted(limiter, 2, { costs: { images: 9 } })).toBe(1)
       })
     )
+
+    test.each(["token-bucket", "leaky-bucket"])("%s owes no more than its capacity on a smaller plan", (algorithm) =>
+      Effect.gen(function* () {
+        const sized = (limit) => ({ algorithm, limit, burst: limit, per: "1 day" })
+        let plan = sized(1000)
+        const limiter = yield* make({ ...sized(10), forKey: () => plan })
+        yield* limiter.take({ key: "a", cost: 900 })
+        plan = sized(1)
+        expect(plain(yield* limiter.take({ key: "a" })).retryAfter / 86_400_000).toBeCloseTo(1)
+        plan = sized(1000)
+        expect(yield* left(limiter, "a")).toBe(100)
+      })
+    )
+
+    test("a calendar counts, settles and resets", () =>
+      Effect.gen(function* () {
+        const limiter = yield* make({ algorithm: "calendar", limit: 100, every: "month", timeZone: "Asia/Kathmandu" })
+        yield* limiter.run(RateLimit.settle({ cost: 30 }), { key: "a", cost: 80 })
+        const { remaining, retryAfter } = plain(yield* limiter.take({ key: "a", cost: 71 }))
+        const end = (yield* Clock.currentTimeMillis) + retryAfter + 30_000
+        const format = { timeZone: "Asia/Kathmandu", day: "numeric", hour: "numeric", minute: "numeric" } as const
+        expect([remaining, new Date(end).toLocaleString("en-US", format).replace(/\s/g, " ")]).toEqual([
+          70,
+          "1, 12:00 AM"
+        ])
+        yield* limiter.reset({ key: "a" })
+        expect(yield* left(limiter, "a")).toBe(100)
+      }))
 
     test.each(algorithms)("%s replaces an estimate, however often it is settled", (algorithm) =>
       Effect.gen(function* () {

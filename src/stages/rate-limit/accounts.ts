@@ -1,12 +1,13 @@
 /**
  * What each key of a rate limiter in this process has spent, kept through reloads and changes of plan.
  */
-import { KeyTable } from "../../lib/keyTable.js"
+import { type Key, KeyTable } from "../../lib/keyTable.js"
+import { shortKey } from "../../lib/shortKey.js"
 import { carryOver, combine } from "./algorithms/carryOver.js"
 import type { Limits, Usage } from "./algorithms/limits.js"
+import type { Epoch } from "./algorithms/meter.js"
+import { EvictedQuotas } from "./evicted.js"
 import type { Settings } from "./settings.js"
-
-type Key = string | undefined
 
 export class Account {
   blockedUntil: number | undefined = undefined
@@ -44,75 +45,94 @@ export class Accounts {
   tidyAt = Infinity
   #settings: Settings
   /** A key that has come once, under `limits`, is kept as its usage alone, so a flood of them takes less memory. */
-  #keyed: KeyTable<Account | Usage>
-  #unkeyed: Account | undefined
+  #table: KeyTable<Account | Usage>
+  readonly #evicted = new EvictedQuotas()
+  /** Each plan on this limiter's clock. */
+  readonly #plans = new WeakMap<Limits, Limits>()
   /** What all keys had spent together when a reload began to count them apart. Each starts from it. */
   #inherited: Usage | undefined
+  /** The instant of the latest change to the table, for its evictions. */
+  #now = 0
 
   constructor(
     settings: Settings,
+    epoch: Epoch,
     private readonly onEviction: () => void
   ) {
     this.#settings = settings
-    this.limits = settings.limits
-    this.#keyed = this.#newTable()
+    this.limits = settings.limits.onClock(epoch)
+    this.#table = this.#newTable()
   }
 
   get size(): number {
-    return this.#keyed.size
+    return this.#table.size
+  }
+
+  /** Whether a key that is not kept may start with less than a full allowance. */
+  get remembersEvicted(): boolean {
+    return !this.#evicted.isEmpty
   }
 
   get(key: Key, now: number): Account | undefined {
-    if (key === undefined) return this.#unkeyed
-    const kept = this.#keyed.get(key)
+    const kept = this.#table.get(key)
     if (kept === undefined || kept instanceof Account) return kept
     const account = this.#accountOf(kept)
-    this.#keyed.set(key, account, now)
+    this.#table.set(key, account, now)
     return account
   }
 
   /** An account that is not kept yet. */
-  create(plan: Limits | undefined, now: number): Account {
-    const limits = plan ?? this.limits
-    if (this.#inherited === undefined) return new Account(limits, limits.create(now))
-    return new Account(this.limits, this.limits.copy(this.#inherited)).moveTo(limits, now)
+  create(key: Key, plan: Limits | undefined, now: number): Account {
+    const account =
+      this.#inherited === undefined
+        ? this.createFull(plan, now)
+        : new Account(this.limits, this.limits.copy(this.#inherited)).moveTo(plan ?? this.limits, now)
+    if (key !== undefined && this.remembersEvicted) {
+      this.#evicted.restore(shortKey(key), account.limits, account.usage, now)
+    }
+    return account
+  }
+
+  /** The same with a full allowance, whatever its key has spent. */
+  createFull(plan: Limits | undefined, now: number): Account {
+    let limits = plan === undefined ? this.limits : this.#plans.get(plan)
+    if (limits === undefined) this.#plans.set(plan!, (limits = plan!.onClock(this.limits.epoch)))
+    return new Account(limits, limits.create(now))
   }
 
   /** A busy key is among the last to be evicted. */
   keep(key: Key, account: Account, now: number, isBusy: boolean): void {
-    if (key === undefined) this.#unkeyed = account
-    else {
-      const isPlain = !isBusy && account.limits === this.limits && account.usage === account.generation
-      this.#keyed.set(key, isPlain && account.blockedUntil === undefined ? account.usage : account, now)
-      if (isBusy) this.#keyed.get(key)
-    }
+    const isPlain = !isBusy && account.limits === this.limits && account.usage === account.generation
+    this.#table.set(key, isPlain && account.blockedUntil === undefined ? account.usage : account, (this.#now = now))
+    if (isBusy) this.#table.get(key)
   }
 
   /** An account under a plan moves when its key is next used. `others` are those that may have been evicted. */
   change(settings: Settings, others: ReadonlyArray<Account>, now: number): void {
     const [old, wasPerKey] = [this.limits, this.#settings.perKey]
     const { convert, limits, tidyAt } = carryOver(old, settings.limits.rules, now)
-    this.#keyed.replaceAll((kept) => this.#accountOf(kept))
-    const keyed = [...this.#keyed.values()] as Array<Account>
+    this.#table.replaceAll((kept) => this.#accountOf(kept))
+    const kept = [...this.#table.values()] as Array<Account>
     this.#settings = settings
     this.limits = limits
     this.tidyAt = tidyAt
-    const unkeyed = this.#unkeyed === undefined ? [] : [this.#unkeyed]
-    for (const account of [...unkeyed, ...others, ...keyed]) {
+    for (const account of [...others, ...kept]) {
       if (account.limits !== old) continue
       account.usage = convert(account.usage)
       account.limits = limits
     }
     this.#inherited &&= convert(this.#inherited)
-    if (settings.perKey && !wasPerKey) this.#inherited = this.#unkeyed && limits.copy(this.#unkeyed.usage)
+    const keyless = this.get(undefined, now)
+    if (settings.perKey && !wasPerKey) this.#inherited = keyless && limits.copy(keyless.usage)
     else if (wasPerKey && !settings.perKey) {
-      const total = (this.#unkeyed ??= new Account(limits, limits.create(now)))
-      const accounts = [total, ...keyed].map((account) => account.moveTo(limits, now))
-      total.usage = combine(limits, this.create(undefined, now).usage, accounts, now)
+      const total = keyless ?? this.createFull(undefined, now)
+      const accounts = [...new Set([total, ...kept])].map((account) => account.moveTo(limits, now))
+      total.usage = combine(limits, this.create(undefined, undefined, now).usage, accounts, now)
       this.#inherited = undefined
-      this.#keyed = this.#newTable()
+      this.#table = this.#newTable()
+      this.#table.set(undefined, total, now)
     }
-    this.#keyed.resize(settings.maxKeys, now)
+    this.#table.resize(settings.maxKeys, (this.#now = now))
   }
 
   #accountOf(kept: Account | Usage): Account {
@@ -120,7 +140,9 @@ export class Accounts {
   }
 
   #newTable(): KeyTable<Account | Usage> {
-    const onEvict = (_: Account | Usage, wasIdle: boolean) => {
+    const onEvict = (kept: Account | Usage, wasIdle: boolean, key: string) => {
+      const { limits, usage } = this.#accountOf(kept)
+      this.#evicted.remember(key, limits, usage, this.#now)
       if (!wasIdle) this.onEviction()
     }
     return new KeyTable({ maxKeys: this.#settings.maxKeys, idleAt: (kept) => idleAt(this.#accountOf(kept)), onEvict })

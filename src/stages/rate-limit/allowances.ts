@@ -12,7 +12,7 @@ import { rankOf, type WaitingRoom } from "../../kernel/waitingRoom.js"
 import type { Key } from "../../lib/keyTable.js"
 import { shortKey } from "../../lib/shortKey.js"
 import { RANKS } from "../../lib/waitQueue.js"
-import { Account, Accounts } from "./accounts.js"
+import { type Account, Accounts } from "./accounts.js"
 import { type Amend, Receipt } from "./charge.js"
 import {
   type Change,
@@ -28,6 +28,7 @@ import {
 import { Line, LineTicket } from "./line.js"
 import { millisUntil, ROUNDING_MICROS, toMicros } from "./micros.js"
 import { type Settings, turnKeyOf } from "./settings.js"
+import { WallClock } from "./wallClock.js"
 
 /** A receipt if the call may go on at once. Otherwise its wait or its refusal. */
 type Entry = Receipt | Effect.Effect<Receipt, RateLimited>
@@ -92,7 +93,7 @@ export class Allowances {
   /** Bounded by `queue`. */
   readonly #queues = new Map<Key, Queue>()
   /** The clock that the usage was measured on, for a reload to read. */
-  #time: Time | undefined
+  readonly #clock = new WallClock()
 
   constructor(
     settings: Settings,
@@ -129,14 +130,14 @@ export class Allowances {
     const now = this.#now(time)
     const queue = this.#queueOf(key, now)
     const known = queue?.account ?? this.#accounts.get(key, now)
-    const limits = plan ?? this.#accounts.limits
     const account =
-      isReset === true ? new Account(limits, limits.create(now)) : (known ?? this.#accounts.create(plan, now))
+      isReset === true ? this.#accounts.createFull(plan, now) : (known ?? this.#accounts.create(key, plan, now))
     if (blockMicros !== undefined) account.blockedUntil = account.openAt(now + blockMicros)
     const chargedAt = stamp === undefined ? Infinity : stamp.generation === account.generation ? stamp.at : -Infinity
     account.limits.amend(account.usage, cost, chargedAt, now)
     // A reset or a refund for an unknown key must not evict another.
-    if (known !== undefined || account.openAt(account.limits.fullAt(account.usage)) > now) {
+    const mayBeKnown = known !== undefined || this.#accounts.remembersEvicted
+    if (mayBeKnown || account.openAt(account.limits.fullAt(account.usage)) > now) {
       this.#accounts.keep(key, account, now, true)
     }
     if (queue !== undefined) {
@@ -150,7 +151,7 @@ export class Allowances {
 
   state(nowMillis: number): Details {
     const now = toMicros(nowMillis)
-    const account = this.#accounts.get(undefined, now) ?? this.#accounts.create(undefined, now)
+    const account = this.#accounts.get(undefined, now) ?? this.#accounts.create(undefined, undefined, now)
     const isSpokenFor = this.#queues.has(undefined) || account.openAt(now) > now
     const remaining = isSpokenFor ? 0 : account.limits.remaining(account.usage, now)
     return { remaining, keys: this.#accounts.size, queued: this.room.size }
@@ -159,12 +160,12 @@ export class Allowances {
   /** What was spent stays spent. Waiters keep their order, and those that now would wait too long are refused. */
   change(settings: Settings): void {
     this.#settings = settings
-    if (this.#time === undefined) this.#accounts = this.#newAccounts()
-    else this.#carryOver(toMicros(this.#time.now()))
+    if (this.#clock.time === undefined) this.#accounts = this.#newAccounts()
+    else this.#carryOver(toMicros(this.#clock.time.now()))
   }
 
   #newAccounts(): Accounts {
-    return new Accounts(this.#settings, () => this.reporter.announce({ _tag: "KeyEvicted" }))
+    return new Accounts(this.#settings, this.#clock.epoch, () => this.reporter.announce({ _tag: "KeyEvicted" }))
   }
 
   #carryOver(now: number): void {
@@ -178,7 +179,7 @@ export class Allowances {
   }
 
   #now(time: Time): number {
-    this.#time = time
+    this.#clock.time = time
     const now = toMicros(time.now())
     if (now >= this.#accounts.tidyAt) this.#carryOver(now)
     return now
@@ -190,7 +191,7 @@ export class Allowances {
     const now = this.#now(time)
     const queue = this.#queues.size === 0 ? undefined : this.#queueOf(key, now)
     const kept = this.#accounts.get(key, now)
-    const account = queue?.account ?? kept ?? this.#accounts.create(plan, now)
+    const account = queue?.account ?? kept ?? this.#accounts.create(key, plan, now)
     const wanted = plan ?? this.#accounts.limits
     if (account.limits.rules !== wanted.rules) {
       account.moveTo(wanted, now)

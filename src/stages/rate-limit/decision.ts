@@ -85,10 +85,9 @@ export const reportQuotas = (call: Call, { isSpokenFor, limits, now, openAt, usa
   const { onQuota } = call.state
   if (onQuota === undefined) return
   for (let index = 0; index < limits.rules.length; index++) {
-    const { limit, perMicros } = limits.rules[index]!
     onQuota({
-      limit,
-      perMillis: perMicros / 1000,
+      limit: limits.rules[index]!.limit,
+      perMillis: limits.periodIn(index, now) / 1000,
       remaining: isSpokenFor ? 0 : limits.remainingIn(index, usage, now),
       resetAfterMillis: millisUntil(Math.max(openAt, limits.fullAtIn(index, usage)), now),
       moreAfterMillis: millisUntil(Math.max(openAt, limits.moreAtIn(index, usage, now, isSpokenFor)), now)

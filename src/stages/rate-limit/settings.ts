@@ -3,25 +3,27 @@
  */
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
+import { calendarOf, type Period, periodMicros, periods } from "./algorithms/calendar.js"
 import { Limits } from "./algorithms/limits.js"
 import { type Algorithm, algorithms, type Rule } from "./algorithms/meter.js"
 import type { Call } from "../../kernel/call.js"
 import type { Details } from "../../kernel/chain.js"
+import type { Given } from "../../kernel/optionKinds.js"
 import { type Check, checkOf, type Path } from "../../kernel/options.js"
-import { read } from "../../kernel/readOptions.js"
+import { expectedOf, read } from "../../kernel/readOptions.js"
 import * as Stage from "../../Stage.js"
 
-/** One limit: so much in so long. */
-export interface Limit {
+/** So much in so long. */
+export interface TimedLimit {
   // npm run docs comments these from oneLimit
   /**
    * How the cost is counted. Each of several `limits` may name its own. One of `"token-bucket"`, `"leaky-bucket"`,
-   * `"fixed-window"`, `"sliding-window"`, `"sliding-log"`. Default: `"token-bucket"`.
+   * `"fixed-window"`, `"sliding-window"`, `"sliding-log"`, `"calendar"`. Default: `"token-bucket"`.
    */
   readonly algorithm?: Algorithm | undefined
   /** The cost allowed in each period. A number above 0. */
   readonly limit: number
-  /** The period. A duration from 0.001 ms up to 100 years. */
+  /** The period. Every algorithm but `"calendar"` needs it. A duration from 0.001 ms up to 100 years. Default: none. */
   readonly per: Duration.DurationInput
   /** For buckets: the cost allowed at once. A number above 0. Default: `limit`, or 1 for a leaky bucket. */
   readonly burst?: number | undefined
@@ -32,12 +34,28 @@ export interface Limit {
   readonly unit?: string | undefined
 }
 
+/** So much in each day, week or month of a time zone. */
+export interface CalendarLimit {
+  /** It may be left out where the limiter or the list names it. */
+  readonly algorithm?: "calendar" | undefined
+  /** The cost allowed in each period. A number above 0. */
+  readonly limit: number
+  /** The period. A week starts on Monday. */
+  readonly every: Period
+  /** An IANA name, such as `"Europe/Paris"`. Default: `"UTC"`. */
+  readonly timeZone?: string | undefined
+  /** What it counts, such as `"tokens"`. It then takes that entry of a call's `costs`, and not its `cost`. */
+  readonly unit?: string | undefined
+}
+
+export type Limit = TimedLimit | CalendarLimit
+
 /** Several limits that are charged together, all or nothing. */
 export interface SeveralLimits {
   // npm run docs comments these from severalLimits
   /**
    * How the cost is counted. Each of several `limits` may name its own. One of `"token-bucket"`, `"leaky-bucket"`,
-   * `"fixed-window"`, `"sliding-window"`, `"sliding-log"`. Default: `"token-bucket"`.
+   * `"fixed-window"`, `"sliding-window"`, `"sliding-log"`, `"calendar"`. Default: `"token-bucket"`.
    */
   readonly algorithm?: Algorithm | undefined
   /** In place of `limit`, `per` and `burst`: limits that are charged together, all or nothing. 1 to 16 of them. */
@@ -103,10 +121,32 @@ const IS_UNIT = /^[\w.-]{1,64}$/
 
 const hasBurst = (algorithm: string): boolean => algorithm.endsWith("bucket")
 
+/** Whether some options choose a calendar, if they say either way. */
+export const choosesCalendar = ({ algorithm, every, per }: Given): boolean | undefined => {
+  if (typeof algorithm === "string") return algorithm === "calendar"
+  return every === undefined && per === undefined ? undefined : every !== undefined
+}
+
+const isInheritedByCalendar = (own: Given): boolean => choosesCalendar(own) !== false
+
+const allAlgorithms: ReadonlyArray<Algorithm> = [...algorithms, "calendar"]
+
 export const limitOptions = {
-  algorithm: Stage.choice(algorithms, {}),
+  algorithm: Stage.choice(allAlgorithms, {}),
   limit: Stage.number({ above: 0, required: true }, "The cost allowed in each period."),
-  per: Stage.duration({ min: 0.001, max: CENTURY_MILLIS, required: true }, "The period."),
+  per: Stage.duration(
+    { min: 0.001, max: CENTURY_MILLIS, defaultText: "none", isInheritedWith: (own) => choosesCalendar(own) !== true },
+    'The period. Every algorithm but `"calendar"` needs it.'
+  ),
+  every: Stage.choice(
+    periods,
+    { defaultText: "none", isInheritedWith: isInheritedByCalendar },
+    'The period of a `"calendar"`, which needs it. A week starts on Monday.'
+  ),
+  timeZone: Stage.text(
+    { defaultText: '`"UTC"`', isInheritedWith: isInheritedByCalendar },
+    'The zone of a `"calendar"`, such as `"Europe/Paris"`.'
+  ),
   burst: Stage.number(
     {
       above: 0,
@@ -147,7 +187,7 @@ const commonOptions = {
 }
 
 const algorithm = Stage.choice(
-  algorithms,
+  allAlgorithms,
   { default: "token-bucket" },
   "How the cost is counted. Each of several `limits` may name its own."
 )
@@ -168,6 +208,27 @@ type Values = Stage.ValuesOf<typeof oneLimit> | Stage.ValuesOf<typeof severalLim
 
 type LimitValues = Stage.ValuesOf<typeof limitOptions>
 
+const periodOf = (
+  { every, perMillis, timeZone }: LimitValues,
+  algorithm: Algorithm,
+  path: Path,
+  refuse: Check["refuse"]
+): Pick<Rule, "calendar" | "perMicros"> => {
+  if (algorithm !== "calendar") {
+    if (every !== undefined) refuse([...path, "every"], every, 'left out unless the algorithm is "calendar"')
+    if (timeZone !== undefined) refuse([...path, "timeZone"], timeZone, 'left out unless the algorithm is "calendar"')
+    if (perMillis === undefined) return refuse([...path, "per"], perMillis, expectedOf(limitOptions.per))
+    return { perMicros: Math.round(perMillis * 1000), calendar: undefined }
+  }
+  if (perMillis !== undefined) refuse([...path, "per"], perMillis, 'left out with "calendar", whose period is every')
+  if (every === undefined) return refuse([...path, "every"], every, expectedOf(limitOptions.every))
+  try {
+    return { perMicros: periodMicros[every], calendar: calendarOf(every, timeZone ?? "UTC") }
+  } catch {
+    return refuse([...path, "timeZone"], timeZone, 'a known time zone, such as "Europe/Paris"')
+  }
+}
+
 const ruleOf = (given: LimitValues, usual: Algorithm, path: Path, refuse: Check["refuse"]): Rule => {
   const { algorithm = usual, limit, burst = algorithm === "leaky-bucket" ? 1 : limit, unit } = given
   if (!hasBurst(algorithm) && burst !== limit) {
@@ -176,7 +237,7 @@ const ruleOf = (given: LimitValues, usual: Algorithm, path: Path, refuse: Check[
   if (unit !== undefined && !IS_UNIT.test(unit)) {
     refuse([...path, "unit"], unit, 'up to 64 letters, digits, "_", "." or "-"')
   }
-  return { algorithm, limit, perMicros: Math.round(given.perMillis * 1000), capacity: burst, unit }
+  return { algorithm, limit, ...periodOf(given, algorithm, path, refuse), capacity: burst, unit }
 }
 
 type PlanValues = LimitValues | { readonly limits: ReadonlyArray<LimitValues> }
@@ -217,18 +278,25 @@ const planOption = Stage.either([
 export const limitsOfPlan = (plan: unknown, settings: Settings): Limits => {
   const owner = "the plan from forKey"
   const given = Array.isArray(plan) ? { limits: plan } : plan
-  const values = read(planOption, given, [], { owner, warn: () => {} }) as PlanValues & Pick<Limit, "algorithm">
+  const values = read(planOption, given, [], { owner, warn: () => {} }) as PlanValues & Pick<TimedLimit, "algorithm">
   return limitsOf(values, values.algorithm ?? settings.algorithm, checkOf(owner).refuse)
 }
+
+const detailsOfRule = ({ algorithm, calendar, capacity, limit, perMicros, unit }: Rule): Details => ({
+  algorithm,
+  limit,
+  ...(calendar === undefined
+    ? { perMillis: perMicros / 1000, burst: capacity }
+    : { every: calendar.every, timeZone: calendar.timeZone }),
+  ...(unit && { unit })
+})
 
 /** The first limit has the plain names. Further ones are numbered: `limit2`, `perMillis2`. */
 export const detailsOf = ({ fair, forKey, forKeyTtlMillis, limits, ...rest }: Settings): Details => ({
   ...rest,
   ...Object.fromEntries(
-    limits.rules.flatMap(({ algorithm, capacity, limit, perMicros, unit }, index) =>
-      Object.entries({ algorithm, limit, perMillis: perMicros / 1000, burst: capacity, ...(unit && { unit }) }).map(
-        ([name, value]) => [index === 0 ? name : `${name}${index + 1}`, value]
-      )
+    limits.rules.flatMap((rule, index) =>
+      Object.entries(detailsOfRule(rule)).map(([name, value]) => [index === 0 ? name : `${name}${index + 1}`, value])
     )
   ),
   ...(fair && { fair }),

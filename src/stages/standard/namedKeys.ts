@@ -4,7 +4,7 @@
 import { choice, either, type Given, group, mapping, type Option } from "../../kernel/optionKinds.js"
 import { BadOption, checkOf } from "../../kernel/options.js"
 import * as RateLimit from "../rate-limit/RateLimit.js"
-import { limitOptions, severalLimits } from "../rate-limit/settings.js"
+import { choosesCalendar, limitOptions, severalLimits } from "../rate-limit/settings.js"
 
 const { refuse } = checkOf("")
 
@@ -14,8 +14,10 @@ export const keys: Option = mapping(
   "Keys that have a limit, or limits, of their own. The algorithm, period and unit are by default the stage's."
 )
 
-const planOf = (key: string, own: Given, { algorithm, per, unit }: Given): Given => {
-  const plan = own.limits === undefined ? { algorithm, per, unit, ...own } : { algorithm, ...own }
+const planOf = (key: string, own: Given, stage: Given): Given => {
+  const { algorithm, every, per, timeZone, unit } = stage
+  const period = (choosesCalendar(own) ?? choosesCalendar(stage)) === true ? { every, timeZone } : { per }
+  const plan = own.limits === undefined ? { algorithm, ...period, unit, ...own } : { algorithm, ...own }
   try {
     RateLimit.descriptor.check(plan)
     return plan

@@ -19,6 +19,7 @@ const isSame = (a: Rule, b: Rule): boolean =>
   a.unit === b.unit &&
   a.algorithm === b.algorithm &&
   a.perMicros === b.perMicros &&
+  a.calendar?.timeZone === b.calendar?.timeZone &&
   a.limit === b.limit &&
   a.capacity === b.capacity
 
@@ -55,7 +56,7 @@ export const carryOver = (old: Limits, rules: ReadonlyArray<Rule>, now: number):
     // Past the bound, those that hold least go.
     .toSorted((a, b) => b.rule.capacity * b.rule.perMicros - a.rule.capacity * a.rule.perMicros)
     .slice(0, MOST_RETIRED)
-  const limits = new Limits(rules, retired)
+  const limits = new Limits(rules, retired, old.epoch)
   const sources = limits.counted.map(({ rule }) => sourcesOf(rule, old, now))
   const convert = (usage: Usage) =>
     limits.build((meter, index) => {

@@ -2,8 +2,9 @@
  * Several limits that are charged together, all or nothing.
  */
 import { Bucket } from "./bucket.js"
+import { CalendarWindow } from "./calendarWindow.js"
 import { amountOf, type Cost, mapCost, type Unit } from "./cost.js"
-import { type Meter, nextUnit, type Rule, type Tally, unitsLeft } from "./meter.js"
+import { type Epoch, type Meter, nextUnit, type Rule, type Tally, unitsLeft } from "./meter.js"
 import { SlidingLog } from "./slidingLog.js"
 import { FixedWindow, SlidingWindow } from "./windows.js"
 
@@ -12,10 +13,11 @@ const meterTypes = {
   "leaky-bucket": Bucket,
   "fixed-window": FixedWindow,
   "sliding-window": SlidingWindow,
-  "sliding-log": SlidingLog
+  "sliding-log": SlidingLog,
+  calendar: CalendarWindow
 }
 
-const meterOf = (rule: Rule): Meter => new meterTypes[rule.algorithm](rule)
+const UNIX_CLOCK: Epoch = () => 0
 
 /** What one key has used: a state for each limit. With one limit it is that state itself, which saves an array a key. */
 export type Usage = object
@@ -38,13 +40,20 @@ export class Limits {
 
   constructor(
     readonly rules: ReadonlyArray<Rule>,
-    readonly retired: ReadonlyArray<Retired> = []
+    readonly retired: ReadonlyArray<Retired> = [],
+    readonly epoch: Epoch = UNIX_CLOCK
   ) {
+    const meterOf = (rule: Rule): Meter => new meterTypes[rule.algorithm](rule, epoch)
     this.meters = rules.map(meterOf)
     this.counted = [...this.meters, ...retired.map(({ rule }) => meterOf(rule))]
     this.units = [...new Set(rules.map(({ unit }) => unit))]
     this.hasLog = this.meters.some((meter) => meter instanceof SlidingLog)
     this.#maxPlainCost = this.#maxCostIn(undefined)
+  }
+
+  /** The same limits, for instants on another clock. */
+  onClock(epoch: Epoch): Limits {
+    return new Limits(this.rules, this.retired, epoch)
   }
 
   /** False for a negative cost and for `NaN` too. */
@@ -147,6 +156,14 @@ export class Limits {
     return least
   }
 
+  /** The length of one limit's period, which in a calendar varies. */
+  periodIn(index: number, now: number): number {
+    const meter = this.meters[index]!
+    if (!(meter instanceof CalendarWindow)) return meter.rule.perMicros
+    const { end, start } = meter.spanOf(now)
+    return end - start
+  }
+
   fullAtIn(index: number, usage: Usage): number {
     return this.counted[index]!.fullAt(this.part(usage, index))
   }
@@ -167,6 +184,6 @@ export class Limits {
   }
 }
 
-/** The longest that a charge can count against a rule. */
+/** No less than the longest that a charge can count against a rule. */
 export const lifeMicrosOf = ({ algorithm, capacity, limit, perMicros }: Rule): number =>
-  perMicros * (algorithm === "sliding-window" ? 2 : Math.max(1, capacity / limit))
+  perMicros * (algorithm === "sliding-window" || algorithm === "calendar" ? 2 : Math.max(1, capacity / limit))

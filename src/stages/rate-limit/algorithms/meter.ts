@@ -2,15 +2,23 @@
  * What the rate algorithms have in common. A meter is handed the instant and never waits. Times are microseconds,
  * which a double holds exactly for centuries, here and in Redis's Lua.
  */
+import type { Calendar, Span } from "./calendar.js"
+
+/** Those whose period is a duration. */
 export const algorithms = ["token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-log"] as const
 
-export type Algorithm = (typeof algorithms)[number]
+export type Algorithm = (typeof algorithms)[number] | "calendar"
+
+/** The microseconds since 1970 at which a meter's clock reads 0. */
+export type Epoch = () => number
 
 /** One limit, with its defaults filled in. */
 export interface Rule {
   readonly algorithm: Algorithm
   readonly limit: number
+  /** For a calendar, its longest period. */
   readonly perMicros: number
+  readonly calendar?: Calendar | undefined
   /** The most that may be used at once: a bucket's burst, or a window's limit. */
   readonly capacity: number
   /** What it counts, if not the plain cost. */
@@ -35,6 +43,8 @@ export interface Meter<S = unknown> {
   used(state: S, now: number): number
   /** The instant from which nothing is used. */
   fullAt(state: S): number
+  /** The window that holds an instant, for a meter that counts in windows. */
+  spanOf?(instant: number): Span
   /** The state as three numbers. For a log that is a summary, which can only overstate a wait. */
   toTally(state: S, now: number): Tally
   fromTally(tally: Tally): S
@@ -46,7 +56,7 @@ export interface Tally {
   used: number
   /**
    * For a sliding window, its count before. For a log, how long before `at` came the call that frees the next unit. For
-   * a bucket, when it last had no debt.
+   * a bucket, when it last had no debt. For a calendar, its latest charge in microseconds since 1970.
    */
   previous: number
 }

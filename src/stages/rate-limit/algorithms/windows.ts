@@ -2,6 +2,7 @@
  * The counting windows, which start at whole multiples of their length. A fixed window forgets its count at its end.
  * A sliding window lets that count fade evenly over the next one, as if its calls had been evenly spread.
  */
+import type { Span } from "./calendar.js"
 import { type Meter, type Tally, TallyMeter } from "./meter.js"
 
 export class FixedWindow extends TallyMeter implements Meter<Tally> {
@@ -10,6 +11,11 @@ export class FixedWindow extends TallyMeter implements Meter<Tally> {
   /** Another limit's turn can fall a rounding error short of a boundary, and belongs to the window after it. */
   protected startOf(instant: number): number {
     return Math.floor(Math.ceil(instant) / this.rule.perMicros) * this.rule.perMicros
+  }
+
+  spanOf(instant: number): Span {
+    const start = this.startOf(instant)
+    return { start, end: start + this.rule.perMicros }
   }
 
   fitsAt({ at, used }: Tally, cost: number): number {

@@ -20,6 +20,7 @@ import { type Amend, Receipt } from "../charge.js"
 import { type Change, type Claim, patienceOf, refuse, reportQuotas, type Stamp } from "../decision.js"
 import { millisUntil, ROUNDING_MICROS, toMicros } from "../micros.js"
 import { turnKeyOf } from "../settings.js"
+import { WallClock } from "../wallClock.js"
 import { KeyQueue, type KeyStore } from "./keyQueue.js"
 import { LaneWaiter } from "./lane.js"
 import { Leases } from "./leases.js"
@@ -43,6 +44,7 @@ export class Counter {
   #operations = new WeakMap<Limits, Operations>()
   #refusals: Refusals
   readonly #leases: Leases
+  readonly #clock = new WallClock()
   /** Bounded by `queue`. */
   readonly #queues = new Map<Key, KeyQueue>()
   /** Calls that may come back from the store with a turn to wait for. They count against `queue`. */
@@ -69,7 +71,8 @@ export class Counter {
     const limits = plan ?? this.settings.limits
     let operations = this.#operations.get(limits)
     if (operations === undefined) {
-      operations = this.isForStarts ? operationsOf(limits, "start/") : operationsOf(limits, "", this.settings.lease)
+      const timed = this.client.hasUnixClock ? limits : limits.onClock(this.#clock.epoch)
+      operations = this.isForStarts ? operationsOf(timed, "start/") : operationsOf(timed, "", this.settings.lease)
       this.#operations.set(limits, operations)
     }
     return operations
@@ -84,8 +87,9 @@ export class Counter {
 
   ask(fiber: AnyFiber, key: Key, operations: Operations, ask: Ask, sentAt: number, done: Done<Reply>): void {
     const refusals = this.#refusals
+    const time = (this.#clock.time = timeOf(fiber))
     this.client.send(fiber, operations.reserve, this.#storeKeyOf(key), ask, (answer) => {
-      const receivedAt = toMicros(timeOf(fiber).now())
+      const receivedAt = toMicros(time.now())
       if (answer instanceof StoreFailure) {
         return done(refusals.recall(key, operations.limits, ask, receivedAt, true) ?? answer)
       }
@@ -144,6 +148,7 @@ export class Counter {
   /** Applies a change and the claim's signed cost, in such a way that this instance's waiters and refusals follow. */
   adjust(fiber: AnyFiber, claim: Claim, change: Change, done: Done<Stamp>): void {
     const { cost, key } = claim
+    this.#clock.time = timeOf(fiber)
     if (change.isReset === true || change.blockMicros !== undefined) this.#leases.drop(key)
     const send = (sent: () => void) =>
       this.client.send(fiber, this.operationsFor(claim).amend, this.#storeKeyOf(key), { ...change, cost }, (answer) => {

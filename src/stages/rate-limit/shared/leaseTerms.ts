@@ -28,23 +28,20 @@ export const leaseMicrosOf = ({ rules }: Limits): number =>
 const refillOf = (rule: Rule, micros: number): number => (isBucket(rule) ? (micros * rule.limit) / rule.perMicros : 0)
 
 /** The limits that the store is to apply. */
-export const allowingFor = ({ rules }: Limits, leaseMicros: number): Limits =>
+export const allowingFor = ({ epoch, rules }: Limits, leaseMicros: number): Limits =>
   new Limits(
     rules.map((rule) => ({
       ...rule,
       capacity: rule.capacity - refillOf(rule, leaseMicros),
       perMicros: rule.perMicros + (rule.algorithm === "sliding-log" ? leaseMicros : 0)
-    }))
+    })),
+    [],
+    epoch
   )
 
 /** How long a lease lasts that was charged at an instant on the store's clock. */
-export const usableMicros = ({ rules }: Limits, leaseMicros: number, chargedAt: number): number =>
-  Math.min(
-    leaseMicros,
-    ...rules.map(({ algorithm, perMicros }) =>
-      algorithm.endsWith("window") ? perMicros - (chargedAt % perMicros) : Infinity
-    )
-  )
+export const usableMicros = ({ meters }: Limits, leaseMicros: number, chargedAt: number): number =>
+  Math.min(leaseMicros, ...meters.map((meter) => (meter.spanOf?.(chargedAt).end ?? Infinity) - chargedAt))
 
 /** What may be given back of an unused amount. A bucket may already have refilled the rest. */
 export const returnable = ({ rules }: Limits, unit: string | undefined, unused: number, ageMicros: number): number =>

@@ -2,15 +2,19 @@
  * One key's usage in a shared store. Its callers wait in other processes, so a turn is reserved, and charged, when it
  * is asked for. Each rule has its own account, so instances whose rules differ share exactly the ones that they agree on.
  */
+import { Bucket } from "../algorithms/bucket.js"
 import { amountOf, type Cost } from "../algorithms/cost.js"
 import type { Limits } from "../algorithms/limits.js"
-import { type Meter, type Rule, type Tally, toleranceOf } from "../algorithms/meter.js"
+import { type Meter, type Rule, type Tally } from "../algorithms/meter.js"
 import type { Change } from "../decision.js"
+import { changeTerms, firstTerms, hasTerms, type Terms } from "./terms.js"
 
 interface Account {
   readonly state: unknown
   /** Each change raises it, and undoing that change lowers it again. */
   version: number
+  /** Only a bucket has them. */
+  terms: Terms | undefined
 }
 
 /** What resets and blocks have left on a key. */
@@ -59,6 +63,10 @@ interface Entry {
   readonly at: number
 }
 
+/** Equal while an account is unchanged. A bucket is told by its state, which new terms can alter without a charge. */
+const markOf = ({ state, terms, version }: Account): string | number =>
+  terms === undefined ? version : JSON.stringify(state)
+
 export class Ledger implements Marks {
   resets = 0
   openAt = 0
@@ -73,11 +81,11 @@ export class Ledger implements Marks {
     const charges = (isGranted ? entries.filter(({ amount }) => amount > 0) : []).map((entry) => {
       const restore = entry.meter.checkpoint(entry.account.state)
       this.#charge(entry, turn, entry.amount, now)
-      return { ...entry, restore, version: entry.account.version }
+      return { ...entry, restore, mark: turn > now && markOf(entry.account) }
     })
     const undo: Undo = () => {
       const isLast = charges.every(
-        ({ account, id, version }) => this.#accounts.get(id) === account && account.version === version
+        ({ account, id, mark }) => this.#accounts.get(id) === account && markOf(account) === mark
       )
       for (const { account, restore } of isLast ? charges : []) {
         restore()
@@ -90,10 +98,6 @@ export class Ledger implements Marks {
     return { now, resets: this.resets, openAt: this.openAt, turn, isGranted, tallies, reversal }
   }
 
-  /**
-   * A block is also charged as a turn that costs next to nothing, at its end. Instances that know no blocks then wait
-   * behind that turn.
-   */
   amend(limits: Limits, ids: ReadonlyArray<string>, amendment: Amendment, now: number): Marks & { now: number } {
     const { blockMicros = 0, cost, isReset, stamp } = amendment
     if (isReset === true && this.expiresAt > 0) {
@@ -101,11 +105,13 @@ export class Ledger implements Marks {
       this.resets++
       this.openAt = 0
     }
-    if (blockMicros > 0) this.openAt = Math.max(this.openAt, now + blockMicros)
+    if (blockMicros > 0) {
+      this.openAt = Math.max(this.openAt, now + blockMicros)
+      this.expiresAt = Math.max(this.expiresAt, this.openAt)
+    }
     for (const entry of this.#entries(limits, ids, cost, now)) {
       const { account, amount, at, meter } = entry
-      if (blockMicros > 0 && this.openAt > at) this.#charge(entry, this.openAt, toleranceOf(meter.rule) / 16, now)
-      else if (amount > 0) this.#charge(entry, Math.max(now, at), amount, now)
+      if (amount > 0) this.#charge(entry, Math.max(now, at), amount, now)
       else if (amount < 0 && (stamp === undefined || stamp.generation === this.resets)) {
         meter.credit(account.state, -amount, stamp?.at ?? Infinity, now)
         account.version++
@@ -117,9 +123,19 @@ export class Ledger implements Marks {
   #entries({ meters }: Limits, ids: ReadonlyArray<string>, cost: Cost, now: number): ReadonlyArray<Entry> {
     return meters.map((meter, index) => {
       const id = ids[index]!
-      const account = this.#accounts.get(id) ?? { state: meter.create(now), version: 0 }
+      const account = this.#accounts.get(id) ?? {
+        state: meter.create(now),
+        version: 0,
+        terms: meter instanceof Bucket ? firstTerms(meter) : undefined
+      }
+      if (account.terms !== undefined && !hasTerms(account.terms, meter)) this.#changeTerms(account, meter, now)
       return { id, meter, account, amount: amountOf(cost, meter.rule.unit), at: meter.toTally(account.state, now).at }
     })
+  }
+
+  #changeTerms(account: Account, meter: Meter, now: number): void {
+    account.terms = changeTerms(account.state as Tally, account.terms!, meter, now)
+    this.expiresAt = Math.max(this.expiresAt, meter.fullAt(account.state))
   }
 
   #charge({ account, id, meter }: Entry, turn: number, amount: number, now: number): void {

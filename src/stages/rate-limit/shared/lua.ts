@@ -5,13 +5,18 @@
  * - `clock`: the time of the last write, how far the server's clock has stepped back, and when the key expires
  * - `marks`, once it has been reset or blocked: how often it was reset, and when its block ends
  * - one for each rule: `at, used, previous`, or for a log `at, total, head, tail`
+ * - `RULE@` for a bucket: its terms, as in `terms.ts`
  * - `RULE#N` for each entry of a log from `head` up to `tail`: `time, totalBefore`
  *
  * Each algorithm has two functions to decide with. `load` reads a rule's field into its table and returns when the cost fits. `charge`
  * returns the field before and after, and when all is back. A third, `credit`, returns the field after a refund. Redis
  * defines them anew on every run, so a script holds only those that it uses.
  */
+import { OFFSET_CHANGE_MICROS } from "../algorithms/calendar.js"
 import type { Algorithm } from "../algorithms/meter.js"
+
+/** A turn under a calendar is reserved at most this many periods ahead. */
+export const PERIODS_AHEAD = 2
 
 const BUCKET = `
 local function loadBucket(_, r, field, t, cost)
@@ -26,6 +31,25 @@ local function chargeBucket(_, r, field, turn, cost)
   if left <= 2 * r.tolerance then r.previous = turn end
   r.at, r.used = turn, (left > 0 and left or 0) + cost
   return before, encode("<ddd", turn, r.used, r.previous), turn + r.used * r.per / r.limit
+end
+
+-- Returns the field under this rule's limit, and sets r.terms if they must be written.
+local function followTerms(r, field, terms, t)
+  r.terms = false
+  if not (field and terms) then
+    r.terms = encode("<dddd", r.limit, r.capacity, 0, 0)
+    return field
+  end
+  local limit, capacity, asideUntil, asideRate = decode("<dddd", terms)
+  if limit == r.limit and capacity == r.capacity then return field end
+  local max, was, used, previous = math.max, decode("<ddd", field)
+  local at = max(was, t)
+  local aside = max(0, asideUntil - at) * asideRate / r.per
+  local debt = max(0, used - (at - was) * limit / r.per) + aside
+  asideRate = aside > 0 and max(limit, asideRate) or limit
+  used = math.min(debt, r.leaks and max(r.limit, r.capacity) or r.capacity)
+  r.terms = encode("<dddd", r.limit, r.capacity, at + (debt - used) * r.per / asideRate, asideRate)
+  return encode("<ddd", at, used, previous)
 end`
 
 const WINDOW = `
@@ -47,6 +71,29 @@ local function chargeWindow(_, r, field, turn, cost)
   if start > r.start then r.previous, r.used = r.slides and start - r.start == r.per and r.used or 0, 0 end
   r.at, r.used = turn, r.used + cost
   return before, encode("<ddd", turn, r.used, r.previous), start + (r.slides and 2 or 1) * r.per
+end`
+
+const CALENDAR = `
+local function endOf(r, instant)
+  for position = 1, #r.boundaries, 8 do
+    local boundary = decode("<d", r.boundaries, position)
+    if boundary > instant then return boundary end
+  end
+  return 1 / 0
+end
+
+local function loadCalendar(_, r, field, t, cost)
+  if t < endOf(r, -1 / 0) or endOf(r, t + ${PERIODS_AHEAD} * r.per) == 1 / 0 then error("the clock is outside the calendar") end
+  if field then r.at, r.used, r.previous = decode("<ddd", field) else r.at, r.used, r.previous = t, 0, 0 end
+  r.ends = math.min(endOf(r, r.previous), r.at + r.per + ${OFFSET_CHANGE_MICROS})
+  return r.used <= r.limit - cost + r.tolerance and r.at or math.max(r.at, r.ends)
+end
+
+local function chargeCalendar(_, r, field, turn, cost)
+  local before, date = field or encode("<ddd", r.at, 0, 0), math.ceil(turn)
+  local used = date < r.ends and r.used or 0
+  r.at, r.used, r.previous = turn, used + cost, math.max(used > 0 and r.previous or 0, date)
+  return before, encode("<ddd", turn, r.used, r.previous), math.min(endOf(r, r.previous), turn + 2 * r.per)
 end`
 
 const LOG = `
@@ -121,6 +168,12 @@ local function creditWindow(_, r, amount, chargedAt)
   return encode("<ddd", r.at, r.used, r.previous)
 end`
 
+const CREDIT_CALENDAR = `
+local function creditCalendar(_, r, amount, chargedAt)
+  if endOf(r, math.ceil(chargedAt)) >= r.ends then r.used = math.max(0, r.used - amount) end
+  return encode("<ddd", r.at, r.used, r.previous)
+end`
+
 const CREDIT_LOG = `
 local function creditLog(key, r, left, chargedAt, t)
   local times, costs, oldTail = {}, {}, r.tail
@@ -150,6 +203,18 @@ const READ = `
   local t = now + skew
   local fullAt, written, mustExpire = t, 0, steppedBack`
 
+const FOLLOW_TERMS = `
+    if r.termsAt then stored[index + 2] = followTerms(r, stored[index + 2], stored[r.termsAt], t) end`
+
+/** Queues a rule's writes. `after` is its new field, if it was charged or credited. */
+const STORE_RULE = `
+    if r.terms and (after or stored[index + 2]) then
+      writes[written + 1], writes[written + 2], written = r.id .. "@", r.terms, written + 2
+      after, backAt = after or stored[index + 2], r.at + r.used * r.per / r.limit
+    end
+    if after then writes[written + 1], writes[written + 2], written = r.id, after, written + 2 end
+    if backAt and backAt > fullAt then fullAt = backAt end`
+
 /** A key outlives its state by an eighth, from 50 ms to a second, so that a busy one is not given a new expiry on every call. */
 const WRITE = `
   if written > 0 or steppedBack then
@@ -165,12 +230,13 @@ const WRITE = `
 
 /** The reply is `now, resets, openAt, turn, isGranted`, each rule's tally, and for a turn that lies ahead its reversal. */
 const RESERVE = `
-local function apply(key, patience, AMOUNTS)
+local function apply(key, patience, INPUTS)
   ${READ}
-  SET_AMOUNTS
+  SET_INPUTS
   local turn, isFree = openAt > t and openAt or t, IS_FREE
   for index = 1, #rules do
     local r = rules[index]
+    ${FOLLOW_TERMS}
     local fitsAt = r.load(key, r, stored[index + 2], t, r.amount)
     if fitsAt > turn and not isFree then turn = fitsAt end
   end
@@ -178,12 +244,12 @@ local function apply(key, patience, AMOUNTS)
   local isGranted, tallies, reversal = turn - t <= patience + 0, "", ""
   for index = 1, #rules do
     local r = rules[index]
+    local before, after, backAt
     if isGranted and r.amount > 0 then
-      local before, after, backAt = r.charge(key, r, stored[index + 2], turn, r.amount)
-      writes[written + 1], writes[written + 2], written = r.id, after, written + 2
-      if backAt > fullAt then fullAt = backAt end
+      before, after, backAt = r.charge(key, r, stored[index + 2], turn, r.amount)
       if turn > t then reversal = reversal .. encode("Bc0Bc0Bc0", #r.id, r.id, #after, after, #before, before) end
     end
+    ${STORE_RULE}
     if r.summarize then r.summarize(key, r) end
     tallies = tallies .. encode("<ddd", r.at, r.used, r.previous)
   end
@@ -193,9 +259,9 @@ end`
 
 /** A `chargedAt` and a `generation` of -1 stand for no stamp. The reply is `now, resets, openAt`. */
 const AMEND = `
-local function apply(key, chargedAt, generation, block, isReset, AMOUNTS)
+local function apply(key, chargedAt, generation, block, isReset, INPUTS)
   ${READ}
-  SET_AMOUNTS
+  SET_INPUTS
   chargedAt, generation, block = chargedAt + 0, generation + 0, block + 0
   local mayCredit = generation < 0 or generation == resets
   if generation < 0 then chargedAt = 1 / 0 end
@@ -208,15 +274,16 @@ local function apply(key, chargedAt, generation, block, isReset, AMOUNTS)
   if isReset or block > 0 then writes[1], writes[2], written = "marks", encode("<dd", resets, openAt), 2 end
 
   for index = 1, #rules do
-    local r, field = rules[index], stored[index + 2]
+    local r = rules[index]
+    ${FOLLOW_TERMS}
+    local field = stored[index + 2]
     r.load(key, r, field, t, 0)
     local _, after, backAt
-    if block > 0 and openAt > r.at then _, after, backAt = r.charge(key, r, field, openAt, r.tolerance / 16)
-    elseif r.amount > 0 then _, after, backAt = r.charge(key, r, field, math.max(t, r.at), r.amount)
+    if r.amount > 0 then _, after, backAt = r.charge(key, r, field, math.max(t, r.at), r.amount)
     elseif r.amount < 0 and field and mayCredit then after = r.credit(key, r, -r.amount, chargedAt, t) end
-    if after then writes[written + 1], writes[written + 2], written = r.id, after, written + 2 end
-    fullAt = math.max(fullAt, openAt, backAt or t)
+    ${STORE_RULE}
   end
+  fullAt = math.max(fullAt, openAt)
   ${WRITE}
   return encode("<ddd", t, resets, openAt)
 end`
@@ -226,7 +293,8 @@ const parts: Record<Algorithm, readonly [name: string, source: string, credit: s
   "leaky-bucket": ["Bucket", BUCKET, CREDIT_BUCKET],
   "fixed-window": ["Window", WINDOW, CREDIT_WINDOW],
   "sliding-window": ["Window", WINDOW, CREDIT_WINDOW],
-  "sliding-log": ["Log", LOG, CREDIT_LOG]
+  "sliding-log": ["Log", LOG, CREDIT_LOG],
+  calendar: ["Calendar", CALENDAR, CREDIT_CALENDAR]
 }
 
 /** What a script must know of a rule. `unit` is the position of its amount among the inputs. */
@@ -235,14 +303,15 @@ export interface Shape {
   readonly unit: number
 }
 
-const ruleTable = ({ algorithm }: Shape, index: number, credits: boolean): string => {
+/** `termsAt` is the position of a bucket's terms among the fields that are read. */
+const ruleTable = ({ algorithm }: Shape, index: number, credits: boolean, termsAt: number | false): string => {
   const [name] = parts[algorithm]
   const [id, limit, per, capacity, tolerance] = [1, 2, 3, 4, 5].map((offset) => `parameters[${5 * index + offset}]`)
   return `{
   id = ${id}, limit = ${limit} + 0, per = ${per} + 0, capacity = ${capacity} + 0, tolerance = ${tolerance} + 0,
   load = load${name}, charge = charge${name}, summarize = ${name === "Log" && "summarizeLog"},
   credit = ${credits && `credit${name}`}, slides = ${algorithm === "sliding-window"},
-  amount = 0, at = 0, used = 0, previous = 0
+  leaks = ${algorithm === "leaky-bucket"}, termsAt = ${termsAt}, terms = false, amount = 0, at = 0, used = 0, previous = 0
 }`
 }
 
@@ -251,19 +320,27 @@ const scriptOf = (apply: string, shapes: ReadonlyArray<Shape>, unitCount: number
   const credits = apply === AMEND
   const sources = shapes.flatMap(({ algorithm }) => parts[algorithm].slice(1, credits ? 3 : 2))
   const amounts = Array.from({ length: unitCount }, (_, unit) => `amount${unit}`)
+  const indexesOf = (name: string) => [...shapes.keys()].filter((index) => parts[shapes[index]!.algorithm][0] === name)
+  const [buckets, calendars] = [indexesOf("Bucket"), indexesOf("Calendar")]
+  const fields = [
+    ...shapes.map((_, index) => `rules[${index + 1}].id`),
+    ...buckets.map((index) => `rules[${index + 1}].id .. "@"`)
+  ]
+  const termsAt = (index: number) => buckets.includes(index) && 3 + shapes.length + buckets.indexOf(index)
+  const assignments = [
+    ...shapes.map(({ unit }, index) => `rules[${index + 1}].amount = amount${unit} + 0`),
+    ...calendars.map((index) => `rules[${index + 1}].boundaries = boundaries${index}`)
+  ]
   const body = apply
-    .replace("FIELDS", shapes.map((_, index) => `rules[${index + 1}].id`).join(", "))
-    .replace(
-      "SET_AMOUNTS",
-      shapes.map(({ unit }, index) => `rules[${index + 1}].amount = amount${unit} + 0`).join("\n")
-    )
-    .replace("AMOUNTS", amounts.join(", "))
+    .replace("FIELDS", fields.join(", "))
+    .replace("SET_INPUTS", assignments.join("\n"))
+    .replace("INPUTS", [...amounts, ...calendars.map((index) => `boundaries${index}`)].join(", "))
     .replace("IS_FREE", amounts.map((amount) => `${amount} == "0"`).join(" and "))
   return `
 local call, encode, decode = redis.call, struct.pack, struct.unpack
 ${[...new Set(sources)].join("\n")}
 
-local rules = { ${shapes.map((shape, index) => ruleTable(shape, index, credits)).join(", ")} }
+local rules = { ${shapes.map((shape, index) => ruleTable(shape, index, credits, termsAt(index))).join(", ")} }
 local writes = { "", "" }
 ${body}`
 }

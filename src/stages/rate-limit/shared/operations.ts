@@ -2,14 +2,15 @@
  * The three things that a shared rate limiter asks of its store: to reserve a cost, to amend an allowance, and to take
  * turns back.
  */
-import { doublesOf } from "../../../store/luaNumbers.js"
+import { doublesOf, packDoubles } from "../../../store/luaNumbers.js"
 import type { Cell, Operation } from "../../../store/operation.js"
+import type { Calendar } from "../algorithms/calendar.js"
 import { amountOf, type Cost } from "../algorithms/cost.js"
 import type { Limits } from "../algorithms/limits.js"
 import { type Tally, toleranceOf } from "../algorithms/meter.js"
 import { allowingFor, leaseMicrosOf } from "./leaseTerms.js"
 import { accountIds, type Amendment, Ledger, type Marks, type Reservation, type Undo } from "./ledger.js"
-import { amendLua, GIVE_BACK, reserveLua } from "./lua.js"
+import { amendLua, GIVE_BACK, PERIODS_AHEAD, reserveLua } from "./lua.js"
 
 /** A function from the embedded store, or bytes from Redis. Each goes back only to the store that made it. */
 export type Reversal = Undo | Uint8Array
@@ -46,10 +47,21 @@ const decodeReservation = (reply: Uint8Array, ruleCount: number): Reservation<Re
   return { now, resets: read(1), openAt: read(2), turn, isGranted, tallies, reversal }
 }
 
-const inLedger = <A>(cell: Cell, apply: (ledger: Ledger) => A): A => {
+/** They span the period before this one, the periods ahead, and two more for short months and a clock that is off. */
+const BOUNDARIES = PERIODS_AHEAD + 5
+
+/** Lua knows no time zones, so it is told where the periods around an instant begin. */
+const boundariesOf = (calendar: Calendar, now: number): Uint8Array => {
+  const boundaries = [calendar.spanOf(calendar.spanOf(now).start - 1).start]
+  while (boundaries.length < BOUNDARIES) boundaries.push(calendar.spanOf(boundaries.at(-1)!).end)
+  return packDoubles(boundaries)
+}
+
+const inLedger = <A>(cell: Cell, isSpared: boolean, apply: (ledger: Ledger) => A): A => {
   const ledger = (cell.value ??= new Ledger()) as Ledger
   const result = apply(ledger)
   cell.expiresAt = Math.max(cell.expiresAt, ledger.expiresAt)
+  cell.isSpared ||= isSpared
   return result
 }
 
@@ -68,6 +80,10 @@ export const operationsOf = (limits: Limits, prefix = "", leases = false): Opera
   const units = [...new Set([undefined, ...limits.units])]
   const shapes = rules.map(({ algorithm, unit }) => ({ algorithm, unit: units.indexOf(unit) }))
   const amounts = (cost: Cost) => units.map((unit) => String(amountOf(cost, unit)))
+  const calendarRules = rules.filter(({ calendar }) => calendar !== undefined)
+  const hasCalendar = calendarRules.length > 0
+  const boundaries = (now: number) => calendarRules.map(({ calendar }) => boundariesOf(calendar!, now))
+  const mostPatience = PERIODS_AHEAD * Math.min(...calendarRules.map(({ perMicros }) => perMicros))
   // Once its charge has been refilled, a grant would come on top of a whole new allowance.
   const refillMicros = Math.max(...rules.map((rule) => rule.perMicros * Math.max(1, rule.capacity / rule.limit)))
   return {
@@ -76,23 +92,27 @@ export const operationsOf = (limits: Limits, prefix = "", leases = false): Opera
     leaseMicros,
     reserve: {
       inMemory: (cell, { cost, patience }, now) =>
-        inLedger(cell, (ledger) => ledger.reserve(stored, ids, cost, patience, now)),
+        inLedger(cell, hasCalendar, (ledger) =>
+          ledger.reserve(stored, ids, cost, Math.min(patience, mostPatience), now)
+        ),
       lua: reserveLua(shapes, units.length),
       parameters,
-      encode: ({ cost, patience }) =>
-        units.length === 1
+      encode: ({ cost, patience }, now) =>
+        units.length === 1 && !hasCalendar
           ? [finite(patience), String(amountOf(cost, undefined))]
-          : [finite(patience), ...amounts(cost)],
+          : [finite(Math.min(patience, mostPatience)), ...amounts(cost), ...boundaries(now)],
       decode: (reply) => decodeReservation(reply, rules.length),
       validMillis: ({ patience }) => (patience + refillMicros) / 1000
     },
     amend: {
-      inMemory: (cell, amendment, now) => inLedger(cell, (ledger) => ledger.amend(stored, ids, amendment, now)),
+      inMemory: (cell, amendment, now) =>
+        inLedger(cell, hasCalendar, (ledger) => ledger.amend(stored, ids, amendment, now)),
       lua: amendLua(shapes, units.length),
       parameters,
-      encode: ({ blockMicros = 0, cost, isReset, stamp }) => [
+      encode: ({ blockMicros = 0, cost, isReset, stamp }, now) => [
         ...[stamp?.at ?? -1, stamp?.generation ?? -1, blockMicros, isReset === true ? 1 : 0].map(String),
-        ...amounts(cost)
+        ...amounts(cost),
+        ...boundaries(now)
       ],
       decode: (reply) => {
         const read = doublesOf(reply)
