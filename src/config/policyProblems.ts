@@ -65,7 +65,9 @@ const missingKeys = (option: Option, value: unknown, path: Path): ReadonlyArray<
   const given = value === true ? {} : value
   if (!Predicate.isRecord(given)) return []
   return Object.entries(formFor(formsOf(option), given)?.fields ?? {}).flatMap(([key, field]) =>
-    field.required === true && !(key in given) ? [[...path, key]] : missingKeys(field, given[key], [...path, key])
+    (field.required ?? field.isRequiredWith?.(given)) === true && !(key in given)
+      ? [[...path, key]]
+      : missingKeys(field, given[key], [...path, key])
   )
 }
 

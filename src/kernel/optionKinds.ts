@@ -18,6 +18,8 @@ export interface Common {
   readonly otherNames?: RegExp
   /** In a file: whether a service that gives these other options still inherits this one. */
   readonly isInheritedWith?: (own: Given) => boolean
+  /** @internal In a file: whether it is missing beside these other options. The stage checks that in code. */
+  readonly isRequiredWith?: (given: Given) => boolean
   /** @internal In a file: whether a text, list or mapping may be empty, and a group's key may have nothing after it. */
   readonly mayBeEmpty?: boolean
   /** @internal In a file: the most entries of a mapping. */

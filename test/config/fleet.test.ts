@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@effect/vitest"
-import { ConfigProvider, Effect, Fiber, Layer, TestClock } from "effect"
+import { ConfigProvider, Duration, Effect, Fiber, Layer, TestClock } from "effect"
 import { Auto, Store } from "effect-resilience"
 import { Policies } from "effect-resilience/config"
 import { StoreFailure } from "../../src/store/operation.js"
@@ -172,7 +172,28 @@ it.scoped("a rate limit beside auto is as Auto.make has it", () =>
   })
 )
 
+it.scoped("a calendar quota inherits a limit but no duration, and gives its period to named keys", () =>
+  Effect.gen(function* () {
+    const { policies } = yield* live(
+      [
+        "version: 1",
+        "defaults: { rate_limit: { limit: 9, per: 1s, burst: 20 } }",
+        "services:",
+        "  a:",
+        "    rate_limit: { algorithm: calendar, every: day, time_zone: Asia/Tokyo, keys: { small: { limit: 1 } } }"
+      ].join("\n")
+    )
+    const policy = yield* policies.policy("a")
+    expect(yield* admitted(policy, 10)).toBe(9)
+    const call = policy.run(Effect.void, { key: "small" })
+    const { retryAfter } = (yield* Effect.flip(Effect.zipRight(call, call))) as any
+    expect(Duration.toMillis(retryAfter)).toBe(15 * 3_600_000)
+  })
+)
+
 it.each([
+  ["rate_limit: { algorithm: calendar, limit: 1, every: day, time_zone: Mars }", "rate_limit.time_zone", /Mars/],
+  ["rate_limit: { algorithm: calendar, limit: 1 }", "rate_limit.every", /is missing/],
   ["breaker: { shared: true }", "breaker.shared", /names no store/],
   ["retry: { times: 1, budget: { shared: true } }", "retry.budget.shared", /names no store/],
   ["rate_limit: { limit: 1, per: 1s, local_share: 0.5 }", "rate_limit.local_share", /unless shared/],

@@ -127,6 +127,7 @@ export const choosesCalendar = ({ algorithm, every, per }: Given): boolean | und
   return every === undefined && per === undefined ? undefined : every !== undefined
 }
 
+const isTimed = (given: Given): boolean => choosesCalendar(given) !== true
 const isInheritedByCalendar = (own: Given): boolean => choosesCalendar(own) !== false
 
 const allAlgorithms: ReadonlyArray<Algorithm> = [...algorithms, "calendar"]
@@ -135,7 +136,7 @@ export const limitOptions = {
   algorithm: Stage.choice(allAlgorithms, {}),
   limit: Stage.number({ above: 0, required: true }, "The cost allowed in each period."),
   per: Stage.duration(
-    { min: 0.001, max: CENTURY_MILLIS, defaultText: "none", isInheritedWith: (own) => choosesCalendar(own) !== true },
+    { min: 0.001, max: CENTURY_MILLIS, defaultText: "none", isInheritedWith: isTimed, isRequiredWith: isTimed },
     'The period. Every algorithm but `"calendar"` needs it.'
   ),
   every: Stage.choice(
