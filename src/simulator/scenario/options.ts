@@ -2,6 +2,7 @@
  * The keys of a scenario, described as a stage's options are. The checks of a scenario in code and in a file, and the
  * JSON Schema, come from these. A range that depends on another value is checked by the plan.
  */
+import * as Predicate from "effect/Predicate"
 import {
   boolean,
   choice,
@@ -193,7 +194,7 @@ export const byService = <Item extends Option>(
   mapping(item, { most: limits.services, mayBeEmpty: true }, meaning)
 
 /** A policy or a balancer checks its own options as it is built. */
-const checkedLater = custom((_): _ is unknown => true, { expected: "anything" })
+const checkedLater = custom(Predicate.isUnknown, { expected: "anything" })
 
 export const variantOptions = {
   services: byService(checkedLater, "The policy of calls to each service."),

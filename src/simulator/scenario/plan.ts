@@ -2,7 +2,6 @@
  * A scenario with its defaults filled in, its names resolved and its size known. Code and files are checked here alike,
  * so a scenario that has a plan can be run.
  */
-import * as Record from "effect/Record"
 import type { Checker } from "../../config/checker.js"
 import type { Place } from "../../config/document.js"
 import { duration } from "../../kernel/optionKinds.js"
@@ -13,7 +12,7 @@ import { type ExpectationPlan, expectationPlanOf } from "../report/expectations.
 import { count, limits } from "../limits.js"
 import type { Period } from "../report/report.js"
 import type { LoadValues, ScenarioValues, VariantValues } from "./options.js"
-import { type FaultPlan, faultPlanOf, needsOf, type ServicePlan, servicePlanOf } from "./services.js"
+import { type FaultPlan, faultPlansOf, needsOf, type ServicePlan, servicePlansOf } from "./services.js"
 
 export type LoadPlan = Readonly<ReturnType<typeof loadPlanOf>> & {
   /** The calls that each service gets from one request when nothing goes wrong. */
@@ -136,16 +135,13 @@ export const planOf = (values: ScenarioValues, root: Place, checker: Checker): P
   const { durationMillis } = values
   const endMillis = durationMillis || limits.durationMillis
   const intervalMillis = values.intervalMillis ?? roundMillis.find((millis) => millis * DEFAULT_INTERVALS >= endMillis)!
-  const named = <A>(key: string, byName: Readonly<Record<string, A>>) =>
-    Record.collect(byName, (name, own) => {
-      const place = root.at(key, name)
-      if (name.trim() === "") checker.refuse(place, "needs a name")
-      return { name, own, place }
-    })
+  for (const key of ["services", "variants"] as const) {
+    for (const name of Object.keys(values[key] ?? {})) {
+      if (name.trim() === "") checker.refuse(root.at(key, name), "needs a name")
+    }
+  }
   const serviceNames = Object.keys(values.services)
-  const services = named("services", values.services).map(({ name, own, place }) =>
-    servicePlanOf(own, place, checker, name, serviceNames)
-  )
+  const services = servicePlansOf(values.services, root.at("services"), checker)
   const needs = needsOf(services, root.at("services"), checker)
 
   const loadNames = new Set<string>()
@@ -157,9 +153,7 @@ export const planOf = (values: ScenarioValues, root: Place, checker: Checker): P
     const load = loadPlanOf(own, place, checker, name, serviceNames, endMillis)
     return { ...load, needs: Number.isNaN(durationMillis) ? new Map() : (needs[load.service] ?? new Map()) }
   })
-  const faults = (values.faults ?? []).map((fault, index) =>
-    faultPlanOf(fault, root.at("faults", index), checker, index, services, endMillis)
-  )
+  const faults = faultPlansOf(values.faults ?? [], root.at("faults"), checker, services, endMillis)
   const periods = faults
     .map(({ fromMillis, kind, service, untilMillis }): Period => {
       return { kind, subject: serviceNames[service]!, fromMillis, untilMillis: Math.min(untilMillis, endMillis) }
@@ -167,8 +161,8 @@ export const planOf = (values: ScenarioValues, root: Place, checker: Checker): P
     .concat(loads.flatMap((load) => load.periods))
     .toSorted((a, b) => a.fromMillis - b.fromMillis)
 
-  const variants = named<Partial<VariantValues>>("variants", values.variants ?? { "no policy": {} }).map(
-    ({ name, own, place }) => variantPlanOf(own, place, checker, name, serviceNames)
+  const variants = Object.entries<Partial<VariantValues>>(values.variants ?? { "no policy": {} }).map(([name, own]) =>
+    variantPlanOf(own, root.at("variants", name), checker, name, serviceNames)
   )
   const subjects = {
     variants: variants.map(({ name }) => name),

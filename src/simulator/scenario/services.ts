@@ -57,7 +57,7 @@ const callPlanOf = (values: CallValues, place: Place, checker: Checker, names: R
     ? { service: checker.indexAmong(names, "service", place), times: 1, share: 1, repeatable: undefined }
     : { ...values, service: checker.indexAmong(names, "service", place.at("service")) }
 
-export const servicePlanOf = (
+const servicePlanOf = (
   values: ServiceValues,
   place: Place,
   checker: Checker,
@@ -83,6 +83,15 @@ export const servicePlanOf = (
       .map((call, index) => callPlanOf(call, place.at("calls", index), checker, names))
       .filter((call) => call.service >= 0)
   }
+}
+
+export const servicePlansOf = (
+  services: Readonly<Record<string, ServiceValues>>,
+  place: Place,
+  checker: Checker
+): ReadonlyArray<ServicePlan> => {
+  const names = Object.keys(services)
+  return names.map((name) => servicePlanOf(services[name]!, place.at(name), checker, name, names))
 }
 
 /** For each service, the calls that every service gets on average from one call to it, that one included. */
@@ -119,7 +128,7 @@ export const needsOf = (
   return services.map((_, index) => visit(index, []).mean)
 }
 
-export const faultPlanOf = (
+const faultPlanOf = (
   values: FaultValues,
   place: Place,
   checker: Checker,
@@ -154,3 +163,12 @@ export const faultPlanOf = (
     burst: values.burst ?? Math.max(1, rate)
   }
 }
+
+export const faultPlansOf = (
+  faults: ReadonlyArray<FaultValues>,
+  place: Place,
+  checker: Checker,
+  services: ReadonlyArray<ServicePlan>,
+  durationMillis: number
+): ReadonlyArray<FaultPlan> =>
+  faults.map((fault, index) => faultPlanOf(fault, place.at(index), checker, index, services, durationMillis))
