@@ -1,16 +1,19 @@
 import { Data, Effect } from "effect"
 import { Auto, Policy, Retry } from "effect-resilience"
 
-class BankDown extends Data.TaggedError("BankDown") {
-  readonly transient = true // retried, and counted against the bank
+class BankBusy extends Data.TaggedError("BankBusy") {
+  readonly transient = true // the bank charged nothing, so trying again is safe
 }
 
-// Say how long a caller can wait. Retries, resends, the breaker and the limit tune themselves.
+// Say how long a caller can wait. A charge that may have gone through is never sent again.
 class Payments extends Policy.Service<Payments>()("Payments", [Auto.make({ timeout: "4 seconds" })]) {}
 
-const charge = Effect.flatMap(Retry.attempt, (n) => (n < 3 ? new BankDown() : Effect.succeed(`paid on attempt ${n}`)))
+const charge = (order: number) =>
+  Effect.flatMap(Retry.attempt, (n) => (n < 2 ? new BankBusy() : Effect.succeed(`order ${order} is paid`)))
 
-// Effect<string, BankDown | TimedOut | Overloaded | BreakerOpen, Payments>
-const checkout = charge.pipe(Payments.run)
+// Effect<string, BankBusy | TimedOut | Overloaded | BreakerOpen, Payments>
+const checkout = (order: number) => Payments.run(charge(order))
 
-console.log(await Effect.runPromise(checkout.pipe(Effect.provide(Payments.Default))))
+// Provide the Layer once, at the root, so that all calls share what the policy learns.
+const main = Effect.forEach([1, 2], checkout).pipe(Effect.provide(Payments.Default))
+console.log(await Effect.runPromise(main))

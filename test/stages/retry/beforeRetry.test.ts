@@ -1,6 +1,7 @@
 import { Clock, Context, Duration, Effect, Exit } from "effect"
 import { Auto, Backoff, Breaker, Policy, Retry, Timeout } from "effect-resilience"
 import { describe, expect, it } from "vitest"
+import { makeClient, TokenExpired } from "../../../examples/docs/token.js"
 import { answer, dependency, down, outcomeOf, simulate } from "../../support/auto/timeline.js"
 
 const failingTwice = () => dependency((_, attempt) => (attempt <= 2 ? down : answer))
@@ -90,4 +91,24 @@ it("beforeRetry does not run in shadow", () =>
     yield* Effect.exit(policy(down))
     yield* Effect.sleep(1000)
     expect(runs).toBe(0)
+  }))
+
+it("the manual's client renews an expired token once for many calls, and sends each again with the new one", () =>
+  simulate(function* () {
+    let [issued, valid] = [0, "token 1"]
+    const fetchToken = Effect.delay(
+      Effect.sync(() => `token ${++issued}`),
+      30
+    )
+    const send = (token) =>
+      Effect.delay(
+        Effect.suspend(() => (token === valid ? Effect.succeed(token) : new TokenExpired({ token }))),
+        50
+      )
+    const call = yield* makeClient(fetchToken, send)
+    valid = "token 2"
+    const results = yield* Effect.forEach(Array.from({ length: 50 }), (_, index) => Effect.delay(call, index * 3), {
+      concurrency: 50
+    })
+    expect([new Set(results), issued]).toEqual([new Set(["token 2"]), 2])
   }))
