@@ -7,6 +7,7 @@ import * as Exit from "effect/Exit"
 import type * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import { type Level, millisLeft, NO_CONTEXT, withContext } from "../kernel/context.js"
+import type { Health } from "../kernel/health.js"
 import type { Snapshot } from "../kernel/policy.js"
 import { liveTime } from "../kernel/time.js"
 import { retryAfterOfError } from "../kernel/verdict.js"
@@ -17,6 +18,7 @@ import { ambient, isAttempt } from "./ambient.js"
 import { Bridge, type BridgeOptions, rejectionOf, withBridge } from "./bridge.js"
 import { type Attempt, type Call, execute } from "./execute.js"
 import { type Fetch, type FetchOptions, makeFetch } from "./fetch.js"
+import { listen } from "./listen.js"
 import { type StreamCall, StreamIterator } from "./stream.js"
 
 export type { Attempt, Call } from "./execute.js"
@@ -40,6 +42,19 @@ export interface PromisePolicy {
   readonly fetchWith: (options: FetchOptions) => Fetch
   /** The settings and state of each stage, as plain values. It is rejected if the policy cannot be built. */
   readonly snapshot: () => Promise<Snapshot>
+  /** Calls `listener` with each event from now on. The result removes it. */
+  readonly on: (listener: (event: Policy.Event) => unknown) => () => void
+  /** How the dependency is doing now. It needs no traffic to recover. */
+  readonly health: () => Promise<Health>
+  /** Has its breaker or `Auto` refuse every call with `BreakerOpen`, until `release`. Without either it is rejected. */
+  readonly forceOpen: () => Promise<void>
+  /** Has its breaker or `Auto` admit every call, and count none, until `release`. Without either it is rejected. */
+  readonly forceClosed: () => Promise<void>
+  /** Ends a forced state. */
+  readonly release: () => Promise<void>
+  /** Starts no attempt until `resume`. Calls wait, each within its deadline. */
+  readonly pause: () => Promise<void>
+  readonly resume: () => Promise<void>
   /** Has its middlewares turn new requests away, and waits for the others, as `Drain.run` does. */
   readonly drain: (options?: Drain.Options) => Promise<Drain.Result>
   /** Whether `drain` has begun, for a readiness check. */
@@ -70,6 +85,13 @@ export const make: {
     fetch: makeFetch(bridge, {}),
     fetchWith: (given) => makeFetch(bridge, given),
     snapshot: () => bridge.run(({ snapshot }) => snapshot),
+    on: (listener) => listen(bridge, listener),
+    health: () => bridge.run(({ health }) => health),
+    forceOpen: () => bridge.run(({ forceOpen }) => forceOpen),
+    forceClosed: () => bridge.run(({ forceClosed }) => forceClosed),
+    release: () => bridge.run(({ release }) => release),
+    pause: () => bridge.run(({ pause }) => pause),
+    resume: () => bridge.run(({ resume }) => resume),
     drain: (given) => bridge.run((built) => Drain.run(built, given)),
     isDraining: () => bridge.run(Drain.isDraining),
     dispose: () => bridge.dispose()

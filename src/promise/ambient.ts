@@ -160,10 +160,6 @@ export class PromiseWork<A> {
     })
   }
 
-  inCaller<B>(f: () => B): B {
-    return f()
-  }
-
   #start(work: Work<A>, context: AttemptContext, resume: (exit: Exit.Exit<A, unknown>) => void): void {
     const settle = (exit: Exit.Exit<A, unknown>) => {
       if (this.#settled === undefined) context.detach()

@@ -39,7 +39,8 @@ export const rejectionOf = (exit: { readonly cause: Cause.Cause<unknown> }): unk
 
 export class Bridge {
   #runner: Runner | undefined
-  #policy!: Policy<unknown>
+  #policy: Policy<unknown> | undefined
+  readonly #onBuilt = new Set<(policy: Policy<unknown>) => void>()
   /** What stops each call that is under way. */
   readonly #running = new Set<() => void>()
   #disposal: Promise<void> | undefined
@@ -58,8 +59,19 @@ export class Bridge {
     const { layer, ...options } = this.options
     const member = Effect.map(this.stage, (built) => (isPolicy(built) ? built : refuseStage(built)))
     const whole = Object.keys(options).length === 0 ? member : makePolicy([member], options)
-    const setUp = Effect.map(whole, (built) => (this.#policy = built))
+    const setUp = Effect.map(whole, (built) => {
+      this.#policy = built
+      for (const task of this.#onBuilt) task(built)
+      this.#onBuilt.clear()
+    })
     return within(NO_CONTEXT, () => makeRunner(setUp, layer))
+  }
+
+  /** Runs `task` now if the policy is built, and otherwise before its first call. The result cancels that. */
+  whenBuilt(task: (policy: Policy<unknown>) => void): () => void {
+    if (this.#policy === undefined) this.#onBuilt.add(task)
+    else task(this.#policy)
+    return () => void this.#onBuilt.delete(task)
   }
 
   /**
@@ -76,8 +88,8 @@ export class Bridge {
     const context = ambient()
     const effect =
       context === NO_CONTEXT
-        ? Effect.suspend(() => use(this.#policy))
-        : Effect.flatMap(currentContext.set(context), () => use(this.#policy))
+        ? Effect.suspend(() => use(this.#policy!))
+        : Effect.flatMap(currentContext.set(context), () => use(this.#policy!))
 
     let interrupt: (() => void) | undefined
     const stop = () => interrupt?.()
