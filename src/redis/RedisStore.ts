@@ -85,12 +85,20 @@ const fromClient = (client: Client): Effect.Effect<Connection, never, Scope.Scop
   return ownConnection(() => withDriver(unconnected.duplicate!()))
 }
 
-/** `redis` is imported only here, so that the subpath loads for someone who has only ioredis. */
+/**
+ * `redis` is imported only here, so that the subpath loads for someone who has only ioredis. The `try` tells a bundler
+ * that the package may be missing.
+ */
+const loadRedis = async () => {
+  try {
+    return await import("redis")
+  } catch (cause) {
+    throw new UnusableStore("a url needs redis 4.6 or later, which did not load", cause)
+  }
+}
+
 const fromUrl = (url: string): Effect.Effect<Connection, never, Scope.Scope> =>
-  Effect.tryPromise(() => import("redis")).pipe(
-    Effect.orDieWith(({ cause }) => new UnusableStore("a url needs redis 4.6 or later, which did not load", cause)),
-    Effect.flatMap((redis) => ownConnection(() => withDriver(createNodeRedis(redis, url))))
-  )
+  Effect.flatMap(Effect.promise(loadRedis), (redis) => ownConnection(() => withDriver(createNodeRedis(redis, url))))
 
 const withDriver = (client: NodeRedis | undefined): readonly [NodeRedis, Driver] => {
   if (client === undefined) throw new UnusableStore("the redis package is too old; use 4.6 or later")

@@ -100,13 +100,18 @@ const replyOf = (answer: Answer): Effect.Effect<Response, Error> => {
   return delayed(afterMillis, result)
 }
 
-const platform = Effect.promise(() =>
-  Promise.all([
-    import("@effect/platform/HttpClient"),
-    import("@effect/platform/HttpClientError"),
-    import("@effect/platform/HttpClientResponse")
-  ])
-)
+/** The `try` tells a bundler that the package may be missing. */
+const platform = Effect.promise(async () => {
+  try {
+    return [
+      await import("@effect/platform/HttpClient"),
+      await import("@effect/platform/HttpClientError"),
+      await import("@effect/platform/HttpClientResponse")
+    ] as const
+  } catch (cause) {
+    throw new Error("FakeHttpClient needs @effect/platform, which did not load", { cause })
+  }
+})
 
 /**
  * Each request plays the next step, and the last step repeats. Loading a module is real I/O, so make the client

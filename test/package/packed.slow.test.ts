@@ -50,6 +50,7 @@ beforeAll(async () => {
     "v4/node_modules/effect",
     "v4/node_modules/@effect/platform-node",
     "redis",
+    "@grpc/grpc-js",
     "@types/node"
   ])
 }, 600_000)
@@ -145,6 +146,26 @@ describe("beside Effect 4", () => {
     }
     expect(await output(four, "check", "services.yaml")).toBe(await output(alone, "check", "services.yaml"))
     expect(JSON.parse(await output(four, "simulate", "incident", "--json")).variants).not.toEqual([])
+  })
+})
+
+describe.each(["esm", "cjs"])("a bundle for Node in the format %s", (format) => {
+  const program = readFileSync("test/package/user/bundled.mjs", "utf8")
+  const importsOf = (subpaths) =>
+    subpaths.map((subpath, at) => `import * as e${at} from "effect-resilience/${subpath}"; globalThis.kept = e${at}\n`)
+
+  it.each([
+    ["/redis without the redis package", () => alone, "", ["redis"]],
+    ["every entry", () => withPeers, "", ["http", "node", "redis", "rpc", "grpc"]],
+    ["every entry for Effect 4", () => four, "/v4", ["http", "node", "redis", "rpc", "grpc"]]
+  ])("runs with %s", async (_, project, major, subpaths) => {
+    const contents = [...importsOf(subpaths), program].join("").replaceAll('"effect-resilience', `$&${major}`)
+    const outfile = join(project(), `bundle.${format === "esm" ? "mjs" : "cjs"}`)
+    // grpc-js requires Node's own modules, which it cannot do inside an ES module.
+    const external = format === "esm" ? ["@grpc/grpc-js"] : []
+    const stdin = { contents, resolveDir: project() }
+    const { warnings } = await build({ stdin, outfile, format, external, bundle: true, platform: "node" })
+    expect([warnings, await run(project(), process.execPath, outfile)]).toEqual([[], "true,TimedOut"])
   })
 })
 
