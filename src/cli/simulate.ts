@@ -46,7 +46,7 @@ const notBuiltIn = (name: string, what: string) =>
 const load = (source: string): Effect.Effect<Scenario.Scenario, InvalidConfig | UsageError> => {
   const name = builtInNames.find((each) => each === source)
   if (name !== undefined) return Scenario.builtIn(name)
-  if (/\.(csv|tsv|jsonl|ndjson|log)$/i.test(source)) {
+  if (/\.(csv|tsv|jtl|jsonl|ndjson|log)(\.gz)?$/i.test(source)) {
     return new UsageError({ message: `A log is no scenario; give it as --replay ${printable(source)}` })
   }
   const isMeantAsFile = /[./\\]/.test(source) || existsSync(source)
