@@ -54,6 +54,13 @@ export interface Options {
    * default. Default: any body but a stream.
    */
   readonly replayable?: ((request: Request) => boolean | undefined) | undefined
+  /**
+   * Headers to set on each attempt. It is asked just before the attempt is sent, so a retry can carry a new token,
+   * where the client's own `mapRequest` runs only once for a call. Default: none.
+   */
+  readonly headers?:
+    | ((request: Request) => Readonly<Record<string, string>> | Effect.Effect<Readonly<Record<string, string>>>)
+    | undefined
   /** The header that carries an attempt's time left, or `false` for none. Default: `"x-request-timeout-ms"`. */
   readonly timeoutHeader?: TimeoutHeader | false | undefined
   /** The share of the time left that the server is not told of. At least 0 and below 1. Default: 0.1. */

@@ -3,7 +3,6 @@
  * how its dependency is doing therefore keeps a state for each origin, or with `perKey` for each key.
  */
 import type { Call } from "./call.js"
-import type { CallView } from "./callView.js"
 
 /** Makes one stage's function from a call to the name of its state. `undefined` names the stage's common state. */
 export const makeDependencyOf = (): ((call: Call, perKey: boolean) => string | undefined) => {
@@ -11,7 +10,7 @@ export const makeDependencyOf = (): ((call: Call, perKey: boolean) => string | u
   let first: string | undefined
   return (call, perKey) => {
     if (perKey && call.key !== undefined) return call.key
-    const origin = (call as CallView).facts.transport?.origin
+    const origin = call.facts.transport?.origin
     return origin === (first ??= origin) ? undefined : origin
   }
 }

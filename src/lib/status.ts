@@ -40,6 +40,9 @@ export const verdictOfResponse = (status: number, get: GetHeader): StatusVerdict
     ? "transient"
     : verdictOfStatus(status)
 
+/** By their definitions, a request that gets one of these has not been applied. */
+const unappliedStatuses: ReadonlySet<number> = new Set([401, 421, 425])
+
 /**
  * Whether the server says that it did not act on a request, which may then be sent again whatever its method. A 409 or
  * a replayed response says no such thing, whatever it advises: an earlier request with its idempotency key has acted.
@@ -48,7 +51,7 @@ export const wasDeclined = (status: number, get: GetHeader): boolean =>
   status >= 400 &&
   status !== 409 &&
   get("idempotent-replayed") !== "true" &&
-  (readShouldRetry(get) ?? (status === 421 || status === 425 || isRateLimitWithWait(status, get)))
+  (readShouldRetry(get) ?? (unappliedStatuses.has(status) || isRateLimitWithWait(status, get)))
 
 const GRPC_RESOURCE_EXHAUSTED = 8
 

@@ -76,11 +76,11 @@ export const checkReserve = (owner: string, reserve: number | undefined): number
 export const runRemote = <A, E, R, X>(
   policy: Policy<X>,
   facts: CallOptions<never, never> | undefined,
-  attempt: (call: CallView) => Effect.Effect<A, E, R>,
+  attempt: (call: Call) => Effect.Effect<A, E, R>,
   remote: Remote = {}
 ): Effect.Effect<A, E | X | TimedOut, R> =>
   policy.run(
-    Effect.withFiberRuntime<A, E, R>((fiber) => attempt(contextOf(fiber).call as CallView)),
+    Effect.withFiberRuntime<A, E, R>((fiber) => attempt(contextOf(fiber).call!)),
     { transport: hooksOf(remote), ...(facts as CallOptions | undefined) }
   )
 
@@ -136,7 +136,7 @@ export const headersToSend = (
 export const wholeStreamMillis = (call: Call): number => {
   const { outside } = call.state
   for (let outer = outside.call; outer !== undefined; outer = outer.state.outside.call) {
-    if (outer.held !== undefined || (outer as CallView).facts.transport !== undefined) return Infinity
+    if (outer.held !== undefined || outer.facts.transport !== undefined) return Infinity
   }
   return millisLeft(outside.deadline, call.now())
 }

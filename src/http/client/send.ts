@@ -10,7 +10,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import { offered, ownMembersOf, partsOf, scopeSignalOf } from "../../compat/httpParts.js"
 import { type Halves, makeClient, remoteAddressOf } from "../../compat/httpClient.js"
-import type { CallView } from "../../kernel/callView.js"
+import type { Call } from "../../kernel/call.js"
 import type { Policy } from "../../kernel/policy.js"
 import { errorOf } from "../../kernel/verdict.js"
 import { fieldsOf } from "../../transport/http-client/bodyBuffer.js"
@@ -27,7 +27,7 @@ type Request = HttpClientRequest.HttpClientRequest
 type Attempt = Effect.Effect<HttpClientResponse, unknown, unknown>
 
 /** Starts to read a response's body. */
-const receive = (source: HttpClientResponse, call: CallView): BufferedResponse => {
+const receive = (source: HttpClientResponse, call: Call): BufferedResponse => {
   const head = {
     ...ownMembersOf(source),
     request: source.request,
@@ -115,7 +115,7 @@ const send = (client: Halves, request: Request, sending: Sending): Attempt => {
 }
 
 /** A policy without a `Timeout` has no `TimedOut` among its errors, so it travels inside the platform's. */
-const failAsLate = (request: Request, call: CallView, advise: Sending["advise"]): Exit.Exit<never, unknown> => {
+const failAsLate = (request: Request, call: Call, advise: Sending["advise"]): Exit.Exit<never, unknown> => {
   const timedOut = call.timedOut()
   if (call.isOverdue(Infinity)) return timedOut
   const description = "the deadline had passed, so the request was not sent"

@@ -16,6 +16,7 @@ import { fleetKeyOf, sharedRun } from "./sharedRun.js"
 import { SharedCircuits } from "./sharedCircuits.js"
 import { Signal } from "../../store/pendingAnswer.js"
 import { afterwards } from "../../kernel/chain.js"
+import { makeDependencyOf } from "../../kernel/dependencies.js"
 import type { Store } from "../../store/service.js"
 import { withNow } from "../../kernel/time.js"
 import type * as Policy from "../../Policy.js"
@@ -55,7 +56,7 @@ export interface SharedOptions<Mode extends OnStoreFailure = OnStoreFailure> ext
 export type State = "closed" | "half-open" | "open"
 
 export interface Change {
-  /** Whose breaker changed, with `perKey`. A key of more than 256 characters is shortened. */
+  /** The key, or the origin after the first, whose breaker changed. A key of more than 256 characters is shortened. */
   readonly key: string | undefined
   readonly from: State
   readonly to: State
@@ -115,6 +116,7 @@ export const descriptor = Stage.define({
         publish(changes, { key: label, from, to })
       )
 
+      const dependencyOf = makeDependencyOf()
       const policy = stage.policy<BreakerOpen>({
         cooperative: true,
         settings: () => describe(circuits.settings),
@@ -122,10 +124,11 @@ export const descriptor = Stage.define({
         ...operated(circuits),
         run: (next, call) => {
           const admittedAt = call.now()
-          const cell = circuits.cellFor(call.key, admittedAt)
+          const key = dependencyOf(call, circuits.settings.perKey)
+          const cell = circuits.cellFor(key, admittedAt)
           const ticket = enter(circuits, cell, call, admittedAt)
           if (ticket === undefined) return refuse(reporter, cell, call, admittedAt)
-          return afterwards(next(call), (exit) => settle(circuits, cell, call.key, ticket, call, exit, admittedAt))
+          return afterwards(next(call), (exit) => settle(circuits, cell, key, ticket, call, exit, admittedAt))
         }
       })
 
@@ -237,9 +240,10 @@ const describe = ({ openFor, ...settings }: BreakerSettings): Policy.Details =>
 
 const inspect = (circuits: Circuits, now: number): Policy.Details => {
   const { circuit, tally } = circuits.common
-  const common = { state: circuits.state(undefined, now), forced: circuit.isForced }
-  const key = circuits.notClosed.findLast((cell) => cell.circuit.lastState === common.state)?.label
+  const state = circuits.state(undefined, now)
+  const key = circuits.notClosed.findLast((cell) => cell.circuit.lastState === state)?.label
+  const common = { state, forced: circuit.isForced, ...(key === undefined ? {} : { key }) }
   return circuits.settings.perKey
-    ? { ...common, ...(key === undefined ? {} : { key }), keys: circuits.keys }
+    ? { ...common, keys: circuits.keys }
     : { ...common, retryAfterMillis: circuit.retryAfterMillis(now), failuresInARow: tally.streak, ...tally.counts(now) }
 }

@@ -1,5 +1,5 @@
 /**
- * The circuits of one breaker: a common one, and with `perKey` one for each key. It reports their changes.
+ * The circuits of one breaker: a common one, and one for each further origin or, with `perKey`, each key. It reports their changes.
  */
 import type * as Schedule from "effect/Schedule"
 import { Circuit, type CircuitHost, type CircuitState } from "./circuit.js"
@@ -109,14 +109,15 @@ export class Circuits {
 
   configure(settings: BreakerSettings): void {
     if (settings.perKey && !this.settings.perKey) this.#keysFollowCommon = this.common.circuit.lastState !== "closed"
+    const stopsCountingKeys = this.settings.perKey && !settings.perKey
     this.settings = settings
-    if (settings.perKey) this.#byKey?.resize(settings.maxKeys, this.#lastSeenAt)
-    else this.#dropKeys(true)
+    if (stopsCountingKeys) this.#dropKeys(true)
+    else this.#byKey?.resize(settings.maxKeys, this.#lastSeenAt)
   }
 
-  /** The cell that decides on a call. */
+  /** The cell that decides on a call, by the name of its dependency. */
   cellFor(key: string | undefined, now: number): Cell {
-    if (!this.settings.perKey) return this.common
+    if (key === undefined && !this.settings.perKey) return this.common
     this.#lastSeenAt = now
     // A key that nobody calls again would otherwise show as open for ever.
     if (now >= this.#sweepAt) this.#sweep(now)
@@ -170,7 +171,8 @@ export class Circuits {
     this.#gauge(LEVELS[this.#worst()])
     this.reporter.announce({ _tag: "BreakerChanged", from, to })
     // A key may be a credential, so it stays out of the log.
-    const subject = cell.label === undefined ? "the breaker" : "the breaker of one key"
+    const subject =
+      cell.label === undefined ? "the breaker" : `the breaker of one ${this.settings.perKey ? "key" : "origin"}`
     const state = cell.circuit.isForced ? `forced ${to}` : to
     this.reporter.log(to === "open" ? "warning" : "info", `${subject} was ${from} and is now ${state}`)
     this.onChange(cell, from, to)

@@ -10,13 +10,12 @@ const isTroubled = ({ circuit, inFlight }: Cell, now: number): boolean =>
 
 export const problemsOf = (circuits: Circuits, now: number): ReadonlyArray<Problem> => {
   circuits.state(undefined, now)
-  const { common, notClosed, settings } = circuits
+  const { common, notClosed } = circuits
   const { isForced, lastState } = common.circuit
   if (isForced)
     return [{ status: lastState === "open" ? "down" : "degraded", reason: `the breaker is forced ${lastState}` }]
   const troubled = notClosed.filter((cell) => isTroubled(cell, now))
-  const isAll = !settings.perKey || circuits.keys === 0
-  return isAll && troubled.includes(common)
+  return circuits.keys === 0 && troubled.includes(common)
     ? [{ status: lastState === "open" ? "down" : "degraded", reason: `the breaker is ${lastState}` }]
     : problemIf(troubled.length > 0, "degraded", `${troubled.length} of the breaker's circuits are not closed`)
 }

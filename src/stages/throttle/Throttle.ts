@@ -10,6 +10,7 @@ import { Acceptance } from "./acceptance.js"
 import { KeyTable } from "../../lib/keyTable.js"
 import { Throttled } from "../../Errors.js"
 import { afterwards } from "../../kernel/chain.js"
+import { makeDependencyOf } from "../../kernel/dependencies.js"
 import { verdictForAllKeys } from "../../kernel/keyLimit.js"
 import type * as Policy from "../../Policy.js"
 import * as Stage from "../../Stage.js"
@@ -85,7 +86,8 @@ export const descriptor = Stage.define({
         }
       })
 
-      const keyOf = (call: Policy.Call) => (stage.settings.perKey ? call.key : undefined)
+      const dependencyOf = makeDependencyOf()
+      const keyOf = (call: Policy.Call) => dependencyOf(call, stage.settings.perKey)
       const record = (call: Policy.Call, now: number, wasAccepted: boolean): void => {
         const known = byKey.peek(keyOf(call))
         const counts = known ?? new Acceptance(current)

@@ -4,8 +4,8 @@
  */
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
-import type { SharedState } from "../../kernel/call.js"
-import type { CallView } from "../../kernel/callView.js"
+import * as Predicate from "effect/Predicate"
+import type { Call, SharedState } from "../../kernel/call.js"
 import type { Policy } from "../../kernel/policy.js"
 import { errorOf, type Verdict } from "../../kernel/verdict.js"
 import { type GetHeader, IDEMPOTENCY_KEY_HEADER } from "../../lib/headers.js"
@@ -13,9 +13,10 @@ import { readRetryWaitMillis } from "../../lib/retryAfter.js"
 import { verdictOfResponse } from "../../lib/status.js"
 import type { Balancer } from "../../stages/balancer/Balancer.js"
 import { type Advice, headersToSend, onceFromOutside, runRemote } from "../client.js"
+import { withFound } from "../requestOptions.js"
 import { keepOpen, readAnswer, type Received } from "./receive.js"
 import * as Rules from "./rules.js"
-import type { Settings } from "./settings.js"
+import type { HeaderValues, Settings } from "./settings.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type Attempt<A> = Effect.Effect<A, unknown, unknown>
@@ -38,7 +39,7 @@ export interface Sender<Request, Response> {
   readonly letsBodyFlow: boolean
   send(sending: Sending): Attempt<Response>
   /** Ends an attempt for which no time is left. */
-  failAsLate(call: CallView, advise: Sending["advise"]): Attempt<never>
+  failAsLate(call: Call, advise: Sending["advise"]): Attempt<never>
   /** The response, if the result is about its status rather than its body. */
   answerOf(exit: AnyExit): Head | undefined
   /** The response that a result carries, even if its body failed. */
@@ -49,7 +50,7 @@ export interface Sender<Request, Response> {
 
 /** One attempt, as it is about to be sent. */
 export interface Sending {
-  readonly call: CallView
+  readonly call: Call
   readonly url: string
   /** The headers to add. */
   readonly headers: Record<string, string>
@@ -127,7 +128,7 @@ class Exchange<Request extends Outgoing, Response> {
       // As a fact of the call, this goes before whatever the policy says of all its calls.
       repeatable: isIdempotent ? undefined : false
     }
-    const attempt = (call: CallView) => {
+    const attempt = (call: Call) => {
       this.#state = call.state
       return catchUp(() =>
         balancer === undefined ? this.#send(request.url, this.#service, call) : this.#balance(balancer, call)
@@ -180,7 +181,7 @@ class Exchange<Request extends Outgoing, Response> {
     return millis !== Infinity && Rules.isOverload(response.status) && this.#hasFreeEndpoint?.() === true ? 0 : millis
   }
 
-  #balance(balancer: Balancer<string | URL>, call: CallView): Attempt<Response> {
+  #balance(balancer: Balancer<string | URL>, call: Call): Attempt<Response> {
     const { pauses } = this.settings
     const sendTo = (baseUrl: string | URL): Attempt<Response> => {
       // The balancer chooses a paused endpoint only when it has no other.
@@ -198,14 +199,35 @@ class Exchange<Request extends Outgoing, Response> {
     })
   }
 
-  #send(url: string, endpoint: string, call: CallView): Attempt<Response> {
+  #send(url: string, endpoint: string, call: Call): Attempt<Response> {
+    const { check, options } = this.settings
+    const { headers } = options
+    if (headers === undefined) return this.#sendWith({}, url, endpoint, call)
+    const found = Effect.suspend(() =>
+      withFound(headers(this.sender.request), Effect.succeed<HeaderValues | undefined>)
+    )
+    return Effect.matchEffect(found, {
+      // A token that cannot be had says nothing of this server.
+      onFailure: (error) => {
+        if (Predicate.isObject(error)) this.#advise(error, { verdict: "ignore", didNotAct: true })
+        return Effect.fail(error)
+      },
+      onSuccess: (given = {}) => {
+        if (Rules.classOf(given) !== "Object") check.refuse("the result of headers", given, "a plain object")
+        const own = Object.fromEntries(Object.entries(given).map(([name, value]) => [name.toLowerCase(), value]))
+        return this.#sendWith(own, url, endpoint, call)
+      }
+    })
+  }
+
+  #sendWith(own: Record<string, string>, url: string, endpoint: string, call: Call): Attempt<Response> {
     const { sender, settings } = this
     const advise = this.#advise
     const leftMillis = call.remainingMillis()
     if (leftMillis === 0) return sender.failAsLate(call, advise)
     const sentMillis = settings.timeoutHeader === false ? Infinity : leftMillis * (1 - settings.reserve)
     const startedAt = call.now()
-    const headers = headersToSend(settings, call, sentMillis, sender.header)
+    const headers = { ...own, ...headersToSend(settings, call, sentMillis, sender.header) }
     if (this.#generatedKey !== undefined) headers[IDEMPOTENCY_KEY_HEADER] = this.#generatedKey
     this.#attempts++
 
@@ -227,7 +249,7 @@ class Exchange<Request extends Outgoing, Response> {
   }
 
   /** Makes a 409 transient if it says that the work for its key is still in progress. */
-  #readKeyConflict(response: Received, call: CallView): Effect.Effect<void> {
+  #readKeyConflict(response: Received, call: Call): Effect.Effect<void> {
     const key = this.#key
     if (key === undefined || !Rules.isKeyConflict(response.status, Rules.getterOf(response))) return Effect.void
     const isExplained = this.#attempts > 1 || (key === "given" && call.attempt > 1) || "retry-after" in response.headers

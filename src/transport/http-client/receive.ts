@@ -4,7 +4,7 @@
  */
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import type { CallView } from "../../kernel/callView.js"
+import type { Call } from "../../kernel/call.js"
 import type { TimedOut } from "../../kernel/errors.js"
 import { toMillis } from "../../kernel/options.js"
 import { afterRunningFor, idleTimedOut } from "../../kernel/scoped.js"
@@ -40,7 +40,7 @@ export const endWithSignal = (body: BodyBuffer, signal: AbortSignal): void => {
 }
 
 /** The timer asks for the time left again when it fires, since a server lifts its deadline once its answer streams. */
-export const endAtDeadline = (body: BodyBuffer, call: CallView): void => {
+export const endAtDeadline = (body: BodyBuffer, call: Call): void => {
   let cancel: Cancel | undefined
   const arm = () => {
     const delayMillis = call.remainingMillis() + (call.deadline?.owner === call.state ? 0 : HEAD_START_MILLIS)
@@ -55,7 +55,7 @@ export const endAtDeadline = (body: BodyBuffer, call: CallView): void => {
   body.onSettled(() => cancel?.())
 }
 
-const endWhenIdle = (body: BodyBuffer, call: CallView, idleMillis: number): void =>
+const endWhenIdle = (body: BodyBuffer, call: Call, idleMillis: number): void =>
   body.onEachWait(() =>
     afterRunningFor(call, call.fiber!, idleMillis, () => {
       const cause = errorOf(idleTimedOut(call, idleMillis, Exit.void))!
@@ -64,7 +64,7 @@ const endWhenIdle = (body: BodyBuffer, call: CallView, idleMillis: number): void
   )
 
 /** Has the body freed if the caller does not get `result`, which carries it, and releases the call at `releaseAt`. */
-export const keepOpen = (result: unknown, response: Received, call: CallView, releaseAt: "headers" | "body"): void => {
+export const keepOpen = (result: unknown, response: Received, call: Call, releaseAt: "headers" | "body"): void => {
   const { body } = response
   if (releaseAt === "headers" && !body.isOpen) return
   const whileOpen = (delayMillis: number, task: () => void) => {
@@ -89,7 +89,7 @@ type BodySettings = Pick<Settings<never, never>, "bufferBytes" | "check" | "firs
  */
 export const readAnswer = (
   response: Received,
-  call: CallView,
+  call: Call,
   settings: BodySettings,
   letsBodyFlow: boolean
 ): Effect.Effect<Verdict | undefined, unknown> => {

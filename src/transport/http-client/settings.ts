@@ -2,6 +2,7 @@
  * The options of a client that runs through a policy, whatever its requests and responses are.
  */
 import type * as Duration from "effect/Duration"
+import type * as Effect from "effect/Effect"
 import type { Costs } from "../../kernel/call.js"
 import { followBlock } from "../../kernel/fileBlocks.js"
 import { type Check, checkOf } from "../../kernel/options.js"
@@ -15,6 +16,8 @@ import { checkReserve, type HeaderSettings } from "../client.js"
 import { Pauses } from "./pause.js"
 import { hostOf } from "./rules.js"
 
+export type HeaderValues = Readonly<Record<string, string>>
+
 /** `HttpClientPolicy.Options` says what each means. */
 export interface ClientOptions<Request, Response> {
   readonly key?: ((request: Request) => string | undefined) | undefined
@@ -25,6 +28,8 @@ export interface ClientOptions<Request, Response> {
   readonly idempotent?: ((request: Request) => boolean | undefined) | undefined
   readonly idempotencyKey?: "given" | "generate" | undefined
   readonly replayable?: ((request: Request) => boolean | undefined) | undefined
+  readonly headers?:
+    ((request: Request) => HeaderValues | PromiseLike<HeaderValues> | Effect.Effect<HeaderValues>) | undefined
   readonly timeoutHeader?: TimeoutHeader | false | undefined
   readonly reserve?: number | undefined
   readonly attemptHeader?: boolean | undefined
@@ -59,6 +64,7 @@ const KEYS: Record<keyof ClientOptions<never, never>, 0> = {
   idempotent: 0,
   idempotencyKey: 0,
   replayable: 0,
+  headers: 0,
   timeoutHeader: 0,
   reserve: 0,
   attemptHeader: 0,
@@ -70,6 +76,7 @@ const KEYS: Record<keyof ClientOptions<never, never>, 0> = {
   followRateLimits: 0,
   balancer: 0
 }
+const FUNCTIONS = ["key", "cost", "costs", "permits", "idempotent", "replayable", "headers"] as const
 const MAX_BUFFER_BYTES = 10 * 1024 * 1024
 const MAX_WAIT_MILLIS = 60_000
 
@@ -85,6 +92,10 @@ const settingsOf = <Request, Response>(
   if (idempotencyKey !== undefined) check.oneOf("idempotencyKey", idempotencyKey, ["given", "generate"])
   if (typeof firstChunk !== "function" && typeof firstChunk !== "boolean") {
     check.refuse("firstChunk", firstChunk, "a boolean or a function")
+  }
+  for (const name of FUNCTIONS) {
+    const value: unknown = options[name]
+    if (value !== undefined && typeof value !== "function") check.refuse(name, value, "a function of the request")
   }
   check.millis("idleTimeout", options.idleTimeout ?? Infinity, { above: 0, infinite: true })
   const buffer = fieldsOf(options.bufferBody)

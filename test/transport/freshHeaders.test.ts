@@ -1,0 +1,53 @@
+import { FetchHttpClient, HttpClient, HttpClientRequest } from "@effect/platform"
+import { expect, it } from "@effect/vitest"
+import { Auto, Backoff, Breaker, Retry } from "effect-resilience"
+import { Effect, Ref } from "effect"
+import { HttpClientPolicy } from "effect-resilience/http"
+import { peer } from "../support/peer.js"
+import { peer as promisePeer, policyOf, rejection, transient } from "../promise/support.js"
+
+const wantsNewToken = (response) => response.writeHead(response.req.headers.authorization === "new" ? 200 : 401).end()
+const tokensOf = (seen) => seen.map(({ headers }) => headers.authorization)
+const classify = (exit) => (exit._tag === "Success" && exit.value.status === 401 ? "transient" : undefined)
+
+const stages = [
+  ["Retry", (beforeRetry) => Retry.make({ times: 1, backoff: Backoff.fixed(0), beforeRetry })],
+  ["Auto", (beforeRetry) => Auto.make({ timeout: "5 seconds", beforeRetry })]
+]
+
+it.scopedLive.each(stages)("the HTTP client sends a POST again with a new token: %j", ([, stageOf]) =>
+  Effect.gen(function* () {
+    const { seen, url } = yield* peer(wantsNewToken)
+    const token = yield* Ref.make("old")
+    const headers = () => Effect.map(Ref.get(token), (Authorization) => ({ Authorization }))
+    const policy = yield* stageOf(() => Ref.set(token, "new"))
+    const client = HttpClientPolicy.wrap(yield* HttpClient.HttpClient, policy, { classify, headers })
+    const { status } = yield* client.execute(HttpClientRequest.post(url, { headers: { authorization: "replaced" } }))
+    expect([status, tokensOf(seen)]).toEqual([200, ["old", "new"]])
+  }).pipe(Effect.provide(FetchHttpClient.layer))
+)
+
+it.each(stages)("fetch sends a POST again with a new token under %s", async (_, stageOf) => {
+  const { seen, url } = await promisePeer(wantsNewToken)
+  let token = "old"
+  const policy = policyOf(stageOf(async () => (token = "new")))
+  const send = policy.fetchWith({ classify, headers: () => ({ Authorization: token }) })
+  const { status } = await send(url, { method: "POST", headers: { AUTHORIZATION: "replaced" } })
+  expect([status, tokensOf(seen)]).toEqual([200, ["old", "new"]])
+})
+
+it("a token that cannot be had fails the call, and does not count against the server", async () => {
+  const { seen, url } = await promisePeer(wantsNewToken)
+  const policy = policyOf(Breaker.make({ consecutiveFailures: 1 }))
+  const error = transient()
+  expect(await rejection(policy.fetchWith({ headers: () => Promise.reject(error) })(url))).toBe(error)
+  await policy.fetchWith({ headers: async () => ({ authorization: "new" }) })(url)
+  expect(tokensOf(seen)).toEqual(["new"])
+})
+
+it("headers of the wrong form are an error, and nothing is sent", async () => {
+  const { seen, url } = await promisePeer(wantsNewToken)
+  expect(() => policyOf().fetchWith({ headers: { authorization: "new" } })).toThrow(/headers.*a function/)
+  const send = policyOf().fetchWith({ headers: () => new Headers({ authorization: "new" }) })
+  expect([(await rejection(send(url))).message, seen]).toEqual([expect.stringMatching(/the result of headers/), []])
+})
