@@ -8,7 +8,7 @@ class Payments extends Policy.Service<Payments>()("Payments", [
 ]) {}
 
 // #region snapshot
-export const health = Payments.pipe(
+export const details = Payments.pipe(
   Effect.flatMap((policy) => policy.snapshot),
   Effect.flatMap(HttpServerResponse.json)
 )
