@@ -1,4 +1,5 @@
-import { HttpApiBuilder, HttpLayerRouter, HttpRouter, HttpServer, HttpServerResponse } from "@effect/platform"
+import { HttpApi, HttpApiBuilder, HttpApiEndpoint, HttpApiGroup } from "@effect/platform"
+import { HttpLayerRouter, HttpRouter, HttpServer, HttpServerResponse } from "@effect/platform"
 import { Effect, Layer } from "effect"
 import { ConcurrencyLimit, Drain, Policy, RateLimit, Timeout } from "effect-resilience"
 import { HttpServerPolicy } from "effect-resilience/http"
@@ -24,8 +25,11 @@ export const Server = Layer.unwrapEffect(
 
 // #region drain
 export const main = Effect.gen(function* () {
-  yield* router.pipe(yield* admit, HttpServer.serveEffect())
-  yield* Drain.onShutdown(yield* Admission, { timeout: "20 seconds" })
+  const policy = yield* Admission
+  const ready = Effect.map(Drain.isDraining(policy), (stops) => HttpServerResponse.empty({ status: stops ? 503 : 200 }))
+  const guard = HttpServerPolicy.middleware(policy, { skip: ({ url }) => url === "/ready" })
+  yield* router.pipe(HttpRouter.get("/ready", ready), guard, HttpServer.serveEffect())
+  yield* Drain.onShutdown(policy)
   return yield* Effect.never
 })
 // #endregion
@@ -42,13 +46,34 @@ export const Everywhere = Layer.unwrapEffect(
   Effect.map(admit, (middleware) => HttpLayerRouter.middleware(middleware, { global: true }))
 )
 
-// HttpApi: provide it to `HttpApiBuilder.serve()`.
-export const ApiAdmission = HttpApiBuilder.middleware(admit)
+const api = HttpApi.make("shop").add(HttpApiGroup.make("all").add(HttpApiEndpoint.get("search", "/search")))
+const Handlers = HttpApiBuilder.group(api, "all", (handlers) => handlers.handle("search", () => search))
+const ApiLive = Layer.provide(HttpApiBuilder.api(api), Handlers)
 
-export const byPlan = Effect.map(Admission, (policy) =>
+// #region httpApi
+// It guards every endpoint of the API.
+export const ApiServer = HttpApiBuilder.serve().pipe(
+  Layer.provide(HttpApiBuilder.middleware(admit)),
+  Layer.provide(ApiLive),
+  Layer.provide(Admission.Default)
+)
+// #endregion
+
+const isPasswordRight = Effect.succeed<boolean>(false)
+
+// #region habits
+export const limitLogins = Effect.map(Admission, (policy) =>
   HttpServerPolicy.middleware(policy, {
-    key: (request) => request.headers["x-account-id"],
-    cost: (request) => (request.url.startsWith("/export") ? 10 : 1),
-    priority: (request) => (request.url.startsWith("/checkout") ? "critical" : "normal")
+    key: HttpServerPolicy.clientAddress(),
+    skip: (request) => request.url === "/health",
+    respond: (_refusal, _request, usual) => ({ body: { error: usual.detail } })
   })
 )
+
+export const login = Effect.gen(function* () {
+  const quota = yield* HttpServerPolicy.quota
+  if (!(yield* isPasswordRight)) return HttpServerResponse.text(`${quota.remaining} tries left`, { status: 401 })
+  yield* quota.reset
+  return HttpServerResponse.text("welcome")
+})
+// #endregion

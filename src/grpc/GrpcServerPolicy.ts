@@ -17,6 +17,7 @@ import { changeContext } from "../kernel/context.js"
 import { retryAfterOfError, verdictOfError } from "../kernel/verdict.js"
 import { answerAtFirst } from "../transport/answerAtFirst.js"
 import { type Failed, makeServe, type ProcedureProtocol } from "../transport/procedures.js"
+import { currentQuota, type Quota } from "../transport/quota.js"
 import type { LookupOptions, RequestOptions } from "../transport/requestOptions.js"
 import type { Policy } from "../Policy.js"
 import type { Level } from "../Priority.js"
@@ -188,3 +189,11 @@ export const middleware = (policy: Policy<unknown>, options: EffectOptions = {})
 
   return Object.assign(unary, { stream })
 }
+
+/**
+ * The rate limit that the request being handled has met, with the means to refund the request or reset its key.
+ *
+ * @example
+ * if (isPasswordRight) yield* (yield* GrpcServerPolicy.quota).reset
+ */
+export const quota: Effect.Effect<Quota> = currentQuota

@@ -16,6 +16,7 @@ import type { Level } from "../kernel/context.js"
 import type { Policy } from "../kernel/policy.js"
 import type { AnyFiber } from "../kernel/time.js"
 import { readPriority } from "../lib/headers.js"
+import { currentQuota, type Quota } from "../transport/quota.js"
 import { checkOptions, type HeaderOptions, type LookupOptions } from "../transport/requestOptions.js"
 import { type Protocol, type RequestOptions, withFound } from "../transport/requestOptions.js"
 import { makeAdmit } from "../transport/server.js"
@@ -24,6 +25,7 @@ import { answer, type RespondOptions } from "./server/respond.js"
 import { addressKey, type ClientAddressOptions } from "./server/clientAddress.js"
 
 export type { ClientAddressOptions } from "./server/clientAddress.js"
+export type { Quota } from "../transport/quota.js"
 export type { RateLimitHeaders } from "../transport/http/rateLimitHeaders.js"
 
 export interface Options extends RequestOptions<HttpServerRequest.HttpServerRequest>, HeaderOptions, RespondOptions {}
@@ -110,3 +112,11 @@ export const clientAddress = (
  */
 export const callerPriority = (request: HttpServerRequest.HttpServerRequest): Level | undefined =>
   readPriority((name) => request.headers[name])
+
+/**
+ * The rate limit that the request being handled has met, with the means to refund the request or reset its key.
+ *
+ * @example
+ * if (isPasswordRight) yield* (yield* HttpServerPolicy.quota).reset
+ */
+export const quota: Effect.Effect<Quota> = currentQuota

@@ -2,6 +2,7 @@
  * `HttpServerPolicy` for servers that are not written in Effect. Each middleware admits requests through a policy,
  * gives the handler's calls its caller's deadline, and tells the caller whether and when to try again.
  */
+import * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
 import type { IncomingMessage, ServerResponse } from "node:http"
 import { sessionOf } from "../compat/httpConnection.js"
@@ -11,8 +12,9 @@ import { checkOf } from "../kernel/options.js"
 import type { Level } from "../kernel/priority.js"
 import { type GetHeader, readPriority } from "../lib/headers.js"
 import type { ResponseParts, UsualResponse } from "../transport/http/customResponse.js"
+import { quotaOf } from "../transport/quota.js"
 import type { HeaderOptions, Protocol, RequestOptions } from "../transport/requestOptions.js"
-import { makeGuard } from "./handlerCall.js"
+import { handlerCallOf, makeGuard } from "./handlerCall.js"
 import { NodeCall, type NodeParts, passOn } from "./nodeCall.js"
 import type { PromisePolicy } from "./PromisePolicy.js"
 import { WebCall } from "./webCall.js"
@@ -182,3 +184,30 @@ export const clientAddress = (options: ClientAddressOptions = {}): ((request: An
 
 /** A `priority` function that believes `x-request-priority`. Use it only for callers of your own. */
 export const callerPriority = (request: AnyRequest): Level | undefined => readPriority(headerOf(request))
+
+/** The request's tightest rate limit, as it stood once the request had been charged. */
+export interface Quota {
+  /** `Infinity` if the request met no rate limit. */
+  readonly limit: number
+  /** Rounded down. `Infinity` if the request met no rate limit. */
+  readonly remaining: number
+  /** The wait until the allowance is full again. */
+  readonly resetAfterMillis: number
+  /** Gives back all that this request was charged. A second call gives back nothing more. */
+  readonly refund: () => Promise<void>
+  /** Gives the request's key a full allowance. A limit that all keys share stays as it is. */
+  readonly reset: () => Promise<void>
+}
+
+/**
+ * The rate limit that a request has met. Pass the request that the options' functions got: under Hono, `c.req.raw`.
+ *
+ * @example
+ * if (isPasswordRight) await Middleware.quota(request).reset()
+ */
+export const quota = (request: AnyRequest): Quota => {
+  const handler = handlerCallOf(request)
+  const { limit, refund, remaining, reset, resetAfter } = quotaOf(handler?.call)
+  const run = (change: typeof refund) => async () => handler?.guard.bridge.run(() => change)
+  return { limit, remaining, resetAfterMillis: Duration.toMillis(resetAfter), refund: run(refund), reset: run(reset) }
+}

@@ -1,6 +1,7 @@
 /**
  * What the promise middlewares share: a handler that is not an Effect goes through the servers' admission path.
  */
+import type * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import type { Session, Upload } from "../compat/httpConnection.js"
@@ -12,13 +13,12 @@ import type { Verdict } from "../kernel/verdict.js"
 import { statusOfResponse, type UsualResponse, withParts } from "../transport/http/customResponse.js"
 import { isSlowUpload, unlessHeldUp, verdictOfOwnStatus } from "../transport/http/ownVerdict.js"
 import { type ProblemResponse, problemResponse } from "../transport/http/refusalResponse.js"
-import { forClient, isProblem, type Problem } from "../transport/problem.js"
+import { forClient, isProblem, type Problem, problemBehind } from "../transport/problem.js"
 import { type AnyOptions, checkOptions, type Protocol } from "../transport/requestOptions.js"
 import { type Admit, makeAdmit } from "../transport/server.js"
 import { type Incoming, ServerCall } from "../transport/serverCall.js"
 import { ambient, type AttemptContext, PromiseWork } from "./ambient.js"
 import { type Bridge, bridgeOf } from "./bridge.js"
-import { problemBehind } from "./wrappedProblem.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type Respond<Request> = (problem: Problem, request: Request, usual: UsualResponse) => unknown
@@ -54,8 +54,8 @@ export interface Responder<A extends Answer> {
   readonly session: Session | undefined
   readonly upload: Upload | undefined
   /** Runs the handler, and resolves once it has answered. */
-  handle(context: AttemptContext, view: CallView): Promise<A>
-  onAnswer(exit: AnyExit, view: CallView): void
+  handle(context: AttemptContext, view: Call): Promise<A>
+  onAnswer(exit: AnyExit, view: Call): void
   abort(): void
   /** A call of the handler's was rejected with a problem, which may now be thrown to the framework. */
   onProblem(): void
@@ -115,9 +115,9 @@ export class HandlerCall<Request extends object, A extends Answer> implements In
     this.#stop?.()
   }
 
-  runWork(view: Call, context: CallContext): ReturnType<NonNullable<Incoming["runWork"]>> {
+  runWork(view: Call, context: CallContext): Effect.Effect<A, unknown> | undefined {
     // A stage may have put other work in the handler's place.
-    const isHandler = (view as CallView).work === view.state.work
+    const isHandler = view.work === view.state.work
     return isHandler ? this.#work.attemptDirectly(this.#handle, view as CallView, context) : undefined
   }
 
@@ -140,7 +140,7 @@ export class HandlerCall<Request extends object, A extends Answer> implements In
     return isExcused ? "ignore" : unlessHeldUp(verdictOfOwnStatus(status), exit, this)
   }
 
-  onAnswer(exit: AnyExit, view: CallView): void {
+  onAnswer(exit: AnyExit, view: Call): void {
     this.responder.onAnswer(exit, view)
   }
 

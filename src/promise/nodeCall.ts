@@ -6,7 +6,7 @@ import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http"
 import { type CloseListener, type Session, sessionOf, Upload, watchResponse } from "../compat/httpConnection.js"
-import type { CallView } from "../kernel/callView.js"
+import type { Call } from "../kernel/call.js"
 import type { OpenResult } from "../kernel/openResult.js"
 import type { ProblemResponse } from "../transport/http/refusalResponse.js"
 import { addedHeaders } from "../transport/http/retryHeaders.js"
@@ -15,7 +15,7 @@ import { type AttemptContext, within } from "./ambient.js"
 import { rejectionOf } from "./bridge.js"
 import { type Answer, type Guard, HandlerCall, handlerCallOf, type Responder, UNHANDLED_HEADER } from "./handlerCall.js"
 import { closeToHandler, headerAtHead, lateWriteError, withHeaders } from "./nodeResponse.js"
-import { type Reply, watchExpressErrors, watchFastifyErrors } from "./wrappedProblem.js"
+import { type Reply, watchExpressErrors, watchFastifyErrors } from "./frameworkErrors.js"
 
 type Method = (...args: Array<unknown>) => unknown
 type Methods = Record<"writeHead" | "write" | "end" | "destroy", Method>
@@ -96,7 +96,7 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
     })
   }
 
-  handle(context: AttemptContext, view: CallView): Promise<Answer> {
+  handle(context: AttemptContext, view: Call): Promise<Answer> {
     const { request } = this.node
     this.#context = context
     this.upload = Upload.ofNode(request, () => view.now())
@@ -175,7 +175,7 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
     else watchExpressErrors(request, explainToItsCall)
   }
 
-  onAnswer(exit: Exit.Exit<unknown, unknown>, view: CallView): void {
+  onAnswer(exit: Exit.Exit<unknown, unknown>, view: Call): void {
     if (!Exit.isSuccess(exit) || this.#ended === Exit.void) return
     this.#open = view.keepOpen(exit.value)
     view.liftDeadline()

@@ -4,7 +4,7 @@
  */
 import * as Exit from "effect/Exit"
 import { type Session, Upload } from "../compat/httpConnection.js"
-import type { CallView } from "../kernel/callView.js"
+import type { Call } from "../kernel/call.js"
 import { ABANDONED, BodyBuffer, type Fault } from "../transport/http-client/bodyBuffer.js"
 import { pumpWeb, toWebStream } from "../transport/http-client/webBody.js"
 import type { ProblemResponse } from "../transport/http/refusalResponse.js"
@@ -13,7 +13,7 @@ import { type AttemptContext, within } from "./ambient.js"
 import { rejectionOf } from "./bridge.js"
 import { type Guard, HandlerCall, type Responder, UNHANDLED_HEADER } from "./handlerCall.js"
 import { onAbort } from "./signals.js"
-import { isHonoErrorPage } from "./wrappedProblem.js"
+import { isHonoErrorPage } from "./frameworkErrors.js"
 
 /** A host has no event for a body that it drops, so permits return after a whole period of this length without a read. */
 const UNREAD_MILLIS = 30_000
@@ -83,7 +83,7 @@ export class WebCall implements Responder<Response> {
     throw error
   }
 
-  async handle(context: AttemptContext, view: CallView): Promise<Response> {
+  async handle(context: AttemptContext, view: Call): Promise<Response> {
     const { request } = this
     this.upload = Upload.ofWeb(request, () => view.now())
     const response = await this.run()
@@ -117,7 +117,7 @@ export class WebCall implements Responder<Response> {
     setTimeout(() => (this.#hasJustMetProblem = false))
   }
 
-  onAnswer(exit: Exit.Exit<unknown, unknown>, view: CallView): void {
+  onAnswer(exit: Exit.Exit<unknown, unknown>, view: Call): void {
     const body = this.#body
     if (!Exit.isSuccess(exit) || body === undefined || body.isWhole) return
     const open = view.keepOpen(exit.value)

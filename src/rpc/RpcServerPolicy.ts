@@ -29,6 +29,7 @@ import {
 import { answerAtFirst } from "../transport/answerAtFirst.js"
 import { forClient, isProblem } from "../transport/problem.js"
 import { type Failed, makeServe, type ProcedureProtocol } from "../transport/procedures.js"
+import { currentQuota, type Quota } from "../transport/quota.js"
 import type { LookupOptions, RequestOptions } from "../transport/requestOptions.js"
 import type { Policy } from "../Policy.js"
 import type { Level } from "../Priority.js"
@@ -127,7 +128,10 @@ const causeToSend = ({ cause, error, kind, response }: Failed<Failure>): Cause.C
 
 const answer = (failed: Failed<Failure>): Effect.Effect<never, Failure> => {
   const { cause, error, gaveUp, kind } = failed
-  if (error === undefined) return Effect.failCause(cause)
+  if (error === undefined) {
+    const defect = Cause.squash(cause)
+    return isProblem(defect) ? Effect.die(forClient(defect)) : Effect.failCause(cause)
+  }
   const sent = causeToSend(failed)
   return Effect.failCause(kind === "failed" && !gaveUp ? sent : withNote(sent, { kind, gaveUp }))
 }
@@ -160,3 +164,11 @@ export const middleware = (
  * Users.toLayer({ Watch: ({ id }) => RpcServerPolicy.stream(changesOf(id)) })
  */
 export const stream: <A, E, R>(elements: Stream.Stream<A, E, R>) => Stream.Stream<A, E, R> = answerAtFirst
+
+/**
+ * The rate limit that the request being handled has met, with the means to refund the request or reset its key.
+ *
+ * @example
+ * if (isPasswordRight) yield* (yield* RpcServerPolicy.quota).reset
+ */
+export const quota: Effect.Effect<Quota> = currentQuota

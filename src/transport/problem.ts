@@ -2,13 +2,29 @@
  * What a server may tell its client about an error of this library.
  */
 import * as Duration from "effect/Duration"
+import * as Predicate from "effect/Predicate"
 import { isRefusal, type Refusal, TimedOut } from "../kernel/errors.js"
+import { causeChain } from "../kernel/verdict.js"
 import { DEFAULT_WAIT_MILLIS } from "./requestOptions.js"
 
 /** An error of this library. */
 export type Problem = Refusal | TimedOut
 
 export const isProblem = (error: unknown): error is Problem => error instanceof TimedOut || isRefusal(error)
+
+/**
+ * The problem that an error is or wraps, as the error of an HTTP client or an SDK does. `met` is the last one that a
+ * call of the same handler failed with.
+ */
+export const problemBehind = (error: unknown, met?: Problem): Problem | undefined => {
+  if (isProblem(error)) return error
+  // Whoever gave the error a status has chosen the response.
+  if (!Predicate.isRecord(error) || typeof (error.status ?? error.statusCode) === "number") return undefined
+  const chain = causeChain(error)
+  // The SDKs of OpenAI and Anthropic replace an error that speaks of a timeout with this one, and keep no cause.
+  const isReplacement = chain.some(({ message }) => message === "Request timed out.")
+  return (chain as ReadonlyArray<unknown>).find(isProblem) ?? (isReplacement ? met : undefined)
+}
 
 export const isLate = (problem: Problem): boolean =>
   problem._tag === "TimedOut" || (problem._tag === "Overloaded" && problem.reason === "deadline")

@@ -3,6 +3,7 @@
  */
 import { processWide } from "../compat/fiber.js"
 import type { Session } from "../compat/httpConnection.js"
+import { problemIf } from "../kernel/health.js"
 import { type Policy, policyStateOf } from "../kernel/policy.js"
 
 export interface Request {
@@ -46,7 +47,10 @@ const byPolicy = /* @__PURE__ */ processWide("effect-resilience/Requests/v2", ()
 
 export const requestsOf = (policy: Policy<unknown>): Requests => {
   const state = policyStateOf(policy)
-  const requests = byPolicy.get(state) ?? new Requests()
+  const known = byPolicy.get(state)
+  if (known !== undefined) return known
+  const requests = new Requests()
   byPolicy.set(state, requests)
+  state.healthChecks.add(() => problemIf(requests.isDraining, "down", "the server is draining"))
   return requests
 }

@@ -6,8 +6,7 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type { Session } from "../compat/httpConnection.js"
-import type { CallContext, Quota, TransportHooks } from "../kernel/call.js"
-import type { CallView } from "../kernel/callView.js"
+import type { Call, CallContext, Quota, TransportHooks } from "../kernel/call.js"
 import { afterwards } from "../kernel/chain.js"
 import { contextOf, type RemoteCaller } from "../kernel/context.js"
 import { isLocalRefusal, originOf } from "../kernel/errors.js"
@@ -27,8 +26,8 @@ export interface Incoming extends Pick<TransportHooks, "isShielded" | "runWork">
   isPacedByCaller(): boolean
   /** Stops the handler or its stream at a drain's time limit, so that the client sees a failure. */
   abort(): void
-  onStart?(view: CallView): void
-  onAnswer?(exit: AnyExit, view: CallView): void
+  onStart?(view: Call): void
+  onAnswer?(exit: AnyExit, view: Call): void
   /** Told of each error with which a promise policy rejects a call of the handler's. */
   onHandlerError?(error: unknown): void
 }
@@ -38,11 +37,11 @@ export const errorsOf = (exit: AnyExit): ReadonlyArray<Readonly<Record<string, u
   exit._tag === "Success" ? [] : causeChain(Cause.squash(exit.cause))
 
 /** A refusal in this process, or a timeout that its own policy did not blame on its dependency. */
-export const isBlameless = (error: unknown): boolean => isLocalRefusal(error) || originOf(error)?.counts === false
+const isBlameless = (error: unknown): boolean => isLocalRefusal(error) || originOf(error)?.counts === false
 
 /** The request whose handler is running under this context, however many policies lie in between. */
 export const serverCallOf = ({ call }: CallContext): ServerCall | undefined => {
-  const transport = (call as CallView | undefined)?.facts.transport
+  const transport = call?.facts.transport
   return transport instanceof ServerCall ? transport : call && serverCallOf(call.state.outside)
 }
 
@@ -60,7 +59,7 @@ export class ServerCall implements TransportHooks {
   /** Whether the functions in the options are still running. A failure then is not the policy's. */
   isLookingUp = true
   /** Set when the handler starts. */
-  view: CallView | undefined
+  view: Call | undefined
   #gaveUpAtAnswer: boolean | undefined
   #wasRefusedInside = false
 
@@ -68,7 +67,7 @@ export class ServerCall implements TransportHooks {
     readonly incoming: Incoming,
     outside?: CallContext
   ) {
-    const enclosing = (outside?.call as CallView | undefined)?.facts.transport
+    const enclosing = outside?.call?.facts.transport
     this.outer = enclosing instanceof ServerCall ? enclosing : undefined
   }
 
@@ -76,9 +75,9 @@ export class ServerCall implements TransportHooks {
     return this.incoming.isShielded
   }
 
-  runWork(...work: Parameters<NonNullable<TransportHooks["runWork"]>>): Effect.Effect<unknown, unknown> | undefined {
-    const direct = this.incoming.runWork?.(...work)
-    return direct && this.#watched(work[0] as CallView, direct)
+  runWork(view: Call, context: CallContext): Effect.Effect<unknown, unknown> | undefined {
+    const direct = this.incoming.runWork?.(view, context)
+    return direct && this.#watched(view, direct)
   }
 
   isPacedByCaller(): boolean {
@@ -104,10 +103,10 @@ export class ServerCall implements TransportHooks {
 
   /** The handler, as the work of the policy's call. */
   watch<A, E, R>(handler: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
-    return Effect.withFiberRuntime<A, E, R>((fiber) => this.#watched(contextOf(fiber).call as CallView, handler))
+    return Effect.withFiberRuntime<A, E, R>((fiber) => this.#watched(contextOf(fiber).call!, handler))
   }
 
-  #watched<A, E, R>(view: CallView, handler: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
+  #watched<A, E, R>(view: Call, handler: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
     this.view = view
     this.incoming.onStart?.(view)
     return afterwards(handler, (exit) => {

@@ -1,58 +1,12 @@
-import { createAdaptorServer } from "@hono/node-server"
 import express from "express"
 import Fastify from "fastify"
-import { Hono } from "hono"
 import { createServer } from "node:http"
 import { connect } from "node:net"
-import { Readable } from "node:stream"
-import { pipeline } from "node:stream/promises"
 import { describe, expect, it, vi } from "vitest"
 import { Breaker, ConcurrencyLimit, RateLimit, Timeout } from "effect-resilience"
 import { Middleware, PromisePolicy } from "effect-resilience/promise"
+import { frameworks } from "./frameworks.js"
 import { latch, listen, never, policyOf, retry, transient, turn, until } from "./support.js"
-
-/** Each serves `handle(path)`, which gives a status and a body: text, or an async iterable of it. */
-const frameworks = {
-  Express: (policy, options, handle) => {
-    const app = express().set("env", "test").use(Middleware.express(policy, options), express.text())
-    app.use(async (request, response) => {
-      const [status, body] = await handle(request.path)
-      if (typeof body === "string") response.status(status).send(body)
-      else await pipeline(body, response.status(status)).catch(() => {})
-    })
-    return createServer(app)
-  },
-  "node:http": (policy, options, handle) => {
-    const admit = Middleware.express(policy, options)
-    return createServer((request, response) =>
-      admit(request, response, async () => {
-        await new Promise((resolve) => request.on("data", () => {}).on("end", resolve))
-        const [status, body] = await handle(request.url)
-        response.writeHead(status, ["content-type", "text/plain"])
-        if (typeof body === "string") response.end(body)
-        else await pipeline(body, response).catch(() => {})
-      })
-    )
-  },
-  Fastify: async (policy, options, handle) => {
-    const app = Fastify().register(Middleware.fastify(policy, options))
-    app.all("/*", async (request, reply) => {
-      const [status, body] = await handle(request.url)
-      return reply.code(status).send(typeof body === "string" ? body : Readable.from(body))
-    })
-    await app.ready()
-    return app.server
-  },
-  Hono: (policy, options, handle) => {
-    const app = new Hono().all("*", async (context) => {
-      await context.req.text()
-      const [status, body] = await handle(context.req.path)
-      if (typeof body === "string") return context.text(body, status)
-      return context.body(ReadableStream.from(body).pipeThrough(new TextEncoderStream()), status)
-    })
-    return createAdaptorServer({ fetch: Middleware.fetch(policy, options)(app.fetch), overrideGlobalObjects: false })
-  }
-}
 
 const one = () => ConcurrencyLimit.make({ limit: 1, queue: 0 })
 const touchy = () => Breaker.make({ consecutiveFailures: 1, openFor: "1 hour" })

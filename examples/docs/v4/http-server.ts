@@ -1,4 +1,5 @@
 import { HttpRouter, HttpServer, HttpServerResponse } from "effect/http"
+import { HttpApi, HttpApiBuilder, HttpApiEndpoint, HttpApiGroup } from "effect/http-api"
 import { Effect, Layer } from "effect"
 import { ConcurrencyLimit, Drain, Policy, RateLimit, Timeout } from "effect-resilience/v4"
 import { HttpServerPolicy } from "effect-resilience/v4/http"
@@ -17,7 +18,7 @@ const admit = Effect.map(Admission, (policy) =>
   HttpServerPolicy.middleware(policy, { key: HttpServerPolicy.clientAddress({ trustedHops: 1 }) })
 )
 
-// It guards the routes that it is provided to, those of an `HttpApi` too.
+// It guards the routes that it is provided to.
 const Admitted = Layer.unwrap(Effect.map(admit, (middleware) => HttpRouter.middleware(middleware).layer))
 
 export const Server = HttpRouter.serve(Layer.provide(routes, Admitted)).pipe(Layer.provide(Admission.Default))
@@ -25,22 +26,42 @@ export const Server = HttpRouter.serve(Layer.provide(routes, Admitted)).pipe(Lay
 
 // #region drain
 export const main = Effect.gen(function* () {
-  const app = yield* HttpRouter.toHttpEffect(routes)
-  yield* app.pipe(yield* admit, HttpServer.serveEffect())
-  yield* Drain.onShutdown(yield* Admission, { timeout: "20 seconds" })
+  const policy = yield* Admission
+  const ready = Effect.map(Drain.isDraining(policy), (stops) => HttpServerResponse.empty({ status: stops ? 503 : 200 }))
+  const guard = HttpServerPolicy.middleware(policy, { skip: ({ url }) => url === "/ready" })
+  const app = yield* HttpRouter.toHttpEffect(Layer.merge(routes, HttpRouter.add("GET", "/ready", ready)))
+  yield* app.pipe(guard, HttpServer.serveEffect())
+  yield* Drain.onShutdown(policy)
   return yield* Effect.never
 })
 // #endregion
 
-// Every route of the router.
-export const Everywhere = Layer.unwrap(
-  Effect.map(admit, (middleware) => HttpRouter.middleware(middleware, { global: true }))
-)
+const api = HttpApi.make("shop").add(HttpApiGroup.make("all").add(HttpApiEndpoint.get("search", "/search")))
+const Handlers = HttpApiBuilder.group(api, "all", (handlers) => handlers.handle("search", () => Effect.succeed(search)))
+const ApiLive = Layer.provide(HttpApiBuilder.layer(api), Handlers)
 
-export const byPlan = Effect.map(Admission, (policy) =>
+// #region httpApi
+// Without `global`, it would guard only the routes that it is provided to.
+const Guard = Layer.unwrap(Effect.map(admit, (middleware) => HttpRouter.middleware(middleware, { global: true })))
+
+export const ApiServer = HttpRouter.serve(Layer.merge(ApiLive, Guard)).pipe(Layer.provide(Admission.Default))
+// #endregion
+
+const isPasswordRight = Effect.succeed<boolean>(false)
+
+// #region habits
+export const limitLogins = Effect.map(Admission, (policy) =>
   HttpServerPolicy.middleware(policy, {
-    key: (request) => request.headers["x-account-id"],
-    cost: (request) => (request.url.startsWith("/export") ? 10 : 1),
-    priority: (request) => (request.url.startsWith("/checkout") ? "critical" : "normal")
+    key: HttpServerPolicy.clientAddress(),
+    skip: (request) => request.url === "/health",
+    respond: (_refusal, _request, usual) => ({ body: { error: usual.detail } })
   })
 )
+
+export const login = Effect.gen(function* () {
+  const quota = yield* HttpServerPolicy.quota
+  if (!(yield* isPasswordRight)) return HttpServerResponse.text(`${quota.remaining} tries left`, { status: 401 })
+  yield* quota.reset
+  return HttpServerResponse.text("welcome")
+})
+// #endregion

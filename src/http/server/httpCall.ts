@@ -23,7 +23,7 @@ import {
   watchConnection,
   watchUpload
 } from "../../compat/httpServer.js"
-import type { CallView } from "../../kernel/callView.js"
+import type { Call } from "../../kernel/call.js"
 import { type CallContext, contextOf } from "../../kernel/context.js"
 import type { AnyFiber } from "../../kernel/time.js"
 import { isInterruption, type Verdict } from "../../kernel/verdict.js"
@@ -73,11 +73,11 @@ export class HttpCall implements Incoming, ConnectionListener {
     watchConnection(request, this)
   }
 
-  onStart(view: CallView): void {
+  onStart(view: Call): void {
     this.upload = watchUpload(this.#request, () => view.now())
   }
 
-  onAnswer(exit: AnyExit, view: CallView): void {
+  onAnswer(exit: AnyExit, view: Call): void {
     const response = exit._tag === "Success" ? exit.value : undefined
     if (!HttpServerResponse.isServerResponse(response) || !isStreamed(response)) return
     if (this.#hasClosed || this.#request.method === "HEAD") return destroyBody(response)

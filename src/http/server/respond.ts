@@ -2,8 +2,8 @@
  * Turns the end of a policy's call into what the client receives.
  */
 import * as HttpApp from "@effect/platform/HttpApp"
-import { isHttpClientError } from "@effect/platform/HttpClientError"
 import type { HttpServerRequest } from "@effect/platform/HttpServerRequest"
+import * as HttpServerRespondable from "@effect/platform/HttpServerRespondable"
 import * as HttpServerResponse from "@effect/platform/HttpServerResponse"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
@@ -16,7 +16,7 @@ import { type ResponseParts, statusOfResponse } from "../../transport/http/custo
 import { type UsualResponse, withParts } from "../../transport/http/customResponse.js"
 import { type ProblemResponse, problemResponse } from "../../transport/http/refusalResponse.js"
 import { addedHeaders } from "../../transport/http/retryHeaders.js"
-import { forClient, isProblem, type Problem } from "../../transport/problem.js"
+import { forClient, isProblem, type Problem, problemBehind } from "../../transport/problem.js"
 import { withFound } from "../../transport/requestOptions.js"
 import type { ServerCall } from "../../transport/serverCall.js"
 
@@ -85,11 +85,11 @@ export const answer = <E>(
   }
   // `HttpApi` handlers make defects of the errors that they do not declare.
   const thrown = Cause.squash(cause)
-  // A phase timeout, and any error of ours under the stock `HttpClient` tag, is the cause of the platform's error.
-  const problem = isHttpClientError(thrown) ? thrown.cause : thrown
-  const answered = isProblem(problem)
-    ? Effect.flatMap(responseTo(problem), (response) => withFallback(cause, response))
-    : Effect.succeed(cause)
+  const problem = HttpServerRespondable.isRespondable(thrown) ? undefined : problemBehind(thrown)
+  const answered =
+    problem !== undefined
+      ? Effect.flatMap(responseTo(problem), (response) => withFallback(cause, response))
+      : Effect.succeed(cause)
   const headers = HttpApp.appendPreResponseHandler((_, response) => withHeaders(response, call))
   return Effect.flatMap(answered, (last) => Effect.zipRight(headers, Effect.failCause(last)))
 }

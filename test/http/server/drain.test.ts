@@ -3,7 +3,8 @@ import { expect, it } from "@effect/vitest"
 import { Deferred, Effect, Exit, Fiber, Logger, Scope, Stream } from "effect"
 import { ConcurrencyLimit, Drain, Store } from "effect-resilience"
 import { HttpServerPolicy } from "effect-resilience/http"
-import { bare, get, type Handler, listen, open, until, untilLoad } from "./harness.js"
+import { text } from "node:stream/consumers"
+import { bare, get, type Handler, listen, listenHttp2, manualTime, open, until, untilLoad } from "./harness.js"
 
 const KEEP_ALIVE = { connection: "keep-alive" }
 
@@ -88,5 +89,38 @@ it.scopedLive("a lingering server asks callers to stay away until it has closed"
     yield* Effect.forkScoped(Drain.run(policy, { delay: 0, linger: "1 hour" }))
     yield* until(Drain.isDraining(policy))
     expect(Number((yield* get(port)).headers["retry-after"])).toBeGreaterThan(3600)
+  })
+)
+
+it.scopedLive("by default readiness fails at once, and requests are served for five seconds more", () =>
+  Effect.gen(function* () {
+    const time = yield* manualTime
+    const { policy, port } = yield* start(Effect.succeed(HttpServerResponse.text("served")))
+    yield* Effect.forkScoped(time.provide(Drain.run(policy)))
+    yield* until(Drain.isDraining(policy))
+    expect(yield* policy.health).toEqual({ status: "down", reasons: ["the server is draining"] })
+    yield* time.adjust(4999)
+    expect(yield* get(port, KEEP_ALIVE)).toMatchObject({ body: "served", headers: { connection: "close" } })
+    yield* time.adjust(1)
+    expect((yield* get(port)).status).toBe(503)
+  })
+)
+
+it.scopedLive("busy and idle HTTP/2 sessions get GOAWAY, and a running request finishes", () =>
+  Effect.gen(function* () {
+    const [policy, answer] = yield* Effect.all([ConcurrencyLimit.make({ limit: 5 }), Deferred.make<string>()])
+    const middleware = HttpServerPolicy.middleware(policy)
+    const busy = yield* listenHttp2(middleware(Effect.map(Deferred.await(answer), HttpServerResponse.text)))
+    const idle = yield* listenHttp2(middleware(Effect.succeed(HttpServerResponse.text("early"))))
+    const told = new Set()
+    for (const session of [busy, idle]) session.on("goaway", () => told.add(session))
+    yield* Effect.promise(() => text(idle.request()))
+    const running = text(busy.request())
+    yield* untilLoad(policy, 1)
+
+    const drain = yield* Effect.fork(Drain.run(policy, { delay: 0, linger: 0 }))
+    yield* until(() => told.size === 2)
+    yield* Deferred.succeed(answer, "done")
+    expect([yield* Effect.promise(() => running), yield* Fiber.join(drain)]).toEqual(["done", { cut: 0 }])
   })
 )

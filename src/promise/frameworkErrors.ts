@@ -1,24 +1,7 @@
 /**
  * An SDK that is given `policy.fetch` wraps a refusal in an error of its own, which a framework would answer with 500.
- * This module recognises such errors, and shows them to the middleware before the default error handler gets them.
+ * This module shows such errors to the middleware before the framework's default error handler gets them.
  */
-import * as Predicate from "effect/Predicate"
-import { causeChain } from "../kernel/verdict.js"
-import { isProblem, type Problem } from "../transport/problem.js"
-
-/** The problem that an error is or wraps. `met` is the last one that a call of the same handler was rejected with. */
-export const problemBehind = (error: unknown, met: Problem | undefined): Problem | undefined => {
-  if (isProblem(error)) return error
-  // Whoever gave the error a status has chosen the response.
-  if (!Predicate.isRecord(error) || typeof (error.status ?? error.statusCode) === "number") return undefined
-  const chain = causeChain(error)
-  const wrapped = (chain as ReadonlyArray<unknown>).find(isProblem)
-  if (wrapped !== undefined || met === undefined) return wrapped
-  // Stripe's SDK keeps the error in `detail`. OpenAI's and Anthropic's replace one that speaks of a timeout, with no cause.
-  const standsForIt = (link: Readonly<Record<string, unknown>>) =>
-    link.detail === met || link.message === "Request timed out."
-  return chain.some(standsForIt) ? met : undefined
-}
 
 type Explain = (error: unknown, request: object) => void
 type ErrorHandler = (error: unknown, request: object, response: object, next: (error: unknown) => void) => void
