@@ -52,7 +52,8 @@ const leavesOf = (value: unknown, path: string): ReadonlyArray<readonly [string,
 /** What the file says of a service that its stages do not show. */
 const otherOptionsOf = (spec: PolicySpec): ReadonlyArray<readonly [string, unknown]> => {
   const keys = Predicate.isRecord(spec.rate_limit) ? spec.rate_limit.keys : undefined
-  return Object.entries({ "rate_limit.keys": keys, statuses: spec.statuses, client: spec.client, server: spec.server })
+  const { client, force, server, statuses } = spec
+  return Object.entries({ force: force || undefined, "rate_limit.keys": keys, statuses, client, server })
     .flatMap(([path, value]) => leavesOf(value, path))
     .toSorted(([a], [b]) => (a < b ? -1 : 1))
 }
@@ -66,7 +67,9 @@ const explainFile = (file: string, format: Format) =>
     const { services, store } = yield* decodeFile(yield* readText(file), file, undefined, format)
     const explained = yield* Effect.forEach(services, ([name, spec]) =>
       Effect.gen(function* () {
-        const explanation = yield* Explanation.of(yield* buildPolicy(name, spec, format), phaseLimitsOf(spec))
+        // The figures are those of the policy once it is no longer forced.
+        const policy = yield* buildPolicy(name, { ...spec, force: false }, format)
+        const explanation = yield* Explanation.of(policy, phaseLimitsOf(spec))
         const options = otherOptionsOf(spec)
         return (
           options.length === 0 ? explanation : { ...explanation, options: Object.fromEntries(options) }

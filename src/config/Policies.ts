@@ -11,6 +11,7 @@ import * as Stream from "effect/Stream"
 import { forkBackground } from "../kernel/background.js"
 import { checkOf } from "../kernel/options.js"
 import { warnOfUnknown } from "../kernel/readOptions.js"
+import { noteBuild } from "../kernel/rebuilds.js"
 import * as Policy from "../Policy.js"
 import type * as Stage from "../Stage.js"
 import { type ConfigFile, configFileOf, decodeFile } from "./configFile.js"
@@ -126,6 +127,7 @@ const layerOf = <E, R>(
     Effect.gen(function* () {
       const { name = "config", prefix = "RESILIENCE", stages = [] } = options
       yield* warnOfUnknown("Policies", options, ["name", "prefix", "stages", "watch"])
+      yield* noteBuild(name)
       const format = makeFormat(stages)
       const overrides = prefix === false ? noOverrides : yield* readOverrides(prefix, source, format)
       const started = yield* Deferred.make<Policies, InvalidConfig | E>()

@@ -32,6 +32,7 @@ export interface PolicySpec {
   readonly write_timeout?: number | false
   readonly hung_after?: number
   readonly repeatable?: boolean | "unknown"
+  readonly force?: "open" | "closed" | "paused" | false
   readonly shadow?: boolean
   readonly [stage: string]: unknown
 }
@@ -60,12 +61,18 @@ const repeatable = choice(
   { default: "unknown" },
   "Whether calls that do not say may be retried and run twice at once. Say true for reads, and false for writes."
 )
+const force = choice(
+  ["open", "closed", "paused", false],
+  { default: false },
+  "Overrules the policy: open refuses every call, closed sends every call past the breaker, and paused has calls wait."
+)
 const inherit = boolean({ default: true }, "With false, this takes nothing from the defaults.")
 const shadow = boolean({}, "With true, this stage only reports what it would have done. Default: as its policy says.")
 const allInShadow = boolean({ default: false }, "With true, its stages only report what they would have done.")
 
 const others: Fields = {
   repeatable,
+  force,
   hungAfter,
   shadow: allInShadow,
   ...Record.map(sections, ({ fields, meaning }) => group({ ...fields, inherit }, {}, meaning))

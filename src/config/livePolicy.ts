@@ -11,11 +11,13 @@ import type { Entry } from "../kernel/entry.js"
 import { type BlockName, withBlocks } from "../kernel/fileBlocks.js"
 import type { Given } from "../kernel/optionKinds.js"
 import { adoptAll, Engine, fromEngine, type Policy, stagesOf } from "../kernel/policy.js"
+import type { Pauses } from "../kernel/policyState.js"
 import { Shadow } from "../kernel/shadow.js"
 import type { Classify } from "../kernel/verdict.js"
 import { sharedParts } from "../stages/standard/fileOrder.js"
 import { memoryBackend } from "../store/memory.js"
 import { makeStore, type Service } from "../store/service.js"
+import { Forcing } from "./forcing.js"
 import {
   describedStage,
   entriesOf,
@@ -86,18 +88,23 @@ export const makeLivePolicy = (
       switching(() => stages),
       (block) => blocks[block]
     )
-    const engineWith = (classify: Classify | undefined) =>
-      new Engine([whole], {
-        name,
-        classify: (exit) => classify?.(exit) ?? classifyStatus?.(exit),
-        get hungAfterMillis() {
-          return hungAfterMillis
+    const engineWith = (classify: Classify | undefined, pauses?: Pauses) =>
+      new Engine(
+        [whole],
+        {
+          name,
+          classify: (exit) => classify?.(exit) ?? classifyStatus?.(exit),
+          get hungAfterMillis() {
+            return hungAfterMillis
+          },
+          get repeatable() {
+            return repeatable
+          }
         },
-        get repeatable() {
-          return repeatable
-        }
-      })
+        pauses
+      )
     const engine = engineWith(undefined)
+    const forcing = new Forcing(engine.policyState)
 
     const prepareSlot = (changed: PolicySpec, entry: Entry, store: Service | undefined, changes: Array<() => void>) => {
       const wholes = format.entries.filter(({ defaultsFor }) => defaultsFor !== undefined)
@@ -136,6 +143,7 @@ export const makeLivePolicy = (
           for (const change of changes) change()
           stages = stagesIn(next, inShadow, shadow)
           adoptAll(stages, engine.policyState)
+          forcing.follow(changed.force, stages)
         }
       })
 
@@ -143,7 +151,7 @@ export const makeLivePolicy = (
     start()
     return {
       policy: fromEngine<PolicyError>(engine),
-      judgedBy: (classify) => fromEngine(engineWith(classify)),
+      judgedBy: (classify) => fromEngine(engineWith(classify, engine.policyState.pauses)),
       prepare,
       close: () => shadow.catchUp()
     }

@@ -159,9 +159,17 @@ export const policyProblems = (
     const rule = `must be ${inFileTerms(bad.expected)}${taken === undefined ? "" : `, beside ${key}`}`
     return [problemAt(path, ruleBroken(rule))]
   }
+  const ofForce = (): ReadonlyArray<Problem> => {
+    if (blame(layers, ["force"]).value !== "open") return []
+    const spec = inherited(Object.keys(fields))
+    const breakers = format.entries.filter(({ key }) => key === "breaker" || key === "auto")
+    if (spec === undefined || breakers.some((entry) => writtenOf(spec, entry) && !isInShadow(spec, entry))) return []
+    return [problemAt(["force"], () => "is open, which needs a breaker or auto that is not in shadow")]
+  }
   return [
     ...layers.flatMap((layer) => [...mixedForms(format.option, layer), ...repeatableTwice(layer)]),
     ...format.entries.flatMap(ofStage),
+    ...ofForce(),
     ...Record.keys(sections).flatMap(ofSection)
   ]
 }

@@ -113,11 +113,19 @@ export const makeRegistry = (
       return invalid(source, [{ path: "services", message, nearest: best }])
     }
 
+    const logForce = (name: string, before: PolicySpec["force"] = false): void => {
+      const { force = false } = services.get(name)!
+      if (force === before) return
+      if (force === false) reporter.log("info", `${name} is no longer forced`)
+      else reporter.log("warning", `${name} has force: ${force}`)
+    }
+
     const liveOf = (name: string) =>
       Effect.gen(function* () {
         const live =
           inUse.get(name) ??
           (yield* orBadStore(atRoot(makeLivePolicy(name, yield* specOf(name), store.service, format))))
+        if (!inUse.has(name)) logForce(name)
         inUse.set(name, live)
         return live
       })
@@ -136,9 +144,11 @@ export const makeRegistry = (
           () => (used === old ? Effect.void : used.close)
         )
         for (const [client, name] of clients) changes.push(prepareChange(client, phaseLimitsOf(next.get(name)!))!)
+        const previous = services
         services = next
         store = used
         for (const apply of changes) apply()
+        for (const name of inUse.keys()) logForce(name, previous.get(name)!.force)
         if (used !== old) yield* Scope.extend(forkBackground(Effect.delay(old.close, OLD_STORE_MILLIS)), scope)
       })
 

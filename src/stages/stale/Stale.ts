@@ -8,7 +8,6 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import type { Call, SharedState } from "../../kernel/call.js"
-import type { CallView } from "../../kernel/callView.js"
 import { withExit } from "../../kernel/chain.js"
 import { isRefusal, originOf } from "../../kernel/errors.js"
 import { checkOf } from "../../kernel/options.js"
@@ -91,7 +90,7 @@ export const descriptor = Stage.define({
         return Effect.map(call.discard(exit), () => {
           call.record.recordResult(Exit.succeed(stale.value), "success")
           call.state.outwards((each) => builtOnStale.add(each))
-          const { onStale } = (call as CallView).facts
+          const { onStale } = call.facts
           if (!call.state.policy.isShadow) onStale?.({ ageMillis: stale.ageMillis, cause: payloadOf(exit) })
           return stale.value as A
         })
@@ -124,7 +123,7 @@ const isUnavailable = (exit: AnyExit, verdict: Verdict): boolean => {
 
 /** The whole of each key goes in, since two keys with one digest would get each other's results. */
 const idOf = (call: Call): string | undefined => {
-  const { cacheKey } = (call as CallView).facts
+  const { cacheKey } = call.facts
   if (cacheKey === undefined || isScoped(call)) return undefined
   if (!Predicate.isString(cacheKey)) checkOf(call.policy).refuse("cacheKey", cacheKey, "a string or undefined")
   return JSON.stringify([call.policy, call.key, cacheKey])
