@@ -108,10 +108,12 @@ class Attempt {
     }
     // A server can pass on grpc-js's words from a call of its own, but its answer always has headers or trailers.
     const isLocal = !this.#hasHeaders && Object.keys(metadata.getMap()).length === 0
+    const wasUndelivered = isLocal && code === Grpc.status.UNAVAILABLE && UNDELIVERED.test(details)
+    const lackedCredentials = code === Grpc.status.UNAUTHENTICATED && !this.#hasHeaders
     return failWithAdvice(Cause.fail(new GrpcError({ code, details, metadata, method: plan.stub.path })), {
       verdict: isLocal && OWN_FAULT.test(details) ? "ignore" : undefined,
       retryAfterMillis: readPushbackMillis(metadata),
-      didNotAct: outcome === "refused" || (isLocal && code === Grpc.status.UNAVAILABLE && UNDELIVERED.test(details))
+      didNotAct: outcome === "refused" || wasUndelivered || lackedCredentials
     })
   }
 }

@@ -32,22 +32,24 @@ export interface FetchOptions extends ClientOptions<FetchRequest, Response> {
   readonly fetch?: Fetch | undefined
 }
 
+const bridgesByAttempt = new WeakMap<Call, Bridge>()
+
 export const makeFetch = (bridge: Bridge, options: FetchOptions): Fetch => {
   const follow = followSettings("PromisePolicy.fetchWith", options, ["fetch"])
   let settings: (() => Settings<FetchRequest, Response>) | undefined
 
   // The global `fetch` is looked up for each attempt, since a test may replace it. A program may also replace it with
-  // this function, or with a wrapper of it. An attempt that comes back here then goes to the `fetch` that was replaced.
+  // this function, or with a wrapper of it. An attempt that comes back to its own policy then goes
+  // to the `fetch` that was replaced.
   const replaced = globalThis.fetch
-  const ownAttempts = new WeakSet<Call>()
   const base: Base = (call, input, init) => {
-    ownAttempts.add(call)
+    bridgesByAttempt.set(call, bridge)
     return (options.fetch ?? globalThis.fetch)(input, init)
   }
   const hasComeBack = () => {
     if (globalThis.fetch === replaced) return false
     let { call } = ambient()
-    while (call !== undefined && !ownAttempts.has(call)) call = call.state.outside.call
+    while (call !== undefined && bridgesByAttempt.get(call) !== bridge) call = call.state.outside.call
     return call !== undefined
   }
 

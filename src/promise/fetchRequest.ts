@@ -70,18 +70,24 @@ const cameFromStream = (request: Request): boolean => {
   }
 }
 
-/** By class of request: whether `cameFromStream` works for it. Not every runtime keeps that rule. */
-const showsStreams = new WeakMap<object, boolean>()
+/** Whether `cameFromStream` works for a class. Not every runtime keeps that rule, nor every subclass the constructor. */
+const showsStreams = (Class: typeof Request): boolean => {
+  try {
+    const streamed = { method: "POST", duplex: "half", body: new ReadableStream() }
+    return cameFromStream(new Class("http://localhost", streamed))
+  } catch {
+    return false
+  }
+}
+
+const showsStreamsByClass = new WeakMap<object, boolean>()
 
 /** Every `Request` shows its body as a stream. Where nothing tells what it was made of, it is sent once. */
 const isReplayableRequest = (request: Request): boolean => {
   if (classOf(request.body) !== "ReadableStream") return false
   const Class = request.constructor as typeof Request
-  if (!showsStreams.has(Class)) {
-    const streamed = { method: "POST", duplex: "half", body: new ReadableStream() }
-    showsStreams.set(Class, cameFromStream(new Class("http://localhost", streamed)))
-  }
-  return showsStreams.get(Class)! && !cameFromStream(request)
+  if (!showsStreamsByClass.has(Class)) showsStreamsByClass.set(Class, showsStreams(Class))
+  return showsStreamsByClass.get(Class)! && !cameFromStream(request)
 }
 
 /** The arguments of one call of `fetch`, as they were at that call. It throws where `fetch` would reject. */

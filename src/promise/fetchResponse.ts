@@ -6,6 +6,7 @@ import * as Predicate from "effect/Predicate"
 import { BodyBuffer } from "../transport/http-client/bodyBuffer.js"
 import { pumpNode, type Readable } from "../transport/http-client/nodeBody.js"
 import type { Received } from "../transport/http-client/receive.js"
+import { classOf } from "../transport/http-client/rules.js"
 import { pumpWeb, toWebStream, webErrorFor } from "../transport/http-client/webBody.js"
 import { onAbort } from "./signals.js"
 
@@ -25,11 +26,12 @@ const isByteStream = (stream: ReadableStream): boolean => {
 
 const nodeStreams = () => globalThis.process?.getBuiltinModule?.("node:stream")
 
-const kindOf = ({ body, bodyUsed }: Response): FetchResponse["kind"] => {
-  if (bodyUsed) return undefined
+const kindOf = (source: Response): FetchResponse["kind"] => {
+  const { body, bodyUsed } = source
+  if (bodyUsed || classOf(source) !== "Response") return undefined
   if (Predicate.hasProperty(body, "getReader")) return body.locked ? undefined : isByteStream(body) ? "bytes" : "web"
   // node-fetch
-  return Predicate.hasProperty(body, "pipe") && nodeStreams() !== undefined ? "node" : undefined
+  return Predicate.hasProperty(body, "isPaused") && nodeStreams() !== undefined ? "node" : undefined
 }
 
 /** Starts to read a response's body. */
@@ -51,8 +53,9 @@ const withFieldsOf = (source: Response, response: Response): Response => {
   for (const [name, value] of Object.entries(fields)) {
     Object.defineProperty(response, name, { value, configurable: true, writable: true })
   }
-  // What a wrapper has added, and node-fetch's limit on the size.
-  return Object.assign(response, Object.fromEntries(Object.entries(source)))
+  // What a wrapper has added, and node-fetch's limit on the size. An added method would read the source's body.
+  const added = Object.entries(source).filter(([, value]) => typeof value !== "function")
+  return Object.assign(response, Object.fromEntries(added))
 }
 
 /** Nothing but the caller may hold the result: a body that is dropped unread is freed when it is collected. */

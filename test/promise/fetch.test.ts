@@ -1,8 +1,9 @@
 import { getEventListeners } from "node:events"
 import { setTimeout as sleep } from "node:timers/promises"
 import * as Undici from "undici"
+import { Effect } from "effect"
 import { describe, expect, it } from "vitest"
-import { Backoff, ConcurrencyLimit, Errors, Retry, Timeout } from "effect-resilience"
+import { Backoff, Balancer, ConcurrencyLimit, Errors, Retry, Timeout } from "effect-resilience"
 import { deadUrl, latch, peer, policyOf, rejection, retry, turn, until } from "./support.js"
 
 const failingOnce = (status = 503, headers = {}) =>
@@ -62,6 +63,15 @@ describe("what is sent again", () => {
     const { status } = await policyOf(retry()).fetchWith({ fetch: Undici.fetch })(request)
     await agent.destroy()
     expect([status, dispatched]).toEqual([200, 2])
+  })
+
+  it("a Request is, to a balancer's next endpoint", async () => {
+    const { seen, url } = await failingOnce()
+    const balancer = await Effect.runPromise(Balancer.make({ endpoints: [url] }))
+    const request = new Request("http://service/path", { method: "PUT", body: "data", headers: { "x-word": "ant" } })
+    await policyOf(retry()).fetchWith({ balancer })(request)
+    const sent = { method: "PUT", url: "/path", body: "data", headers: { "x-word": "ant" } }
+    expect(seen).toMatchObject([sent, sent])
   })
 
   it("a POST is, under one generated key", async () => {
@@ -182,7 +192,7 @@ describe("a response", () => {
   })
 
   it("of a test double is passed on as it is", async () => {
-    const double = { ok: true, status: 200, json: async () => ({ id: 1 }) }
+    const double = { ok: true, status: 200, body: new Blob(["1"]).stream(), json: async () => 1 }
     expect(await policyOf(retry()).fetchWith({ fetch: async () => double })("/users/1")).toBe(double)
   })
 

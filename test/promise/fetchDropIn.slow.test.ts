@@ -29,6 +29,13 @@ describe("as the global fetch", () => {
     expect([response.status, await response.text(), seen.length]).toEqual([200, "body", 2])
   })
 
+  it("does not make another fetch of the same policy enter it twice", async () => {
+    const { url } = await peer((response) => response.end("body"))
+    const policy = policyOf(ConcurrencyLimit.make({ limit: 1, queue: 0 }))
+    vi.stubGlobal("fetch", policy.fetch)
+    expect(await (await policy.fetchWith({ bufferBody: true })(url)).text()).toBe("body")
+  })
+
   it("is left to a test that replaces it after the policy was made", async () => {
     const { url } = await peer((response) => response.end("real"))
     const policy = policyOf()

@@ -1,10 +1,15 @@
 import { FetchHttpClient, HttpClient, HttpClientRequest } from "@effect/platform"
-import { expect, it } from "@effect/vitest"
+import { expect, it, vi } from "@effect/vitest"
+import { status as grpcStatus } from "@grpc/grpc-js"
 import { Auto, Backoff, Breaker, Retry } from "effect-resilience"
 import { Effect, Ref } from "effect"
 import { HttpClientPolicy } from "effect-resilience/http"
+import { GrpcClientPolicy } from "effect-resilience/grpc"
+import { setTimeout as sleep } from "node:timers/promises"
+import { fetchWithToken } from "../../examples/docs/promise-token.js"
+import { metadataOf, plainServer } from "../grpc/support.js"
 import { peer } from "../support/peer.js"
-import { peer as promisePeer, policyOf, rejection, transient } from "../promise/support.js"
+import { latch, peer as promisePeer, policyOf, rejection, transient } from "../promise/support.js"
 
 const wantsNewToken = (response) => response.writeHead(response.req.headers.authorization === "new" ? 200 : 401).end()
 const tokensOf = (seen) => seen.map(({ headers }) => headers.authorization)
@@ -34,6 +39,34 @@ it.each(stages)("fetch sends a POST again with a new token under %s", async (_, 
   const send = policy.fetchWith({ classify, headers: () => ({ Authorization: token }) })
   const { status } = await send(url, { method: "POST", headers: { AUTHORIZATION: "replaced" } })
   expect([status, tokensOf(seen)]).toEqual([200, ["old", "new"]])
+})
+
+it.scopedLive("gRPC sends a write again with new metadata", () =>
+  Effect.gen(function* () {
+    const client = yield* plainServer(({ metadata }, respond) =>
+      respond(metadata.get("authorization")[0] === "new" ? null : { code: grpcStatus.UNAUTHENTICATED }, "done")
+    )
+    const metadata = metadataOf({ authorization: "old" })
+    const policy = yield* Retry.make({
+      times: 1,
+      while: ({ code }) => code === grpcStatus.UNAUTHENTICATED,
+      beforeRetry: () => Effect.sync(() => metadata.set("authorization", "new"))
+    })
+    expect(yield* GrpcClientPolicy.wrap(client, policy).say({}, { metadata, repeatable: false })).toBe("done")
+  })
+)
+
+it("the manual's example logs in once for many calls", async () => {
+  const { seen, url } = await promisePeer((response, nth) => {
+    response.statusCode = response.req.headers.authorization === "Bearer new" ? 200 : 401
+    if (nth === 5) allRefused.open()
+    void allRefused.then(() => response.end())
+  })
+  const allRefused = latch()
+  const logIn = vi.fn(() => sleep(200, "new"))
+  const send = fetchWithToken(logIn)
+  const responses = await Promise.all(Array.from({ length: 5 }, () => send(url, { method: "POST" })))
+  expect([responses.every(({ ok }) => ok), seen.length, logIn.mock.calls.length]).toEqual([true, 10, 1])
 })
 
 it("a token that cannot be had fails the call, and does not count against the server", async () => {
