@@ -7,7 +7,7 @@ class Payments extends Policy.Service<Payments>()("Payments", [
   Timeout.make("10 seconds"),
   Retry.make({ times: 3, budget: RetryBudget.shared({ name: "bank" }) }),
   Breaker.shared({ name: "bank", consecutiveFailures: 5, openFor: "30 seconds" }),
-  ConcurrencyLimit.shared({ name: "bank", limit: 40, maxWait: "1 second", localShare: 0.25 }),
+  ConcurrencyLimit.shared({ name: "bank", limit: 40, maxWait: "1 second" }),
   Timeout.make("2 seconds")
 ]) {}
 

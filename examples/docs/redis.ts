@@ -5,7 +5,7 @@ import { RedisStore } from "effect-resilience/redis"
 import type { Redis } from "ioredis"
 
 export class Search extends Policy.Service<Search>()("Search", [
-  RateLimit.shared({ name: "search", algorithm: "sliding-window", limit: 100, per: "1 minute", localShare: 0.25 })
+  RateLimit.shared({ name: "search", algorithm: "sliding-window", limit: 100, per: "1 minute" })
 ]) {}
 
 export const InFleet = Layer.provide(Search.Default, RedisStore.layer({ url: "redis://localhost:6379" }))

@@ -84,6 +84,19 @@ export class StoreClient {
     this.#execute(new PendingRequest(fiber, operation, key, input, this.timeoutMillis, finish), this.#timeouts)
   }
 
+  /** Like `send`, for an operation that no call depends on. Its failure is not reported, and begins no outage. */
+  sendAside<Input, Output>(
+    fiber: AnyFiber,
+    operation: Operation<Input, Output>,
+    key: StoreKey,
+    input: Input,
+    done: Done<Output>
+  ): void {
+    const outage = this.outageOf(key)
+    if (outage !== undefined) return done(outage)
+    this.#execute(new PendingRequest(fiber, operation, key, input, this.timeoutMillis, done), this.#timeouts)
+  }
+
   #execute<Input, Output>(request: PendingRequest<Input, Output>, timeouts: RequestTimeouts): void {
     this.#store.backend.execute(request)
     if (!request.isSettled) timeouts.add(request as PendingRequest)

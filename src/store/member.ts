@@ -24,29 +24,29 @@ export class Member {
   /** Not from Effect's `Random`, which two processes may have seeded alike. It decides nothing. */
   readonly #id = crypto.randomUUID().slice(-17).replace("-", "")
   readonly #store: Service
-  readonly #client: StoreClient
+  readonly client: StoreClient
   readonly #fiber: AnyFiber
   readonly #time: Time
   #names = 0
 
   constructor(store: Service, client: StoreClient, fiber: AnyFiber) {
     this.#store = store
-    this.#client = client
+    this.client = client
     this.#fiber = fiber
     this.#time = timeOf(fiber)
   }
 
   get isStoreAvailable(): boolean {
-    return this.#client.isAvailable
+    return this.client.isAvailable
   }
 
   canReach(key: StoreKey): boolean {
-    return this.#client.outageOf(key) === undefined
+    return this.client.outageOf(key) === undefined
   }
 
   /** Throws if the store is known not to allow this kind of stage. */
   require(kind: Kind): void {
-    this.#client.require(kind)
+    this.client.require(kind)
   }
 
   get isStoreClosed(): boolean {
@@ -54,7 +54,7 @@ export class Member {
   }
 
   configure(settings: MemberSettings): void {
-    this.#client.timeoutMillis = settings.storeTimeoutMillis
+    this.client.timeoutMillis = settings.storeTimeoutMillis
   }
 
   /** A name that no other holder of a lease has, in any process. */
@@ -73,7 +73,11 @@ export class Member {
 
   /** `done` is called exactly once, within the store's timeout and perhaps before this returns. */
   send<Input, Output>(operation: Operation<Input, Output>, key: StoreKey, input: Input, done: Done<Output>): void {
-    this.#client.send(this.#fiber, operation, key, input, done)
+    this.client.send(this.#fiber, operation, key, input, done)
+  }
+
+  sendAside<Input, Output>(operation: Operation<Input, Output>, key: StoreKey, input: Input, done: Done<Output>): void {
+    this.client.sendAside(this.#fiber, operation, key, input, done)
   }
 
   setTimer(delayMillis: number, task: () => void): Cancel {

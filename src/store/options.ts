@@ -25,8 +25,8 @@ export interface FailureOptions<Mode extends OnStoreFailure> {
    */
   readonly onStoreFailure?: Mode | undefined
   /**
-   * The share of the limit that `"local"` admits, such as 0.25 for four instances. A number above 0 up to 1. Default:
-   * 1.
+   * The share of the limit that `"local"` admits. A number above 0 up to 1. Default: this instance's share of the
+   * fleet's recent calls.
    */
   readonly localShare?: number | undefined
 }
@@ -35,6 +35,10 @@ export interface MemberSettings {
   readonly name: string
   readonly storeTimeoutMillis: number
   readonly onStoreFailure: OnStoreFailure
+}
+
+export interface ShareSettings extends MemberSettings {
+  readonly localShare: number | undefined
 }
 
 export const storeOptions = {
@@ -49,8 +53,8 @@ export const storeOptions = {
 }
 
 export const localShare = number(
-  { above: 0, max: 1, default: 1 },
-  'The share of the limit that `"local"` admits, such as 0.25 for four instances.'
+  { above: 0, max: 1, defaultText: "this instance's share of the fleet's recent calls" },
+  'The share of the limit that `"local"` admits.'
 )
 
 export const leaseFor = duration(

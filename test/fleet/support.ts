@@ -1,5 +1,6 @@
 import { Data, Deferred, Duration, Effect, Fiber, Logger, TestClock } from "effect"
 import { Backoff, Retry, Store } from "effect-resilience"
+import { reportCalls } from "../../src/store/census.js"
 import { memoryBackend } from "../../src/store/memory.js"
 import { probe, StoreFailure } from "../../src/store/operation.js"
 import { makeStore } from "../../src/store/service.js"
@@ -51,11 +52,12 @@ export const withFaultyStore = (test) =>
   Effect.gen(function* () {
     let memory = memoryBackend()
     const clock = yield* Effect.clock
-    const world = { mode: "up" as any, operations: 0, logs: [], empty: () => (memory = memoryBackend()) }
+    const world = { mode: "up" as any, operations: 0, reports: 0, logs: [], empty: () => (memory = memoryBackend()) }
     const execute = (request) => {
       const { input, key, now, operation } = request
       const { mode } = world
-      if (operation !== probe) world.operations++
+      if (operation === reportCalls) world.reports++
+      else if (operation !== probe) world.operations++
       if (mode === "down") return request.settle(new StoreFailure("it is down"))
       if (mode === "frozen") return
       const settle = (result) => {

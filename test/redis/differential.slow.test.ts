@@ -4,6 +4,7 @@ import { Redis } from "ioredis"
 import { Limits } from "../../src/stages/rate-limit/algorithms/limits.js"
 import { giveBack, operationsOf } from "../../src/stages/rate-limit/shared/operations.js"
 import { calendarOf, periodMicros, periods } from "../../src/stages/rate-limit/algorithms/calendar.js"
+import { GROUPS, reportCalls } from "../../src/store/census.js"
 import { scriptOf } from "../../src/redis/script.js"
 import { hasRedis, startRedis } from "../support/redis.js"
 import { ruleArbitrary } from "../support/rules.js"
@@ -176,6 +177,29 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
       expect((await take(Math.ceil(before.turn) - HOUR)).isGranted).toBe(true)
     }
   )
+
+  it("take a census of the fleet as the TypeScript one does, and stop counting a silent instance", async () => {
+    const cell = { value: undefined, expiresAt: 0 }
+    const rounded = ({ all, instances, own }) => [instances, ...[...own, ...all].map((count) => count.toPrecision(12))]
+    const sizes = []
+    for (const [instance, seconds] of [
+      ["a", 0],
+      ["b", 1],
+      ["a", 3],
+      ["c", 500],
+      ["c", 602],
+      ["c", 700],
+      ["a", 701]
+    ] as const) {
+      const report = { instance, calls: Array.from({ length: GROUPS }, (_, group) => (group * (seconds + 1)) % 7) }
+      const expected = reportCalls.inMemory(cell, report, TODAY_MICROS + seconds * 1e6)
+      expect(rounded(await inRedis(reportCalls, "census", report, TODAY_MICROS + seconds * 1e6))).toEqual(
+        rounded(expected)
+      )
+      sizes.push(expected.instances)
+    }
+    expect(sizes).toEqual([1, 2, 2, 3, 2, 1, 2])
+  })
 
   it("prunes a long log a little at a time, and decides rightly meanwhile", async () => {
     const operation = reserveIn(new Limits([{ algorithm: "sliding-log", limit: 250, capacity: 250, perMicros: HOUR }]))

@@ -10,19 +10,20 @@ import { StoreFailure, type StoreKey } from "../../store/operation.js"
 import type { Cancel } from "../../kernel/time.js"
 import { stateLease } from "../../store/leaseOperation.js"
 import { type Member, RENEWALS_A_LEASE } from "../../store/member.js"
-import type { MemberSettings } from "../../store/options.js"
+import { type FleetShare, partOf } from "../../store/fleetShare.js"
+import type { ShareSettings } from "../../store/options.js"
 import { Signal } from "../../store/pendingAnswer.js"
 
-export interface LeaseSettings extends MemberSettings {
+export interface LeaseSettings extends ShareSettings {
   readonly semaphore: SemaphoreSettings
   readonly leaseMillis: number
-  readonly localShare: number
   readonly perKey: boolean
   readonly maxKeys: number
 }
 
 export interface LeaseOwner {
   readonly member: Member
+  readonly share: FleetShare
   readonly settings: LeaseSettings
   /** The time on the scale of the semaphore's tickets. */
   queueNow(): number
@@ -81,8 +82,9 @@ export class KeyLease implements LimitSource {
   /** With `"reject"`, an outage lets all waiters out of the queue, to be refused. */
   get limit(): number {
     if (this.failure === undefined) return this.#lent
-    const { semaphore, localShare, onStoreFailure } = this.#owner.settings
-    return onStoreFailure === "local" ? semaphore.limit * localShare : Infinity
+    const { settings, share } = this.#owner
+    if (settings.onStoreFailure !== "local") return Infinity
+    return partOf(settings.semaphore.limit, share.of(this.#key), settings)
   }
   get isLent(): boolean {
     return this.failure === undefined

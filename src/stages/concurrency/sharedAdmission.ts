@@ -10,6 +10,7 @@ import { Overloaded, StoreUnavailable } from "../../kernel/errors.js"
 import { withExit } from "../../kernel/chain.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import type { Time } from "../../kernel/time.js"
+import { FleetShare } from "../../store/fleetShare.js"
 import type { Member } from "../../store/member.js"
 import { type LeaseOwner, type LeaseSettings, KeyLease } from "./keyLease.js"
 
@@ -17,6 +18,7 @@ type Next<A, E, R> = (call: Call) => Effect.Effect<A, E, R>
 
 export class SharedAdmission implements LeaseOwner {
   readonly local: Admission
+  readonly share: FleetShare
   readonly #reporter: Reporter
   /** The keys in use, at most `maxKeys`. */
   readonly #byKey = new Map<string, KeyLease>()
@@ -29,6 +31,7 @@ export class SharedAdmission implements LeaseOwner {
     reporter: Reporter
   ) {
     member.require("concurrency")
+    this.share = new FleetShare(member, "concurrency", () => this.settings)
     this.#reporter = reporter
     this.#keyless = new KeyLease(this, undefined)
     this.local = new Admission(reporter, this.#localSettings())
@@ -60,6 +63,7 @@ export class SharedAdmission implements LeaseOwner {
     if (key !== undefined && this.#byKey.size >= maxKeys && !this.#byKey.has(key)) {
       return this.#reporter.refuse(call, Overloaded, { reason: "keys" })
     }
+    this.share.count(key)
     const lease = this.#leaseOf(key)
     const claim = lease.claim(call.permits)
     if (claim === undefined) return this.#enter(lease, next, call, false)

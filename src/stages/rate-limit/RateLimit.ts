@@ -12,7 +12,8 @@ import { LocalLimiter } from "./local.js"
 import { detailsOf, oneLimit, type Options, settingsOf, severalLimits } from "./settings.js"
 import { SharedLimiter } from "./shared/limiter.js"
 import { lease, type SharedOptions } from "./shared/settings.js"
-import { Store } from "../../store/service.js"
+import { makeMember } from "../../store/member.js"
+import type { Store } from "../../store/service.js"
 import type * as Policy from "../../Policy.js"
 import { localShare, memberSettingsOf, type OnStoreFailure, storeOptions } from "../../store/options.js"
 import * as Stage from "../../Stage.js"
@@ -107,9 +108,9 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
   refusals: [RateLimited],
   events: keyAndStoreEvents,
   create: (stage) =>
-    Effect.map(Effect.all([Store, Effect.runtime()]), ([store, runtime]) => {
+    Effect.map(Effect.all([makeMember(stage.reporter, stage.settings), Effect.runtime()]), ([member, runtime]) => {
       const { reporter } = stage
-      const limiter = new SharedLimiter(stage.settings, store, reporter)
+      const limiter = new SharedLimiter(stage.settings, member, reporter)
       const plans = new Plans(stage.settings, reporter, runtime)
       const api = new LimiterApi<RateLimited | StoreUnavailable, StoreUnavailable>(limiter, plans, reporter)
       stage.onReload((settings) => {

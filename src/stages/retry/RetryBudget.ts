@@ -46,7 +46,10 @@ export interface SharedOptions extends Options, StoreOptions {
    * `"local"`.
    */
   readonly onStoreFailure?: OnStoreFailure | undefined
-  /** The share of `minPerSecond` that `"local"` keeps, such as 0.25 for four. A number above 0 up to 1. Default: 1. */
+  /**
+   * The share of `minPerSecond` that `"local"` keeps. A number above 0 up to 1. Default: this instance's share of the
+   * fleet's recent calls.
+   */
   readonly localShare?: number | undefined
 }
 

@@ -9,25 +9,19 @@ import type { Details } from "../../kernel/chain.js"
 import { StoreFailure, type StoreKey } from "../../store/operation.js"
 import { updateBudget } from "./budgetOperation.js"
 import type { Member } from "../../store/member.js"
-import type { MemberSettings } from "../../store/options.js"
+import { FleetShare } from "../../store/fleetShare.js"
+import type { ShareSettings } from "../../store/options.js"
 
-export interface SharedBudgetSettings extends RatioSettings, MemberSettings {
-  readonly localShare: number
-}
+export interface SharedBudgetSettings extends RatioSettings, ShareSettings {}
 
 const LONGEST_BATCH_MILLIS = 250
-
-/** An instance's own calls already earn it its share of the ratio. Only the floor would multiply with the fleet. */
-const fallbackSettingsOf = (settings: SharedBudgetSettings): RatioSettings => ({
-  ...settings,
-  minPerSecond: settings.minPerSecond * settings.localShare
-})
 
 export class SharedAccount implements Account {
   readonly isRemote = true
   readonly #member: Member
   /** It sees every call and retry of this instance, so that an outage does not begin with a fresh budget. */
   readonly #fallback: RatioBudget
+  readonly #share: FleetShare
   #settings: SharedBudgetSettings
   #unsentCalls = 0
   #lastCallAt = -Infinity
@@ -38,7 +32,9 @@ export class SharedAccount implements Account {
     member.require("budget")
     this.#member = member
     this.#settings = settings
-    this.#fallback = new RatioBudget(fallbackSettingsOf(settings))
+    this.#fallback = new RatioBudget(settings)
+    this.#share = new FleetShare(member, "budget", () => this.#settings)
+    this.#configureFallback()
   }
 
   readonly settings = (): Details => ({ ...this.#settings })
@@ -46,11 +42,12 @@ export class SharedAccount implements Account {
   configure(settings: SharedBudgetSettings): void {
     this.#settings = settings
     this.#member.configure(settings)
-    this.#fallback.configure(fallbackSettingsOf(settings))
+    this.#configureFallback()
   }
 
   deposit(): void {
     const now = this.#member.now()
+    this.#share.count(undefined)
     this.#fallback.deposit(now)
     this.#unsentCalls = this.#unsentCallsAt(now) + 1
     this.#lastCallAt = now
@@ -82,6 +79,12 @@ export class SharedAccount implements Account {
     this.#post(false, () => resume(Effect.succeed(this.balance())))
   )
 
+  /** An instance's own calls already earn it its share of the ratio. Only the floor would multiply with the fleet. */
+  #configureFallback(): void {
+    const minPerSecond = this.#settings.minPerSecond * this.#share.of(undefined)
+    this.#fallback.configure({ ...this.#settings, minPerSecond })
+  }
+
   /** Those from before a pause of a whole window no longer count. */
   #unsentCallsAt(now: number): number {
     return now - this.#lastCallAt < this.#settings.windowMillis ? this.#unsentCalls : 0
@@ -98,6 +101,7 @@ export class SharedAccount implements Account {
       const now = this.#member.now()
       if (result instanceof StoreFailure) {
         this.#lastHeard = result
+        this.#configureFallback()
         const { onStoreFailure } = settings
         return done(
           wantsRetry && onStoreFailure !== "reject" && (this.#fallback.withdraw(now) || onStoreFailure === "allow")

@@ -21,7 +21,7 @@ export const sharedDescriptor = Stage.define({
         'While the store is away: with `"local"` its own calls earn an instance its retries, `"allow"` pays for ' +
         'every retry, and `"reject"` for none, so the caller gets the last result.'
     },
-    localShare: { ...localShare, meaning: 'The share of `minPerSecond` that `"local"` keeps, such as 0.25 for four.' }
+    localShare: { ...localShare, meaning: 'The share of `minPerSecond` that `"local"` keeps.' }
   },
   events: { StoreFailed: commonEvents.StoreFailed },
   create: ({ onReload, reporter, settings }) =>

@@ -9,9 +9,10 @@ import { localError, type RateLimited, StoreUnavailable } from "../../../kernel/
 import type { Reporter } from "../../../kernel/reporter.js"
 import { type AnyFiber, timeOf } from "../../../kernel/time.js"
 import { WaitingRoom } from "../../../kernel/waitingRoom.js"
-import { StoreClient } from "../../../store/client.js"
+import type { StoreClient } from "../../../store/client.js"
+import { FleetShare } from "../../../store/fleetShare.js"
+import type { Member } from "../../../store/member.js"
 import { StoreFailure } from "../../../store/operation.js"
-import type { Service } from "../../../store/service.js"
 import type { Limits } from "../algorithms/limits.js"
 import type { Allowances } from "../allowances.js"
 import { type Amend, Receipt } from "../charge.js"
@@ -37,14 +38,16 @@ export class SharedLimiter implements Limiter<RateLimited | StoreUnavailable, St
     (fiber, claim) => this.adjust(fiber, claim, { isReset: true })
   )
   readonly #fallback: LocalLimiter
-  /** This instance's share of each plan. */
-  #shares = new WeakMap<Limits, Limits>()
+  readonly #share: FleetShare
+  /** Each plan, scaled by each share that was needed. Shares have two digits, so there are few. */
+  readonly #scaled = new WeakMap<Limits, Map<number, Limits>>()
   /** Every grant from one lease has the same answer. This is the latest. */
   #leased: { readonly reply: Reply; readonly answer: Effect.Effect<Decision> } | undefined
 
-  constructor(settings: SharedSettings, store: Service, reporter: Reporter) {
+  constructor(settings: SharedSettings, member: Member, reporter: Reporter) {
     this.#reporter = reporter
-    this.#client = new StoreClient(store, reporter, settings.storeTimeoutMillis)
+    this.#client = member.client
+    this.#share = new FleetShare(member, "rate", () => this.settings)
     this.#client.require("rate")
     this.#room = new WaitingRoom(reporter)
     this.#admissions = new Counter(settings, false, this.#client, reporter, this.#room)
@@ -65,10 +68,10 @@ export class SharedLimiter implements Limiter<RateLimited | StoreUnavailable, St
     this.#starts.change(startSettingsOf(settings))
     this.#client.timeoutMillis = settings.storeTimeoutMillis
     this.#fallback.change(fallbackSettingsOf(settings))
-    this.#shares = new WeakMap()
   }
 
   take(fiber: AnyFiber, claim: Claim): Effect.Effect<Decision, StoreUnavailable> {
+    this.#share.count(claim.key)
     const counter = this.#admissions
     const operations = counter.operationsFor(claim)
     const canFit = operations.stored.canEverFit(claim.cost)
@@ -94,6 +97,7 @@ export class SharedLimiter implements Limiter<RateLimited | StoreUnavailable, St
     call: Call,
     claim: Claim
   ): Effect.Effect<A, E | RateLimited | StoreUnavailable, R> {
+    this.#share.count(claim.key)
     const proceed = (receipt: Receipt, wasLate?: boolean) => this.#pacer.run(next, call, claim, receipt, wasLate)
     return Effect.withFiberRuntime<A, E | RateLimited | StoreUnavailable, R>((fiber) =>
       Effect.flatMap(
@@ -175,9 +179,16 @@ export class SharedLimiter implements Limiter<RateLimited | StoreUnavailable, St
 
   /** A cost that fits the fleet's limit but not this instance's share takes the whole share. */
   #localClaim({ cost, key, plan }: Claim): Claim {
-    if (plan === undefined) return { key, plan, cost: this.#fallback.settings.limits.clamp(cost) }
-    const share = this.#shares.get(plan) ?? shareOf(plan, this.settings.localShare)
-    this.#shares.set(plan, share)
-    return { key, plan: share, cost: share.clamp(cost) }
+    const share = this.#share.of(key)
+    const isUsual = plan === undefined && share === (this.settings.localShare ?? 1)
+    const scaled = isUsual ? undefined : this.#scale(plan ?? this.settings.limits, share)
+    return { key, plan: scaled, cost: (scaled ?? this.#fallback.settings.limits).clamp(cost) }
+  }
+
+  #scale(limits: Limits, share: number): Limits {
+    const byShare = this.#scaled.get(limits) ?? new Map<number, Limits>()
+    const scaled = byShare.get(share) ?? shareOf(limits, share, this.settings)
+    this.#scaled.set(limits, byShare.set(share, scaled))
+    return scaled
   }
 }

@@ -2,7 +2,8 @@
  * The options that a shared rate limiter has beyond those of a local one.
  */
 import { Limits } from "../algorithms/limits.js"
-import type { FailureOptions, MemberSettings, OnStoreFailure, StoreOptions } from "../../../store/options.js"
+import { partOf } from "../../../store/fleetShare.js"
+import type { FailureOptions, OnStoreFailure, ShareSettings, StoreOptions } from "../../../store/options.js"
 import * as Stage from "../../../Stage.js"
 import type { Options, Settings } from "../settings.js"
 
@@ -22,8 +23,7 @@ export type SharedOptions<Mode extends OnStoreFailure = OnStoreFailure, R = neve
   FailureOptions<Mode> &
   LeaseOptions
 
-export interface SharedSettings extends Settings, MemberSettings {
-  readonly localShare: number
+export interface SharedSettings extends Settings, ShareSettings {
   readonly lease: boolean
 }
 
@@ -33,16 +33,16 @@ export const lease = Stage.boolean(
 )
 
 /** An instance's share of some limits. However small it is, a call of cost 1 still fits. */
-export const shareOf = ({ rules }: Limits, share: number): Limits =>
+export const shareOf = ({ rules }: Limits, share: number, settings: ShareSettings): Limits =>
   new Limits(
     rules.map((rule) => {
-      const capacity = Math.max(rule.capacity * share, Math.min(1, rule.capacity))
+      const capacity = Math.max(partOf(rule.capacity, share, settings), Math.min(1, rule.capacity))
       return { ...rule, capacity, limit: rule.algorithm.endsWith("bucket") ? rule.limit * share : capacity }
     })
   )
 
-/** The settings of the limiter that stands in for the store. */
+/** The settings of the limiter that stands in for the store. A share that was learned reaches it as a plan. */
 export const fallbackSettingsOf = (settings: SharedSettings): Settings => ({
   ...settings,
-  limits: shareOf(settings.limits, settings.localShare)
+  limits: shareOf(settings.limits, settings.localShare ?? 1, settings)
 })
