@@ -7,8 +7,13 @@ export const leftOut: ReadonlyArray<{ reason: string; files?: Array<string>; tes
     files: ["test/lib/pcg.test.ts"]
   },
   {
-    reason: "They run the checkout or the built package in other processes. The package test covers Effect 4.",
-    files: ["test/{package,examples,soak,cli}/**"]
+    reason: "They check the repository or the packed package, for both majors at once.",
+    files: ["test/package/**"]
+  },
+  {
+    reason: "They run an example application that is written for Effect 3. The snippets' test runs the second forms.",
+    files: ["test/examples/{fleet,rollout,llmGateway,observability}.slow.test.ts"],
+    tests: ["runs its demonstration and ends by itself", "the program ends on Ctrl-C"]
   },
   {
     reason: "Effect 4 has no fiber refs, and no HttpRouter.use.",

@@ -63,9 +63,7 @@ for (const folder of process.argv.slice(2)) {
   }
   // `tsconfig.json` includes this file, so the manual's code is type-checked and the other examples are not.
   if (folder === "examples") {
-    const imports = [...snippets]
-      .filter((file) => !/\/request-buffer\.ts$/.test(file))
-      .map((file) => `import "../${file.replace(/\.ts$/, ".js")}"\n`)
+    const imports = [...snippets].map((file) => `import "../${file.replace(/\.ts$/, ".js")}"\n`)
     writeFileSync("v4/examples/snippets.ts", imports.join(""))
   }
 }

@@ -17,7 +17,7 @@ const adapters: Record<string, string> = {
 
 /** The adapters do, and so does the manual's code, which must run as a reader would write it. */
 const usesFourItself = (file: string): boolean =>
-  file.includes("/test/v4/") ||
+  /\/test\/v4\/|\/\.scratch-/.test(file) ||
   (file.includes("/examples/") && readFileSync(file, "utf8").includes('from "effect-resilience/v4'))
 
 export default defineConfig({
