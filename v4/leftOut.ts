@@ -11,9 +11,12 @@ export const leftOut: ReadonlyArray<{ reason: string; files?: Array<string>; tes
     files: ["test/package/**"]
   },
   {
-    reason: "They run an example application that is written for Effect 3. The snippets' test runs the second forms.",
-    files: ["test/examples/{fleet,rollout,llmGateway,observability}.slow.test.ts"],
-    tests: ["runs its demonstration and ends by itself", "the program ends on Ctrl-C"]
+    reason: "They run example applications that are written for Effect 3. What the manual shows of them runs on both.",
+    files: ["test/examples/*.test.ts"]
+  },
+  {
+    reason: "They find the package by its name, which this workspace lacks. The package's test does so on Effect 4.",
+    tests: ["only with --stages", "has help and a version"]
   },
   {
     reason: "Effect 4 has no fiber refs, and no HttpRouter.use.",

@@ -145,6 +145,7 @@ describe("beside Effect 4", () => {
       return run(project, "node_modules/.bin/effect-resilience", ...args)
     }
     expect(await output(four, "check", "services.yaml")).toBe(await output(alone, "check", "services.yaml"))
+    expect(await output(four, "--version")).toBe(manifest.version)
     expect(JSON.parse(await output(four, "simulate", "incident", "--json")).variants).not.toEqual([])
   })
 })

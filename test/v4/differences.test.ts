@@ -2,7 +2,7 @@
  * What only Effect 4 has, written without the adapters.
  */
 import { expect, it } from "@effect/vitest"
-import { Duration, Effect, Fiber, Metric, Option } from "effect"
+import { Context, Duration, Effect, Fiber, Metric, Option, References } from "effect"
 import { Breaker, Deadline, Hedge, Policy, Timeout } from "effect-resilience"
 
 it.effect("a provided MetricRegistry gets a policy's series, as the default one does", () =>
@@ -51,5 +51,18 @@ it.live.each(["ends", "is interrupted"])("a call under 10,000 timeouts %s withou
     yield* Effect.promise(() => entered.promise)
     if (ending !== "ends") yield* Fiber.interrupt(fiber)
     expect((yield* Fiber.await(fiber))._tag).toBe(ending === "ends" ? "Success" : "Failure")
+  })
+)
+
+it.effect("work under a timeout has its caller's services, span and annotations", () =>
+  Effect.gen(function* () {
+    const Tenant = Context.Service("Tenant")
+    const work = Effect.all([Tenant, Effect.currentSpan, References.CurrentLogAnnotations])
+    const [tenant, span, annotations] = yield* (yield* Timeout.make(1000))(work).pipe(
+      Effect.provideService(Tenant, "acme"),
+      Effect.withSpan("checkout"),
+      Effect.annotateLogs({ order: 7 })
+    )
+    expect([tenant, span.name, annotations]).toEqual(["acme", "checkout", { order: 7 }])
   })
 )

@@ -42,20 +42,15 @@ export const HttpLayerRouter = Router
 
 /** Effect 3's router is a value, and an app. */
 const routerOf = (routes) => Object.assign(Effect.flatten(Router.toHttpEffect(Router.addAll(routes))), { routes })
-const adding =
-  (method) =>
-  (...args) => {
-    const add = (router, ...route) => routerOf([...router.routes, Router.route(method, ...route)])
-    return typeof args[0] === "string" ? (router) => add(router, ...args) : add(...args)
-  }
 export const HttpRouter = {
   ...Router,
   empty: routerOf([]),
   fromIterable: routerOf,
   makeRoute: Router.route,
-  get: adding("GET"),
-  put: adding("PUT"),
-  all: adding("*")
+  get: (...args) => {
+    const add = (router, ...route) => routerOf([...router.routes, Router.route("GET", ...route)])
+    return typeof args[0] === "string" ? (router) => add(router, ...args) : add(...args)
+  }
 }
 
 export const HttpApiBuilder = {

@@ -11,10 +11,11 @@ import { hasRedis, startRedis } from "../../support/redis.js"
 import { programs, uses } from "./uses.js"
 import { inApp, load } from "./world.js"
 
-/** The tests of the stage and of the incident run the other code that the manual shows. */
+/** test/config/stages.test.ts runs `cooldown.ts`, the one other file that the manual shows. */
 const files = [
   ...readdirSync("examples/docs").flatMap((name) => (/(?<!\.test)\.ts$/.test(name) ? `examples/docs/${name}` : [])),
   "examples/fleet/server.ts",
+  "examples/incident/protection.ts",
   "examples/observability/endpoint.ts"
 ]
 

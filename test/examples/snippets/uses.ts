@@ -7,6 +7,7 @@ import {
   HttpApiBuilder,
   HttpApiEndpoint,
   HttpApiGroup,
+  HttpClient,
   HttpLayerRouter,
   HttpServer,
   HttpServerResponse
@@ -84,6 +85,18 @@ const grpcRoundTrip = (readBalance, { everything: { addBank }, given, port }) =>
     const client = new Client(address, Grpc.credentials.createInsecure(), { "grpc.enable_http_proxy": 0 })
     yield* Effect.addFinalizer(() => Effect.sync(() => (client.close(), server.forceShutdown())))
     yield* gives({ cents: 250 }, readBalance(client))
+  })
+
+const outlastsOneFailure = ({ guard }, { upstream }) =>
+  Effect.gen(function* () {
+    const statuses = [503, 200]
+    upstream.app = Effect.sync(() => HttpServerResponse.text("", { status: statuses.shift() }))
+    const { client } = yield* guard("gateway", {
+      patienceMillis: 60_000,
+      gateway: { attemptTimeoutMillis: 60_000, retries: 1 }
+    })
+    const { status } = yield* client(yield* HttpClient.HttpClient).put(upstream.url)
+    expect([status, statuses]).toEqual([200, []])
   })
 
 /** An export that is a part of another's use. */
@@ -171,6 +184,7 @@ export const uses: Record<string, Record<string, (value, world) => Effect.Effect
         expect(upstream.requests.at(-1).headers).toHaveProperty("idempotency-key")
       })
   },
+  "protection.ts": { naive: outlastsOneFailure, auto: outlastsOneFailure },
   "rate-limit.ts": {
     searchFor: (searchFor) =>
       Effect.map(Effect.replicateEffect(searchFor("ada"), 25), (all) =>
