@@ -5,7 +5,7 @@ import { makeReporter } from "../../src/kernel/reporter.js"
 import { ticketOf, WaitingRoom } from "../../src/kernel/waitingRoom.js"
 import { Gate } from "../../src/lib/gate.js"
 import { FIRST_COME } from "../../src/lib/waitQueue.js"
-import { Admission } from "../../src/stages/concurrency/admission.js"
+import { Permits } from "../../src/stages/concurrency/permits.js"
 
 const start = (effect) =>
   effect.pipe(
@@ -94,7 +94,7 @@ it.effect.each([
   Effect.gen(function* () {
     const source = { ...FIRST_COME, limit: 8, maxPermits: 8, fair }
     const settings = { perKey: false, maxKeys: 1, limitOf: () => source }
-    const admission = new Admission(yield* makeReporter("concurrency"), settings)
+    const admission = new Permits(yield* makeReporter("concurrency"), settings)
     const limit = Policy.stage({ name: "limit", cooperative: true, run: (next, call) => admission.run(next, call) })
     yield* Effect.replicateEffect(start(limit.run(Effect.sleep(100), { key: "noisy" })), 48)
     const quiet = yield* start(limit.run(Clock.currentTimeMillis, { key: "quiet" }))

@@ -8,9 +8,9 @@ import { KeyTable } from "../../lib/keyTable.js"
 import { Overloaded, type StoreUnavailable } from "../../Errors.js"
 import { AdaptiveLimitSource } from "./adaptive/adaptiveLimit.js"
 import { type AdaptiveOptions, adaptiveOptions, adaptiveSettingsOf, describeAdaptive } from "./adaptive/options.js"
-import { Admission, type AdmissionSettings } from "./admission.js"
+import { Permits, type PermitSettings } from "./permits.js"
 import { makeMember } from "../../store/member.js"
-import { SharedAdmission } from "./sharedAdmission.js"
+import { SharedPermits } from "./sharedPermits.js"
 import { gauges, keyAndStoreEvents } from "../../kernel/metrics.js"
 import { describeQueue, type NewestFirst, queueOptions, queueSettingsOf } from "./queueOptions.js"
 import type { Store } from "../../store/service.js"
@@ -80,7 +80,7 @@ const PLACES_FOR_MAX_WAIT = 1000
 const withState = <E>(policy: Policy.Policy<Overloaded | E>, state: () => State): ConcurrencyLimit<E> =>
   Object.assign(policy, { limit: Effect.sync(() => state().limit), state: Effect.sync(state) })
 
-const stateOf = ({ inFlight, queued }: Admission, limit: number) => ({ limit, inFlight, queued })
+const stateOf = ({ inFlight, queued }: Permits, limit: number) => ({ limit, inFlight, queued })
 
 const fixedOptions = {
   limit: Stage.integer({ min: 1, required: true }, "The permits in total."),
@@ -119,15 +119,15 @@ const fixedSettingsOf = (values: Stage.ValuesOf<typeof fixedOptions>) => {
  */
 export const make = (options: Options): Effect.Effect<ConcurrencyLimit> => fixedDescriptor.make(options)
 
-/** Keeps the gauge and the admission in step with a fixed limit. */
+/** Keeps the gauge and the permits in step with a fixed limit. */
 const follow = <Settings extends { readonly limit: number }>(
   stage: Stage.Instance<Settings>,
-  admission: { configure(settings: Settings): void }
+  permits: { configure(settings: Settings): void }
 ): void => {
   const showLimit = stage.reporter.gauge(gauges.concurrencyLimit)
   showLimit(stage.settings.limit)
   stage.onReload((settings) => {
-    admission.configure(settings)
+    permits.configure(settings)
     showLimit(settings.limit)
   })
 }
@@ -143,14 +143,14 @@ export const fixedDescriptor = Stage.define({
   events: keyAndStoreEvents,
   create: (stage) =>
     Effect.sync(() => {
-      const admission = new Admission(stage.reporter, stage.settings)
-      follow(stage, admission)
-      const state = () => stateOf(admission, stage.settings.limit)
+      const permits = new Permits(stage.reporter, stage.settings)
+      follow(stage, permits)
+      const state = () => stateOf(permits, stage.settings.limit)
       const policy = stage.policy<Overloaded>({
         cooperative: true,
         settings: () => stage.settings.details,
         state,
-        run: (next, call) => admission.run(next, call)
+        run: (next, call) => permits.run(next, call)
       })
       return withState<never>(policy, state)
     })
@@ -183,14 +183,14 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
   events: keyAndStoreEvents,
   create: (stage) =>
     Effect.map(makeMember(stage.reporter, stage.settings), (member) => {
-      const admission = new SharedAdmission(member, stage.settings, stage.reporter)
-      follow(stage, admission)
-      const state = () => stateOf(admission.local, stage.settings.limit)
+      const permits = new SharedPermits(member, stage.settings, stage.reporter)
+      follow(stage, permits)
+      const state = () => stateOf(permits.local, stage.settings.limit)
       const policy = stage.policy<Overloaded | StoreUnavailable>({
         cooperative: true,
         settings: () => stage.settings.details,
         state: () => ({ ...state(), storeAvailable: member.isStoreAvailable }),
-        run: (next, call) => admission.run(next, call)
+        run: (next, call) => permits.run(next, call)
       })
       return withState<StoreUnavailable>(policy, state)
     })
@@ -232,7 +232,7 @@ export const adaptiveDescriptor = /* @__PURE__ */ Stage.define({
         idleAt: () => Infinity,
         onEvict: () => reporter.announce({ _tag: "KeyEvicted" })
       })
-      const limitOf: AdmissionSettings["limitOf"] = (key, now) => {
+      const limitOf: PermitSettings["limitOf"] = (key, now) => {
         if (key === undefined) return keyless
         let source = byKey.get(key)
         if (source === undefined) {
@@ -241,20 +241,20 @@ export const adaptiveDescriptor = /* @__PURE__ */ Stage.define({
         }
         return source
       }
-      const admission = new Admission(reporter, { ...settings, limitOf })
+      const permits = new Permits(reporter, { ...settings, limitOf })
 
       stage.onReload((changed) => {
         byKey.resize(changed.maxKeys, 0)
         for (const source of [keyless, ...byKey.values()]) source.configure(changed)
         setLimit(keyless.rule.limit)
-        admission.configure({ ...changed, limitOf })
+        permits.configure({ ...changed, limitOf })
       })
-      const state = () => ({ ...stateOf(admission, shown.limit), ...shown })
+      const state = () => ({ ...stateOf(permits, shown.limit), ...shown })
       const policy = stage.policy<Overloaded>({
         cooperative: true,
         settings: () => describeAdaptive(stage.settings),
         state,
-        run: (next, call) => admission.run(next, call)
+        run: (next, call) => permits.run(next, call)
       })
       return withState<never>(policy, state)
     })

@@ -5,7 +5,7 @@
  */
 import type { PrioritySemaphore, SemaphoreSettings } from "./semaphore.js"
 import { type Ask, PERMIT_ROUNDING } from "../../store/leases.js"
-import type { LimitSource } from "./admission.js"
+import type { LimitSource } from "./permits.js"
 import { StoreFailure, type StoreKey } from "../../store/operation.js"
 import type { Cancel } from "../../kernel/time.js"
 import { stateLease } from "../../store/leaseOperation.js"

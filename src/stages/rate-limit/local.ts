@@ -43,10 +43,10 @@ export class LocalLimiter implements Limiter<RateLimited, never> {
     call: Call,
     claim: Claim
   ): Effect.Effect<A, E | RateLimited, R> {
-    const admission = this.admissions.admit(call, claim)
-    return admission instanceof Receipt
-      ? this.#pacer.run(next, call, claim, admission)
-      : Effect.flatMap(admission, (receipt) => this.#pacer.run(next, call, claim, receipt))
+    const entry = this.admissions.admit(call, claim)
+    return entry instanceof Receipt
+      ? this.#pacer.run(next, call, claim, entry)
+      : Effect.flatMap(entry, (receipt) => this.#pacer.run(next, call, claim, receipt))
   }
 
   take(fiber: AnyFiber, claim: Claim): Effect.Effect<Decision> {

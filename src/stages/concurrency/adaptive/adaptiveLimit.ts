@@ -4,7 +4,7 @@
 import type * as Exit from "effect/Exit"
 import { LatencyRule } from "./latencyRule.js"
 import { type Bounds, type Ending, type LimitRule, type Report, ThresholdRule, type Thresholds } from "./limitRule.js"
-import type { LimitSource } from "../admission.js"
+import type { LimitSource } from "../permits.js"
 import type { Call } from "../../../kernel/call.js"
 import { verdictForAllKeys } from "../../../kernel/keyLimit.js"
 import type { Verdict } from "../../../kernel/verdict.js"

@@ -25,7 +25,7 @@ import { KeyQueue, type KeyStore } from "./keyQueue.js"
 import { LaneWaiter } from "./lane.js"
 import { Leases } from "./leases.js"
 import { type Ask, giveBack, type Operations, operationsOf, type Reversal } from "./operations.js"
-import { Refusals, type Reply, replyOf } from "./refusals.js"
+import { RefusedKeys, type Reply, replyOf } from "./replies.js"
 import type { SharedSettings } from "./settings.js"
 
 /** A call whose turn passed during a pause of this process. */
@@ -42,7 +42,7 @@ const idOf = (key: Key): Key => (key === undefined ? undefined : shortKey(key))
 
 export class Counter {
   #operations = new WeakMap<Limits, Operations>()
-  #refusals: Refusals
+  #refused: RefusedKeys
   readonly #leases: Leases
   readonly #clock = new WallClock()
   /** Bounded by `queue`. */
@@ -57,14 +57,14 @@ export class Counter {
     private readonly reporter: Reporter,
     private readonly room: WaitingRoom
   ) {
-    this.#refusals = new Refusals(settings.maxKeys)
+    this.#refused = new RefusedKeys(settings.maxKeys)
     this.#leases = new Leases(client, (key) => this.#storeKeyOf(key))
   }
 
   change(settings: SharedSettings): void {
     this.settings = settings
     this.#operations = new WeakMap()
-    this.#refusals = new Refusals(settings.maxKeys)
+    this.#refused = new RefusedKeys(settings.maxKeys)
   }
 
   operationsFor({ plan }: Claim): Operations {
@@ -82,19 +82,19 @@ export class Counter {
   recall(fiber: AnyFiber, key: Key, operations: Operations, ask: Ask, now: number): Reply | undefined {
     const mayLease = operations.leaseMicros > 0 && (this.#queues.size === 0 || !this.#queues.has(idOf(key)))
     const leased = mayLease ? this.#leases.spend(fiber, key, operations, ask.cost, now) : undefined
-    return leased ?? this.#refusals.recall(key, operations.limits, ask, now)
+    return leased ?? this.#refused.recall(key, operations.limits, ask, now)
   }
 
   ask(fiber: AnyFiber, key: Key, operations: Operations, ask: Ask, sentAt: number, done: Done<Reply>): void {
-    const refusals = this.#refusals
+    const refused = this.#refused
     const time = (this.#clock.time = timeOf(fiber))
     this.client.send(fiber, operations.reserve, this.#storeKeyOf(key), ask, (answer) => {
       const receivedAt = toMicros(time.now())
       if (answer instanceof StoreFailure) {
-        return done(refusals.recall(key, operations.limits, ask, receivedAt, true) ?? answer)
+        return done(refused.recall(key, operations.limits, ask, receivedAt, true) ?? answer)
       }
       const reply = replyOf(operations.limits, answer)
-      if (!this.client.isEmbedded) refusals.learn(key, ask.cost, reply, sentAt, receivedAt)
+      if (!this.client.isEmbedded) refused.learn(key, ask.cost, reply, sentAt, receivedAt)
       if (operations.leaseMicros > 0) this.#leases.learn(key, operations, ask.cost, reply, receivedAt)
       if (this.#queues.size > 0) this.#queues.get(idOf(key))?.observe(reply)
       done(reply)
@@ -152,7 +152,7 @@ export class Counter {
     if (change.isReset === true || change.blockMicros !== undefined) this.#leases.drop(key)
     const send = (sent: () => void) =>
       this.client.send(fiber, this.operationsFor(claim).amend, this.#storeKeyOf(key), { ...change, cost }, (answer) => {
-        this.#refusals.forget(key)
+        this.#refused.forget(key)
         if (!(answer instanceof StoreFailure)) this.#queues.get(idOf(key))?.observe(answer)
         sent()
         done(answer instanceof StoreFailure ? answer : { at: answer.now, generation: answer.resets })
@@ -219,7 +219,7 @@ export class Counter {
         )
       },
       giveBack: (reversals, done) => {
-        this.#refusals.forget(key)
+        this.#refused.forget(key)
         this.client.send(fiber, giveBack, this.#storeKeyOf(key), reversals, (count) =>
           done?.(count instanceof StoreFailure ? 0 : count)
         )

@@ -15,7 +15,7 @@ import { ROUNDING_MICROS, toMicros } from "../micros.js"
 import { Lane, type LaneWaiter, type Slot } from "./lane.js"
 import type { Marks } from "./ledger.js"
 import type { Reversal } from "./operations.js"
-import type { Reply } from "./refusals.js"
+import type { Reply } from "./replies.js"
 
 /** Booking anew costs an operation for each waiter, so a longer queue keeps its turns unless they are void. */
 const MOST_REBOOKED = 256

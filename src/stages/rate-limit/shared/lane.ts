@@ -10,7 +10,7 @@ import type { StoreFailure } from "../../../store/operation.js"
 import type { Claim } from "../decision.js"
 import { CATCH_UP_MICROS, ROUNDING_MICROS, sleepMillisUntil, toMicros } from "../micros.js"
 import type { Reversal } from "./operations.js"
-import type { Reply } from "./refusals.js"
+import type { Reply } from "./replies.js"
 
 export interface Slot {
   /** On this process's clock. The reply has it on the store's, where the order of turns is exact. */

@@ -10,7 +10,7 @@ import { amountOf, type Cost } from "../algorithms/cost.js"
 import { millisUntil, toMicros } from "../micros.js"
 import { returnable, usableMicros } from "./leaseTerms.js"
 import type { Operations } from "./operations.js"
-import { type Reply, replyOf } from "./refusals.js"
+import { type Reply, replyOf } from "./replies.js"
 
 const MOST_KEYS = 10_000
 /** A lease is at most this share of what the key used here in one lease's length, so that little is left over. */

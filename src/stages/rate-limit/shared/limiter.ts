@@ -22,7 +22,7 @@ import { LocalLimiter } from "../local.js"
 import { toMicros } from "../micros.js"
 import { StartPacer, startSettingsOf } from "../startPacer.js"
 import { Counter, Late, waitMillisOf } from "./counter.js"
-import type { Reply } from "./refusals.js"
+import type { Reply } from "./replies.js"
 import { type SharedSettings, shareOf, fallbackSettingsOf } from "./settings.js"
 
 const UNCOUNTED: Amend = (_fiber, _claim, _cost, _stamp, done) => done()
@@ -170,11 +170,11 @@ export class SharedLimiter implements Limiter<RateLimited | StoreUnavailable, St
   }
 
   #admitWithoutStore(fallback: Allowances, call: Call, claim: Claim): Effect.Effect<Receipt, RateLimited> {
-    const admission =
+    const entry =
       this.settings.onStoreFailure === "allow"
         ? new Receipt(claim.plan ?? this.settings.limits, claim, 0, undefined, UNCOUNTED)
         : fallback.admit(call, this.#localClaim(claim))
-    return admission instanceof Receipt ? Exit.succeed(admission) : admission
+    return entry instanceof Receipt ? Exit.succeed(entry) : entry
   }
 
   /** A cost that fits the fleet's limit but not this instance's share takes the whole share. */

@@ -22,7 +22,7 @@ export interface LimitSource extends SemaphoreSettings {
   changed?(semaphore: PrioritySemaphore): void
 }
 
-export interface AdmissionSettings {
+export interface PermitSettings {
   readonly perKey: boolean
   /** The most keys that may have calls running or waiting at once. */
   readonly maxKeys: number
@@ -52,11 +52,11 @@ class KeySemaphore extends PrioritySemaphore<LimitSource> {
   }
 }
 
-export class Admission {
+export class Permits {
   /** Permits in use, over all keys. */
   inFlight = 0
 
-  #settings: AdmissionSettings
+  #settings: PermitSettings
   /** The semaphores in use. That of calls without a key is kept when idle, to spare the usual case an allocation. */
   readonly #semaphores = new Map<string | undefined, KeySemaphore>()
   /** The clock of the latest call, for changes that come from outside any call. */
@@ -65,7 +65,7 @@ export class Admission {
   readonly #showInFlight: Update
   readonly #room: WaitingRoom
 
-  constructor(reporter: Reporter, settings: AdmissionSettings) {
+  constructor(reporter: Reporter, settings: PermitSettings) {
     this.#reporter = reporter
     this.#settings = settings
     this.#showInFlight = reporter.gauge(gauges.inFlight)
@@ -83,7 +83,7 @@ export class Admission {
   }
 
   /** Calls that run or wait stay as they are. A higher limit admits waiters at once. */
-  configure(settings: AdmissionSettings): void {
+  configure(settings: PermitSettings): void {
     this.#settings = settings
     const now = this.#time?.now() ?? 0
     for (const [key, semaphore] of this.#semaphores) {

@@ -39,7 +39,7 @@ interface Remembered {
   readonly offset: number
 }
 
-export class Refusals {
+export class RefusedKeys {
   readonly #known: KeyTable<Remembered>
 
   constructor(maxKeys: number) {

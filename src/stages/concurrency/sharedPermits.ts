@@ -4,7 +4,7 @@
  */
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
-import { Admission, type AdmissionSettings } from "./admission.js"
+import { Permits, type PermitSettings } from "./permits.js"
 import type { Call } from "../../kernel/call.js"
 import { Overloaded, StoreUnavailable } from "../../kernel/errors.js"
 import { withExit } from "../../kernel/chain.js"
@@ -16,8 +16,8 @@ import { type LeaseOwner, type LeaseSettings, KeyLease } from "./keyLease.js"
 
 type Next<A, E, R> = (call: Call) => Effect.Effect<A, E, R>
 
-export class SharedAdmission implements LeaseOwner {
-  readonly local: Admission
+export class SharedPermits implements LeaseOwner {
+  readonly local: Permits
   readonly share: FleetShare
   readonly #reporter: Reporter
   /** The keys in use, at most `maxKeys`. */
@@ -34,7 +34,7 @@ export class SharedAdmission implements LeaseOwner {
     this.share = new FleetShare(member, "concurrency", () => this.settings)
     this.#reporter = reporter
     this.#keyless = new KeyLease(this, undefined)
-    this.local = new Admission(reporter, this.#localSettings())
+    this.local = new Permits(reporter, this.#localSettings())
   }
 
   configure(settings: LeaseSettings): void {
@@ -106,7 +106,7 @@ export class SharedAdmission implements LeaseOwner {
     return lease
   }
 
-  #localSettings(): AdmissionSettings {
+  #localSettings(): PermitSettings {
     return { perKey: this.settings.perKey, maxKeys: Infinity, limitOf: (key) => this.#leaseOf(key) }
   }
 }
