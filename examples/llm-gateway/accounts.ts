@@ -1,15 +1,6 @@
 /**
  * Stands in for the database of API keys and plans.
  */
-import { type HttpServerRequest, HttpServerRespondable, HttpServerResponse } from "@effect/platform"
-import { Data, Effect } from "effect"
-
-export class UnknownKey extends Data.TaggedError("UnknownKey") {
-  [HttpServerRespondable.symbol]() {
-    return Effect.succeed(HttpServerResponse.text("Unknown API key\n", { status: 401 }))
-  }
-}
-
 const plan = (requestsAMinute: number, tokensADay: number) =>
   [
     { limit: requestsAMinute, per: "1 minute" },
@@ -24,9 +15,7 @@ const accounts = [
   { tenant: "hobby", apiKey: "key-hobby", plan: plans.free }
 ]
 
-export const tenantOf = ({ headers }: HttpServerRequest.HttpServerRequest): Effect.Effect<string, UnknownKey> => {
-  const account = accounts.find(({ apiKey }) => headers["authorization"] === `Bearer ${apiKey}`)
-  return account === undefined ? Effect.fail(new UnknownKey()) : Effect.succeed(account.tenant)
-}
+export const tenantOf = (authorization: string | undefined): string | undefined =>
+  accounts.find(({ apiKey }) => authorization === `Bearer ${apiKey}`)?.tenant
 
-export const planOf = (tenant: string) => Effect.sync(() => accounts.find((each) => each.tenant === tenant)?.plan)
+export const planOf = (tenant: string) => accounts.find((each) => each.tenant === tenant)?.plan

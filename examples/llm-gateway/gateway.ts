@@ -1,50 +1,110 @@
 /**
- * Streams completions from a provider to tenants. A request reserves its `maxTokens`, and pays for what it was sent.
+ * An Express gateway that streams chat completions from the `openai` package to tenants. A request reserves the most
+ * tokens that it can use, and then pays for those that it did use.
  */
-import { HttpBody, type HttpClient, HttpRouter, HttpServerRequest, HttpServerResponse } from "@effect/platform"
-import { Effect, Schema, Stream } from "effect"
-import { RateLimit } from "effect-resilience"
-import { HttpServerPolicy } from "effect-resilience/http"
-import { tenantOf } from "./accounts.js"
-import { Admission, makeProviders } from "./policies.js"
+import { Breaker, ConcurrencyLimit, Policy, RateLimit, Timeout } from "effect-resilience"
+import { Middleware, PromisePolicy } from "effect-resilience/promise"
+import express, { type Request, type RequestHandler, type Response } from "express"
+import OpenAI from "openai"
+import { planOf, plans, tenantOf } from "./accounts.js"
 
-const readPrompt = HttpServerRequest.schemaBodyJson(
-  Schema.Struct({ text: Schema.String, maxTokens: Schema.Int.pipe(Schema.between(1, 4096)) })
-)
+type Prompt = OpenAI.ChatCompletionCreateParams & { readonly max_tokens: number }
 
-const charge = (tokens: number) => RateLimit.settle({ costs: { tokens } })
+const MOST_TOKENS = 4096
 
-/** A provider sends one token in each event. If it breaks off, the tenant is told, and nothing is sent twice. */
-const relay = <E>(body: Stream.Stream<Uint8Array, E>) => {
-  let sent = 0
-  return body.pipe(
-    Stream.decodeText(),
-    Stream.splitLines,
-    Stream.filter((line) => line.startsWith("data: ")),
-    Stream.tap(() => Effect.sync(() => sent++)),
-    Stream.concat(Stream.succeed("event: done\ndata:")),
-    Stream.orElse(() => Stream.succeed("event: error\ndata:")),
-    Stream.ensuring(Effect.suspend(() => charge(sent))),
-    Stream.map((event) => `${event}\n\n`),
-    Stream.encodeText
+/** Each tenant's requests and tokens. `RateLimit.shared` would count them across instances. */
+export const tenantQuotas = RateLimit.make({ algorithm: "sliding-log", limits: plans.free, forKey: planOf })
+
+/** The quota comes last, so that a request that finds no room spends none of it. */
+const makeAdmission = (quotas: typeof tenantQuotas) =>
+  PromisePolicy.make(
+    Policy.make([
+      Timeout.make("30 seconds"),
+      ConcurrencyLimit.make({ limit: 24, perKey: true }),
+      ConcurrencyLimit.make({ limit: 8, queue: 200, fair: true }),
+      quotas
+    ]),
+    { name: "admission" }
   )
+
+/** The timeout ends at the first chunk. While the breaker is open, requests go straight to the next provider. */
+const makeProvider = (baseURL: string, index: number) => ({
+  client: new OpenAI({ baseURL, apiKey: "the-gateway's-key", maxRetries: 0 }),
+  policy: PromisePolicy.make(
+    Policy.make([Breaker.make({ consecutiveFailures: 3, openFor: "30 seconds" }), Timeout.make("10 seconds")]),
+    { name: `provider-${index + 1}` }
+  )
+})
+
+/** Streams from the first provider that answers. Once a chunk has gone out, no other is asked. */
+async function* complete(providers: ReadonlyArray<ReturnType<typeof makeProvider>>, prompt: Prompt) {
+  const body = { ...prompt, n: 1, stream: true, stream_options: { include_usage: true } } as const
+  // It aborts when the tenant leaves.
+  const call = { signal: PromisePolicy.current().signal, idleTimeout: "10 seconds" } as const
+  let hasBegun = false
+  for (const [index, { client, policy }] of providers.entries()) {
+    try {
+      for await (const chunk of policy.stream(({ signal }) => client.chat.completions.create(body, { signal }), call)) {
+        hasBegun = true
+        yield chunk
+      }
+      return
+    } catch (error) {
+      if (hasBegun || error instanceof OpenAI.BadRequestError || index === providers.length - 1) throw error
+    }
+  }
 }
 
-export const makeGateway = (providerUrls: ReadonlyArray<string>, http: HttpClient.HttpClient) =>
-  Effect.gen(function* () {
-    const { balancer, client } = yield* makeProviders(providerUrls, http)
+/** About four characters make a token. The provider's own count replaces this. */
+const promptTokensOf = ({ messages }: Prompt): number => Math.ceil(JSON.stringify(messages).length / 4)
 
-    const complete = readPrompt.pipe(
-      Effect.flatMap((prompt) => client.post("/complete", { body: HttpBody.unsafeJson(prompt) })),
-      Effect.map(({ stream }) => HttpServerResponse.stream(relay(stream), { contentType: "text/event-stream" })),
-      Effect.onError(() => charge(0)),
-      Effect.catchTag("RequestError", "ResponseError", () => HttpServerResponse.empty({ status: 502 }))
-    )
+const refuse = (response: Response, status: number, message: string): void =>
+  void response.status(status).json({ error: { message } })
 
-    const admit = HttpServerPolicy.middleware(yield* Admission, {
-      key: tenantOf,
-      costs: () => Effect.map(readPrompt, ({ maxTokens }) => ({ tokens: maxTokens })),
-      keyOverloadStatus: 429
-    })
-    return { app: HttpRouter.post(HttpRouter.empty, "/complete", admit(complete)), balancer }
+const authenticate: RequestHandler = (request, response, next) =>
+  tenantOf(request.headers.authorization) === undefined ? refuse(response, 401, "Unknown API key") : next()
+
+const validate: RequestHandler = (request, response, next) => {
+  const { max_tokens: most, messages, stream } = request.body ?? {}
+  if (stream === true && Array.isArray(messages) && Number.isInteger(most) && most >= 1 && most <= MOST_TOKENS) next()
+  else refuse(response, 400, `Give messages, stream: true, and max_tokens from 1 to ${MOST_TOKENS}`)
+}
+
+/** `providerUrls` are in order of preference. */
+export const makeGateway = (providerUrls: ReadonlyArray<string>, quotas = tenantQuotas) => {
+  const admission = makeAdmission(quotas)
+  const providers = providerUrls.map(makeProvider)
+
+  const admit = Middleware.express(admission, {
+    key: (request: Request) => tenantOf(request.headers.authorization),
+    costs: ({ body }: Request) => ({ tokens: promptTokensOf(body) + body.max_tokens }),
+    keyOverloadStatus: 429
   })
+
+  const relay: RequestHandler = async ({ body }, response) => {
+    const send = (data: string) => {
+      if (!response.headersSent) response.type("text/event-stream")
+      response.write(`data: ${data}\n\n`)
+    }
+    let tokens = 0
+    let failure: unknown
+    try {
+      for await (const chunk of complete(providers, body)) {
+        // Only the last chunk has the usage. A stream that ends before it pays a token for each chunk.
+        tokens = chunk.usage?.total_tokens ?? (tokens || promptTokensOf(body)) + 1
+        send(JSON.stringify(chunk))
+      }
+    } catch (error) {
+      failure = error
+    }
+    await PromisePolicy.settle({ costs: { tokens } })
+
+    if (failure instanceof OpenAI.BadRequestError) return refuse(response, 400, failure.message)
+    if (failure !== undefined && !response.headersSent) return refuse(response, 502, "No provider answered")
+    send(failure === undefined ? "[DONE]" : JSON.stringify({ error: { message: "The provider broke off" } }))
+    response.end()
+  }
+
+  const app = express().post("/v1/chat/completions", authenticate, express.json(), validate, admit, relay)
+  return { admission, app }
+}

@@ -1,44 +1,43 @@
 /**
- * Starts the gateway and two providers on loopback, shows what tenants get, and stops. For several instances, provide
- * `RedisStore.layer({ url })` in place of `Store.layerMemory`.
+ * Starts the gateway and two providers on loopback, shows what tenants get, and stops.
  *
  *   npx tsx examples/llm-gateway/main.ts
  */
-import { NodeRuntime } from "@effect/platform-node"
-import { Array, Console, Effect, Layer, Record } from "effect"
-import { Drain, Store } from "effect-resilience"
-import { connect, serve } from "../loopback.js"
 import { ask, type Completion } from "./ask.js"
 import { makeGateway } from "./gateway.js"
-import { Admission, Quotas } from "./policies.js"
-import { startProvider } from "./provider.js"
+import { listen, startProvider } from "./provider.js"
 
-const outcomeOf = ({ isWhole, status, tokens }: Completion): string =>
-  status === 200 ? `${isWhole ? "whole" : "cut"} from ${tokens[0]?.split(" ")[0]}` : `${status}`
+const outcomeOf = ({ isWhole, status, words }: Completion): string =>
+  status === 200 ? `${isWhole ? "whole" : "cut"} from ${words[0]?.split("-")[0]}` : `${status}`
 
 const show = (title: string, completions: ReadonlyArray<Completion>) => {
-  const counts = Record.collect(Array.groupBy(completions, outcomeOf), (outcome, all) => `${all.length} x ${outcome}`)
-  return Console.log(`${title}: ${counts.join(", ")}`)
+  const outcomes = completions.map(outcomeOf)
+  const counts = [...new Set(outcomes)].map((each) => `${outcomes.filter((other) => other === each).length} x ${each}`)
+  console.log(`${title}: ${counts.join(", ")}`)
 }
 
-const main = Effect.gen(function* () {
-  const [first, second] = yield* Effect.all([startProvider("first"), startProvider("second")])
-  const { app } = yield* makeGateway([first.url, second.url], yield* connect)
-  const url = yield* serve(app)
-  yield* Drain.onShutdown(yield* Admission, { delay: 0 })
-  const askMany = (tenant: string, count: number, concurrency: number) =>
-    Effect.replicateEffect(ask(url, tenant, 40), count, { concurrency })
+const [first, second] = await Promise.all([startProvider("first"), startProvider("second")])
+const { admission, app } = makeGateway([first.url, second.url])
+const gateway = await listen(app)
 
-  yield* show("A free plan runs out of tokens", yield* askMany("hobby", 8, 1))
+/** Each of `users` makes `count` requests, one after another. */
+const askMany = async (tenant: string, users: number, count: number) => {
+  const completions: Array<Completion> = []
+  const user = async () => {
+    for (let made = 0; made < count; made++) completions.push(await ask(gateway.url, tenant, 40))
+  }
+  await Promise.all(Array.from({ length: users }, user))
+  return completions
+}
 
-  const [loud, quiet] = yield* Effect.all([askMany("bolt", 60, 60), askMany("acme", 3, 1)], { concurrency: 2 })
-  yield* show("One tenant floods", loud)
-  yield* show("Another, meanwhile", quiet)
+show("A free plan runs out of tokens", await askMany("hobby", 1, 8))
 
-  yield* Effect.fork(Effect.delay(first.kill, "200 millis"))
-  yield* show("The first provider dies", yield* askMany("acme", 12, 4))
-})
+const [loud, quiet] = await Promise.all([askMany("bolt", 60, 1), askMany("acme", 1, 3)])
+show("One tenant floods", loud)
+show("Another, meanwhile", quiet)
 
-const Policies = Admission.Default.pipe(Layer.provide(Quotas.Default), Layer.provide(Store.layerMemory))
+setTimeout(first.kill, 200)
+show("The first provider dies", await askMany("acme", 4, 3))
 
-NodeRuntime.runMain(Effect.provide(Effect.scoped(main), Policies))
+await admission.drain({ delay: 0 })
+for (const server of [gateway, second]) server.kill()
