@@ -15,10 +15,6 @@ export const leftOut: ReadonlyArray<{ reason: string; files?: Array<string>; tes
     files: ["test/examples/*.test.ts"]
   },
   {
-    reason: "They find the package by its name, which this workspace lacks. The package's test does so on Effect 4.",
-    tests: ["only with --stages", "has help and a version"]
-  },
-  {
     reason: "Effect 4 has no fiber refs, and no HttpRouter.use.",
     tests: ["fiber refs", "in HttpRouter.use"]
   },
@@ -27,20 +23,11 @@ export const leftOut: ReadonlyArray<{ reason: string; files?: Array<string>; tes
     tests: ["a write in a batch of requests"]
   },
   {
-    reason: "The behaviour differs, as docs/effect-4.md says.",
+    reason: "Deadline.clear frees a fiber only from around its fork, as docs/effect-4.md says.",
     tests: [
       "frees work that is cleared and then forked",
-      "lets background work under Deadline.clear queue",
-      "around an HttpApi does not pass a downstream rate limit"
+      "lets background work under Deadline.clear queue"
     ]
-  },
-  {
-    reason: "Effect 4 reads the environment once, before the test can change it.",
-    tests: ["reads the real environment"]
-  },
-  {
-    reason: "Effect 4 drops the body of a 204, where Effect 3 fails to make the Response.",
-    tests: ["when no Response can be made of it"]
   },
   {
     reason: "They take minutes, and drive an algorithm that uses no Effect.",

@@ -4,8 +4,10 @@ import { spawnSync } from "node:child_process"
 import { copyFileSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
+import { isEffect4 } from "../support/major.js"
 import { fixtureFile } from "../config/support.js"
 
+const manifest = isEffect4 ? "../package.json" : "package.json"
 const root = mkdtempSync(join(tmpdir(), "check-"))
 afterAll(() => rmSync(root, { recursive: true }))
 
@@ -19,7 +21,7 @@ const node = (args: ReadonlyArray<string>, env: object = {}) =>
 
 // A bundle starts many times faster than the sources do.
 const main = join(root, "dist", "cli", "main.mjs")
-copyFileSync("package.json", join(root, "package.json"))
+copyFileSync(manifest, join(root, "package.json"))
 const { metafile } = buildSync({
   entryPoints: {
     "cli/main": "src/cli/main.ts",
@@ -114,7 +116,7 @@ describe("the command", () => {
   })
 
   it("has help and a version", () => {
-    const { version } = JSON.parse(readFileSync("package.json", "utf8"))
+    const { version } = JSON.parse(readFileSync(manifest, "utf8"))
     expect(command("--version")).toMatchObject({ status: 0, stdout: `${version}\n` })
     expect(command("--help")).toMatchObject({ status: 0, stdout: expect.stringContaining("check") })
     expect(command("check", "-h")).toMatchObject({ status: 0, stdout: expect.stringContaining("--strict") })

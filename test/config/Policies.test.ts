@@ -4,6 +4,7 @@ import { Backoff, Policy, RetryBudget, Standard } from "effect-resilience"
 import { Policies } from "effect-resilience/config"
 import { mkdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
+import { isEffect4 } from "../support/major.js"
 import { Down, fixture, fixtureFile, folder, live, one, start } from "./support.js"
 
 const outcome = <A, E extends { readonly _tag: string }>(effect: Effect.Effect<A, E>) =>
@@ -388,7 +389,9 @@ services: { user-service: {}, user: { timeout: 2s } }`
     Effect.gen(function* () {
       process.env.MY_SHOP_SERVICES_A_TIMEOUT = "7 seconds"
       yield* Effect.addFinalizer(() => Effect.sync(() => delete process.env.MY_SHOP_SERVICES_A_TIMEOUT))
-      const { policies } = yield* live({ services: { a: {} } }, { prefix: "MY_SHOP" })
+      const start = live({ services: { a: {} } }, { prefix: "MY_SHOP" })
+      // Effect 4's default provider copied the environment before this test changed it.
+      const { policies } = yield* isEffect4 ? Effect.withConfigProvider(start, ConfigProvider.fromEnv()) : start
       expect(yield* timeoutOf(yield* policies.policy("a"))).toBe(7000)
     })
   )

@@ -3,6 +3,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { Data, Effect, Stream } from "effect"
 import { Backoff, ConcurrencyLimit, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
 import { HttpServerPolicy } from "effect-resilience/http"
+import { isEffect4 } from "../support/major.js"
 import { get, listen, manualTime, mounts, open, routed, until, untilLoad } from "./server/harness.js"
 
 const ok = HttpServerResponse.text("ok")
@@ -25,7 +26,7 @@ const gated = () => {
   return { gate, handler, seen }
 }
 
-describe.each(Object.entries(mounts))("the middleware %s", (_, mount) => {
+describe.each(Object.entries(mounts))("the middleware %s", (place, mount) => {
   it.scopedLive("answers a spent rate limit with a 429 problem, and advertises the limit on successes too", () =>
     Effect.gen(function* () {
       const port = yield* listen(mount(HttpServerPolicy.middleware(yield* hourly(1)), ok))
@@ -138,7 +139,9 @@ describe.each(Object.entries(mounts))("the middleware %s", (_, mount) => {
   it.scopedLive("does not pass a downstream rate limit off as the caller's", () =>
     Effect.gen(function* () {
       const downstream = yield* hourly(1)
-      const port = yield* listen(mount(HttpServerPolicy.middleware(yield* hourly(10)), downstream(ok)))
+      // Effect 4's HttpApi hides a failure that its endpoint does not declare.
+      const handler = isEffect4 && place === "around an HttpApi" ? Effect.orDie(downstream(ok)) : downstream(ok)
+      const port = yield* listen(mount(HttpServerPolicy.middleware(yield* hourly(10)), handler))
       yield* get(port)
       const { headers, status } = yield* get(port)
       expect(status).toBe(503)

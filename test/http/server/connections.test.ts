@@ -4,6 +4,7 @@ import { Deferred, Effect, Fiber, Mailbox, Random, Schedule, Stream, TestClock }
 import { ConcurrencyLimit, Policy, Timeout } from "effect-resilience"
 import { HttpClientPolicy, HttpServerPolicy } from "effect-resilience/http"
 import { Readable } from "node:stream"
+import { isEffect4 } from "../../support/major.js"
 import { connect } from "../../../examples/loopback.js"
 import {
   bare,
@@ -214,7 +215,8 @@ describe("a web handler's streamed body returns its permit", () => {
   it.scopedLive("when no Response can be made of it", () =>
     Effect.gen(function* () {
       const { answer, held } = yield* ask(HttpServerResponse.stream(chunks, { status: 204 }))
-      expect(answer.status).toBe(500)
+      // Effect 4 drops the body instead.
+      expect(answer.status).toBe(isEffect4 ? 204 : 500)
       yield* until(Effect.map(held, (count) => count === 0))
     })
   )
