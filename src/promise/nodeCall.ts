@@ -101,7 +101,7 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
     this.#context = context
     this.upload = Upload.ofNode(request, () => view.now())
     // A request's events otherwise come in the async context of its socket.
-    const emit = request.emit as Method
+    const emit = Reflect.get(request, "emit") as Method
     request.emit = (...args: Array<unknown>) => within(context, () => emit.apply(request, args) as boolean)
     this.#intercept()
     return new Promise((resolve, reject) => {

@@ -25,7 +25,7 @@ const groupOf = (key: string | undefined): number => {
   return Math.floor((Math.imul(hash, 0x9e3779b1) >>> 0) / (2 ** 32 / GROUPS))
 }
 
-const noCalls = (): Array<number> => new Array<number>(GROUPS).fill(0)
+const noCalls = (): Array<number> => Array.from({ length: GROUPS }, () => 0)
 
 /** The others' last reports are half a gap old on average, so half of this instance's latest is left out. */
 const evenlyAged = ({ all, instances, own }: Census, latest: ReadonlyArray<number>): Census => {

@@ -37,7 +37,7 @@ describe("force", () => {
         Effect.fork(
           outcome(
             policy,
-            Effect.sync(() => void starts++)
+            Effect.sync(() => starts++)
           )
         )
       const early = yield* fork(plain)

@@ -18,7 +18,7 @@ const traffic = (instances, callsOf, call) =>
 
 describe("while the store is down, an instance admits its share", () => {
   /** What each limiter admits of a burst, after some traffic and a time without any. */
-  const sharesAfter = (callsOf, { keyOf = (_) => undefined, idleMillis = 0, ...options } = {}) => {
+  const sharesAfter = (callsOf, { keyOf = () => undefined, idleMillis = 0, ...options } = {}) => {
     let shares
     const test = withFaultyStore(function* (world) {
       const limiters = yield* Effect.forEach(callsOf, () => RateLimit.shared({ ...HOURLY, ...options }))

@@ -57,7 +57,7 @@ describe.each(Object.entries(frameworks))("%s", (name, framework) => {
       permits: later(() => 1),
       priority: later(() => "high")
     })
-    expect(await statuses(..."aabbb", "own", "own", "own")).toEqual([200, 429, 200, 200, 429, 200, 200, 200])
+    expect(await statuses(..."aabbb".split(""), "own", "own", "own")).toEqual([200, 429, 200, 200, 429, 200, 200, 200])
   })
 
   it.each(["skip", "key"])("does not run the handler when %s is rejected, even with nothing", async (option) => {
@@ -73,7 +73,7 @@ describe.each(Object.entries(frameworks))("%s", (name, framework) => {
     publish({ key: { header: "X-Tenant" } })
     const policy = configured(Policies.layerStream(Stream.fromQueue(versions)))
     const { get, statuses } = await serve(policy)
-    expect(await statuses(..."aba")).toEqual([200, 200, 429])
+    expect(await statuses(..."aba".split(""))).toEqual([200, 200, 429])
     publish({ rate_limit_headers: "x-ratelimit", drain: { delay: "0s", linger: "0s" } })
     await until(async () => (await get()).headers.has("x-ratelimit-limit"))
     expect(await policy.drain({ delay: "1 hour" })).toEqual({ cut: 0 })
@@ -86,7 +86,7 @@ describe.each(Object.entries(frameworks))("%s", (name, framework) => {
       await Effect.runPromise(RateLimit.settle({ cost: 9 }))
     }
     const { statuses } = await serve(policyOf(hourly(9)), {}, () => [200, chunks()])
-    expect(await statuses(..."aa")).toEqual([200, 429])
+    expect(await statuses(..."aa".split(""))).toEqual([200, 429])
   })
 
   it.each([
@@ -211,7 +211,7 @@ it.each([
   const server = Http2.createServer(listenerOf(policy)).listen(0, "127.0.0.1")
   await once(server, "listening")
   const session = Http2.connect(`http://127.0.0.1:${server.address().port}`)
-  onTestFinished(() => void [session.destroy(), server.close()])
+  onTestFinished(() => { session.destroy(); server.close() })
   await once(session.request().resume(), "end")
   const [[code]] = await Promise.all([once(session, "goaway"), policy.drain({ delay: 0, linger: 0 })])
   expect(code).toBe(Http2.constants.NGHTTP2_NO_ERROR)
@@ -231,7 +231,7 @@ describe.each(["before", "after"])("a handler that begins to send %s its 504", (
     })
     const response = await fetch(await listen(createServer(app)))
     expect((await response.json()).status).toBe(504)
-    setTimeout(answered.open, 20)
+    setTimeout(() => answered.open(), 20)
     return outcome
   }
 

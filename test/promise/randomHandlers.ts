@@ -217,7 +217,7 @@ export const servers = {
     return createServer(app)
   },
   Fastify: async (policy, notes) => {
-    const app = Fastify().addHook("onRequest", (request, _reply, done) => void storage.run(request.url, done))
+    const app = Fastify().addHook("onRequest", (request, _reply, done) => storage.run(request.url, done))
     if (policy !== undefined) app.register(Middleware.fastify(policy))
     app.all("/*", (request, reply) => scripted(request.url, notes, (script) => fastifyHandler(script, request, reply)))
     await app.ready()

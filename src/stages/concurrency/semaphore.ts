@@ -21,7 +21,7 @@ const ROUNDING = 1e-9
 
 export class PrioritySemaphore<Settings extends SemaphoreSettings = SemaphoreSettings> implements Rule {
   readonly gate: Gate
-  readonly #heldByRank: Array<number> = new Array<number>(RANKS).fill(0)
+  readonly #heldByRank: Array<number> = Array.from({ length: RANKS }, () => 0)
   /** Made when first needed, as a semaphore for one key seldom needs it. */
   #headroom: Headroom | undefined
   /** The permits that the arriving ticket must leave free. */

@@ -37,7 +37,7 @@ describe.skipIf(!hasRedis)("the manual's snippets", () => {
   beforeAll(async () => {
     redis = await startRedis()
     // An SDK has its maker's address built in, which no change to a snippet's text would catch.
-    const { connect } = Socket.prototype
+    const connect = Reflect.get(Socket.prototype, "connect")
     vi.spyOn(Socket.prototype, "connect").mockImplementation(function (this: Socket, ...args) {
       const [first, second] = args.flat()
       const host = first?.host ?? (typeof second === "string" ? second : "localhost")

@@ -8,7 +8,7 @@ import { Simulation } from "effect-resilience/testing"
 const layer = Policies.layer("services:\n  bank:\n    overall_timeout: 1h\n")
 const hang = Effect.flatMap(Timeout.make("1 hour"), (timeout) => Effect.flip(timeout(Effect.never)))
 
-Promise.all([
+void Promise.all([
   PromisePolicy.make(Policies.policy("bank"), { layer }).execute(
     () => PromisePolicy.current().remainingMillis > 60_000
   ),
