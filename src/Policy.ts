@@ -144,7 +144,7 @@ export interface ServiceClass<Self, Id extends string, P, E, R> extends Context.
   ) => Effect.Effect<A, E2 | ErrorOf<P>, R2 | Self | Scope.Scope>
 }
 
-export interface ServiceMaker<Self> {
+interface ServiceMaker<Self> {
   <const Id extends string, const Stages extends ReadonlyArray<AnyStage>>(
     id: Id,
     stages: Stages,

@@ -3,9 +3,9 @@
  * come the checks of its options, its metrics and events, its reloads and its place in a configuration file.
  */
 export { define, type Definition, type Descriptor, type Instance } from "./kernel/descriptor.js"
-export { event, type EventKind, type MetricName } from "./kernel/metrics.js"
+export { event, type EventKind } from "./kernel/metrics.js"
 export type { Reporter } from "./kernel/reporter.js"
-export type { Effects, Repeats, Surroundings, Warning } from "./kernel/explain.js"
+export type { Effects, Warning } from "./kernel/explain.js"
 export {
   boolean,
   callback,

@@ -24,10 +24,7 @@ export const leftOut: ReadonlyArray<{ reason: string; files?: Array<string>; tes
   },
   {
     reason: "Deadline.clear frees a fiber only from around its fork, as docs/effect-4.md says.",
-    tests: [
-      "frees work that is cleared and then forked",
-      "lets background work under Deadline.clear queue"
-    ]
+    tests: ["frees work that is cleared and then forked", "lets background work under Deadline.clear queue"]
   },
   {
     reason: "They take minutes, and drive an algorithm that uses no Effect.",

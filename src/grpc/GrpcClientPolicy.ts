@@ -42,13 +42,13 @@ export interface MethodOptions<Response = unknown> extends CallOptions<Response,
 }
 
 /** A unary method under a policy that adds the errors `X`. */
-export type Method<Request, Response, X> = (
+type Method<Request, Response, X> = (
   request: Request,
   options?: MethodOptions<Response>
 ) => Effect.Effect<Response, GrpcError | TimedOut | X>
 
 /** A server-streaming method under a policy that adds the errors `X`. */
-export type StreamMethod<Request, Response, X> = (
+type StreamMethod<Request, Response, X> = (
   request: Request,
   options?: MethodOptions<Response>
 ) => Stream.Stream<Response, GrpcError | TimedOut | X>

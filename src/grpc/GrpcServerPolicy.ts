@@ -37,7 +37,7 @@ interface RespondOptions {
 export interface Options extends RequestOptions<Request>, RespondOptions {}
 
 /** The options where `key` or `costs` returns an Effect. Its failure becomes a status, as a handler's does. */
-export interface EffectOptions extends LookupOptions<Request, unknown, never, unknown>, RespondOptions {}
+interface EffectOptions extends LookupOptions<Request, unknown, never, unknown>, RespondOptions {}
 
 /** A `priority` function that believes the caller. Use it only for callers of your own: anyone can send `critical`. */
 export const callerPriority = ({ metadata }: Request): Level | undefined => readPriority(getterOf(metadata))

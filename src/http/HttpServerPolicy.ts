@@ -31,7 +31,7 @@ export type { RateLimitHeaders } from "../transport/http/rateLimitHeaders.js"
 export interface Options extends RequestOptions<HttpServerRequest.HttpServerRequest>, HeaderOptions, RespondOptions {}
 
 /** The options where `key` or `costs` returns an Effect. Its failure is the app's, and the policy is not asked. */
-export interface EffectOptions<E = never, R = never, E2 = never, R2 = never>
+interface EffectOptions<E = never, R = never, E2 = never, R2 = never>
   extends LookupOptions<HttpServerRequest.HttpServerRequest, E, R, E2, R2>, HeaderOptions, RespondOptions {}
 
 const protocol: Protocol<HttpServerRequest.HttpServerRequest> = {

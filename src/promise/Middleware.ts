@@ -28,7 +28,7 @@ export interface NodeRequest {
   readonly socket: { readonly remoteAddress?: string | undefined }
 }
 
-export type AnyRequest = NodeRequest | Request
+type AnyRequest = NodeRequest | Request
 
 type Awaitable<A> = A | PromiseLike<A>
 type MayBeAsync<Option> = Option extends (request: infer Request) => infer A
@@ -119,7 +119,7 @@ export interface FastifyRequest extends NodeRequest {
   readonly ip: string
 }
 
-export interface FastifyReply {
+interface FastifyReply {
   readonly raw: object
   getHeaders(): object
   send(payload?: never): unknown

@@ -104,7 +104,7 @@ interface RespondOptions {
 export interface Options extends RequestOptions<Request>, RespondOptions {}
 
 /** The options where `key` or `costs` returns an Effect. It can fail only as the contract allows. */
-export interface EffectOptions extends LookupOptions<Request, Failure, never, Failure>, RespondOptions {}
+interface EffectOptions extends LookupOptions<Request, Failure, never, Failure>, RespondOptions {}
 
 /** A `priority` function that believes the caller. Use it only for callers of your own: anyone can send `critical`. */
 export const callerPriority = ({ headers }: Request): Level | undefined => readPriority((name) => headers[name])

@@ -7,8 +7,6 @@ import { idle } from "../kernel/background.js"
 import { checkOf } from "../kernel/options.js"
 import { type Recording, scriptOf } from "./script.js"
 
-export type { Received, Recording } from "./script.js"
-
 type AnyEffect = Effect.Effect<unknown, unknown, unknown>
 
 /** What one call does: any effect, or a function from the call's input to one. */

@@ -14,7 +14,7 @@ import { checkOf } from "../kernel/options.js"
 import { sleep } from "../kernel/time.js"
 import { type Recording, scriptOf } from "./script.js"
 
-export interface Reply {
+interface Reply {
   /** From 200 to 599. Default: 200. */
   readonly status?: number | undefined
   /** Default: none. */
@@ -37,7 +37,7 @@ export interface Reply {
 
 /** A status, a reply or `"hang"`, or a function from the request to one of them. */
 export type Step = Answer | ((request: HttpClientRequest.HttpClientRequest) => Answer)
-export type Answer = number | Reply | "hang"
+type Answer = number | Reply | "hang"
 
 export interface FakeHttpClient extends Recording<HttpClientRequest.HttpClientRequest> {
   readonly client: HttpClient.HttpClient

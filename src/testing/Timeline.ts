@@ -23,7 +23,7 @@ export interface Options {
 }
 
 /** One run of a policy's work. */
-export interface Attempt {
+interface Attempt {
   readonly policy: string
   /** 1 for the first. */
   readonly attempt: number
@@ -34,7 +34,7 @@ export interface Attempt {
 }
 
 /** A backoff before a retry, or a wait in a queue. */
-export interface Wait {
+interface Wait {
   readonly policy: string
   readonly stage: string
   readonly atMillis: number
@@ -42,7 +42,7 @@ export interface Wait {
   readonly millis: number
 }
 
-export type TimedEvent = Event & { readonly atMillis: number }
+type TimedEvent = Event & { readonly atMillis: number }
 
 /** Times count from the start of the call. The first 100,000 attempts and events are kept. */
 export interface Timeline<A, E> {

@@ -227,7 +227,10 @@ it.each(Object.entries(libraries))("a program cannot tell %s from the same throu
     const bare = [await observe(library, library.fetch, origin, plan), requests.splice(0)]
     const place = latch()
     const ahead = plan.isQueued && policy.execute(() => place)
-    const ours = [await observe(library, guarded, origin, plan, () => setImmediate(() => place.open())), requests.splice(0)]
+    const ours = [
+      await observe(library, guarded, origin, plan, () => setImmediate(() => place.open())),
+      requests.splice(0)
+    ]
     await ahead
     expect(ours).toEqual(bare)
     if ("head" in bare[0]) answered++

@@ -211,7 +211,10 @@ it.each([
   const server = Http2.createServer(listenerOf(policy)).listen(0, "127.0.0.1")
   await once(server, "listening")
   const session = Http2.connect(`http://127.0.0.1:${server.address().port}`)
-  onTestFinished(() => { session.destroy(); server.close() })
+  onTestFinished(() => {
+    session.destroy()
+    server.close()
+  })
   await once(session.request().resume(), "end")
   const [[code]] = await Promise.all([once(session, "goaway"), policy.drain({ delay: 0, linger: 0 })])
   expect(code).toBe(Http2.constants.NGHTTP2_NO_ERROR)

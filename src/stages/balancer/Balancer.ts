@@ -23,7 +23,7 @@ import {
 import * as Stage from "../../Stage.js"
 
 export type { Change } from "./membership.js"
-export type { AcquireOptions, EjectionOptions, Options } from "./options.js"
+export type { Options } from "./options.js"
 
 /** Adds an endpoint. It does nothing if the balancer has that endpoint. */
 export const insert = <Address>(endpoint: Address): Change<Address> => ({ _tag: "Insert", endpoint })

@@ -19,8 +19,7 @@ import type { FailureOptions, OnStoreFailure, StoreOptions } from "../../store/o
 import { leaseFor, localShare, memberSettingsOf, storeOptions } from "../../store/options.js"
 import * as Stage from "../../Stage.js"
 
-export type { AdaptiveOptions, Threshold } from "./adaptive/options.js"
-export type { NewestFirst } from "./queueOptions.js"
+export type { AdaptiveOptions } from "./adaptive/options.js"
 
 export interface Options {
   // npm run docs comments these from fixedDescriptor

@@ -13,7 +13,7 @@ import { describe, explain, hedgeOptions, type Options, type Settings, settingsO
 import * as Stage from "../../Stage.js"
 import { hedgeEvents } from "./events.js"
 
-export type { BudgetOptions, Options, PercentileOptions } from "./options.js"
+export type { Options } from "./options.js"
 
 /** A call that the budget turned down asks again after each delay, and once it is very late, ever more rarely. */
 const ASKING_GROWTH = 0.25

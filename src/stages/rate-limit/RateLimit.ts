@@ -20,11 +20,9 @@ import * as Stage from "../../Stage.js"
 import { keyAndStoreEvents } from "../../kernel/metrics.js"
 
 export type { Algorithm } from "./algorithms/meter.js"
-export type { Decision, TakeOptions } from "./decision.js"
-export type { Costs } from "../../kernel/call.js"
+export type { Decision } from "./decision.js"
 export { settle, type Settlement } from "./charge.js"
-export type { BlockOptions, KeyOptions, RefundOptions } from "./limiterApi.js"
-export type { ForKey, Limit, Options, Plan } from "./settings.js"
+export type { Limit, Options, Plan } from "./settings.js"
 export type { SharedOptions } from "./shared/settings.js"
 export type { OnStoreFailure } from "../../store/options.js"
 

@@ -16,8 +16,6 @@ import { retryAfterOfError } from "../../kernel/verdict.js"
 import { reviseDelays, unfoldDelays } from "../../compat/schedule.js"
 import type { RetryBudget } from "./RetryBudget.js"
 
-export type { Jitter } from "../../lib/backoff.js"
-
 export interface ExponentialOptions {
   // npm run docs comments these from src/stages/retry/backoffOptions.ts#exponentialOptions
   /** The first wait, before jitter. A duration from 0. */

@@ -19,7 +19,7 @@ import { stepOf } from "./beforeRetry.js"
 import { retryEvents } from "./events.js"
 import { type Plan, retrying } from "./loop.js"
 
-export type { BeforeRetry, RetryStep } from "./beforeRetry.js"
+export type { RetryStep } from "./beforeRetry.js"
 export type { Options } from "./options.js"
 
 /** The number of the attempt that is running: 1 for the first, and outside any `Retry`. */

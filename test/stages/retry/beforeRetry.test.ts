@@ -23,7 +23,9 @@ describe.each([
   it("does not run when no retry follows", () =>
     simulate(function* () {
       let runs = 0
-      const policy = yield* make(() => { runs++ })
+      const policy = yield* make(() => {
+        runs++
+      })
       yield* Effect.all(
         [policy(answer), policy(Effect.fail("no")), policy.run(down, { repeatable: false })].map(Effect.exit)
       )
@@ -87,7 +89,15 @@ it("a failure of beforeRetry does not count against the dependency", () =>
 it("beforeRetry does not run in shadow", () =>
   simulate(function* () {
     let runs = 0
-    const policy = yield* Policy.shadow(Retry.make({ times: 2, backoff, beforeRetry: () => { runs++ } }))
+    const policy = yield* Policy.shadow(
+      Retry.make({
+        times: 2,
+        backoff,
+        beforeRetry: () => {
+          runs++
+        }
+      })
+    )
     yield* Effect.exit(policy(down))
     yield* Effect.sleep(1000)
     expect(runs).toBe(0)
