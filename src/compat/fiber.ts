@@ -110,7 +110,7 @@ export class FiberLocal<A> {
     return Effect.zipRight(FiberRef.delete(this.ref), this.set(value))
   }
 
-  /** Continues with an effect's exit under another value. For uninterruptible code, where it beats `Effect.locally`. */
+  /** Runs an effect under another value, at less cost than `Effect.locally`. `fiber` must run it at once, uninterruptibly. */
   during<B, E, R, C, E2>(
     fiber: AnyFiber,
     value: A,

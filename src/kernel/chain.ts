@@ -2,11 +2,12 @@
  * A stage as a policy holds it, and the joining of stages into one function.
  */
 import * as Effect from "effect/Effect"
-import * as Exit from "effect/Exit"
 import type { Call, CallOptions } from "./call.js"
 import type { Effects } from "./explain.js"
 import type { Problem } from "./health.js"
 import type { Reporter } from "./reporter.js"
+
+export { afterwards, withExit } from "../compat/exits.js"
 
 /** Plain values that describe a stage, fit for JSON. */
 export type Details = Readonly<Record<string, string | number | boolean | undefined>>
@@ -32,10 +33,7 @@ export interface StageDefinition<X = never> {
   readonly health?: ((now: number) => ReadonlyArray<Problem>) | undefined
   /** @internal For a stage that can fail with `BreakerOpen`: holds a state, or with `undefined` ends a forced one. */
   readonly force?: ((state: Forced | undefined) => void) | undefined
-  /**
-   * @internal A promise that `run` calls `next` only to run its effect once and at once, and has nothing to undo if that
-   * throws. It saves a step. It needs `cooperative`.
-   */
+  /** @internal For a cooperative stage that runs each effect from `next` once and at once. It saves a step. */
   readonly eager?: boolean | undefined
   /** @internal */
   readonly explain?: (() => Effects) | undefined
@@ -48,13 +46,24 @@ export interface StageDefinition<X = never> {
 export type Stages = ReadonlyArray<StageDefinition<unknown>>
 type Step = (call: Call) => Effect.Effect<unknown, unknown, unknown>
 
-export const suspended =
+const suspended =
   (step: Step): Step =>
   (call) =>
     Effect.suspend(() => step(call))
 
+/** What a step throws becomes a defect, so that the stages outside it still clean up. */
+const guarded =
+  (step: Step): Step =>
+  (call) => {
+    try {
+      return step(call)
+    } catch (defect) {
+      return Effect.die(defect)
+    }
+  }
+
 const join = (stage: StageDefinition<unknown>, inner: Step): Step => {
-  const next = stage.eager === true ? inner : suspended(inner)
+  const next = stage.eager === true ? guarded(inner) : suspended(inner)
   if (stage.cooperative === true) return (call) => stage.run(next, call)
   const resume: Step = (call) => Effect.uninterruptibleMask((restore) => next(call.withRestore(restore)))
   return (call) => call.wait(Effect.suspend(() => stage.run(resume, call.insideWait())))
@@ -65,7 +74,7 @@ export const chain = <A, E, R>(
   stages: Stages,
   last: (call: Call) => Effect.Effect<A, E, R>
 ): ((call: Call) => Effect.Effect<A, E, R>) =>
-  stages.reduceRight<Step>((next, stage) => join(stage, next), last) as (call: Call) => Effect.Effect<A, E, R>
+  guarded(stages.reduceRight<Step>((next, stage) => join(stage, next), last)) as (call: Call) => Effect.Effect<A, E, R>
 
 /** The real stages behind groups. */
 export const flatten = (stages: Stages): Stages =>
@@ -116,23 +125,3 @@ export const withOwnFacts = (stages: Stages, facts: CallOptions): StageDefinitio
     return chain(stages, (inner) => next(inner.withFacts(below)))(call.withFacts(own))
   }
 })
-
-/** For a cooperative stage: continues with the effect's exit, whatever it is. */
-export const withExit = <A, E, R, B, E2, R2>(
-  effect: Effect.Effect<A, E, R>,
-  f: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2, R2>
-): Effect.Effect<B, E2, R | R2> =>
-  Effect.matchCauseEffect(effect, {
-    onSuccess: (value) => f(Exit.succeed(value)),
-    onFailure: (cause) => f(Exit.failCause(cause))
-  })
-
-/** For a cooperative stage: calls `f` with the effect's exit, whatever it is, and passes that exit on. */
-export const afterwards = <A, E, R>(
-  effect: Effect.Effect<A, E, R>,
-  f: (exit: Exit.Exit<A, E>) => void
-): Effect.Effect<A, E, R> =>
-  withExit(effect, (exit) => {
-    f(exit)
-    return exit
-  })

@@ -38,11 +38,13 @@ export const atDeadline = (call: Call, fiber: AnyFiber, task: () => void): Cance
   const arm = () => {
     const { deadline } = call
     if (deadline === undefined) return
-    cancel = call.state.time.setTimer(fiber, deadline.at - call.now(), () => {
+    const wake = () => {
       if (call.deadline !== deadline) return arm()
       deadline.expired = true
       task()
-    })
+    }
+    const now = call.now()
+    cancel = call.state.time.setTimer(fiber, deadline.at - now, wake, now)
   }
   arm()
   return () => cancel?.()

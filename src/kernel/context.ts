@@ -34,7 +34,7 @@ export const contextOf = (fiber: AnyFiber): CallContext => currentContext.get(fi
 export const readContext = <A>(f: (context: CallContext, now: number) => A): Effect.Effect<A> =>
   Effect.withFiberRuntime<A>((fiber) => Effect.succeed(f(contextOf(fiber), timeOf(fiber).now())))
 
-/** Continues with an effect's exit under another context. For uninterruptible code. */
+/** Continues with an effect's exit under another context. `fiber` must run it at once, uninterruptibly. */
 export const underContext = <A, E, R, B, E2>(
   fiber: AnyFiber,
   effect: Effect.Effect<A, E, R>,

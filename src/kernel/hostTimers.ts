@@ -43,12 +43,11 @@ export class HostTimers {
     this.#watchers--
   }
 
-  pausedMillisSince(at: number): number {
-    return this.#pausesAt(this.now()).millisSince(at)
+  pausedMillisSince(at: number, now = this.now()): number {
+    return this.#pausesAt(now).millisSince(at)
   }
 
-  set(delayMillis: number, task: () => void): () => void {
-    const now = this.now()
+  set(delayMillis: number, task: () => void, now = this.now()): () => void {
     const timer = new Timer(now + delayMillis, task)
     this.#pending.append(timer)
     this.#arm(timer, now, Math.max(0, delayMillis))

@@ -106,11 +106,33 @@ export const withoutMetrics = <A>(f: () => A): A => {
 /** Brings a gauge up to date. The registry holds it weakly, or it would keep every stage in memory. */
 export type Refresh = WeakRef<() => void>
 
+/** One series. It enters Effect's registry at its first update. */
+class Series {
+  /** For a gauge: that of the stage that set it last. */
+  refresh: Refresh | undefined
+  #update: Update | undefined
+
+  constructor(
+    private readonly type: MetricType,
+    private readonly metric: MetricName,
+    private readonly labels: Readonly<Record<string, string>>
+  ) {}
+
+  update(value: number): void {
+    if (!isMuted) (this.#update ??= this.#register())(value)
+  }
+
+  #register(): Update {
+    const { labels, metric, type } = this
+    const beforeRead = type === "gauge" ? () => this.refresh?.deref()?.() : undefined
+    return makeSeries(type, `resilience_${metric.name}`, metric.description, labels, SECONDS, beforeRead)
+  }
+}
+
 /** The series of one stage in one policy. Finding a series in Effect's registry is slow, so each is found once. */
 class Meters {
-  readonly #series = new Map<string, Map<string, Update>>()
-  /** For each gauge, that of the stage that set it last. */
-  readonly #sources = new Map<string, Refresh | undefined>()
+  /** By the metric's name, and then by the label's value. */
+  readonly #series = new Map<string, Map<string, Series>>()
 
   constructor(
     readonly policy: string,
@@ -118,52 +140,46 @@ class Meters {
     readonly isShadow: boolean
   ) {}
 
-  series(type: MetricType, metric: MetricName, label?: string, labelValue = ""): Update {
-    let byLabel = this.#series.get(metric.name)
-    if (byLabel === undefined) this.#series.set(metric.name, (byLabel = new Map()))
-    let update = byLabel.get(labelValue)
-    if (update === undefined) byLabel.set(labelValue, (update = this.#register(type, metric, label, labelValue)))
-    return update
-  }
-
   gauge(metric: MetricName, refresh: Refresh | undefined): Update {
-    const update = this.series("gauge", metric)
+    const series = this.#seriesOf("gauge", metric)
     return (value) => {
-      if (!isMuted) this.#sources.set(metric.name, refresh)
-      update(value)
+      if (!isMuted) series.refresh = refresh
+      series.update(value)
     }
   }
 
-  /** Prometheus sees no increase in a series that is born above zero, so an alert would miss the first burst. */
+  /** Prometheus sees no increase in a series that starts above zero, so an alert would miss the first burst. */
   startAtZero(kinds: EventKinds): void {
     for (const { counter, label } of Object.values(kinds)) {
       if (counter === undefined) continue
-      for (const value of label?.values ?? [""]) this.series("counter", counter, label?.name, value)(0)
+      for (const value of label?.values ?? [""]) this.#seriesOf("counter", counter, label?.name, value).update(0)
     }
   }
 
   record({ counter, histogram, label }: EventKind<object>, event: object): void {
     const fields = event as Readonly<Record<string, unknown>>
     const value = label && (fields[label.field ?? label.name] as string)
-    if (histogram) this.series("histogram", histogram, label?.name, value)((fields[histogram.field] as number) / 1000)
-    if (counter) this.series("counter", counter, label?.name, value)(1)
+    if (histogram) {
+      this.#seriesOf("histogram", histogram, label?.name, value).update((fields[histogram.field] as number) / 1000)
+    }
+    if (counter) this.#seriesOf("counter", counter, label?.name, value).update(1)
   }
 
-  #register(type: MetricType, metric: MetricName, label: string | undefined, labelValue: string): Update {
-    const labels = {
-      policy: this.policy,
-      stage: this.stage,
-      ...(label !== undefined && { [label]: labelValue }),
-      ...(this.isShadow && { shadow: "true" }),
-      ...UNITS[type]
+  #seriesOf(type: MetricType, metric: MetricName, label?: string, labelValue = ""): Series {
+    let byLabel = this.#series.get(metric.name)
+    if (byLabel === undefined) this.#series.set(metric.name, (byLabel = new Map()))
+    let series = byLabel.get(labelValue)
+    if (series === undefined) {
+      const labels = {
+        policy: this.policy,
+        stage: this.stage,
+        ...(label !== undefined && { [label]: labelValue }),
+        ...(this.isShadow && { shadow: "true" }),
+        ...UNITS[type]
+      }
+      byLabel.set(labelValue, (series = new Series(type, metric, labels)))
     }
-    const beforeRead = type === "gauge" ? () => this.#sources.get(metric.name)?.deref()?.() : undefined
-    let update: Update | undefined
-    return (value) => {
-      if (isMuted) return
-      update ??= makeSeries(type, `resilience_${metric.name}`, metric.description, labels, SECONDS, beforeRead)
-      update(value)
-    }
+    return series
   }
 }
 

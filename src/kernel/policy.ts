@@ -9,6 +9,7 @@ import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import { watchRequests } from "../compat/batching.js"
 import { checkFibers } from "../compat/checkFibers.js"
+import { runningFiber } from "../compat/fiber.js"
 import type { Call, CallOptions } from "./call.js"
 import type { TimedOut } from "./errors.js"
 import { type Event, isPolicyEvent, type Listener } from "./events.js"
@@ -23,7 +24,6 @@ import {
   mergeFacts,
   type StageDefinition,
   type Stages,
-  suspended,
   withExit,
   withOwnFacts
 } from "./chain.js"
@@ -123,7 +123,7 @@ export class Engine {
     watchRequests()
     this.policyState = new PolicyState(settings, stages.at(-1)?.explain?.().forbidsWaiting === true, pauses)
     this.controls = controlsOf(stages, this.policyState)
-    this.#enter = suspended(chain(stages, perform))
+    this.#enter = chain(stages, perform)
     // An unnamed policy waits for its first call, since it may yet become part of a named one.
     if (settings.name !== undefined) this.#adopt()
   }
@@ -134,24 +134,19 @@ export class Engine {
   }
 
   execute<A, E, R>(work: Effect.Effect<A, E, R>, facts: CallOptions): Effect.Effect<A, E, R> {
-    return Effect.uninterruptibleMask((restore) =>
-      Effect.withFiberRuntime<A, E, R>((fiber) => {
-        if (!this.#hasAdopted) this.#adopt()
-        checkKey(this.policyState.name, facts.key)
-        if (facts.repeatable !== undefined && typeof facts.repeatable !== "boolean") {
-          checkOf(this.policyState.name).refuse("repeatable", facts.repeatable, "true or false")
-        }
-        const call = CallView.open(
-          new CallState(this.policyState, work, fiber, facts.transport?.onQuota),
-          facts,
-          restore
-        )
-        const { startedAt } = call.state
-        call.state.time.host?.watch(startedAt)
-        const entered = call.isOverdue(startedAt) ? call.timedOut() : this.#enterUnlessPaused(call)
-        return withExit(entered as Effect.Effect<A, E, R>, (exit) => this.#finish(call, startedAt, exit))
-      })
-    )
+    return Effect.uninterruptibleMask((restore) => {
+      const { policyState } = this
+      if (!this.#hasAdopted) this.#adopt()
+      checkKey(policyState.name, facts.key)
+      if (facts.repeatable !== undefined && typeof facts.repeatable !== "boolean") {
+        checkOf(policyState.name).refuse("repeatable", facts.repeatable, "true or false")
+      }
+      const state = new CallState(policyState, work, runningFiber()!, facts.transport?.onQuota)
+      const call = CallView.open(state, facts, restore)
+      state.time.host?.watch(state.startedAt)
+      const entered = call.isOverdue(state.startedAt) ? call.timedOut() : this.#enterUnlessPaused(call)
+      return withExit(entered as Effect.Effect<A, E, R>, (exit) => this.#finish(call, exit))
+    })
   }
 
   /** Under a timeout, a paused call waits once that has started. */
@@ -162,9 +157,9 @@ export class Engine {
       : Effect.flatMap(pause.wait(call), () => this.#enter(call))
   }
 
-  #finish<A, E>(call: CallView, startedAt: number, exit: Exit.Exit<A, E>): Effect.Effect<A, E> {
+  #finish<A, E>(call: Call, exit: Exit.Exit<A, E>): Effect.Effect<A, E> {
     const { state } = call
-    const latencyMillis = call.now() - startedAt
+    const latencyMillis = call.now() - state.startedAt
     const hasStarted = call.workStartedAt !== undefined
     state.time.host?.unwatch()
     call.whenReleased(exit, (verdict) => {
@@ -269,18 +264,26 @@ export const stagesOf = (policy: Policy<unknown>): Stages => {
   return facts === NO_FACTS ? engine.stages : [withOwnFacts(engine.stages, facts)]
 }
 
+const firstOf = <K extends keyof PolicySettings>(all: ReadonlyArray<PolicySettings>, key: K) => {
+  for (const settings of all) if (settings[key] !== undefined) return settings[key]
+  return undefined
+}
+
 /** One policy from several, whose stages then share one view of a call. The members fill in what `settings` leaves out. */
 export const combine = <X>(members: ReadonlyArray<Policy<unknown>>, settings: PolicySettings): Policy<X> => {
-  const all = [settings, ...members.map((member) => policyStateOf(member).settings)]
+  const all = [
+    settings,
+    ...members.map((member) => policyStateOf(member).settings).filter((each) => each !== NO_SETTINGS)
+  ]
   const classifiers = all.flatMap(({ classify }) => classify ?? [])
   const combined: PolicySettings = {
-    name: all.find(({ name }) => name !== undefined)?.name,
+    name: firstOf(all, "name"),
     // A reload may change these two in a member.
     get hungAfterMillis() {
-      return all.find(({ hungAfterMillis }) => hungAfterMillis !== undefined)?.hungAfterMillis
+      return firstOf(all, "hungAfterMillis")
     },
     get repeatable() {
-      return all.find(({ repeatable }) => repeatable !== undefined)?.repeatable
+      return firstOf(all, "repeatable")
     },
     classify:
       classifiers.length === 0

@@ -6,7 +6,6 @@ import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import * as Scope from "effect/Scope"
-import type { CallView } from "./callView.js"
 import { afterwards, flatten, type StageDefinition, type Stages } from "./chain.js"
 import type { Listener } from "./events.js"
 import { timedOut } from "./metrics.js"
@@ -71,7 +70,7 @@ export class Shadow {
           // A reload may have changed the members of a group.
           if (stages.some(({ members }) => members !== undefined)) mark()
           const { policy, time } = call.state
-          const copy = new ShadowCall(call as CallView, fiber)
+          const copy = new ShadowCall(call, fiber)
           let hasEnded = false
           copy.start(fiber, stages, this.#policyFor(policy), this.#behind.size < MOST_BEHIND, (exit) => {
             hasEnded = true

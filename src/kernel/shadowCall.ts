@@ -8,11 +8,10 @@ import * as FiberId from "effect/FiberId"
 import { type AnyFiber, ChildFiber, interrupt } from "../compat/fiber.js"
 import { EagerScheduler } from "../compat/scheduler.js"
 import { Attempt } from "./attempt.js"
-import type { CallContext, Charge, SharedState, TransportHooks } from "./call.js"
+import type { Call, CallContext, Charge, Restore, SharedState, TransportHooks } from "./call.js"
 import { CallState } from "./callState.js"
 import { CallView } from "./callView.js"
-import { afterwards, chain, type Stages, suspended, withExit } from "./chain.js"
-import type { Restore } from "./childFiber.js"
+import { afterwards, chain, type Stages, withExit } from "./chain.js"
 import { contextOf, currentContext } from "./context.js"
 import type { OpenResult } from "./openResult.js"
 import type { PolicyState } from "./policyState.js"
@@ -43,7 +42,7 @@ interface Answer {
 }
 
 export class ShadowCall {
-  readonly #real: CallView
+  readonly #real: Call
   readonly #scheduler: EagerScheduler
   readonly #enteredAt: number
   #fiber!: AnyFiber
@@ -53,7 +52,7 @@ export class ShadowCall {
   #wake: (() => void) | undefined
   #isEntering = true
   /** The attempt that stands for the real one, and how long the stages held it back. */
-  #first: CallView | undefined
+  #first: Call | undefined
   #delayMillis = 0
   #isAnswered = false
   #result: OpenResult | undefined
@@ -61,7 +60,7 @@ export class ShadowCall {
   /** The true costs that the work has given, until the copy has been charged. */
   #unsettled: Map<string | undefined, number> | undefined
 
-  constructor(real: CallView, parent: AnyFiber) {
+  constructor(real: Call, parent: AnyFiber) {
     this.#real = real
     this.#scheduler = new EagerScheduler(parent)
     this.#enteredAt = real.now()
@@ -86,7 +85,7 @@ export class ShadowCall {
     const run = Effect.uninterruptibleMask((restore) =>
       Effect.withFiberRuntime<void, never, unknown>((fiber) => {
         const view = this.#open(policy, fiber, context, restore)
-        return withExit(suspended(chain(stages, (call) => this.#attempt(call as CallView)))(view), (exit) =>
+        return withExit(chain(stages, (call) => this.#attempt(call))(view), (exit) =>
           withExit(restore(this.#awaitRelease()), () => {
             for (const result of view.state.openResults?.values() ?? []) result.release()
             return onEnd(this.#isAnswered ? undefined : exit)
@@ -162,9 +161,9 @@ export class ShadowCall {
     this.#scheduler.runNow(() => interrupt(this.#fiber))
   }
 
-  #open(policy: PolicyState, fiber: AnyFiber, context: CallContext, restore: Restore): CallView {
+  #open(policy: PolicyState, fiber: AnyFiber, context: CallContext, restore: Restore): Call {
     const real = this.#real
-    const work = Effect.withFiberRuntime<unknown, unknown>((own) => this.#standIn(contextOf(own).call as CallView))
+    const work = Effect.withFiberRuntime<unknown, unknown>((own) => this.#standIn(contextOf(own).call!))
     const state = (this.#state = new ShadowState(policy, work, fiber, undefined))
     const { deadline } = real
     if (deadline !== undefined) {
@@ -188,7 +187,7 @@ export class ShadowCall {
   }
 
   /** Nothing is known of a second attempt, so it teaches nothing, and the stages further out see how the first ended. */
-  #attempt(view: CallView): AnyEffect {
+  #attempt(view: Call): AnyEffect {
     return afterwards(
       Effect.suspend(() => perform(view)),
       (exit) => {
@@ -199,7 +198,7 @@ export class ShadowCall {
     )
   }
 
-  #standIn(view: CallView): Effect.Effect<unknown, unknown> {
+  #standIn(view: Call): Effect.Effect<unknown, unknown> {
     if (this.#first !== undefined) {
       const hasFailed = this.#isAnswered && this.#answer!.verdict !== "success"
       return hasFailed && ++this.#repeats <= MOST_REPEATS ? this.#answer!.exit : Exit.interrupt(FiberId.none)

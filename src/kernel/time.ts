@@ -49,14 +49,17 @@ export class Time {
   }
 
   /** How long this process has been paused since an instant. Pauses are seen while a call or a timer is under way. */
-  pausedMillisSince(at: number): number {
-    return this.host?.pausedMillisSince(at) ?? 0
+  pausedMillisSince(at: number, now?: number): number {
+    return this.host?.pausedMillisSince(at, now) ?? 0
   }
 
-  /** Runs `task` after a delay, and never before it. `fiber` lends its scheduler to a clock that can only sleep. */
-  setTimer(fiber: AnyFiber, delayMillis: number, task: () => void): Cancel {
+  /**
+   * Runs `task` after a delay, and never before it. On a clock that can only sleep, it runs on the scheduler of `fiber`.
+   * A caller that has just read the clock passes `now`, to save a reading.
+   */
+  setTimer(fiber: AnyFiber, delayMillis: number, task: () => void, now?: number): Cancel {
     return (
-      this.host?.set(delayMillis, task) ??
+      this.host?.set(delayMillis, task, now) ??
       this.clock[SetTimer]?.(delayMillis, task) ??
       afterSleep(fiber, this.clock, delayMillis, task)
     )

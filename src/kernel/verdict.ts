@@ -57,6 +57,7 @@ export const asksForRetry = (error: unknown): boolean => diagnose(error)?.isAske
 
 /** Under the stock `HttpClient` tag, an error of ours travels as the cause of the platform's. */
 export const unwrap = (error: unknown): unknown => {
+  if (error === undefined) return error
   const isPlatformError = at(error, "_tag") === "RequestError" || at(error, "reason", "_tag") === "TransportError"
   return isPlatformError && originOf(at(error, "cause")) !== undefined ? at(error, "cause") : error
 }

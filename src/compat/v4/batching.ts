@@ -82,11 +82,16 @@ const trialRequest = (runAll: (entries: ReadonlyArray<Request.Entry<Request.Any>
 /** A request is told from any other callback by the source of its function, which is the same for all requests. */
 const wrapRequests = (): void => {
   const sample = trialRequest(() => Effect.void) as unknown as Callback
+  const { length } = sample.register
   const source = String(sample.register)
   const prototype = Object.getPrototypeOf(sample) as Callback
   const evaluate = prototype[EVALUATE]
   prototype[EVALUATE] = function (fiber) {
-    return String(this.register) === source ? noted(this.register, fiber) : evaluate.call(this, fiber)
+    const { register } = this
+    // Every callback in the process comes this way, so the cheap test is first.
+    return register.length === length && String(register) === source
+      ? noted(register, fiber)
+      : evaluate.call(this, fiber)
   }
 }
 

@@ -62,15 +62,13 @@ const MAX_STACKED_FIBERS = 32
 let stackedFibers = 0
 
 export const awaitExit = <A, E>(fiber: Fiber.Fiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
-  Effect.callback((resume) =>
-    Effect.sync(
-      fiber.addObserver((exit) => {
-        if (++stackedFibers > MAX_STACKED_FIBERS) later(fiber, () => resume(Exit.succeed(exit)))
-        else resume(Exit.succeed(exit))
-        stackedFibers--
-      })
-    )
-  )
+  Effect.callback((resume) => {
+    fiber.addObserver((exit) => {
+      if (++stackedFibers > MAX_STACKED_FIBERS) later(fiber, () => resume(Exit.succeed(exit)))
+      else resume(Exit.succeed(exit))
+      stackedFibers--
+    })
+  })
 
 export const firstError = <E>({ reasons }: Cause.Cause<E>): E | undefined => reasons.find(Cause.isFailReason)?.error
 
@@ -105,12 +103,17 @@ export class FiberLocal<A> {
   }
 
   during<B, E, R, C, E2>(
-    _fiber: AnyFiber,
+    fiber: AnyFiber,
     value: A,
     effect: Effect.Effect<B, E, R>,
     andThen: (exit: Exit.Exit<B, E>) => Effect.Effect<C, E2>
   ): Effect.Effect<C, E2, R> {
-    return Effect.flatMap(Effect.exit(Effect.provideService(effect, this.ref, value)), andThen)
+    const { context } = fiber
+    fiber.setContext(Context.addUnsafe(context, this.ref.key, value))
+    return Effect.flatMap(Effect.exit(effect), (exit) => {
+      fiber.setContext(context)
+      return andThen(exit)
+    })
   }
 
   /** Effect 4 empties the context of a fiber that ends. */

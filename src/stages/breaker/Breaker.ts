@@ -119,6 +119,7 @@ export const descriptor = Stage.define({
       const dependencyOf = makeDependencyOf()
       const policy = stage.policy<BreakerOpen>({
         cooperative: true,
+        eager: true,
         settings: () => describe(circuits.settings),
         state: (now) => inspect(circuits, now),
         ...operated(circuits),
@@ -126,9 +127,9 @@ export const descriptor = Stage.define({
           const admittedAt = call.now()
           const key = dependencyOf(call, circuits.settings.perKey)
           const cell = circuits.cellFor(key, admittedAt)
-          const ticket = enter(circuits, cell, call, admittedAt)
-          if (ticket === undefined) return refuse(reporter, cell, call, admittedAt)
-          return afterwards(next(call), (exit) => settle(circuits, cell, key, ticket, call, exit, admittedAt))
+          const permit = enter(circuits, cell, call, admittedAt)
+          if (permit === undefined) return refuse(reporter, cell, call, admittedAt)
+          return afterwards(next(call), (exit) => settle(circuits, cell, key, permit, call, exit, admittedAt))
         }
       })
 

@@ -26,7 +26,7 @@ export interface CircuitHost {
   onChange(from: CircuitState, to: CircuitState): void
 }
 
-export interface Ticket {
+export interface Permit {
   readonly generation: number
   /** For a probe: the instant from which it counts as failed. `Infinity` while that is not yet known. */
   readonly overdueAt?: () => number
@@ -36,13 +36,13 @@ export class Circuit {
   readonly #rule: TripRule
   readonly #host: CircuitHost
   /** At most `host.probes()`. It is made when first needed, since most keys never trip. */
-  #probes: Set<Ticket> | undefined
+  #probes: Set<Permit> | undefined
   #passed = 0
   #state: CircuitState = "closed"
   #isForced = false
   #openUntil = 0
   /** All calls that a closed circuit admits share one. */
-  #ticket: Ticket = { generation: 0 }
+  #permit: Permit = { generation: 0 }
 
   constructor(rule: TripRule, host: CircuitHost) {
     this.#rule = rule
@@ -58,9 +58,9 @@ export class Circuit {
     return this.#state
   }
 
-  /** The ticket of the present state, under which only a closed circuit counts a result. */
-  get ticket(): Ticket {
-    return this.#ticket
+  /** The permit of the present state, under which only a closed circuit counts a result. */
+  get permit(): Permit {
+    return this.#permit
   }
 
   /** When the latest break ends. */
@@ -68,9 +68,9 @@ export class Circuit {
     return this.#openUntil
   }
 
-  /** Whether the state is still the one that gave out a ticket. */
-  isCurrent(ticket: Ticket): boolean {
-    return ticket.generation === this.#ticket.generation
+  /** Whether the state is still the one that gave out a permit. */
+  isCurrent(permit: Permit): boolean {
+    return permit.generation === this.#permit.generation
   }
 
   state(now: number): CircuitState {
@@ -90,25 +90,25 @@ export class Circuit {
     return this.state(now) === "open" && this.#openUntil !== Infinity ? this.#openUntil - now : undefined
   }
 
-  /** A ticket, which must be settled, or `undefined` for a refusal. `overdueAt` is for a call that becomes a probe. */
-  admit(now: number, overdueAt: () => number): Ticket | undefined {
+  /** A permit, which must be settled, or `undefined` for a refusal. `overdueAt` is for a call that becomes a probe. */
+  admit(now: number, overdueAt: () => number): Permit | undefined {
     const state = this.state(now)
-    if (state === "closed") return this.#ticket
+    if (state === "closed") return this.#permit
     if (state === "open") return undefined
     const probes = (this.#probes ??= new Set())
     if (probes.size + this.#passed >= this.#host.probes()) return undefined
-    const ticket = { generation: this.#ticket.generation, overdueAt }
-    probes.add(ticket)
-    return ticket
+    const permit = { generation: this.#permit.generation, overdueAt }
+    probes.add(permit)
+    return permit
   }
 
   /** Ends a call. Without a sample it says nothing, and a probe only gives up its place. */
-  settle(ticket: Ticket, now: number, sample: Sample | undefined): void {
+  settle(permit: Permit, now: number, sample: Sample | undefined): void {
     const state = this.state(now)
-    if (!this.isCurrent(ticket) || this.#isForced) return
+    if (!this.isCurrent(permit) || this.#isForced) return
     if (state === "closed") {
       if (sample !== undefined && this.#rule.record(now, sample)) this.#trip(now)
-    } else if (this.#probes?.delete(ticket) === true && sample !== undefined) {
+    } else if (this.#probes?.delete(permit) === true && sample !== undefined) {
       if (sample.failed || sample.slow) this.#trip(now)
       else if (++this.#passed >= this.#host.probes()) this.close()
     }
@@ -147,7 +147,7 @@ export class Circuit {
   #enter(to: CircuitState): void {
     const from = this.#state
     this.#state = to
-    this.#ticket = { generation: this.#ticket.generation + 1 }
+    this.#permit = { generation: this.#permit.generation + 1 }
     this.#probes = undefined
     this.#passed = 0
     this.#rule.reset()

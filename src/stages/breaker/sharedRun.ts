@@ -35,20 +35,20 @@ export const sharedRun = (circuits: Circuits, shared: SharedCircuits, reporter: 
       return reporter.refuse(call, StoreUnavailable, { reason: failure.reason })
     }
     shared.follow(cell, admittedAt)
-    const ticket = enter(circuits, cell, call, admittedAt)
-    if (ticket === undefined) return refuse(reporter, cell, call, admittedAt)
+    const permit = enter(circuits, cell, call, admittedAt)
+    if (permit === undefined) return refuse(reporter, cell, call, admittedAt)
 
-    const finish = (exit: Exit.Exit<A, E>) => settle(circuits, cell, key, ticket, call, exit, admittedAt)
-    const id = ticket.overdueAt === undefined ? undefined : shared.breakIdOf(cell)
+    const finish = (exit: Exit.Exit<A, E>) => settle(circuits, cell, key, permit, call, exit, admittedAt)
+    const id = permit.overdueAt === undefined ? undefined : shared.breakIdOf(cell)
     if (id === undefined) return afterwards(next(call), finish)
 
     const turn = new ProbeLease(shared, cell, id)
     const giveUp = () => {
-      leave(circuits, cell, key, ticket, call.now(), undefined)
+      leave(circuits, cell, key, permit, call.now(), undefined)
       turn.end(false)
     }
     const onAnswer = (): Effect.Effect<A, E | BreakerOpen | StoreUnavailable, R> => {
-      const isCurrent = cell.circuit.isCurrent(ticket)
+      const isCurrent = cell.circuit.isCurrent(permit)
       const answer = turn.answer.value
       const mayProbe = answer instanceof StoreFailure ? settings.onStoreFailure === "local" : answer
       if (isCurrent && mayProbe === true) {

@@ -3,7 +3,7 @@
  */
 import * as Duration from "effect/Duration"
 import type * as Exit from "effect/Exit"
-import type { Sample, Ticket } from "./circuit.js"
+import type { Sample, Permit } from "./circuit.js"
 import type { Call } from "../../kernel/call.js"
 import type { BreakerSettings, Cell, Circuits } from "./circuits.js"
 import { BreakerOpen } from "../../kernel/errors.js"
@@ -21,25 +21,25 @@ const workStartedAt = (call: Call, admittedAt: number): number => Math.max(admit
 const probeMillis = ({ probeTimeoutMillis }: BreakerSettings, call: Call): number =>
   probeTimeoutMillis ?? Math.min(Math.max(call.state.policy.hungAfterMillis(), LEAST_PROBE_MILLIS), MOST_PROBE_MILLIS)
 
-/** A ticket, which must be given to `leave`, or `undefined` for a refusal. */
-export const enter = (circuits: Circuits, cell: Cell, call: Call, now: number): Ticket | undefined => {
-  const ticket = cell.circuit.admit(now, () => {
+/** A permit, which must be given to `leave`, or `undefined` for a refusal. */
+export const enter = (circuits: Circuits, cell: Cell, call: Call, now: number): Permit | undefined => {
+  const permit = cell.circuit.admit(now, () => {
     const startedAt = workStartedAt(call, now)
     return startedAt + call.state.time.pausedMillisSince(startedAt) + probeMillis(circuits.settings, call)
   })
-  if (ticket !== undefined) cell.inFlight++
-  return ticket
+  if (permit !== undefined) cell.inFlight++
+  return permit
 }
 
 export const leave = (
   circuits: Circuits,
   cell: Cell,
   key: string | undefined,
-  ticket: Ticket,
+  permit: Permit,
   now: number,
   sample: Sample | undefined
 ): void => {
-  cell.circuit.settle(ticket, now, sample)
+  cell.circuit.settle(permit, now, sample)
   if (--cell.inFlight === 0) circuits.noteQuiet(key)
 }
 
@@ -69,19 +69,20 @@ export const settle = (
   circuits: Circuits,
   cell: Cell,
   key: string | undefined,
-  ticket: Ticket,
+  permit: Permit,
   call: Call,
   exit: Exit.Exit<unknown, unknown>,
   admittedAt: number
 ): boolean => {
-  const sample = sampleOf(circuits.settings, call, exit, admittedAt, call.now())
-  const isProbe = ticket.overdueAt !== undefined
-  if (isProbe) cell.circuit.settle(ticket, call.now(), sample)
-  const later = isProbe ? cell.circuit.ticket : ticket
+  const answeredAt = call.now()
+  const sample = sampleOf(circuits.settings, call, exit, admittedAt, answeredAt)
+  const isProbe = permit.overdueAt !== undefined
+  if (isProbe) cell.circuit.settle(permit, answeredAt, sample)
+  const later = isProbe ? cell.circuit.permit : permit
   call.whenReleased(exit, (verdict) => {
     const hasFailedSince = countsAgainst(verdict) && !countsAgainst(call.verdict(exit))
     const last = hasFailedSince ? { failed: true, slow: sample?.slow === true } : isProbe ? undefined : sample
-    leave(circuits, cell, key, later, call.now(), last)
+    leave(circuits, cell, key, later, call.state.openResults === undefined ? answeredAt : call.now(), last)
   })
   return sample !== undefined && !sample.failed && !sample.slow
 }

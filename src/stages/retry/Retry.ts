@@ -100,9 +100,9 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
       state: (now) => ({ budgetLeft: account?.balance(now) }),
       run: (next, call) => {
         if (account !== undefined) {
-          const now = call.now()
-          account.deposit(now)
-          showBudget(account.balance(now))
+          const { startedAt } = call.state
+          account.deposit(startedAt)
+          showBudget(account.balance(startedAt))
         }
         return loop(next, call)
       }

@@ -59,13 +59,13 @@ describe("Circuit", () => {
           }
           if (admit) {
             const at = now
-            const ticket = circuit.admit(now, () => at + PROBE)
+            const permit = circuit.admit(now, () => at + PROBE)
             const hasRoom = model.state === "half-open" && current().length + model.count < PROBES
-            expect(ticket !== undefined).toBe(model.state === "closed" || hasRoom)
-            if (ticket !== undefined) running.push({ ticket, at, model })
+            expect(permit !== undefined).toBe(model.state === "closed" || hasRoom)
+            if (permit !== undefined) running.push({ permit, at, model })
           } else if (settle !== undefined && running.length > 0) {
             const [call] = running.splice(settle % running.length, 1)
-            circuit.settle(call.ticket, now, failed === undefined ? undefined : { failed, slow: false })
+            circuit.settle(call.permit, now, failed === undefined ? undefined : { failed, slow: false })
             if (call.model !== model || failed === undefined) continue
             if (model.state === "closed") {
               model.count = failed ? model.count + 1 : 0
