@@ -12,6 +12,7 @@ import type * as Scope from "effect/Scope"
 import * as Http from "node:http"
 import * as Https from "node:https"
 import { TimedOut } from "../Errors.js"
+import { connectTimeouts } from "../kernel/diagnosis/proof.js"
 import { makeCatchUp } from "../transport/catchUp.js"
 import { payloadOf } from "./client/payload.js"
 import { Pool } from "./client/pool.js"
@@ -110,7 +111,9 @@ const descriptor = Stage.define({
 
       const timedOut = (limit: Phase, limitMillis: number) => {
         reporter.announce({ _tag: "TimedOut", limit })
-        return new TimedOut({ policy: name, limit, duration: Duration.millis(limitMillis) })
+        const error = new TimedOut({ policy: name, limit, duration: Duration.millis(limitMillis) })
+        if (limit === "connect") connectTimeouts.add(error)
+        return error
       }
 
       const client = HttpClient.make((request, url, signal) => {

@@ -94,6 +94,11 @@ rows("the program's own error", [
 rows("an error of ours, which asks for nothing", [
   ["GrpcError", "transient", new GrpcError.GrpcError({ code: 14, details: "down" })],
   ["an HttpApi's 504", "transient", new HttpApiPolicy.GatewayTimeout({ detail: "late" })],
+  [
+    "a peer's connect timeout",
+    "transient",
+    new Errors.TimedOut({ policy: "peer", limit: "connect", duration: Duration.zero })
+  ],
   ["a peer's refusal", "transient, 7 ms", new Errors.RateLimited({ policy: "peer", retryAfter: Duration.millis(7) })],
   [
     "a timeout after an earlier error",
@@ -101,6 +106,25 @@ rows("an error of ours, which asks for nothing", [
     Object.assign(new Errors.TimedOut({ policy: "p", limit: "overall", duration: Duration.zero }), { cause: tooMany })
   ]
 ])
+
+/** Effect 3 has no such modules. */
+const [four, ai] = await Promise.all(["effect/sql", "effect/ai"].map((name) => import(name).catch(() => undefined)))
+
+if (four !== undefined) {
+  const sqlError = (reason, cause = new Error("failed")) =>
+    new four.SqlError.SqlError({ reason: new four.SqlError[reason]({ cause }) })
+  const aiError = (reason, fields) =>
+    new ai.AiError.AiError({ module: "m", method: "m", reason: new ai.AiError[reason](fields) })
+  rows("Effect 4's error", [
+    ["a deadlock", "transient, proof", sqlError("DeadlockError")],
+    ["a lost connection", "transient", sqlError("ConnectionError")],
+    ["a refused connection", "transient, proof", sqlError("ConnectionError", refused)],
+    ["a shutdown, which it calls unknown", "transient", sqlError("UnknownError", sql("57P01"))],
+    ["a constraint", "success", sqlError("ConstraintError")],
+    ["a model's rate limit", "transient, 2000 ms", aiError("RateLimitError", { retryAfter: Duration.seconds(2) })],
+    ["a spent quota", "failure, never", aiError("QuotaExhaustedError", {})]
+  ])
+}
 
 const aggregate = (...members) => Object.assign(new AggregateError(members), { code: members[0].code })
 const unanswered = error({ code: "ETIMEDOUT", syscall: "connect" })

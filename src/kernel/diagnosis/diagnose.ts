@@ -9,7 +9,7 @@ import { verdictOfResponse, wasDeclined } from "../../lib/status.js"
 import { isLocalRefusal } from "../errors.js"
 import { toMillis } from "../options.js"
 import { at, causeChain, isPolicyError, type Link, MAX_LINKS, wrappedBy } from "./chain.js"
-import { showsEarlierRequest } from "./proof.js"
+import { connectTimeouts, showsEarlierRequest } from "./proof.js"
 import { responseOf } from "./response.js"
 import { type Kind, kindIn, rowsAfterStatus, rowsBeforeStatus, SLACK_RATE_LIMIT } from "./table.js"
 
@@ -63,7 +63,7 @@ const isFromPeer = (link: Link): boolean => {
 
 /** A peer may refuse after its handler has acted, and a local refusal may end a call that made earlier attempts. */
 const diagnosePolicyError = (link: Link): Diagnosis =>
-  isLocalRefusal(link) ? meanings.aborted : at(link, "limit") === "connect" ? meanings.unsent : meanings.transient
+  isLocalRefusal(link) ? meanings.aborted : connectTimeouts.has(link) ? meanings.unsent : meanings.transient
 
 /** An aggregate is transient if any member is, and anything else only if all are. */
 const combine = (members: ReadonlyArray<Diagnosis | undefined>): Diagnosis | undefined => {

@@ -4,6 +4,9 @@
 import { endedLaterRequest } from "../../compat/laterRequests.js"
 import { at, type Link } from "./chain.js"
 
+/** The connect timeouts of this process. One that a peer sent is about a call of the peer's own, and proves nothing. */
+export const connectTimeouts: WeakSet<object> = new WeakSet()
+
 const isAbove = (count: unknown, least: number): boolean => typeof count === "number" && count > least
 
 /** Whether a client says that it retried or followed a redirect. */
