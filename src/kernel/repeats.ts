@@ -3,11 +3,11 @@
  * and is taken back only when the result shows that the dependency did not act. `Call.mayRetry` and
  * `Call.isSafeToRetry` read the counts.
  */
-import * as Cause from "effect/Cause"
 import type * as Exit from "effect/Exit"
 import type { Call, SharedState } from "./call.js"
 import { isUnstartedInside } from "./classify.js"
-import { asksForRetry, errorOf, provesNotDone } from "./verdict.js"
+import { provesAttemptNotDone } from "./diagnosis/requestWatch.js"
+import { asksForRetry, errorOf } from "./verdict.js"
 
 /** The calls in which a start was counted as unrepeatable. */
 export type Marked = ReadonlyArray<SharedState> | undefined
@@ -37,15 +37,14 @@ export const markStart = (view: Call): Marked => {
  * A transport has seen the whole attempt, so its word holds for any call. An error's holds only for an unmarked call,
  * since arbitrary work may have done something else first.
  */
-export const markEnd = (view: Call, exit: Exit.Exit<unknown, unknown>, marked: Marked): void => {
+export const markEnd = (view: Call, exit: Exit.Exit<unknown, unknown>, marked: Marked, writes: number): void => {
   const didNotAct = view.facts.transport?.didNotAct?.(exit)
   if (didNotAct === true) {
     countUnsafe(view, -1)
     for (const each of marked ?? []) each.unrepeatableStarts--
   } else if (exit._tag === "Failure" && view.repeatable === undefined) {
     const error = errorOf(exit)
-    // A branch of the work that was interrupted when another failed may have acted.
-    const isProof = didNotAct === undefined && provesNotDone(exit.cause) && !Cause.isInterrupted(exit.cause)
+    const isProof = didNotAct === undefined && provesAttemptNotDone(exit.cause, writes)
     if (isProof || asksForRetry(error) || isUnstartedInside(view, exit)) countUnsafe(view, -1)
   }
 }

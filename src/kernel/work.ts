@@ -7,6 +7,7 @@ import type { Call } from "./call.js"
 import { withExit } from "./chain.js"
 import { expose } from "./childFiber.js"
 import { isUnstartedInside, judge, judgeCut, noteError } from "./classify.js"
+import { countWrites } from "./diagnosis/requestWatch.js"
 import { ContextRecord } from "./records.js"
 import { claimOutwards, type Marked, markEnd, markStart } from "./repeats.js"
 import { isInterruption, type Verdict } from "./verdict.js"
@@ -21,6 +22,7 @@ export const perform = (view: Call): Effect.Effect<unknown, unknown, unknown> =>
   if (held !== undefined) return Effect.flatMap(held, () => perform(view))
   if (view.repeatable === false && !claimOutwards(view)) return view.restore(Effect.interrupt)
   const marked = markStart(view)
+  const writes = countWrites()
   view.record.recordStart(startedAt)
   state.workStarted(startedAt)
   state.unstarted = undefined
@@ -31,13 +33,13 @@ export const perform = (view: Call): Effect.Effect<unknown, unknown, unknown> =>
     view.fiber = fiber
     return view.work
   })
-  const finish = (ended: AnyExit) => conclude(view, ended, startedAt, marked)
+  const finish = (ended: AnyExit) => conclude(view, ended, startedAt, marked, writes)
   const direct = facts.transport?.runWork?.(view, context)
   const attempt = direct === undefined ? expose(view, work, context, finish) : withExit(direct, finish)
   return observer === undefined ? attempt : observer.attempt(view, attempt)
 }
 
-const conclude = (view: Call, ended: AnyExit, startedAt: number, marked: Marked): AnyExit => {
+const conclude = (view: Call, ended: AnyExit, startedAt: number, marked: Marked, writes: number): AnyExit => {
   const { record, state } = view
   const now = view.now()
   state.workEnded(now)
@@ -46,7 +48,7 @@ const conclude = (view: Call, ended: AnyExit, startedAt: number, marked: Marked)
     record.recordCut(judgeCut(view, ended, startedAt))
     if (record.cutVerdict === "transient") state.policy.trouble.failed(now)
     if (!wasCut) return ended
-  } else markEnd(view, ended, marked)
+  } else markEnd(view, ended, marked, writes)
   const exit = wasCut ? view.timedOut(ended) : ended
   const verdict = isUnstartedInside(view, exit) ? "ignore" : judge(view, exit, startedAt)
   if (verdict !== "success") notePushback(view, exit, verdict)

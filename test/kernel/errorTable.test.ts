@@ -43,6 +43,11 @@ rows("a database's error", [
   ["through TypeORM", "success", error({ driverError: sql("23503") })],
   ["MySQL's deadlock", "transient, proof", error({ code: "ER_LOCK_DEADLOCK", sqlState: "40001" })],
   ["MySQL's lock timeout", "transient", error({ code: "ER_LOCK_WAIT_TIMEOUT", sqlState: "HY000" })],
+  ["MySQL's NOWAIT", "transient", error({ code: "ER_LOCK_NOWAIT", sqlState: "HY000" })],
+  ["Kysely's missing row", "success", new (class NoResultError extends Error {})()],
+  ["a busy Redis", "transient, proof", error({ name: "ReplyError" }, "BUSY Redis is busy running a script.")],
+  ["a Redis script's own error", "failure", error({ name: "ReplyError" }, "BUSY order 7")],
+  ["MongoDB's slow replication", "transient", mongo(64)],
   ["MySQL's missing value", "success", error({ code: "ER_BAD_NULL_ERROR", sqlState: "23000" })],
   ["a busy SQLite", "transient, proof", error({ code: "SQLITE_BUSY_SNAPSHOT" })],
   ["SQL Server's deadlock", "transient, proof", error({ name: "RequestError", code: "EREQUEST", number: 1205 })],
@@ -58,6 +63,11 @@ rows("an API's error", [
   ["a wait under responseHeaders", "transient, proof, 3000 ms", tooMany],
   ["Slack's seconds", "transient, proof, 2000 ms", error({ code: "slack_webapi_rate_limited_error", retryAfter: 2 })],
   ["Slack's no", "success", error({ code: "slack_webapi_platform_error", data: { error: "channel_not_found" } })],
+  [
+    "axios's cut body",
+    "transient",
+    error({ name: "AxiosError", response: { status: 200 } }, "stream has been aborted")
+  ],
   ["a status alone", "transient", error({ status: 503 })],
   ["a rate limit that only the message names", "transient", error({ status: 403 }, "User Rate Limit Exceeded")],
   [
@@ -141,6 +151,7 @@ rows("proof", [
   ["a 502 that wraps a refused connection", "transient", error({ status: 502, cause: refused })],
   ["a redirect", "transient", error({ request: { _redirectCount: 1 }, cause: refused })],
   ["the SDK retried", "transient, 3000 ms", error({ errors: [http(500), tooMany], lastError: tooMany })],
+  ["p-retry retried", "transient", error({ attemptNumber: 2, original: refused })],
   ["a replayed response", "transient", http(500, { "x-should-retry": "true", "idempotent-replayed": "true" })],
   ["every branch of a Cause", "transient, proof", Cause.sequential(Cause.fail(refused), Cause.fail(sql("40001")))],
   ["one branch of a Cause", "transient", Cause.sequential(Cause.fail(refused), Cause.die(reset))]

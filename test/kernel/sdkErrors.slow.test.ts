@@ -31,6 +31,19 @@ const json =
 const reset = (response) => response.destroy()
 const hang = () => {}
 
+const pay = (maxNetworkRetries) => (url, timeout) => {
+  const options = { host: "127.0.0.1", port: new URL(url).port, protocol: "http", maxNetworkRetries, timeout }
+  return new Stripe("sk_test_mock", options).paymentIntents.create({ amount: 100, currency: "usd" })
+}
+
+const put = (maxAttempts) => (endpoint, requestTimeout) => {
+  const credentials = { accessKeyId: "mock", secretAccessKey: "mock" }
+  const requestHandler = { requestTimeout, throwOnRequestTimeout: true }
+  const options = { endpoint, region: "mock", defaultsMode: "standard", credentials, maxAttempts, requestHandler }
+  const client = new DynamoDBClient(options)
+  return client.send(new PutItemCommand({ TableName: "orders", Item: {} })).finally(() => client.destroy())
+}
+
 /** A test for each case: a server gives the answers in turn and then repeats the last. With none, nothing listens. */
 const cases = (send, rows) => {
   for (const [name, expected, ...answers] of rows) {
@@ -57,10 +70,6 @@ it.scopedLive("an HTTP client leaves no listener on undici's channel after a POS
 )
 
 describe("stripe", () => {
-  const pay = (maxNetworkRetries) => (url, timeout) => {
-    const options = { host: "127.0.0.1", port: new URL(url).port, protocol: "http", maxNetworkRetries, timeout }
-    return new Stripe("sk_test_mock", options).paymentIntents.create({ amount: 100, currency: "usd" })
-  }
   const failed = (status, code, shouldRetry) =>
     json(
       status,
@@ -108,13 +117,6 @@ describe("openai", () => {
 })
 
 describe("an AWS client", () => {
-  const put = (maxAttempts) => (endpoint, requestTimeout) => {
-    const credentials = { accessKeyId: "mock", secretAccessKey: "mock" }
-    const requestHandler = { requestTimeout, throwOnRequestTimeout: true }
-    const options = { endpoint, region: "mock", defaultsMode: "standard", credentials, maxAttempts, requestHandler }
-    const client = new DynamoDBClient(options)
-    return client.send(new PutItemCommand({ TableName: "orders", Item: {} })).finally(() => client.destroy())
-  }
   const failed = (status, type, headers) =>
     json(status, { __type: `com.amazonaws.dynamodb.v20120810#${type}` }, headers)
   const tooMany = failed(429, "Busy", { "retry-after": "0" })
@@ -171,32 +173,69 @@ it.scopedLive("a connection that is refused after a redirect proves nothing, whe
   }).pipe(Effect.provide(FetchHttpClient.layer))
 )
 
-describe("Auto around a plain fetch", () => {
-  const attemptsOf = (work) =>
-    Effect.gen(function* () {
-      const policy = yield* Policy.make([Auto.make({ timeout: "1 minute" })])
-      let attempts = 0
-      yield* policy.run(Effect.tryPromise(async () => ++attempts > 1 || work())).pipe(Effect.ignore)
-      return attempts
-    })
+describe.each([
+  ["fetch", false, (url) => fetch(url, { method: "POST" })],
+  ["node-fetch", false, (url) => nodeFetch(url, { method: "POST" })],
+  ["ky", true, (url) => ky.put(url, { retry: { limit: 1, backoffLimit: 1 } })],
+  ["openai", true, (baseURL) => new OpenAI({ apiKey: "mock", baseURL, maxRetries: 1 }).responses.create({})],
+  ["stripe, which resends after a reset even with retries off", true, (url) => pay(0)(url, 20_000)],
+  ["stripe", true, (url) => pay(1)(url, 20_000)],
+  ["an AWS client", true, (url) => put(2)(url, 20_000)]
+])("Auto around an unmarked write with %s", (name, retries, send) => {
+  /** The attempts through Effect and through a promise. Each gets a server that gives the answers in turn. */
+  const attemptsOf = (...answers) =>
+    Effect.forEach(entries, (run) =>
+      Effect.gen(function* () {
+        const server = yield* peer((response, nth) => answers[Math.min(nth, answers.length) - 1](response))
+        const url = answers.length === 0 ? yield* closedUrl : server.url
+        let attempts = 0
+        yield* Effect.ignore(run(async () => ++attempts > 1 || send(url)))
+        return attempts
+      })
+    )
+  const auto = Auto.make({ timeout: "8 seconds" })
+  const entries = [
+    (work) => Effect.flatMap(Policy.make([auto]), (policy) => policy.run(Effect.tryPromise(() => work()))),
+    (work) => Effect.tryPromise(() => PromisePolicy.make(auto).execute(work))
+  ]
+  const stopping = (answer) => (response) => {
+    response.socket.server.close()
+    answer(response)
+  }
+  const tooMany = json(429, { error: {} }, { "retry-after": "0" })
 
-  it.scopedLive("repeats a refused POST, unless it was redirected first", () =>
-    Effect.gen(function* () {
-      const closed = yield* closedUrl
-      const server = yield* peer(json(303, {}, { location: `${closed}/receipt?id=1` }))
-      expect(yield* attemptsOf(() => fetch(server.url, { method: "POST" }))).toBe(1)
-      expect(yield* attemptsOf(() => fetch(`${closed}/charges`, { method: "POST" }))).toBe(2)
-    })
+  it.scopedLive("repeats it if every connection was refused", () =>
+    Effect.map(attemptsOf(), (attempts) => expect(attempts).toEqual([2, 2]))
   )
 
-  it.scopedLive("repeats a refused prompt, unless openai retried it first", () =>
+  it.scopedLive.runIf(retries)("does not if the client's own retry found that the server had crashed", () =>
+    Effect.map(attemptsOf(stopping(reset)), (attempts) => expect(attempts).toEqual([1, 1]))
+  )
+
+  it.scopedLive.runIf(retries)("does not if the client's own retry of a reset got a 429", () =>
+    Effect.map(attemptsOf(reset, tooMany), (attempts) => expect(attempts).toEqual([1, 1]))
+  )
+
+  it.scopedLive.runIf(name.includes("fetch"))("does not if a redirect led to a refused connection", () =>
     Effect.gen(function* () {
-      const baseURL = yield* closedUrl
-      const ask = (maxRetries) => () => new OpenAI({ apiKey: "mock", baseURL, maxRetries }).responses.create({})
-      expect([yield* attemptsOf(ask(0)), yield* attemptsOf(ask(1))]).toEqual([2, 1])
+      expect(yield* attemptsOf(json(303, {}, { location: `${yield* closedUrl}/receipt` }))).toEqual([1, 1])
+      expect(yield* attemptsOf(stopping(json(303, {}, { location: "/receipt", connection: "close" })))).toEqual([1, 1])
     })
   )
 })
+
+it.scopedLive("Auto repeats a write that got a 429 while other calls to that server fail", () =>
+  Effect.gen(function* () {
+    const tooMany = json(429, { error: {} }, { "retry-after": "0" })
+    const server = yield* peer((response, nth) => [json(500), tooMany, reset][nth - 1](response))
+    const policy = PromisePolicy.make(Auto.make({ timeout: "1 minute" }))
+    let attempts = 0
+    const other = () => fetch(server.url, { method: "POST" }).catch(() => {})
+    yield* Effect.promise(other)
+    yield* Effect.promise(() => policy.execute(async () => ++attempts > 1 || pay(0)(server.url, 20_000).finally(other)))
+    expect([attempts, server.seen.length]).toEqual([2, 3])
+  })
+)
 
 it.scopedLive("of HTTP/2's resets, only REFUSED_STREAM is proof", () =>
   Effect.gen(function* () {

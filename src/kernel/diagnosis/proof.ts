@@ -1,7 +1,6 @@
 /**
  * An error shows how the last request ended. It proves that nothing was done only if no request went before that one.
  */
-import { endedLaterRequest } from "../../compat/laterRequests.js"
 import { at, type Link } from "./chain.js"
 
 /** The connect timeouts of this process. One that a peer sent is about a call of the peer's own, and proves nothing. */
@@ -19,7 +18,8 @@ const reportsEarlierRequest = (link: Link): boolean =>
   isAbove(at(link, "config", "axios-retry", "retryCount"), 0) ||
   isAbove(at(link, "config", "retryConfig", "currentRetryAttempt"), 0) || // gaxios
   isAbove(at(link, "meta", "meta", "attempts"), 0) || // Elasticsearch
-  isAbove(at(link, "retryCount"), 0) || // kafkajs
+  at(link, "retryCount") !== undefined || // kafkajs, in which even the first try may write to several brokers
+  isAbove(at(link, "attemptNumber"), 1) || // p-retry, which Slack and Google use
   (at(link, "lastError") !== undefined && isAbove(at(link, "errors", "length"), 1)) || // Vercel's AI SDK
   at(link, "response", "redirected") === true || // fetch
   /Request was retried \d+ times/.test(String(at(link, "message"))) // Stripe
@@ -54,5 +54,5 @@ export const showsEarlierRequest = (chain: ReadonlyArray<Link>): boolean => {
   const url = chain.map(requestedUrlOf).find((each) => each !== undefined)
   const isElsewhere = (link: Link) =>
     url !== undefined && (isAboutAnotherHost(link, url) || (failedUrlOf(link)?.origin ?? url.origin) !== url.origin)
-  return chain.some((link) => endedLaterRequest(link) || reportsEarlierRequest(link) || isElsewhere(link))
+  return chain.some((link) => reportsEarlierRequest(link) || isElsewhere(link))
 }

@@ -153,7 +153,7 @@ export const rowsBeforeStatus: ReadonlyArray<Row> = [
     conflict: ["WatchError"], // node-redis
     transient: [
       /^(Knex|APIConnection|Connection|Socket|MongoOperation|MongoWaitQueue)?TimeoutError$/,
-      /^(TimeoutReadError|SocketClosedUnexpectedlyError|RootNodesUnavailableError)$/, // node-redis
+      /^(TimeoutReadError|SocketClosedUnexpectedlyError|RootNodesUnavailableError|ReconnectStrategyError)$/, // node-redis
       /Timeout(Read)?DuringMaintenanceError$/,
       "MaxRetriesPerRequestError", // ioredis
       "MongoServerSelectionError",
@@ -162,6 +162,7 @@ export const rowsBeforeStatus: ReadonlyArray<Row> = [
     answer: [
       /^Sequelize(Validation|EmptyResult|OptimisticLock|\w+Constraint)Error$/,
       "EntityNotFoundError", // TypeORM
+      "NoResultError", // Kysely
       "TransactionRollbackError" // Drizzle
     ],
     aborted: ["AbortError", "AbortReadError", "APIUserAbortError", "CanceledError", "RequestAbortedError"]
@@ -207,15 +208,20 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
     unsent: [/REFUSED_STREAM$/],
     transient: [/(INTERNAL_ERROR|ENHANCE_YOUR_CALM)$/]
   },
+  // A body that was cut off, in axios and in Azure's clients
+  {
+    read: fieldOf(/^(Axios|Rest)Error$/, "message"),
+    transient: ["stream has been aborted", "Error reading response as text: aborted"]
+  },
   { read: fieldOf(/^FetchError$/, "type"), transient: ["request-timeout", "body-timeout"] }, // node-fetch 2
-  // mysql2, postgres.js and SQLite. MySQL's lock timeout undoes one statement, and leaves its transaction open.
+  // mysql2, postgres.js and SQLite. A lock that MySQL cannot get undoes one statement, not its transaction.
   {
     read: (link) => at(link, "code"),
     unsent: [/^ER_(CON_COUNT_ERROR|TOO_MANY_USER_CONNECTIONS)$/, /^POOL_(CONNLIMIT|ENQUEUELIMIT|NONEONLINE)$/],
-    conflict: ["ER_LOCK_DEADLOCK", "ER_LOCK_NOWAIT", /^SQLITE_(BUSY|LOCKED)/],
+    conflict: ["ER_LOCK_DEADLOCK", /^SQLITE_(BUSY|LOCKED)/],
     transient: [
       /^PROTOCOL_(CONNECTION_LOST|SEQUENCE_TIMEOUT)$/,
-      /^ER_(LOCK_WAIT_TIMEOUT|QUERY_TIMEOUT|SERVER_SHUTDOWN|CLIENT_INTERACTION_TIMEOUT)$/
+      /^ER_(LOCK_(WAIT_TIMEOUT|NOWAIT)|QUERY_(TIMEOUT|INTERRUPTED)|SERVER_SHUTDOWN|CLIENT_INTERACTION_TIMEOUT)$/
     ],
     answer: [/^ER_(DUP_ENTRY|CHECK_CONSTRAINT_VIOLATED|NO_REFERENCED_ROW|ROW_IS_REFERENCED)/, /^SQLITE_CONSTRAINT/]
   },
@@ -260,14 +266,18 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
   { read: classOf, transient: [/^Mongo(Network|NetworkTimeout|PoolCleared)Error$/, "PoolClearedOnNetworkError"] },
   {
     read: fieldOf(/^Mongo/, "code"),
-    transient: [6, 7, 50, 89, 91, 112, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436],
+    transient: [6, 7, 50, 64, 89, 91, 112, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436],
     answer: [121, 11000]
   },
   // Redis's replies, through ioredis and node-redis
   {
     read: fieldOf(/^(ReplyError|ErrorReply|SimpleError)$/, "message"),
-    unsent: [/^(LOADING|BUSY|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|READONLY) /, "ERR max number of clients reached"],
-    answer: [/^(WRONGTYPE|BUSYGROUP|BUSYKEY|NOGROUP|NOSCRIPT) /]
+    unsent: [
+      /^(LOADING|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|READONLY) /,
+      /^BUSY \w+ is busy/,
+      "ERR max number of clients reached"
+    ],
+    answer: [/^(WRONGTYPE|BUSYGROUP|BUSYKEY|NOGROUP|NOSCRIPT) /, /^ERR (no such key|value is not)/]
   },
   {
     read: grpcOutcomeOf,

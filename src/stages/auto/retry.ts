@@ -4,7 +4,7 @@
  */
 import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
-import { watchLaterRequests } from "../../compat/laterRequests.js"
+import { watchLaterRequests } from "../../kernel/diagnosis/requestWatch.js"
 import type { Call } from "../../kernel/call.js"
 import type { StageDefinition } from "../../kernel/chain.js"
 import { gauges } from "../../kernel/metrics.js"

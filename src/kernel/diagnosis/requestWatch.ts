@@ -1,0 +1,134 @@
+/**
+ * A refused connection or a 429 speaks for one request. A client may have sent another before it, followed a redirect
+ * or made a retry of its own, and few say so in their error: Stripe's resends after a reset even with retries off.
+ * Node publishes the requests of `fetch`, undici and `node:http` on diagnostics channels, so they are watched here.
+ *
+ * Writes are numbered as they begin. If one may have acted, and a request that begins afterwards is declined by
+ * the same origin, then an attempt that spans both has no proof. The two may be other calls', which is the safe side.
+ */
+import * as Cause from "effect/Cause"
+import type { GetHeader } from "../../lib/headers.js"
+import { wasDeclined } from "../../lib/status.js"
+import { causeChain } from "./chain.js"
+import { diagnose, provesNotDone } from "./diagnose.js"
+
+interface Request {
+  readonly method: string
+  /** undici's */
+  readonly origin?: unknown
+  /** `node:http`'s */
+  readonly protocol?: string
+  readonly getHeader?: (name: string) => unknown
+}
+
+/** undici gives names and values in turn. */
+type Headers = ReadonlyArray<unknown> | Readonly<Record<string, unknown>>
+
+interface Response {
+  readonly statusCode: number
+  readonly headers: Headers
+  /** `node:http`'s */
+  readonly complete?: boolean
+  readonly once?: (event: "close", listener: () => void) => void
+}
+
+interface Message {
+  readonly request: Request
+  readonly response: Response
+  readonly error: unknown
+}
+
+interface Begun {
+  readonly origin: string
+  /** The number of the last write at its origin that may have acted before it began, or 0. */
+  readonly after: number
+  /** Its own number if it is a write. A read hands on `after`, for a chain of redirects. */
+  readonly write: number
+}
+
+const MAX_ORIGINS = 1000
+const READ = /^(GET|HEAD|OPTIONS)$/
+
+let isWatching = false
+let writes = 0
+/** The number of the last write that failed or was redirected, and may have acted. */
+let lastWrite = 0
+/** The same by origin, which for a redirect is that of its target. The one changed longest ago comes first. */
+const lastWrites = new Map<string, number>()
+/** The last of those writes that was followed by a declined request. */
+let lastFollowedWrite = 0
+const begun = new WeakMap<Request, Begun>()
+const watchedErrors = new WeakSet<object>()
+
+const originOf = (url: unknown, base?: string): string =>
+  URL.canParse(String(url), base) ? new URL(String(url), base).origin : ""
+
+const begin = (request: Request): Begun => {
+  const origin = originOf(request.origin ?? `${request.protocol}//${String(request.getHeader?.("host"))}`)
+  const after = lastWrites.get(origin) ?? 0
+  const state = { origin, after, write: READ.test(request.method) ? after : ++writes }
+  begun.set(request, state)
+  return state
+}
+
+const end = (request: Request, wasUnapplied: boolean, location?: string): void => {
+  const { after, origin, write } = begun.get(request) ?? begin(request)
+  if (wasUnapplied) {
+    lastFollowedWrite = Math.max(lastFollowedWrite, after)
+    return
+  }
+  const next = location === undefined ? origin : originOf(location, origin)
+  const last = Math.max(write, lastWrites.get(next) ?? 0)
+  lastWrite = Math.max(lastWrite, write)
+  lastWrites.delete(next)
+  lastWrites.set(next, last)
+  if (lastWrites.size > MAX_ORIGINS) lastWrites.delete(lastWrites.keys().next().value!)
+}
+
+const getterOf =
+  (headers: Headers): GetHeader =>
+  (name) => {
+    const value = Array.isArray(headers)
+      ? headers.find((_, index) => index % 2 === 1 && String(headers[index - 1]).toLowerCase() === name)
+      : (headers as Readonly<Record<string, unknown>>)[name]
+    return (value as string | Uint8Array | undefined)?.toString()
+  }
+
+const onResponse = ({ request, response }: Message): void => {
+  const [status, get] = [response.statusCode, getterOf(response.headers)]
+  if (status >= 300) end(request, wasDeclined(status, get), status < 400 ? get("location") : undefined)
+  // Unlike undici, `node:http` publishes no error for a body that is cut off.
+  else if (!READ.test(request.method)) response.once?.("close", () => response.complete === true || end(request, false))
+}
+
+const onError = ({ error, request }: Message): void => {
+  if (error instanceof Error) watchedErrors.add(error)
+  end(request, provesNotDone(error))
+}
+
+/** Subscribes once, for the life of the process. It does nothing outside Node, or before Node 20.16. */
+export const watchLaterRequests = (): void => {
+  if (isWatching || globalThis.process?.versions?.undici === undefined) return
+  isWatching = true
+  const channels = process.getBuiltinModule?.("diagnostics_channel")
+  const on = (names: ReadonlyArray<string>, listener: (message: Message) => unknown) => {
+    for (const name of names) channels?.subscribe(name, (message) => listener(message as Message))
+  }
+  on(["undici:request:create", "http.client.request.start"], ({ request }) => begin(request))
+  on(["undici:request:headers", "http.client.response.finish"], onResponse)
+  on(["undici:request:error", "http.client.request.error"], onError)
+}
+
+/** To be read as an attempt begins, and given to `provesAttemptNotDone` as it ends. */
+export const countWrites = (): number => writes
+
+/** Whether a failed attempt did nothing. */
+export const provesAttemptNotDone = (cause: Cause.Cause<unknown>, writesBefore: number): boolean => {
+  const diagnosis = diagnose(cause)
+  // A branch of the work that was interrupted when another failed may have acted.
+  if (diagnosis?.isProof !== true || Cause.isInterrupted(cause)) return false
+  // A database's conflict is about no HTTP request, so those of other calls do not bear on it.
+  if (provesNotDone(cause)) return diagnosis.isConflict === true || lastFollowedWrite <= writesBefore
+  // The client says that it sent earlier requests. If they were watched, it is known whether any may have acted.
+  return lastWrite <= writesBefore && causeChain(cause).some((link) => watchedErrors.has(link))
+}
