@@ -4,7 +4,7 @@
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import { isResolving } from "../compat/batching.js"
-import { type AnyFiber, FiberLocal, isBoundTo } from "../compat/fiber.js"
+import { type AnyFiber, FiberLocal, isBoundTo, processWide } from "../compat/fiber.js"
 import type { CallContext } from "./call.js"
 import { type Deadline, type DeadlineOwner, inForce, millisLeft } from "./deadline.js"
 import type { Level } from "./priority.js"
@@ -15,13 +15,14 @@ export type { CallContext, Observer } from "./call.js"
 export { type Deadline, millisLeft } from "./deadline.js"
 export { type Level, levels } from "./priority.js"
 
-export const NO_CONTEXT: CallContext = {
+/** It is told by its identity, so copies of this package in one process share it. */
+export const NO_CONTEXT: CallContext = processWide<CallContext>("effect-resilience/NoContext/v1", () => ({
   deadline: undefined,
   priority: "normal",
   call: undefined,
   mayWait: true,
   observer: undefined
-}
+}))
 
 /**
  * Copies of this package in one process share it, and so read each other's `CallContext`, `CallState` and `Time`. A
