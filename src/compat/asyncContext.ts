@@ -28,74 +28,60 @@ export const mirror = <A extends object>(local: FiberLocal<A>, none: A, link: Li
   if (mirrored.has(fibers)) return
   assume("a fiber starts, runs and changes its refs in the methods that the promise entry wraps", () => {
     const trial = trialOf(local, none)
-    const hooks = new Mirror(local, none, trial.link)
-    const { runLoop } = fibers
-    Object.assign(fibers, hookedMethods(fibers, local, hooks), {
-      runLoop(this: AnyFiber, effect: unknown) {
-        return hooks.run(this, runLoop, effect)
-      }
-    })
+    const relink = wrapMethods(fibers, local, none, trial.link)
     // If the trial fails, the methods stay linked to its storage, which nothing reads.
     if (!trial.passes()) return false
-    hooks.link = link
+    relink(link)
     return true
   })
   mirrored.add(fibers)
 }
 
-class Mirror<A> implements FiberHooks<A> {
+/** The result changes the link. Every fiber in the process runs this code, and V8 inlines it best as closures. */
+const wrapMethods = <A>(fibers: Fibers, local: FiberLocal<A>, none: A, link: Link<A>): ((link: Link<A>) => void) => {
+  const { runLoop } = fibers
   /** The fiber whose `runLoop` is innermost on the stack. */
-  #looping: AnyFiber | undefined
+  let looping: AnyFiber | undefined
   /** What the storage holds for that fiber. */
-  #entered: A
-  #canEnter = true
+  let entered = none
+  let canEnter = true
 
-  constructor(
-    private readonly local: FiberLocal<A>,
-    private readonly none: A,
-    public link: Link<A>
-  ) {
-    this.#entered = none
-  }
-
-  firstValue(own: A): A {
-    return this.link.startWith(own, this.#stored(), this.#looping !== undefined)
-  }
-
-  onChange(fiber: AnyFiber): void {
-    if (fiber === this.#looping) this.#enter(this.local.get(fiber))
-  }
-
-  run(fiber: AnyFiber, runLoop: Fibers["runLoop"], effect: unknown): unknown {
-    const outerFiber = this.#looping
-    const outerEntered = this.#entered
-    const stored = (this.#entered = this.#stored())
-    this.#looping = fiber
-    this.#enter(this.local.get(fiber))
-    try {
-      return runLoop.call(fiber, effect)
-    } finally {
-      this.#enter(stored)
-      this.#looping = outerFiber
-      this.#entered = outerEntered
-    }
-  }
-
-  #stored(): A {
-    return this.link.storage.getStore() ?? this.none
-  }
+  const stored = () => link.storage.getStore() ?? none
 
   /** The storage is left alone until a value differs, since on Node 20 its first use slows every promise. */
-  #enter(value: A): void {
-    if (value === this.#entered || !this.#canEnter) return
-    this.#entered = value
+  const enter = (value: A) => {
+    if (value === entered || !canEnter) return
+    entered = value
     try {
-      this.link.storage.enterWith(value)
+      link.storage.enterWith(value)
     } catch {
       // workerd has no `enterWith`.
-      this.#canEnter = false
+      canEnter = false
     }
   }
+
+  const hooks: FiberHooks<A> = {
+    firstValue: (own) => link.startWith(own, stored(), looping !== undefined),
+    onChange: (fiber) => {
+      if (fiber === looping) enter(local.get(fiber))
+    }
+  }
+  Object.assign(fibers, hookedMethods(fibers, local, hooks))
+  fibers.runLoop = function (effect) {
+    const outerFiber = looping
+    const outerEntered = entered
+    const before = (entered = stored())
+    looping = this
+    enter(local.get(this))
+    try {
+      return runLoop.call(this, effect)
+    } finally {
+      enter(before)
+      looping = outerFiber
+      entered = outerEntered
+    }
+  }
+  return (next) => void (link = next)
 }
 
 /** Runs one fiber against a storage of its own. */

@@ -10,7 +10,6 @@ import { type AnyFiber, exitOf, processWide, runningFiber } from "../compat/fibe
 import { mirror } from "../compat/asyncContext.js"
 import { awaiting, CUT, unwrapRejection } from "../compat/promise.js"
 import type { Call, CallContext, Observer } from "../kernel/call.js"
-import type { CallView } from "../kernel/callView.js"
 import { afterwards } from "../kernel/chain.js"
 import { atDeadline } from "../kernel/childFiber.js"
 import { contextOf, currentContext, type Deadline, type Level, NO_CONTEXT } from "../kernel/context.js"
@@ -147,7 +146,7 @@ export class PromiseWork<A> {
   }
 
   /** The same for the `runWork` hook, which spares the attempt a fiber of its own. */
-  attemptDirectly(work: Work<A>, view: CallView, given: CallContext): Effect.Effect<A, unknown> {
+  attemptDirectly(work: Work<A>, view: Call, given: CallContext): Effect.Effect<A, unknown> {
     let context: AttemptContext | undefined
     let cancel: Cancel | undefined
     const settled = awaiting<A>((resume) => {

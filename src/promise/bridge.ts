@@ -7,11 +7,11 @@ import * as Exit from "effect/Exit"
 import { constVoid } from "effect/Function"
 import type * as Layer from "effect/Layer"
 import { makeRunner, type Runner, thrownBy } from "../compat/promise.js"
-import type { CallView } from "../kernel/callView.js"
 import { currentContext, NO_CONTEXT } from "../kernel/context.js"
 import { checkOf } from "../kernel/options.js"
 import { isPolicy, type Policy } from "../kernel/policy.js"
 import { isInterruption } from "../kernel/verdict.js"
+import { LinkedList } from "../lib/linkedList.js"
 import { make as makePolicy, type Options } from "../Policy.js"
 import { ambient, linkFibers, within } from "./ambient.js"
 import { onAbort } from "./signals.js"
@@ -42,7 +42,7 @@ export class Bridge {
   #policy: Policy<unknown> | undefined
   readonly #onBuilt = new Set<(policy: Policy<unknown>) => void>()
   /** What stops each call that is under way. */
-  readonly #running = new Set<() => void>()
+  readonly #running = new LinkedList<() => void>()
   #disposal: Promise<void> | undefined
   #onIdle: (() => void) | undefined
 
@@ -94,14 +94,14 @@ export class Bridge {
     let interrupt: (() => void) | undefined
     const stop = () => interrupt?.()
     const unlisten = signal && onAbort(signal, stop)
-    this.#running.add(stop)
+    const entry = this.#running.push(stop)
     interrupt = (this.#runner ??= this.#build()).run(effect, (exit) => {
       unlisten?.()
-      this.#running.delete(stop)
+      this.#running.remove(entry)
       if (this.#running.size === 0) this.#onIdle?.()
       if (Exit.isSuccess(exit)) return onExit(exit)
       if (isInterruption(exit) && isStopped()) return onExit(stopped())
-      const server = (context.call as CallView | undefined)?.facts.transport as Partial<ErrorListener> | undefined
+      const server = context.call?.facts.transport as Partial<ErrorListener> | undefined
       server?.onHandlerError?.(thrownBy(exit.cause))
       onExit(exit)
     })
@@ -125,7 +125,8 @@ export class Bridge {
     return (this.#disposal ??= new Promise<void>((resolve) => {
       this.#onIdle = resolve
       if (this.#running.size === 0) resolve()
-      for (const stop of this.#running) stop()
+      // A call leaves the list later, when its fiber has acted on the interruption.
+      for (let entry = this.#running.first; entry !== undefined; entry = entry.behind) entry.value()
     }).then(() => this.#runner?.dispose()))
   }
 }

@@ -4,11 +4,10 @@
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import type { CallOptions, TransportHooks } from "../kernel/call.js"
-import type { CallView } from "../kernel/callView.js"
 import { type Level, levels, withRemoteCaller } from "../kernel/context.js"
 import { checkOf } from "../kernel/options.js"
 import type { Policy } from "../kernel/policy.js"
-import { PromiseWork, type Work } from "./ambient.js"
+import { type AttemptContext, PromiseWork, type Work } from "./ambient.js"
 import type { Bridge } from "./bridge.js"
 
 /** What each run of the work is given. */
@@ -30,15 +29,30 @@ export interface Call<A = unknown> extends Omit<CallOptions<A>, "idleTimeout" | 
 
 export type UserWork<A> = (attempt: Attempt) => A | PromiseLike<A>
 
+/** `signal` is its own member, so that a spread keeps it. A getter in an object literal would cost far more. */
+class GivenAttempt implements Attempt {
+  static readonly #signal: PropertyDescriptor = {
+    enumerable: true,
+    get(this: GivenAttempt) {
+      return this.#context.signal
+    }
+  }
+
+  readonly #context: AttemptContext
+  readonly attempt: number
+  declare readonly signal: AbortSignal
+
+  constructor(context: AttemptContext) {
+    this.#context = context
+    this.attempt = context.call!.attempt
+    Object.defineProperty(this, "signal", GivenAttempt.#signal)
+  }
+}
+
 export const toWork =
   <A>(f: UserWork<A>): Work<A> =>
   (context) =>
-    f({
-      attempt: context.call!.attempt,
-      get signal() {
-        return context.signal
-      }
-    })
+    f(new GivenAttempt(context))
 
 /** Checks a call's arguments, and runs its effect under its deadline and priority. */
 export const underCall = <A, E, R>(
@@ -64,8 +78,7 @@ export const execute = <A>(bridge: Bridge, f: UserWork<A>, given: Call<A>): Prom
     // No enclosing timeout can interrupt a promise, so each call enforces the deadline that it inherits.
     enforceDeadline: true,
     // A stage may have put other work in its place.
-    runWork: (view, context) =>
-      (view as CallView).work === attempt ? work.attemptDirectly(start, view as CallView, context) : undefined
+    runWork: (view, context) => (view.work === attempt ? work.attemptDirectly(start, view, context) : undefined)
   }
   // A copy, since the caller may change its object while the layer is being built or the call waits.
   const call = { transport, ...given }

@@ -5,7 +5,18 @@
 import * as Arr from "effect/Array"
 import { spawnSync } from "node:child_process"
 
-const usual = ["call", "effect4", "promise", "limiter", "scale", "server", "redis", "simulator", "incident"]
+const usual = [
+  "call",
+  "effect4",
+  "promise",
+  "bystander",
+  "limiter",
+  "scale",
+  "server",
+  "redis",
+  "simulator",
+  "incident"
+]
 const known = [...usual, "auto", "chain", "fleet", "hedging", "overload", "replay"]
 const [given, flags] = Arr.splitWhere(process.argv.slice(2), (argument) => argument.startsWith("--"))
 const names = given.length > 0 ? given : usual

@@ -1,52 +1,76 @@
 /**
- * The cost of one successful `execute` through five stages, beside cockatiel's. It is the CPU time of each contender's
- * best round, which other load on the machine disturbs least.
+ * The cost of one successful `execute` beside cockatiel's five policies, on each major of Effect in a process of its
+ * own. It is the CPU time of each contender's best round, which other load on the machine disturbs least.
  */
-import * as cockatiel from "cockatiel"
-import { Breaker, ConcurrencyLimit, Policy, Retry, Timeout } from "effect-resilience"
-import { PromisePolicy } from "effect-resilience/promise"
+import { AsyncLocalStorage } from "node:async_hooks"
+import { execFileSync } from "node:child_process"
+import { cockatielFive } from "./cockatielFive.js"
+import { load, type Major, placeBuild } from "./majors.js"
 import { printRatio } from "./race.js"
 
-const CALLS = 3000
-const ROUNDS = 12
+const CALLS = 2000
+const ROUNDS = 15
 
-const ours = PromisePolicy.make(
-  Policy.make([
-    Timeout.make(10_000),
-    Retry.make({ times: 3 }),
-    Breaker.make({ consecutiveFailures: 5, openFor: "1 hour" }),
-    ConcurrencyLimit.make({ limit: 100 }),
-    Timeout.make(2000)
-  ])
-)
+type Work = (attempt: { readonly signal: AbortSignal }) => Promise<unknown>
 
-const cockatielFive = (options: { abortOnReturn?: boolean }) =>
-  cockatiel.wrap(
-    cockatiel.timeout(10_000, { strategy: cockatiel.TimeoutStrategy.Aggressive, ...options }),
-    cockatiel.retry(cockatiel.handleAll, { maxAttempts: 3, backoff: new cockatiel.ExponentialBackoff() }),
-    cockatiel.circuitBreaker(cockatiel.handleAll, {
-      halfOpenAfter: 3_600_000,
-      breaker: new cockatiel.ConsecutiveBreaker(5)
-    }),
-    cockatiel.bulkhead(100),
-    cockatiel.timeout(2000, { strategy: cockatiel.TimeoutStrategy.Aggressive, ...options })
-  )
-
-// The work takes its signal, which we would otherwise not make.
-const work = ({ signal }: { signal: AbortSignal }) => Promise.resolve(signal)
-
-const microsOf = async (policy: { execute(f: typeof work): Promise<unknown> }) => {
+const microsOf = async (call: () => Promise<unknown>) => {
   const start = process.cpuUsage()
-  for (let done = 0; done < CALLS; done++) await policy.execute(work)
+  for (let done = 0; done < CALLS; done++) await call()
   const { system, user } = process.cpuUsage(start)
   return (system + user) / CALLS
 }
 
-const contenders = [ours, cockatielFive({}), cockatielFive({ abortOnReturn: false })]
-const best = contenders.map(() => Infinity)
-for (let round = 0; round < ROUNDS; round++) {
-  for (const [index, policy] of contenders.entries()) best[index] = Math.min(best[index], await microsOf(policy))
+const measure = async (major: Major) => {
+  const { Auto, Breaker, ConcurrencyLimit, Effect, Policy, PromisePolicy, Retry, Timeout } = await load(major)
+  const five = PromisePolicy.make(
+    Policy.make([
+      Timeout.make(10_000),
+      Retry.make({ times: 3 }),
+      Breaker.make({ consecutiveFailures: 5, openFor: "1 hour" }),
+      ConcurrencyLimit.make({ limit: 100 }),
+      Timeout.make(2000)
+    ])
+  )
+  const auto = PromisePolicy.make(Auto.make({ timeout: 10_000, repeatable: true }))
+  const [cockatiel, cockatielWithoutAbort] = [cockatielFive({}), cockatielFive({ abortOnReturn: false })]
+
+  // The work takes its signal, which we would otherwise not make.
+  const work: Work = ({ signal }) => Promise.resolve(signal)
+  const empty = Effect.promise(() => Promise.resolve())
+  const storage = new AsyncLocalStorage()
+  const contenders = {
+    five: () => five.execute(work),
+    auto: () => auto.execute(work),
+    cockatiel: () => cockatiel.execute(work),
+    withoutAbort: () => cockatielWithoutAbort.execute(work),
+    empty: () => Effect.runPromise(empty),
+    // What any call needs of Effect and of Node: a fiber, a signal, a timer and an async context.
+    floor: () => {
+      const timer = setTimeout(() => {}, 2000)
+      const attempt = () => storage.run(timer, work, new AbortController())
+      return Effect.runPromise(Effect.promise(attempt)).then(() => clearTimeout(timer))
+    }
+  }
+  const best: Record<string, number> = {}
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const [name, call] of Object.entries(contenders)) {
+      best[name] = Math.min(best[name] ?? Infinity, await microsOf(call))
+    }
+  }
+
+  const on = `Effect ${major}:`
+  printRatio(`${on} five stages / cockatiel`, best.five, best.cockatiel, 0.6)
+  printRatio(`${on} five stages / with abortOnReturn: false`, best.five, best.withoutAbort, 1.8)
+  printRatio(`${on} Auto / cockatiel`, best.auto, best.cockatiel, 0.6)
+  printRatio(`${on} five stages / an empty Effect as a promise`, best.five, best.empty)
+  printRatio(`${on} five stages / that with signal, timer, context`, best.five, best.floor)
 }
 
-printRatio("execute / cockatiel", best[0], best[1], 0.8)
-printRatio("execute / cockatiel with abortOnReturn: false", best[0], best[2], 0.8)
+const major = process.env.EFFECT_MAJOR
+if (major === undefined) {
+  placeBuild()
+  for (const EFFECT_MAJOR of ["3", "4"]) {
+    const args = [...process.execArgv, ...process.argv.slice(1)]
+    execFileSync(process.execPath, args, { stdio: "inherit", env: { ...process.env, EFFECT_MAJOR } })
+  }
+} else await measure(Number(major) as Major)

@@ -16,7 +16,7 @@ export const hookedMethods = <A>(fibers: object, local: FiberLocal<A>, hooks: Fi
   /** A fork is made with the context of the fiber that is running, and keeps it. */
   const first = (context: Context.Context<never>) => {
     if (context === runningFiber()?.context) return context
-    const own = Context.get(context, local.ref)
+    const own = Context.getReferenceUnsafe(context, local.ref)
     const value = hooks.firstValue(own)
     return value === own ? context : Context.add(context, local.ref, value)
   }
