@@ -11,7 +11,7 @@ import { A_DURATION, readDuration } from "./durations.js"
 import { inFileTerms } from "./fileOptions.js"
 import { mustBe, nearest, nearMiss, type Problem, quote } from "./problems.js"
 
-/** A search for the nearest key is slow, and nobody reads this far. */
+/** Past this many problems, unknown keys get no suggestion, since the search for one is slow. */
 const MOST_SUGGESTIONS = 1000
 
 export class Checker {
@@ -129,7 +129,7 @@ const namesOf = (member: Option): ReadonlyArray<string> => {
 const inWords = (choices: ReadonlyArray<string>): string =>
   choices.length === 1 ? choices[0]! : `${choices.slice(0, -1).join(", ")} or ${choices.at(-1)}`
 
-/** A figure that rests on `NaN` is `NaN` too, and so breaks no limit. */
+/** A stand-in for an invalid value. Figures computed from `NaN` break no limit, and so add no second problem. */
 const harmless = (option: Option): unknown => {
   const [member] = membersOf(option)
   switch (member?.kind) {

@@ -10,10 +10,10 @@ import { buffer } from "node:stream/consumers"
 import * as Yaml from "yaml"
 import { invalid, type InvalidConfig, type Problem, quote, shorten } from "./problems.js"
 
-export const MAX_BYTES = 1024 * 1024
+const MAX_BYTES = 1024 * 1024
 /** Counted with every alias expanded. */
-export const MAX_VALUES = 50_000
-export const MAX_LINES = 50_000
+const MAX_VALUES = 50_000
+const MAX_LINES = 50_000
 export const MAX_DEPTH = 32
 
 export type Path = ReadonlyArray<PropertyKey>
@@ -143,7 +143,7 @@ export const parseDocument = (given: string): Either.Either<Document, ReadonlyAr
       ...positionAt(pos[0]),
       message: syntaxMessages[code] ?? shorten(message)
     }))
-    // One slip of syntax brings a train of others.
+    // One syntax error causes more, so only the first of each line is reported.
     return Either.left(problems.filter(({ line }, index) => line !== problems[index - 1]?.line).slice(0, MOST_SLIPS))
   }
   if (contents === null) return refuse("is empty")

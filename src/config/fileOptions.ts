@@ -46,10 +46,10 @@ export const defaultTextOf = (option: Option): string | undefined => {
   return Number.isNaN(millis) ? String(given as string) : showMillis(millis)
 }
 
-/** The forms of a group are one in a layer, since a service may give a part of one and inherit the rest. */
+/** Merges the fields of all of a group's forms, since a service may write part of a form and inherit the rest. */
 const layerFieldsOf = (option: Option, isInList: boolean): Fields => {
   const fields = fieldsOf(option)
-  // A list is replaced whole, and a lone key is all of its mapping.
+  // A required key may be inherited, except in a list's item or as the only key of its group.
   const inherits = !isInList && Record.size(fields) > 1
   return Record.map(fields, (field, key) => {
     const { meaning, otherNames, required } = field

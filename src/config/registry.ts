@@ -91,7 +91,7 @@ export const makeRegistry = (
       defect instanceof UnusableStore ? Effect.fail(badStore(defect.message)) : Effect.die(defect)
     )
 
-    /** It is never closed, or a version that left it out would refill every limit in it. */
+    /** The memory store is never closed, so that its limits keep their state through a version without it. */
     let memory: OpenStore | undefined
     const open = (spec: StoreSpec | undefined): Effect.Effect<OpenStore, InvalidConfig> =>
       Effect.gen(function* () {

@@ -9,7 +9,6 @@ import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
 import * as Schema from "effect/Schema"
 import { idle } from "../kernel/background.js"
-import type { CallView } from "../kernel/callView.js"
 import type { Details } from "../kernel/chain.js"
 import { checkOf, toMillis } from "../kernel/options.js"
 import { combine, NO_SETTINGS } from "../kernel/policy.js"
@@ -74,7 +73,7 @@ const inject = <X>(
         state: () => ({ injected }),
         run: (next, call) =>
           next(
-            (call as CallView).withWork((work) =>
+            call.withWork((work) =>
               Effect.flatMap(random, (draw) => (draw < rate ? Effect.zipRight(strike(call.policy), work) : work))
             )
           )

@@ -22,7 +22,7 @@ type InputOf<S> = [Functions<S>] extends [never]
     : never
 
 export interface Fake<A, E = never, R = never, Input = unknown> extends Recording<Input> {
-  /** Plays the next step each time that it is run. It is there when no step needs an input. */
+  /** Plays the next step each time that it is run. It exists only if no step needs an input. */
   readonly call: undefined extends Input ? Effect.Effect<A, E, R> : never
   /** The same, with an input for the step and the record. */
   readonly callWith: (input: Input) => Effect.Effect<A, E, R>

@@ -84,7 +84,7 @@ const record = <A, E, R>(effect: Effect.Effect<A, E, R>, time: Time): Effect.Eff
       })
     }
   }
-  // A change of state belongs to no call. It is this one's doing if one of its fibers is running.
+  // A change of state names no call, so it is recorded if one of this call's fibers is running.
   const listener: Listener = (event, source) => {
     const fiber = runningFiber()
     const isOurs = fiber !== undefined && contextOf(fiber).observer === observer

@@ -220,6 +220,20 @@ describe("a tool's log needs no options", () => {
       [1000, 1, 1, "acme"]
     ]))
 
+  it("as nginx 1.22 wrote it, with odd users and a client that spoke TLS to a plain port", async () => {
+    const lines = String.raw`
+127.0.0.1 - - [31/Dec/2026:21:34:46 +0000] "GET /q?x=\x221\x22 HTTP/1.1" 503 197 "-" "curl/7.88.1"
+127.0.0.1 - ann lee [31/Dec/2026:21:34:47 +0000] "GET / HTTP/1.1" 200 2 "-" "a \x22b\x22 \xC3\xBC, c; d"
+127.0.0.1 - a[1] [31/Dec/2026:21:34:48 +0000] "GET / HTTP/1.1" 200 2 "-" "curl/7.88.1"
+127.0.0.1 - - [31/Dec/2026:21:34:49 +0000] "\x16\x03\x01\x02\x00" 400 157 "-" "-"`
+    expect(await read(lines)).toEqual([
+      [0, 1, 0, "127.0.0.1"],
+      [1000, 1, 1, "ann lee"],
+      [2000, 1, 1, "a[1]"],
+      [3000, 1, 1, "127.0.0.1"]
+    ])
+  })
+
   it.each([' "-" 1.500', " uct=0.001 rt=1.500", " 412 1.500 [shop-80] [] 10.0.1.1:80 2 1.499 200"])(
     "nginx's with%s, whose ends in whole seconds are spread",
     async (more) => {

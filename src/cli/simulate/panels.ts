@@ -57,7 +57,7 @@ export const panelsOf = ({ variants }: Report): ReadonlyArray<Panel> => {
   const isSteady = first.timeline.sent.every((rate) => rate > 0)
 
   const peak = (key: "sent" | "goodput") => Math.max(...variants.flatMap(({ timeline }) => timeline[key]))
-  // A burst would flatten the answers against the axis.
+  // Requests sent are not drawn if a burst would make the line of answers too flat to read.
   const showsSent = peak("goodput") === 0 || peak("sent") < MOST_TALLER * peak("goodput")
 
   const goodput: Panel = {

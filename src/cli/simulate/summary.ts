@@ -19,7 +19,7 @@ const figure = (value: number): string => (value >= 100 ? count(value) : String(
 
 const time = (millis: number): string => (millis < 999.5 ? `${figure(millis)} ms` : `${figure(millis / 1000)} s`)
 
-/** Never rounds a loss away, or a rare event to nothing. */
+/** Shows 100% or 0% only if the share is exactly that. */
 const percent = (share: number): string => {
   if (share > 0 && share < 0.001) return "<0.1%"
   return share < 1 && share > 0.999 ? ">99.9%" : `${Number((100 * share).toFixed(1))}%`

@@ -53,7 +53,7 @@ const kindOf = (link: Link): Kind | undefined => {
   return named ?? ofResponse ?? kindIn(rowsAfterStatus, link)
 }
 
-/** Our transports' errors have a `transient` field too. It reports a peer's status, and asks for nothing. */
+/** Our transports' errors have a `transient` field too. It reports a peer's status, and allows no repeat. */
 const isFromPeer = (link: Link): boolean => {
   const tag = String(at(link, "_tag"))
   return /^(TooManyRequests|ServiceUnavailable|GatewayTimeout)$/.test(tag)

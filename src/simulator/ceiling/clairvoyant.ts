@@ -113,7 +113,7 @@ class Booking {
         const before = best?.endsAt ?? endBy
         if (phase.fromMillis >= before) break
         if (phase.untilMillis <= arrivesAt) continue
-        // The same luck everywhere, or more replicas would mean shorter work.
+        // Each replica gets the same draws, or the best of many replicas would mean shorter work.
         rng.setState(state)
         const slot = this.#slotIn(service, calendar, phase, arrivesAt)
         if (slot === undefined || slot.endsAt >= before) continue
@@ -146,7 +146,7 @@ class Booking {
     for (const quota of phase.quotas) {
       const { fullAt } = quota
       this.#undo.push(() => (quota.fullAt = fullAt))
-      // Taken as of the request's arrival, so that a call booked far ahead spoils no token before it.
+      // The token is taken at the request's arrival, so that a call booked far ahead blocks no earlier one.
       quota.take(now)
     }
     if (!calendar.isLimited) return

@@ -35,20 +35,22 @@ const numeral = {
   ",": /^\+?(?:\d+|[1-9]\d{0,2}(?:[.'\s]\d{3})+|(?=,\d))(?:,\d*)?(?:e[+-]?\d+)?$/i
 }
 
-/** Reads the numbers of one file. `1,234` is taken for a fraction, and `check` refuses it if no other number agrees. */
+/** Reads one file's numbers. `1,234` is read as a fraction, and `check` refuses it unless the file confirms that. */
 export class Numbers {
   readonly #certain = new Set<Mark>()
   readonly #doubts = new Map<Mark, BadLog>()
   #hasSmallIntegers = false
 
-  /** `likely` is the decimal mark that holds unless the file shows another, or has small whole numbers, beside
-   * which `1.234` may well be a large one. */
+  /**
+   * `likely` is the decimal mark to assume if the file shows none for certain. It is not assumed in a file with small
+   * whole numbers, where `1.234` may mean 1234.
+   */
   constructor(
     private readonly given: Mark | undefined,
     private readonly likely: Mark | undefined
   ) {}
 
-  /** It is `NaN` for what is no number, or a negative one. */
+  /** Returns `NaN` for text that is not a number, or is negative. */
   read(text: string, line: number): number {
     this.#hasSmallIntegers ||= /^\d{1,3}$/.test(text)
     if (/^\d+$/.test(text)) return Number(text)

@@ -7,10 +7,10 @@ import type { Traffic } from "./traffic.js"
 
 /** A first attempt that is sent this soon after its logged time is still the logged one. */
 const SAME_ATTEMPT_MILLIS = 250
-/** So many failures of one key in a row are that key's own, and another key's success is no hope for it. */
+/** After this many failures in a row, a key's retries fail too, even while other keys succeed. */
 const FAILING_KEY = 5
 
-/** What the failure with a status is called in the report. */
+/** The name of a failed status in the report. */
 export const reasonFor = (status: number): string => (status === 0 ? "Failed" : `HTTP ${status}`)
 
 /** For each request in such a run, when the run's last request arrived. For the others it is 0. */

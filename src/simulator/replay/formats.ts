@@ -161,7 +161,7 @@ export const textFormats: ReadonlyArray<Format & { readonly pattern: RegExp }> =
   {
     name: "nginx's access log",
     pattern: line(
-      /(?:(?<host>\S+) )??(?<remote_addr>\S+) \S+ (?<remote_user>[^[]*?)/,
+      /(?:(?<host>\S+) )??(?<remote_addr>\S+) \S+ (?<remote_user>[^"]*?)/,
       /\[(?<time_local>\d\d\/\w{3}\/\d{4}:[^\]]+)\]/,
       /"(?<request>(?:[^"\\]|\\.)*)" (?<status>\d{3})/,
       /(?<body_bytes_sent>\S+)(?: "(?<http_referer>(?:[^"\\]|\\.)*)" "(?<http_user_agent>(?:[^"\\]|\\.)*)")?(?<more>.*)/

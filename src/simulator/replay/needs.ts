@@ -48,7 +48,7 @@ export const objectionTo = (log: Log, policy: PolicySpec = {}, chosen: Chosen = 
     : undefined
 }
 
-/** A time before this is an offset, and no date. */
+/** An earlier time is taken for an offset, not a date. */
 const YEAR_2001 = 1e12
 
 /** What was understood of a log, and what the replay had to assume. */

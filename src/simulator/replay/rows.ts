@@ -26,7 +26,7 @@ export interface Summary {
   readonly firstSkippedLine: number | undefined
 }
 
-/** A record that a format knows to be no request, unlike a title or a header, which are not worth a mention. */
+/** A record that is not a request, and is counted in the report. Titles and headers are not counted. */
 const SKIPPED = "skipped"
 
 type Reader = (cells: ReadonlyArray<string>) => Pick<Row, "cells" | "columns"> | typeof SKIPPED | undefined

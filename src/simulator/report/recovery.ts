@@ -7,10 +7,10 @@ import type { Period, VariantReport } from "./report.js"
 
 /** The time after the last period is counted in so many slots. */
 const SLOTS = 10_000
-/** The requests of a burst are sent at its end, give or take rounding, and are not its aftermath. */
+/** A tolerance, so that rounding does not count a burst's own requests as sent after it. */
 const INSTANT_MILLIS = 0.001
 const HEALTHY_SHARE = 0.9
-/** Health that began in the last tenth of that time has not been seen to last. */
+/** A recovery in the last tenth of that time does not count, since it may not last. */
 const LAST_CREDIBLE_SLOT = 0.9 * SLOTS
 
 export class Recovery {

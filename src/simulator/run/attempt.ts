@@ -38,7 +38,7 @@ export interface RunContext {
   readonly countInFlight: (change: number) => void
 }
 
-/** Pairs `enter` with `leave`, however the effect that it gives ends. */
+/** Runs the effect that `enter` returns, and calls `leave` however it ends. */
 export const bracket = <A, E>(
   enter: () => Effect.Effect<A, E>,
   leave: (exit: Exit.Exit<A, E>) => void

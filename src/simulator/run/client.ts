@@ -1,5 +1,5 @@
 /**
- * The end from which one simulated process calls a service: its real policy, its real balancer, and the network.
+ * The client side of one simulated process: its real policy, its real balancer, and the network.
  */
 import * as Effect from "effect/Effect"
 import * as Balancer from "../../stages/balancer/Balancer.js"

@@ -30,13 +30,13 @@ export interface Work {
   readonly reason?: string | undefined
 }
 
-/** What decides the fate of one request. */
+/** The random state that decides one request's latencies and failures. */
 export interface Luck {
-  /** Its own, so that a request meets the same luck in every variant, as far as they treat it alike. */
+  /** Each request has its own generator, so that it gets the same draws in every variant. */
   readonly rng: Rng
   /** The state of `rng` when the request was made. */
   readonly firstState: PcgState
-  /** For the ceiling: whatever strikes only some attempts misses this one. */
+  /** For the ceiling: faults that hit only a share of attempts never hit this request. */
   readonly avoidsChance?: boolean
   /** For a recorded request: the work of an attempt that starts now. */
   readonly recordedWork?: (() => Work) | undefined

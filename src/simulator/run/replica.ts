@@ -7,7 +7,7 @@ import type { ServicePlan } from "../scenario/services.js"
 import { drawWork, type Phase } from "./faults.js"
 import type { Luck } from "./random.js"
 
-/** Sums of fractions of a second must not refuse a call that is just in time. */
+/** A tolerance, so that rounding does not refuse a call that is just in time. */
 const ROUNDING_MILLIS = 1e-6
 
 /** One call's use of a replica. */

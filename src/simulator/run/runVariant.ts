@@ -37,11 +37,11 @@ class VariantRun {
   readonly #replicas: ReadonlyArray<ReadonlyArray<Replica>>
   #clock = (): number => 0
   #finish: (exit: Exit.Exit<void, TooLarge>) => void = () => {}
-  /** Flows that still send, requests that have not ended, and one for the duration itself. */
+  /** What the run still waits for: each flow that sends, each open request, and the end of the duration. */
   #pending = 1
   #inFlight = 0
   #attempts = 0
-  /** Waits for the end. It is replaced by the outcome, in case that comes before anyone waits. */
+  /** Completes when the run ends. If the run ends before anything waits, this holds its outcome. */
   #ended: Effect.Effect<void, TooLarge> = Effect.async((resume) => void (this.#finish = resume))
 
   constructor(

@@ -1,5 +1,5 @@
 /**
- * The end at which one simulated replica takes calls: its real policy, and the handler behind it.
+ * The server side of one simulated replica: its real policy, and the handler behind it.
  */
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
@@ -81,7 +81,7 @@ const makeAnswer = (run: RunContext, service: number, handle: Handler): Effect.E
   const { calls, cancels, name } = plan.services[service]!
   const stage = variant.servers.get(name)
   if (stage === undefined && calls.length === 0) {
-    // With no stage here and none beneath, all that the middleware would do is stop the work at the deadline.
+    // A shortcut: with no stages here or downstream, the middleware would only stop the work at the deadline.
     return Effect.succeed((attempt) =>
       Effect.mapError(handle(attempt, cancels ? attempt.headers.timeoutMillis : undefined), failedWith)
     )
@@ -150,7 +150,7 @@ export const makeServer = (
           Effect.flatMap(Effect.flatMap(Effect.forkDaemon(Effect.exit(receive(attempt))), Fiber.await), Exit.flatten),
         (exit) => (attempt.hasCallerLeft = isInterruption(exit))
       )
-    // In its caller's fiber, a handler stops when the caller does. In one of its own, it goes on.
+    // A handler that cancels runs in its caller's fiber, and stops with it. Any other gets its own fiber.
     const deliver = plan.services[service]!.cancels ? receive : receiveInOwnFiber
     if (!plan.faults.some(({ kind }) => kind === "lost")) return deliver
     return (attempt) => Effect.suspend(() => (isLost(replica.phase, attempt.request) ? idle : deliver(attempt)))

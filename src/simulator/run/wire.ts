@@ -50,14 +50,14 @@ export const reasonOf = (error: unknown): string => {
   return Predicate.hasProperty(error, "_tag") ? String(error._tag) : "Failed"
 }
 
-/** The answer of a handler that has no middleware to add advice. */
+/** The reply of a handler without middleware, which has no `Retry-After` or do-not-retry. */
 export const failedWith = (error: unknown): Reply =>
   error === CUT ? CUT : { reason: reasonOf(error), kind: "failed", retryAfterMillis: undefined }
 
 const retryAfterOf = (error: unknown): number | undefined =>
   isRefusal(error) ? Math.ceil(refusalWaitMillis(error)) : undefined
 
-/** A defect is in a user's stage, not in a simulated service, so it stays one and ends the run. */
+/** A defect comes from a user's stage, not from a simulated service, so it is passed on and ends the run. */
 export const replyTo = ({ cause, error, gaveUp, kind }: Failed<unknown>): Effect.Effect<never, Reply> =>
   error === undefined
     ? Effect.failCause(cause as Cause.Cause<never>)

@@ -78,7 +78,7 @@ export const clientPolicy = (spec: PolicySpec, service: string): Policy.Stage<un
     ? Policy.make([policyOf(spec, service), Timeout.make(spec.read_timeout)])
     : policyOf(spec, service)
 
-/** What reading a variant cannot show. */
+/** The checks of a variant that compare one value with another. */
 const checkVariant = (variant: WrittenVariant, place: Place, checker: Checker): void => {
   const { balancers = {}, config, defaults, servers = {}, services } = variant
   if (config !== undefined) {

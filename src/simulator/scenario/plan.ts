@@ -108,7 +108,7 @@ const variantPlanOf = (
 const sum = <A>(items: Iterable<A>, f: (item: A) => number): number =>
   [...items].reduce((total, item) => total + f(item), 0)
 
-/** A figure that rests on a wrong value is `NaN`, and passes. */
+/** A figure computed from an invalid value is `NaN`, and so adds no second problem. */
 const checkSize = ({ intervals, loads, services, variants }: Plan, root: Place, checker: Checker): void => {
   const atMost = (key: string, value: number, limit: number, what: string, advice: string) => {
     if (!(value > limit)) return

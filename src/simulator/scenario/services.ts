@@ -121,7 +121,7 @@ export const needsOf = (
     const isTooWide = most > limits.fanOut + 1
     if (isTooWide)
       checker.refuse(written, `fan out to ${count(most - 1)} calls, and the limit is ${count(limits.fanOut)}`)
-    // Once is enough: what calls this service is not blamed as well.
+    // The callers of a service that fans out too far do not report it again.
     known.set(index, isTooWide ? { mean: new Map(), most: 1 } : { mean, most })
     return known.get(index)!
   }

@@ -12,8 +12,8 @@ export interface EjectionSettings {
 }
 
 /**
- * Fewer failures in a row are enough to try an ejected endpoint if they were calls turned away, or for a retry, which
- * would otherwise go back to where it has just failed. One is not: it would send scattered failures to a dead endpoint.
+ * An endpoint counts as down after this many failures in a row if it refused connections, or when a retry is choosing.
+ * Ejected endpoints are then tried. With 1, every stray failure would send a call to a dead endpoint.
  */
 const FEW_FAILURES = 2
 

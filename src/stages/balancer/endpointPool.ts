@@ -247,7 +247,7 @@ export class EndpointPool<T> {
   #sample(member: Member<T>, millis: number, now: number, result: Result): void {
     let sample = millis
     if (result !== "success") {
-      // A quick failure or refusal is no quick answer: taken for one, it would draw calls to the worst endpoint.
+      // A quick failure or refusal must not lower the estimate, or the worst endpoint would attract calls.
       if (this.#meanLogMillis === undefined) return
       const penalty =
         result === "failure" && this.#ejection.isFailing(member, member.failures + 1) ? FAILING_PENALTY : 1

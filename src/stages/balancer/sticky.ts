@@ -12,7 +12,7 @@ import type { Member } from "./member.js"
 const HOT_CALLS = 8
 /** A hot key spills over once its endpoint has this many times the load of the others. */
 const HOT_FACTOR = 1.25
-/** Any key does so only at a load that chance and a hot neighbour do not explain, as on an endpoint that has stalled. */
+/** Other keys spill over only at a load that chance or one hot key cannot cause, as on a stalled endpoint. */
 const STALLED_FACTOR = 2
 const STALLED_CALLS = 2 * HOT_CALLS
 

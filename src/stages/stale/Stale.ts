@@ -114,7 +114,7 @@ export const descriptor = Stage.define({
     })
 })
 
-/** A timeout or a refusal says nothing against the dependency if the work never started, and still leaves no answer. */
+/** Whether the call got no answer. A refusal, or a timeout in a queue, has the verdict `ignore` and still counts. */
 const isUnavailable = (exit: AnyExit, verdict: Verdict): boolean => {
   if (verdict !== "ignore") return verdict === "transient"
   const error = unwrap(errorOf(exit))
