@@ -21,10 +21,12 @@ const Batch = Context.Reference<Span | undefined>("effect-resilience/Batch", { d
 
 /** `waiting` has the fiber of each request that has no answer yet, by the request's number. */
 const requests = processWide("effect-resilience/Requests", () => ({
-  isWatched: false,
   count: 0,
   waiting: new Map<number, AnyFiber>()
 }))
+
+/** Each copy of Effect in the process has a prototype of its own to wrap. */
+const wrapped = processWide("effect-resilience/WrappedCallbacks", () => new WeakSet<object>())
 
 /** A request never leaves its fiber, so there is nothing to follow. */
 export const isBatching = (_fiber: AnyFiber): boolean => false
@@ -85,6 +87,8 @@ const wrapRequests = (): void => {
   const { length } = sample.register
   const source = String(sample.register)
   const prototype = Object.getPrototypeOf(sample) as Callback
+  if (wrapped.has(prototype)) return
+  wrapped.add(prototype)
   const evaluate = prototype[EVALUATE]
   prototype[EVALUATE] = function (fiber) {
     const { register } = this
@@ -97,8 +101,7 @@ const wrapRequests = (): void => {
 
 export const watchRequests = (): void =>
   assume("a resolver can find the fibers that made its requests", () => {
-    if (!requests.isWatched) wrapRequests()
-    requests.isWatched = true
+    wrapRequests()
     const request = trialRequest(([entry]) =>
       Effect.withFiberSucceed((fiber) => entry!.completeUnsafe(Exit.succeed(ownersOfBatch(fiber, Boolean).length)))
     )
