@@ -15,7 +15,7 @@ const SECRET = "password=hunter2"
 const tripped = Effect.gen(function* () {
   const policy = yield* Breaker.make({ consecutiveFailures: 1, openFor: "1 hour" })
   yield* Effect.ignore(policy(Effect.fail(Object.assign(new Error(SECRET), { transient: true }))))
-  expect(inspect(yield* Effect.flip(policy(Effect.void)))).toContain(SECRET)
+  expect(inspect((yield* Effect.flip(policy(Effect.void))).cause)).toContain(SECRET)
   return policy
 }).pipe(Effect.provide(Logger.remove(Logger.defaultLogger)))
 
