@@ -17,6 +17,7 @@ import {
   PRIVATE_MEMBERS,
   wasInterrupted
 } from "./fiber.js"
+import { checkRegions } from "./regions.js"
 
 type Trial = (root: AnyFiber) => Effect.Effect<boolean>
 
@@ -64,5 +65,6 @@ export const checkFibers = (): void => {
   })
 
   assumeOfFibers("a fiber shows the batch of requests that it resolves", () => ask((fiber) => !isResolving(fiber)))
+  checkRegions()
   hasPassed = true
 }

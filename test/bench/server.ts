@@ -1,77 +1,64 @@
 /**
- * What the server middleware costs: requests a second under `wrk`, with a timeout, a keyed rate limit and a concurrency
- * limit, as a share of the bare server's. Each contender has a process of its own, and they take turns.
+ * What the server middlewares cost: requests a second under `wrk` for a route that answers `hello`, as a share of the
+ * bare server's. Each contender has a process of its own, and they take turns. The share by the server's CPU time for a
+ * request is steadier on a busy machine.
  *
- *   npm run bench -- server [--rounds 5] [--seconds 2]
+ *   npm run bench -- server [--servers effect,express,fastify,hono] [--guards policy] [--rounds 5] [--seconds 2]
  */
-import { HttpRouter, HttpServerResponse } from "@effect/platform"
-import { NodeRuntime } from "@effect/platform-node"
-import { Effect } from "effect"
-import { ConcurrencyLimit, Policy, RateLimit, Timeout } from "effect-resilience"
-import { HttpServerPolicy } from "effect-resilience/http"
-import { execFile, fork } from "node:child_process"
+import { type ChildProcess, execFile, fork } from "node:child_process"
 import { once } from "node:events"
 import { fileURLToPath } from "node:url"
 import { parseArgs, promisify } from "node:util"
-import { type App, serve } from "../../examples/loopback.js"
-
-const router = HttpRouter.get(HttpRouter.empty, "/", HttpServerResponse.text("hello"))
-
-const guarded = (options: HttpServerPolicy.Options): Effect.Effect<App> =>
-  Effect.map(
-    Policy.make(
-      [
-        Timeout.make("5 seconds"),
-        RateLimit.make({ algorithm: "token-bucket", limit: 1_000_000, per: "1 second" }),
-        ConcurrencyLimit.make({ limit: 1000 })
-      ],
-      { name: "bench" }
-    ),
-    (policy) => router.pipe(HttpServerPolicy.middleware(policy, options))
-  )
-
-const key = HttpServerPolicy.clientAddress()
-
-const contenders: Record<string, Effect.Effect<App>> = {
-  bare: Effect.succeed(router),
-  policy: guarded({ key }),
-  "policy, no RateLimit headers": guarded({ key, rateLimitHeaders: false })
-}
+import { type Guard, GUARDS, servers } from "./helloServers.js"
 
 const { values } = parseArgs({
   options: {
     serve: { type: "string" },
+    servers: { type: "string", default: Object.keys(servers).join() },
+    guards: { type: "string", default: GUARDS.slice(1).join() },
     rounds: { type: "string", default: "5" },
     seconds: { type: "string", default: "2" }
   }
 })
 
-const requestsPerSecond = async (url: string): Promise<number> => {
+const reply = async <A>(child: ChildProcess): Promise<A> => (await once(child, "message"))[0]
+
+const cpuMicros = (child: ChildProcess): Promise<number> => {
+  child.send("cpu")
+  return reply(child)
+}
+
+const load = async (child: ChildProcess, url: string) => {
+  const before = await cpuMicros(child)
   const { stdout } = await promisify(execFile)("wrk", ["-t1", "-c32", `-d${values.seconds}s`, url])
   if (/Non-2xx|Socket errors/.test(stdout)) throw new Error(`Some requests failed:\n${stdout}`)
-  return Number(/Requests\/sec:\s*([\d.]+)/.exec(stdout)![1])
+  const micros = ((await cpuMicros(child)) - before) / Number(/(\d+) requests in/.exec(stdout)![1])
+  return { rate: Number(/Requests\/sec:\s*([\d.]+)/.exec(stdout)![1]), micros }
 }
 
 const median = (numbers: ReadonlyArray<number>) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1]!
 
-const compare = async () => {
-  const names = Object.keys(contenders)
-  const children = names.map((name) => fork(fileURLToPath(import.meta.url), ["--serve", name]))
+const compare = async (server: string) => {
+  const guards = ["bare", ...values.guards.split(",")]
+  const children = guards.map((guard) => fork(fileURLToPath(import.meta.url), ["--serve", `${server},${guard}`]))
   try {
-    const urls = await Promise.all(children.map(async (child) => String((await once(child, "message"))[0])))
-    const rounds: Array<Array<number>> = []
+    const urls = await Promise.all(children.map(reply<string>))
+    const rounds: Array<Array<{ readonly rate: number; readonly micros: number }>> = []
     // The first round only warms up.
     for (let round = 0; round <= Number(values.rounds); round++) {
-      const rates: Array<number> = []
-      for (const url of urls) rates.push(await requestsPerSecond(url))
-      if (round > 0) rounds.push(rates)
+      const results = []
+      for (const [index, child] of children.entries()) results.push(await load(child, urls[index]!))
+      if (round > 0) rounds.push(results)
     }
-    for (const [index, name] of names.entries()) {
-      const rate = median(rounds.map((rates) => rates[index]!))
-      const ratios = rounds.map((rates) => rates[index]! / rates[0]!)
-      const spread = `${Math.min(...ratios).toFixed(2)} to ${Math.max(...ratios).toFixed(2)}`
+    for (const [index, guard] of guards.entries()) {
+      const rate = median(rounds.map((results) => results[index]!.rate))
+      const micros = median(rounds.map((results) => results[index]!.micros))
+      const shares = rounds.map((results) => results[index]!.rate / results[0]!.rate)
+      const spread = `${Math.min(...shares).toFixed(2)} to ${Math.max(...shares).toFixed(2)}`
+      const byCpu = median(rounds.map((results) => results[0]!.micros / results[index]!.micros))
       console.log(
-        `${name.padEnd(30)} ${rate.toFixed(0).padStart(6)} requests/s  ${median(ratios).toFixed(2)}x (${spread})`
+        `${`${server}, ${guard}`.padEnd(18)} ${rate.toFixed(0).padStart(6)} requests/s  ` +
+          `${median(shares).toFixed(2)}x (${spread})  ${micros.toFixed(0).padStart(4)} µs of CPU  ${byCpu.toFixed(2)}x`
       )
     }
   } finally {
@@ -79,14 +66,13 @@ const compare = async () => {
   }
 }
 
-if (values.serve === undefined) await compare()
+if (values.serve === undefined) for (const server of values.servers.split(",")) await compare(server)
 else {
+  const [server, guard] = values.serve.split(",") as [keyof typeof servers, Guard]
   process.on("disconnect", () => process.exit())
-  contenders[values.serve]!.pipe(
-    Effect.flatMap(serve),
-    Effect.tap((url) => void process.send!(url)),
-    Effect.zipRight(Effect.never),
-    Effect.scoped,
-    NodeRuntime.runMain
-  )
+  process.on("message", () => {
+    const { system, user } = process.cpuUsage()
+    process.send!(user + system)
+  })
+  process.send!(await servers[server](guard))
 }
