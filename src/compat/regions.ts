@@ -47,9 +47,17 @@ export const callback = <A, E = never>(
 
 export const checkRegions = (): void =>
   assume("a fiber runs the instructions that this package makes for regions and callbacks", () => {
-    const isOpen = Effect.withFiberRuntime<boolean>((fiber) => callback((resume) => resume(Exit.succeed(isInterruptible(fiber)))))
+    const isOpen = Effect.withFiberRuntime<boolean>((fiber) =>
+      callback((resume) => resume(Exit.succeed(isInterruptible(fiber))))
+    )
     const seen = uninterruptibleMask((restore) =>
-      Effect.zip(isOpen, Effect.zip(restore(isOpen), uninterruptibleMask((inner) => inner(isOpen))))
+      Effect.zip(
+        isOpen,
+        Effect.zip(
+          restore(isOpen),
+          uninterruptibleMask((inner) => inner(isOpen))
+        )
+      )
     )
     return Effect.runSync(seen).flat().join() === "false,true,false"
   })

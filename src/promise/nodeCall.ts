@@ -102,7 +102,8 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
     this.upload = Upload.ofNode(request, () => view.now())
     // A request's events otherwise come in the async context of its socket.
     const emit = Reflect.get(request, "emit") as Method
-    request.emit = (...args: Array<unknown>) => within(context, () => emit.apply(request, args) as boolean)
+    const emitWithin = (...args: Array<unknown>) => within(context, () => emit.apply(request, args) as boolean)
+    request.emit = emitWithin
     this.#intercept()
     return new Promise((resolve, reject) => {
       this.#answer = resolve
@@ -117,40 +118,49 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
     })
   }
 
+  /** V8 puts a function that is written into an assignment in its old generation, from where it would hold the call. */
   #intercept(): void {
+    const methods = this.#response as unknown as Methods
+    methods.writeHead = this.#writeHead.bind(this)
+    methods.write = this.#write.bind(this)
+    methods.end = this.#endResponse.bind(this)
+    methods.destroy = this.#destroy.bind(this)
+  }
+
+  #writeHead(...args: Array<unknown>): unknown {
     const response = this.#response
-    const methods = response as unknown as Methods
-    const { destroy, end, write, writeHead } = this.#original
-    methods.writeHead = (...args) => {
-      const status = args[0] as number
-      const at = typeof args[1] === "string" || args[2] != null ? 2 : 1
-      const given = args[at] ?? undefined
-      if (this.#dropsWrite(given)) return response
-      const added = addedHeaders(this.#handler.call, status, (name) => headerAtHead(response, given, name))
-      if (added !== undefined) args[at] = withHeaders(given, added)
-      const result = writeHead.apply(response, args)
-      this.#answer!({ status })
-      return result
+    const status = args[0] as number
+    const at = typeof args[1] === "string" || args[2] != null ? 2 : 1
+    const given = args[at] ?? undefined
+    if (this.#dropsWrite(given)) return response
+    const added = addedHeaders(this.#handler.call, status, (name) => headerAtHead(response, given, name))
+    if (added !== undefined) args[at] = withHeaders(given, added)
+    const result = this.#original.writeHead.apply(response, args)
+    this.#answer!({ status })
+    return result
+  }
+
+  #write(...args: Array<unknown>): unknown {
+    if (!this.#dropsWrite()) return this.#original.write.apply(this.#response, args)
+    callBack(args, lateWriteError())
+    return false
+  }
+
+  #endResponse(...args: Array<unknown>): unknown {
+    const response = this.#response
+    const result = this.#dropsWrite() ? (callBack(args), response) : this.#original.end.apply(response, args)
+    this.#answer!({ status: response.statusCode })
+    this.#end(Exit.void)
+    return result
+  }
+
+  #destroy(error: unknown): unknown {
+    if (this.#isReplaced) return this.#response
+    if (!this.node.request.socket.destroyed) {
+      this.#answer!(SERVER_ERROR)
+      this.#end(Exit.fail(error))
     }
-    methods.write = (...args) => {
-      if (!this.#dropsWrite()) return write.apply(response, args)
-      callBack(args, lateWriteError())
-      return false
-    }
-    methods.end = (...args) => {
-      const result = this.#dropsWrite() ? (callBack(args), response) : end.apply(response, args)
-      this.#answer!({ status: response.statusCode })
-      this.#end(Exit.void)
-      return result
-    }
-    methods.destroy = (error) => {
-      if (this.#isReplaced) return response
-      if (!this.node.request.socket.destroyed) {
-        this.#answer!(SERVER_ERROR)
-        this.#end(Exit.fail(error))
-      }
-      return destroy.call(response, error)
-    }
+    return this.#original.destroy.call(this.#response, error)
   }
 
   /** Whether a problem goes out in place of what the handler, or a default error handler, writes. */
