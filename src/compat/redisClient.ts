@@ -55,6 +55,12 @@ export const driverOf = (client: unknown): Driver | string | undefined => {
   return "a legacy() wrapper or a sentinel's acquire() lease has no connection of its own; pass the client behind it"
 }
 
+const sendInPipeline = async (client: IoRedis, command: string, args: Array<Argument>): Promise<unknown> => {
+  const [[error, reply]] = await client.pipeline([[`${command}Buffer`, ...args]]).exec()
+  if (error !== null) throw error
+  return reply
+}
+
 const ioRedisDriver = (client: IoRedis): Driver | string => {
   const { dropBufferSupport, enableAutoPipelining, keyPrefix = "", role } = client.options ?? {}
   if (dropBufferSupport === true) return "ioredis's dropBufferSupport is on, and replies are binary"
@@ -65,12 +71,8 @@ const ioRedisDriver = (client: IoRedis): Driver | string => {
     isOpen: () => client.status !== "end",
     isReady: () => client.status === "ready",
     // Auto-pipelining drops the command's name from `callBuffer`. It leaves an explicit pipeline alone.
-    send: async (_key, command, args) => {
-      if (enableAutoPipelining !== true) return client.callBuffer(command, args)
-      const [[error, reply]] = await client.pipeline([[`${command}Buffer`, ...args]]).exec()
-      if (error !== null) throw error
-      return reply
-    },
+    send: (_key, command, args) =>
+      enableAutoPipelining === true ? sendInPipeline(client, command, args) : client.callBuffer(command, args),
     nodeOf: client.isCluster === true ? (key, slotOf) => client.slots?.[slotOf(keyPrefix + key)]?.[0] : undefined
   }
 }

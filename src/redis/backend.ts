@@ -19,6 +19,8 @@ const CLOCK_SAMPLE_LIFE_MILLIS = 10_000
 /** Redis's shortest `timeout`. A socket that was unused for longer may have been closed without our knowing yet. */
 const IDLE_MILLIS = 1000
 const SHORTEST_VALID_MILLIS = 100
+/** Node's `queueMicrotask` costs several times as much as a promise's `then`. */
+const RESOLVED = Promise.resolve()
 const NOT_BYTES = new StoreFailure("a reply could not be read", "node", "the client does not return replies as buffers")
 
 interface Item {
@@ -87,7 +89,7 @@ export class RedisBackend implements Backend {
     const key = redisKeyOf(this.#prefix, request.key)
     const first = this.#batch[0]
     const belongs = first?.request.operation === request.operation && (this.#mayMixKeys || first.key === key)
-    if (first === undefined) queueMicrotask(this.#flush)
+    if (first === undefined) void RESOLVED.then(this.#flush)
     else if (!belongs || this.#batch.length === LARGEST_BATCH) this.#flush()
     this.#batch.push({ request, key })
   }
@@ -106,8 +108,9 @@ export class RedisBackend implements Backend {
     try {
       const replies = (await this.#evaluate(items, isScriptLost)) as Array<unknown>
       const serverMillis = Number(replies[0]) / 1000
-      const unreadMillis = performance.now() - Math.max(sentAt, serverMillis - (this.#offsetMillis ?? -Infinity))
-      this.#noteClock(serverMillis)
+      const heardAt = performance.now()
+      const unreadMillis = heardAt - Math.max(sentAt, serverMillis - (this.#offsetMillis ?? -Infinity))
+      this.#noteClock(serverMillis, heardAt)
       // It came too late, or Redis's clock has jumped. Nothing was applied, so whoever still waits may try again.
       if (replies.length === 1) return items.forEach(({ request }) => request.isSettled || this.#add(request))
       let index = 0
@@ -146,10 +149,9 @@ export class RedisBackend implements Backend {
       args.push(item.key)
       millisLeft = Math.min(millisLeft, item.request.millisLeft())
     }
-    const giveUpAt = performance.now() + millisLeft
-    const notAfter = this.#offsetMillis === undefined ? 0 : Math.ceil((giveUpAt + this.#offsetMillis) * 1000)
-    args.push(String(notAfter), String(parameters.length), ...parameters)
     const serverMillis = this.#offsetMillis === undefined ? Date.now() : performance.now() + this.#offsetMillis
+    const notAfter = this.#offsetMillis === undefined ? 0 : Math.ceil((serverMillis + millisLeft) * 1000)
+    args.push(String(notAfter), String(parameters.length), ...parameters)
     for (const item of items) {
       for (const value of request.operation.encode(item.request.input, serverMillis * 1000)) {
         args.push(typeof value === "string" ? value : Buffer.from(value))
@@ -158,8 +160,8 @@ export class RedisBackend implements Backend {
     return this.#connection.driver().send(key, isWhole ? "eval" : "evalsha", args)
   }
 
-  #noteClock(serverMillis: number): void {
-    const now = (this.#heardAt = performance.now())
+  #noteClock(serverMillis: number, now: number): void {
+    this.#heardAt = now
     const offsetMillis = serverMillis - now
     if (offsetMillis < (this.#offsetMillis ?? -Infinity) && now - this.#offsetTakenAt < CLOCK_SAMPLE_LIFE_MILLIS) return
     this.#offsetMillis = offsetMillis

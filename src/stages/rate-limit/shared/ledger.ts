@@ -63,9 +63,9 @@ interface Entry {
   readonly at: number
 }
 
-/** Equal while an account is unchanged. A bucket is told by its state, which new terms can alter without a charge. */
+/** Equal while an account is unchanged. A change of terms alters a bucket without a charge, so its content is compared. */
 const markOf = ({ state, terms, version }: Account): string | number =>
-  terms === undefined ? version : JSON.stringify(state)
+  terms === undefined ? version : JSON.stringify([state, terms])
 
 export class Ledger implements Marks {
   resets = 0

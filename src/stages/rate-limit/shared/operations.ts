@@ -7,10 +7,11 @@ import type { Cell, Operation } from "../../../store/operation.js"
 import type { Calendar } from "../algorithms/calendar.js"
 import { amountOf, type Cost } from "../algorithms/cost.js"
 import type { Limits } from "../algorithms/limits.js"
-import { type Tally, toleranceOf } from "../algorithms/meter.js"
+import type { Tally } from "../algorithms/meter.js"
 import { allowingFor, leaseMicrosOf } from "./leaseTerms.js"
 import { accountIds, type Amendment, Ledger, type Marks, type Reservation, type Undo } from "./ledger.js"
-import { amendLua, GIVE_BACK, PERIODS_AHEAD, reserveLua } from "./lua.js"
+import { amendLua, GIVE_BACK, reserveLua } from "./lua.js"
+import { PERIODS_AHEAD } from "./luaAlgorithms.js"
 
 /** A function from the embedded store, or bytes from Redis. Each goes back only to the store that made it. */
 export type Reversal = Undo | Uint8Array
@@ -75,7 +76,7 @@ export const operationsOf = (limits: Limits, prefix = "", leases = false): Opera
   const ids = accountIds(limits.rules).map((id) => prefix + id)
   const parameters = rules.flatMap((rule, index) => [
     ids[index]!,
-    ...[rule.limit, rule.perMicros, rule.capacity, toleranceOf(rule)].map(String)
+    ...[rule.limit, rule.perMicros, rule.capacity].map(String)
   ])
   const units = [...new Set([undefined, ...limits.units])]
   const shapes = rules.map(({ algorithm, unit }) => ({ algorithm, unit: units.indexOf(unit) }))
