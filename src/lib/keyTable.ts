@@ -10,6 +10,9 @@ import { detached, shortKey } from "./shortKey.js"
 
 export type Key = string | undefined
 
+/** A key in bounded length, for a plain `Map` of the keys that are in use. */
+export const idOf = (key: Key): Key => (key === undefined ? undefined : shortKey(key))
+
 export interface KeyTableOptions<V> {
   readonly maxKeys: number
   /**

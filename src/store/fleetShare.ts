@@ -33,7 +33,7 @@ const evenlyAged = ({ all, instances, own }: Census, latest: ReadonlyArray<numbe
   return { instances, own: own.map(aged), all: all.map(aged) }
 }
 
-/** A share of a count of whole calls. One that was learned is inexact, and a part of a call would always be lost. */
+/** A share of a number of calls. A learned share is inexact, so its result is rounded: 24.9 would admit only 24. */
 export const partOf = (count: number, share: number, { localShare }: ShareSettings): number =>
   localShare === undefined && share < 1 ? Math.round(count * share) : count * share
 
@@ -43,7 +43,7 @@ export class FleetShare {
   #isReportDue = false
   #gapMillis = FIRST_GAP_MILLIS
   #heard: { readonly census: Census; readonly at: number } | undefined
-  /** What the census still counted for when it was first needed. It stays so, or shares would drift in an outage. */
+  /** How far the census had faded when an outage began. It is fixed then, or shares would drift during the outage. */
   #weight: number | undefined
 
   constructor(

@@ -15,18 +15,19 @@ import { hasRedis, startRedis, until } from "../support/redis.js"
 
 const WRITTEN_AT = "{ 1800000000, 0 }"
 const common = { name: "api", storeTimeout: 30_000, onStoreFailure: "reject" } as const
+const keys = JSON.parse(readFileSync(new URL("releasedKeys.json", import.meta.url), "utf8"))
 const bytes = (text) => Buffer.from(text, "base64")
 
 describe.skipIf(!hasRedis)("the keys that a release wrote", () => {
   let server, client
+  const restore = async (key, value) => {
+    if (typeof value === "string") await client.set(key, bytes(value))
+    else for (const [field, text] of Object.entries(value)) await client.hset(key, field, bytes(text))
+  }
   beforeAll(async () => {
     server = await startRedis()
     client = new Redis(server.url)
-    const keys = JSON.parse(readFileSync(new URL("releasedKeys.json", import.meta.url), "utf8"))
-    for (const [key, value] of Object.entries(keys)) {
-      if (typeof value === "string") await client.set(key, bytes(value))
-      else for (const [field, text] of Object.entries(value)) await client.hset(key, field, bytes(text))
-    }
+    for (const [key, value] of Object.entries(keys)) await restore(key, value)
     const send = client.sendCommand.bind(client)
     client.sendCommand = (command, ...rest) => {
       if (command.name === "eval") command.args[0] = command.args[0].replace('redis.call("TIME")', WRITTEN_AT)
@@ -51,6 +52,15 @@ describe.skipIf(!hasRedis)("the keys that a release wrote", () => {
       expect(yield* admitted(limiter, 5, { key: "a b", costs: { tokens: 20 } })).toBe(2)
       expect(yield* admitted(limiter, 10, { key: "a b" })).toBe(5)
       expect(plain(yield* limiter.take({ key: "blocked" })).retryAfter).toBe(7_200_000)
+    })
+  )
+
+  it.scopedLive("hold a bucket's debt, which a smaller plan caps at its capacity", () =>
+    Effect.gen(function* () {
+      const limiter = yield* onRedis(RateLimit.shared({ ...common, name: "token-bucket", limit: 1, per: "1 hour" }))
+      const [[key, fields]] = Object.entries(keys).filter(([each]) => each.endsWith("token-bucket:a%20b"))
+      yield* Effect.promise(() => restore(key.replace("a%20b", "cut"), fields))
+      expect(plain(yield* limiter.take({ key: "cut" })).retryAfter).toBe(3_600_000)
     })
   )
 

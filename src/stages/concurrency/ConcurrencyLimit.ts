@@ -147,6 +147,7 @@ export const fixedDescriptor = Stage.define({
       const state = () => stateOf(permits, stage.settings.limit)
       const policy = stage.policy<Overloaded>({
         cooperative: true,
+        eager: true,
         settings: () => stage.settings.details,
         state,
         run: (next, call) => permits.run(next, call)
@@ -187,6 +188,7 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
       const state = () => stateOf(permits.local, stage.settings.limit)
       const policy = stage.policy<Overloaded | StoreUnavailable>({
         cooperative: true,
+        eager: true,
         settings: () => stage.settings.details,
         state: () => ({ ...state(), storeAvailable: member.isStoreAvailable }),
         run: (next, call) => permits.run(next, call)
@@ -251,6 +253,7 @@ export const adaptiveDescriptor = /* @__PURE__ */ Stage.define({
       const state = () => ({ ...stateOf(permits, shown.limit), ...shown })
       const policy = stage.policy<Overloaded>({
         cooperative: true,
+        eager: true,
         settings: () => describeAdaptive(stage.settings),
         state,
         run: (next, call) => permits.run(next, call)

@@ -6,10 +6,10 @@
 import * as Effect from "effect/Effect"
 import { RateLimited, type StoreUnavailable } from "../../Errors.js"
 import type { Decision, TakeOptions } from "./decision.js"
-import { type BlockOptions, LimiterApi, type KeyOptions, type RefundOptions } from "./limiterApi.js"
+import { type BlockOptions, type KeyOptions, type Limiter, LimiterApi, type RefundOptions } from "./limiterApi.js"
 import { Plans } from "./plans.js"
 import { LocalLimiter } from "./local.js"
-import { detailsOf, oneLimit, type Options, settingsOf, severalLimits } from "./settings.js"
+import { detailsOf, oneLimit, type Options, type Settings, settingsOf, severalLimits } from "./settings.js"
 import { SharedLimiter } from "./shared/limiter.js"
 import { lease, type SharedOptions } from "./shared/settings.js"
 import { makeMember } from "../../store/member.js"
@@ -57,24 +57,7 @@ export const descriptor = Stage.define({
   validate: settingsOf,
   refusals: [RateLimited],
   events: keyAndStoreEvents,
-  create: (stage) =>
-    Effect.map(Effect.runtime(), (runtime) => {
-      const { reporter } = stage
-      const limiter = new LocalLimiter(stage.settings, reporter)
-      const plans = new Plans(stage.settings, reporter, runtime)
-      const api = new LimiterApi<RateLimited, never>(limiter, plans, reporter)
-      stage.onReload((settings) => {
-        limiter.change(settings)
-        plans.change(settings)
-      })
-      const policy = stage.policy<RateLimited>({
-        cooperative: true,
-        settings: () => detailsOf(limiter.settings),
-        state: (now) => limiter.state(now),
-        run: api.run
-      })
-      return Object.assign(policy, api.methods)
-    })
+  create: (stage) => policyOf(stage, new LocalLimiter(stage.settings, stage.reporter))
 })
 
 /**
@@ -106,21 +89,28 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
   refusals: [RateLimited],
   events: keyAndStoreEvents,
   create: (stage) =>
-    Effect.map(Effect.all([makeMember(stage.reporter, stage.settings), Effect.runtime()]), ([member, runtime]) => {
-      const { reporter } = stage
-      const limiter = new SharedLimiter(stage.settings, member, reporter)
-      const plans = new Plans(stage.settings, reporter, runtime)
-      const api = new LimiterApi<RateLimited | StoreUnavailable, StoreUnavailable>(limiter, plans, reporter)
-      stage.onReload((settings) => {
-        limiter.change(settings)
-        plans.change(settings)
-      })
-      const policy = stage.policy<RateLimited | StoreUnavailable>({
-        cooperative: true,
-        settings: () => detailsOf(limiter.settings),
-        state: () => limiter.state(),
-        run: api.run
-      })
-      return Object.assign(policy, api.methods)
-    })
+    Effect.flatMap(makeMember(stage.reporter, stage.settings), (member) =>
+      policyOf(stage, new SharedLimiter(stage.settings, member, stage.reporter))
+    )
 })
+
+const policyOf = <S extends Settings, E>(
+  stage: Stage.Instance<S>,
+  limiter: Limiter<E, S>
+): Effect.Effect<RateLimit<E>> =>
+  Effect.map(Effect.runtime(), (runtime) => {
+    const plans = new Plans(stage.settings, stage.reporter, runtime)
+    const api = new LimiterApi(limiter, plans, stage.reporter)
+    stage.onReload((settings) => {
+      limiter.change(settings)
+      plans.change(settings)
+    })
+    const policy = stage.policy<RateLimited | E>({
+      cooperative: true,
+      eager: true,
+      settings: () => detailsOf(limiter.settings),
+      state: (now) => limiter.state(now),
+      run: api.run
+    })
+    return Object.assign(policy, api.methods)
+  })

@@ -44,7 +44,7 @@ export class Accounts {
   limits: Limits
   tidyAt = Infinity
   #settings: Settings
-  /** A key that has come once, under `limits`, is kept as its usage alone, so a flood of them takes less memory. */
+  /** A key with no plan, block, reload or waiter behind it is kept as its usage alone, which is smaller and quicker. */
   #table: KeyTable<Account | Usage>
   readonly #evicted = new EvictedQuotas()
   /** Each plan on this limiter's clock. */
@@ -68,33 +68,42 @@ export class Accounts {
     return this.#table.size
   }
 
-  /** Whether a key that is not kept may start with less than a full allowance. */
-  get remembersEvicted(): boolean {
-    return !this.#evicted.isEmpty
-  }
-
-  get(key: Key, now: number): Account | undefined {
+  /** Its usage may be charged in place. After any other change, `keep` the account. */
+  get(key: Key): Account | undefined {
     const kept = this.#table.get(key)
-    if (kept === undefined || kept instanceof Account) return kept
-    const account = this.#accountOf(kept)
-    this.#table.set(key, account, now)
-    return account
+    return kept === undefined ? undefined : this.#accountOf(kept)
   }
 
   /** An account that is not kept yet. */
   create(key: Key, plan: Limits | undefined, now: number): Account {
     const account =
       this.#inherited === undefined
-        ? this.createFull(plan, now)
+        ? this.#createFull(plan, now)
         : new Account(this.limits, this.limits.copy(this.#inherited)).moveTo(plan ?? this.limits, now)
-    if (key !== undefined && this.remembersEvicted) {
-      this.#evicted.restore(shortKey(key), account.limits, account.usage, now)
-    }
+    this.#evicted.restore(key, account.limits, account.usage, now)
     return account
   }
 
   /** The same with a full allowance, whatever its key has spent. */
-  createFull(plan: Limits | undefined, now: number): Account {
+  reset(key: Key, plan: Limits | undefined, now: number): Account {
+    this.#evicted.forget(key, now + this.limits.epoch())
+    return this.#createFull(plan, now)
+  }
+
+  /** Puts a key under other limits. A quota that is new to its account may have been spent before an eviction. */
+  move(key: Key, account: Account, limits: Limits, now: number): void {
+    const before = account.limits
+    account.moveTo(limits, now)
+    this.#evicted.restore(key, account.limits, account.usage, now, before)
+    this.keep(key, account, now, true)
+  }
+
+  /** Whether a key that is not kept may start with less than a full allowance. */
+  get remembersEvicted(): boolean {
+    return !this.#evicted.isEmpty
+  }
+
+  #createFull(plan: Limits | undefined, now: number): Account {
     let limits = plan === undefined ? this.limits : this.#plans.get(plan)
     if (limits === undefined) this.#plans.set(plan!, (limits = plan!.onClock(this.limits.epoch)))
     return new Account(limits, limits.create(now))
@@ -107,7 +116,7 @@ export class Accounts {
     if (isBusy) this.#table.get(key)
   }
 
-  /** An account under a plan moves when its key is next used. `others` are those that may have been evicted. */
+  /** Follows a reload. An account with a plan moves when its key is next used. `others` are the accounts of waiters. */
   change(settings: Settings, others: ReadonlyArray<Account>, now: number): void {
     const [old, wasPerKey] = [this.limits, this.#settings.perKey]
     const { convert, limits, tidyAt } = carryOver(old, settings.limits.rules, now)
@@ -122,10 +131,10 @@ export class Accounts {
       account.limits = limits
     }
     this.#inherited &&= convert(this.#inherited)
-    const keyless = this.get(undefined, now)
+    const keyless = this.get(undefined)
     if (settings.perKey && !wasPerKey) this.#inherited = keyless && limits.copy(keyless.usage)
     else if (wasPerKey && !settings.perKey) {
-      const total = keyless ?? this.createFull(undefined, now)
+      const total = keyless ?? this.#createFull(undefined, now)
       const accounts = [...new Set([total, ...kept])].map((account) => account.moveTo(limits, now))
       total.usage = combine(limits, this.create(undefined, undefined, now).usage, accounts, now)
       this.#inherited = undefined

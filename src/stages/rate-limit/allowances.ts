@@ -9,8 +9,7 @@ import type { RateLimited } from "../../kernel/errors.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { type Time, timeOf } from "../../kernel/time.js"
 import { rankOf, type WaitingRoom } from "../../kernel/waitingRoom.js"
-import type { Key } from "../../lib/keyTable.js"
-import { shortKey } from "../../lib/shortKey.js"
+import { idOf, type Key } from "../../lib/keyTable.js"
 import { RANKS } from "../../lib/waitQueue.js"
 import { type Account, Accounts } from "./accounts.js"
 import { type Amend, Receipt } from "./charge.js"
@@ -85,8 +84,6 @@ interface Answer extends Standing {
   readonly account: Account
 }
 
-const idOf = (key: Key): Key => (key === undefined ? undefined : shortKey(key))
-
 export class Allowances {
   #settings: Settings
   #accounts: Accounts
@@ -129,9 +126,9 @@ export class Allowances {
   adjust(time: Time, { cost, key, plan }: Claim, { blockMicros, isReset, stamp }: Change): Stamp {
     const now = this.#now(time)
     const queue = this.#queueOf(key, now)
-    const known = queue?.account ?? this.#accounts.get(key, now)
+    const known = queue?.account ?? this.#accounts.get(key)
     const account =
-      isReset === true ? this.#accounts.createFull(plan, now) : (known ?? this.#accounts.create(key, plan, now))
+      isReset === true ? this.#accounts.reset(key, plan, now) : (known ?? this.#accounts.create(key, plan, now))
     if (blockMicros !== undefined) account.blockedUntil = account.openAt(now + blockMicros)
     const chargedAt = stamp === undefined ? Infinity : stamp.generation === account.generation ? stamp.at : -Infinity
     account.limits.amend(account.usage, cost, chargedAt, now)
@@ -151,7 +148,7 @@ export class Allowances {
 
   state(nowMillis: number): Details {
     const now = toMicros(nowMillis)
-    const account = this.#accounts.get(undefined, now) ?? this.#accounts.create(undefined, undefined, now)
+    const account = this.#accounts.get(undefined) ?? this.#accounts.create(undefined, undefined, now)
     const isSpokenFor = this.#queues.has(undefined) || account.openAt(now) > now
     const remaining = isSpokenFor ? 0 : account.limits.remaining(account.usage, now)
     return { remaining, keys: this.#accounts.size, queued: this.room.size }
@@ -190,11 +187,11 @@ export class Allowances {
     const { cost, key, plan } = claim
     const now = this.#now(time)
     const queue = this.#queues.size === 0 ? undefined : this.#queueOf(key, now)
-    const kept = this.#accounts.get(key, now)
+    const kept = this.#accounts.get(key)
     const account = queue?.account ?? kept ?? this.#accounts.create(key, plan, now)
     const wanted = plan ?? this.#accounts.limits
     if (account.limits.rules !== wanted.rules) {
-      account.moveTo(wanted, now)
+      this.#accounts.move(key, account, wanted, now)
       queue?.restart(now)
       return this.#decide(time, claim, call)
     }
@@ -252,6 +249,7 @@ export class Allowances {
     const queue = this.#queues.get(idOf(claim.key)) ?? this.#newQueue(claim.key, account, openAt)
     if (!this.#findPlace(queue, caller, now)) return this.#conclude(call, claim, answer)
     this.#queues.set(idOf(claim.key), queue)
+    this.#accounts.keep(claim.key, account, now, true)
     queue.join(caller, turn, now)
     // Other keys can push its turn back, and a long line does not notice that at once.
     if (this.#settings.fair) caller.expiresAt = caller.latest / 1000 + 1

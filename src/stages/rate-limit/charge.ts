@@ -3,7 +3,6 @@
  */
 import * as Effect from "effect/Effect"
 import type { Call, CallContext, Charge, Costs } from "../../kernel/call.js"
-import type { CallView } from "../../kernel/callView.js"
 import { contextOf } from "../../kernel/context.js"
 import { checkOf } from "../../kernel/options.js"
 import { isGroupValue } from "../../kernel/readOptions.js"
@@ -173,7 +172,7 @@ const settleFrom = (context: CallContext, amounts: Amounts): Effect.Effect<void>
   const charges = chargesOf(call)
   const rest = new Map([...amounts].filter(([unit]) => !charges.some((charge) => charge.counts(unit))))
   return Effect.zipRight(
-    Effect.forEach(charges, (charge) => charge.settle((call as CallView).record, amounts), { discard: true }),
+    Effect.forEach(charges, (charge) => charge.settle(call.record, amounts), { discard: true }),
     settleFrom(call.state.outside, rest)
   )
 }

@@ -29,13 +29,13 @@ export interface Claim {
   readonly plan: Limits | undefined
 }
 
-/** When something was charged, and to which life of the allowance. A reset begins a new one. */
+/** When something was charged. `generation` changes at each reset, so an older charge is not refunded after one. */
 export interface Stamp {
   readonly at: number
   readonly generation: unknown
 }
 
-/** What is done to an allowance beside charging a signed cost. */
+/** The details of an adjustment. Its amounts are in the claim's cost, where a negative one is a refund. */
 export interface Change {
   /** The charge that negative amounts come off. Default: the latest ones. */
   readonly stamp?: Stamp | undefined

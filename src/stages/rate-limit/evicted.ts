@@ -5,7 +5,8 @@
  * Keys are kept as digests, in tables of a fixed size. When a digest's group of slots is full, the least amount is
  * merged into the group's floor, which counts for every key that is not found. So no key's spending is understated.
  */
-import { digestOf } from "../../lib/shortKey.js"
+import type { Key } from "../../lib/keyTable.js"
+import { digestOf, shortKey } from "../../lib/shortKey.js"
 import { CalendarWindow } from "./algorithms/calendarWindow.js"
 import type { Limits, Usage } from "./algorithms/limits.js"
 
@@ -58,7 +59,7 @@ class Table {
 
 const tableNameOf = ({ rule }: CalendarWindow): string => `${rule.perMicros} ${rule.unit ?? ""}`
 
-/** It takes keys as `shortKey` gives them. Its times are microseconds since 1970. */
+/** Its tables count in microseconds since 1970. */
 export class EvictedQuotas {
   /** Each is made when it is first needed. */
   readonly #tables = new Map<string, Table>()
@@ -67,6 +68,7 @@ export class EvictedQuotas {
     return this.#tables.size === 0
   }
 
+  /** It takes the key as `shortKey` gives it. */
   remember(key: string, limits: Limits, usage: Usage, now: number): void {
     // Of two limits that share a table, the one in force is written last.
     for (let index = limits.counted.length - 1; index >= 0; index--) {
@@ -78,11 +80,18 @@ export class EvictedQuotas {
     }
   }
 
-  /** Raises a new account's usage to what its key had spent. */
-  restore(key: string, limits: Limits, usage: Usage, now: number): void {
+  forget(key: Key, wallNow: number): void {
+    if (key === undefined) return
+    for (const table of this.#tables.values()) table.set(shortKey(key), 0, 0, wallNow)
+  }
+
+  /** Raises a usage to what its key had spent, in each quota that the limits `before` did not count already. */
+  restore(key: Key, limits: Limits, usage: Usage, now: number, before?: Limits): void {
+    if (key === undefined || this.isEmpty) return
+    const known = before?.counted.filter((meter) => meter instanceof CalendarWindow).map(tableNameOf) ?? []
     for (const [index, meter] of limits.counted.entries()) {
-      if (!(meter instanceof CalendarWindow)) continue
-      const spent = this.#tables.get(tableNameOf(meter))?.get(key, now + limits.epoch()) ?? 0
+      if (!(meter instanceof CalendarWindow) || known.includes(tableNameOf(meter))) continue
+      const spent = this.#tables.get(tableNameOf(meter))?.get(shortKey(key), now + limits.epoch()) ?? 0
       const missing = spent - limits.usedIn(index, usage, now)
       if (missing > 0) meter.charge(limits.part(usage, index) as never, now, missing)
     }

@@ -4,6 +4,8 @@
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type { Call } from "../../kernel/call.js"
+import type { Details } from "../../kernel/chain.js"
+import type { RateLimited } from "../../kernel/errors.js"
 import { checkKey, checkOf } from "../../kernel/options.js"
 import { type Reporter, UNNAMED } from "../../kernel/reporter.js"
 import type { AnyFiber } from "../../kernel/time.js"
@@ -28,25 +30,27 @@ export interface BlockOptions extends KeyOptions {
 
 type Next<A, E, R> = (call: Call) => Effect.Effect<A, E, R>
 
-/** `X` is what a call can be refused with, and `F` what asking directly can fail with. */
-export interface Limiter<X, F> {
-  readonly settings: Settings
-  run<A, E, R>(next: Next<A, E, R>, call: Call, claim: Claim): Effect.Effect<A, E | X, R>
+/** `F` is the failure of its store, if it passes that on. */
+export interface Limiter<F, S extends Settings = Settings> {
+  readonly settings: S
+  run<A, E, R>(next: Next<A, E, R>, call: Call, claim: Claim): Effect.Effect<A, E | RateLimited | F, R>
   take(fiber: AnyFiber, claim: Claim): Effect.Effect<Decision, F>
   adjust(fiber: AnyFiber, claim: Claim, change: Change): Effect.Effect<void, F>
+  state(nowMillis: number): Details
+  change(settings: S): void
 }
 
-export class LimiterApi<X, F> {
+export class LimiterApi<F> {
   #hasWarnedOfUnit = false
 
   constructor(
-    private readonly limiter: Limiter<X, F>,
+    private readonly limiter: Limiter<F>,
     private readonly plans: Plans,
     private readonly reporter: Reporter
   ) {}
 
   /** The `run` of a cooperative stage. */
-  readonly run = <A, E, R>(next: Next<A, E, R>, call: Call): Effect.Effect<A, E | X, R> => {
+  readonly run = <A, E, R>(next: Next<A, E, R>, call: Call): Effect.Effect<A, E | RateLimited | F, R> => {
     const { key } = call
     const cost = costOf(call.cost, call.costs)
     if (!this.plans.appliesTo(key)) return this.limiter.run(next, call, this.#claim(key, cost, undefined))
@@ -115,7 +119,7 @@ export class LimiterApi<X, F> {
     return { key: perKey ? key : undefined, cost, plan }
   }
 
-  /** An amount that no limit counts may be for another limiter. It looks mistaken if the call also leaves a unit out. */
+  /** Warns of a likely typo: a call that gives an amount which no limit counts, and leaves out a unit that one does. */
   #checkUnits(cost: Cost, units: ReadonlyArray<Unit>): void {
     const missing = units.find((unit) => unit !== undefined && (typeof cost === "number" || !cost.has(unit)))
     if (missing === undefined) return

@@ -13,9 +13,9 @@ import type { Limits, Usage } from "./algorithms/limits.js"
 import { CATCH_UP_MICROS, ROUNDING_MICROS, sleepMillisUntil, toMicros } from "./micros.js"
 
 /**
- * A departure, a settlement or a caller that goes ahead spoils the forecast, and making it anew takes a step for each
- * waiter. Arrivals and departures earn those steps, so a waiter costs O(1). Until enough are earned, a long line's
- * forecast is out of date.
+ * A departure, a settlement or an overtaking caller makes the forecast stale, and recomputing it takes one step for each
+ * waiter. To keep the cost of a waiter O(1), each arrival or departure earns a few steps, and a long line keeps its
+ * stale forecast until it has earned enough.
  */
 const FREE_STEPS = 64
 const STEPS_EARNED = 4

@@ -16,7 +16,7 @@ import type { Limiter } from "./limiterApi.js"
 import type { Settings } from "./settings.js"
 import { StartPacer, startSettingsOf } from "./startPacer.js"
 
-export class LocalLimiter implements Limiter<RateLimited, never> {
+export class LocalLimiter implements Limiter<never> {
   readonly admissions: Allowances
   /** The second count, of calls that were held up after their admission. */
   readonly starts: Allowances

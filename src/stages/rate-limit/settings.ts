@@ -18,7 +18,8 @@ export interface TimedLimit {
   // npm run docs comments these from oneLimit
   /**
    * How the cost is counted. Each of several `limits` may name its own. One of `"token-bucket"`, `"leaky-bucket"`,
-   * `"fixed-window"`, `"sliding-window"`, `"sliding-log"`, `"calendar"`. Default: `"token-bucket"`.
+   * `"fixed-window"`, `"sliding-window"`, `"sliding-log"`, `"calendar"`. Default: `"token-bucket"`, or `"calendar"`
+   * with `every`.
    */
   readonly algorithm?: Algorithm | undefined
   /** The cost allowed in each period. A number above 0. */
@@ -36,7 +37,7 @@ export interface TimedLimit {
 
 /** So much in each day, week or month of a time zone. */
 export interface CalendarLimit {
-  /** It may be left out where the limiter or the list names it. */
+  /** It may be left out, since `every` implies it. */
   readonly algorithm?: "calendar" | undefined
   /** The cost allowed in each period. A number above 0. */
   readonly limit: number
@@ -55,7 +56,8 @@ export interface SeveralLimits {
   // npm run docs comments these from severalLimits
   /**
    * How the cost is counted. Each of several `limits` may name its own. One of `"token-bucket"`, `"leaky-bucket"`,
-   * `"fixed-window"`, `"sliding-window"`, `"sliding-log"`, `"calendar"`. Default: `"token-bucket"`.
+   * `"fixed-window"`, `"sliding-window"`, `"sliding-log"`, `"calendar"`. Default: `"token-bucket"`, or `"calendar"`
+   * with `every`.
    */
   readonly algorithm?: Algorithm | undefined
   /** In place of `limit`, `per` and `burst`: limits that are charged together, all or nothing. 1 to 16 of them. */
@@ -108,7 +110,7 @@ export interface Settings {
   readonly perKey: boolean
   readonly maxKeys: number
   /** For a plan's limits that name none. */
-  readonly algorithm: Algorithm
+  readonly algorithm: Algorithm | undefined
   readonly forKey: ForKey<unknown> | undefined
   readonly forKeyTtlMillis: number
 }
@@ -142,7 +144,7 @@ export const limitOptions = {
   every: Stage.choice(
     periods,
     { defaultText: "none", isInheritedWith: isInheritedByCalendar },
-    'The period of a `"calendar"`, which needs it. A week starts on Monday.'
+    'The period of a `"calendar"`. A week starts on Monday.'
   ),
   timeZone: Stage.text(
     { defaultText: '`"UTC"`', isInheritedWith: isInheritedByCalendar },
@@ -189,7 +191,7 @@ const commonOptions = {
 
 const algorithm = Stage.choice(
   allAlgorithms,
-  { default: "token-bucket" },
+  { defaultText: '`"token-bucket"`, or `"calendar"` with `every`' },
   "How the cost is counted. Each of several `limits` may name its own."
 )
 
@@ -230,8 +232,16 @@ const periodOf = (
   }
 }
 
-const ruleOf = (given: LimitValues, usual: Algorithm, path: Path, refuse: Check["refuse"]): Rule => {
-  const { algorithm = usual, limit, burst = algorithm === "leaky-bucket" ? 1 : limit, unit } = given
+/** A limit that names no algorithm takes the usual one, if that suits its kind of period. */
+const algorithmOf = ({ algorithm, every, perMillis }: LimitValues, usual: Algorithm = "token-bucket"): Algorithm => {
+  if (algorithm !== undefined) return algorithm
+  if (every !== undefined) return "calendar"
+  return usual === "calendar" && perMillis !== undefined ? "token-bucket" : usual
+}
+
+const ruleOf = (given: LimitValues, usual: Algorithm | undefined, path: Path, refuse: Check["refuse"]): Rule => {
+  const algorithm = algorithmOf(given, usual)
+  const { limit, burst = algorithm === "leaky-bucket" ? 1 : limit, unit } = given
   if (!hasBurst(algorithm) && burst !== limit) {
     refuse([...path, "burst"], burst, `left out with "${algorithm}", which has no burst apart from its limit`)
   }
@@ -243,7 +253,7 @@ const ruleOf = (given: LimitValues, usual: Algorithm, path: Path, refuse: Check[
 
 type PlanValues = LimitValues | { readonly limits: ReadonlyArray<LimitValues> }
 
-const limitsOf = (values: PlanValues, usual: Algorithm, refuse: Check["refuse"]): Limits =>
+const limitsOf = (values: PlanValues, usual: Algorithm | undefined, refuse: Check["refuse"]): Limits =>
   new Limits(
     "limits" in values
       ? values.limits.map((each, index) => ruleOf(each, usual, ["limits", index], refuse))
@@ -266,7 +276,7 @@ export const settingsOf = (values: Values, refuse: Check["refuse"]): Settings =>
   return { limits, maxWaitMillis, queue, fair, perKey, maxKeys, algorithm, forKey, forKeyTtlMillis }
 }
 
-/** The key as which a call takes turns with others that wait for the same allowance. */
+/** Waiters for one allowance take turns by this key. */
 export const turnKeyOf = (call: Call, { fair, perKey }: Settings): string | undefined =>
   fair && !perKey ? call.key : undefined
 

@@ -88,7 +88,7 @@ export class StartPacer {
   #hold(pending: Pending, call: Call, isLast: boolean): Effect.Effect<void, unknown> | undefined {
     const now = call.now()
     if (now - pending.admittedAt > PROMPT_MILLIS) return this.#pace(pending, call, now)
-    // A prompt call may yet be held up by a stage inside the timeout that asks.
+    // The work is not starting yet, and a stage further in may still hold the call up.
     if (!isLast) return undefined
     if (!this.#backlogs.isEmpty && this.#hasBacklog(pending, now)) return this.#pace(pending, call, now)
     this.#end(pending)

@@ -15,7 +15,8 @@ export class WallClock {
 
   readonly epoch: Epoch = () => {
     if (this.time === undefined) return 0
-    const measured = toMicros(this.time.wallMillis() - Math.floor(this.time.now()))
+    const wholeMillis = Math.floor(toMicros(this.time.now()) / 1000)
+    const measured = toMicros(this.time.wallMillis() - wholeMillis)
     if (this.#epoch === undefined || Math.abs(measured - this.#epoch) > LEAST_STEP_MICROS) this.#epoch = measured
     return this.#epoch
   }

@@ -1,6 +1,6 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Effect, Fiber, Layer, TestClock } from "effect"
-import { RateLimit, Store } from "effect-resilience"
+import { Effect, Fiber, Layer, Stream, TestClock } from "effect"
+import { Policy, RateLimit, Store } from "effect-resilience"
 import { prepareChange } from "../../../src/kernel/reconfigure.js"
 import { admitted, plain, start } from "../../support/limiter.js"
 import { defectOf } from "../../support/timeline.js"
@@ -8,6 +8,7 @@ import { defectOf } from "../../support/timeline.js"
 const at = (date) => TestClock.setTime(Date.parse(date))
 const monthly = (limit, more?) => ({ algorithm: "calendar", limit, every: "month", ...more }) as const
 const left = (limiter, key?) => Effect.map(limiter.take({ key, cost: 0 }), ({ remaining }: any) => remaining)
+const refusalsOf = (policy) => Stream.filter(policy.events, ({ _tag }: any) => _tag === "Refused")
 
 describe.each([
   ["RateLimit.make", RateLimit.make],
@@ -42,6 +43,31 @@ describe.each([
       expect(yield* admitted(limiter, 1)).toBe(0)
       yield* at(to)
       expect(yield* admitted(limiter, 4)).toBe(3)
+    })
+  )
+
+  it.scoped("takes its algorithm from the kind of period, in a list and in a plan", () =>
+    Effect.gen(function* () {
+      const limits = [
+        { limit: 2, per: "1 second" },
+        { limit: 3, every: "day" }
+      ]
+      const mixed = yield* make({ algorithm: "sliding-log", limits })
+      const daily = yield* make({ limit: 1, every: "day", forKey: () => limits[0] })
+      const round = Effect.all([admitted(mixed, 9), admitted(daily, 9), admitted(daily, 9, { key: "a" })])
+      expect(yield* round).toEqual([2, 1, 2])
+      yield* TestClock.adjust("1 hour")
+      expect(yield* round).toEqual([1, 0, 2])
+    })
+  )
+
+  it.scoped("refuses nothing in shadow, and reports what it would have", () =>
+    Effect.gen(function* () {
+      const policy = yield* Policy.make([Policy.shadow(make(monthly(2)))])
+      const events = yield* Effect.fork(Stream.runCollect(Stream.take(refusalsOf(policy), 1)))
+      yield* TestClock.adjust(1)
+      expect(yield* Effect.replicateEffect(policy(Effect.succeed("ran")), 3)).toEqual(["ran", "ran", "ran"])
+      expect([...(yield* Fiber.join(events))]).toMatchObject([{ error: "RateLimited", shadow: true }])
     })
   )
 
@@ -134,13 +160,27 @@ describe("a calendar quota in a full table of keys", () => {
       expect(yield* left(limiter, spent)).toBe(10)
     })
   )
+
+  it.effect("is not forgotten when its key comes back under other limits, unless it is reset", () =>
+    Effect.gen(function* () {
+      let plan = monthly(10)
+      const limiter = yield* RateLimit.make({ limit: 5, per: "1 second", maxKeys: 5, forKey: () => plan })
+      for (const key of ["spent", "wiped"]) yield* limiter.take({ key, cost: 8 })
+      yield* flood(limiter, "a")
+      plan = undefined
+      yield* limiter.take({ key: "spent" })
+      yield* limiter.reset({ key: "wiped" })
+      plan = monthly(10)
+      expect([yield* left(limiter, "spent"), yield* left(limiter, "wiped")]).toEqual([2, 10])
+    })
+  )
 })
 
 it.effect.each([
   [monthly(1, { timeZone: "Europe/Pariss" }), /timeZone.*known time zone.*Europe\/Pariss/],
   [monthly(1, { per: "1 day" }), /per must be left out with "calendar"/],
   [{ algorithm: "calendar", limit: 1 }, /every must be one of "day", "week", "month"/],
-  [{ limit: 1, every: "day" }, /every must be left out unless the algorithm is "calendar"/],
+  [{ algorithm: "fixed-window", limit: 1, every: "day" }, /every must be left out unless the algorithm is "calendar"/],
   [{ limit: 1 }, /per must be a finite duration/]
 ])("refuses %j", ([options, message]: any) =>
   Effect.map(defectOf(RateLimit.make(options)), (defect) => expect(String(defect)).toMatch(message))

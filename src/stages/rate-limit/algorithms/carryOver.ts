@@ -1,7 +1,7 @@
 /**
- * Carries usage over a reload, so that what was spent stays spent. A limit owes at most its own capacity, or a deep cut
- * would lock a key out for many periods. What that writes off is still counted by the retired limit, so no sequence of
- * reloads gives it back.
+ * Carries usage over a reload or a change of plan. The usage of a new limit is capped at its capacity, or a deep cut
+ * would lock a key out for many periods. The old limit is "retired": it goes on counting without refusing anything, so
+ * that changing back does not forgive what the cap left out.
  */
 import { lifeMicrosOf, Limits, type Retired, type Usage } from "./limits.js"
 import type { Rule } from "./meter.js"
@@ -36,8 +36,8 @@ const distance = (a: Rule, b: Rule): number =>
 const endOf = ({ at, rule }: Retired): number => at + lifeMicrosOf(rule)
 
 /**
- * The positions in `old.counted` that a rule may take over from: the same rule, if it is there. Otherwise, of its unit, those
- * in force with the nearest period, and each retired one that is as near or was in force within the rule's period.
+ * The positions in `old.counted` whose usage a new rule may inherit. That is the same rule, if it is there. Otherwise it
+ * is, among those of its unit, the ones with the nearest period, and any that was retired less than a period ago.
  */
 const sourcesOf = (rule: Rule, old: Limits, now: number): ReadonlyArray<number> => {
   const same = old.counted.findIndex((meter) => isSame(meter.rule, rule))
@@ -69,7 +69,7 @@ export const carryOver = (old: Limits, rules: ReadonlyArray<Rule>, now: number):
   return { limits, convert, tidyAt: Math.min(...retired.map(endOf)) }
 }
 
-/** One usage for what several keys have spent, each of which began as a copy of `base` and has the same rules in force. */
+/** Adds up the usage of several keys. Each began as a copy of `base`, which is counted only once. */
 export const combine = (
   limits: Limits,
   base: Usage,

@@ -9,8 +9,7 @@ import type { RateLimited } from "../../../kernel/errors.js"
 import type { Reporter } from "../../../kernel/reporter.js"
 import { type AnyFiber, timeOf } from "../../../kernel/time.js"
 import { rankOf, type WaitingRoom } from "../../../kernel/waitingRoom.js"
-import type { Key } from "../../../lib/keyTable.js"
-import { shortKey } from "../../../lib/shortKey.js"
+import { idOf, type Key } from "../../../lib/keyTable.js"
 import { Waiter } from "../../../lib/waitQueue.js"
 import type { StoreClient } from "../../../store/client.js"
 import { StoreFailure, type StoreKey } from "../../../store/operation.js"
@@ -37,8 +36,6 @@ type Entry = Effect.Effect<Receipt | Late | StoreFailure, RateLimited>
 
 export const waitMillisOf = ({ isGranted, now, turn }: Reply): number =>
   isGranted ? 0 : Math.max(1, millisUntil(turn, now))
-
-const idOf = (key: Key): Key => (key === undefined ? undefined : shortKey(key))
 
 export class Counter {
   #operations = new WeakMap<Limits, Operations>()

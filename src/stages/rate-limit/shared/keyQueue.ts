@@ -62,7 +62,7 @@ export class KeyQueue {
     return lane?.owesTurnTo(newcomer) === true ? lane : undefined
   }
 
-  /** `reply` is a turn that lies ahead, or a refusal that `mayOvertake` or `laneOwing` may mend. */
+  /** `reply` is a future turn, or a refusal of a call that may take another's turn (`mayOvertake`, `laneOwing`). */
   join(waiter: LaneWaiter, reply: Reply): void {
     const overtakes = this.mayOvertake(waiter.rank)
     waiter.state = "waiting"
@@ -109,7 +109,7 @@ export class KeyQueue {
     const slots = [...this.#lanes].flatMap((lane) => lane.dissolve()).toSorted((a, b) => b.serial - a.serial)
     const afterGivingBack = (count: number) =>
       runAll(tasks, () => {
-        // What the tasks' own answers showed is heeded now.
+        // A reset or block that the tasks themselves reported needs no second round.
         if (this.#tasks?.length === 0) this.#tasks = undefined
         runAll(this.#reseat(slots.slice(count)), () => {
           this.#isRebooking = false
@@ -183,7 +183,7 @@ export class KeyQueue {
     this.onEmpty()
   }
 
-  /** It looks seldom in the middle of a long wait, and often again as the next turn nears. */
+  /** Polls for another instance's reset or block: seldom in the middle of a long wait, and often near the next turn. */
   #poll(since: number, delayMillis: number): void {
     const time = timeOf(this.fiber)
     this.#cancelPoll = time.setTimer(this.fiber, delayMillis, () => {

@@ -33,7 +33,7 @@ export class LaneWaiter extends Waiter {
     rank: number,
     /** The last turn that it would accept, on this process's clock. */
     readonly latest: number,
-    /** The store's last word on it: the turn that it took or missed, or why there is none. */
+    /** The store's latest reply for this call: the turn that it got or missed, or the store's failure. */
     public answer: Reply | StoreFailure,
     turnKey: string | undefined
   ) {
@@ -78,7 +78,7 @@ export class Lane {
     else if (!this.#waiters.last()!.accepts(slot)) this.dropLast()
   }
 
-  /** Whether the waiter that would be served last is of a key that has more than its share, next to a newcomer's. */
+  /** Whether another key has at least two more waiters here than the newcomer's, at the same priority. */
   owesTurnTo(newcomer: Waiter): boolean {
     return this.#waiters.last()!.rank === newcomer.rank && this.#waiters.leadOver(newcomer) > 1
   }

@@ -44,7 +44,7 @@ export interface Amendment extends Change {
 /** Gives a turn back, unless an account has changed since: a later turn could then no longer be honoured. */
 export type Undo = () => boolean
 
-/** Counts mean the same under any limit, but not under another algorithm, period or unit. */
+/** Rules share an account if their algorithm, period and unit agree, whatever their limits. */
 export const accountIds = (rules: ReadonlyArray<Rule>): ReadonlyArray<string> => {
   const ids = rules.map(({ algorithm, perMicros, unit }) => `${algorithm}/${perMicros / 1000}${unit ? `:${unit}` : ""}`)
   return ids.map((id, index) => {

@@ -27,7 +27,7 @@ import { type SharedSettings, shareOf, fallbackSettingsOf } from "./settings.js"
 
 const UNCOUNTED: Amend = (_fiber, _claim, _cost, _stamp, done) => done()
 
-export class SharedLimiter implements Limiter<RateLimited | StoreUnavailable, StoreUnavailable> {
+export class SharedLimiter implements Limiter<StoreUnavailable, SharedSettings> {
   readonly #reporter: Reporter
   readonly #client: StoreClient
   readonly #room: WaitingRoom
@@ -134,7 +134,7 @@ export class SharedLimiter implements Limiter<RateLimited | StoreUnavailable, St
       Effect.flatMap(this.#starts.admit(fiber, call, claim), (outcome) => {
         if (outcome instanceof Receipt) return Exit.succeed(outcome)
         if (outcome instanceof Late) return this.#countStart(call, claim)
-        // A call that was admitted is not failed for the second count's sake.
+        // The call has been admitted, so a failure of the store must not refuse it now.
         return this.#admitWithoutStore(this.#fallback.starts, call, claim)
       })
     )

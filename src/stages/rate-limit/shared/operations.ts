@@ -85,7 +85,7 @@ export const operationsOf = (limits: Limits, prefix = "", leases = false): Opera
   const hasCalendar = calendarRules.length > 0
   const boundaries = (now: number) => calendarRules.map(({ calendar }) => boundariesOf(calendar!, now))
   const mostPatience = PERIODS_AHEAD * Math.min(...calendarRules.map(({ perMicros }) => perMicros))
-  // Once its charge has been refilled, a grant would come on top of a whole new allowance.
+  // A grant that is read later than this is void, since the allowance that paid for it has refilled.
   const refillMicros = Math.max(...rules.map((rule) => rule.perMicros * Math.max(1, rule.capacity / rule.limit)))
   return {
     limits,

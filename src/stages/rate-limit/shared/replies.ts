@@ -1,5 +1,5 @@
 /**
- * Keys that the store has refused, remembered for a moment, so that a client that keeps asking does not load it.
+ * The store's replies. A refusal is remembered for a moment, so that a client that keeps asking does not load the store.
  */
 import { KeyTable } from "../../../lib/keyTable.js"
 import { type Cost, covers } from "../algorithms/cost.js"

@@ -7,8 +7,6 @@ import type { FailureOptions, OnStoreFailure, ShareSettings, StoreOptions } from
 import * as Stage from "../../../Stage.js"
 import type { Options, Settings } from "../settings.js"
 
-export type { OnStoreFailure } from "../../../store/options.js"
-
 export interface LeaseOptions {
   // npm run docs comments these from src/stages/rate-limit/RateLimit.ts#sharedDescriptor
   /**
