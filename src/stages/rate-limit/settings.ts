@@ -5,7 +5,7 @@ import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import { calendarOf, type Period, periodMicros, periods } from "./algorithms/calendar.js"
 import { Limits } from "./algorithms/limits.js"
-import { type Algorithm, algorithms, type Rule } from "./algorithms/meter.js"
+import { type Algorithm, algorithms, isBucket, type Rule } from "./algorithms/meter.js"
 import type { Call } from "../../kernel/call.js"
 import type { Details } from "../../kernel/chain.js"
 import type { Given } from "../../kernel/optionKinds.js"
@@ -121,8 +121,6 @@ export const CENTURY_MILLIS: number = 36_525 * 86_400_000
 /** A unit is part of a field's name in a store. */
 const IS_UNIT = /^[\w.-]{1,64}$/
 
-const hasBurst = (algorithm: string): boolean => algorithm.endsWith("bucket")
-
 /** Whether some options choose a calendar, if they say either way. */
 export const choosesCalendar = ({ algorithm, every, per }: Given): boolean | undefined => {
   if (typeof algorithm === "string") return algorithm === "calendar"
@@ -154,7 +152,7 @@ export const limitOptions = {
     {
       above: 0,
       defaultText: "`limit`, or 1 for a leaky bucket",
-      isInheritedWith: ({ algorithm }) => typeof algorithm !== "string" || hasBurst(algorithm)
+      isInheritedWith: ({ algorithm }) => typeof algorithm !== "string" || isBucket(algorithm)
     },
     "For buckets: the cost allowed at once."
   ),
@@ -242,7 +240,7 @@ const algorithmOf = ({ algorithm, every, perMillis }: LimitValues, usual: Algori
 const ruleOf = (given: LimitValues, usual: Algorithm | undefined, path: Path, refuse: Check["refuse"]): Rule => {
   const algorithm = algorithmOf(given, usual)
   const { limit, burst = algorithm === "leaky-bucket" ? 1 : limit, unit } = given
-  if (!hasBurst(algorithm) && burst !== limit) {
+  if (!isBucket(algorithm) && burst !== limit) {
     refuse([...path, "burst"], burst, `left out with "${algorithm}", which has no burst apart from its limit`)
   }
   if (unit !== undefined && !IS_UNIT.test(unit)) {

@@ -4,7 +4,7 @@
  * that changing back does not forgive what the cap left out.
  */
 import { lifeMicrosOf, Limits, type Retired, type Usage } from "./limits.js"
-import type { Rule } from "./meter.js"
+import { isBucket, type Rule } from "./meter.js"
 
 const MOST_RETIRED = 16
 
@@ -15,19 +15,22 @@ export interface CarryOver {
   readonly tidyAt: number
 }
 
-const isSame = (a: Rule, b: Rule): boolean =>
+const hasSamePeriod = (a: Rule, b: Rule): boolean =>
   a.unit === b.unit &&
   a.algorithm === b.algorithm &&
   a.perMicros === b.perMicros &&
-  a.calendar?.timeZone === b.calendar?.timeZone &&
-  a.limit === b.limit &&
-  a.capacity === b.capacity
+  a.calendar?.timeZone === b.calendar?.timeZone
+
+const isSame = (a: Rule, b: Rule): boolean => hasSamePeriod(a, b) && a.limit === b.limit && a.capacity === b.capacity
+
+/** Whether one rule goes on with another's count, which then need not be retired. Only a bucket's depends on its limit. */
+const continues = (a: Rule, b: Rule): boolean => (isBucket(a.algorithm) ? isSame(a, b) : hasSamePeriod(a, b))
 
 /** Whether one rule's state means the same under another. A bucket's debt has drained at the old rate until now. */
 const readsAlike = (a: Rule, b: Rule): boolean =>
   isSame(a, b) ||
   (a.algorithm === b.algorithm &&
-    !a.algorithm.endsWith("bucket") &&
+    !isBucket(a.algorithm) &&
     (a.algorithm === "sliding-log" || a.perMicros === b.perMicros))
 
 const distance = (a: Rule, b: Rule): number =>
@@ -52,7 +55,7 @@ const sourcesOf = (rule: Rule, old: Limits, now: number): ReadonlyArray<number> 
 
 export const carryOver = (old: Limits, rules: ReadonlyArray<Rule>, now: number): CarryOver => {
   const retired = [...old.retired, ...old.rules.map((rule) => ({ rule, at: now }))]
-    .filter((each) => endOf(each) > now && !rules.some((rule) => isSame(rule, each.rule)))
+    .filter((each) => endOf(each) > now && !rules.some((rule) => continues(rule, each.rule)))
     // Past the bound, those that hold least go.
     .toSorted((a, b) => b.rule.capacity * b.rule.perMicros - a.rule.capacity * a.rule.perMicros)
     .slice(0, MOST_RETIRED)

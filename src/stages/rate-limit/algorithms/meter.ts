@@ -9,6 +9,8 @@ export const algorithms = ["token-bucket", "leaky-bucket", "fixed-window", "slid
 
 export type Algorithm = (typeof algorithms)[number] | "calendar"
 
+export const isBucket = (algorithm: string): boolean => algorithm.endsWith("bucket")
+
 /** The microseconds since 1970 at which a meter's clock reads 0. */
 export type Epoch = () => number
 

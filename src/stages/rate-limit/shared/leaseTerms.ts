@@ -6,13 +6,11 @@
  * - A bucket's burst is less by what it refills in that time.
  */
 import { Limits } from "../algorithms/limits.js"
-import type { Rule } from "../algorithms/meter.js"
+import { isBucket, type Rule } from "../algorithms/meter.js"
 
 const LONGEST_LEASE_MICROS = 250_000
 /** A lease lasts this share of the time in which a limit fills, so that is the most that it costs of the limit. */
 const LEASE_SHARE = 0.02
-
-const isBucket = ({ algorithm }: Rule): boolean => algorithm.endsWith("bucket")
 
 /** 0 if a limit is so small that this share of it is less than one token. */
 export const leaseMicrosOf = ({ rules }: Limits): number =>
@@ -25,7 +23,7 @@ export const leaseMicrosOf = ({ rules }: Limits): number =>
         )
       )
 
-const refillOf = (rule: Rule, micros: number): number => (isBucket(rule) ? (micros * rule.limit) / rule.perMicros : 0)
+const refillOf = (rule: Rule, micros: number): number => (isBucket(rule.algorithm) ? (micros * rule.limit) / rule.perMicros : 0)
 
 /** The limits that the store is to apply. */
 export const allowingFor = ({ epoch, rules }: Limits, leaseMicros: number): Limits =>

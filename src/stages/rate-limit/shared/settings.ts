@@ -2,6 +2,7 @@
  * The options that a shared rate limiter has beyond those of a local one.
  */
 import { Limits } from "../algorithms/limits.js"
+import { isBucket } from "../algorithms/meter.js"
 import { partOf } from "../../../store/fleetShare.js"
 import type { FailureOptions, OnStoreFailure, ShareSettings, StoreOptions } from "../../../store/options.js"
 import * as Stage from "../../../Stage.js"
@@ -35,7 +36,7 @@ export const shareOf = ({ rules }: Limits, share: number, settings: ShareSetting
   new Limits(
     rules.map((rule) => {
       const capacity = Math.max(partOf(rule.capacity, share, settings), Math.min(1, rule.capacity))
-      return { ...rule, capacity, limit: rule.algorithm.endsWith("bucket") ? rule.limit * share : capacity }
+      return { ...rule, capacity, limit: isBucket(rule.algorithm) ? rule.limit * share : capacity }
     })
   )
 
