@@ -1,68 +1,116 @@
 /**
- * A keyed in-memory decision beside rate-limiter-flexible's, and the memory that one-off keys leave behind.
+ * A keyed in-memory decision beside rate-limiter-flexible's and Effect 4's, and the memory that one-off keys leave
+ * behind. Each major and algorithm has a process of its own, as most programs use one of each.
  */
-import { Effect } from "effect"
-import { RateLimit } from "effect-resilience"
-import { setFlagsFromString } from "node:v8"
-import { runInNewContext } from "node:vm"
+import { execFileSync } from "node:child_process"
 import { RateLimiterMemory } from "rate-limiter-flexible"
+import { load, type Major, placeBuild } from "./majors.js"
 import { printRatio, race } from "./race.js"
 
-const algorithms = ["token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-log"] as const
+const algorithms = ["token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-log", "calendar"]
+const [major, algorithm] = process.argv.slice(2).filter((argument) => !argument.startsWith("--"))
+
+if (major === undefined) {
+  placeBuild()
+  for (const each of ["3", "4"].flatMap((major) => algorithms.map((algorithm) => [major, algorithm]))) {
+    execFileSync(process.execPath, [...process.execArgv, process.argv[1], ...each], { stdio: "inherit" })
+  }
+  process.exit()
+}
+
+const { Effect, Policy, RateLimit } = await load(Number(major) as Major)
+const { Duration } = await import(major === "3" ? "effect" : "../../v4/node_modules/effect/dist/index.js")
 const keys = Array.from({ length: 10_000 }, (_, index) => `user-${index}`)
+const ROUNDS = { count: 20_000, rounds: 21 }
 
-const takeMany = (limiter: RateLimit.RateLimit, keyOf: (index: number) => string) => (count: number) =>
-  Effect.runPromise(
-    Effect.gen(function* () {
-      for (let index = 0; index < count; index++) yield* limiter.take({ key: keyOf(index) })
-    })
-  )
+const limiterOf = (limit: number) => {
+  const period = algorithm === "calendar" ? { every: "month" } : { per: "1 hour" }
+  return Effect.runSync(RateLimit.make({ algorithm, limit, burst: limit, ...period } as never))
+}
 
-/** The least that any keyed decision costs as an Effect: a look at the clock and at a map. */
-const seenAt = new Map(keys.map((key) => [key, { at: 0 }]))
-const touch = ({ key }: { key: string }) => Effect.sync(() => (seenAt.get(key)!.at = performance.now()))
-const floor = takeMany({ take: touch } as never, (index) => keys[index % keys.length])
+const inEffect =
+  (decide, keyOf = (index: number) => keys[index % keys.length]) =>
+  (count: number) =>
+    Effect.runPromise(
+      Effect.gen(function* () {
+        for (let index = 0; index < count; index++) yield* decide(keyOf(index))
+      }) as never
+    )
 
-for (const [outcome, limit] of [
-  ["admitting", 1e6],
-  ["refusing", 1]
-] as const) {
-  const theirs = new RateLimiterMemory({ points: limit, duration: 3600 })
-  const ours = algorithms.map((algorithm) => {
-    const limiter = Effect.runSync(RateLimit.make({ algorithm, limit, burst: limit, per: "1 hour" }))
-    return [algorithm, takeMany(limiter, (index) => keys[index % keys.length])] as const
-  })
-  const flexible = async (count: number) => {
+const taking = (limiter, keyOf?) => inEffect((key) => limiter.take({ key }), keyOf)
+
+const flexibleOf = (points: number) => {
+  const limiter = new RateLimiterMemory({ points, duration: 3600 })
+  return async (count: number) => {
     for (let index = 0; index < count; index++) {
       try {
-        await theirs.consume(keys[index % keys.length])
+        await limiter.consume(keys[index % keys.length])
       } catch {
         // It refuses by rejecting.
       }
     }
   }
-  const micros = await race<string>({ flexible, floor, ...Object.fromEntries(ours) }, { count: 50_000 })
-  if (limit > 1) printRatio("an Effect that reads a clock and a map / the same", micros.floor, micros.flexible)
-  for (const name of algorithms)
-    printRatio(`${name}, ${outcome} / rate-limiter-flexible`, micros[name], micros.flexible, 1)
 }
 
-setFlagsFromString("--expose-gc")
-const collect = runInNewContext("gc")
-const heapMiB = () => (collect(), process.memoryUsage().heapUsed / 2 ** 20)
+/** The least that a decision costs as an Effect: a look at the clock and at a map, and a result with a `Duration`. */
+const seen = new Map(keys.map((key) => [key, { at: 0.5 }]))
+const bareDecision = (key: string) =>
+  Effect.sync(() => ({ resetAfter: Duration.millis(Math.ceil((seen.get(key)!.at = performance.now()))) }))
 
-const retainedMiB = async (algorithm: RateLimit.Algorithm) => {
+const label = `Effect ${major}, ${algorithm}`
+const admitting = await race(
+  {
+    ours: taking(limiterOf(1e6)),
+    flexible: flexibleOf(1e6),
+    empty: inEffect(() => Effect.sync(() => {})),
+    bare: inEffect(bareDecision)
+  },
+  ROUNDS
+)
+printRatio(`${label}, admitting / flexible`, admitting.ours, admitting.flexible, 1)
+if (algorithm === algorithms[0]) {
+  printRatio("  an empty Effect / the same", admitting.empty, admitting.flexible)
+  printRatio("  an Effect that reads a clock and a map / the same", admitting.bare, admitting.flexible)
+}
+const refusing = await race({ ours: taking(limiterOf(1)), flexible: flexibleOf(1) })
+printRatio(`${label}, refusing / flexible`, refusing.ours, refusing.flexible, 1)
+
+if (major === "4" && (algorithm === "token-bucket" || algorithm === "fixed-window")) {
+  const Own = await import("../../v4/node_modules/effect/dist/persistence/RateLimiter.js")
+  const own: any = await Effect.runPromise(Effect.provide(Own.make as never, Own.layerStoreMemory as never))
+  const withOwn: any = Effect.runSync(
+    Effect.provideService(Own.makeWithRateLimiter as never, Own.RateLimiter as never, own)
+  )
+  const optionsOf = (key: string) => ({ key, algorithm, limit: 1e6, window: "1 hour" })
+  const [limiter, empty] = [limiterOf(1e6), Effect.runSync(Policy.make([]))]
+  const micros = await race(
+    {
+      take: taking(limiter),
+      consume: inEffect((key) => own.consume(optionsOf(key))),
+      run: inEffect((key) => limiter.run(Effect.void, { key })),
+      wrapped: inEffect((key) => withOwn(optionsOf(key))(Effect.void)),
+      empty: inEffect((key) => empty.run(Effect.void, { key }))
+    },
+    ROUNDS
+  )
+  printRatio("  take / RateLimiter's consume", micros.take, micros.consume, 1)
+  printRatio("  a call through it / one through RateLimiter", micros.run, micros.wrapped, 1)
+  printRatio("  a call through a policy with no stage / the same", micros.empty, micros.wrapped)
+}
+
+if (major === "3") {
+  const heapMiB = () => (
+    globalThis.gc!(),
+    (process.memoryUsage().heapUsed + process.memoryUsage().arrayBuffers) / 2 ** 20
+  )
   const before = heapMiB()
-  const limiter = Effect.runSync(RateLimit.make({ algorithm, limit: 10, per: "1 hour" }))
+  const limiter = limiterOf(10)
   // As long as a UUID.
-  await takeMany(limiter, (index) => `00000000-0000-4000-8000-${100_000_000_000 + index}`)(2_000_000)
+  await taking(limiter, (index) => `00000000-0000-4000-8000-${100_000_000_000 + index}`)(2_000_000)
   const retained = heapMiB() - before
   Effect.runSync(limiter.take())
-  return retained
-}
-
-for (const algorithm of algorithms) {
-  const retained = await retainedMiB(algorithm)
-  const verdict = retained <= 32 ? "met" : "MISSED"
-  console.log(`${`${algorithm}, 2 million one-off keys`.padEnd(58)} ${retained.toFixed(1)} MiB  target 32: ${verdict}`)
+  // A calendar also keeps what its evicted keys have spent.
+  const atMost = algorithm === "calendar" ? 44 : 32
+  const verdict = retained <= atMost ? "met" : "MISSED"
+  console.log(`${"  2 million one-off keys".padEnd(58)} ${retained.toFixed(1)} MiB  target ${atMost}: ${verdict}`)
 }

@@ -1,25 +1,34 @@
 /**
  * Shared decisions beside rate-limiter-flexible's, on one Redis server and through the same kind of client.
+ * `--effect4` runs them on Effect 4.
  */
-import { Effect, ManagedRuntime } from "effect"
-import { RateLimit } from "effect-resilience"
-import { RedisStore } from "effect-resilience/redis"
+import type * as Effect3 from "effect"
+import type * as Root from "effect-resilience"
+import type * as RedisEntry from "effect-resilience/redis"
 import { Redis } from "ioredis"
 import { RateLimiterRedis } from "rate-limiter-flexible"
 import { createClient } from "redis"
 import { hasRedis, startRedis } from "../support/redis.js"
+import { load, placeBuild } from "./majors.js"
 import { printRatio, race } from "./race.js"
 
 if (!hasRedis) process.exit(0)
+const isFour = process.argv.includes("--effect4")
+if (isFour) placeBuild()
+const { Effect, RateLimit } = await load(isFour ? 4 : 3)
+const [{ ManagedRuntime }, { RedisStore }]: [typeof Effect3, typeof RedisEntry] = await Promise.all([
+  import(isFour ? "../../v4/node_modules/effect/dist/index.js" : "effect"),
+  import(isFour ? "../../v4/dist/redis/index.js" : "effect-resilience/redis")
+])
 const server = await startRedis()
 const nodeRedis = await createClient({ url: server.url }).connect()
 const ioredis = new Redis(server.url)
 const options = { per: "1 hour", onStoreFailure: "reject", storeTimeout: "5 seconds" } as const
 
-const compare = async (label: string, store: RedisStore.Options, storeClient: unknown) => {
+const compare = async (label: string, store: RedisEntry.RedisStore.Options, storeClient: unknown) => {
   const runtime = ManagedRuntime.make(RedisStore.layer(store))
   for (const [outcome, limit, keys, atMost] of [
-    ["admitting", 1e6, 1000, 1],
+    ["admitting", 1e6, 1000, 1.1],
     ["refusing", 1, 1, 0.2]
   ] as const) {
     for (const callers of [1, 100]) {
@@ -42,15 +51,22 @@ const compare = async (label: string, store: RedisStore.Options, storeClient: un
       const theirCaller = async (count: number) => {
         for (let done = 0; done < count; done++) await flexible.consume(key()).catch(() => {})
       }
-      const { ours, theirs } = await race(
+      const theirsAsEffect = (count: number) =>
+        Effect.gen(function* () {
+          for (let done = 0; done < count; done++) yield* Effect.promise(() => flexible.consume(key()))
+        })
+      const hasFloor = outcome === "admitting" && callers === 1
+      const { floor, ours, theirs } = await race(
         {
+          floor: async (count) => hasFloor && runtime.runPromise(theirsAsEffect(count)),
           ours: (count) =>
             runtime.runPromise(Effect.replicateEffect(ourCaller(count / callers), callers, { concurrency: callers })),
           theirs: (count) => Promise.all(Array.from({ length: callers }, () => theirCaller(count / callers)))
         },
-        { count: callers === 1 ? 1500 : 8000 }
+        callers === 1 ? { count: 1000, rounds: 21 } : { count: 8000 }
       )
       printRatio(`${label}, ${outcome}, ${callers} at once / rate-limiter-flexible`, ours, theirs, atMost)
+      if (hasFloor) printRatio("  rate-limiter-flexible in an Effect / the same", floor, theirs)
     }
   }
   await runtime.dispose()
@@ -86,7 +102,7 @@ const compareHotKey = async (callers: number) => {
   await runtime.dispose()
 }
 
-const printMemory = async (algorithm: RateLimit.Algorithm, calls: number) => {
+const printMemory = async (algorithm: Root.RateLimit.Algorithm, calls: number) => {
   const name = `${algorithm[0]}${algorithm.length}${calls}`
   await RateLimit.shared({ name, algorithm, limit: 1000, ...options }).pipe(
     Effect.flatMap((limiter) => Effect.replicateEffect(limiter.take({ key: "user-1234" }), calls)),

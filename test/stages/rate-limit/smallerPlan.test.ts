@@ -14,29 +14,33 @@ const history = fc.record({
 })
 
 // The Lua scripts are held to the embedded store by `redis/differential.slow.test.ts`.
-it.effect.each([...algorithms, "calendar"])("a %s that moves to a smaller plan waits in a store as in memory", (algorithm) =>
-  Effect.gen(function* () {
-    const period = algorithm === "calendar" ? { every: "day" } : { per: PER_MILLIS }
-    const sized = (limit): any => ({ algorithm, limit, burst: limit, ...period })
-    let plan
-    const options = { ...sized(10), forKey: () => plan }
-    const limiters = [yield* RateLimit.make(options), yield* RateLimit.shared({ name: "plans", ...options })]
-    const waits = []
-    for (const [index, { overdraft, pause, smaller, spending }] of fc.sample(history, { seed: 24, numRuns: 20 }).entries()) {
-      const key = `key ${index}`
-      plan = sized(1000)
-      for (const [gap, cost] of spending) {
-        yield* TestClock.adjust(gap)
-        const work = RateLimit.settle({ cost: cost + overdraft })
-        for (const limiter of limiters) yield* Effect.ignore(limiter.run(work, { key, cost: 0 }))
+it.effect.each([...algorithms, "calendar"])(
+  "a %s that moves to a smaller plan waits in a store as in memory",
+  (algorithm) =>
+    Effect.gen(function* () {
+      const period = algorithm === "calendar" ? { every: "day" } : { per: PER_MILLIS }
+      const sized = (limit): any => ({ algorithm, limit, burst: limit, ...period })
+      let plan
+      const options = { ...sized(10), forKey: () => plan }
+      const limiters = [yield* RateLimit.make(options), yield* RateLimit.shared({ name: "plans", ...options })]
+      const waits = []
+      for (const [index, { overdraft, pause, smaller, spending }] of fc
+        .sample(history, { seed: 24, numRuns: 20 })
+        .entries()) {
+        const key = `key ${index}`
+        plan = sized(1000)
+        for (const [gap, cost] of spending) {
+          yield* TestClock.adjust(gap)
+          const work = RateLimit.settle({ cost: cost + overdraft })
+          for (const limiter of limiters) yield* Effect.ignore(limiter.run(work, { key, cost: 0 }))
+        }
+        yield* TestClock.adjust(pause)
+        plan = sized(smaller)
+        const [inMemory, inStore] = (yield* Effect.forEach(limiters, (limiter) => limiter.take({ key }))).map(plain)
+        expect(inStore.retryAfter).toBeCloseTo(inMemory.retryAfter, -0.5)
+        waits.push(inStore.retryAfter)
       }
-      yield* TestClock.adjust(pause)
-      plan = sized(smaller)
-      const [inMemory, inStore] = (yield* Effect.forEach(limiters, (limiter) => limiter.take({ key }))).map(plain)
-      expect(inStore.retryAfter).toBeCloseTo(inMemory.retryAfter, -0.5)
-      waits.push(inStore.retryAfter)
-    }
-    expect(Math.max(...waits)).toBeGreaterThan(0)
-    expect(Math.max(...waits)).toBeLessThanOrEqual(algorithm === "calendar" ? 86_400_000 : 2 * PER_MILLIS)
-  }).pipe(Effect.provide(Store.layerMemory))
+      expect(Math.max(...waits)).toBeGreaterThan(0)
+      expect(Math.max(...waits)).toBeLessThanOrEqual(algorithm === "calendar" ? 86_400_000 : 2 * PER_MILLIS)
+    }).pipe(Effect.provide(Store.layerMemory))
 )

@@ -23,7 +23,8 @@ export const leaseMicrosOf = ({ rules }: Limits): number =>
         )
       )
 
-const refillOf = (rule: Rule, micros: number): number => (isBucket(rule.algorithm) ? (micros * rule.limit) / rule.perMicros : 0)
+const refillOf = (rule: Rule, micros: number): number =>
+  isBucket(rule.algorithm) ? (micros * rule.limit) / rule.perMicros : 0
 
 /** The limits that the store is to apply. */
 export const allowingFor = ({ epoch, rules }: Limits, leaseMicros: number): Limits =>
