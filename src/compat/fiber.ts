@@ -14,7 +14,10 @@ import { globalValue } from "effect/GlobalValue"
 import * as Option from "effect/Option"
 import * as Runtime from "effect/Runtime"
 import * as RuntimeFlags from "effect/RuntimeFlags"
+import * as Supervisor from "effect/Supervisor"
 import type * as Tracer from "effect/Tracer"
+import { withExit } from "./exits.js"
+import { onExit } from "./onExit.js"
 
 export type AnyFiber = Fiber.RuntimeFiber<unknown, unknown>
 
@@ -25,8 +28,12 @@ interface ForkScope {
 interface Internals {
   readonly currentRuntimeFlags: RuntimeFlags.RuntimeFlags
   /** Unlike `getFiberRefs`, it does not copy the refs to write the flags into them. */
-  readonly _fiberRefs: FiberRefs.FiberRefs
+  _fiberRefs: FiberRefs.FiberRefs
   readonly _children: ReadonlySet<AnyFiber> | null
+  start(effect: unknown): void
+  /** Like `start`, but from the scheduler. */
+  resume(effect: unknown): void
+  setFiberRefs(refs: FiberRefs.FiberRefs): void
   isInterrupted(): boolean
   scope(): ForkScope
   unsafeDeleteFiberRef<A>(ref: FiberRef.FiberRef<A>): void
@@ -38,6 +45,9 @@ export const PRIVATE_MEMBERS: ReadonlyArray<keyof Internals | "_steps"> = [
   "currentRuntimeFlags",
   "_fiberRefs",
   "_children",
+  "start",
+  "resume",
+  "setFiberRefs",
   "isInterrupted",
   "scope",
   "unsafeDeleteFiberRef",
@@ -79,7 +89,7 @@ export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => fiber.unsafeI
 
 /** `Fiber.await`, by the quickest way. */
 export const awaitExit = <A, E>(fiber: Fiber.RuntimeFiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
-  Effect.async((resume) => fiber.addObserver((exit) => resume(Exit.succeed(exit))))
+  Effect.async((resume) => void onExit(fiber, (exit) => resume(Exit.succeed(exit))))
 
 export const firstError = <E>(cause: Cause.Cause<E>): E | undefined =>
   cause._tag === "Fail" ? cause.error : Option.getOrUndefined(Cause.failureOption(cause))
@@ -87,6 +97,11 @@ export const firstError = <E>(cause: Cause.Cause<E>): E | undefined =>
 /** The cause in the wrapper that `Effect.runPromise` rejects with. */
 export const causeOfRejection = (reason: unknown): Cause.Cause<unknown> | undefined =>
   Runtime.isFiberFailure(reason) ? reason[Runtime.FiberFailureCauseId] : undefined
+
+const tuple = <Items extends Array<unknown>>(...items: Items): Items => items
+
+/** A ref's value as Effect keeps it, made without literals. `kernel/records.ts` says why. */
+const stackOf = <A>(id: FiberId.Runtime, value: A) => tuple(tuple(id, value))
 
 /** A value that a fiber's forks inherit, and that they never hand back. */
 export class FiberLocal<A> {
@@ -117,14 +132,18 @@ export class FiberLocal<A> {
     effect: Effect.Effect<B, E, R>,
     andThen: (exit: Exit.Exit<B, E>) => Effect.Effect<C, E2>
   ): Effect.Effect<C, E2, R> {
-    const putBack = this.set(this.get(fiber))
-    return Effect.matchCauseEffect(
-      Effect.flatMap(this.set(value), () => effect),
-      {
-        onSuccess: (result) => Effect.flatMap(putBack, () => andThen(Exit.succeed(result))),
-        onFailure: (cause) => Effect.flatMap(putBack, () => andThen(Exit.failCause(cause)))
-      }
-    )
+    const before = this.get(fiber)
+    this.#write(fiber, value)
+    return withExit(effect, (exit) => {
+      // After a batch of requests, the effect goes on in another fiber.
+      this.#write(runningFiber()!, before)
+      return andThen(exit)
+    })
+  }
+
+  #write(fiber: AnyFiber, value: A): void {
+    const locals = new Map(internalsOf(fiber)._fiberRefs.locals).set(this.ref, stackOf(fiber.id(), value))
+    internalsOf(fiber).setFiberRefs(FiberRefs.unsafeMake(locals))
   }
 
   /** A running fiber keeps the one that forked it in memory, so that one should not go on holding a value. */
@@ -139,39 +158,47 @@ export class FiberLocal<A> {
 const MAX_STACKED_CHILDREN = 32
 let stackedChildren = 0
 
-/** An array that is no literal; `kernel/records.ts` says why. */
-const tuple = <Items extends Array<unknown>>(...items: Items): Items => items
+type FiberClass = new <A>(id: FiberId.Runtime, refs: FiberRefs.FiberRefs, flags: number) => Fiber.RuntimeFiber<A>
 
 /** An interruptible fiber that starts at once with its parent's services and refs, but for one. */
 export class ChildFiber<A, R, Local> {
   readonly fiber: Fiber.RuntimeFiber<A>
-  #firstRefs!: FiberRefs.FiberRefs
+  readonly #parentRefs: FiberRefs.FiberRefs
+  readonly #firstRefs: FiberRefs.FiberRefs
 
+  /** It does what `Effect.fork` does, but enters the fiber in no scope: whoever makes it must wait for it. */
   constructor(parent: AnyFiber, effect: Effect.Effect<A, never, R>, local: FiberLocal<Local>, value: Local) {
-    const runtime = Runtime.make({
-      context: parent.currentContext,
-      fiberRefs: internalsOf(parent)._fiberRefs,
-      runtimeFlags: (internalsOf(parent).currentRuntimeFlags | RuntimeFlags.Interruption) & ~RuntimeFlags.WindDown
-    } as Runtime.Runtime<R>)
-    stackedChildren++
-    this.fiber = Runtime.runFork(runtime, effect, {
-      immediate: stackedChildren <= MAX_STACKED_CHILDREN,
-      updateRefs: (refs, id) => {
-        // The refs are fresh, so writing in place is safe and spares a copy.
-        refs.locals.set(local.ref, tuple(tuple(id, value)))
-        return (this.#firstRefs = refs)
-      }
-    })
+    const id = FiberId.unsafeMake()
+    const { _fiberRefs: parentRefs, currentRuntimeFlags } = internalsOf(parent)
+    this.#parentRefs = parentRefs
+    this.#firstRefs = FiberRefs.forkAs(parentRefs, id)
+    // The refs are fresh, so writing in place is safe and saves a copy.
+    this.#firstRefs.locals.set(local.ref, stackOf(id, value))
+    const flags = (currentRuntimeFlags | RuntimeFlags.Interruption) & ~RuntimeFlags.WindDown
+    const fiber = (this.fiber = new (parent.constructor as FiberClass)<A>(id, this.#firstRefs, flags))
+    const supervisor = fiber.currentSupervisor
+    if (supervisor !== Supervisor.none) {
+      supervisor.onStart(parent.currentContext as Context.Context<R>, effect, Option.none(), fiber)
+      fiber.addObserver((exit) => supervisor.onEnd(exit, fiber))
+    }
+    if (++stackedChildren > MAX_STACKED_CHILDREN) internalsOf(fiber).resume(effect)
+    else internalsOf(fiber).start(effect)
     stackedChildren--
   }
 
-  /** Joins the child's refs into its parent's, or is `undefined` if it changed none. A join copies them three times. */
+  /**
+   * For a child that has ended: joins its refs into its parent's, or is `undefined` if it changed none, since a join
+   * copies them three times.
+   */
   inheritRefs(): Effect.Effect<void> | undefined {
     const before = this.#firstRefs
-    for (const [ref, stack] of internalsOf(this.fiber)._fiberRefs.locals) {
+    const child = internalsOf(this.fiber)
+    for (const [ref, stack] of child._fiberRefs.locals) {
       if (ref === FiberRef.currentRuntimeFlags || stack === before.locals.get(ref)) continue
       if (stack[0][1] !== FiberRefs.getOrDefault(before, ref)) return Fiber.inheritAll(this.fiber)
     }
+    // A fiber that has waited stays in memory until a full collection, and its own refs would keep the call there too.
+    child._fiberRefs = this.#parentRefs
     return undefined
   }
 }

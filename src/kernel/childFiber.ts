@@ -7,6 +7,7 @@ import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import { isBatching, ownRequests } from "../compat/batching.js"
 import { type AnyFiber, awaitExit, ChildFiber, exitOf, handForksTo, interrupt, runningFiber } from "../compat/fiber.js"
+import { onExit } from "../compat/onExit.js"
 import type { Call, CallContext, Restore } from "./call.js"
 import { currentContext, underContext } from "./context.js"
 import type { Cancel } from "./time.js"
@@ -94,11 +95,10 @@ export const runUntil = <A, E, R, B, E2>(
     const finished = exitOf(fiber)
     if (finished !== undefined) return Exit.succeed(finished)
     if (setTimer !== undefined) {
-      fiber.addObserver(
-        setTimer(parent, () => {
-          if (isShielded?.() !== true) interrupt(fiber, parent)
-        })
-      )
+      const cancel = setTimer(parent, () => {
+        if (isShielded?.() !== true) interrupt(fiber, parent)
+      })
+      onExit(fiber, cancel)
     }
     return awaitExit(fiber)
   })

@@ -7,6 +7,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import type * as Tracer from "effect/Tracer"
+import { onExit } from "../onExit.js"
 
 export type AnyFiber = Fiber.Fiber<unknown, unknown>
 
@@ -63,11 +64,12 @@ let stackedFibers = 0
 
 export const awaitExit = <A, E>(fiber: Fiber.Fiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
   Effect.callback((resume) => {
-    fiber.addObserver((exit) => {
+    const stopObserving = onExit(fiber, (exit: Exit.Exit<A, E>) => {
       if (++stackedFibers > MAX_STACKED_FIBERS) later(fiber, () => resume(Exit.succeed(exit)))
       else resume(Exit.succeed(exit))
       stackedFibers--
     })
+    return Effect.sync(stopObserving)
   })
 
 export const firstError = <E>({ reasons }: Cause.Cause<E>): E | undefined => reasons.find(Cause.isFailReason)?.error
@@ -77,6 +79,20 @@ export const causeOfRejection = (_reason: unknown): Cause.Cause<unknown> | undef
 
 /** The keys of every `FiberLocal`. */
 export const locals: Array<Context.Key<never, unknown>> = []
+
+/**
+ * `Context.add` keeps the value in an object literal, which V8 allocates in the old generation once a program has had a
+ * few hundred long-lived fibers. Each would keep its call in memory until a full collection, so the value moves to a copy.
+ */
+const addLocal = (context: Context.Context<never>, key: string, value: unknown): Context.Context<never> => {
+  const added: Context.Context<never> & { overlay?: { key: string; value: unknown } } = Context.addUnsafe(context, key, value)
+  const { overlay } = added
+  if (added !== context && overlay?.key === key) {
+    added.overlay = { ...overlay }
+    overlay.value = undefined
+  }
+  return added
+}
 
 export class FiberLocal<A> {
   readonly ref: Context.Reference<A>
@@ -109,7 +125,7 @@ export class FiberLocal<A> {
     andThen: (exit: Exit.Exit<B, E>) => Effect.Effect<C, E2>
   ): Effect.Effect<C, E2, R> {
     const { context } = fiber
-    fiber.setContext(Context.addUnsafe(context, this.ref.key, value))
+    fiber.setContext(addLocal(context, this.ref.key, value))
     return Effect.flatMap(Effect.exit(effect), (exit) => {
       fiber.setContext(context)
       return andThen(exit)
@@ -124,7 +140,7 @@ export class ChildFiber<A, R, Local> {
   readonly fiber: Fiber.Fiber<A>
 
   constructor(parent: AnyFiber, effect: Effect.Effect<A, never, R>, local: FiberLocal<Local>, value: Local) {
-    const context = Context.addUnsafe<never, R, Local>(parent.context, local.ref.key, value)
+    const context = addLocal(parent.context, local.ref.key, value) as Context.Context<R>
     const isDeep = ++stackedFibers > MAX_STACKED_FIBERS
     this.fiber = Effect.runForkWith(context)(isDeep ? Effect.andThen(Effect.yieldNow, effect) : effect)
     stackedFibers--

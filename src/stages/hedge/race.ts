@@ -7,6 +7,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import { type AnyFiber, ChildFiber, exitOf, interrupt } from "../../compat/fiber.js"
+import { onExit } from "../../compat/onExit.js"
 import type { Call, CallContext } from "../../kernel/call.js"
 import { withExit } from "../../kernel/chain.js"
 import { atDeadline, keepForks } from "../../kernel/childFiber.js"
@@ -63,7 +64,7 @@ class Race<A, E, R> implements Attempts {
   /** The one attempt that may start unrepeatable work. */
   #claimant: number | undefined
   #cancelTimer: Cancel | undefined
-  #wake: (() => void) | undefined
+  #resume: ((over: Effect.Effect<void>) => void) | undefined
 
   constructor(
     private readonly next: (call: Call) => Effect.Effect<A, E, R>,
@@ -77,7 +78,7 @@ class Race<A, E, R> implements Attempts {
     const over = Effect.async<void>((resume) => {
       this.#start()
       if (this.#isOver) return resume(Effect.void)
-      this.#wake = () => resume(Effect.void)
+      this.#resume = resume
       this.#setTimer(this.trigger.firstWaitMillis)
     })
     return Effect.matchCauseEffect(this.call.interruptible(over), {
@@ -102,7 +103,7 @@ class Race<A, E, R> implements Attempts {
       this.#cancelTimer = atDeadline(call, fiber, () => this.#interruptAllBut(undefined))
     } else if (waitMillis !== Infinity) {
       this.#cancelTimer = call.state.time.setTimer(fiber, waitMillis, () => {
-        if (this.#wake === undefined) return
+        if (this.#resume === undefined) return
         const mayGrow = this.#claimant === undefined && call.mayHedge && call.remainingMillis() > 0
         const nextMillis = mayGrow ? this.trigger.check(this, call.now()) : Infinity
         if (!this.#isOver) this.#setTimer(nextMillis)
@@ -125,10 +126,10 @@ class Race<A, E, R> implements Attempts {
     }) as Effect.Effect<void, never, R>
     const child = new ChildFiber(this.fiber, Effect.uninterruptible(attempt), currentContext, contextOf(this.fiber))
     this.#children.push(child)
-    const onExit = (own: Exit.Exit<void>) => this.#ended(view, index, result ?? (own as Exit.Exit<never>))
+    const report = (own: Exit.Exit<void>) => this.#ended(view, index, result ?? (own as Exit.Exit<never>))
     const finished = exitOf(child.fiber)
-    if (finished !== undefined) return onExit(finished)
-    child.fiber.addObserver(onExit)
+    if (finished !== undefined) return report(finished)
+    onExit(child.fiber, report)
     if ((this.#claimant ?? index) !== index) interrupt(child.fiber)
   }
 
@@ -138,7 +139,7 @@ class Race<A, E, R> implements Attempts {
     const isServedByStage = exit._tag === "Success" && view.workStartedAt === undefined
     if (ending.verdict === "success" || isServedByStage) this.#winner ??= ending
     this.trigger.ended(view, index, ending.verdict)
-    if (this.#isOver) this.#wake?.()
+    if (this.#isOver) this.#resume?.(Effect.void)
   }
 
   /** How much a result tells the caller. */
@@ -167,7 +168,7 @@ class Race<A, E, R> implements Attempts {
   #stopAllBut(kept: Ending<A, E> | undefined): Effect.Effect<void> {
     // Fibers that the attempt has left running in the background may still start unrepeatable work.
     this.#claimant ??= kept?.index ?? 0
-    this.#wake = undefined
+    this.#resume = undefined
     this.#cancelTimer?.()
     if (kept !== undefined && this.views.length === 1) return Exit.void
     this.#interruptAllBut(kept?.index)
