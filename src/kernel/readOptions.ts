@@ -6,7 +6,6 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
-import * as Schedule from "effect/Schedule"
 import { nearMiss } from "../lib/nearest.js"
 import { type Bounds, type Common, type Fields, type Given, group, type Option, type ValuesOf } from "./optionKinds.js"
 import { checkOf, expectedChoice, expectedNumber, isValidNumber, type Path, showPath, toMillis } from "./options.js"
@@ -96,7 +95,7 @@ export const hasTypeOf = (option: Option, value: unknown): boolean => {
     case "duration":
       // Effect 4 takes a duration such as `{ minutes: 1 }`.
       if (isGroupValue(value)) return !Number.isNaN(toMillis(value))
-      return !Schedule.isSchedule(value) && typeof value !== "boolean"
+      return typeof value !== "boolean"
     default:
       return typeof value === "number"
   }

@@ -33,7 +33,9 @@ const changes = isEffect4
       ["a snapshot keeps its own reader", /\bhooks\.get\(/g, "Object.getPrototypeOf(hooks).get?.("]
     ]
   : [
-      ...PRIVATE_MEMBERS.filter((name) => !["scope", "currentRuntimeFlags", "start", "resume"].includes(name)).map(renamed),
+      ...PRIVATE_MEMBERS.filter((name) => !["scope", "currentRuntimeFlags", "start", "resume"].includes(name)).map(
+        renamed
+      ),
       ...["runLoop", "refreshRefCache", "setFiberRef"].map(renamed),
       ["currentRuntimeFlags is renamed", /(?<=this\.|^  )currentRuntimeFlags\b/gm, "flags"],
       ["scope is renamed", /\bscope\(\)/g, "forkScope()"],
@@ -43,7 +45,11 @@ const changes = isEffect4
       ["the ref of a fork scope has another key", /FiberRef\/currentForkScopeOverride/g, "FiberRef/forkScope"],
       ["resume is renamed", /(?<=[fF]iber\w*\.|^  )resume\((?=effect)/gm, "carryOn("],
       ["start leaves a fiber to the scheduler", /(?<=^  start\(effect\d*\) {\s+if \()!this._running/gm, "false"],
-      ["a fiber is made with other arguments", /(?<=constructor\()(fiberId\d*), (fiberRefs0)/g, "$2, $1"],
+      [
+        "a fiber is made with other arguments",
+        /(?<=constructor\((?=\w+, fiberRefs0)|new FiberRuntime\()(\w+), (\w+)/g,
+        "$2, $1"
+      ],
       ["a snapshot keeps its own reader", /\bhook\.get\(\)/g, "Object.getPrototypeOf(hook).get?.()"]
     ]
 

@@ -85,7 +85,11 @@ export const locals: Array<Context.Key<never, unknown>> = []
  * few hundred long-lived fibers. Each would keep its call in memory until a full collection, so the value moves to a copy.
  */
 const addLocal = (context: Context.Context<never>, key: string, value: unknown): Context.Context<never> => {
-  const added: Context.Context<never> & { overlay?: { key: string; value: unknown } } = Context.addUnsafe(context, key, value)
+  const added: Context.Context<never> & { overlay?: { key: string; value: unknown } } = Context.addUnsafe(
+    context,
+    key,
+    value
+  )
   const { overlay } = added
   if (added !== context && overlay?.key === key) {
     added.overlay = { ...overlay }
