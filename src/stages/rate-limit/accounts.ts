@@ -2,7 +2,6 @@
  * What each key of a rate limiter in this process has spent, kept through reloads and changes of plan.
  */
 import { type Key, KeyTable } from "../../lib/keyTable.js"
-import { shortKey } from "../../lib/shortKey.js"
 import { carryOver, combine } from "./algorithms/carryOver.js"
 import type { Limits, Usage } from "./algorithms/limits.js"
 import type { Epoch } from "./algorithms/meter.js"
