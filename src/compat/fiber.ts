@@ -18,6 +18,7 @@ import * as Supervisor from "effect/Supervisor"
 import type * as Tracer from "effect/Tracer"
 import { withExit } from "./exits.js"
 import { onExit } from "./onExit.js"
+import { callback } from "./regions.js"
 
 export type AnyFiber = Fiber.RuntimeFiber<unknown, unknown>
 
@@ -89,7 +90,7 @@ export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => fiber.unsafeI
 
 /** `Fiber.await`, by the quickest way. */
 export const awaitExit = <A, E>(fiber: Fiber.RuntimeFiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
-  Effect.async((resume) => void onExit(fiber, (exit) => resume(Exit.succeed(exit))))
+  callback((resume) => onExit(fiber, (exit) => resume(Exit.succeed(exit))))
 
 export const firstError = <E>(cause: Cause.Cause<E>): E | undefined =>
   cause._tag === "Fail" ? cause.error : Option.getOrUndefined(Cause.failureOption(cause))
@@ -101,7 +102,7 @@ export const causeOfRejection = (reason: unknown): Cause.Cause<unknown> | undefi
 const tuple = <Items extends Array<unknown>>(...items: Items): Items => items
 
 /** A ref's value as Effect keeps it, made without literals. `kernel/records.ts` says why. */
-const stackOf = <A>(id: FiberId.Runtime, value: A) => tuple(tuple(id, value))
+export const stackOf = <A>(id: FiberId.Runtime, value: A) => tuple(tuple(id, value))
 
 /** A value that a fiber's forks inherit, and that they never hand back. */
 export class FiberLocal<A> {
@@ -160,13 +161,39 @@ let stackedChildren = 0
 
 type FiberClass = new <A>(id: FiberId.Runtime, refs: FiberRefs.FiberRefs, flags: number) => Fiber.RuntimeFiber<A>
 
+let FiberRuntime: FiberClass | undefined
+
+/**
+ * Starts a fiber whose services are in `refs`. Unlike `Runtime.runFork`, it does not enter the fiber in the global
+ * scope, whose set would keep it in memory for a while after its end. So the caller must wait for it or stop it.
+ */
+export const startFiber = <A, R>(
+  id: FiberId.Runtime,
+  refs: FiberRefs.FiberRefs,
+  flags: number,
+  effect: Effect.Effect<A, never, R>
+): Fiber.RuntimeFiber<A> => {
+  FiberRuntime ??= Effect.runSync(
+    Effect.withFiberRuntime<FiberClass>((own) => Exit.succeed(own.constructor as FiberClass))
+  )
+  const fiber = new FiberRuntime<A>(id, refs, flags)
+  const supervisor = fiber.currentSupervisor
+  if (supervisor !== Supervisor.none) {
+    supervisor.onStart(fiber.currentContext as Context.Context<R>, effect, Option.none(), fiber)
+    fiber.addObserver((exit) => supervisor.onEnd(exit, fiber))
+  }
+  if (++stackedChildren > MAX_STACKED_CHILDREN) internalsOf(fiber).resume(effect)
+  else internalsOf(fiber).start(effect)
+  stackedChildren--
+  return fiber
+}
+
 /** An interruptible fiber that starts at once with its parent's services and refs, but for one. */
 export class ChildFiber<A, R, Local> {
   readonly fiber: Fiber.RuntimeFiber<A>
   readonly #parentRefs: FiberRefs.FiberRefs
   readonly #firstRefs: FiberRefs.FiberRefs
 
-  /** It does what `Effect.fork` does, but enters the fiber in no scope: whoever makes it must wait for it. */
   constructor(parent: AnyFiber, effect: Effect.Effect<A, never, R>, local: FiberLocal<Local>, value: Local) {
     const id = FiberId.unsafeMake()
     const { _fiberRefs: parentRefs, currentRuntimeFlags } = internalsOf(parent)
@@ -175,15 +202,7 @@ export class ChildFiber<A, R, Local> {
     // The refs are fresh, so writing in place is safe and saves a copy.
     this.#firstRefs.locals.set(local.ref, stackOf(id, value))
     const flags = (currentRuntimeFlags | RuntimeFlags.Interruption) & ~RuntimeFlags.WindDown
-    const fiber = (this.fiber = new (parent.constructor as FiberClass)<A>(id, this.#firstRefs, flags))
-    const supervisor = fiber.currentSupervisor
-    if (supervisor !== Supervisor.none) {
-      supervisor.onStart(parent.currentContext as Context.Context<R>, effect, Option.none(), fiber)
-      fiber.addObserver((exit) => supervisor.onEnd(exit, fiber))
-    }
-    if (++stackedChildren > MAX_STACKED_CHILDREN) internalsOf(fiber).resume(effect)
-    else internalsOf(fiber).start(effect)
-    stackedChildren--
+    this.fiber = startFiber(id, this.#firstRefs, flags, effect)
   }
 
   /**

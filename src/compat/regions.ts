@@ -11,7 +11,6 @@ import * as FiberId from "effect/FiberId"
 import * as RuntimeFlags from "effect/RuntimeFlags"
 import * as RuntimeFlagsPatch from "effect/RuntimeFlagsPatch"
 import { assume } from "./assume.js"
-import { isInterruptible } from "./fiber.js"
 
 interface Instruction {
   effect_instruction_i0: unknown
@@ -45,10 +44,13 @@ export const callback = <A, E = never>(
   register: (resume: (result: Effect.Effect<A, E>) => void) => void
 ): Effect.Effect<A, E> => instruction("Async", register, FiberId.none)
 
+/** Like `callback`, but on Effect 4 too the fiber goes on from the scheduler, and not on the stack of its waker. */
+export const scheduledCallback: typeof callback = callback
+
 export const checkRegions = (): void =>
   assume("a fiber runs the instructions that this package makes for regions and callbacks", () => {
-    const isOpen = Effect.withFiberRuntime<boolean>((fiber) =>
-      callback((resume) => resume(Exit.succeed(isInterruptible(fiber))))
+    const isOpen = Effect.withFiberRuntime<boolean>((_, { runtimeFlags }) =>
+      callback((resume) => resume(Exit.succeed(RuntimeFlags.interruption(runtimeFlags))))
     )
     const seen = uninterruptibleMask((restore) =>
       Effect.zip(

@@ -9,6 +9,7 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import { interruptible } from "../compat/regions.js"
 import { Attempt } from "./attempt.js"
 import type { Call, CallOptions, Charge, Costs, History, Hold, Restore, SharedState } from "./call.js"
 import { expose } from "./childFiber.js"
@@ -270,9 +271,7 @@ export class CallView implements Call {
 
   withRacingAttempt(attempt: number, claim: () => boolean): CallView {
     // A call that declares itself repeatable races on, whatever starts inside it.
-    return this.withAttempt(attempt, this.facts.repeatable === true ? undefined : claim).withRestore(
-      Effect.interruptible
-    )
+    return this.withAttempt(attempt, this.facts.repeatable === true ? undefined : claim).withRestore(interruptible)
   }
 
   withWork(change: (work: AnyEffect) => AnyEffect): CallView {

@@ -2,6 +2,7 @@
  * A stage as a policy holds it, and the joining of stages into one function.
  */
 import * as Effect from "effect/Effect"
+import { uninterruptibleMask } from "../compat/regions.js"
 import type { Call, CallOptions } from "./call.js"
 import type { Effects } from "./explain.js"
 import type { Problem } from "./health.js"
@@ -65,7 +66,7 @@ const guarded =
 const join = (stage: StageDefinition<unknown>, inner: Step): Step => {
   const next = stage.eager === true ? guarded(inner) : suspended(inner)
   if (stage.cooperative === true) return (call) => stage.run(next, call)
-  const resume: Step = (call) => Effect.uninterruptibleMask((restore) => next(call.withRestore(restore)))
+  const resume: Step = (call) => uninterruptibleMask((restore) => next(call.withRestore(restore)))
   return (call) => call.wait(Effect.suspend(() => stage.run(resume, call.insideWait())))
 }
 

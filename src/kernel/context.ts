@@ -5,6 +5,7 @@ import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import { isResolving } from "../compat/batching.js"
 import { type AnyFiber, FiberLocal, isBoundTo, processWide } from "../compat/fiber.js"
+import { uninterruptibleMask } from "../compat/regions.js"
 import type { CallContext } from "./call.js"
 import { type Deadline, type DeadlineOwner, inForce, millisLeft } from "./deadline.js"
 import type { Level } from "./priority.js"
@@ -47,7 +48,7 @@ export const changeContext = <A, E, R>(
   effect: Effect.Effect<A, E, R>,
   change: (context: CallContext, now: number) => CallContext
 ): Effect.Effect<A, E, R> =>
-  Effect.uninterruptibleMask((restore) =>
+  uninterruptibleMask((restore) =>
     Effect.withFiberRuntime<A, E, R>((fiber) =>
       underContext(fiber, restore(effect), change(contextOf(fiber), timeOf(fiber).now()), (exit) => exit)
     )
@@ -61,7 +62,7 @@ export const withContext = <A, E, R>(effect: Effect.Effect<A, E, R>, context: Ca
  * call is waiting for stays a part of it, or a retry could repeat a write that it made.
  */
 export const detach = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
-  Effect.uninterruptibleMask((restore) =>
+  uninterruptibleMask((restore) =>
     Effect.withFiberRuntime<A, E, R>((fiber) => {
       const outer = contextOf(fiber)
       const workFiber = outer.call?.fiber

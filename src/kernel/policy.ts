@@ -10,6 +10,7 @@ import * as Stream from "effect/Stream"
 import { watchRequests } from "../compat/batching.js"
 import { checkFibers } from "../compat/checkFibers.js"
 import { runningFiber } from "../compat/fiber.js"
+import { uninterruptibleMask } from "../compat/regions.js"
 import type { Call, CallOptions } from "./call.js"
 import type { TimedOut } from "./errors.js"
 import { type Event, isPolicyEvent, type Listener } from "./events.js"
@@ -134,7 +135,7 @@ export class Engine {
   }
 
   execute<A, E, R>(work: Effect.Effect<A, E, R>, facts: CallOptions): Effect.Effect<A, E, R> {
-    return Effect.uninterruptibleMask((restore) => {
+    return uninterruptibleMask((restore) => {
       const { policyState } = this
       if (!this.#hasAdopted) this.#adopt()
       checkKey(policyState.name, facts.key)

@@ -11,6 +11,7 @@ import * as FiberId from "effect/FiberId"
 import * as Scope from "effect/Scope"
 import type * as Stream from "effect/Stream"
 import type { AnyFiber } from "../compat/fiber.js"
+import { uninterruptibleMask } from "../compat/regions.js"
 import { type Batch, fromPull, type Pull, toPull } from "../compat/stream.js"
 import type { Call, CallContext } from "./call.js"
 import { runUntil } from "./childFiber.js"
@@ -76,7 +77,7 @@ const acquire = <A, E, R, X>(
       return resource
     })
   return Effect.flatMap(Effect.scope, (outer) => {
-    const work = Effect.uninterruptibleMask((restore) =>
+    const work = uninterruptibleMask((restore) =>
       Effect.withFiberRuntime<Resource<A>, E, Exclude<R, Scope.Scope>>((fiber) => attempt(fiber, outer, restore))
     )
     scopedWork.add(work)
@@ -122,7 +123,7 @@ const pullUnder = <A, E, R>(
   pull: Pull<A, E, R>,
   idleMillis: number
 ): Pull<A, E | TimedOut, R> =>
-  Effect.uninterruptibleMask((restore) => {
+  uninterruptibleMask((restore) => {
     let isIdle = false
     const finish = (ended: Exit.Exit<Batch<A> | undefined, E>): Pull<A, E | TimedOut, never> => {
       if (ended._tag === "Success") return ended.value === undefined ? finished(close) : ended

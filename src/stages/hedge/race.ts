@@ -8,6 +8,7 @@ import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import { type AnyFiber, ChildFiber, exitOf, interrupt } from "../../compat/fiber.js"
 import { onExit } from "../../compat/onExit.js"
+import { scheduledCallback, uninterruptible } from "../../compat/regions.js"
 import type { Call, CallContext } from "../../kernel/call.js"
 import { withExit } from "../../kernel/chain.js"
 import { atDeadline, keepForks } from "../../kernel/childFiber.js"
@@ -75,7 +76,7 @@ class Race<A, E, R> implements Attempts {
   ) {}
 
   run(): Effect.Effect<A, E, R> {
-    const over = Effect.async<void>((resume) => {
+    const over = scheduledCallback<void>((resume) => {
       this.#start()
       if (this.#isOver) return resume(Effect.void)
       this.#resume = resume
@@ -124,7 +125,7 @@ class Race<A, E, R> implements Attempts {
       result = exit
       return exit._tag === "Success" ? keepForks(view, exit.value, this.call.state.fiber) : Effect.void
     }) as Effect.Effect<void, never, R>
-    const child = new ChildFiber(this.fiber, Effect.uninterruptible(attempt), currentContext, contextOf(this.fiber))
+    const child = new ChildFiber(this.fiber, uninterruptible(attempt), currentContext, contextOf(this.fiber))
     this.#children.push(child)
     const report = (own: Exit.Exit<void>) => this.#ended(view, index, result ?? (own as Exit.Exit<never>))
     const finished = exitOf(child.fiber)
