@@ -181,7 +181,7 @@ describe.each([
   ["stripe, which resends after a reset even with retries off", true, (url) => pay(0)(url, 20_000)],
   ["stripe", true, (url) => pay(1)(url, 20_000)],
   ["an AWS client", true, (url) => put(2)(url, 20_000)]
-])("Auto around an unmarked write with %s", (name, retries, send) => {
+])("Auto around an unmarked write with %s", (_, retries, send) => {
   /** The attempts through Effect and through a promise. Each gets a server that gives the answers in turn. */
   const attemptsOf = (...answers) =>
     Effect.forEach(entries, (run) =>
@@ -208,20 +208,22 @@ describe.each([
     Effect.map(attemptsOf(), (attempts) => expect(attempts).toEqual([2, 2]))
   )
 
-  it.scopedLive.runIf(retries)("does not if the client's own retry found that the server had crashed", () =>
-    Effect.map(attemptsOf(stopping(reset)), (attempts) => expect(attempts).toEqual([1, 1]))
-  )
-
-  it.scopedLive.runIf(retries)("does not if the client's own retry of a reset got a 429", () =>
-    Effect.map(attemptsOf(reset, tooMany), (attempts) => expect(attempts).toEqual([1, 1]))
-  )
-
-  it.scopedLive.runIf(name.includes("fetch"))("does not if a redirect led to a refused connection", () =>
-    Effect.gen(function* () {
-      expect(yield* attemptsOf(json(303, {}, { location: `${yield* closedUrl}/receipt` }))).toEqual([1, 1])
-      expect(yield* attemptsOf(stopping(json(303, {}, { location: "/receipt", connection: "close" })))).toEqual([1, 1])
-    })
-  )
+  if (retries) {
+    it.scopedLive("does not if the client's own retry of a reset was refused, or got a 429", () =>
+      Effect.gen(function* () {
+        expect(yield* attemptsOf(stopping(reset))).toEqual([1, 1])
+        expect(yield* attemptsOf(reset, tooMany)).toEqual([1, 1])
+      })
+    )
+  } else {
+    it.scopedLive("does not if a redirect led to a refused connection", () =>
+      Effect.gen(function* () {
+        const toReceipt = json(303, {}, { location: "/receipt", connection: "close" })
+        expect(yield* attemptsOf(json(303, {}, { location: `${yield* closedUrl}/receipt` }))).toEqual([1, 1])
+        expect(yield* attemptsOf(stopping(toReceipt))).toEqual([1, 1])
+      })
+    )
+  }
 })
 
 it.scopedLive("Auto repeats a write that got a 429 while other calls to that server fail", () =>

@@ -109,9 +109,9 @@ export const rowsBeforeStatus: ReadonlyArray<Row> = [
       "TransactionInProgressException"
     ]
   },
-  // Effect 4's SqlError and AiError. The other reasons are left to `isRetryable` and to the driver's error.
+  // Effect 4's SqlError and AiError, and their reasons. Others are left to `isRetryable` and to the driver's error.
   {
-    read: (link) => (has(link, "isRetryable") ? at(link, "reason", "_tag") : undefined),
+    read: (link) => (has(link, "isRetryable") ? (at(link, "reason", "_tag") ?? at(link, "_tag")) : undefined),
     conflict: ["SerializationError", "DeadlockError"],
     answer: ["UniqueViolation", "ConstraintError", "ContentPolicyError", "InvalidRequestError"],
     spent: ["QuotaExhaustedError"]

@@ -48,7 +48,8 @@ export class TrafficBuilder {
         const most = `${count(limits.keys)} keys, or ${count(limits.keyCharacters)} characters of them`
         throw new BadLog(`the log has more than the limit of ${most}; replay a part of it`)
       }
-      this.#keys.set(key, this.#keys.size)
+      // A copy, since a slice of a line would keep the whole line in memory.
+      this.#keys.set(structuredClone(key), this.#keys.size)
     }
     const place = this.size++ % ROWS_PER_BLOCK
     if (place === 0) this.#blocks.push(new Float64Array(ROWS_PER_BLOCK * FIELDS))
