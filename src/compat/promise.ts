@@ -10,7 +10,8 @@ import { constVoid } from "effect/Function"
 import * as Layer from "effect/Layer"
 import * as ManagedRuntime from "effect/ManagedRuntime"
 import type * as Runtime from "effect/Runtime"
-import { callback, captureRuntime, forkInCaller, wakeNow } from "./rootRuntime.js"
+import { callback } from "./regions.js"
+import { captureRuntime, forkInCaller, wakeNow } from "./rootRuntime.js"
 import { causeOfRejection, interrupt } from "./fiber.js"
 
 export interface Runner {
@@ -79,11 +80,10 @@ export const makeRunner = (
 export const awaiting = <A>(
   start: (resume: (exit: Exit.Exit<A, unknown>) => void) => void,
   onInterrupt?: () => void
-): Effect.Effect<A, unknown> =>
-  callback<A, unknown>((resume) => {
-    start((exit) => wakeNow(() => resume(exit)))
-    return onInterrupt && Effect.sync(onInterrupt)
-  })
+): Effect.Effect<A, unknown> => {
+  const settled = callback<A, unknown>((resume) => start((exit) => wakeNow(() => resume(exit))))
+  return onInterrupt === undefined ? settled : Effect.onInterrupt(settled, () => Effect.sync(onInterrupt))
+}
 
 /** The end of work that was cut short. */
 export const CUT: Exit.Exit<never> = Exit.interrupt(FiberId.none)

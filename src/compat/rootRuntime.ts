@@ -52,5 +52,3 @@ export const forkInCaller = <A>(
 
 /** Calls `wake`, and runs the fibers that it resumes. */
 export const wakeNow = (wake: () => void): void => eager.runNow(wake)
-
-export { async as callback } from "effect/Effect"

@@ -24,7 +24,7 @@ import {
   type Format,
   isInShadow,
   type PolicySpec,
-  sectionOf,
+  phaseLimitsOf, sectionOf,
   standardFormat,
   takenBy,
   writtenOf
@@ -83,7 +83,7 @@ export const makeLivePolicy = (
     let hungAfterMillis: number | undefined
     let repeatable: boolean | undefined
     let classifyStatus: Classify | undefined
-    const blocks: Record<BlockName, Given> = { client: {}, server: {} }
+    const blocks: Record<BlockName, Given> = { client: {}, server: {}, phases: {} }
     const whole = withBlocks(
       switching(() => stages),
       (block) => blocks[block]
@@ -136,8 +136,8 @@ export const makeLivePolicy = (
           hungAfterMillis = changed.hung_after
           repeatable = changed.repeatable === "unknown" ? undefined : changed.repeatable
           classifyStatus = classifyOf(sectionOf(changed, "statuses"))
-          for (const block of ["client", "server"] as const) {
-            const options = sectionOf(changed, block)
+          for (const block of ["client", "server", "phases"] as const) {
+            const options = block === "phases" ? { ...phaseLimitsOf(changed) } : sectionOf(changed, block)
             if (JSON.stringify(options) !== JSON.stringify(blocks[block])) blocks[block] = options
           }
           for (const change of changes) change()

@@ -6,7 +6,7 @@ import type { StageDefinition, Stages } from "./chain.js"
 import type { Given } from "./optionKinds.js"
 import { engineOf, type Policy } from "./policy.js"
 
-export type BlockName = "client" | "server"
+export type BlockName = "client" | "server" | "phases"
 
 /** A block's options as code would give them. It is the same object until a reload changes the block. */
 type Blocks = (name: BlockName) => Given

@@ -6,6 +6,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import { constVoid } from "effect/Function"
 import type * as Layer from "effect/Layer"
+import * as Scope from "effect/Scope"
 import { makeRunner, type Runner, thrownBy } from "../compat/promise.js"
 import { currentContext, NO_CONTEXT } from "../kernel/context.js"
 import { checkOf } from "../kernel/options.js"
@@ -40,6 +41,7 @@ export const rejectionOf = (exit: { readonly cause: Cause.Cause<unknown> }): unk
 export class Bridge {
   #runner: Runner | undefined
   #policy: Policy<unknown> | undefined
+  #scope: Scope.Scope | undefined
   readonly #onBuilt = new Set<(policy: Policy<unknown>) => void>()
   /** What stops each call that is under way. */
   readonly #running = new LinkedList<() => void>()
@@ -59,8 +61,9 @@ export class Bridge {
     const { layer, ...options } = this.options
     const member = Effect.map(this.stage, (built) => (isPolicy(built) ? built : refuseStage(built)))
     const whole = Object.keys(options).length === 0 ? member : makePolicy([member], options)
-    const setUp = Effect.map(whole, (built) => {
+    const setUp = Effect.zipWith(whole, Effect.scope, (built, scope) => {
       this.#policy = built
+      this.#scope = scope
       for (const task of this.#onBuilt) task(built)
       this.#onBuilt.clear()
     })
@@ -118,6 +121,11 @@ export class Bridge {
         else reject(rejectionOf(exit))
       })
     )
+  }
+
+  /** Builds something that lasts as long as the policy, and is no part of the call that first needs it. */
+  acquire<A>(effect: Effect.Effect<A, unknown, unknown>): Promise<A> {
+    return within(NO_CONTEXT, () => this.run(() => Scope.extend(effect, this.#scope!)))
   }
 
   /** Calls end before the policy does, so that they can still return what they hold in a shared store. */

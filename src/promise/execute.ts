@@ -82,6 +82,10 @@ export const execute = <A>(bridge: Bridge, f: UserWork<A>, given: Call<A>): Prom
   }
   // A copy, since the caller may change its object while the layer is being built or the call waits.
   const call = { transport, ...given }
-  const use = (policy: Policy<unknown>) => underCall(check, f, call, policy.run(attempt, call))
+  const use = (policy: Policy<unknown>) => {
+    // Other libraries take the signal here. Its copy is empty.
+    if (given instanceof AbortSignal) check.refuse("call", given, "an object, such as { signal }")
+    return underCall(check, f, call, policy.run(attempt, call))
+  }
   return bridge.run(use, call.signal, (exit) => work.end(exit))
 }

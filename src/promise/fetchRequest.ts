@@ -25,6 +25,9 @@ const INIT_KEYS = [
   "signal"
 ]
 
+/** In UTF-8, for each unit of UTF-16. */
+const MOST_BYTES_A_CHAR = 3
+
 const membersOf = (source: object): RequestInit =>
   Object.fromEntries(INIT_KEYS.map((key) => [key, Reflect.get(source, key)]).filter(([, value]) => value !== undefined))
 
@@ -125,6 +128,24 @@ export class FetchArguments {
     this.signal = (init.signal === undefined ? request?.signal : init.signal) ?? undefined
     this.followsRedirects = (init.redirect ?? request?.redirect ?? "follow") === "follow"
     this.isBodyReplayable = this.#hasOwnBody ? isReplayableRequest(request!) : isReplayable(init.body)
+  }
+
+  /** The most bytes that an attempt sends, which is `Infinity` for a form or a stream. `kept` is that of `keepBody`. */
+  mostBytes(kept: Blob | undefined): number {
+    const body = kept ?? this.#init.body ?? (this.#hasOwnBody ? {} : "")
+    if (typeof body === "string" || body instanceof URLSearchParams) return MOST_BYTES_A_CHAR * String(body).length
+    const { byteLength, size } = body as { byteLength?: number; size?: number }
+    return byteLength ?? size ?? Infinity
+  }
+
+  /** Whether an error of `fetch` is its refusal of these arguments, as that of a bad URL is. */
+  areRefusedWith(error: unknown, url: string): boolean {
+    try {
+      void new Request(url, { ...this.#init, body: this.#init.body == null ? null : "", signal: null })
+      return false
+    } catch (refusal) {
+      return (refusal as Error).message === (error as Error | undefined)?.message
+    }
   }
 
   /**

@@ -112,6 +112,7 @@ describe("execute", () => {
     await expect(policyOf().execute(Promise.resolve())).rejects.toThrow(/work.*a function/)
     await expect(policyOf().execute(() => {}, { deadline: "5s" })).rejects.toThrow(/deadline/)
     await expect(policyOf().execute(() => {}, { priority: "top" })).rejects.toThrow(/priority/)
+    await expect(policyOf().execute(() => {}, AbortSignal.abort())).rejects.toThrow(/call.*\{ signal \}/)
     await expect(policyOf(Timeout.make(-1)).execute(() => {})).rejects.toThrow(/Timeout\.make/)
     expect(() => PromisePolicy.make([Timeout.make(1)])).toThrow(/Policy\.make\(\[/)
   })

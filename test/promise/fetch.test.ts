@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises"
 import * as Undici from "undici"
 import { Effect } from "effect"
 import { describe, expect, it } from "vitest"
-import { Backoff, Balancer, ConcurrencyLimit, Errors, Retry, Timeout } from "effect-resilience"
+import { Backoff, Balancer, Breaker, ConcurrencyLimit, Errors, Retry, Timeout } from "effect-resilience"
 import { deadUrl, latch, peer, policyOf, rejection, retry, turn, until } from "./support.js"
 
 const failingOnce = (status = 503, headers = {}) =>
@@ -108,6 +108,16 @@ describe("what is sent again", () => {
   })
 })
 
+it("arguments that fetch refuses do not count against a server", async () => {
+  const { url } = await peer((response) => response.end())
+  const policy = policyOf(Breaker.make({ consecutiveFailures: 1, openFor: "1 hour" }))
+  await policy.fetch(url)
+  for (const args of [["no URL"], [url, { body: "with a GET" }], [url, { method: "CONNECT" }]]) {
+    expect(await rejection(policy.fetch(...args))).toEqual(await rejection(fetch(...args)))
+  }
+  expect((await policy.fetch(url)).status).toBe(200)
+})
+
 describe("a response", () => {
   it("is like the one from the global fetch", async () => {
     const { url } = await peer((response) => {
@@ -174,6 +184,17 @@ describe("a response", () => {
     const read = async () => (await policy.fetch(url)).text()
     expect(await rejection(policyOf().execute(read, { deadline: 300 }))).toBeInstanceOf(Errors.TimedOut)
     await until(() => seen[0].closed)
+  })
+
+  it("whose body nobody reads sets no timer to hold the process open", async () => {
+    const endless = () => new Response(new ReadableStream({ pull: (stream) => stream.enqueue(new Uint8Array(1e5)) }))
+    const timers = () => process.getActiveResourcesInfo().filter((kind) => kind === "Timeout").length
+    const send = policyOf(Timeout.make("1 hour")).fetchWith({ fetch: endless })
+    const responses = await Promise.all(Array.from({ length: 50 }, () => send("http://127.0.0.1")))
+    await turn()
+    // The test runner and earlier tests have a few of their own.
+    expect(timers()).toBeLessThan(25)
+    for (const { body } of responses) await body.cancel()
   })
 
   it("that comes after its attempt was cut is freed", async () => {

@@ -160,7 +160,8 @@ const fitTo = (library, plan) => {
     body: isRedirect && (isNodeFetch || /form|params|view|buffer/i.test(plan.body)) ? "none" : plan.body,
     // node-fetch refuses `null` for options, throws uncaught errors at an abort, and its clones forget a redirect.
     form: isNodeFetch && plan.form === "nullOptions" ? "noOptions" : plan.form,
-    abort: isNodeFetch ? plan.abort && "never" : plan.abort,
+    // undici 7.25 has an unhandled rejection when a form is aborted before it has been written out.
+    abort: isNodeFetch || (plan.body === "form" && plan.abort === "before") ? plan.abort && "never" : plan.abort,
     use: isNodeFetch && isRedirect && plan.use === "clone" ? "text" : plan.use
   }
 }

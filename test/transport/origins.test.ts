@@ -56,6 +56,15 @@ it.scopedLive("a breaker that one origin has opened also refuses work that names
   })
 )
 
+it.scopedLive("a bad URL, which has no origin, does not count against the first", () =>
+  Effect.gen(function* () {
+    const get = yield* getterUnder(yield* Breaker.make(breakerOptions))
+    const healthy = yield* answering(200)
+    const results = yield* Effect.forEach([healthy, { url: "no URL" }, { url: "no URL" }, healthy], get)
+    expect(results).toEqual([200, expect.any(String), expect.any(String), 200])
+  })
+)
+
 it.scopedLive("a quota holds over all origins", () =>
   Effect.gen(function* () {
     const get = yield* getterUnder(yield* RateLimit.make({ algorithm: "token-bucket", limit: 1, per: "1 hour" }))

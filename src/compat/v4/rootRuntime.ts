@@ -36,5 +36,3 @@ export const forkInCaller = <A>(
 
 /** Effect 4 resumes a fiber at once. */
 export const wakeNow = (wake: () => void): void => wake()
-
-export { callback } from "effect/Effect"

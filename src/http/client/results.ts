@@ -30,7 +30,8 @@ export const answerOf = (exit: AnyExit): Response | undefined => {
 /** `undefined` leaves the error to the default, which knows the network's codes. */
 export const verdictOfClientError = (error: unknown): Verdict | undefined => {
   if (!isHttpClientError(error)) return undefined
-  // The request's own body failed, as it does when a proxy's caller leaves in mid-upload.
-  if (partsOf(error).reason === "Encode") return "ignore"
+  // The request itself is at fault. Its body fails when a proxy's caller leaves in mid-upload.
+  const { reason } = partsOf(error)
+  if (reason === "Encode" || reason === "InvalidUrl") return "ignore"
   return isTruncation(error) ? "transient" : undefined
 }

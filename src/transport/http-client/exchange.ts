@@ -37,6 +37,8 @@ export interface Sender<Request, Response> {
   readonly enforceDeadline: boolean
   /** Whether a body may outlast the policy's timeout, as long as it never stalls for that long. */
   readonly letsBodyFlow: boolean
+  /** The default for the option `idleTimeout`. */
+  readonly idleMillis?: number | undefined
   send(sending: Sending): Attempt<Response>
   /** Ends an attempt for which no time is left. */
   failAsLate(call: Call, advise: Sending["advise"]): Attempt<never>
@@ -116,7 +118,7 @@ class Exchange<Request extends Outgoing, Response> {
 
   run(policy: Policy<unknown>): Attempt<Response> {
     const { balancer, catchUp, options, pauses, releaseAt } = this.settings
-    const { enforceDeadline, letsBodyFlow, request } = this.sender
+    const { enforceDeadline, idleMillis, letsBodyFlow, request } = this.sender
     const isIdempotent = this.#canReplay && this.#isIdempotent
     const facts = {
       key: options.key?.(request),
@@ -124,7 +126,7 @@ class Exchange<Request extends Outgoing, Response> {
       costs: options.costs?.(request),
       permits: options.permits?.(request),
       classify: options.classify,
-      idleTimeout: options.idleTimeout,
+      idleTimeout: options.idleTimeout ?? idleMillis,
       // As a fact of the call, this goes before whatever the policy says of all its calls.
       repeatable: isIdempotent ? undefined : false
     }

@@ -5,6 +5,7 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type { Call } from "../../kernel/call.js"
+import { millisLeft } from "../../kernel/deadline.js"
 import type { TimedOut } from "../../kernel/errors.js"
 import { toMillis } from "../../kernel/options.js"
 import { afterRunningFor, idleTimedOut } from "../../kernel/scoped.js"
@@ -39,15 +40,20 @@ export const endWithSignal = (body: BodyBuffer, signal: AbortSignal): void => {
   if (signal.aborted) abandon()
 }
 
-/** The timer asks for the time left again when it fires, since a server lifts its deadline once its answer streams. */
-export const endAtDeadline = (body: BodyBuffer, call: Call): void => {
+/**
+ * With `isInherited`, the policy's own timeouts set no timer, which would hold the process open for a body that nobody
+ * reads. The timer asks for the time left again when it fires, since a server lifts its deadline once its answer streams.
+ */
+export const endAtDeadline = (body: BodyBuffer, call: Call, isInherited = false): void => {
+  const deadlineOf = () => (isInherited ? call.state.outside.deadline : call.deadline)
   let cancel: Cancel | undefined
   const arm = () => {
-    const delayMillis = call.remainingMillis() + (call.deadline?.owner === call.state ? 0 : HEAD_START_MILLIS)
+    const deadline = deadlineOf()
+    const delayMillis = millisLeft(deadline, call.now()) + (deadline?.owner === call.state ? 0 : HEAD_START_MILLIS)
     if (body.isOpen && delayMillis !== Infinity) cancel = call.state.time.setTimer(call.fiber!, delayMillis, expire)
   }
   const expire = () => {
-    if (call.remainingMillis() > 0) return arm()
+    if (millisLeft(deadlineOf(), call.now()) > 0) return arm()
     const cause = errorOf<TimedOut>(call.timedOut())!
     body.fail({ cause, description: `${cause.message} while the body was read`, isOwn: true })
   }
@@ -107,7 +113,7 @@ export const readAnswer = (
         ? Effect.void
         : Effect.mapError(body.fill(bufferBytes), (fault) => response.errorFor(fault))
     return Effect.map(buffered, () => {
-      if (isCutByPolicy) endAtDeadline(body, call)
+      if (isCutByPolicy) endAtDeadline(body, call, letsBodyFlow || releaseAt === "body")
       return verdict
     })
   })
