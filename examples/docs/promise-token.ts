@@ -4,13 +4,16 @@ import { PromisePolicy } from "effect-resilience/promise"
 // #region token
 export const fetchWithToken = (logIn: () => Promise<string>) => {
   let token = ""
-  let renewal: Promise<unknown> | undefined
-  // Calls that are refused together wait for one log-in.
-  const renew = () =>
-    (renewal ??= logIn()
-      .then((fresh) => (token = fresh))
-      .finally(() => (renewal = undefined)))
-  return PromisePolicy.make(Retry.make({ times: 1, budget: false, beforeRetry: renew })).fetchWith({
+  let login: { readonly at: number; readonly done: Promise<unknown> } | undefined
+  const beforeRetry = ({ exit }: Retry.RetryStep) => {
+    if (exit._tag === "Failure" || (exit.value as Response).status !== 401) return undefined
+    // A 401 that comes soon after a log-in began is for the old token.
+    if (login === undefined || Date.now() - login.at > 10_000) {
+      login = { at: Date.now(), done: logIn().then((fresh) => (token = fresh)) }
+    }
+    return login.done
+  }
+  return PromisePolicy.make(Retry.make({ times: 1, budget: false, beforeRetry })).fetchWith({
     headers: () => ({ authorization: `Bearer ${token}` }),
     classify: (exit) => (exit._tag === "Success" && exit.value.status === 401 ? "transient" : undefined)
   })

@@ -4,21 +4,37 @@ import Fastify from "fastify"
 import { Hono } from "hono"
 
 declare const bank: { charge(order: string, options: { signal: AbortSignal }): Promise<string> }
+declare const model: {
+  stream(prompt: string, options: { signal: AbortSignal }): Promise<AsyncIterable<{ text: string; tokens: number }>>
+}
+declare const llm: PromisePolicy.PromisePolicy
 
 // #region execute
 import { Auto, ConcurrencyLimit, Errors, Policy, Timeout } from "effect-resilience"
 import { Middleware, PromisePolicy } from "effect-resilience/promise"
 
-const payments = PromisePolicy.make(Auto.make({ timeout: "5 seconds" }))
+const payments = PromisePolicy.make(Auto.make({ timeout: "5 seconds" }), { name: "payments" })
 
 export const pay = async (order: string) => {
   try {
-    return await payments.execute(({ signal }) => bank.charge(order, { signal }), { repeatable: false })
+    return await payments.execute(({ signal }) => bank.charge(order, { signal }))
   } catch (error) {
     if (Errors.isRefusal(error)) return "not sent; try later"
     throw error
   }
 }
+// #endregion
+
+// #region stream
+async function* complete(prompt: string, signal: AbortSignal) {
+  for await (const { text, tokens } of await model.stream(prompt, { signal })) {
+    await PromisePolicy.settle({ costs: { tokens } })
+    yield text
+  }
+}
+
+export const answer = (prompt: string) =>
+  llm.stream(({ signal }) => complete(prompt, signal), { costs: { tokens: 1000 }, idleTimeout: "10 seconds" })
 // #endregion
 
 // #region fetch

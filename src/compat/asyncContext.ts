@@ -67,19 +67,22 @@ const wrapMethods = <A>(fibers: Fibers, local: FiberLocal<A>, none: A, link: Lin
     }
   }
   Object.assign(fibers, hookedMethods(fibers, local, hooks))
-  fibers.runLoop = function (effect) {
+  const run = (fiber: AnyFiber, effect: unknown) => {
     const outerFiber = looping
     const outerEntered = entered
     const before = (entered = stored())
-    looping = this
-    enter(local.get(this))
+    looping = fiber
+    enter(local.get(fiber))
     try {
-      return runLoop.call(this, effect)
+      return runLoop.call(fiber, effect)
     } finally {
       enter(before)
       looping = outerFiber
       entered = outerEntered
     }
+  }
+  fibers.runLoop = function (effect) {
+    return run(this, effect)
   }
   return (next) => void (link = next)
 }

@@ -24,7 +24,8 @@ import {
   type Format,
   isInShadow,
   type PolicySpec,
-  phaseLimitsOf, sectionOf,
+  phaseLimitsOf,
+  sectionOf,
   standardFormat,
   takenBy,
   writtenOf

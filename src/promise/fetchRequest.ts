@@ -141,7 +141,8 @@ export class FetchArguments {
   /** Whether an error of `fetch` is its refusal of these arguments, as that of a bad URL is. */
   areRefusedWith(error: unknown, url: string): boolean {
     try {
-      void new Request(url, { ...this.#init, body: this.#init.body == null ? null : "", signal: null })
+      // oxlint-disable-next-line no-new -- The constructor checks what `fetch` does.
+      new Request(url, { ...this.#init, body: this.#init.body == null ? null : "", signal: null })
       return false
     } catch (refusal) {
       return (refusal as Error).message === (error as Error | undefined)?.message

@@ -56,17 +56,24 @@ it.scopedLive("gRPC sends a write again with new metadata", () =>
   })
 )
 
-it("the manual's example logs in once for many calls", async () => {
+it("the manual's example logs in once for many calls, also for a 401 that comes after the log-in", async () => {
+  const [allSent, renewed] = [latch(), latch()]
   const { seen, url } = await promisePeer((response, nth) => {
     response.statusCode = response.req.headers.authorization === "Bearer new" ? 200 : 401
-    if (nth === 5) allRefused.open()
-    void allRefused.then(() => response.end())
+    if (nth === 5) allSent.open()
+    if (nth === 6) renewed.open()
+    void (nth === 1 ? renewed : allSent).then(() => response.end())
   })
-  const allRefused = latch()
-  const logIn = vi.fn(() => sleep(200, "new"))
+  const logIn = vi.fn(() => sleep(20, "new"))
   const send = fetchWithToken(logIn)
   const responses = await Promise.all(Array.from({ length: 5 }, () => send(url, { method: "POST" })))
   expect([responses.every(({ ok }) => ok), seen.length, logIn.mock.calls.length]).toEqual([true, 10, 1])
+})
+
+it("the manual's example does not log in for a 503", async () => {
+  const { url } = await promisePeer((response, nth) => response.writeHead(nth === 1 ? 503 : 200).end())
+  const logIn = vi.fn()
+  expect([(await fetchWithToken(logIn)(url)).status, logIn.mock.calls.length]).toEqual([200, 0])
 })
 
 it("a token that cannot be had fails the call, and does not count against the server", async () => {

@@ -8,18 +8,19 @@ import type { Call } from "../../kernel/call.js"
 import { RateLimited } from "../../kernel/errors.js"
 import { Reporter } from "../../kernel/reporter.js"
 import type { GetHeader } from "../../lib/headers.js"
-import { KeyTable } from "../../lib/keyTable.js"
 import { readQuotaWaitMillis, readRetryAfterMillis } from "../../lib/retryAfter.js"
+import { detached, shortKey } from "../../lib/shortKey.js"
 import { isOverload } from "./rules.js"
 
+/** Past this many pauses, the tenth that ends first is forgotten. */
 const MAX_PAUSES = 10_000
 /** One wrong header must not stop a client for good. A server that means longer says so again. */
 const MAX_PAUSE_MILLIS = 3_600_000
 
-const idOf = (server: string, { key }: Call): string => (key === undefined ? server : `${server}\n${key}`)
+const idOf = (server: string, { key }: Call): string => shortKey(key === undefined ? server : `${server}\n${key}`)
 
 export class Pauses {
-  #endsAt = new KeyTable<number>({ maxKeys: MAX_PAUSES, idleAt: (endsAt) => endsAt })
+  #endsAt = new Map<string, number>()
   readonly #reporter = new Reporter("server-limit", undefined)
 
   constructor(private readonly maxWaitMillis: number) {}
@@ -39,9 +40,12 @@ export class Pauses {
       isOverload(status) || status === 429 || status === 403 ? readRetryAfterMillis(get, wallMillis) : undefined
     const millis = asked ?? readQuotaWaitMillis(get, wallMillis)
     if (millis === undefined) return
-    const id = idOf(isOverload(status) && asked !== undefined ? endpoint : service, call)
+    const id = detached(idOf(isOverload(status) && asked !== undefined ? endpoint : service, call))
     const endsAt = call.now() + Math.min(millis, MAX_PAUSE_MILLIS)
-    this.#endsAt.set(id, Math.max(endsAt, this.#endsAt.get(id) ?? endsAt), call.now())
+    this.#endsAt.set(id, Math.max(endsAt, this.#endsAt.get(id) ?? endsAt))
+    if (this.#endsAt.size <= MAX_PAUSES) return
+    const byEnd = [...this.#endsAt].toSorted(([, a], [, b]) => a - b)
+    for (const [each] of byEnd.slice(0, MAX_PAUSES / 10)) this.#endsAt.delete(each)
   }
 
   /** What is left of the pause that binds a call, or 0. */
