@@ -2,6 +2,7 @@
  * Tells the results that their first reader uses up: responses, streams and iterators. SDKs wrap them, as in
  * `{ Body: stream }`, so the first levels of a result are searched too.
  */
+import * as Iterable from "effect/Iterable"
 import * as Predicate from "effect/Predicate"
 
 const MOST_LEVELS = 3
@@ -19,13 +20,19 @@ const isUsedUp = (value: object): boolean =>
   // The responses of `fetch` and of Effect's HTTP client.
   ("arrayBuffer" in value && "headers" in value)
 
+const isCollection = (value: object): value is Map<unknown, unknown> | Set<unknown> | Array<unknown> =>
+  Array.isArray(value) || value instanceof Map || value instanceof Set
+
+/** A tag marks Effect's own data, such as an `Option`. */
 const isPlain = (value: object): boolean =>
-  Array.isArray(value) || [Object.prototype, null].includes(Object.getPrototypeOf(value) as object | null)
+  isCollection(value) ||
+  "_tag" in value ||
+  [Object.prototype, null].includes(Object.getPrototypeOf(value) as object | null)
 
 /** Descriptors are read in place of values, so that no getter runs. */
 const partsOf = (value: object): ReadonlyArray<unknown> => {
   if (ArrayBuffer.isView(value)) return []
-  if (Array.isArray(value)) return value.slice(0, MOST_ITEMS)
+  if (isCollection(value)) return [...Iterable.take(value.values(), MOST_ITEMS)]
   return Object.keys(value).map((key) => Object.getOwnPropertyDescriptor(value, key)!.value as unknown)
 }
 

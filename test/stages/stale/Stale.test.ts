@@ -138,6 +138,8 @@ describe("a result that can be read only once", () => {
     "a response of Effect's client": () => HttpClientResponse.fromWeb(HttpClientRequest.get("/"), new Response("text")),
     "a web stream": () => new ReadableStream(),
     "an SDK's wrapper of a Node stream": () => ({ $metadata: {}, Body: Readable.from(["text"]) }),
+    "an optional response in a record": () => ({ page: Option.some(new Response("text")) }),
+    "a Map of responses": () => new Map([["a", new Response("text")]]),
     "a list of optional iterators": () => Option.some([[1].values()])
   }
   for (const [name, make] of Object.entries(kinds)) {
