@@ -1,11 +1,11 @@
 import { Rpc, RpcGroup, RpcTest } from "@effect/rpc"
 import { expect, it } from "@effect/vitest"
-import { status } from "@grpc/grpc-js"
+import { connectivityState, ServerInterceptingCall, status } from "@grpc/grpc-js"
 import { Cause, Deferred, Effect, Fiber, Layer, Logger, Schema, TestClock } from "effect"
 import { ConcurrencyLimit, Drain, Policy } from "effect-resilience"
-import { GrpcError } from "effect-resilience/grpc"
+import { GrpcError, GrpcServerPolicy } from "effect-resilience/grpc"
 import { RpcServerPolicy } from "effect-resilience/rpc"
-import { guardedServer, plainCall } from "./grpc/support.js"
+import { connect, guardedServer, listenTo, plainCall, service } from "./grpc/support.js"
 import { until, untilLoad } from "./http/server/harness.js"
 
 class Guard extends RpcServerPolicy.Tag()("Guard") {}
@@ -63,6 +63,24 @@ it.scopedLive("a gRPC server's key may be an Effect, whose failure is the status
     expect((yield* asTenant).code).toBe(status.RESOURCE_EXHAUSTED)
     yield* Fiber.interrupt(running)
     expect(yield* Drain.run(policy, { delay: 0, linger: 0 })).toEqual({ cut: 0 })
+  })
+)
+
+it.scopedLive("a gRPC server sends GOAWAY, past its interceptors, and finishes the running call", () =>
+  Effect.gen(function* () {
+    const [policy, answer] = yield* Effect.all([ConcurrencyLimit.make({ limit: 5 }), Deferred.make()])
+    const say = yield* GrpcServerPolicy.middleware(policy)(() => Deferred.await(answer))
+    const interceptors = [(_, call) => new ServerInterceptingCall(call)]
+    const client = yield* connect(yield* listenTo(service, { say }, { interceptors }))
+    const isConnected = () => client.getChannel().getConnectivityState(false) === connectivityState.READY
+    const running = yield* Effect.fork(plainCall(client))
+    yield* untilLoad(policy, 1)
+    expect(isConnected()).toBe(true)
+
+    const drain = yield* Effect.fork(Drain.run(policy, { delay: 0, linger: 0 }))
+    yield* until(() => !isConnected())
+    yield* Deferred.succeed(answer, "done")
+    expect([yield* Fiber.join(running), yield* Fiber.join(drain)]).toEqual(["done", { cut: 0 }])
   })
 )
 

@@ -49,7 +49,7 @@ it.scopedLive("a gRPC server has skip, respond and quota", () =>
 it.scopedLive("a file's address key applies in gRPC, and is an error in RPC, whose requests have none", () =>
   Effect.gen(function* () {
     const policy = yield* Policies.policy("api")
-    expect(() => RpcServerPolicy.middleware(policy)).toThrow(/server\.key.*a header/)
+    expect(() => RpcServerPolicy.middleware(policy)).toThrow(/server\.key.*no address/)
     const client = yield* guardedServer(policy, () => Effect.succeed("ok"))
     const from = (address) => plainCall(client, { metadata: address === "peer" ? {} : { "x-forwarded-for": address } })
     const answers = yield* Effect.forEach(["peer", "10.0.0.1", "127.0.0.1"], from)
@@ -58,6 +58,27 @@ it.scopedLive("a file's address key applies in gRPC, and is an error in RPC, who
     Effect.provide(
       Policies.layer({
         services: { api: { rate_limit: { limit: 1, per: "1h" }, server: { key: "address", trusted_hops: 1 } } }
+      })
+    )
+  )
+)
+
+it.scopedLive("a file's skip names procedures", () =>
+  Effect.gen(function* () {
+    const policy = yield* Policies.policy("api")
+    const grpc = yield* guardedServer(policy, () => Effect.succeed("ok"))
+    const rpc = yield* Effect.provide(RpcTest.makeClient(Calls), [
+      Calls.toLayer({ Ask: () => Effect.succeed("ok") }),
+      Layer.succeed(Guard, RpcServerPolicy.middleware(policy))
+    ])
+    yield* policy(Effect.void)
+    expect([yield* plainCall(grpc), yield* rpc.Ask({ kind: "" })]).toEqual(["ok", "ok"])
+  }).pipe(
+    Effect.provide(
+      Policies.layer({
+        services: {
+          api: { rate_limit: { limit: 1, per: "1h" }, server: { skip: { paths: ["/test.Echo/Say", "Ask"] } } }
+        }
       })
     )
   )

@@ -1,6 +1,7 @@
 import { HttpServerResponse } from "@effect/platform"
 import { Rpc, RpcGroup, RpcSerialization, RpcServer, RpcTest } from "@effect/rpc"
 import { describe, expect, it } from "@effect/vitest"
+import { status } from "@grpc/grpc-js"
 import { Cause, Effect, Layer, Logger } from "effect"
 import { inspect } from "node:util"
 import { Breaker, Policy } from "effect-resilience"
@@ -20,13 +21,15 @@ const tripped = Effect.gen(function* () {
 }).pipe(Effect.provide(Logger.remove(Logger.defaultLogger)))
 
 const ok = Effect.succeed(HttpServerResponse.text("ok"))
+const wrap = (cause) => new Error(`Connection error after ${cause._tag}`, { cause })
 const none = Policy.make([])
 
 /** Each gives a server's policy and its handler. */
 const ways = {
   "the server's own refusal": Effect.map(tripped, (policy) => [policy, ok]),
   "a handler's error": Effect.all([none, Effect.map(tripped, (inner) => inner(ok))]),
-  "a handler's defect": Effect.all([none, Effect.map(tripped, (inner) => Effect.orDie(inner(ok)))])
+  "a handler's defect": Effect.all([none, Effect.map(tripped, (inner) => Effect.orDie(inner(ok)))]),
+  "an SDK's error": Effect.all([none, Effect.map(tripped, (inner) => Effect.orDie(Effect.mapError(inner(ok), wrap)))])
 }
 
 /** It shows all that it is given. */
@@ -72,7 +75,7 @@ describe.each(Object.entries(ways))("the cause of %s does not reach the client",
     Effect.gen(function* () {
       const [policy, handler] = yield* way
       const { code, details, metadata } = yield* plainCall(yield* guardedServer(policy, () => handler))
-      expect(code).toBeGreaterThan(0)
+      expect(code).toBe(status.UNAVAILABLE)
       expect(JSON.stringify([details, metadata.getMap()])).not.toContain(SECRET)
     }).pipe(Effect.provide(Logger.remove(Logger.defaultLogger)))
   )

@@ -17,6 +17,18 @@ export interface Session {
 /** The HTTP/2 session of a Node request. Any other value has none. */
 export const sessionOf = (request: unknown): Session | undefined => (request as NodeSource | undefined)?.stream?.session
 
+interface GrpcCall {
+  readonly nextCall?: GrpcCall
+  readonly stream?: ServerHttp2Stream
+}
+
+/** The session of a grpc-js server's request, behind any interceptors. `test/Drain.test.ts` fails if it moves. */
+export const grpcSessionOf = (request: object): Session | undefined => {
+  let { call } = request as { readonly call?: GrpcCall }
+  while (call?.nextCall !== undefined) call = call.nextCall
+  return call?.stream?.session
+}
+
 export interface CloseListener {
   /** The response is over, or can no longer be sent. `isEarly` says that the client left before its end. */
   onClose(isEarly: boolean): void
@@ -29,7 +41,8 @@ export const watchResponse = (request: NodeSource, responseOf: () => ServerRespo
   else if (stream !== undefined) stream.on("close", () => listener.onClose(stream.aborted || !stream.headersSent))
   else {
     const response = responseOf()
-    response.on("close", () => listener.onClose(!response.writableEnded))
+    // A response can stay in memory long after its end, and its listeners with it.
+    response.once("close", () => listener.onClose(!response.writableEnded))
     if (response.socket === null) closeWithSocket(response, socket)
   }
 }
@@ -72,7 +85,7 @@ export class Upload {
   #waitedMillis = 0
   #waitingSince: number | undefined
   #isCancelled = false
-  #isBuffered = (): boolean => false
+  #nodeBody: IncomingMessage | undefined
 
   private constructor(private readonly now: () => number) {
     this.#startedAt = now()
@@ -100,7 +113,7 @@ export class Upload {
 
   /** Whether the handler has read all that has come, and has asked for more. */
   get isStalled(): boolean {
-    return this.#waitingSince !== undefined && !this.#isBuffered()
+    return this.#waitingSince !== undefined && !this.#nodeBody?.readableLength
   }
 
   /** Whether the waits that have ended make up more than half of the handler's time so far. */
@@ -118,7 +131,7 @@ export class Upload {
   }
 
   #watchNode(body: IncomingMessage): void {
-    this.#isBuffered = () => body.readableLength > 0
+    this.#nodeBody = body
     body.on("end", () => this.#stop())
     body.on("newListener", (name) => {
       if ((name === "data" || name === "readable") && !body.readableEnded) this.#start()

@@ -2,6 +2,7 @@
  * What a service holds beside its stages: the verdicts on statuses, and the options of its HTTP client and server.
  */
 import * as Predicate from "effect/Predicate"
+import { isRange } from "../http/server/clientAddress.js"
 import { DEFAULT_WAIT_MILLIS } from "../transport/requestOptions.js"
 import { rateLimitForms } from "../transport/http/rateLimitHeaders.js"
 import {
@@ -72,6 +73,14 @@ const serverOptions = {
     [choice(["address", false]), group({ header: text({ required: true }, "The header's name.") })],
     {},
     "Whose request it is: the client's address, or the value of a header."
+  ),
+  skip: group(
+    {
+      paths: list(text({}), { most: 1000 }, "Exact paths, without a query. In gRPC and RPC, the names of procedures."),
+      addresses: list(text({}), { most: 1000 }, "Clients' addresses or CIDR ranges. Behind a proxy, set trusted_hops.")
+    },
+    {},
+    "Requests that bypass the policy, such as health checks."
   ),
   trustedHops: integer({ min: 0, default: 0 }, "How many proxies of your own append to X-Forwarded-For."),
   ipv6Prefix: integer({ min: 1, max: 128, default: 56 }, "How many leading bits of an IPv6 address name a client."),
@@ -154,9 +163,15 @@ export const sections: { readonly [Name in keyof Sections]: Section } = {
   server: {
     fields: serverOptions,
     meaning: "The options of every server middleware and drain that uses the service's policy.",
-    check: ({ key }: Sections["server"]) => {
+    check: ({ key, skip }: Sections["server"]) => {
       if (typeof key === "object" && !IS_HEADER_NAME.test(key.header)) {
         refuse(["key", "header"], key.header, "the name of a header")
+      }
+      for (const [index, path] of (skip?.paths ?? []).entries()) {
+        if (/[?*]/.test(path)) refuse(["skip", "paths", index], path, "an exact path, without a query or a wildcard")
+      }
+      for (const [index, range] of (skip?.addresses ?? []).entries()) {
+        if (!isRange(range)) refuse(["skip", "addresses", index], range, "an IP address, or a range such as 10.0.0.0/8")
       }
     }
   }

@@ -10,12 +10,14 @@ import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import { interrupt } from "../compat/fiber.js"
+import { grpcSessionOf } from "../compat/httpConnection.js"
 import { readPriority, readTimeoutMillis } from "../lib/headers.js"
 import { isRefusal, type Refusal, type TimedOut } from "../Errors.js"
-import { addressKey } from "../http/server/clientAddress.js"
+import { addressKey, inRanges } from "../http/server/clientAddress.js"
 import { changeContext } from "../kernel/context.js"
 import { retryAfterOfError, verdictOfError } from "../kernel/verdict.js"
 import { answerAtFirst } from "../transport/answerAtFirst.js"
+import { problemBehind } from "../transport/problem.js"
 import { type Failed, makeServe, type ProcedureProtocol } from "../transport/procedures.js"
 import { currentQuota, type Quota } from "../transport/quota.js"
 import type { LookupOptions, RequestOptions } from "../transport/requestOptions.js"
@@ -72,7 +74,10 @@ const codeAndDetails = ({ cause, error, kind, response }: Failed<unknown>): read
     : [INTERNAL, "Internal error"]
 }
 
-const toStatus = (failed: Failed<unknown>): Effect.Effect<never, Grpc.StatusObject> => {
+const toStatus = (given: Failed<unknown>): Effect.Effect<never, Grpc.StatusObject> => {
+  // An SDK wraps a refusal or a timeout in an error of its own, and `Effect.promise` makes that a defect.
+  const wrapped = isChosen(given.error) ? undefined : problemBehind(Cause.squash(given.cause))
+  const failed = wrapped === undefined ? given : { ...given, error: wrapped }
   const { cause, error, gaveUp, kind, response } = failed
   const chosen = [response, error].find(isChosen)
   const [code, details] = codeAndDetails(failed)
@@ -104,12 +109,17 @@ const protocol: ProcedureProtocol<Request> = {
   owner: "GrpcServerPolicy.middleware",
   headerOf: ({ metadata }) => getterOf(metadata),
   timeoutMillisOf,
+  pathOf: (request) => request.getPath(),
+  sessionOf: grpcSessionOf,
   isBadRequest,
   isStream: (request) => streaming.has(request),
-  addressKey: (options) => {
-    const keyOf = addressKey(protocol.owner, options)
-    // grpc-js writes the peer as its address, a colon and its port, with no brackets around an IPv6 address.
-    return (request) => keyOf(getterOf(request.metadata)("x-forwarded-for"), request.getPeer().replace(/:\d+$/, ""))
+  addresses: {
+    inRanges,
+    keyOf: (options) => {
+      const keyOf = addressKey(protocol.owner, options)
+      // grpc-js writes the peer as its address, a colon and its port, with no brackets around an IPv6 address.
+      return (request) => keyOf(getterOf(request.metadata)("x-forwarded-for"), request.getPeer().replace(/:\d+$/, ""))
+    }
   }
 }
 

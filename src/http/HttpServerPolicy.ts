@@ -9,7 +9,8 @@ import type * as HttpServerResponse from "@effect/platform/HttpServerResponse"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import { isInterruptible, servicesOf } from "../compat/fiber.js"
-import { peerAddress } from "../compat/httpServer.js"
+import { isWebRequest, peerAddress } from "../compat/httpServer.js"
+import { interruptible, uninterruptible } from "../compat/regions.js"
 import type { Refusal, TimedOut } from "../Errors.js"
 import { withExit } from "../kernel/chain.js"
 import type { Level } from "../kernel/context.js"
@@ -18,11 +19,12 @@ import type { AnyFiber } from "../kernel/time.js"
 import { readPriority } from "../lib/headers.js"
 import { currentQuota, type Quota } from "../transport/quota.js"
 import { checkOptions, type HeaderOptions, type LookupOptions } from "../transport/requestOptions.js"
-import { type Protocol, type RequestOptions, withFound } from "../transport/requestOptions.js"
-import { makeAdmit } from "../transport/server.js"
+import type { Protocol, RequestOptions } from "../transport/requestOptions.js"
+import { withFound } from "../transport/lookUp.js"
+import { Server } from "../transport/server.js"
 import { HttpCall } from "./server/httpCall.js"
 import { answer, type RespondOptions } from "./server/respond.js"
-import { addressKey, type ClientAddressOptions } from "./server/clientAddress.js"
+import { addressKey, type ClientAddressOptions, inRanges } from "./server/clientAddress.js"
 
 export type { ClientAddressOptions } from "./server/clientAddress.js"
 export type { Quota } from "../transport/quota.js"
@@ -41,7 +43,8 @@ const protocol: Protocol<HttpServerRequest.HttpServerRequest> = {
     ({ headers }) =>
     (name) =>
       headers[name],
-  addressKey: (options) => clientAddress(options)
+  pathOf: (request) => (isWebRequest(request) ? new URL(request.originalUrl).pathname : request.originalUrl),
+  addresses: { keyOf: (options) => clientAddress(options), inRanges }
 }
 
 /** A middleware that adds the errors `X` and the needs `Needs`. */
@@ -72,8 +75,8 @@ export const middleware: {
   ): Middleware<Exclude<X, Refusal | TimedOut> | E | E2, R | R2>
 } = (policy: Policy<unknown>, options: EffectOptions<unknown, unknown, unknown, unknown> = {}) => {
   checkOptions(protocol, options)
-  const admit = makeAdmit(protocol, policy, options)
-  const { respond, skip } = options
+  const server = new Server(protocol, policy, options)
+  const { respond } = options
 
   const guard = (
     app: HttpApp.Default<unknown, unknown>,
@@ -83,15 +86,15 @@ export const middleware: {
     const wasInterruptible = isInterruptible(fiber)
     const http = new HttpCall(request, fiber, wasInterruptible)
     // The platform makes only matched routes interruptible, but a client that leaves must free its place anywhere.
-    const admitted = Effect.interruptible(Effect.suspend(() => admit(request, http.call, app)))
+    const admitted = interruptible(Effect.suspend(() => server.admit(request, http.call, app)))
     const answered = withExit(admitted, (exit) => http.finish(exit, answer(exit, http.call, request, respond)))
-    return wasInterruptible ? Effect.uninterruptible(answered) : answered
+    return wasInterruptible ? uninterruptible(answered) : answered
   }
 
   return <E, R>(app: HttpApp.Default<E, R>) =>
     Effect.withFiberRuntime<HttpServerResponse.HttpServerResponse, unknown, unknown>((fiber) => {
       const request = Context.unsafeGet(servicesOf(fiber), HttpServerRequest.HttpServerRequest)
-      return withFound(skip?.(request), (skips) => (skips ? app : guard(app, request, fiber)))
+      return withFound(server.skips(request), (skips) => (skips ? app : guard(app, request, fiber)))
     }) as HttpApp.Default<never, never>
 }
 

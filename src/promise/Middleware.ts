@@ -3,10 +3,9 @@
  * gives the handler's calls its caller's deadline, and tells the caller whether and when to try again.
  */
 import * as Duration from "effect/Duration"
-import * as Predicate from "effect/Predicate"
 import type { IncomingMessage, ServerResponse } from "node:http"
 import { sessionOf } from "../compat/httpConnection.js"
-import { addressKey, type ClientAddressOptions } from "../http/server/clientAddress.js"
+import { addressKey, type ClientAddressOptions, inRanges } from "../http/server/clientAddress.js"
 import type { Refusal, TimedOut } from "../kernel/errors.js"
 import { checkOf } from "../kernel/options.js"
 import type { Level } from "../kernel/priority.js"
@@ -14,7 +13,7 @@ import { type GetHeader, readPriority } from "../lib/headers.js"
 import type { ResponseParts, UsualResponse } from "../transport/http/customResponse.js"
 import { quotaOf } from "../transport/quota.js"
 import type { HeaderOptions, Protocol, RequestOptions } from "../transport/requestOptions.js"
-import { handlerCallOf, makeGuard } from "./handlerCall.js"
+import { Guard, handlerCallOf } from "./handlerCall.js"
 import { NodeCall, type NodeParts, passOn } from "./nodeCall.js"
 import type { PromisePolicy } from "./PromisePolicy.js"
 import { WebCall } from "./webCall.js"
@@ -61,21 +60,27 @@ const headerOf =
     return Array.isArray(value) ? value.join() : (value ?? undefined)
   }
 
-const protocolOf = (owner: string): Protocol<AnyRequest> => ({
+const protocolOf = (owner: string): Protocol<NodeRequest> => ({
   owner,
   isHttp: true,
   headerOf,
-  addressKey: clientAddress
+  // Express takes the path at which a middleware is mounted out of `url`.
+  pathOf: (request) => (request as { readonly originalUrl?: string }).originalUrl ?? request.url ?? "",
+  addresses: { keyOf: clientAddress, inRanges }
 })
 
 const webProtocol: Protocol<Request> = {
   owner: "Middleware.fetch",
   isHttp: true,
   headerOf,
-  addressKey: (options) =>
-    (options.trustedHops ?? 0) > 0
-      ? clientAddress(options)
-      : checkOf(webProtocol.owner).refuse("server.trusted_hops", 0, "1 or more, since a web Request has no peer")
+  pathOf: ({ url }) => new URL(url).pathname,
+  addresses: {
+    inRanges,
+    keyOf: (options) =>
+      (options.trustedHops ?? 0) > 0
+        ? clientAddress(options)
+        : checkOf(webProtocol.owner).refuse("server.trusted_hops", 0, "1 or more, since a web Request has no peer")
+  }
 }
 
 const nodeMiddleware = <Request extends NodeRequest>(
@@ -83,19 +88,18 @@ const nodeMiddleware = <Request extends NodeRequest>(
   policy: PromisePolicy,
   options: Options<Request>
 ) => {
-  const guard = makeGuard<Request>(protocolOf(owner), policy, options)
-  const { skip } = options
+  const guard = new Guard<Request>(protocolOf(owner), policy, options)
   return (request: Request, node: NodeParts, next: Next): void => {
-    const serve = (skips: unknown) => (skips ? next() : new NodeCall(guard, request, node, next).serve())
+    const serve = (skips: boolean) => (skips ? next() : new NodeCall(guard, request, node, next).serve())
     const fail = (error: unknown) => passOn(error, node.response, next)
     let skips
     try {
-      skips = skip?.(request)
+      skips = guard.skips(request)
     } catch (error) {
       return fail(error)
     }
-    if (Predicate.isPromiseLike(skips)) skips.then(serve, fail)
-    else serve(skips)
+    if (typeof skips === "boolean") serve(skips)
+    else skips.then(serve, fail)
   }
 }
 
@@ -163,12 +167,12 @@ export const fetch = (
 ): (<Given extends Request, Rest extends ReadonlyArray<unknown>>(
   handler: (request: Given, ...rest: Rest) => Response | PromiseLike<Response>
 ) => (request: Given, ...rest: Rest) => Promise<Response>) => {
-  const guard = makeGuard(webProtocol, policy, options)
-  const { skip } = options
+  const guard = new Guard(webProtocol, policy, options)
   return (handler) =>
     async (request, ...rest) => {
       const run = () => handler(request, ...rest)
-      if (skip !== undefined && (await skip(request))) return run()
+      const skips = guard.skips(request)
+      if (typeof skips === "boolean" ? skips : await skips) return run()
       // Hono's server for Node passes the request that it received as `incoming`.
       const session = sessionOf((rest[0] as { readonly incoming?: unknown } | undefined)?.incoming)
       return new WebCall(guard, request, run, session).serve()

@@ -6,16 +6,15 @@ import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import type { Session, Upload } from "../compat/httpConnection.js"
 import type { Call, CallContext } from "../kernel/call.js"
-import type { CallView } from "../kernel/callView.js"
 import { isRefusal } from "../kernel/errors.js"
-import type { Policy } from "../kernel/policy.js"
 import type { Verdict } from "../kernel/verdict.js"
 import { statusOfResponse, type UsualResponse, withParts } from "../transport/http/customResponse.js"
 import { isSlowUpload, unlessHeldUp, verdictOfOwnStatus } from "../transport/http/ownVerdict.js"
 import { type ProblemResponse, problemResponse } from "../transport/http/refusalResponse.js"
+import { withFound } from "../transport/lookUp.js"
 import { forClient, isProblem, type Problem, problemBehind } from "../transport/problem.js"
 import { type AnyOptions, checkOptions, type Protocol } from "../transport/requestOptions.js"
-import { type Admit, makeAdmit } from "../transport/server.js"
+import { Server } from "../transport/server.js"
 import { type Incoming, ServerCall } from "../transport/serverCall.js"
 import { ambient, type AttemptContext, PromiseWork } from "./ambient.js"
 import { type Bridge, bridgeOf } from "./bridge.js"
@@ -24,24 +23,30 @@ type AnyExit = Exit.Exit<unknown, unknown>
 type Respond<Request> = (problem: Problem, request: Request, usual: UsualResponse) => unknown
 
 /** What the requests of one middleware share. */
-export interface Guard<Request> {
+export class Guard<Request> {
   readonly bridge: Bridge
-  readonly admit: (policy: Policy<unknown>) => Admit<Request, unknown>
   readonly respond: Respond<Request> | undefined
-}
+  /** Set once `skips` has answered for the first request, since the policy is built on first use. */
+  server: Server<Request, unknown> | undefined
 
-export const makeGuard = <Request>(
-  protocol: Protocol<Request>,
-  policy: object,
-  options: AnyOptions<Request> & { readonly respond?: Respond<Request> | undefined }
-): Guard<Request> => {
-  // The policy is built on first use, but a bad option should show at once.
-  checkOptions(protocol, options)
-  let admit: Admit<Request, unknown> | undefined
-  return {
-    bridge: bridgeOf(protocol.owner, policy),
-    admit: (built) => (admit ??= makeAdmit(protocol, built, options)),
-    respond: options.respond
+  constructor(
+    private readonly protocol: Protocol<Request>,
+    policy: object,
+    private readonly options: AnyOptions<Request> & { readonly respond?: Respond<Request> | undefined }
+  ) {
+    checkOptions(protocol, options)
+    this.bridge = bridgeOf(protocol.owner, policy)
+    this.respond = options.respond
+  }
+
+  /** Whether a request goes straight to its handler. Every request is asked about before its call starts. */
+  skips(request: Request): boolean | Promise<boolean> {
+    const skips = this.server?.skips(request)
+    if (typeof skips === "boolean") return skips
+    return this.bridge.run((built) => {
+      this.server ??= new Server(this.protocol, built, this.options)
+      return withFound(skips ?? this.server.skips(request), (found) => Exit.succeed(found === true))
+    })
   }
 }
 
@@ -69,12 +74,12 @@ export const UNHANDLED_HEADER = "x-unhandled-problem"
 const HANDLER_CALL: unique symbol = Symbol("effect-resilience/HandlerCall")
 
 interface Marked {
-  [HANDLER_CALL]?: HandlerCall<object, Answer>
+  [HANDLER_CALL]?: unknown
 }
 
 /** The call of the innermost middleware that has taken this request. */
 export const handlerCallOf = (request: object): HandlerCall<object, Answer> | undefined =>
-  (request as Marked)[HANDLER_CALL]
+  (request as Marked)[HANDLER_CALL] as HandlerCall<object, Answer> | undefined
 
 export class HandlerCall<Request extends object, A extends Answer> implements Incoming {
   readonly call: ServerCall = new ServerCall(this, ambient())
@@ -92,13 +97,12 @@ export class HandlerCall<Request extends object, A extends Answer> implements In
     private readonly signal?: AbortSignal
   ) {
     this.#work = new PromiseWork(signal)
-    Object.assign(request, { [HANDLER_CALL]: this })
+    ;(request as Marked)[HANDLER_CALL] = this
   }
 
   start(onExit: (exit: Exit.Exit<A, unknown>) => void): void {
     const { call, guard } = this
-    const admitted = (policy: Policy<unknown>) =>
-      guard.admit(policy)(this.request, call, this.#work.attempt(this.#handle))
+    const admitted = () => guard.server!.admit(this.request, call, this.#work.attempt(this.#handle))
     this.#stop = guard.bridge.start(admitted, this.signal, (exit) => {
       call.end(exit)
       // A handler that is still streaming stays a part of the call, and so can settle its costs.
@@ -118,7 +122,7 @@ export class HandlerCall<Request extends object, A extends Answer> implements In
   runWork(view: Call, context: CallContext): Effect.Effect<A, unknown> | undefined {
     // A stage may have put other work in the handler's place.
     const isHandler = view.work === view.state.work
-    return isHandler ? this.#work.attemptDirectly(this.#handle, view as CallView, context) : undefined
+    return isHandler ? this.#work.attemptDirectly(this.#handle, view, context) : undefined
   }
 
   get session(): Session | undefined {
@@ -182,7 +186,8 @@ export class HandlerCall<Request extends object, A extends Answer> implements In
     try {
       const { detail, status } = usual
       const given = await this.guard.respond!(forClient(problem), this.request, { status, detail })
-      return withParts(usual, isWebResponse(given) ? await partsOf(given, usual) : given)
+      if (!isWebResponse(given)) return withParts(usual, given)
+      return { ...withParts(usual, await partsOf(given, usual)), cookies: given.headers.getSetCookie() }
     } catch (error) {
       console.error("respond failed:", error)
       return usual
@@ -195,6 +200,6 @@ const isWebResponse = (value: unknown): value is Response => Predicate.hasProper
 
 const partsOf = async (response: Response, usual: UsualResponse) => ({
   status: statusOfResponse(response.status, usual),
-  headers: Object.fromEntries(response.headers),
+  headers: Object.fromEntries([...response.headers].filter(([name]) => name !== "set-cookie")),
   body: new Uint8Array(await response.arrayBuffer())
 })

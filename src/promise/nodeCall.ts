@@ -226,13 +226,20 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
     else this.#send(replacement)
   }
 
-  #send({ body, headers, status }: ProblemResponse): void {
+  #send({ body, cookies = [], headers, status }: ProblemResponse): void {
     const response = this.#response
     const { call } = this.#handler
     if (response.headersSent) return
     for (const name of response.getHeaderNames()) response.removeHeader(name)
     const added = addedHeaders(call, status, (name) => headers[name])
-    const all = { ...this.#earlierHeaders, ...headers, ...added, "content-length": body.length }
+    const allCookies = [this.#earlierHeaders["set-cookie"] ?? [], headers["set-cookie"] ?? [], cookies].flat()
+    const all = {
+      ...this.#earlierHeaders,
+      ...headers,
+      ...added,
+      "set-cookie": allCookies,
+      "content-length": body.length
+    }
     const isHttp1 = this.node.request.httpVersionMajor === 1
     if (isHttp1) response.statusMessage = ""
     // Express closes the socket if a handler fails after a response has been sent, so no other request may be on it.

@@ -24,8 +24,9 @@ export const headerAtHead = (response: ServerResponse, given: unknown, name: str
  */
 export const withHeaders = (given: unknown, added: Readonly<Record<string, string>>): unknown => {
   if (given === undefined) return added
-  const kept = pairsOf(given).filter(([name]) => !Object.hasOwn(added, name.toLowerCase()))
-  const all = [...kept, ...Object.entries(added)]
+  const isKept = (name: string) => !Object.hasOwn(added, name.toLowerCase())
+  if (!Array.isArray(given) && Object.keys(given as object).every(isKept)) return Object.assign({}, given, added)
+  const all = [...pairsOf(given).filter(([name]) => isKept(name)), ...Object.entries(added)]
   if (!Array.isArray(given)) return Object.fromEntries(all)
   return Array.isArray(given[0]) ? all : all.flat()
 }

@@ -141,11 +141,12 @@ export class WebCall implements Responder<Response> {
   }
 
   /** `earlier` are the headers of the error page that the problem replaces, such as those of CORS. */
-  #toResponse({ body, headers, status }: ProblemResponse, earlier?: Headers): Response {
+  #toResponse({ body, cookies = [], headers, status }: ProblemResponse, earlier?: Headers): Response {
     const all = new Headers(earlier)
     for (const name of BODY_HEADERS) all.delete(name)
     const added = addedHeaders(this.#handler.call, status, (name) => headers[name])
     for (const [name, value] of Object.entries({ ...headers, ...added })) all.set(name, value)
+    for (const cookie of cookies) all.append("set-cookie", cookie)
     return new Response(body.length === 0 ? null : (body as BodyInit), { status, headers: all })
   }
 

@@ -27,7 +27,7 @@ import {
   TimedOut
 } from "../Errors.js"
 import { answerAtFirst } from "../transport/answerAtFirst.js"
-import { forClient, isProblem } from "../transport/problem.js"
+import { forClient } from "../transport/problem.js"
 import { type Failed, makeServe, type ProcedureProtocol } from "../transport/procedures.js"
 import { currentQuota, type Quota } from "../transport/quota.js"
 import type { LookupOptions, RequestOptions } from "../transport/requestOptions.js"
@@ -115,13 +115,13 @@ const protocol: ProcedureProtocol<Request> = {
     ({ headers }) =>
     (name) =>
       headers[name],
+  pathOf: ({ rpc }) => rpc._tag,
   isStream: ({ rpc }) => RpcSchema.isStreamSchema(rpc.successSchema)
 }
 
 const causeToSend = ({ cause, error, kind, response }: Failed<Failure>): Cause.Cause<Failure> => {
   if (response !== undefined) return Cause.fail(response as Failure)
-  if (kind !== "failed" || !isRefusal(error))
-    return Cause.map(cause, (each) => (isProblem(each) ? forClient(each) : each))
+  if (kind !== "failed" || !isRefusal(error)) return Cause.map(cause, (each) => forClient(each))
   const retryAfter = "retryAfter" in error ? error.retryAfter : undefined
   return Cause.fail(new DependencyRefused({ refusal: error._tag, retryAfter }))
 }
@@ -130,7 +130,8 @@ const answer = (failed: Failed<Failure>): Effect.Effect<never, Failure> => {
   const { cause, error, gaveUp, kind } = failed
   if (error === undefined) {
     const defect = Cause.squash(cause)
-    return isProblem(defect) ? Effect.die(forClient(defect)) : Effect.failCause(cause)
+    const safe = forClient(defect)
+    return safe === defect ? Effect.failCause(cause) : Effect.die(safe)
   }
   const sent = causeToSend(failed)
   return Effect.failCause(kind === "failed" && !gaveUp ? sent : withNote(sent, { kind, gaveUp }))

@@ -11,6 +11,7 @@ import { followBlock } from "../kernel/fileBlocks.js"
 import { checkOf } from "../kernel/options.js"
 import { type Policy, policyStateOf } from "../kernel/policy.js"
 import { sleep, type Time, timeOf } from "../kernel/time.js"
+import { showMillis } from "../lib/showMillis.js"
 import { checkPolicy } from "./client.js"
 import { type Requests, requestsOf } from "./requests.js"
 
@@ -76,21 +77,23 @@ const prepare = (owner: string, policy: Policy<unknown>, options: Options): Effe
   return Effect.gen(function* () {
     const time = yield* Effect.withFiberRuntime<Time>((fiber) => Effect.succeed(timeOf(fiber)))
     const { delayMillis, lingerMillis, timeoutMillis } = currentTimes()
-    requests.isDraining = true
-    if (delayMillis > 0 && requests.waitMillis === undefined) yield* sleep(delayMillis)
+    requests.beginDrain()
+    if (delayMillis > 0 && requests.waitMillis === undefined) {
+      yield* Effect.logInfo(`${name}: draining; new requests are served for ${showMillis(delayMillis)} more`)
+      yield* sleep(delayMillis)
+    }
 
     let closesAt = -Infinity
     requests.refuse(() => Math.max(0, closesAt - time.now()) + lingerMillis * WAIT_SHARE)
     yield* untilIdle(requests, timeoutMillis)
 
-    const left = [...requests.open]
-    for (const request of left) request.abort()
-    if (left.length > 0) yield* Effect.logWarning(`${name}: requests cut at the drain's time limit: ${left.length}`)
+    const cut = requests.abortAll()
+    if (cut > 0) yield* Effect.logWarning(`${name}: requests cut at the drain's time limit: ${cut}`)
     closesAt = time.now() + lingerMillis
     yield* sleep(lingerMillis)
     // Handlers that were cut return their leases as they end, and the store must still be open for that.
     yield* untilIdle(requests, CLEAN_UP_MILLIS)
-    return { cut: left.length }
+    return { cut }
   })
 }
 

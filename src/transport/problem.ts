@@ -1,6 +1,7 @@
 /**
  * What a server may tell its client about an error of this library.
  */
+import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
 import { isRefusal, type Refusal, TimedOut } from "../kernel/errors.js"
@@ -29,9 +30,6 @@ export const problemBehind = (error: unknown, met?: Problem): Problem | undefine
 export const isLate = (problem: Problem): boolean =>
   problem._tag === "TimedOut" || (problem._tag === "Overloaded" && problem.reason === "deadline")
 
-/** The refusals of a draining server. They are plain `Overloaded` errors, which every client can decode. */
-export const drainRefusals: WeakSet<object> = new WeakSet()
-
 /** How long a server tells its client to wait. `Infinity` forbids a retry. */
 export const refusalWaitMillis = (problem: Problem, defaultMillis: number = DEFAULT_WAIT_MILLIS): number => {
   if (problem._tag === "Overloaded" && problem.reason === "permits") return Infinity
@@ -40,14 +38,25 @@ export const refusalWaitMillis = (problem: Problem, defaultMillis: number = DEFA
   return isLate(problem) ? 0 : defaultMillis
 }
 
+/** A problem that is wrapped more deeply is not looked for. */
+const MOST_WRAPPERS = 8
+
 /**
- * A copy that may leave the server. It has no `cause`, which is a dependency's error and can hold anything, and it is
- * no longer marked as made in this process.
+ * An error as it may leave the server. A problem that it is or wraps is replaced by a copy that has no `cause`, which is
+ * a dependency's error and can hold anything, and that is no longer marked as made in this process.
  */
-export const forClient = <E extends Problem>(problem: E): E => {
-  const copy = Object.assign(Object.create(Object.getPrototypeOf(problem)), problem)
+export const forClient = <E>(error: E, wrappers = 0): E => {
+  if (!Predicate.isRecord(error) || wrappers > MOST_WRAPPERS) return error
+  if (!isProblem(error)) {
+    const cause = forClient(error.cause, wrappers + 1)
+    if (Object.is(cause, error.cause)) return error
+    const members = Object.getOwnPropertyDescriptors(Cause.originalError(error))
+    const replaced = { value: cause, enumerable: members.cause?.enumerable === true, writable: true }
+    return Object.create(Object.getPrototypeOf(error), { ...members, cause: replaced })
+  }
+  const copy = Object.assign(Object.create(Object.getPrototypeOf(error)), error)
   // The schema of `BufferClosed` requires a cause.
-  if (problem._tag === "BufferClosed") copy.cause = "the server's log says why"
+  if (error._tag === "BufferClosed") copy.cause = "the server's log says why"
   else delete copy.cause
   return copy
 }

@@ -5,19 +5,24 @@ import type * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import { interrupt } from "../compat/fiber.js"
+import type { Session } from "../compat/httpConnection.js"
+import { uninterruptibleMask } from "../compat/regions.js"
 import { afterwards } from "../kernel/chain.js"
 import { changeContext } from "../kernel/context.js"
 import { isRefusal, originOf, type TimedOut } from "../kernel/errors.js"
 import type { Policy } from "../kernel/policy.js"
 import { errorOf, unwrap } from "../kernel/verdict.js"
 import { forClient, isProblem, type Problem } from "./problem.js"
-import { type AnyOptions, checkOptions, type Protocol, withFound } from "./requestOptions.js"
-import { makeAdmit } from "./server.js"
+import { withFound } from "./lookUp.js"
+import { type AnyOptions, checkOptions, type Protocol } from "./requestOptions.js"
+import { Server } from "./server.js"
 import { errorsOf, ServerCall } from "./serverCall.js"
 
 export interface ProcedureProtocol<Request> extends Omit<Protocol<Request>, "isHttp"> {
   /** Whether the handler lasts as long as its client reads. */
   readonly isStream?: (request: Request) => boolean
+  /** The HTTP/2 session that the request came on, which a drain sends GOAWAY. */
+  readonly sessionOf?: (request: Request) => Session | undefined
   /** Whether an error of the handler's turns down a bad request. */
   readonly isBadRequest?: (error: unknown) => boolean
 }
@@ -55,11 +60,11 @@ export const makeServe = <Request, X>(
   policy: Policy<X>,
   options: AnyOptions<Request> & { readonly respond?: ((problem: Problem, request: Request) => unknown) | undefined }
 ): Serve<Request, X> => {
-  const { isBadRequest = () => false, isStream } = procedures
+  const { isBadRequest = () => false, isStream, sessionOf } = procedures
   const protocol = { ...procedures, isHttp: false }
   checkOptions(protocol, options)
-  const admit = makeAdmit(protocol, policy, options)
-  const { respond, skip } = options
+  const server = new Server(protocol, policy, options)
+  const { respond } = options
 
   const withResponse = <E>(failed: Failed<E>, request: Request): Effect.Effect<Failed<E>> => {
     const { error } = failed
@@ -75,17 +80,18 @@ export const makeServe = <Request, X>(
     onFailure: (failed: Failed<E | X | TimedOut>) => Effect.Effect<never, E2>
   ) => {
     let call: ServerCall | undefined
-    const guarded = Effect.uninterruptibleMask((restore) =>
+    const guarded = uninterruptibleMask((restore) =>
       Effect.withFiberRuntime<A, E | X | TimedOut, R>((fiber) => {
         const own = (call = new ServerCall({
+          session: sessionOf?.(request),
           verdictOf: (exit) => (errorsOf(exit).some(isBadRequest) ? "ignore" : undefined),
           isPacedByCaller: () => isStream?.(request) === true,
           abort: () => interrupt(fiber)
         }))
-        return afterwards(restore(Effect.suspend(() => admit(request, own, handler))), (exit) => own.end(exit))
+        return afterwards(restore(Effect.suspend(() => server.admit(request, own, handler))), (exit) => own.end(exit))
       })
     )
-    const chosen = Effect.suspend(() => withFound(skip?.(request), (skips) => (skips ? handler : guarded)))
+    const chosen = Effect.suspend(() => withFound(server.skips(request), (skips) => (skips ? handler : guarded)))
     // An in-memory transport runs the handler with its caller's fiber refs, but the two are still separate calls.
     const separate = changeContext(chosen, (context) => ({ ...context, call: undefined }))
     return Effect.catchAllCause(separate, (cause) =>

@@ -2,9 +2,7 @@
  * The options that all server middlewares share, from code and from the `server` block of a configuration file.
  */
 import type * as Duration from "effect/Duration"
-import * as Effect from "effect/Effect"
-import * as Predicate from "effect/Predicate"
-import { unwrapRejection } from "../compat/promise.js"
+import type * as Effect from "effect/Effect"
 import type { Costs } from "../kernel/call.js"
 import { checkOf } from "../kernel/options.js"
 import type { Level } from "../kernel/priority.js"
@@ -66,16 +64,27 @@ interface AddressOptions {
   readonly ipv6Prefix?: number | undefined
 }
 
+export interface Addresses<Request> {
+  /** Makes the `key` function that gives a request's client. */
+  readonly keyOf: (options: AddressOptions) => (request: Request) => string
+  /** Makes the test of whether such a key lies in one of the ranges. */
+  readonly inRanges: (ranges: ReadonlyArray<string>) => (key: string) => boolean
+}
+
 /** How one kind of middleware reads its requests. */
 export interface Protocol<Request> {
   /** The middleware's name, for messages. */
   readonly owner: string
   readonly isHttp: boolean
+  /** For simulated requests, which bring their own key and priority, and have nothing that a `server` block reads. */
+  readonly ignoresFile?: boolean
   readonly headerOf: (request: Request) => GetHeader
   /** Default: the shortest of the timeout headers. */
   readonly timeoutMillisOf?: (request: Request) => number | undefined
-  /** Makes the key for a file's `key: address`. Default: none, as the requests do not show an address. */
-  readonly addressKey?: (options: AddressOptions) => (request: Request) => string
+  /** The request's path, with or without its query, or the name of its procedure. */
+  readonly pathOf: (request: Request) => string
+  /** Default: none, as the requests do not show their client's address. */
+  readonly addresses?: Addresses<Request>
 }
 
 /** The wait after a refusal whose stage cannot tell when there will be room. */
@@ -114,15 +123,30 @@ const answerSettingsOf = (owner: string, { rateLimitHeaders, retryAfter }: Heade
 export interface ServerBlock extends HeaderOptions, AddressOptions, Pick<RequestOptions<never>, "keyOverloadStatus"> {
   readonly key?: "address" | false | { readonly header: string } | undefined
   readonly callerPriority?: boolean | undefined
+  readonly skip?: { readonly paths?: ReadonlyArray<string>; readonly addresses?: ReadonlyArray<string> } | undefined
+}
+
+const addressesOf = <Request>({ addresses, owner }: Protocol<Request>, option: string, given: unknown) =>
+  addresses ?? checkOf(owner).refuse(option, given, "no address, since this middleware's requests do not show one")
+
+/** Paths are matched as they were sent, so no other spelling of a limited path can pass for a listed one. */
+const skipOf = <Request>(protocol: Protocol<Request>, { skip, trustedHops }: ServerBlock) => {
+  const tests: Array<(request: Request) => boolean> = []
+  const paths = new Set(skip?.paths)
+  if (paths.size > 0) tests.push((request) => paths.has(protocol.pathOf(request).split("?", 1)[0]!))
+  if (skip?.addresses !== undefined && skip.addresses.length > 0) {
+    const addresses = addressesOf(protocol, "server.skip.addresses", skip.addresses)
+    const [addressOf, isListed] = [
+      addresses.keyOf({ ipv6Prefix: 128, trustedHops }),
+      addresses.inRanges(skip.addresses)
+    ]
+    tests.push((request) => isListed(addressOf(request)))
+  }
+  return (request: Request) => tests.some((test) => test(request))
 }
 
 const keyOf = <Request>(protocol: Protocol<Request>, { ipv6Prefix, key, trustedHops }: ServerBlock) => {
-  if (key === "address") {
-    const reason = "a header, since this middleware's requests do not show their client's address"
-    return (
-      protocol.addressKey?.({ ipv6Prefix, trustedHops }) ?? checkOf(protocol.owner).refuse("server.key", key, reason)
-    )
-  }
+  if (key === "address") return addressesOf(protocol, "server.key", key).keyOf({ ipv6Prefix, trustedHops })
   if (typeof key !== "object") return undefined
   const name = key.header.toLowerCase()
   return (request: Request) => {
@@ -132,30 +156,20 @@ const keyOf = <Request>(protocol: Protocol<Request>, { ipv6Prefix, key, trustedH
   }
 }
 
-/** What the file gives goes before the same option in code. */
+/** What the file gives goes before the same option in code, but its `skip` adds to that one. */
 export const settingsOf = <Request>(
   protocol: Protocol<Request>,
   options: AnyOptions<Request>,
   block: ServerBlock
 ): Settings<Request> => {
   const callerPriority = (request: Request) => readPriority(protocol.headerOf(request))
+  const isListed = skipOf(protocol, block)
   return {
     ...options,
+    ...(block.skip !== undefined && { skip: (request: Request) => isListed(request) || options.skip?.(request) }),
     ...answerSettingsOf(protocol.owner, { ...options, ...block }),
     keyOverloadStatus: block.keyOverloadStatus ?? options.keyOverloadStatus,
     ...(block.key !== undefined && { key: keyOf(protocol, block) }),
     ...(block.callerPriority !== undefined && { priority: block.callerPriority ? callerPriority : undefined })
   }
-}
-
-/** Continues with what an option's function gave, once that has come. A plain value costs no step. */
-export const withFound = <A, B, E, R>(
-  found: unknown,
-  next: (value: A | undefined) => Effect.Effect<B, E, R>
-): Effect.Effect<B, E, R> => {
-  if (!Predicate.isObject(found)) return next(found as A | undefined)
-  if (Effect.isEffect(found)) return Effect.flatMap(found as Effect.Effect<A | undefined, E, R>, next)
-  if (!Predicate.isPromiseLike(found)) return next(found as A)
-  const awaited = Effect.tryPromise({ try: () => found as PromiseLike<A>, catch: unwrapRejection })
-  return Effect.flatMap(awaited as Effect.Effect<A, E>, next)
 }

@@ -1,19 +1,29 @@
 /**
  * The requests that are under way in all the middlewares of one policy, and how far its drain has come.
  */
+import * as Duration from "effect/Duration"
+import * as Exit from "effect/Exit"
 import { processWide } from "../compat/fiber.js"
 import type { Session } from "../compat/httpConnection.js"
+import { localError, Overloaded } from "../kernel/errors.js"
 import { problemIf } from "../kernel/health.js"
+import { type EventKind, metersOf, refused } from "../kernel/metrics.js"
 import { type Policy, policyStateOf } from "../kernel/policy.js"
+import { IntrusiveList, type Links } from "../lib/linkedList.js"
 
-export interface Request {
+export interface Request extends Links<Request> {
   /** Stops its handler or its stream, so that its client sees a failure. */
   abort(): void
 }
 
+/** The refusals of a draining server. They are plain `Overloaded` errors, which every client can decode. */
+export const drainRefusals: WeakSet<object> = new WeakSet()
+
+const REFUSED = /* @__PURE__ */ refused(["Overloaded"])
+
 export class Requests {
   /** Running, waiting or still streaming. The policy's own limits bound them. */
-  readonly open: Set<Request> = new Set()
+  readonly open: IntrusiveList<Request> = new IntrusiveList()
   /** Set from the start of a drain. Readiness fails, and each HTTP/1 connection ends with its next response. */
   isDraining = false
   /** Set once a drain refuses new requests: how long their clients should stay away. */
@@ -23,8 +33,37 @@ export class Requests {
   /** The open HTTP/2 sessions that have brought a request. */
   readonly #sessions = new Set<Session>()
 
+  constructor(private readonly policy: { readonly name: string }) {}
+
+  /** Counts something that happens to a request before any stage sees it. */
+  count(kind: EventKind, event: object = {}): void {
+    metersOf(this.policy.name, "server").record(kind, event)
+  }
+
+  beginDrain(): void {
+    this.isDraining = true
+    metersOf(this.policy.name, "server").startAtZero({ REFUSED })
+  }
+
+  /** A drain's answer to a new request. */
+  refusal(waitMillis: number): Exit.Exit<never, Overloaded> {
+    const retryAfter = Duration.millis(waitMillis)
+    const error = localError(Overloaded, { policy: this.policy.name, reason: "full", retryAfter })
+    drainRefusals.add(error)
+    this.count(REFUSED, { error: error._tag })
+    return Exit.fail(error)
+  }
+
+  /** Aborts the open requests, and gives their number. */
+  abortAll(): number {
+    const all: Array<Request> = []
+    for (let request = this.open.first; request !== undefined; request = request.behind) all.push(request)
+    for (const request of all) request.abort()
+    return all.length
+  }
+
   remove(request: Request): void {
-    this.open.delete(request)
+    this.open.unlink(request)
     if (this.waitMillis !== undefined && this.open.size === 0) for (const listener of this.onIdle) listener()
   }
 
@@ -49,7 +88,7 @@ export const requestsOf = (policy: Policy<unknown>): Requests => {
   const state = policyStateOf(policy)
   const known = byPolicy.get(state)
   if (known !== undefined) return known
-  const requests = new Requests()
+  const requests = new Requests(state)
   byPolicy.set(state, requests)
   state.healthChecks.add(() => problemIf(requests.isDraining, "down", "the server is draining"))
   return requests

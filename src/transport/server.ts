@@ -10,72 +10,90 @@ import { type Level, levels, withRemoteCaller } from "../kernel/context.js"
 import { localError, Overloaded, RateLimited, type TimedOut } from "../kernel/errors.js"
 import { followBlock } from "../kernel/fileBlocks.js"
 import { keyOverloads } from "../kernel/keyLimit.js"
+import type { EventKind } from "../kernel/metrics.js"
 import { checkOf } from "../kernel/options.js"
 import { type Policy, policyStateOf } from "../kernel/policy.js"
 import { RequestFacts } from "../kernel/records.js"
 import { readTimeoutMillis } from "../lib/headers.js"
 import { checkPolicy } from "./client.js"
-import { drainRefusals, isLate, refusalWaitMillis } from "./problem.js"
-import { type AnyOptions, type Protocol, type Settings, settingsOf, withFound } from "./requestOptions.js"
-import { requestsOf } from "./requests.js"
+import { isLate, refusalWaitMillis } from "./problem.js"
+import { awaited, isPending, withFound } from "./lookUp.js"
+import { type AnyOptions, type Protocol, type Settings, settingsOf } from "./requestOptions.js"
+import { type Requests, requestsOf } from "./requests.js"
 import type { ServerCall } from "./serverCall.js"
 
 type AnyEffect = Effect.Effect<unknown, unknown, unknown>
 
-/**
- * Runs a request's handler through the policy. It throws what the functions in the options throw. Its type leaves out
- * the errors and needs of look-ups, and the refusals that the options and a drain add. `call.end` must follow.
- */
-export type Admit<Request, X> = <A, E, R>(
-  request: Request,
-  call: ServerCall,
-  handler: Effect.Effect<A, E, R>
-) => Effect.Effect<A, E | X | TimedOut, R>
+const skipped: EventKind = {
+  counter: { name: "skipped_total", description: "Requests that a server's skip let past its policy" }
+}
 
-/** `options` have passed `checkOptions`. It throws if the policy's `server` block cannot apply to the protocol. */
-export const makeAdmit = <Request, X>(
-  protocol: Protocol<Request>,
-  policy: Policy<X>,
-  options: AnyOptions<Request>
-): Admit<Request, X> => {
-  const { headerOf, owner, timeoutMillisOf = (request) => readTimeoutMillis(headerOf(request)) } = protocol
-  checkPolicy(owner, policy)
-  const check = checkOf(owner)
-  const requests = requestsOf(policy)
-  const currentSettings = followSettings(protocol, policy, options)
+/** One middleware's way into its policy. Its options have passed `checkOptions`. */
+export class Server<Request, X> {
+  readonly #requests: Requests
+  readonly #currentSettings: () => Settings<Request>
 
-  const run = (request: Request, call: ServerCall, handler: AnyEffect, settings: Settings<Request>): AnyEffect =>
-    withFound(settings.key?.(request), (key: string | undefined) =>
+  /** It throws if the policy's `server` block cannot apply to the protocol. */
+  constructor(
+    private readonly protocol: Protocol<Request>,
+    private readonly policy: Policy<X>,
+    options: AnyOptions<Request>
+  ) {
+    checkPolicy(protocol.owner, policy)
+    this.#requests = requestsOf(policy)
+    this.#currentSettings = followSettings(protocol, policy, options)
+  }
+
+  /** Whether a request goes straight to its handler. It throws what the option `skip` throws. */
+  skips(request: Request): boolean | Effect.Effect<boolean> {
+    const found = this.#currentSettings().skip?.(request)
+    return isPending(found) ? Effect.map(awaited(found), (skips) => this.#counted(skips)) : this.#counted(found)
+  }
+
+  #counted(skips: unknown): boolean {
+    if (skips) this.#requests.count(skipped)
+    return Boolean(skips)
+  }
+
+  /**
+   * Runs a request's handler through the policy. It throws what the functions in the options throw. Its type leaves out
+   * the errors and needs of look-ups, and the refusals that the options and a drain add. `call.end` must follow.
+   */
+  admit<A, E, R>(
+    request: Request,
+    call: ServerCall,
+    handler: Effect.Effect<A, E, R>
+  ): Effect.Effect<A, E | X | TimedOut, R> {
+    const settings = this.#currentSettings()
+    const requests = this.#requests
+    call.begin(settings, requests)
+    if (requests.waitMillis !== undefined) {
+      call.isLookingUp = false
+      return requests.refusal(requests.waitMillis()) as AnyEffect as Effect.Effect<never>
+    }
+    return withFound(settings.priority?.(request), (level: Level | undefined) => {
+      const { headerOf, owner, timeoutMillisOf } = this.protocol
+      const priority = level === undefined ? undefined : checkOf(owner).oneOf("the result of priority", level, levels)
+      const timeoutMillis = timeoutMillisOf ? timeoutMillisOf(request) : readTimeoutMillis(headerOf(request))
+      const ran = this.#run(request, call, handler, settings)
+      if (timeoutMillis === undefined && priority === undefined) return ran
+      return withRemoteCaller(ran, (call.caller = { timeoutMillis, priority }))
+    }) as Effect.Effect<A, E, R>
+  }
+
+  #run(request: Request, call: ServerCall, handler: AnyEffect, settings: Settings<Request>): AnyEffect {
+    return withFound(settings.key?.(request), (key: string | undefined) =>
       withFound(settings.costs?.(request), (costs: Costs | undefined) =>
         withFound(settings.cost?.(request), (cost: number | undefined) =>
           withFound(settings.permits?.(request), (permits: number | undefined): AnyEffect => {
             call.isLookingUp = false
-            const ran = policy.run(call.watch(handler), new RequestFacts(call, key, cost, permits, costs))
+            const ran = this.policy.run(call.watch(handler), new RequestFacts(call, key, cost, permits, costs))
             return settings.keyOverloadStatus === 429 ? Effect.mapError(ran, (error) => blameKey(error, call)) : ran
           })
         )
       )
     )
-
-  const admit = (request: Request, call: ServerCall, handler: AnyEffect): AnyEffect => {
-    const settings = (call.settings = currentSettings())
-    call.requests = requests
-    const { session } = call.incoming
-    if (session !== undefined) requests.addSession(session)
-    if (requests.waitMillis !== undefined) {
-      call.isLookingUp = false
-      return refuseInDrain(policy, requests.waitMillis())
-    }
-    requests.open.add(call.incoming)
-    return withFound(settings.priority?.(request), (level: Level | undefined) => {
-      call.caller = {
-        timeoutMillis: timeoutMillisOf(request),
-        priority: level === undefined ? undefined : check.oneOf("the result of priority", level, levels)
-      }
-      return withRemoteCaller(run(request, call, handler, settings), call.caller)
-    })
   }
-  return admit as Admit<Request, X>
 }
 
 /** A reload that brings a block which cannot apply is logged, and the server goes on with the settings that it had. */
@@ -87,7 +105,7 @@ const followSettings = <Request>(
   let last: Settings<Request> | undefined
   return followBlock(policy, "server", (block) => {
     try {
-      return (last = settingsOf(protocol, options, block))
+      return (last = settingsOf(protocol, options, protocol.ignoresFile === true ? {} : block))
     } catch (error) {
       if (last === undefined) throw error
       const { calls, name } = policyStateOf(policy)
@@ -95,13 +113,6 @@ const followSettings = <Request>(
       return last
     }
   })
-}
-
-const refuseInDrain = (policy: Policy<unknown>, waitMillis: number): Effect.Effect<never, Overloaded> => {
-  const { name } = policyStateOf(policy)
-  const error = localError(Overloaded, { policy: name, reason: "full", retryAfter: Duration.millis(waitMillis) })
-  drainRefusals.add(error)
-  return Effect.fail(error)
 }
 
 /** Turns the refusal of a key's own concurrency limit into a `RateLimited`. */

@@ -12,7 +12,7 @@ import { contextOf, type RemoteCaller } from "../kernel/context.js"
 import { isLocalRefusal, originOf } from "../kernel/errors.js"
 import { causeChain, errorOf, isInterruption, type Verdict } from "../kernel/verdict.js"
 import { DEFAULT_ANSWERS, type AnswerSettings } from "./requestOptions.js"
-import type { Requests } from "./requests.js"
+import type { Request, Requests } from "./requests.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
@@ -45,8 +45,10 @@ export const serverCallOf = ({ call }: CallContext): ServerCall | undefined => {
   return transport instanceof ServerCall ? transport : call && serverCallOf(call.state.outside)
 }
 
-export class ServerCall implements TransportHooks {
+export class ServerCall implements TransportHooks, Request {
   readonly enforceDeadline = true
+  ahead: Request | undefined
+  behind: Request | undefined
   /** The call of the same request in the middleware directly around this one. */
   readonly outer: ServerCall | undefined
   /** One entry for each rate limit that this policy consulted. */
@@ -62,6 +64,7 @@ export class ServerCall implements TransportHooks {
   view: Call | undefined
   #gaveUpAtAnswer: boolean | undefined
   #wasRefusedInside = false
+  #isOpen = false
 
   constructor(
     readonly incoming: Incoming,
@@ -69,6 +72,20 @@ export class ServerCall implements TransportHooks {
   ) {
     const enclosing = outside?.call?.facts.transport
     this.outer = enclosing instanceof ServerCall ? enclosing : undefined
+  }
+
+  /** Enters the request among those that a drain waits for. */
+  begin(settings: AnswerSettings, requests: Requests): void {
+    this.settings = settings
+    this.requests = requests
+    this.#isOpen = true
+    requests.open.append(this)
+    const { session } = this.incoming
+    if (session !== undefined) requests.addSession(session)
+  }
+
+  abort(): void {
+    this.incoming.abort()
   }
 
   get isShielded(): TransportHooks["isShielded"] {
@@ -118,7 +135,9 @@ export class ServerCall implements TransportHooks {
 
   /** Every transport calls this with the end of the policy's call. A drain waits for the request until its release. */
   end(exit: AnyExit): void {
-    const remove = () => this.requests?.remove(this.incoming)
+    if (!this.#isOpen) return
+    this.#isOpen = false
+    const remove = () => this.requests!.remove(this)
     if (this.view?.handOver(exit, remove) !== true) remove()
   }
 

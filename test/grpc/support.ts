@@ -17,7 +17,7 @@ const method = (name, responseStream) => ({
   responseDeserialize: decode
 })
 
-const service = { say: method("Say", false), watch: method("Watch", true) }
+export const service = { say: method("Say", false), watch: method("Watch", true) }
 const EchoClient = Grpc.makeGenericClientConstructor(service, "Echo")
 
 export const connect = (port, options = {}, Client = EchoClient) =>
@@ -35,10 +35,10 @@ export const connect = (port, options = {}, Client = EchoClient) =>
 
 export const listen = (say) => listenTo(service, { say })
 
-export const listenTo = (definition, handlers) =>
+export const listenTo = (definition, handlers, options) =>
   Effect.gen(function* () {
     const server = yield* Effect.acquireRelease(
-      Effect.sync(() => new Grpc.Server()),
+      Effect.sync(() => new Grpc.Server(options)),
       (server) => Effect.sync(() => server.forceShutdown())
     )
     server.addService(definition, handlers)

@@ -79,6 +79,17 @@ describe.each(Object.entries(frameworks))("%s", (name, framework) => {
     expect(await policy.drain({ delay: "1 hour" })).toEqual({ cut: 0 })
   })
 
+  it("skips the paths that its file lists, from the first request on", async () => {
+    const { statuses } = await serve(configured(Policies.layer(fileWith({ skip: { paths: ["/up"] } }))))
+    expect(await statuses("/up", "/", "/up?a", "/up/", "/")).toEqual([200, 200, 200, 429, 429])
+  })
+
+  it("sends every cookie of a Response from respond", async () => {
+    const headers = ["a=1", "b=2"].map((cookie) => ["set-cookie", cookie])
+    const { get } = await serve(policyOf(hourly(1)), { cost: () => 2, respond: () => new Response("", { headers }) })
+    expect((await get()).headers.getSetCookie()).toEqual(["a=1", "b=2"])
+  })
+
   it("keeps a settlement that is made in the middle of a long body", async () => {
     async function* chunks() {
       for (let count = 0; count < 5; count++) yield "x".repeat(60_000)

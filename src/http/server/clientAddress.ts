@@ -43,6 +43,23 @@ const keyOf = (text: string | undefined, ipv6Prefix: number): string | undefined
   return `${network.toRFC5952String()}/${ipv6Prefix}`
 }
 
+/** Whether a text is an address or a CIDR range. The parser alone would also read `10.1` and `010.0.0.1`. */
+export const isRange = (text: string): boolean =>
+  (text.includes(":") || ipaddr.IPv4.isValidFourPartDecimal(text.split("/")[0]!)) &&
+  (ipaddr.isValid(text) || ipaddr.isValidCIDR(text))
+
+const parseRange = (text: string): [ipaddr.IPv4 | ipaddr.IPv6, number] => {
+  if (text.includes("/")) return ipaddr.parseCIDR(text)
+  const address = ipaddr.process(text)
+  return [address, address.kind() === "ipv4" ? 32 : 128]
+}
+
+/** Makes the test of whether a key's address lies in one of the ranges. */
+export const inRanges = (ranges: ReadonlyArray<string>): ((key: string) => boolean) => {
+  const listed = { listed: ranges.map(parseRange) }
+  return (key) => key !== UNKNOWN && ipaddr.subnetMatch(ipaddr.parse(key.split("/")[0]!), listed) === "listed"
+}
+
 /** Gives the function that makes a key of a request's `X-Forwarded-For` header and its socket's peer. */
 export const addressKey = (
   owner: string,

@@ -17,7 +17,7 @@ import { type UsualResponse, withParts } from "../../transport/http/customRespon
 import { type ProblemResponse, problemResponse } from "../../transport/http/refusalResponse.js"
 import { addedHeaders } from "../../transport/http/retryHeaders.js"
 import { forClient, isProblem, type Problem, problemBehind } from "../../transport/problem.js"
-import { withFound } from "../../transport/requestOptions.js"
+import { withFound } from "../../transport/lookUp.js"
 import type { ServerCall } from "../../transport/serverCall.js"
 
 type Response = HttpServerResponse.HttpServerResponse

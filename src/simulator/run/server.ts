@@ -94,6 +94,8 @@ const makeAnswer = (run: RunContext, service: number, handle: Handler): Effect.E
       {
         owner: "Scenario.run",
         headerOf: () => () => undefined,
+        ignoresFile: true,
+        pathOf: () => "",
         timeoutMillisOf: ({ headers }) => headers.timeoutMillis
       },
       policy,

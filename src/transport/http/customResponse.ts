@@ -38,7 +38,9 @@ export const statusOfResponse = (status: number, usual: UsualResponse): number =
 /** It throws if `given` is not `ResponseParts`, or has a header that cannot be sent. */
 export const withParts = (usual: ProblemResponse, given: unknown): ProblemResponse => {
   if (given === undefined) return usual
-  if (!Predicate.isRecord(given) || Object.keys(given).some((name) => !PARTS.includes(name))) {
+  // A response of another library's has a status of 200, and no keys of its own.
+  const isPlain = Predicate.isRecord(given) && Object.prototype.toString.call(given) === "[object Object]"
+  if (!isPlain || Object.keys(given).some((name) => !PARTS.includes(name))) {
     check.refuse("its result", given, "a response, or an object of status, headers and body")
   }
   const { body, headers, status } = given as ResponseParts

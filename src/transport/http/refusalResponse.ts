@@ -5,13 +5,16 @@
 import * as Cause from "effect/Cause"
 import { keyOverloads } from "../../kernel/keyLimit.js"
 import { SHOULD_RETRY_HEADER } from "../../lib/headers.js"
-import { drainRefusals, isLate, type Problem, refusalWaitMillis } from "../problem.js"
+import { isLate, type Problem, refusalWaitMillis } from "../problem.js"
+import { drainRefusals } from "../requests.js"
 import { retryHeaders } from "./retryHeaders.js"
 import { PROBLEM_TYPE, titles } from "./titles.js"
 
 export interface ProblemResponse {
   readonly status: number
   readonly headers: Readonly<Record<string, string>>
+  /** Those of a custom response, which one header cannot hold. */
+  readonly cookies?: ReadonlyArray<string>
   readonly body: Uint8Array
   readonly detail: string
 }

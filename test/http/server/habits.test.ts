@@ -4,6 +4,7 @@ import { Duration, Effect } from "effect"
 import { Drain, Policy, RateLimit } from "effect-resilience"
 import { Policies } from "effect-resilience/config"
 import { HttpServerPolicy } from "effect-resilience/http"
+import { metricOf } from "../../config/support.js"
 import { bare, get, type Handler, listen } from "./harness.js"
 
 const hourly = (limit: number, options = {}) => RateLimit.make({ limit, per: "1 hour", ...options })
@@ -18,14 +19,16 @@ const start = (policy, options, handler: Handler = ok) =>
     return { send, statuses }
   })
 
-it.scopedLive("a skipped request is not charged or refused, even in a drain", () =>
+it.scopedLive("a skipped request is counted, and not charged or refused, even in a drain", () =>
   Effect.gen(function* () {
-    const policy = yield* hourly(1)
+    const policy = yield* Policy.make([hourly(1)], { name: "skipping" })
     const { send, statuses } = yield* start(policy, { skip: ({ url }) => url === "/health" })
     expect(yield* statuses("/health", "/", "/", "/health")).toEqual([200, 200, 429, 200])
     yield* Drain.run(policy, { delay: 0, linger: 0 })
     expect(yield* statuses("/", "/health")).toEqual([503, 200])
     expect((yield* send("/health")).headers.ratelimit).toBeUndefined()
+    expect(metricOf("skipping", "skipped_total")).toEqual({ server: 4 })
+    expect(metricOf("skipping", "refusals_total")).toMatchObject({ "server Overloaded": 1 })
   })
 )
 
@@ -59,9 +62,14 @@ describe("respond", () => {
     })
   )
 
-  it.scopedLive.each([[() => undefined], [() => JSON.parse("")], [() => Effect.fail("no")], [() => ({ error: "no" })]])(
-    "leaves the usual response if it gives none: %s",
-    ([respond]) => Effect.map(refusalWith(respond), ({ body }) => expect(JSON.parse(body).status).toBe(429))
+  it.scopedLive.each([
+    [() => undefined],
+    [() => JSON.parse("")],
+    [() => Effect.fail("no")],
+    [() => ({ error: "no" })],
+    [() => new Response()]
+  ])("leaves the usual response if it gives none: %s", ([respond]) =>
+    Effect.map(refusalWith(respond), ({ body }) => expect(JSON.parse(body).status).toBe(429))
   )
 
   it.scopedLive("also answers a refusal that the handler met, which is not the client's fault", () =>
@@ -108,6 +116,16 @@ describe("quota", () => {
     })
   )
 
+  it.scopedLive("refunds and resets a limit in shadow, which then reports what enforcing it would do", () =>
+    Effect.gen(function* () {
+      const policy = yield* Policy.make([Policy.shadow(hourly(2))], { name: "shadowed logins" })
+      const { statuses } = yield* start(policy, { key }, handler)
+      const paths = ["/refund", "/refund", "/refund", "/", "/reset", "/", "/", "/"]
+      expect(yield* statuses(...paths)).toEqual(paths.map(() => 200))
+      expect(metricOf("shadowed logins", "refusals_total")).toMatchObject({ "rate-limit RateLimited true": 1 })
+    })
+  )
+
   it.scopedLive("is unlimited without a rate limit", () =>
     Effect.gen(function* () {
       const { send } = yield* start(yield* Policy.make([]), {}, handler)
@@ -133,4 +151,34 @@ services:
     server: { key: { header: X-Tenant }, rate_limit_headers: x-ratelimit, drain: { delay: 0s, linger: 0s } }`)
     )
   )
+)
+
+const withFile = (server) => Policies.layer({ services: { api: { rate_limit: { limit: 1, per: "1h" }, server } } })
+
+it.scopedLive("a file's skip lists exact paths and addresses, beside the skip in code", () =>
+  Effect.gen(function* () {
+    const skip = ({ url }) => Effect.succeed(url === "/own")
+    const port = yield* listen(bare(HttpServerPolicy.middleware(yield* Policies.policy("api"), { skip }), ok))
+    const statusOf = ([path, from]) =>
+      Effect.map(get(port, { "x-forwarded-for": from ?? "192.0.2.1" }, { path }), ({ status }) => status)
+    expect(yield* statusOf(["/"])).toBe(200)
+    const listed = [["/up"], ["/up?a=1"], ["/own"], ["/", "10.1.2.3"], ["/", "::ffff:10.0.0.1"], ["/", "2001:db8::7"]]
+    const others = [["/up/"], ["/a?/up"], ["/up/../a"], ["/", "10.1.2.3, 192.0.2.1"], ["/", "2001:db8::8"], ["/", "?"]]
+    expect(yield* Effect.forEach(listed, statusOf)).toEqual(listed.map(() => 200))
+    expect(yield* Effect.forEach(others, statusOf)).toEqual(others.map(() => 429))
+  }).pipe(
+    Effect.provide(withFile({ trusted_hops: 1, skip: { paths: ["/up"], addresses: ["10.0.0.0/8", "2001:db8::7"] } }))
+  )
+)
+
+it.effect.each([
+  ["addresses", "10.1"],
+  ["addresses", "10.0.0.0/33"],
+  ["addresses", "localhost"],
+  ["paths", "/static/*"]
+])("a file's skip.%s cannot hold %s", ([name, text]) =>
+  Effect.map(Effect.flip(Effect.provide(Effect.void, withFile({ skip: { [name]: [text] } }))), ({ message }) => {
+    expect(message).toContain(`skip.${name}`)
+    expect(message).toContain(text)
+  })
 )

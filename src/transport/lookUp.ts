@@ -1,0 +1,21 @@
+/**
+ * The functions in a server's options may give their result as it is, as an Effect or as a promise.
+ */
+import * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
+import { unwrapRejection } from "../compat/promise.js"
+
+export const isPending = (found: unknown): boolean =>
+  Predicate.isObject(found) && (Effect.isEffect(found) || Predicate.isPromiseLike(found))
+
+/** Waits for a pending result. The type leaves out its errors and needs. */
+export const awaited = <A>(found: unknown): Effect.Effect<A> =>
+  (Effect.isEffect(found)
+    ? found
+    : Effect.tryPromise({ try: () => found as PromiseLike<A>, catch: unwrapRejection })) as Effect.Effect<A>
+
+/** Continues with a result, once it has come. A plain value costs no step. */
+export const withFound = <A, B, E, R>(
+  found: unknown,
+  next: (value: A | undefined) => Effect.Effect<B, E, R>
+): Effect.Effect<B, E, R> => (isPending(found) ? Effect.flatMap(awaited<A>(found), next) : next(found as A))
