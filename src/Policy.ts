@@ -40,7 +40,7 @@ export { type Policy, type Snapshot, stage } from "./kernel/policy.js"
 /** Any effect that yields a policy: a constructor, a service's tag, or a `Config` lookup followed by a constructor. */
 export type Stage<X = unknown, E = unknown, R = unknown> = Effect.Effect<Policy<X>, E, R>
 
-/** A `Stage` by its result alone. Given the full type as context, a generic constructor would infer `unknown` needs. */
+/** A `Stage`, typed by its result alone. With the full type here, a generic constructor would infer `unknown` services. */
 interface AnyStage {
   readonly [Effect.EffectTypeId]: { readonly _A: Types.Covariant<Policy<unknown>> }
 }

@@ -82,7 +82,7 @@ export const isInterruptible = (fiber: AnyFiber): boolean =>
 /** Whether an interruption has arrived, even one that must still wait. */
 export const wasInterrupted = (fiber: AnyFiber): boolean => internalsOf(fiber).isInterrupted()
 
-/** A fiber that only keeps the clock and scheduler of the running one, which goes on to other things. */
+/** An ended fiber with the clock and scheduler of the running one, for setting timers later. */
 export const frozenFiber: Effect.Effect<AnyFiber> = Effect.forkDaemon(Effect.void)
 
 /** It does not wait: the fiber acts on it in a task of its own scheduler. */
@@ -147,7 +147,7 @@ export class FiberLocal<A> {
     internalsOf(fiber).setFiberRefs(FiberRefs.unsafeMake(locals))
   }
 
-  /** A running fiber keeps the one that forked it in memory, so that one should not go on holding a value. */
+  /** Drops a fiber's value at its end. A fork keeps its parent in memory, and would keep the value too. */
   dropWhenEnded(fiber: AnyFiber): void {
     if (this.#dropping.has(fiber)) return
     this.#dropping.add(fiber)

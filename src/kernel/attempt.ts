@@ -7,7 +7,7 @@ import type { Verdict } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
-/** An `Exit` is rebuilt on its way out through the stages, but what it carries stays the same object. */
+/** The stages rebuild an `Exit` as they pass it on, so a result is recognised by its value or cause. */
 const contentOf = (exit: AnyExit): unknown => (exit._tag === "Success" ? exit.value : exit.cause)
 
 export class Attempt {
@@ -43,7 +43,7 @@ export class Attempt {
     return Object.is(this.#payload, contentOf(exit)) ? this.#verdict : undefined
   }
 
-  /** Asks every race that this attempt is part of for the sole right to go on. */
+  /** Makes this the only attempt in every race that it is part of. `false`: another attempt was first. */
   claimAll(): boolean {
     return (this.claim?.() ?? true) && (this.outer?.claimAll() ?? true)
   }

@@ -31,7 +31,7 @@ export type Costs = Readonly<Record<string, number | undefined>>
 
 /** What a rate limiter has charged for the work under a view. */
 export interface Charge {
-  /** That of the next limiter further out in the same policy. */
+  /** The charge of the next limiter further out in the same policy. */
   readonly outer: Charge | undefined
   /** Whether a limit counts this unit. `undefined` stands for the plain cost. */
   counts(unit: string | undefined): boolean
@@ -71,15 +71,17 @@ export interface CallOptions<A = unknown, E = unknown> {
 }
 
 /**
- * Keeps an attempt back, with `call.sleep` or a refusal. It is asked before an attempt's timeout starts and, with
- * `isLast`, before its work does. After a wait it is asked again.
+ * Delays an attempt with `call.sleep`, refuses it, or lets it go with `undefined`. It is asked before the attempt's timeout
+ * starts, and with `isLast` before the work starts. After a delay it is asked again.
  */
 export type Hold = (call: Call, isLast: boolean) => Effect.Effect<void, unknown> | undefined
 
 /** What a transport knows about its results. It is asked after the user's `classify` functions. */
 export interface TransportHooks {
-  /** `"cut"` means that the peer gave up because the deadline that it was sent ran out. About work that was cut
-   * short it is asked too, and only `"ignore"` is heeded. */
+  /**
+   * `"cut"` means that the peer gave up at the deadline that we sent it. It is also asked about work that was
+   * interrupted, where only `"ignore"` has an effect.
+   */
   readonly classify?: (exit: AnyExit) => Verdict | "cut" | undefined
   /** `Infinity` forbids a retry. */
   readonly retryAfterMillis?: (exit: AnyExit) => number | undefined
@@ -93,12 +95,12 @@ export interface TransportHooks {
   readonly enforceDeadline?: boolean
   /** Whether the caller decides how long the work takes, as in an upload. Its latency then says nothing. */
   readonly isPacedByCaller?: () => boolean
-  /** Asked before the work is interrupted; `true` has it awaited instead. It costs the work a fiber of its own. */
+  /** If it returns `true`, the work is awaited and not interrupted. With this hook the work always gets a child fiber. */
   readonly isShielded?: (() => boolean) | undefined
   readonly hold?: Hold | undefined
   /**
-   * For work that needs no fiber, as a promise does not: the effect that runs it under `context`, and ends with an
-   * interruption at the deadline. `undefined` has it run as usual.
+   * Runs work that needs no child fiber, such as a promise. The effect must run it under `context`, and end with an
+   * interruption at the deadline. With `undefined`, the work runs as usual.
    */
   readonly runWork?: (call: Call, context: CallContext) => Effect.Effect<unknown, unknown> | undefined
   /** Told of each rate limit that the call meets, whether it is admitted or refused. */
@@ -175,7 +177,7 @@ export interface Call {
    * result's verdict, or that of a failure in between.
    */
   whenReleased(exit: AnyExit, f: (verdict: Verdict) => void): void
-  /** Offers the return of a permit to a result that still uses it, as a streamed response does. `false`: return it now. */
+  /** If the result is still open, as a streamed response is, calls `release` when it ends. Otherwise it returns `false`. */
   handOver(exit: AnyExit, release: () => void): boolean
 }
 
@@ -191,7 +193,7 @@ export interface Call {
   withFacts(facts: CallOptions): Call
   withRestore(restore: Restore): Call
   withTimeoutFrom(now: number, millis: number): Call
-  /** The view whose work is changed. What the change does is judged as the dependency's doing. */
+  /** The view with changed work. A failure or delay that the change adds counts against the dependency. */
   withWork(change: (work: AnyEffect) => AnyEffect): Call
   /** The wait, if any, before an attempt's timeout starts or, with `isLast`, before its work does. */
   hold(isLast: boolean): Effect.Effect<void, unknown> | undefined
@@ -201,17 +203,17 @@ export interface Call {
   waitAskedBy(exit: AnyExit): number
   /** What an error that ends the call says of it: the dependency's last error, and where the time went. */
   history(): History
-  /** Like `wait` but deaf to the deadline, for waiting on attempts that enforce it themselves. */
+  /** Like `wait`, but only the caller can interrupt it. The stage must enforce the deadline itself. */
   interruptible<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R>
   /** Whether a retry is known to do no harm. A stage that repeats calls without being asked to needs this. */
   isSafeToRetry(exit: AnyExit): boolean
   /** The view with a default for `repeatable`, unless it has one. */
   withDefaultRepeatable(repeatable: boolean): Call
-  /** The view for what runs while someone else enforces the present deadline. */
+  /** The view for code that already runs under a timer for the present deadline, and so needs no second one. */
   insideWait(): Call
-  /** Whether whoever waits next must enforce a deadline. */
+  /** Whether the next wait, or the work, must set a timer for the deadline. */
   readonly isTimed: boolean
-  /** Whether a result is that of a cut by the deadline that this view enforces. */
+  /** Whether a result is an interruption by the deadline that this view enforces. */
   wasCut(exit: AnyExit): boolean
   /** Fails with `TimedOut`, keeping any defect that a finalizer raised as the work was cut. */
   timedOut(cut?: AnyExit): Exit.Exit<never>
@@ -225,18 +227,18 @@ export interface Call {
   fiber: AnyFiber | undefined
   /** What is left of the waits that dependencies have asked for, in this call or inside it. */
   pushbackMillis(): number
-  /** Set once a scoped attempt has started under this view. What it uses, such as an endpoint, lasts as long. */
+  /** The open result of a scoped attempt under this view. What the attempt uses, such as an endpoint, is held until its release. */
   readonly held: OpenResult | undefined
   /** Whether the caller decides how long the work takes. */
   readonly isPacedByCaller: boolean
   /** Whether another attempt may succeed. Unlike the verdict, it does not ask whose fault the result was. */
   isRetryable(exit: AnyExit): boolean
-  /** The view whose attempts a hold keeps back. The transport's is asked first, then the innermost stage's. */
+  /** The view with one more hold. The transport's hold is asked first, and then the stages', from the innermost. */
   withHold(hold: Hold): Call
   /** The charge of the innermost rate limiter that the call has passed in this policy. */
   readonly charge: Charge | undefined
   withCharge(charge: Charge): Call
-  /** For the work: says that a value or error that it is about to return stays in use after the answer. */
+  /** Called by the work to say that the value or error which it is about to return stays in use after the answer. */
   keepOpen(payload: unknown, free?: Effect.Effect<void>): OpenResult
   /** For a server whose answer has begun to stream: its timeouts and its caller's deadline end here. */
   liftDeadline(): void
@@ -262,7 +264,7 @@ export interface SharedState extends DeadlineOwner {
   backoffMillis: number
   /** Starts of unrepeatable work, in this call or inside it, that may have reached a peer. */
   unrepeatableStarts: number
-  /** The same for all work that is not marked repeatable. A result that shows that it did not act takes one back. */
+  /** The same for all work that is not marked repeatable. Proof that a start did nothing takes it back. */
   unsafeStarts: number
   /** Whether a `Retry` in this call or inside it gave up on a result that it wanted to retry. */
   gaveUp: boolean
@@ -272,11 +274,11 @@ export interface SharedState extends DeadlineOwner {
   metInheritedDeadline: boolean
   /** The endpoints that balancers have given this call. */
   tried: Set<unknown> | undefined
-  /** The last deadline that was reported as run out, since racing attempts each meet the same one. */
+  /** The last deadline whose timeout was reported. Racing attempts all meet it, and it must be reported once. */
   reported: Deadline | undefined
   /** The error of the latest call inside this one that failed before its work started. */
   unstarted: { readonly error: unknown } | undefined
-  /** By value or error. At most one for each attempt. */
+  /** The results that are still in use, by their value or error. An attempt has at most one. */
   openResults: Map<unknown, OpenResult> | undefined
 
   workStarted(now: number): void
@@ -303,7 +305,7 @@ export interface CallContext {
   readonly priority: Level
   /** The call whose work is running. */
   readonly call: Call | undefined
-  /** For what promise code does after its call has ended: that call, if it has a charge to settle. */
+  /** Promise code can go on after its call has ended. This is that call, if it has a charge to settle. */
   readonly endedCall?: Call | undefined
   readonly mayWait: boolean
   readonly observer?: Observer | undefined

@@ -28,8 +28,8 @@ type AnyEffect = Effect.Effect<unknown, unknown, unknown>
 
 /**
  * - `none`: the policy has no `Timeout` outside this point, and so may not fail with `TimedOut`.
- * - `due`: whoever waits next must enforce the deadline.
- * - `done`: this fiber is already interrupted at the deadline.
+ * - `due`: the next wait, or the work, must set a timer for the deadline.
+ * - `done`: a timer further out will interrupt this fiber at the deadline.
  */
 type Enforcement = "none" | "due" | "done"
 
@@ -192,7 +192,7 @@ export class CallView implements Call {
   liftDeadline(): void {
     this.state.isAnswered = true
     const owner = this.state.outside.deadline?.owner
-    // A deadline of an enclosing call is that call's to lift.
+    // Only a remote caller's deadline is lifted here. An enclosing call lifts its own.
     if (owner !== undefined && !("outside" in owner)) owner.isAnswered = true
   }
 
@@ -270,7 +270,7 @@ export class CallView implements Call {
   }
 
   withRacingAttempt(attempt: number, claim: () => boolean): CallView {
-    // A call that declares itself repeatable races on, whatever starts inside it.
+    // A call that says `repeatable: true` keeps all its attempts, even when unrepeatable work starts in one.
     return this.withAttempt(attempt, this.facts.repeatable === true ? undefined : claim).withRestore(interruptible)
   }
 
@@ -293,7 +293,7 @@ export class CallView implements Call {
   }
 
   hold(isLast: boolean): Effect.Effect<void, unknown> | undefined {
-    // The call's first timeout covers a pause and the transport's wait, so they come after it has started.
+    // A pause and the transport's wait must count towards the call's first timeout, so they wait until it has started.
     const isInner = isLast || this.record.outer !== undefined || this.deadline?.owner === this.state
     const pause = isLast || this.ownDeadline !== undefined ? this.state.policy.pause : undefined
     return (

@@ -29,7 +29,7 @@ export interface Bounds {
 /** While a result is open, the fibers that its work forked may be feeding it. */
 export const isOpen = (call: Call, value: unknown): boolean => call.state.openResultOf(value)?.isReleased === false
 
-/** Ends a fiber that worked for `heir`, who takes over its forks if its result is open. */
+/** The last step of a child fiber. If its result is still open, it hands its forks to `heir`, so that they keep running. */
 export const keepForks = <A>(call: Call, value: A, heir: AnyFiber): Effect.Effect<A> =>
   isOpen(call, value) ? Effect.as(handForksTo(heir), value) : Exit.succeed(value)
 
@@ -51,7 +51,7 @@ export const atDeadline = (call: Call, fiber: AnyFiber, task: () => void): Cance
   return () => cancel?.()
 }
 
-/** Runs an effect open to the caller's interruption, and to the deadline if that is still to be enforced. */
+/** Runs an effect so that the caller can interrupt it, and so can the deadline if no timer is set for it yet. */
 export const expose = <A, E, R>(
   call: Call,
   effect: Effect.Effect<A, E, R>,
@@ -71,8 +71,8 @@ export const expose = <A, E, R>(
 }
 
 /**
- * Continues with the effect's exit, or that of its interruption by the deadline or the caller, once its finalizers
- * have run. It must itself run uninterruptibly.
+ * Runs an effect in a child fiber, which the timer or the caller may interrupt. `andThen` gets the exit once the child's
+ * finalizers have run. It must itself run uninterruptibly.
  */
 export const runUntil = <A, E, R, B, E2>(
   effect: Effect.Effect<A, E, R>,

@@ -1,6 +1,6 @@
 /**
- * Gives a result its verdict. The hard part is a call that was cut short: whose time limit it was decides whether the
- * dependency is to blame.
+ * Gives a result its verdict. Work that the policy's own timeout interrupts counts against the dependency. Work that
+ * the caller or an inherited deadline interrupts does not, unless it had hung.
  */
 import * as Cause from "effect/Cause"
 import type * as Exit from "effect/Exit"
@@ -14,14 +14,14 @@ import { countsAgainst, errorOf, isInterruption, unwrap, type Verdict, verdictOf
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
-/** A timeout is not the dependency's if this process was paused for this share of it. */
+/** A timeout does not count against the dependency if this process was paused for this share of it. */
 const PAUSED_SHARE = 0.1
 
 export const isExcusedByPause = ({ deadline, state }: Call): boolean =>
   deadline !== undefined &&
   state.time.pausedMillisSince(deadline.at - deadline.durationMillis) > deadline.durationMillis * PAUSED_SHARE
 
-/** The verdict on work that was stopped from outside: nothing, unless it had run so long that it counts as hung. */
+/** Work that was stopped from outside the policy is ignored, unless it had run so long that it counts as hung. */
 const judgeAbandoned = ({ state: { policy, time } }: Call, startedAt: number): Verdict =>
   time.now() - startedAt - time.pausedMillisSince(startedAt) > policy.hungAfterMillis() ? "transient" : "ignore"
 
@@ -65,7 +65,7 @@ export const judge = (view: Call, exit: AnyExit, startedAt: number): Verdict => 
 export const isUnstartedInside = ({ state: { unstarted } }: Call, exit: AnyExit): boolean =>
   unstarted !== undefined && unstarted.error === errorOf(exit) && originOf(unstarted.error) === undefined
 
-/** `work.ts` makes a defect of a `classify` that throws. A stage that asks again must still get to clean up. */
+/** If a user's `classify` throws, the call has already died of it. A stage that asks again must still clean up. */
 const judgeOrFail = (view: Call, exit: AnyExit, startedAt: number): Verdict => {
   try {
     return judge(view, exit, startedAt)
@@ -84,7 +84,7 @@ export const verdictOf = (view: Call, exit: AnyExit): Verdict => {
   if (recorded !== undefined) return recorded
   if (isInterruption(exit)) return record.cutVerdict
   if (record.startedAt !== undefined) return judgeSafely(view, exit, view.now())
-  // The stages further out may have seen an earlier attempt start, and must agree about this one.
+  // The work never started. That is recorded for the stages further out, which may have seen an earlier attempt start.
   record.recordResult(exit, "ignore")
   return "ignore"
 }
@@ -95,7 +95,7 @@ export const isRetryable = (view: Call, exit: AnyExit): boolean => {
   const error = errorOf(exit)
   const origin = originOf(error)
   if (origin !== undefined) return origin.wasPaused === true
-  // A user's stage failed by itself, as one that fetches a token can. That may pass, though the dependency is not at fault.
+  // A user's stage, such as one that fetches a token, failed before the work. That is retried, but not counted.
   const isUnstarted = view.record.startedAt === undefined || isUnstartedInside(view, exit)
   return isUnstarted && !isRefusal(error) && judgeOrFail(view, exit, view.now()) === "transient"
 }

@@ -1,5 +1,5 @@
 /**
- * Reads and changes the `CallContext` of the running fiber. It is one fiber ref, because each update of one is costly.
+ * Reads and changes the `CallContext` of the running fiber. The context is a single fiber ref, because updates are slow.
  */
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
@@ -16,7 +16,7 @@ export type { CallContext, Observer } from "./call.js"
 export { type Deadline, millisLeft } from "./deadline.js"
 export { type Level, levels } from "./priority.js"
 
-/** It is told by its identity, so copies of this package in one process share it. */
+/** It is compared by identity, so copies of this package in one process share it. */
 export const NO_CONTEXT: CallContext = processWide<CallContext>("effect-resilience/NoContext/v1", () => ({
   deadline: undefined,
   priority: "normal",
@@ -26,8 +26,8 @@ export const NO_CONTEXT: CallContext = processWide<CallContext>("effect-resilien
 }))
 
 /**
- * Copies of this package in one process share it, and so read each other's `CallContext`, `CallState` and `Time`. A
- * release that changes those so that an earlier one cannot read them needs a new name here.
+ * Copies of this package in one process share this ref, so that none repeats another's unrepeatable write. `repeats.ts`
+ * names the members of a call that this takes. All others may change between versions.
  */
 export const currentContext: FiberLocal<CallContext> = new FiberLocal("effect-resilience/CallContext/v1", NO_CONTEXT)
 
@@ -58,8 +58,8 @@ export const withContext = <A, E, R>(effect: Effect.Effect<A, E, R>, context: Ca
   changeContext(effect, () => context)
 
 /**
- * Runs an effect without a deadline, and cuts the ties of background work to the call that started it. Work that the
- * call is waiting for stays a part of it, or a retry could repeat a write that it made.
+ * Runs an effect without a deadline. Background work also leaves the call that started it. Work that the call waits
+ * for stays a part of the call, or a retry could repeat its writes.
  */
 export const detach = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
   uninterruptibleMask((restore) =>

@@ -33,11 +33,11 @@ export const force = (stages: Stages, state: Forced | undefined): boolean => {
   return breakers.length > 0
 }
 
-export const setPaused = (stages: Stages, { pauses: [own] }: PolicyState, isPaused: boolean): void =>
+const setPaused = (stages: Stages, { pauses: [own] }: PolicyState, isPaused: boolean): void =>
   isPaused ? own.begin(breakersOf(stages).length > 0) : own.end()
 
 export const controlsOf = (stages: Stages, policy: PolicyState): Controls => {
-  // A policy without stages stands in for another in tests, so it takes any order.
+  // A policy without stages is a test's `Noop`, so forcing it is no defect.
   const forcing = (state: Forced) =>
     Effect.suspend(() =>
       force(stages, state) || stages.length === 0

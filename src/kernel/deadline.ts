@@ -4,7 +4,7 @@
 
 /** Whoever sets deadlines: a call, or a remote caller. */
 export interface DeadlineOwner {
-  /** Set once the answer has begun to stream. The owner's deadlines then bind nothing. */
+  /** Set once the answer has begun to stream. The owner's deadlines no longer apply then. */
   isAnswered?: boolean
 }
 
@@ -16,7 +16,7 @@ export interface Deadline {
   readonly scope: "overall" | "attempt"
   /** A deadline that is derived from another keeps its owner. */
   readonly owner: DeadlineOwner
-  /** Set by a timer that fired for it, which a simulated clock's rounding can make a nanosecond early. */
+  /** Set when its timer fires. On a simulated clock, rounding can make that a nanosecond before `at`. */
   expired: boolean
 }
 

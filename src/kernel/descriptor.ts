@@ -180,7 +180,7 @@ export const define = <
     Effect.gen(function* () {
       const warnings: Array<string> = []
       const checked = Effect.sync(() => settingsOf(given, (message) => warnings.push(message)))
-      // A misspelt key may be why a required one is missing, so the warnings come out beside a defect too.
+      // The warnings are logged even after a defect, since a misspelt key may be why a required one is missing.
       const settings = yield* Effect.ensuring(
         checked,
         Effect.suspend(() => Effect.forEach(warnings, (message) => Effect.logWarning(message)))

@@ -167,7 +167,7 @@ export interface Origin {
 
 const Origin: unique symbol = Symbol.for("effect-resilience/Origin")
 
-/** The errors that users' stages refuse with, which may be frozen or used again. */
+/** The errors that users' stages refuse with. They are not marked directly, since one may be frozen. */
 const refused = processWide("effect-resilience/Refused/v1", () => new WeakSet<object>())
 const REFUSED: Origin = { owner: undefined }
 
@@ -177,7 +177,7 @@ export const originOf = (error: unknown): Origin | undefined =>
       (refused.has(Cause.originalError(error)) ? REFUSED : undefined))
     : undefined
 
-/** Makes any error a refusal of this process. A string or a number cannot be told from its equals, and stays as it is. */
+/** Makes any error a refusal of this process. A string or a number has no identity, and so cannot be marked. */
 export const markRefused = (error: unknown): void => {
   if (Predicate.isObject(error)) refused.add(Cause.originalError(error))
 }

@@ -30,7 +30,7 @@ export type Happening =
 /** Something that happened in a policy, and the stage in which it did. With `shadow`, it only would have. */
 export type Event = Happening & { readonly policy: string; readonly stage: string; readonly shadow?: true }
 
-/** Programs switch over these exhaustively, so any other kind has a stream of its own: its descriptor's `events`. */
+/** The kinds in `policy.events`. Programs switch over them exhaustively, so other kinds go to a descriptor's `events`. */
 const policyEvents: ReadonlySet<string> = new Set<Happening["_tag"]>([
   "CallEnded",
   "TimedOut",
@@ -55,5 +55,5 @@ export const isPolicyEvent = ({ _tag }: { readonly _tag: string }): boolean => p
 /** `source` is the reporter of the stage. */
 export type Listener = (event: Event, source: object) => void
 
-/** The test kit's timelines. They hear of every stage's changes of state, and of no call's events. */
+/** The test kit's timelines. They get the state changes of every stage, but not the events of calls. */
 export const listeners: Set<Listener> = new Set()

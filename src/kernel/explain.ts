@@ -1,5 +1,5 @@
 /**
- * What a stage says of itself, so that a policy's worst case can be worked out and its traps named.
+ * What a stage says of itself, so that a policy's worst case and its warnings can be worked out.
  */
 
 /** Settings that are valid, but do not do what their author most likely meant. */
@@ -32,7 +32,7 @@ export interface Repeats {
 export interface Effects {
   /** The longest that a call waits in it. Default: its `maxWaitMillis` setting, or 0. */
   readonly waitMillis?: number | undefined
-  /** Whether that wait gives way to the deadline by design, so that a shorter deadline is no trap. */
+  /** Whether that wait is meant to end at the deadline, so that a shorter deadline needs no warning. */
   readonly waitYields?: boolean | undefined
   /** Whether it makes the stages inside it refuse instead of waiting. */
   readonly forbidsWaiting?: boolean | undefined
@@ -47,9 +47,9 @@ export interface Effects {
 export const warnIf = (holds: boolean, code: string, message: string): ReadonlyArray<Warning> =>
   holds ? [{ code, message }] : []
 
-/** An infinite limit is one that was switched off, which is no trap. */
+/** An infinite limit was switched off on purpose, and needs no warning. */
 export const exceeds = (millis: number | undefined, boundMillis: number | undefined): boolean =>
   millis !== undefined && millis !== Infinity && millis > (boundMillis ?? Infinity)
 
-/** Zero of something endless is nothing. */
+/** A product in which 0 × Infinity is 0. */
 export const product = (a: number, b: number): number => (a === 0 || b === 0 ? 0 : a * b)

@@ -44,7 +44,7 @@ export class RecentTrouble {
     this.#failedAt = now
   }
 
-  /** A spent quota is no sign of trouble, and a breaker speaks for itself. */
+  /** A spent quota is no sign of trouble, and a breaker reports its own health. */
   refused(tag: string, now: number): void {
     if (tag !== "RateLimited" && tag !== "BreakerOpen") this.#refusedAt.set(tag, now)
   }

@@ -5,7 +5,7 @@
 import { HostTimers } from "./hostTimers.js"
 
 interface Source {
-  /** What the source is known by. It is `undefined` for the real one. */
+  /** The identity of a fake source, or `undefined` for the real one. */
   readonly fake: object | undefined
   readonly read: () => number
   /** The reading when it was installed, if that is known. */

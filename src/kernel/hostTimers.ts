@@ -26,7 +26,7 @@ export class HostTimers {
   #stopHeartbeat: (() => void) | undefined
   /** The calls and timers under way. The heartbeat stops once there are none. */
   #watchers = 0
-  /** The one that goes with the `setTimeout` of the pending timers. */
+  /** The `clearTimeout`, real or fake, that matches the pending timers. */
   #clearTimeout = clearTimeout
   /** Set under a test's fake timers, which are never early and need no heartbeat. It moves the clock to an instant. */
   #reach: ((at: number) => void) | undefined
@@ -54,7 +54,7 @@ export class HostTimers {
     this.watch(now)
     return () => {
       if (timer.handle === undefined) return
-      // This notices a change of timers, after which the handle is another.
+      // Reading the clock notices if the fake timers are gone, and then gives the timer a new handle.
       if (this.#reach !== undefined) this.now()
       this.#clearTimeout.call(globalThis, timer.handle)
       this.#forget(timer)

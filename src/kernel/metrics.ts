@@ -17,7 +17,7 @@ export interface EventKind<Fields = never> {
   readonly counter?: MetricName
   /** Records one of the event's fields, which is in milliseconds, as seconds. */
   readonly histogram?: MetricName & { readonly field: string }
-  /** A label of both, from the event's `field`, which is by default that of the label's name. */
+  /** A label for the counter and the histogram. Its value is the event's `field`, which defaults to the label's name. */
   readonly label?: { readonly name: string; readonly field?: string; readonly values: ReadonlyArray<string> }
   /** The name of the event that it adds to the call's span. */
   readonly span?: string
@@ -85,8 +85,8 @@ export type Update = (value: number) => void
 type MetricType = "counter" | "gauge" | "histogram"
 
 /**
- * Effect's exporters take a unit from this label, and otherwise say "1", for which a collector ends a gauge's name in
- * `_ratio`. To Prometheus an empty label is no label.
+ * Effect's exporters read the unit from this label. Without it they say "1", and a collector then adds `_ratio` to a
+ * gauge's name. Prometheus ignores an empty label.
  */
 const UNITS = { counter: {}, gauge: { unit: "" }, histogram: { unit: "s" } }
 
@@ -108,7 +108,7 @@ export type Refresh = WeakRef<() => void>
 
 /** One series. It enters Effect's registry at its first update. */
 class Series {
-  /** For a gauge: that of the stage that set it last. */
+  /** For a gauge: the `Refresh` of the stage that set it last. */
   refresh: Refresh | undefined
   #update: Update | undefined
 

@@ -8,7 +8,7 @@ import { countsAgainst, type Verdict } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
-/** What an attempt of a scoped call returns. It stands for the whole attempt, since two can have equal values. */
+/** What an attempt of a scoped call returns. It identifies the attempt, which its value cannot: two may be equal. */
 export class Held {
   /** What `classify` is asked about, if anything. */
   answer: AnyExit | undefined

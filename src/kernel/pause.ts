@@ -1,6 +1,6 @@
 /**
- * An operator's pause of one policy. A call waits for its end as soon as its deadline is known, so that it holds no
- * token or permit meanwhile. One that was already further in waits just before its work.
+ * An operator's pause of one policy. A new call waits right after its first timeout starts, so it holds no token or
+ * permit meanwhile. A call that is already past that point waits just before its work.
  */
 import * as Effect from "effect/Effect"
 import { BreakerOpen, localError, Overloaded } from "./errors.js"
@@ -51,7 +51,7 @@ export class Pause {
     )
   }
 
-  /** Only a policy with a breaker has an error in its type to refuse with. */
+  /** Without a breaker, the policy's type has no error for this, so the refusal is a defect. */
   #refuse({ policy, state }: Call): Effect.Effect<never> {
     return this.#hasBreaker
       ? (Effect.fail(localError(BreakerOpen, { policy }, { owner: state })) as Effect.Effect<never>)

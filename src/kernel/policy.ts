@@ -94,7 +94,7 @@ const asJson = (details: Details = {}): Details =>
     Object.entries(details).filter(([, value]) => (typeof value === "number" ? isFinite(value) : value !== undefined))
   )
 
-/** Gives stages a home for their gauges. A second stage of one kind is numbered, to keep its series apart. */
+/** Has the stages report their gauges under this policy's name. A second stage of one kind gets a number in its label. */
 export const adoptAll = (stages: Stages, policyState: PolicyState): void => {
   const seen = new Map<string, number>()
   for (const { name, reporter } of flatten(stages)) {
@@ -150,7 +150,7 @@ export class Engine {
     })
   }
 
-  /** Under a timeout, a paused call waits once that has started. */
+  /** If the policy has a timeout, that stage waits for the pause instead, so that the wait counts towards it. */
   #enterUnlessPaused(call: Call): Effect.Effect<unknown, unknown, unknown> {
     const { pause } = this.policyState
     return pause === undefined || flatten(this.stages).some(({ explain }) => explain?.().timeLimit !== undefined)
@@ -164,7 +164,7 @@ export class Engine {
     const hasStarted = call.workStartedAt !== undefined
     state.time.host?.unwatch()
     call.whenReleased(exit, (verdict) => {
-      // A stage that answers by itself, as a cache does, tells nothing of the dependency but still serves its caller.
+      // A call that a stage answered, as from a cache, has the verdict `ignore`, but is reported as a success.
       const isServed = !hasStarted && exit._tag === "Success"
       this.policyState.calls.emit(call, { _tag: "CallEnded", verdict: isServed ? "success" : verdict, latencyMillis })
     })
@@ -186,7 +186,7 @@ export class Engine {
 
   readonly events: Stream.Stream<Event> = this.listen(isPolicyEvent)
 
-  /** Calls `listener` in the middle of each event, so it must not throw. It returns the way to stop. */
+  /** Returns a function that unsubscribes. `listener` runs in the middle of a change of state, so it must not throw. */
   subscribe(listener: Listener): () => void {
     const sources = () => [this.policyState, ...flatten(this.stages).flatMap(({ reporter }) => reporter ?? [])]
     for (const { listeners } of sources()) listeners.add(listener)
@@ -279,7 +279,7 @@ export const combine = <X>(members: ReadonlyArray<Policy<unknown>>, settings: Po
   const classifiers = all.flatMap(({ classify }) => classify ?? [])
   const combined: PolicySettings = {
     name: firstOf(all, "name"),
-    // A reload may change these two in a member.
+    // These are getters because a reload may change them in a member.
     get hungAfterMillis() {
       return firstOf(all, "hungAfterMillis")
     },

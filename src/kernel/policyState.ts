@@ -11,9 +11,9 @@ import { Reporter, UNNAMED } from "./reporter.js"
 const HUNG_FACTOR = 10
 const LEAST_HUNG_MILLIS = 500
 const SMOOTHING = 0.1
-/** Work is not hung before it has run this many times as long as the slow successes do. */
+/** Work counts as hung only once it has run this many times as long as a slow success. */
 const SLOW_FACTOR = 2
-/** Those are the successes at the 99.5th percentile of the last 1,000. */
+/** A slow success is one at the 99.5th percentile of the last 1,000. */
 const RECENT_SUCCESSES = 1000
 const SLOW_SHARE = 0.005
 const MAX_SLOW_SUCCESSES = 64
@@ -22,7 +22,7 @@ export interface PolicySettings {
   readonly name: string | undefined
   readonly classify: Classify | undefined
   readonly hungAfterMillis: number | undefined
-  /** For the calls that do not say. */
+  /** The default for calls that do not set it. */
   readonly repeatable?: boolean | undefined
 }
 
@@ -49,9 +49,9 @@ export class PolicyState {
 
   constructor(
     readonly settings: PolicySettings,
-    /** Whether the last stage is `LoadShed`, which then can only be meant for the limiters in the work. */
+    /** Whether the last stage is `LoadShed`. It then applies to the limiters of the policies inside the work. */
     readonly shedsItsWork: boolean,
-    /** Its own, and then those of the policies that it was made of. */
+    /** Its own pause, and then those of the policies that it was made of. */
     readonly pauses: Pauses = [new Pause()]
   ) {
     this.name = settings.name ?? UNNAMED

@@ -5,7 +5,7 @@
 import * as Effect from "effect/Effect"
 import { timeOf } from "./time.js"
 
-/** Builds are counted for each clock, so tests on `TestClock` never add up. Few test files have this many on real time. */
+/** Builds are counted for each clock, so tests on `TestClock` stay quiet. Few test files build this many on real time. */
 const TOO_MANY_BUILDS = 100
 
 const buildsByClock = new WeakMap<object, Map<string, number>>()

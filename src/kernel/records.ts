@@ -1,7 +1,7 @@
 /**
- * The plain records that every call makes, without literals. Under a burst, V8 starts to allocate a literal's objects
- * in the old generation, from where each keeps its whole call alive until a full collection. A server's collections
- * then take three times as long. It does not do so for class instances or rest parameters.
+ * The records that every call makes are classes, and not object literals. After a burst, V8 allocates a literal's objects
+ * in the old generation, where each keeps its whole call in memory until a full collection. A server's collections then
+ * take three times as long. V8 never does this for class instances or rest parameters.
  */
 import type { Call, CallContext, CallOptions, Costs, Observer, TransportHooks } from "./call.js"
 import type { Deadline, DeadlineOwner } from "./deadline.js"

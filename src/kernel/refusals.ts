@@ -8,11 +8,11 @@ import { isLocalRefusal, isRefusal, originOf } from "./errors.js"
 import { Reporter } from "./reporter.js"
 import { errorOf } from "./verdict.js"
 
-/** The refusal that was last counted in each call, so that the stages further out pass it by. */
+/** The last refusal that was counted in each call, so that the stages further out do not count it again. */
 const counted = new WeakMap<object, unknown>()
 
 const count = (reporter: Reporter, call: Call, error: unknown): void => {
-  // One that a reporter made has an owner, and was counted then. One from the work is another policy's.
+  // A refusal with an owner was counted by the reporter that made it. One that comes from the work is another policy's.
   if (!isLocalRefusal(error) || originOf(error)!.owner !== undefined || call.workStartedAt !== undefined) return
   if (counted.get(call.state) === error) return
   counted.set(call.state, error)
@@ -21,7 +21,7 @@ const count = (reporter: Reporter, call: Call, error: unknown): void => {
   reporter.record(call, event)
 }
 
-/** A call does not know which stage calls its `refuse`, so a refusal is put down to the first stage that it leaves. */
+/** A call does not know which stage calls its `refuse`, so a refusal is counted for the innermost stage that returns it. */
 export const countingRefusals = <X>(definition: StageDefinition<X>): StageDefinition<X> => {
   const { cooperative, explain, name, reporter = new Reporter(name, undefined) } = definition
   return {

@@ -2,6 +2,9 @@
  * Keeps count of the work that must not be run again. A start is counted in its own call and in those that enclose it,
  * and is taken back only when the result shows that the dependency did not act. `Call.mayRetry` and
  * `Call.isSafeToRetry` read the counts.
+ *
+ * An enclosing call may belong to another version of this package. To keep it from repeating a write, this module needs
+ * only its `state.unrepeatableStarts`, `state.outside.call` and `record.claimAll`, so those three keep their names.
  */
 import type * as Exit from "effect/Exit"
 import type { Call, SharedState } from "./call.js"
@@ -12,11 +15,11 @@ import { asksForRetry, errorOf } from "./verdict.js"
 /** The calls in which a start was counted as unrepeatable. */
 export type Marked = ReadonlyArray<SharedState> | undefined
 
-/** Asks every race that the work is part of, in whatever policy, for the sole right to start. */
+/** Makes this attempt the only one in every hedge around it, in any policy. `false`: another attempt was first. */
 export const claimOutwards = (call: Call | undefined): boolean =>
   call === undefined || (call.record.claimAll() && claimOutwards(call.state.outside.call))
 
-/** A call that is marked repeatable vouches for the unmarked work inside it, so the count stops there. */
+/** The count stops at a call that is marked repeatable, since that mark covers the unmarked work inside it. */
 const countUnsafe = (view: Call, change: number): void => {
   for (let call: Call | undefined = view; call !== undefined && call.repeatable !== true;) {
     call.state.unsafeStarts += change
@@ -34,8 +37,8 @@ export const markStart = (view: Call): Marked => {
 }
 
 /**
- * A transport has seen the whole attempt, so its word holds for any call. An error's holds only for an unmarked call,
- * since arbitrary work may have done something else first.
+ * Takes a start back on proof that the dependency did not act. A transport's proof counts for any call, since it saw
+ * the whole attempt. An error's counts only for an unmarked call, since the work may have done something else first.
  */
 export const markEnd = (view: Call, exit: Exit.Exit<unknown, unknown>, marked: Marked, writes: number): void => {
   const didNotAct = view.facts.transport?.didNotAct?.(exit)

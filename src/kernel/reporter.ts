@@ -1,5 +1,5 @@
 /**
- * A stage's way to metrics, spans, logs and the event stream. Every method is synchronous, so that a stage can report
+ * How a stage reports to metrics, spans, logs and the event stream. Every method is synchronous, so that a stage can report
  * from the middle of a state change.
  */
 import * as Effect from "effect/Effect"
@@ -44,11 +44,11 @@ export const UNNAMED = "unnamed"
 export class Reporter<in Own extends Tagged = never> {
   /** @internal The readers of the policies that hold this stage. */
   readonly listeners: Set<Listener> = new Set()
-  /** The policy that the stage's own state is reported under. A shared stage has one, however many use it. */
+  /** The stage's home: the one policy that its gauges are reported under, however many policies use it. */
   #home: Meters | undefined
   #homeIsNamed = false
   #isRetired = false
-  /** Whether the stage's own state is reported as in shadow. What happens in a call goes by that call. */
+  /** Whether its gauges have the `shadow` label. For the events of a call, that call's policy decides. */
   #isShadow = false
   /** One entry for each policy that the stage serves. */
   readonly #byPolicy = new Map<string, Meters>()
@@ -74,7 +74,7 @@ export class Reporter<in Own extends Tagged = never> {
     return this.#home?.policy ?? UNNAMED
   }
 
-  /** @internal Makes a policy the stage's home. The first policy with a name keeps it. It ends a retirement. */
+  /** @internal Makes a policy the stage's home, unless a named policy already is. It also undoes `retire`. */
   adopt(policy: string, isNamed: boolean, stage = this.stage): void {
     const keepsHome = this.#homeIsNamed || (this.#home !== undefined && !isNamed)
     if (keepsHome && !this.#isRetired) return
@@ -107,7 +107,7 @@ export class Reporter<in Own extends Tagged = never> {
    */
   gauge(metric: MetricName, valueAt?: (now: number) => number): Update {
     let last: number | undefined
-    /** That of whoever set it last, since a stage may be built on one clock and called on another. */
+    /** The clock of the fiber that set it last, since a stage may be built on one clock and called on another. */
     let time: Time | undefined
     const refresh = () => {
       if (time !== undefined) publish?.((last = valueAt!(time.now())))

@@ -37,7 +37,7 @@ class Resource<A> extends Held {
 
   constructor(
     readonly call: Call,
-    /** For what the attempt does after its answer, when only an inherited deadline is left. */
+    /** The context for whatever runs after the answer. Only an inherited deadline applies then. */
     readonly context: CallContext,
     /** Frees the resource. A failure counts against the dependency. */
     readonly close: (exit: AnyExit) => Effect.Effect<void>
@@ -46,7 +46,7 @@ class Resource<A> extends Held {
   }
 }
 
-/** `isOwnUse` says that a failure of the caller's scope is one of using the resource. */
+/** With `isOwnUse`, a failure of the caller's scope counts against the dependency. */
 const acquire = <A, E, R, X>(
   run: Run<X>,
   effect: Effect.Effect<A, E, R>,
@@ -114,7 +114,7 @@ export const stream = <A, E, R, X>(
     })
   )
 
-/** A stream that is merged or buffered keeps its scope for as long as the whole does, so the end must release it. */
+/** A merged or buffered stream's scope stays open after its last element, so the resource is closed here. */
 const finished = (close: Resource<unknown>["close"]): Effect.Effect<undefined> => Effect.as(close(Exit.void), undefined)
 
 /** Only time spent waiting for the source is idle, so a slow consumer is never taken for a slow dependency. */

@@ -14,7 +14,7 @@ import { ShadowCall } from "./shadowCall.js"
 import type { Cancel } from "./time.js"
 import { type Classify, defectsOf } from "./verdict.js"
 
-/** No caller is slowed by a queue in shadow, so the copies that outlast their calls need bounds of their own. */
+/** A copy can still wait in a queue after its real call has ended. These bound how many do, and for how long. */
 const MOST_BEHIND = 10_000
 const LONGEST_BEHIND_MILLIS = 600_000
 

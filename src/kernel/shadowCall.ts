@@ -117,7 +117,7 @@ export class ShadowCall {
     })
   }
 
-  /** Passes what the work settles on to the copy. It claims no unit, so enforced limits further out get them too. */
+  /** Passes the work's `RateLimit.settle` on to the copy. It counts no unit, so the real limits further out get it too. */
   get charge(): Charge {
     return {
       outer: this.#real.charge,
@@ -186,7 +186,7 @@ export class ShadowCall {
     return view
   }
 
-  /** Nothing is known of a second attempt, so it teaches nothing, and the stages further out see how the first ended. */
+  /** A second attempt never really ran, so its verdict is `ignore`, and the stages further out get that of the first. */
   #attempt(view: Call): AnyEffect {
     return afterwards(
       Effect.suspend(() => perform(view)),
@@ -229,7 +229,7 @@ export class ShadowCall {
     )
   }
 
-  /** Waits for a moment of the real call, and then for as long as the copy is behind it. */
+  /** Waits for the real call's answer or release, and then for as long as the stages in shadow delayed the copy. */
   #after<Moment extends { readonly at: number }>(momentOf: () => Moment | undefined): Effect.Effect<Moment> {
     const known = Effect.async<void>((resume) => {
       this.#wake = () => resume(Effect.void)

@@ -1,6 +1,6 @@
 /**
- * A balancer or a buffer is no stage of a policy, yet it reports as one, and needs a call to judge and refuse in even
- * when no policy encloses it.
+ * A balancer or a buffer is not a stage, but it reports metrics and events as one does. It also needs a `Call` for its
+ * verdicts and refusals, so it opens one when no policy encloses it.
  */
 import * as Effect from "effect/Effect"
 import type * as Stream from "effect/Stream"

@@ -19,7 +19,7 @@ export const wasCut = (call: Call, exit: AnyExit): boolean => {
   return isLocalRefusal(error) && isRefusal(error) && error._tag === "Overloaded" && error.reason === "deadline"
 }
 
-/** Reports that the deadline, or without one an attempt's own limit, has run out, and says which limit that is. */
+/** Reports a timeout, and returns which limit ran out. Without a deadline, that is the attempt's own. */
 export const reportTimeout = (call: Call): TimedOut["limit"] => {
   const { deadline, state } = call
   const limit = deadline === undefined ? "attempt" : deadline.owner === state ? deadline.scope : "inherited"
@@ -32,7 +32,7 @@ export const reportTimeout = (call: Call): TimedOut["limit"] => {
   return limit
 }
 
-/** One timeout does not explain another, and a chain of them could grow without end. */
+/** An earlier timeout is skipped as a cause: it explains nothing, and the chain could grow without end. */
 export const historyForTimeout = (call: Call): History => {
   const history = call.history()
   return history.cause instanceof TimedOut ? { ...history, cause: history.cause.cause } : history
@@ -43,11 +43,11 @@ export const timedOut = (call: Call, cut: AnyExit): Exit.Exit<never> => {
   const counts = call.record.cutVerdict !== "ignore"
   const fields = { policy: call.policy, limit: reportTimeout(call), duration: Duration.millis(durationMillis) }
   const history = historyForTimeout(call)
-  // A dependency that only hangs has no error of its own to give a later refusal. The copy does not hold the call.
+  // If the dependency only hangs, this timeout is the cause of later refusals. A copy is kept, which holds no call.
   const { lastErrors } = call.state.policy
   if (counts && history.cause === undefined) lastErrors.failed(call, localError(TimedOut, fields), call.now())
   const wasPaused = !counts && isExcusedByPause(call)
   const error = localError(TimedOut, fields, { ...history, deadlineOwner: owner, counts, wasPaused })
-  // `TimedOut` is in the policy's error type on account of the `Timeout` stage, not of the stage that met it.
+  // The `Timeout` stage has put `TimedOut` in the policy's error type, so the stage that waited need not declare it.
   return withDefectsOf(cut, Cause.fail(error)) as Exit.Exit<never>
 }

@@ -46,7 +46,7 @@ export const defectsOf = (exit: Exit.Exit<unknown, unknown>): ReadonlyArray<unkn
 export const payloadOf = (exit: Exit.Exit<unknown, unknown>): unknown =>
   exit._tag === "Success" ? exit.value : errorOf(exit)
 
-/** An error that nothing recognises is a `failure`. A refusal of this process is ignored only where it is wrapped. */
+/** An unknown error is a `failure`. `judge` deals with a bare local refusal first, so here that is `transient`. */
 export const verdictOfError = (error: unknown): Verdict => {
   const verdict = diagnose(error)?.verdict ?? "failure"
   return verdict === "ignore" && isRefusal(error) ? "transient" : verdict

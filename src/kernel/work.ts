@@ -61,7 +61,7 @@ const conclude = (view: Call, ended: AnyExit, startedAt: number, marked: Marked,
   return exit
 }
 
-/** Every stage that could send again is bound by it, in whatever policy, even if the error is replaced on its way. */
+/** Notes the wait that a result asks for in every enclosing call, so that it holds even if the error is replaced. */
 const notePushback = (view: Call, exit: AnyExit, verdict: Verdict): void => {
   const waitMillis = view.waitAskedBy(exit)
   if (waitMillis === Infinity && (verdict !== "ignore" || view.facts.transport !== undefined)) view.state.giveUp()

@@ -41,7 +41,7 @@ export const waitRange = (
   // Zero times an overflowed power would be NaN.
   const value = baseMillis === 0 ? 0 : Math.min(maxMillis, baseMillis * factor ** retry)
   const greatest = Math.min(maxMillis, value * max)
-  // Factors of 1 or more leave no room under the cap, so their whole range moves down with it.
+  // If every factor is 1 or more, the cap would squeeze the range to a point, so the whole range is scaled down.
   return [min < 1 ? value * min : (greatest * min) / max, greatest]
 }
 

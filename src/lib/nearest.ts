@@ -49,7 +49,7 @@ const search = (
 export const nearest = (word: string, among: Iterable<string>): string | undefined => search(word, among, Infinity)
 
 /**
- * Like `nearest`, but only a candidate that the word may well be a slip for. `otherNamesOf` gives what else a candidate
+ * Like `nearest`, but only a candidate that the word is likely to be a typo of. `otherNamesOf` gives what else a candidate
  * is known as, in lower case without separators.
  */
 export const nearMiss = (

@@ -35,7 +35,7 @@ const parseNumber = (value: string | undefined): number | undefined =>
     ? Math.min(Number(value), Number.MAX_SAFE_INTEGER)
     : undefined
 
-/** An instant is on the server's clock, so it is measured from the response's `Date` where that makes sense. */
+/** An instant is on the server's clock, so the wait is measured from the response's `Date` if that is plausible. */
 const millisUntil = (instant: number, get: GetHeader, wallMillis: number): number => {
   const sentAt = parseDate(get("date"), wallMillis)
   return Math.max(0, instant - (sentAt !== undefined && sentAt <= instant ? sentAt : wallMillis))

@@ -1,36 +1,32 @@
 /**
- * The cost of one successful call through five stages on Effect 4, in CPU time.
+ * The cost of one successful call on Effect 4, through five stages and through a breaker, in CPU time.
  */
-import { cpSync } from "node:fs"
-import { Effect, Semaphore } from "../../v4/node_modules/effect/dist/index.js"
-import { answer, cockatielFive, inPromises } from "./cockatielFive.js"
+import * as CircuitBreaker from "../../v4/node_modules/effect/dist/persistence/CircuitBreaker.js"
+import { cockatielFive, inPromises } from "./cockatielFive.js"
+import { cpuMillis, load } from "./majors.js"
 import { printRatio, race } from "./race.js"
 
-// The build must lie in the workspace to find Effect 4.
-cpSync("dist/v4", "v4/dist", { recursive: true })
-const { Breaker, ConcurrencyLimit, Policy, Retry, Timeout } = await import("../../v4/dist/index.js")
+const { breaker, combinators, Effect, five, inEffect, Scope, work } = await load(4)
 
-const breaker = Breaker.make({ consecutiveFailures: 5, openFor: "1 hour" })
-const five = Policy.make(
-  [Timeout.make(10_000), Retry.make({ times: 3 }), breaker, ConcurrencyLimit.make({ limit: 100 }), Timeout.make(2000)],
-  { name: "five" }
+const theirBreaker = CircuitBreaker.make({ tripPolicy: CircuitBreaker.consecutive(5), openDuration: "1 hour" }).pipe(
+  Effect.provide(CircuitBreaker.layerStoreMemory()),
+  Scope.provide(Scope.makeUnsafe()),
+  Effect.runSync
 )
-const work = Effect.promise(answer)
-const inEffect = (call) => (count: number) => Effect.runPromise(Effect.replicateEffect(call, count, { discard: true }))
-const permits = Semaphore.makeUnsafe(100).withPermits(1)
 
-const cpuMillis = () => {
-  const { system, user } = process.cpuUsage()
-  return (system + user) / 1000
-}
 const micros = await race(
   {
-    ours: inEffect((await Effect.runPromise(five))(work)),
-    effect: inEffect(work.pipe(Effect.timeout(2000), permits, Effect.retry({ times: 3 }), Effect.timeout(10_000))),
-    cockatiel: inPromises(cockatielFive({}))
+    work: inEffect(work),
+    five: inEffect(five),
+    combinators: inEffect(combinators),
+    cockatiel: inPromises(cockatielFive({})),
+    breaker: inEffect(Effect.runSync(breaker)(work)),
+    theirBreaker: inEffect(theirBreaker.execute(work, { key: "bank" }))
   },
   { count: 10_000, now: cpuMillis }
 )
 
-printRatio("five stages / Effect 4's combinators", micros.ours, micros.effect, 0.7)
-printRatio("five stages / cockatiel", micros.ours, micros.cockatiel, 0.4)
+printRatio("five stages / Effect 4's combinators", micros.five, micros.combinators, 0.7)
+printRatio("five stages / cockatiel", micros.five, micros.cockatiel, 0.4)
+printRatio("Breaker / Effect 4's CircuitBreaker", micros.breaker, micros.theirBreaker, 1)
+printRatio("the work alone / five stages", micros.work, micros.five)

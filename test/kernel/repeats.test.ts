@@ -98,10 +98,11 @@ describe("proof is not enough for Auto", () => {
     expect(await whole(read)).toBeGreaterThan(1)
   })
 
-  // Effect 4 leaves the interruption out of the cause.
-  it.skipIf(isEffect4)("when another branch of the work was interrupted", async () => {
+  it("when another branch of the work was interrupted", async () => {
     const both = (charge) => Effect.succeed(Effect.all([charge, Effect.delay(refused, 10)], { concurrency: 2 }))
-    expect(await whole(both)).toBe(1)
+    expect(await whole((charge, inner) => both(inner(charge)))).toBe(1)
+    // Effect 4 leaves the interruption out of the cause, so there only a branch that runs through a policy is seen.
+    expect((await whole(both)) > 1).toBe(isEffect4)
   })
 
   it("when another branch of the work ended in a reset", async () => {

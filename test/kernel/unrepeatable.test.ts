@@ -2,6 +2,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { Effect, Exit, Fiber, Option, Request, RequestResolver, TestClock } from "effect"
 import { Backoff, Deadline, Hedge, Policy, Retry, Timeout } from "effect-resilience"
 import { vi } from "vitest"
+import { NO_CONTEXT, withContext } from "../../src/kernel/context.js"
 import { timed } from "../support/timeline.js"
 
 const down = Effect.fail({ transient: true })
@@ -95,6 +96,27 @@ describe("a second copy of the package", () => {
       const look = Effect.map(Effect.all([copy.Deadline.remaining, copy.Retry.attempt]), (each) => seen.push(each))
       yield* Effect.exit(outer(inner.run(Effect.zipRight(look, down), { repeatable: false })))
       expect(seen).toMatchObject([[{ value: { value: { millis: 500 } } }, 1]])
+    })
+  )
+
+  it.effect("is kept from repeating a write of the first, and from hedging it", () =>
+    Effect.gen(function* () {
+      const copy = yield* loadCopy
+      const { made, write } = yield* makeWrite(Effect.delay(down, 100))
+      const stages = [copy.Retry.make({ times: 2 }), copy.Hedge.make({ after: 10, budget: false })]
+      yield* timed((yield* copy.Policy.make(stages))(Effect.delay(write, 50)), 5000)
+      expect(made.count).toBe(1)
+    })
+  )
+
+  it.effect("learns of a write even if its calls have nothing else in common with ours", () =>
+    Effect.gen(function* () {
+      const { made, write } = yield* makeWrite()
+      let claims = 0
+      const call = { state: { outside: {}, unrepeatableStarts: 0 }, record: { claimAll: () => ++claims > 0 } }
+      const outer = { ...NO_CONTEXT, call }
+      expect(yield* Effect.flip(withContext(write, outer))).toEqual({ transient: true })
+      expect([made.count, call.state.unrepeatableStarts, claims]).toEqual([1, 1, 1])
     })
   )
 

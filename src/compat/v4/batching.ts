@@ -28,7 +28,7 @@ const requests = processWide("effect-resilience/Requests", () => ({
 /** Each copy of Effect in the process has a prototype of its own to wrap. */
 const wrapped = processWide("effect-resilience/WrappedCallbacks", () => new WeakSet<object>())
 
-/** A request never leaves its fiber, so there is nothing to follow. */
+/** In Effect 4 a fiber goes on after its request, and is never replaced by another. */
 export const isBatching = (_fiber: AnyFiber): boolean => false
 export const ownRequests = <A, E, R>(effect: Effect.Effect<A, E, R>, _owner: object): Effect.Effect<A, E, R> => effect
 

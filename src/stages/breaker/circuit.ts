@@ -1,7 +1,7 @@
 /**
- * A breaker's state machine. When to trip is a `TripRule`'s business, and how long to stay open is the host's.
+ * A breaker's state machine. A `TripRule` decides when it opens, and the host for how long.
  *
- * No timer runs: whoever brings the time moves the state on. Each change begins a generation, and a result counts only
+ * No timer runs: the state moves on when a method is given the time. Each change begins a generation, and a result counts only
  * in the generation that admitted it, so a late one cannot change a newer state.
  */
 export type CircuitState = "closed" | "half-open" | "open"
@@ -53,12 +53,12 @@ export class Circuit {
     return this.#isForced
   }
 
-  /** The state as last moved on. */
+  /** The state at the last reading, which may be out of date. */
   get lastState(): CircuitState {
     return this.#state
   }
 
-  /** The permit of the present state, under which only a closed circuit counts a result. */
+  /** A permit of the present generation. Its result counts only if the circuit is closed. */
   get permit(): Permit {
     return this.#permit
   }

@@ -36,7 +36,7 @@ export class Cell implements CircuitHost {
   readonly tally: Tally
   readonly circuit: Circuit
   inFlight = 0
-  /** A dropped cell may still be held by calls under way, whose results then go unheard. */
+  /** A dropped cell may still be held by calls under way, and their results are then not reported. */
   isDropped = false
   /** How many breaks it has had in a row. */
   breaks = 0

@@ -4,7 +4,7 @@
 import { type Problem, problemIf } from "../../kernel/health.js"
 import { type Cell, type Circuits, DEFAULT_BREAK_MILLIS } from "./circuits.js"
 
-/** A half-open circuit that nobody has probed for a while knows nothing of the dependency any more. */
+/** A half-open circuit that nobody has probed for a while no longer shows that the dependency is down. */
 const isTroubled = ({ circuit, inFlight }: Cell, now: number): boolean =>
   circuit.lastState === "open" || inFlight > 0 || now < circuit.openUntil + DEFAULT_BREAK_MILLIS
 

@@ -33,7 +33,7 @@ export class ProbeLease {
     })
   }
 
-  /** The signal comes once the store has answered, and so has also heard what the probe made of the circuit. */
+  /** The signal is set when the store answers. By then the store also has the circuit's state after the probe. */
   end(hasPassed: boolean): Signal<Answer> | undefined {
     this.#hasEnded = true
     this.#cancelRenewal?.()
@@ -46,7 +46,7 @@ export class ProbeLease {
   #renewLater(): void {
     const { member, settings } = this.#shared
     this.#cancelRenewal = member.setIdleTimer(settings.leaseMillis / RENEWALS_A_LEASE, () => {
-      // Reading the state is what fails a probe that is overdue.
+      // Reading the state opens the circuit again if the probe is overdue.
       const isProbing = this.#cell.circuit.state(this.#shared.time.now()) === "half-open"
       if (!isProbing || this.#shared.breakIdOf(this.#cell) !== this.#id || member.isStoreClosed) return
       this.#renewLater()

@@ -43,7 +43,7 @@ export class SharedCircuits {
   #followed = new WeakMap<Cell, number>()
   /** Cells whose present break the store has not heard of. */
   readonly #unposted = new WeakSet<Cell>()
-  /** Those of them whose break is on its way there. */
+  /** Cells whose break is being sent to the store. */
   readonly #posting = new WeakSet<Cell>()
   #isFollowing = false
   #isReading = false
@@ -100,7 +100,7 @@ export class SharedCircuits {
     SharedCircuits.#poll(reference)
   }
 
-  /** The shared break whose probes a cell's calls must take turns for, or `undefined` if its break is only its own. */
+  /** The id of the cell's break in the store, for which probes take turns. It is `undefined` if the break is local. */
   breakIdOf(cell: Cell): number | undefined {
     return this.#unposted.has(cell) ? undefined : this.#followed.get(cell)
   }

@@ -96,7 +96,7 @@ export class SharedBreakerState {
     }
     const { turns } = entry
     for (const [holder, endsAt] of turns) if (holder === action.holder || endsAt <= now) turns.delete(holder)
-    // With all its passes in, as after a deploy that lowers `probes`, a circuit still needs a probe to close it.
+    // A deploy may lower `probes` to the number that have passed. One more probe is still needed to close the circuit.
     const hasTurn = action.type === "turn" && turns.size < Math.max(1, action.probes - entry.passed)
     if (hasTurn) turns.set(action.holder, now + action.length)
     return hasTurn

@@ -44,7 +44,7 @@ export const leave = (
 }
 
 /** What a call that has ended shows of the dependency, if anything. */
-export const sampleOf = (
+const sampleOf = (
   { perKey, slowAfterMillis }: BreakerSettings,
   call: Call,
   exit: Exit.Exit<unknown, unknown>,
@@ -62,8 +62,8 @@ export const sampleOf = (
 }
 
 /**
- * Ends a call that was answered, and says whether it would pass as a probe. A call counts once, when it is released.
- * A probe decides at its answer, since a stream can last for hours, and a later failure counts as another call's would.
+ * Ends a call that was answered, and returns whether it succeeded in time. An ordinary call counts when it is released.
+ * A probe counts at its answer, since a stream can last for hours. If it fails later, that is an ordinary failure.
  */
 export const settle = (
   circuits: Circuits,

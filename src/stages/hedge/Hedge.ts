@@ -5,7 +5,7 @@
  */
 import * as Effect from "effect/Effect"
 import { HedgeBudget } from "./budget.js"
-import { RecentPercentile } from "../../lib/percentile.js"
+import { Latencies } from "../../kernel/latencies.js"
 import { gauges } from "../../kernel/metrics.js"
 import { race, type Trigger } from "./race.js"
 import type * as Policy from "../../Policy.js"
@@ -15,7 +15,7 @@ import { hedgeEvents } from "./events.js"
 
 export type { Options } from "./options.js"
 
-/** A call that the budget turned down asks again after each delay, and once it is very late, ever more rarely. */
+/** A call that the budget refused asks again after one delay, or after this share of its lateness if that is longer. */
 const ASKING_GROWTH = 0.25
 
 /**
@@ -32,12 +32,12 @@ const create = (stage: Stage.Instance<Settings>) =>
     const { reporter } = stage
     let { settings } = stage
     let budget = settings.budget && new HedgeBudget(settings.budget)
-    let latencies = settings.recent && new RecentPercentile(settings.recent)
+    let latencies = settings.recent && new Latencies(settings.recent)
     const showBudget = reporter.gauge(gauges.budget, (now) => budget?.balance(now) ?? 0)
 
     /** Strictly above the percentile, or calls that all take the same time would all be hedged. */
-    const delayMillisAt = (now: number): number => {
-      const millis = Math.floor((latencies?.value(now) ?? Infinity) + 0.001) + 1
+    const delayMillisAt = (now: number, call?: Policy.Call): number => {
+      const millis = Math.floor((latencies?.value(now, call) ?? Infinity) + 0.001) + 1
       return Math.min(settings.maxMillis, Math.max(settings.minMillis, millis))
     }
 
@@ -49,7 +49,7 @@ const create = (stage: Stage.Instance<Settings>) =>
     }
 
     const triggerOf = (call: Policy.Call, at: number): Trigger => {
-      const delayMillis = delayMillisAt(at)
+      const delayMillis = delayMillisAt(at, call)
       let pausedMillis = 0
       /** How many delays have passed since the newest attempt. */
       let lateness = 1
@@ -71,11 +71,11 @@ const create = (stage: Stage.Instance<Settings>) =>
           lateness += delays
           return Math.max(1, delayMillis) * delays
         },
-        // First attempts are a fair sample. One that lost counts for as long as it ran, or the percentile would drift low.
+        // Only first attempts are sampled. One that lost counts with the time it ran, or the percentile would drift low.
         ended: (_, index, verdict) => {
           const now = call.now()
           const isSample = index === 0 && (verdict === "success" || now - at >= delayMillis)
-          if (isSample && !call.wasPausedSince(at)) latencies?.add(now, now - at)
+          if (isSample && !call.wasPausedSince(at)) latencies?.add(call, now, now - at)
         }
       }
     }
@@ -85,7 +85,7 @@ const create = (stage: Stage.Instance<Settings>) =>
       if (changed.budget !== undefined) budget?.configure(changed.budget)
       if (changed.recent !== undefined) latencies?.configure(changed.recent)
       budget = changed.budget && (budget ?? new HedgeBudget(changed.budget))
-      latencies = changed.recent && (latencies ?? new RecentPercentile(changed.recent))
+      latencies = changed.recent && (latencies ?? new Latencies(changed.recent))
     })
 
     return stage.policy({

@@ -1,5 +1,5 @@
 /**
- * A ratio budget that favours the latest calls. With a delay at the 95th percentile and a budget of 5%, calls that are
+ * A ratio budget that favours the calls that are most overdue. With a delay at the 95th percentile and a budget of 5%, calls that are
  * only a little late would spend all of it, and the stragglers that hedging exists for would find nothing left. So a
  * part is held back, and a call may take more of that part the later it is.
  */
@@ -7,7 +7,7 @@ import { RatioBudget, type RatioSettings } from "../../lib/budget.js"
 
 const RESERVED_SHARE = 0.25
 
-/** The same calls with no floor and nothing spent: its balance is the reserve. */
+/** The settings of a second budget, from which nothing is withdrawn. Its balance is the size of the reserve. */
 const reserveOf = (settings: RatioSettings): RatioSettings => ({
   ...settings,
   ratio: settings.ratio * RESERVED_SHARE,

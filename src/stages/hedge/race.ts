@@ -143,7 +143,7 @@ class Race<A, E, R> implements Attempts {
     if (this.#isOver) this.#resume?.(Effect.void)
   }
 
-  /** How much a result tells the caller. */
+  /** When no attempt succeeded, the caller gets the result with the highest weight: a real error before a refusal. */
   #weightOf({ exit, verdict }: Ending<A, E>): number {
     if (isInterruption(exit)) return this.call.wasCut(exit) ? 3 : 0
     return isLocalRefusal(errorOf(exit)) ? 1 : verdict === "ignore" ? 2 : 3
@@ -156,7 +156,7 @@ class Race<A, E, R> implements Attempts {
     const { exit, index, verdict } = chosen
     return Effect.flatMap(this.#stopAllBut(chosen), () => {
       const view = this.views[index]!
-      // The stages outside time an answer from the start of the attempt that gave it.
+      // The stages further out measure latency from the start of the chosen attempt.
       if (view.workStartedAt !== undefined) call.record.recordStart(view.workStartedAt)
       if (index > 0 && verdict === "success") this.reporter.emit(call, { _tag: "HedgeWon", attempt: view.attempt })
       const result = call.wasCut(exit) ? call.timedOut(exit) : exit
@@ -192,7 +192,7 @@ class Race<A, E, R> implements Attempts {
     return this.#claimant === index
   }
 
-  /** The oldest goes last, so that its verdict is the one that the stages outside see if the call is cut. */
+  /** The oldest attempt is interrupted last, so that the stages further out see its verdict if the call times out. */
   #interruptAllBut(kept: number | undefined): void {
     for (let index = this.#children.length - 1; index >= 0; index--) {
       if (index !== kept) interrupt(this.#children[index]!.fiber)

@@ -109,7 +109,7 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
     })
   })
 
-/** @internal A reload builds the stage anew, round the budget that it had. */
+/** @internal A reload builds the stage anew, and keeps its budget. */
 export const descriptor = Stage.define({
   name: "retry",
   constructorName: "Retry.make",

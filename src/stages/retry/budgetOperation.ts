@@ -20,7 +20,7 @@ export interface BudgetAnswer {
   readonly balance: number
 }
 
-/** Buckets are kept by age, so when the server's clock steps back they only stand still for that one step. */
+/** Buckets are stored by age, so a step back of the server's clock only delays their ageing once. */
 const LUA = `
 local function apply(key, update)
   local ratio, minPerSecond, windowMillis, calls, wanted = struct.unpack("<ddddd", update)

@@ -18,7 +18,7 @@ type Next<A, E, R> = (call: Call) => Effect.Effect<A, E, R>
 
 /** The waits of one call, from its first failure on. */
 export interface Plan {
-  /** The wait before the next attempt, at least `leastMillis`, or why there will be none. It pays the budget last. */
+  /** The wait before the next attempt, at least `leastMillis`, or why there will be none. The budget is charged only for a retry that will happen. */
   next(view: Call, exit: AnyExit, leastMillis: number): Effect.Effect<number | StopReason>
   /** Asked after each wait for how much longer to wait. Default: 0. */
   moreMillis?(now: number): number
@@ -98,9 +98,8 @@ export const retrying = (
 }
 
 /**
- * Whether a caller further out may still retry a call that made only one attempt here. It may if this stage lacked only
- * the setting, the time, or a mark that the call is repeatable. It may not if the dependency asked for a wait, of which
- * the caller would know nothing.
+ * Whether a policy further out may retry a call that made only one attempt here. It may if this stage stopped because of
+ * `times: 0`, its own deadline, or a missing `repeatable`. It may not if the dependency asked for a wait.
  */
 const isLeftToCaller = (view: Call, exit: AnyExit, reason: StopReason): boolean =>
   reason === "exhausted" ||

@@ -43,7 +43,7 @@ export interface Options<E = never, R = never, R2 = never, X = never, R3 = never
 const FIRST_WAIT_MILLIS = 100
 const LONGEST_WAIT_MILLIS = 10_000
 
-/** A bound that is left out gives way to the one that is given. */
+/** If only one bound is given, the default of the other moves to fit it. */
 const backoffOf = (written: number | { readonly base?: number; readonly max?: number }) => {
   if (typeof written === "number") return Backoff.fixed(written)
   const { base = Math.min(FIRST_WAIT_MILLIS, written.max ?? Infinity), max = Math.max(LONGEST_WAIT_MILLIS, base) } =

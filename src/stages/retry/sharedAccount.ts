@@ -85,7 +85,7 @@ export class SharedAccount implements Account {
     this.#fallback.configure({ ...this.#settings, minPerSecond })
   }
 
-  /** Those from before a pause of a whole window no longer count. */
+  /** Unsent calls no longer count once a whole window has passed without a call. */
   #unsentCallsAt(now: number): number {
     return now - this.#lastCallAt < this.#settings.windowMillis ? this.#unsentCalls : 0
   }

@@ -4,7 +4,7 @@
  */
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import { RecentPercentile } from "../../lib/percentile.js"
+import { Latencies } from "../../kernel/latencies.js"
 import type { TimedOut } from "../../Errors.js"
 import { afterwards } from "../../kernel/chain.js"
 import { withNow } from "../../kernel/time.js"
@@ -71,7 +71,7 @@ export interface AdaptiveOptions {
 }
 
 export interface Adaptive extends Policy.Policy<TimedOut> {
-  /** The limit that a call would get now. */
+  /** The limit that a call would get now. With several origins, it is that of the first. */
   readonly limit: Effect.Effect<Duration.Duration>
 }
 
@@ -83,7 +83,7 @@ const timesBase = (factor: number) => (earlier: { readonly baseMillis: number })
 
 /**
  * A timeout that follows the latency of recent calls. A call that it cuts counts at its limit, so the limit rises when
- * the dependency slows down for good. Other failures are left out, since a quick one says nothing of a success's time.
+ * the dependency slows down for good. Other failures are left out, since they say nothing of how long a success takes.
  *
  * @example
  * Policy.make([Timeout.make("10 seconds"), Retry.make({ times: 2 }), Timeout.adaptive({ base: "1 second" })])
@@ -116,12 +116,12 @@ export const adaptiveDescriptor = /* @__PURE__ */ Stage.define({
   explain: ({ baseMillis, maxMillis }) => explain(baseMillis, maxMillis),
   create: (stage) =>
     Effect.sync(() => {
-      const latencies = new RecentPercentile({ ...stage.settings, keep: ALWAYS_RECENT })
+      const latencies = new Latencies({ ...stage.settings, keep: ALWAYS_RECENT })
       stage.onReload((settings) => latencies.configure({ ...settings, keep: ALWAYS_RECENT }))
 
-      const limitMillisAt = (now: number): number => {
+      const limitMillisAt = (now: number, call?: Policy.Call): number => {
         const { baseMillis, factor, maxMillis, minMillis } = stage.settings
-        const recent = latencies.value(now)
+        const recent = latencies.value(now, call)
         if (recent === undefined) return baseMillis
         return Math.min(maxMillis, Math.max(minMillis, Math.ceil(factor * recent - TOLERANCE_MILLIS)))
       }
@@ -132,13 +132,13 @@ export const adaptiveDescriptor = /* @__PURE__ */ Stage.define({
         state: (now) => ({ limitMillis: limitMillisAt(now) }),
         run: (next, call) => {
           const startedAt = call.now()
-          const limitMillis = limitMillisAt(startedAt)
+          const limitMillis = limitMillisAt(startedAt, call)
           const isBinding = limitMillis <= call.remainingMillis()
           return afterwards(within(limitMillis, next, call), (exit) => {
             const now = call.now()
             const tookMillis = now - startedAt
-            if (isBinding && tookMillis >= limitMillis - TOLERANCE_MILLIS) latencies.add(now, limitMillis)
-            else if (call.verdict(exit) === "success") latencies.add(now, tookMillis)
+            if (isBinding && tookMillis >= limitMillis - TOLERANCE_MILLIS) latencies.add(call, now, limitMillis)
+            else if (call.verdict(exit) === "success") latencies.add(call, now, tookMillis)
           })
         }
       })

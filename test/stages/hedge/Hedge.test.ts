@@ -24,6 +24,16 @@ const ending = (call) =>
 const stateOf = (hedge) => Effect.map(hedge.snapshot, ({ stages }) => stages[0].state)
 
 describe("Hedge: the race", () => {
+  test("does not take a slow origin's calls for late by a quick origin's percentile", function* () {
+    const hedge = yield* Hedge.make({ after: { percentile: 0.95 }, budget: false })
+    const [quick, slow] = ["quick", "slow"].map((origin) => hedge.with({ transport: { origin } }))
+    yield* Effect.replicateEffect(quick(ok(10)), 500)
+    const [usual, late] = [script(ok(200)), script(ok(200))]
+    yield* Effect.replicateEffect(slow(usual.effect), 5)
+    yield* quick(late.effect)
+    expect([usual.runs, late.runs]).toEqual([5, 2])
+  })
+
   test("sends nothing more for a call that ends in time, in success or in failure", function* () {
     const hedge = yield* Hedge.make({ after: 100 })
     const work = script(ok(99, "a"), bad(10, "b"))

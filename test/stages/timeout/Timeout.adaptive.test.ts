@@ -20,6 +20,16 @@ describe("Timeout.adaptive", () => {
     expect([Duration.toMillis(took), Duration.toMillis(error.duration)]).toEqual([900, 900])
   })
 
+  test("does not cut a slow origin's calls at a quick origin's limit", function* () {
+    const timeout = yield* Timeout.adaptive({ base: 1000 })
+    const [quick, slow] = ["quick", "slow"].map((origin) => timeout.with({ transport: { origin } }))
+    expect(yield* limitAfter(timeout, 500, quick(Effect.sleep(1)))).toBe(500)
+    yield* Effect.replicateEffect(slow(Effect.sleep(800)), 20)
+    const limitOf = (policy) =>
+      Effect.map(Effect.flip(policy(Effect.never)), (error) => Duration.toMillis(error.duration))
+    expect([yield* limitOf(quick), yield* limitOf(slow)]).toEqual([500, 2400])
+  })
+
   test("stays between half and five times base", function* () {
     const timeout = yield* Timeout.adaptive({ base: 1000 })
     expect(yield* limitAfter(timeout, 50, timeout(Effect.sleep(1)))).toBe(500)

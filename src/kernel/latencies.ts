@@ -1,0 +1,33 @@
+/**
+ * A percentile of recent latencies for each server that a stage's calls go to. With one for all, a quick server's would
+ * have a slow server's calls cut or hedged.
+ */
+import { KeyTable } from "../lib/keyTable.js"
+import { type PercentileSettings, RecentPercentile } from "../lib/percentile.js"
+import type { Call } from "./call.js"
+import { makeDependencyOf } from "./dependencies.js"
+
+/** Each takes 24 kB or more. One that is dropped starts again without a percentile. */
+const MAX_ORIGINS = 100
+
+export class Latencies {
+  readonly #byOrigin = new KeyTable<RecentPercentile>({ maxKeys: MAX_ORIGINS, idleAt: () => Infinity })
+  readonly #dependencyOf = makeDependencyOf()
+
+  constructor(private settings: PercentileSettings) {}
+
+  configure(settings: PercentileSettings): void {
+    this.settings = settings
+    for (const each of this.#byOrigin.values()) each.configure(settings)
+  }
+
+  add(call: Call, now: number, millis: number): void {
+    const origin = this.#dependencyOf(call, false)
+    this.#byOrigin.obtain(origin, now, () => new RecentPercentile(this.settings)).add(now, millis)
+  }
+
+  /** Without a call, it is that of the first origin. */
+  value(now: number, call?: Call): number | undefined {
+    return this.#byOrigin.get(call && this.#dependencyOf(call, false))?.value(now)
+  }
+}
