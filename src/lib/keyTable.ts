@@ -70,7 +70,7 @@ export class KeyTable<V> {
     const entry = this.#find(key)
     if (entry === undefined) return undefined
     if (entry.standing === "newcomer") this.#renew(entry)
-    else entry.standing = "marked"
+    else if (entry.standing === "regular") entry.standing = "marked"
     return entry.value
   }
 

@@ -2,7 +2,7 @@
  * Fails the requests that a store does not answer in time. They time out in the order in which they were made, so one
  * timer serves them all, and a steady flow of quick answers sets it only once in each timeout.
  */
-import { LinkedList, type Node } from "../lib/linkedList.js"
+import { IntrusiveList } from "../lib/linkedList.js"
 import { type AnyFiber, type Cancel, type Time, timeOf } from "../kernel/time.js"
 import { type Operation, type Request, StoreFailure, type StoreKey } from "./operation.js"
 
@@ -19,8 +19,9 @@ export class PendingRequest<Input = unknown, Output = unknown> implements Reques
   now: number
   restarts = 0
   isSettled = false
-  list: LinkedList<PendingRequest> | undefined
-  node: Node<PendingRequest> | undefined
+  list: IntrusiveList<PendingRequest> | undefined
+  ahead: PendingRequest | undefined
+  behind: PendingRequest | undefined
 
   constructor(
     readonly fiber: AnyFiber,
@@ -41,13 +42,13 @@ export class PendingRequest<Input = unknown, Output = unknown> implements Reques
   settle(result: Output | StoreFailure): void {
     if (this.isSettled) return
     this.isSettled = true
-    this.list?.remove(this.node!)
+    this.list?.unlink(this as PendingRequest)
     this.done(result)
   }
 }
 
 export class RequestTimeouts {
-  readonly #pending = new LinkedList<PendingRequest>()
+  readonly #pending = new IntrusiveList<PendingRequest>()
   readonly #running: Set<RequestTimeouts>
   #cancel: Cancel | undefined
 
@@ -58,19 +59,19 @@ export class RequestTimeouts {
 
   add(request: PendingRequest): void {
     request.list = this.#pending
-    request.node = this.#pending.push(request)
+    this.#pending.append(request)
     if (this.#cancel === undefined) this.#setTimer()
   }
 
   /** Fails all that is pending. */
   stop(failure: StoreFailure): void {
-    while (this.#pending.first !== undefined) this.#pending.first.value.settle(failure)
+    while (this.#pending.first !== undefined) this.#pending.first.settle(failure)
     this.#cancel?.()
     this.#setTimer()
   }
 
   #setTimer(): void {
-    const first = this.#pending.first?.value
+    const first = this.#pending.first
     if (first === undefined) {
       this.#cancel = undefined
       this.#running.delete(this)
@@ -87,12 +88,11 @@ export class RequestTimeouts {
   }
 
   #expire(isLate: boolean): void {
-    for (let node = this.#pending.first; node !== undefined; node = this.#pending.first) {
-      const request = node.value
+    for (let request = this.#pending.first; request !== undefined; request = this.#pending.first) {
       if (request.millisLeft() > 0) return
       if ((isLate || request.time.pausedMillisSince(request.now) > 0) && request.restarts++ < MAX_RESTARTS) {
         request.now = request.time.now()
-        this.#pending.remove(node)
+        this.#pending.unlink(request)
         this.add(request)
       } else request.settle(new StoreFailure(`no answer within ${request.timeoutMillis} ms`))
     }

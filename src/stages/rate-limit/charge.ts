@@ -61,6 +61,8 @@ export class Receipt implements Charge, Stamp {
   start: Receipt | undefined
   /** Set once the call has been admitted. */
   resetKey: ResetKey | undefined
+  /** Whether its turn passed during a pause of this process. */
+  isLate = false
   #history: History | undefined
 
   constructor(

@@ -45,7 +45,7 @@ export class LocalLimiter implements Limiter<never> {
   ): Effect.Effect<A, E | RateLimited, R> {
     const entry = this.admissions.admit(call, claim)
     return entry instanceof Receipt
-      ? this.#pacer.run(next, call, claim, entry)
+      ? this.#pacer.run(next, call, claim, entry, entry.at / 1000)
       : Effect.flatMap(entry, (receipt) => this.#pacer.run(next, call, claim, receipt))
   }
 

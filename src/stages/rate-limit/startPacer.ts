@@ -64,21 +64,19 @@ export class StartPacer {
     return !this.#backlogs.isEmpty
   }
 
-  /** Runs the stages inside the limiter for an admitted call. `wasLate` if its turn came well before it was woken. */
+  /** Runs the stages inside the limiter for an admitted call. */
   run<A, E, R>(
     next: (call: Call) => Effect.Effect<A, E, R>,
     admitted: Call,
     claim: Claim,
     receipt: Receipt,
-    wasLate = false
+    admittedAt: number = receipt.isLate ? -Infinity : admitted.now()
   ): Effect.Effect<A, E, R> {
     receipt.outer = admitted.charge
     receipt.resetKey = this.resetKey
     const call = admitted.withCharge(receipt)
     if (receipt.limits.isFree(claim.cost)) return next(call)
-    const now = call.now()
-    if (this.#latest !== undefined) this.#noteHeldUp(this.#latest, now)
-    const admittedAt = wasLate ? -Infinity : now
+    if (this.#latest !== undefined) this.#noteHeldUp(this.#latest, call.now())
     const pending: Pending = { claim, receipt, admittedAt, backlog: undefined, isOver: false }
     this.#latest = pending
     const view = call.withHold((inner, isLast) => (pending.isOver ? undefined : this.#hold(pending, inner, isLast)))

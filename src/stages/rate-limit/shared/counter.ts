@@ -4,6 +4,7 @@
  */
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import { callback } from "../../../compat/regions.js"
 import type { Call } from "../../../kernel/call.js"
 import type { RateLimited } from "../../../kernel/errors.js"
 import type { Reporter } from "../../../kernel/reporter.js"
@@ -27,12 +28,7 @@ import { type Ask, giveBack, type Operations, operationsOf, type Reversal } from
 import { RefusedKeys, type Reply, replyOf } from "./replies.js"
 import type { SharedSettings } from "./settings.js"
 
-/** A call whose turn passed during a pause of this process. */
-export class Late {
-  constructor(readonly receipt: Receipt) {}
-}
-
-type Entry = Effect.Effect<Receipt | Late | StoreFailure, RateLimited>
+type Entry = Effect.Effect<Receipt | StoreFailure, RateLimited>
 
 export const waitMillisOf = ({ isGranted, now, turn }: Reply): number =>
   isGranted ? 0 : Math.max(1, millisUntil(turn, now))
@@ -117,7 +113,7 @@ export class Counter {
     const returnTurn = () => {
       if (hasLeft && reversal !== undefined) this.#keyStore(fiber, key).giveBack([reversal])
     }
-    const asking = Effect.async<Reply | StoreFailure>((resume) =>
+    const asking = callback<Reply | StoreFailure>((resume) =>
       this.ask(fiber, key, operations, ask, now, (reply) => {
         if (!(reply instanceof StoreFailure)) reversal = reply.reversal
         returnTurn()
@@ -182,7 +178,8 @@ export class Counter {
         return refuse(this.reporter, call, Math.max(1, millisUntil(answer.turn, answer.now)))
       }
       const receipt = this.#receipt(claim, answer)
-      return Exit.succeed(waiter.isLate ? new Late(receipt) : receipt)
+      receipt.isLate = waiter.isLate
+      return Exit.succeed(receipt)
     })
   }
 

@@ -3,6 +3,7 @@
  */
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import { callback } from "../../../compat/regions.js"
 import type { Call } from "../../../kernel/call.js"
 import type { Details } from "../../../kernel/chain.js"
 import { localError, type RateLimited, StoreUnavailable } from "../../../kernel/errors.js"
@@ -21,7 +22,7 @@ import type { Limiter } from "../limiterApi.js"
 import { LocalLimiter } from "../local.js"
 import { toMicros } from "../micros.js"
 import { StartPacer, startSettingsOf } from "../startPacer.js"
-import { Counter, Late, waitMillisOf } from "./counter.js"
+import { Counter, waitMillisOf } from "./counter.js"
 import type { Reply } from "./replies.js"
 import { type SharedSettings, shareOf, fallbackSettingsOf } from "./settings.js"
 
@@ -81,7 +82,7 @@ export class SharedLimiter implements Limiter<StoreUnavailable, SharedSettings> 
     const known = counter.recall(fiber, claim.key, operations, ask, now)
     if (known?.isGranted === true) return this.#grantFromLease(known)
     if (known !== undefined) return this.#answer(decisionOf(known, canFit ? waitMillisOf(known) : Infinity))
-    return Effect.async((resume) =>
+    return callback((resume) =>
       counter.ask(fiber, claim.key, operations, ask, now, (reply) =>
         resume(
           reply instanceof StoreFailure
@@ -98,13 +99,12 @@ export class SharedLimiter implements Limiter<StoreUnavailable, SharedSettings> 
     claim: Claim
   ): Effect.Effect<A, E | RateLimited | StoreUnavailable, R> {
     this.#share.count(claim.key)
-    const proceed = (receipt: Receipt, wasLate?: boolean) => this.#pacer.run(next, call, claim, receipt, wasLate)
+    const proceed = (receipt: Receipt) => this.#pacer.run(next, call, claim, receipt)
     return Effect.withFiberRuntime<A, E | RateLimited | StoreUnavailable, R>((fiber) =>
       Effect.flatMap(
         this.#admissions.admit(fiber, call, claim),
         (outcome): Effect.Effect<A, E | RateLimited | StoreUnavailable, R> => {
           if (outcome instanceof Receipt) return proceed(outcome)
-          if (outcome instanceof Late) return proceed(outcome.receipt, true)
           if (this.settings.onStoreFailure === "reject") {
             return this.#reporter.refuse(call, StoreUnavailable, { reason: outcome.reason })
           }
@@ -132,8 +132,7 @@ export class SharedLimiter implements Limiter<StoreUnavailable, SharedSettings> 
   #countStart(call: Call, claim: Claim): Effect.Effect<Receipt, RateLimited> {
     return Effect.withFiberRuntime((fiber) =>
       Effect.flatMap(this.#starts.admit(fiber, call, claim), (outcome) => {
-        if (outcome instanceof Receipt) return Exit.succeed(outcome)
-        if (outcome instanceof Late) return this.#countStart(call, claim)
+        if (outcome instanceof Receipt) return outcome.isLate ? this.#countStart(call, claim) : Exit.succeed(outcome)
         // The call has been admitted, so a failure of the store must not refuse it now.
         return this.#admitWithoutStore(this.#fallback.starts, call, claim)
       })
