@@ -43,6 +43,20 @@ export const describeQuotas = (title, make, test = it.effect, whenQueued = queue
       })
     )
 
+    test("charges, settles and refunds sixteen limits, each with a unit of its own", () =>
+      Effect.gen(function* () {
+        const limits = Array.from({ length: 16 }, (_, index) =>
+          index < 5
+            ? rule(algorithms[index], 10, { unit: `u${index}` })
+            : { limit: 10, every: "month", unit: `u${index}` }
+        )
+        const each = (amount) => ({ costs: Object.fromEntries(limits.map(({ unit }) => [unit, amount])) })
+        const limiter = yield* make({ limits })
+        yield* limiter.run(RateLimit.settle(each(7)), each(9))
+        yield* limiter.refund(each(1))
+        expect(yield* admitted(limiter, 5, each(1))).toBe(4)
+      }))
+
     test("a calendar counts, settles and resets", () =>
       Effect.gen(function* () {
         const limiter = yield* make({ algorithm: "calendar", limit: 100, every: "month", timeZone: "Asia/Kathmandu" })
