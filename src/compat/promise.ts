@@ -10,6 +10,7 @@ import { constVoid } from "effect/Function"
 import * as Layer from "effect/Layer"
 import * as ManagedRuntime from "effect/ManagedRuntime"
 import type * as Runtime from "effect/Runtime"
+import { onExit as observe } from "./onExit.js"
 import { callback } from "./regions.js"
 import { captureRuntime, forkInCaller, wakeNow } from "./rootRuntime.js"
 import { causeOfRejection, interrupt } from "./fiber.js"
@@ -40,7 +41,7 @@ export const makeRunner = (
   // On Effect 3 the fiber that starts a build hears of its end on a later turn, even if it took no time.
   if (built === undefined) capture()
 
-  const run: Runner["run"] = (effect, onExit) => {
+  const run = <A>(effect: Effect.Effect<A, unknown, unknown>, onExit: (exit: Exit.Exit<A, unknown>) => void) => {
     if (built === undefined) return runLater(effect, onExit)
     if (Exit.isFailure(built)) {
       onExit(Exit.failCause(built.cause))
@@ -48,7 +49,9 @@ export const makeRunner = (
     }
     // A fiber that ends in an error logs it as unhandled.
     const fiber = forkInCaller(built.value, Effect.exit(effect))
-    fiber.addObserver((exit) => onExit(Exit.isSuccess(exit) ? exit.value : Exit.failCause(exit.cause)))
+    observe(fiber, (exit: Exit.Exit<Exit.Exit<A, unknown>>) =>
+      onExit(Exit.isSuccess(exit) ? exit.value : Exit.failCause(exit.cause))
+    )
     return () => interrupt(fiber)
   }
 

@@ -3,12 +3,13 @@
  */
 import * as Effect from "effect/Effect"
 import type * as Fiber from "effect/Fiber"
+import * as FiberId from "effect/FiberId"
 import * as FiberRef from "effect/FiberRef"
 import * as FiberRefs from "effect/FiberRefs"
 import * as Runtime from "effect/Runtime"
 import * as Scheduler from "effect/Scheduler"
 import { asyncHooks } from "./asyncHooks.js"
-import type { AnyFiber } from "./fiber.js"
+import { type AnyFiber, stackOf, startFiber } from "./fiber.js"
 import { EagerScheduler } from "./scheduler.js"
 
 /** Waking a fiber on a later turn costs a queue and a promise, and a call wakes two. */
@@ -48,7 +49,14 @@ export const captureRuntime: Effect.Effect<Runtime.Runtime<unknown>, never, unkn
 export const forkInCaller = <A>(
   runtime: Runtime.Runtime<unknown>,
   effect: Effect.Effect<A, never, unknown>
-): Fiber.RuntimeFiber<A> => Runtime.runFork(runtime, effect, { scheduler: new CallerScheduler() })
+): Fiber.RuntimeFiber<A> => {
+  const id = FiberId.unsafeMake()
+  const refs = FiberRefs.forkAs(runtime.fiberRefs, id)
+  // The refs are fresh, so writing in place is safe and saves a copy.
+  refs.locals.set(FiberRef.currentContext, stackOf(id, runtime.context))
+  refs.locals.set(FiberRef.currentScheduler, stackOf(id, new CallerScheduler()))
+  return startFiber(id, refs, runtime.runtimeFlags, effect)
+}
 
 /** Calls `wake`, and runs the fibers that it resumes. */
 export const wakeNow = (wake: () => void): void => eager.runNow(wake)

@@ -31,7 +31,7 @@ const measure = async (major: Major) => {
       Timeout.make(2000)
     ])
   )
-  const auto = PromisePolicy.make(Auto.make({ timeout: 10_000, repeatable: true }))
+  const auto = PromisePolicy.make(Auto.make({ timeout: 10_000 }))
   const [cockatiel, cockatielWithoutAbort] = [cockatielFive({}), cockatielFive({ abortOnReturn: false })]
 
   // The work takes its signal, which we would otherwise not make.
@@ -41,6 +41,7 @@ const measure = async (major: Major) => {
   const contenders = {
     five: () => five.execute(work),
     auto: () => auto.execute(work),
+    autoRead: () => auto.execute(work, { repeatable: true }),
     cockatiel: () => cockatiel.execute(work),
     withoutAbort: () => cockatielWithoutAbort.execute(work),
     empty: () => Effect.runPromise(empty),
@@ -62,6 +63,7 @@ const measure = async (major: Major) => {
   printRatio(`${on} five stages / cockatiel`, best.five, best.cockatiel, 0.6)
   printRatio(`${on} five stages / with abortOnReturn: false`, best.five, best.withoutAbort, 1.8)
   printRatio(`${on} Auto / cockatiel`, best.auto, best.cockatiel, 0.6)
+  printRatio(`${on} Auto, repeatable / cockatiel`, best.autoRead, best.cockatiel, 0.6)
   printRatio(`${on} five stages / an empty Effect as a promise`, best.five, best.empty)
   printRatio(`${on} five stages / that with signal, timer, context`, best.five, best.floor)
 }
