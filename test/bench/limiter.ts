@@ -4,28 +4,27 @@
  */
 import { execFileSync } from "node:child_process"
 import { RateLimiterMemory } from "rate-limiter-flexible"
-import { load, type Major, placeBuild } from "./majors.js"
+import { load } from "./majors.js"
 import { printRatio, race } from "./race.js"
 
 const algorithms = ["token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-log", "calendar"]
 const [major, algorithm] = process.argv.slice(2).filter((argument) => !argument.startsWith("--"))
 
 if (major === undefined) {
-  placeBuild()
   for (const each of ["3", "4"].flatMap((major) => algorithms.map((algorithm) => [major, algorithm]))) {
     execFileSync(process.execPath, [...process.execArgv, process.argv[1], ...each], { stdio: "inherit" })
   }
   process.exit()
 }
 
-const { Effect, Policy, RateLimit } = await load(Number(major) as Major)
-const { Duration } = await import(major === "3" ? "effect" : "../../v4/node_modules/effect/dist/index.js")
+const { Duration, Effect, ours } = await load(major === "4" ? 4 : 3)
+const { Policy, RateLimit } = ours
 const keys = Array.from({ length: 10_000 }, (_, index) => `user-${index}`)
 const ROUNDS = { count: 20_000, rounds: 21 }
 
 const limiterOf = (limit: number) => {
   const period = algorithm === "calendar" ? { every: "month" } : { per: "1 hour" }
-  return Effect.runSync(RateLimit.make({ algorithm, limit, burst: limit, ...period } as never))
+  return Effect.runSync(RateLimit.make({ algorithm, limit, burst: limit, ...period }))
 }
 
 const inEffect =
@@ -34,7 +33,7 @@ const inEffect =
     Effect.runPromise(
       Effect.gen(function* () {
         for (let index = 0; index < count; index++) yield* decide(keyOf(index))
-      }) as never
+      })
     )
 
 const taking = (limiter, keyOf?) => inEffect((key) => limiter.take({ key }), keyOf)
@@ -77,10 +76,8 @@ printRatio(`${label}, refusing / flexible`, refusing.ours, refusing.flexible, 1)
 
 if (major === "4" && (algorithm === "token-bucket" || algorithm === "fixed-window")) {
   const Own = await import("../../v4/node_modules/effect/dist/persistence/RateLimiter.js")
-  const own: any = await Effect.runPromise(Effect.provide(Own.make as never, Own.layerStoreMemory as never))
-  const withOwn: any = Effect.runSync(
-    Effect.provideService(Own.makeWithRateLimiter as never, Own.RateLimiter as never, own)
-  )
+  const own = await Effect.runPromise(Effect.provide(Own.make, Own.layerStoreMemory))
+  const withOwn = Effect.runSync(Effect.provideService(Own.makeWithRateLimiter, Own.RateLimiter, own))
   const optionsOf = (key: string) => ({ key, algorithm, limit: 1e6, window: "1 hour" })
   const [limiter, empty] = [limiterOf(1e6), Effect.runSync(Policy.make([]))]
   const micros = await race(

@@ -2,24 +2,20 @@
  * Shared decisions beside rate-limiter-flexible's, on one Redis server and through the same kind of client.
  * `--effect4` runs them on Effect 4.
  */
-import type * as Effect3 from "effect"
 import type * as Root from "effect-resilience"
 import type * as RedisEntry from "effect-resilience/redis"
 import { Redis } from "ioredis"
 import { RateLimiterRedis } from "rate-limiter-flexible"
 import { createClient } from "redis"
 import { hasRedis, startRedis } from "../support/redis.js"
-import { load, placeBuild } from "./majors.js"
+import { load } from "./majors.js"
 import { printRatio, race } from "./race.js"
 
 if (!hasRedis) process.exit(0)
 const isFour = process.argv.includes("--effect4")
-if (isFour) placeBuild()
-const { Effect, RateLimit } = await load(isFour ? 4 : 3)
-const [{ ManagedRuntime }, { RedisStore }]: [typeof Effect3, typeof RedisEntry] = await Promise.all([
-  import(isFour ? "../../v4/node_modules/effect/dist/index.js" : "effect"),
-  import(isFour ? "../../v4/dist/redis/index.js" : "effect-resilience/redis")
-])
+const { Effect, ManagedRuntime, ours: library } = await load(isFour ? 4 : 3)
+const { RateLimit } = library
+const { RedisStore } = await import(isFour ? "../../v4/dist/redis/index.js" : "effect-resilience/redis")
 const server = await startRedis()
 const nodeRedis = await createClient({ url: server.url }).connect()
 const ioredis = new Redis(server.url)
