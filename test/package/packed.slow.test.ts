@@ -90,6 +90,7 @@ describe("beside effect alone", () => {
       globalThis.everything = everything
       globalThis.result = runPromise(flatMap(everything.Timeout.make(1), (timeout) => flip(timeout(never))))`)
     const page = {
+      AbortController,
       setTimeout,
       clearTimeout,
       setInterval,

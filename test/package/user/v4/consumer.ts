@@ -47,7 +47,8 @@ const streamed = Effect.provide(Effect.andThen(resource, Stream.runCollect(eleme
 const decoded = Effect.gen(function* () {
   const json = Schema.fromJsonString(Schema.toCodecJson(Errors.TimedOut))
   const error = yield* Effect.flip((yield* Timeout.make(1))(Effect.never))
-  return (yield* Schema.decodeEffect(json)(yield* Schema.encodeEffect(json)(error))).message === error.message
+  const copy = yield* Schema.decodeEffect(json)(yield* Schema.encodeEffect(json)(error))
+  return copy.message === "unnamed: the overall timeout of 1ms ran out"
 })
 
 const promises = PromisePolicy.make(Policy.make([]))
