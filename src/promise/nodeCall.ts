@@ -57,7 +57,7 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
   /** The response as the middleware found it. */
   readonly #original: Methods
   readonly #earlierHeaders: OutgoingHttpHeaders
-  #answer: ((answer: Answer) => void) | undefined
+  #resolve: ((answer: Answer) => void) | undefined
   #context: AttemptContext | undefined
   #open: OpenResult | undefined
   /** Set once the response is over, to a failure if the handler destroyed it. */
@@ -102,11 +102,14 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
     this.upload = Upload.ofNode(request, () => view.now())
     // A request's events otherwise come in the async context of its socket.
     const emit = Reflect.get(request, "emit") as Method
-    const emitWithin = (...args: Array<unknown>) => within(context, () => emit.apply(request, args) as boolean)
+    const emitWithin = (...args: Array<unknown>) => {
+      const send = () => emit.apply(request, args) as boolean
+      return request.listenerCount(args[0] as string) === 0 ? send() : within(context, send)
+    }
     request.emit = emitWithin
     this.#intercept()
     return new Promise((resolve, reject) => {
-      this.#answer = resolve
+      this.#resolve = resolve
       // Only a bare handler throws, or returns a promise. If it has answered, there is no call left to fail.
       const fail = (error: unknown) => (this.#response.headersSent ? this.#fail(error) : reject(error))
       try {
@@ -116,6 +119,12 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
         fail(error)
       }
     })
+  }
+
+  /** Only the first counts. Node reports a promise that is resolved again, at some cost. */
+  #answer(answer: Answer): void {
+    this.#resolve?.(answer)
+    this.#resolve = undefined
   }
 
   /** V8 puts a function that is written into an assignment in its old generation, from where it would hold the call. */
@@ -136,7 +145,7 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
     const added = addedHeaders(this.#handler.call, status, (name) => headerAtHead(response, given, name))
     if (added !== undefined) args[at] = withHeaders(given, added)
     const result = this.#original.writeHead.apply(response, args)
-    this.#answer!({ status })
+    this.#answer({ status })
     return result
   }
 
@@ -149,7 +158,7 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
   #endResponse(...args: Array<unknown>): unknown {
     const response = this.#response
     const result = this.#dropsWrite() ? (callBack(args), response) : this.#original.end.apply(response, args)
-    this.#answer!({ status: response.statusCode })
+    this.#answer({ status: response.statusCode })
     this.#end(Exit.void)
     return result
   }
@@ -157,7 +166,7 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
   #destroy(error: unknown): unknown {
     if (this.#isReplaced) return this.#response
     if (!this.node.request.socket.destroyed) {
-      this.#answer!(SERVER_ERROR)
+      this.#answer(SERVER_ERROR)
       this.#end(Exit.fail(error))
     }
     return this.#original.destroy.call(this.#response, error)
@@ -215,7 +224,7 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
     if (!this.#isReplaced || !isExpected) console.error(error)
     if (!this.#response.headersSent) this.#replace(SERVER_ERROR)
     else if (!this.#response.writableEnded) this.#response.destroy()
-    this.#answer?.(SERVER_ERROR)
+    this.#answer(SERVER_ERROR)
   }
 
   /** Sends a response in place of the handler's, whose writes do nothing from now on. */
