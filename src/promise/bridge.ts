@@ -14,16 +14,12 @@ import { isPolicy, type Policy } from "../kernel/policy.js"
 import { isInterruption } from "../kernel/verdict.js"
 import { LinkedList } from "../lib/linkedList.js"
 import { make as makePolicy, type Options } from "../Policy.js"
+import { noteHandlerError } from "../transport/serverCall.js"
 import { ambient, linkFibers, within } from "./ambient.js"
 import { onAbort } from "./signals.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 export type Use<A> = (policy: Policy<unknown>) => Effect.Effect<A, unknown, unknown>
-
-/** A middleware's call has this member, to be told of the errors that its handler's calls are rejected with. */
-export interface ErrorListener {
-  onHandlerError(error: unknown): void
-}
 
 export interface BridgeOptions extends Options {
   readonly layer?: Layer.Layer<never, unknown> | undefined
@@ -104,8 +100,7 @@ export class Bridge {
       if (this.#running.size === 0) this.#onIdle?.()
       if (Exit.isSuccess(exit)) return onExit(exit)
       if (isInterruption(exit) && isStopped()) return onExit(stopped())
-      const server = context.call?.facts.transport as Partial<ErrorListener> | undefined
-      server?.onHandlerError?.(thrownBy(exit.cause))
+      noteHandlerError(context, thrownBy(exit.cause))
       onExit(exit)
     })
     // The work starts at once, and may itself have stopped the call.

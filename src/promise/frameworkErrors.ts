@@ -26,10 +26,11 @@ export interface Reply {
 /** Fastify hands a handler's error to its error handlers through `reply.send`. */
 export const watchFastifyErrors = (reply: Reply, explain: (error: unknown) => void): void => {
   const send = reply.send.bind(reply)
-  reply.send = (payload) => {
+  const watched = (payload: unknown) => {
     if (payload instanceof Error) explain(payload)
     return send(payload)
   }
+  reply.send = watched
 }
 
 /** Hono shows its handlers' errors to nobody outside the app, so its default answer to one has to do. */

@@ -5,6 +5,7 @@ import type * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import type { Session, Upload } from "../compat/httpConnection.js"
+import { unwrapRejection } from "../compat/promise.js"
 import type { Call, CallContext } from "../kernel/call.js"
 import { isRefusal } from "../kernel/errors.js"
 import type { Verdict } from "../kernel/verdict.js"
@@ -12,7 +13,7 @@ import { statusOfResponse, type UsualResponse, withParts } from "../transport/ht
 import { isSlowUpload, unlessHeldUp, verdictOfOwnStatus } from "../transport/http/ownVerdict.js"
 import { type ProblemResponse, problemResponse } from "../transport/http/refusalResponse.js"
 import { withFound } from "../transport/lookUp.js"
-import { forClient, isProblem, type Problem, problemBehind } from "../transport/problem.js"
+import { forClient, type Problem, problemBehind } from "../transport/problem.js"
 import { type AnyOptions, checkOptions, type Protocol } from "../transport/requestOptions.js"
 import { Server } from "../transport/server.js"
 import { type Incoming, ServerCall } from "../transport/serverCall.js"
@@ -63,7 +64,7 @@ export interface Responder<A extends Answer> {
   onAnswer(exit: AnyExit, view: Call): void
   abort(): void
   /** A call of the handler's was rejected with a problem, which may now be thrown to the framework. */
-  onProblem(): void
+  onProblem?(): void
   /** The members by which the framework's default error handler makes this response out of an error. */
   membersFor(response: ProblemResponse): object
 }
@@ -152,16 +153,18 @@ export class HandlerCall<Request extends object, A extends Answer> implements In
     this.responder.abort()
   }
 
-  onHandlerError(error: unknown): void {
-    if (!isProblem(error)) return
-    this.met = error
-    this.explain(error)
-    this.responder.onProblem()
+  onHandlerError(error: unknown, isNested: boolean): void {
+    const problem = problemBehind(error, this.met)
+    if (problem === undefined) return
+    this.met = problem
+    // With a status, the error would pass for the dependency's response.
+    if (error === problem && !isNested) this.explain(error)
+    this.responder.onProblem?.()
   }
 
   /** A framework catches what its handlers throw, so an error that stands for a problem has to say so itself. */
   explain(error: unknown): void {
-    const problem = problemBehind(error, this.met)
+    const problem = problemBehind(unwrapRejection(error), this.met)
     if (problem === undefined) return
     this.met = problem
     const usual = problemResponse(problem, false, this.call.settings.retryAfterMillis)

@@ -63,7 +63,6 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
   /** Set once the response is over, to a failure if the handler destroyed it. */
   #ended: Exit.Exit<void, unknown> | undefined
   #isReplaced = false
-  #isWatchingErrors = false
   /** Whether the call ended before its handler had answered. */
   #wasCut = false
   #hasClientLeft = false
@@ -97,7 +96,7 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
   }
 
   handle(context: AttemptContext, view: Call): Promise<Answer> {
-    const { request } = this.node
+    const { reply, request } = this.node
     this.#context = context
     this.upload = Upload.ofNode(request, () => view.now())
     // A request's events otherwise come in the async context of its socket.
@@ -108,6 +107,8 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
     }
     request.emit = emitWithin
     this.#intercept()
+    if (reply === undefined) watchExpressErrors(request, explainToItsCall)
+    else watchFastifyErrors(reply, (error) => this.#handler.explain(error))
     return new Promise((resolve, reject) => {
       this.#resolve = resolve
       // Only a bare handler throws, or returns a promise. If it has answered, there is no call left to fail.
@@ -184,14 +185,6 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
   membersFor({ headers, status }: ProblemResponse): object {
     const { "content-type": _, ...advice } = headers
     return { status, headers: advice }
-  }
-
-  onProblem(): void {
-    if (this.#isWatchingErrors) return
-    this.#isWatchingErrors = true
-    const { reply, request } = this.node
-    if (reply !== undefined) watchFastifyErrors(reply, (error) => this.#handler.explain(error))
-    else watchExpressErrors(request, explainToItsCall)
   }
 
   onAnswer(exit: Exit.Exit<unknown, unknown>, view: Call): void {

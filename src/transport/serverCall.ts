@@ -28,8 +28,8 @@ export interface Incoming extends Pick<TransportHooks, "isShielded" | "runWork">
   abort(): void
   onStart?(view: Call): void
   onAnswer?(exit: AnyExit, view: Call): void
-  /** Told of each error with which a promise policy rejects a call of the handler's. */
-  onHandlerError?(error: unknown): void
+  /** Told of each error with which a promise policy rejects a call. `isNested` if another policy has yet to judge it. */
+  onHandlerError?(error: unknown, isNested: boolean): void
 }
 
 /** A result's error or defect, and the errors that it wraps. */
@@ -43,6 +43,11 @@ const isBlameless = (error: unknown): boolean => isLocalRefusal(error) || origin
 export const serverCallOf = ({ call }: CallContext): ServerCall | undefined => {
   const transport = call?.facts.transport
   return transport instanceof ServerCall ? transport : call && serverCallOf(call.state.outside)
+}
+
+export const noteHandlerError = (context: CallContext, error: unknown): void => {
+  const call = serverCallOf(context)
+  call?.incoming.onHandlerError?.(error, context.call?.facts.transport !== call)
 }
 
 export class ServerCall implements TransportHooks, Request {
@@ -99,10 +104,6 @@ export class ServerCall implements TransportHooks, Request {
 
   isPacedByCaller(): boolean {
     return this.incoming.isPacedByCaller()
-  }
-
-  onHandlerError(error: unknown): void {
-    this.incoming.onHandlerError?.(error)
   }
 
   readonly onQuota = (quota: Quota): void => {

@@ -21,6 +21,9 @@ const { values } = parseArgs({
   }
 })
 
+/** V8 takes about this many to optimise all that a request runs. */
+const WARM_UP_REQUESTS = 30_000
+
 const reply = async <A>(child: ChildProcess): Promise<A> => (await once(child, "message"))[0]
 
 const cpuMicros = (child: ChildProcess): Promise<number> => {
@@ -32,8 +35,9 @@ const load = async (child: ChildProcess, url: string) => {
   const before = await cpuMicros(child)
   const { stdout } = await promisify(execFile)("wrk", ["-t1", "-c32", `-d${values.seconds}s`, url])
   if (/Non-2xx|Socket errors/.test(stdout)) throw new Error(`Some requests failed:\n${stdout}`)
-  const micros = ((await cpuMicros(child)) - before) / Number(/(\d+) requests in/.exec(stdout)![1])
-  return { rate: Number(/Requests\/sec:\s*([\d.]+)/.exec(stdout)![1]), micros }
+  const count = Number(/(\d+) requests in/.exec(stdout)![1])
+  const micros = ((await cpuMicros(child)) - before) / count
+  return { count, rate: Number(/Requests\/sec:\s*([\d.]+)/.exec(stdout)![1]), micros }
 }
 
 const median = (numbers: ReadonlyArray<number>) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1]!
@@ -44,11 +48,13 @@ const compare = async (server: string) => {
   try {
     const urls = await Promise.all(children.map(reply<string>))
     const rounds: Array<Array<{ readonly rate: number; readonly micros: number }>> = []
-    // The first round only warms up.
-    for (let round = 0; round <= Number(values.rounds); round++) {
+    for (const [index, child] of children.entries()) {
+      for (let sent = 0; sent < WARM_UP_REQUESTS;) sent += (await load(child, urls[index]!)).count
+    }
+    for (let round = 0; round < Number(values.rounds); round++) {
       const results = []
       for (const [index, child] of children.entries()) results.push(await load(child, urls[index]!))
-      if (round > 0) rounds.push(results)
+      rounds.push(results)
     }
     for (const [index, guard] of guards.entries()) {
       const rate = median(rounds.map((results) => results[index]!.rate))

@@ -178,6 +178,21 @@ describe.each(Object.entries(frameworks))("%s", (name, framework) => {
       expect([(await refused.json()).status, Number(refused.headers.get("retry-after")) > 3000]).toEqual([503, true])
     })
 
+    it("is the same when the SDK is called inside another policy", async () => {
+      const { url } = await peer(() => {})
+      const { fetch } = policyOf(Breaker.make({ consecutiveFailures: 1, openFor: "1 hour" }), Timeout.make(100))
+      const outer = policyOf(Timeout.make("1 minute"))
+      const { statuses } = await serve(policyOf(), {}, () => outer.execute(() => calls.OpenAI(fetch, url)))
+      expect(await statuses(..."aa")).toEqual([504, 503])
+    })
+
+    // Hono hides its handlers' errors, and only a promise policy can tell the middleware of them.
+    it.skipIf(name === "Hono")("is a 503 when an Effect that the handler ran was refused", async () => {
+      const limit = Effect.runSync(hourly(1))
+      const { statuses } = await serve(policyOf(), {}, () => Effect.runPromise(limit(Effect.succeed(OK))))
+      expect(await statuses(..."aa")).toEqual([200, 503])
+    })
+
     it("does not disguise a bug that follows a refusal", async () => {
       const inner = policyOf(hourly(1))
       const { statuses } = await serve(policyOf(), {}, async () => {
