@@ -14,6 +14,7 @@ import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
 import type * as Types from "effect/Types"
 import type { Balancer } from "../stages/balancer/Balancer.js"
+import { checkHttpClient } from "../compat/checkHttpClient.js"
 import { halvesOf, makeClient } from "../compat/httpClient.js"
 import type { NoEndpoint, RateLimited } from "../Errors.js"
 import type { Costs } from "../kernel/call.js"
@@ -141,6 +142,7 @@ export const wrap: {
 export const toStock = <E, R>(
   client: HttpClient.HttpClient.With<E, R>
 ): HttpClient.HttpClient.With<HttpClientError, R> => {
+  checkHttpClient()
   const { prepare, send } = halvesOf(client)
   const toStockError = (request: Request) =>
     Effect.mapError((cause: unknown) => {

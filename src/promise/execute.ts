@@ -84,7 +84,7 @@ export const execute = <A>(bridge: Bridge, f: UserWork<A>, given: Call<A>): Prom
   const call = { transport, ...given }
   const use = (policy: Policy<unknown>) => {
     // Other libraries take the signal here. Its copy is empty.
-    if (given instanceof AbortSignal) check.refuse("call", given, "an object, such as { signal }")
+    if ("aborted" in given) check.refuse("call", given, "an object, such as { signal }")
     return underCall(check, f, call, policy.run(attempt, call))
   }
   return bridge.run(use, call.signal, (exit) => work.end(exit))

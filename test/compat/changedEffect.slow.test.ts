@@ -12,10 +12,16 @@ import { isEffect4 } from "../support/major.js"
 const program = `
 import { ConcurrencyLimit, Policy, RateLimit, Timeout } from "../../src/index.js"
 import { PromisePolicy } from "../../src/promise/index.js"
+import * as HttpClientPolicy from "../../src/http/HttpClientPolicy.js"
+import * as HttpClient from "${isEffect4 ? "effect/http" : "@effect/platform"}/HttpClient"
+import * as Effect from "effect/Effect"
 
 globalThis.main = async (work) => {
   const stages = [Timeout.make("1 minute"), RateLimit.make({ limit: 9, per: 1000 }), ConcurrencyLimit.make({ limit: 1 })]
-  return PromisePolicy.make(Policy.make(stages)).execute(work)
+  const policy = PromisePolicy.make(Policy.make(stages))
+  await policy.snapshot()
+  HttpClientPolicy.wrap(HttpClient.make(() => Effect.never), Effect.runSync(Timeout.make(1)))
+  return policy.execute(work)
 }`
 
 /** Each names a change, with the text that it replaces in Effect and the replacement. */
@@ -53,6 +59,13 @@ const changes = isEffect4
       ["a snapshot keeps its own reader", /\bhook\.get\(\)/g, "Object.getPrototypeOf(hook).get?.()"]
     ]
 
+const httpChanges = [
+  ...["preprocess", "postprocess", "arrayBufferBody"].map(renamed),
+  ["a response's source is renamed", /this\.source\b/g, "this.origin"],
+  ["a wrapped response is renamed", /this\.original\b|^  original;/gm, (text) => text.replace("original", "inner")],
+  ["the scope of a request has another key", /HttpClient\/(scopedRequests|RequestScope)/g, "HttpClient/scopes"]
+]
+
 describe(`a program on Effect ${getCurrentVersion()}`, () => {
   /** The bundle, cut where each module begins. */
   let modules
@@ -64,8 +77,8 @@ describe(`a program on Effect ${getCurrentVersion()}`, () => {
   })
 
   const start = (change, work) => {
-    const code = modules.map((text) => (/^\S+ \S*node_modules\/effect\//.test(text) ? change(text) : text)).join("")
-    const host = { process, performance, console, queueMicrotask, AbortController, TextEncoder, TextDecoder, URL }
+    const code = modules.map((text) => (/^\S+ \S*node_modules\/(effect|@effect\/platform)\//.test(text) ? change(text) : text)).join("")
+    const host = { process, performance, console, queueMicrotask, AbortController, TextEncoder, TextDecoder, URL, Headers }
     const timers = { setTimeout, clearTimeout, setInterval, clearInterval, setImmediate, clearImmediate }
     return { code, result: runInNewContext(`${code}\nmain`, { ...host, ...timers })(work) }
   }
@@ -78,7 +91,7 @@ describe(`a program on Effect ${getCurrentVersion()}`, () => {
     expect(await result).toBe("ran")
   })
 
-  it.each(changes)("stops before any work, and names that version, if %s", async (_, pattern, replacement) => {
+  it.each([...changes, ...httpChanges])("stops before any work, and names that version, if %s", async (_, pattern, replacement) => {
     let hasRun = false
     const { code, result } = start(
       (text) => text.replace(pattern, replacement),

@@ -8,6 +8,7 @@ import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import { checkHttpClient } from "../../compat/checkHttpClient.js"
 import { offered, ownMembersOf, partsOf, scopeSignalOf } from "../../compat/httpParts.js"
 import { type Halves, makeClient, remoteAddressOf } from "../../compat/httpClient.js"
 import type { Call } from "../../kernel/call.js"
@@ -46,13 +47,15 @@ export const throughPolicy = (
   client: Halves,
   policy: Policy<unknown>,
   settings: () => Settings<Request, HttpClientResponse>
-): HttpClient.With<unknown, unknown> =>
-  makeClient(client.prepare, (request) =>
+): HttpClient.With<unknown, unknown> => {
+  checkHttpClient()
+  return makeClient(client.prepare, (request) =>
     Effect.map(
       Effect.suspend(() => exchange(policy, settings(), senderOf(client, request))),
       (response) => (response instanceof BufferedResponse ? response.copyForCaller() : response)
     )
   )
+}
 
 const senderOf = (client: Halves, request: Request): Sender<Request, HttpClientResponse> => ({
   request,
