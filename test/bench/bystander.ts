@@ -5,7 +5,8 @@
 import { AsyncLocalStorage } from "node:async_hooks"
 import { type ChildProcess, fork } from "node:child_process"
 import { once } from "node:events"
-import { load, type Major, placeBuild } from "./majors.js"
+import { placeBuildForFour } from "./majors.js"
+import { load, type Major } from "./promiseEntry.js"
 import { printRatio } from "./race.js"
 
 const STEPS = 1000
@@ -74,6 +75,6 @@ const compare = async (major: Major) => {
 const [flag, major, role] = process.argv.slice(2)
 if (flag === "--as") await serve(Number(major) as Major, role as Role)
 else {
-  placeBuild()
+  placeBuildForFour()
   for (const each of [3, 4] as const) await compare(each)
 }

@@ -5,7 +5,8 @@
 import { AsyncLocalStorage } from "node:async_hooks"
 import { execFileSync } from "node:child_process"
 import { cockatielFive } from "./cockatielFive.js"
-import { load, type Major, placeBuild } from "./majors.js"
+import { placeBuildForFour } from "./majors.js"
+import { load, type Major } from "./promiseEntry.js"
 import { printRatio } from "./race.js"
 
 const CALLS = 2000
@@ -70,7 +71,7 @@ const measure = async (major: Major) => {
 
 const major = process.env.EFFECT_MAJOR
 if (major === undefined) {
-  placeBuild()
+  placeBuildForFour()
   for (const EFFECT_MAJOR of ["3", "4"]) {
     const args = [...process.execArgv, ...process.argv.slice(1)]
     execFileSync(process.execPath, args, { stdio: "inherit", env: { ...process.env, EFFECT_MAJOR } })

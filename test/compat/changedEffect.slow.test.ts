@@ -77,8 +77,20 @@ describe(`a program on Effect ${getCurrentVersion()}`, () => {
   })
 
   const start = (change, work) => {
-    const code = modules.map((text) => (/^\S+ \S*node_modules\/(effect|@effect\/platform)\//.test(text) ? change(text) : text)).join("")
-    const host = { process, performance, console, queueMicrotask, AbortController, TextEncoder, TextDecoder, URL, Headers }
+    const code = modules
+      .map((text) => (/^\S+ \S*node_modules\/(effect|@effect\/platform)\//.test(text) ? change(text) : text))
+      .join("")
+    const host = {
+      process,
+      performance,
+      console,
+      queueMicrotask,
+      AbortController,
+      TextEncoder,
+      TextDecoder,
+      URL,
+      Headers
+    }
     const timers = { setTimeout, clearTimeout, setInterval, clearInterval, setImmediate, clearImmediate }
     return { code, result: runInNewContext(`${code}\nmain`, { ...host, ...timers })(work) }
   }
@@ -91,15 +103,18 @@ describe(`a program on Effect ${getCurrentVersion()}`, () => {
     expect(await result).toBe("ran")
   })
 
-  it.each([...changes, ...httpChanges])("stops before any work, and names that version, if %s", async (_, pattern, replacement) => {
-    let hasRun = false
-    const { code, result } = start(
-      (text) => text.replace(pattern, replacement),
-      () => (hasRun = true)
-    )
-    const error = await result.catch((reason) => reason)
-    expect(code === modules.join(""), "the change found nothing to replace").toBe(false)
-    expect(error.message).toContain(`effect-resilience does not work with Effect ${getCurrentVersion()}`)
-    expect(hasRun).toBe(false)
-  })
+  it.each([...changes, ...httpChanges])(
+    "stops before any work, and names that version, if %s",
+    async (_, pattern, replacement) => {
+      let hasRun = false
+      const { code, result } = start(
+        (text) => text.replace(pattern, replacement),
+        () => (hasRun = true)
+      )
+      const error = await result.catch((reason) => reason)
+      expect(code === modules.join(""), "the change found nothing to replace").toBe(false)
+      expect(error.message).toContain(`effect-resilience does not work with Effect ${getCurrentVersion()}`)
+      expect(hasRun).toBe(false)
+    }
+  )
 })
