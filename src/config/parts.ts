@@ -1,6 +1,6 @@
 /**
- * The stages and budgets that one place of a policy has had. Each is kept, even while the file leaves it out, so that
- * no series of reloads refills a limit or closes a breaker.
+ * The stages and budgets that have been built for one key of a policy. Each is kept, even while the file leaves it out,
+ * so that no series of reloads refills a limit or closes a breaker.
  */
 import * as Effect from "effect/Effect"
 import { afterwards, type StageDefinition, withExit } from "../kernel/chain.js"
@@ -13,7 +13,7 @@ import { type Service, Store } from "../store/service.js"
 
 interface Part {
   readonly value: object
-  /** For a shared one. With another store or name it is another stage. */
+  /** For a shared stage, which is built anew if its store or name changes. */
   readonly store: Service | undefined
   readonly name: unknown
 }
@@ -28,7 +28,7 @@ const buildShared = (make: (options: Given) => Effect.Effect<object>, options: G
     return value
   })
 
-/** What is in `parts` takes the new options if it can, and the rest is built. Both take effect through `changes`. */
+/** Reconfigures a part that exists, or else builds it. Either takes effect only when `changes` are run. */
 export const keepIn = (parts: Parts, fileStore: Service | undefined, changes: Array<() => void>): Keep =>
   ((descriptor: { readonly make: (options: Given) => Effect.Effect<object> }, options: Given) =>
     Effect.gen(function* () {

@@ -28,7 +28,7 @@ import { inherit } from "./inherit.js"
 import { type Problem, quote, shorten } from "./problems.js"
 import { type Sections, sections } from "./sections.js"
 
-/** Keys of two forms in one mapping. The later key gets the blame. */
+/** Keys of two forms in one mapping, such as `limit` and `max_limit`. The later key is reported. */
 const mixedForms = (option: Option, mapping: Place): ReadonlyArray<Problem> => {
   if (!Predicate.isRecord(mapping.value)) return []
   const keys = Object.keys(mapping.value)
@@ -45,7 +45,7 @@ const mixedFormsWithin = (option: Option, place: Place): ReadonlyArray<Problem> 
       ]
     : []
 
-/** A whole policy beside a stage that it replaces. */
+/** A key such as `auto` beside a stage that it replaces. */
 const rivalKeys = (entry: Entry, layer: Place): ReadonlyArray<Problem> => {
   const isOn = (key: string) => (layer.at(key).value ?? false) !== false
   if (entry.replaces === undefined || !keysOf(entry).some(isOn)) return []
@@ -100,7 +100,7 @@ const inFilePath = (path: Path): Path =>
 const ruleBroken = (rule: string) => (value: unknown) =>
   value === undefined ? `is missing, and ${rule}` : `${rule}, but is ${quote(value)}`
 
-/** The last layer that gives a path, or else the most of it. */
+/** Where to report a path: in the last layer that has it, or else that has its longest prefix. */
 const blame = (layers: ReadonlyArray<Place>, path: Path, depth = path.length): Place =>
   layers.findLast((layer) => depth === 0 || layer.at(...path.slice(0, depth)).value !== undefined)?.at(...path) ??
   blame(layers, path, depth - 1)
