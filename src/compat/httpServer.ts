@@ -29,6 +29,12 @@ export const peerAddress = (request: HttpServerRequest): string | undefined => {
   return socket === undefined ? Option.getOrUndefined(request.remoteAddress) : socket.remoteAddress
 }
 
+/** The path as the client sent it, whatever prefix a router has taken off. A Node request's comes with its query. */
+export const pathOf = (request: HttpServerRequest): string => {
+  const web = asWeb(request)
+  return web === undefined ? (asNode(request)?.source.url ?? request.url) : new URL(web.url).pathname
+}
+
 /** `HttpServerResponse.setHeaders` copies the headers four times, which is too much to pay on every success. */
 export const addHeaders = (response: HttpServerResponse, added: Record<string, string>): HttpServerResponse => {
   const copy = Object.assign(Object.create(Object.getPrototypeOf(response)), response)

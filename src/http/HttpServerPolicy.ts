@@ -9,7 +9,7 @@ import type * as HttpServerResponse from "@effect/platform/HttpServerResponse"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import { isInterruptible, servicesOf } from "../compat/fiber.js"
-import { isWebRequest, peerAddress } from "../compat/httpServer.js"
+import { pathOf, peerAddress } from "../compat/httpServer.js"
 import { interruptible, uninterruptible } from "../compat/regions.js"
 import type { Refusal, TimedOut } from "../Errors.js"
 import { withExit } from "../kernel/chain.js"
@@ -43,7 +43,7 @@ const protocol: Protocol<HttpServerRequest.HttpServerRequest> = {
     ({ headers }) =>
     (name) =>
       headers[name],
-  pathOf: (request) => (isWebRequest(request) ? new URL(request.originalUrl).pathname : request.originalUrl),
+  pathOf,
   addresses: { keyOf: (options) => clientAddress(options), inRanges }
 }
 

@@ -1,6 +1,6 @@
 import { once } from "node:events"
 import { connect } from "node:net"
-import { expect, it, onTestFinished, vi } from "vitest"
+import { describe, expect, it, onTestFinished, vi } from "vitest"
 import { ConcurrencyLimit, RateLimit, Timeout } from "effect-resilience"
 import { picker, servers } from "./randomHandlers.js"
 import { listen, policyOf, until } from "./support.js"
@@ -38,9 +38,18 @@ const withoutFraming = (wire) => {
 const comparable = (framework, wire) =>
   (framework === "Hono" ? withoutFraming(wire) : wire).replace(/\r\n(date|ratelimit(-policy)?):.*/gi, "").split("\r\n")
 
-it.each(Object.keys(servers))(
-  "%s: while no stage acts, neither client nor handler can tell the middleware",
-  async (framework) => {
+/** Sends the seed's request, and leaves once its handler has started. */
+const leave = async (url, seed, notes) => {
+  const socket = connect(new URL(url).port, "127.0.0.1")
+  socket.write(`GET /left/${seed} HTTP/1.1\r\nhost: a\r\n\r\n`)
+  await until(() => notes.has(seed))
+  socket.destroy()
+  return ""
+}
+
+describe.each(Object.keys(servers))("%s, while no stage acts", (framework) => {
+  /** Plays each seed to a bare server and a guarded one, and gives what the guarded one sent. */
+  const compare = async (seeds, client) => {
     const logged = vi.spyOn(console, "error").mockImplementation(() => {})
     onTestFinished(() => logged.mockRestore())
     const policy = policyOf(
@@ -52,17 +61,27 @@ it.each(Object.keys(servers))(
       const notes = new Map()
       const url = await listen(await servers[framework](given, notes))
       return async (seed) => {
-        const wire = await exchange(url, seed)
+        const wire = await client(url, seed, notes)
         return { wire, seen: { seed, wire: comparable(framework, wire), handler: await notes.get(seed) } }
       }
     }
     const [bare, guarded] = [await observer(undefined), await observer(policy)]
 
-    for (let seed = 0; seed < SEEDS; seed++) {
+    const wires = []
+    for (let seed = 0; seed < seeds; seed++) {
       const [expected, actual] = await Promise.all([bare(seed), guarded(seed)])
       expect(actual.seen).toEqual(expected.seen)
-      expect(actual.wire.includes("\r\nratelimit: "), `seed ${seed}`).toBe(/^HTTP\/1.1 [2-5]/m.test(actual.wire))
+      wires.push(actual.wire)
     }
     await until(async () => (await policy.snapshot()).stages.at(-1).state.inFlight === 0)
+    return wires
   }
-)
+
+  it("neither client nor handler can tell the middleware", async () => {
+    for (const [seed, wire] of (await compare(SEEDS, exchange)).entries()) {
+      expect(wire.includes("\r\nratelimit: "), `seed ${seed}`).toBe(/^HTTP\/1.1 [2-5]/m.test(wire))
+    }
+  })
+
+  it("nor can a handler whose client has left", () => compare(SEEDS / 2, leave))
+})

@@ -170,7 +170,7 @@ describe.each(Object.entries(frameworks))("%s", (name, framework) => {
 
     it.each(Object.entries(calls))("is a 504 for a timeout and a 503 for a refusal: %s", async (_, call) => {
       const { url } = await peer(() => {})
-      const { fetch } = policyOf(Breaker.make({ consecutiveFailures: 1, openFor: "1 hour" }), Timeout.make(100))
+      const { fetch } = policyOf(hourly(1), Timeout.make(100))
       const { get } = await serve(policyOf(), {}, () => call(fetch, url))
       quietly()
       expect(await (await get()).json()).toMatchObject({ status: 504 })
@@ -180,17 +180,17 @@ describe.each(Object.entries(frameworks))("%s", (name, framework) => {
 
     it("is the same when the SDK is called inside another policy", async () => {
       const { url } = await peer(() => {})
-      const { fetch } = policyOf(Breaker.make({ consecutiveFailures: 1, openFor: "1 hour" }), Timeout.make(100))
+      const { fetch } = policyOf(hourly(1), Timeout.make(100))
       const outer = policyOf(Timeout.make("1 minute"))
       const { statuses } = await serve(policyOf(), {}, () => outer.execute(() => calls.OpenAI(fetch, url)))
-      expect(await statuses(..."aa")).toEqual([504, 503])
+      expect(await statuses("a", "a")).toEqual([504, 503])
     })
 
     // Hono hides its handlers' errors, and only a promise policy can tell the middleware of them.
     it.skipIf(name === "Hono")("is a 503 when an Effect that the handler ran was refused", async () => {
       const limit = Effect.runSync(hourly(1))
       const { statuses } = await serve(policyOf(), {}, () => Effect.runPromise(limit(Effect.succeed(OK))))
-      expect(await statuses(..."aa")).toEqual([200, 503])
+      expect(await statuses("a", "a")).toEqual([200, 503])
     })
 
     it("does not disguise a bug that follows a refusal", async () => {

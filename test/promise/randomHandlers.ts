@@ -28,6 +28,11 @@ const storage = new AsyncLocalStorage()
 const LARGE = "0123456789".repeat(20_000)
 const COOKIES = ["a=1", "b=2"]
 
+/** Whether the request's client leaves before its handler does anything. */
+const isLeft = (url) => url.includes("/left/")
+/** Without a client these never end, with or without a middleware. */
+const WAIT_FOR_EVER = new Set(["listens for the body", "end with a callback", "pipe"])
+
 /** One run of a handler. `step` runs one of several named actions, and notes its result or its error's code. */
 const scriptOf = (url, notes) => {
   const seed = Number(url.split("/").at(-1))
@@ -36,7 +41,7 @@ const scriptOf = (url, notes) => {
   let finish
   notes.set(seed, new Promise((resolve) => (finish = () => resolve(seen))))
   const step = async (actions) => {
-    const name = pick(...Object.keys(actions))
+    const name = pick(...Object.keys(actions).filter((each) => !(isLeft(url) && WAIT_FOR_EVER.has(each))))
     try {
       const result = await actions[name]()
       seen.push([name, typeof result === "object" ? typeof result : result, storage.getStore()])
@@ -62,7 +67,7 @@ const scriptOf = (url, notes) => {
 const lengthOf = async (body) => (await text(body)).length
 
 const nodeHandler = async ({ chunks, pause, pick, seen, step }, request, response) => {
-  const closed = once(response, "close")
+  const closed = response.closed || once(response, "close")
   const cookiePairs = COOKIES.map((cookie) => ["Set-Cookie", cookie])
   const status = pick(200, 200, 201, 204, 304, 404, 429, 500, 503)
   await step({
@@ -190,9 +195,10 @@ const honoHandler = async ({ chunks, pause, pick, seen, step }, context) => {
   )()
 }
 
-const scripted = async (url, notes, handle) => {
+const scripted = async (url, notes, response, handle) => {
   const script = scriptOf(url, notes)
   try {
+    if (isLeft(url)) await once(response, "close").then(() => setImmediate())
     return await handle(script)
   } finally {
     script.finish()
@@ -205,7 +211,7 @@ export const servers = {
     const admit = policy === undefined ? (_request, _response, next) => next() : Middleware.express(policy)
     return createServer((request, response) =>
       storage.run(request.url, admit, request, response, () =>
-        scripted(request.url, notes, (script) => nodeHandler(script, request, response))
+        scripted(request.url, notes, response, (script) => nodeHandler(script, request, response))
       )
     )
   },
@@ -213,19 +219,23 @@ export const servers = {
     const app = express().set("env", "test")
     app.use((request, _response, next) => storage.run(request.url, next))
     if (policy !== undefined) app.use(Middleware.express(policy))
-    app.use((request, ...rest) => scripted(request.url, notes, (script) => expressHandler(script, request, ...rest)))
+    app.use((request, ...rest) =>
+      scripted(request.url, notes, rest[0], (script) => expressHandler(script, request, ...rest))
+    )
     return createServer(app)
   },
   Fastify: async (policy, notes) => {
     const app = Fastify().addHook("onRequest", (request, _reply, done) => storage.run(request.url, done))
     if (policy !== undefined) app.register(Middleware.fastify(policy))
-    app.all("/*", (request, reply) => scripted(request.url, notes, (script) => fastifyHandler(script, request, reply)))
+    app.all("/*", (request, reply) =>
+      scripted(request.url, notes, reply.raw, (script) => fastifyHandler(script, request, reply))
+    )
     await app.ready()
     return app.server
   },
   Hono: (policy, notes) => {
     const app = new Hono().all("*", (context) =>
-      scripted(context.req.url, notes, (script) => honoHandler(script, context))
+      scripted(context.req.url, notes, context.env.outgoing, (script) => honoHandler(script, context))
     )
     const handle = policy === undefined ? app.fetch : Middleware.fetch(policy)(app.fetch)
     const fetch = (request, ...rest) => storage.run(new URL(request.url).pathname, handle, request, ...rest)
