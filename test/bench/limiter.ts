@@ -1,10 +1,10 @@
 /**
  * A keyed in-memory decision beside rate-limiter-flexible's and Effect 4's, and the memory that one-off keys leave
- * behind. Each major and algorithm has a process of its own, as most programs use one of each.
+ * behind. It is in CPU time. Each major and algorithm has a process of its own, as most programs use one of each.
  */
 import { execFileSync } from "node:child_process"
 import { RateLimiterMemory } from "rate-limiter-flexible"
-import { load } from "./majors.js"
+import { cpuMillis, load } from "./majors.js"
 import { printRatio, race } from "./race.js"
 
 const algorithms = ["token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-log", "calendar"]
@@ -20,7 +20,7 @@ if (major === undefined) {
 const { Duration, Effect, ours } = await load(major === "4" ? 4 : 3)
 const { Policy, RateLimit } = ours
 const keys = Array.from({ length: 10_000 }, (_, index) => `user-${index}`)
-const ROUNDS = { count: 20_000, rounds: 21 }
+const ROUNDS = { count: 20_000, rounds: 21, now: cpuMillis }
 
 const limiterOf = (limit: number) => {
   const period = algorithm === "calendar" ? { every: "month" } : { per: "1 hour" }
@@ -71,7 +71,7 @@ if (algorithm === algorithms[0]) {
   printRatio("  an empty Effect / the same", admitting.empty, admitting.flexible)
   printRatio("  an Effect that reads a clock and a map / the same", admitting.bare, admitting.flexible)
 }
-const refusing = await race({ ours: taking(limiterOf(1)), flexible: flexibleOf(1) })
+const refusing = await race({ ours: taking(limiterOf(1)), flexible: flexibleOf(1) }, ROUNDS)
 printRatio(`${label}, refusing / flexible`, refusing.ours, refusing.flexible, 1)
 
 if (major === "4" && (algorithm === "token-bucket" || algorithm === "fixed-window")) {

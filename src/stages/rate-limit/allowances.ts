@@ -176,7 +176,7 @@ export class Allowances {
   }
 
   #now(time: Time): number {
-    this.#clock.time = time
+    this.#clock.follow(time)
     const now = toMicros(time.now())
     if (now >= this.#accounts.tidyAt) this.#carryOver(now)
     return now

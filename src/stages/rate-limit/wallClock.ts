@@ -12,12 +12,22 @@ export class WallClock {
   /** That of the latest call. */
   time: Time | undefined
   #epoch: number | undefined
+  #isMeasured = false
+
+  /** Starts a decision, which reads the wall clock at most once. */
+  follow(time: Time): void {
+    this.time = time
+    this.#isMeasured = false
+  }
 
   readonly epoch: Epoch = () => {
-    if (this.time === undefined) return 0
-    const wholeMillis = Math.floor(toMicros(this.time.now()) / 1000)
-    const measured = toMicros(this.time.wallMillis() - wholeMillis)
+    if (this.time !== undefined && !this.#isMeasured) this.#measure(this.time)
+    return this.#epoch ?? 0
+  }
+
+  #measure(time: Time): void {
+    const measured = toMicros(time.wallMillis() - Math.floor(toMicros(time.now()) / 1000))
     if (this.#epoch === undefined || Math.abs(measured - this.#epoch) > LEAST_STEP_MICROS) this.#epoch = measured
-    return this.#epoch
+    this.#isMeasured = true
   }
 }

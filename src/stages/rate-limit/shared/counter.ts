@@ -80,7 +80,8 @@ export class Counter {
 
   ask(fiber: AnyFiber, key: Key, operations: Operations, ask: Ask, sentAt: number, done: Done<Reply>): void {
     const refused = this.#refused
-    const time = (this.#clock.time = timeOf(fiber))
+    const time = timeOf(fiber)
+    this.#clock.follow(time)
     this.client.send(fiber, operations.reserve, this.#storeKeyOf(key), ask, (answer) => {
       const receivedAt = toMicros(time.now())
       if (answer instanceof StoreFailure) {
@@ -141,7 +142,7 @@ export class Counter {
   /** Applies a change and the claim's signed cost, in such a way that this instance's waiters and refusals follow. */
   adjust(fiber: AnyFiber, claim: Claim, change: Change, done: Done<Stamp>): void {
     const { cost, key } = claim
-    this.#clock.time = timeOf(fiber)
+    this.#clock.follow(timeOf(fiber))
     if (change.isReset === true || change.blockMicros !== undefined) this.#leases.drop(key)
     const send = (sent: () => void) =>
       this.client.send(fiber, this.operationsFor(claim).amend, this.#storeKeyOf(key), { ...change, cost }, (answer) => {
