@@ -88,7 +88,7 @@ export const frozenFiber: Effect.Effect<AnyFiber> = Effect.forkDaemon(Effect.voi
 /** It does not wait: the fiber acts on it in a task of its own scheduler. */
 export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => fiber.unsafeInterruptAsFork(by?.id() ?? FiberId.none)
 
-/** `Fiber.await`, by the quickest way. */
+/** A quicker `Fiber.await`, for a child that is about to end. An interruption leaves its observer on the child. */
 export const awaitExit = <A, E>(fiber: Fiber.RuntimeFiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
   callback((resume) => onExit(fiber, (exit) => resume(Exit.succeed(exit))))
 

@@ -8,7 +8,7 @@ import { MinHeap } from "../lib/minHeap.js"
 import type { Outcome, Rejection, Waiter } from "../lib/waitQueue.js"
 import type { Call } from "./call.js"
 import { afterwards, withExit } from "./chain.js"
-import { levels } from "./context.js"
+import { levels, millisLeft } from "./context.js"
 import { Overloaded } from "./errors.js"
 import { gauges, type Update } from "./metrics.js"
 import type { Reporter } from "./reporter.js"
@@ -21,7 +21,7 @@ export const rankOf = (call: Call): number => levels.indexOf(call.priority)
 
 /** A call's ticket. Tickets with different keys take turns. */
 export const ticketOf = (call: Call, now: number, key?: string): Ticket =>
-  new Ticket(call.permits, rankOf(call), now + call.remainingMillis(), key)
+  new Ticket(call.permits, rankOf(call), now + millisLeft(call.deadline, now), key)
 
 /** A gate that has waiters. */
 interface Occupied {

@@ -8,6 +8,8 @@ import { spawnSync } from "node:child_process"
 const usual = [
   "call",
   "effect4",
+  "readers",
+  "bundle",
   "promise",
   "bystander",
   "limiter",

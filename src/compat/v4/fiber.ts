@@ -62,15 +62,17 @@ export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => later(fiber, 
 const MAX_STACKED_FIBERS = 32
 let stackedFibers = 0
 
+/** An observer that resumes a waiting fiber with another's exit. */
+export const resuming =
+  <A, E>(fiber: Fiber.Fiber<A, E>, resume: (result: Effect.Effect<Exit.Exit<A, E>>) => void) =>
+  (exit: Exit.Exit<A, E>): void => {
+    if (++stackedFibers > MAX_STACKED_FIBERS) later(fiber, () => resume(Exit.succeed(exit)))
+    else resume(Exit.succeed(exit))
+    stackedFibers--
+  }
+
 export const awaitExit = <A, E>(fiber: Fiber.Fiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
-  Effect.callback((resume) => {
-    const stopObserving = onExit(fiber, (exit: Exit.Exit<A, E>) => {
-      if (++stackedFibers > MAX_STACKED_FIBERS) later(fiber, () => resume(Exit.succeed(exit)))
-      else resume(Exit.succeed(exit))
-      stackedFibers--
-    })
-    return Effect.sync(stopObserving)
-  })
+  Effect.callback((resume) => void onExit(fiber, resuming(fiber, resume)))
 
 export const firstError = <E>({ reasons }: Cause.Cause<E>): E | undefined => reasons.find(Cause.isFailReason)?.error
 

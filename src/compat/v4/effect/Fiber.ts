@@ -1,9 +1,13 @@
 import * as Effect from "effect/Effect"
 import type * as Fiber from "effect/Fiber"
-import { interrupt } from "../fiber.js"
+import { interrupt, resuming } from "../fiber.js"
 
 export * from "effect/Fiber"
-export { awaitExit as await } from "../fiber.js"
+
+const awaitFiber = <A, E>(fiber: Fiber.Fiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
+  Effect.callback((resume) => Effect.sync(fiber.addObserver(resuming(fiber, resume))))
+
+export { awaitFiber as await }
 export type { Fiber as RuntimeFiber } from "effect/Fiber"
 
 /** In Effect 4 a fiber hands nothing back to the one that joins it. */
