@@ -14,6 +14,7 @@ import { globalValue } from "effect/GlobalValue"
 import * as Option from "effect/Option"
 import * as Runtime from "effect/Runtime"
 import * as RuntimeFlags from "effect/RuntimeFlags"
+import type * as Scheduler from "effect/Scheduler"
 import * as Supervisor from "effect/Supervisor"
 import type * as Tracer from "effect/Tracer"
 import { withExit } from "./exits.js"
@@ -30,6 +31,7 @@ interface Internals {
   readonly currentRuntimeFlags: RuntimeFlags.RuntimeFlags
   /** Unlike `getFiberRefs`, it does not copy the refs to write the flags into them. */
   _fiberRefs: FiberRefs.FiberRefs
+  currentScheduler: Scheduler.Scheduler
   readonly _children: ReadonlySet<AnyFiber> | null
   start(effect: unknown): void
   /** Like `start`, but from the scheduler. */
@@ -171,12 +173,15 @@ export const startFiber = <A, R>(
   id: FiberId.Runtime,
   refs: FiberRefs.FiberRefs,
   flags: number,
-  effect: Effect.Effect<A, never, R>
+  effect: Effect.Effect<A, never, R>,
+  /** It replaces the scheduler in `refs` until the fiber next changes a ref. */
+  scheduler?: Scheduler.Scheduler
 ): Fiber.RuntimeFiber<A> => {
   FiberRuntime ??= Effect.runSync(
     Effect.withFiberRuntime<FiberClass>((own) => Exit.succeed(own.constructor as FiberClass))
   )
   const fiber = new FiberRuntime<A>(id, refs, flags)
+  if (scheduler !== undefined) internalsOf(fiber).currentScheduler = scheduler
   const supervisor = fiber.currentSupervisor
   if (supervisor !== Supervisor.none) {
     supervisor.onStart(fiber.currentContext as Context.Context<R>, effect, Option.none(), fiber)
@@ -186,6 +191,27 @@ export const startFiber = <A, R>(
   else internalsOf(fiber).start(effect)
   stackedChildren--
   return fiber
+}
+
+/** Runs a child's tasks in its parent's queue. Effect would make a queue for each child, which adds a tenth or more to a call. */
+class ParentScheduler implements Scheduler.Scheduler {
+  private constructor(
+    private readonly scheduler: Scheduler.Scheduler,
+    private readonly parent: AnyFiber
+  ) {}
+
+  static of(parent: AnyFiber): ParentScheduler {
+    const scheduler = parent.currentScheduler
+    return scheduler instanceof ParentScheduler ? scheduler : new ParentScheduler(scheduler, parent)
+  }
+
+  shouldYield(fiber: AnyFiber): number | false {
+    return this.scheduler.shouldYield(fiber)
+  }
+
+  scheduleTask(task: Scheduler.Task, priority: number): void {
+    this.scheduler.scheduleTask(task, priority, this.parent)
+  }
 }
 
 /** An interruptible fiber that starts at once with its parent's services and refs, but for one. */
@@ -202,7 +228,7 @@ export class ChildFiber<A, R, Local> {
     // The refs are fresh, so writing in place is safe and saves a copy.
     this.#firstRefs.locals.set(local.ref, stackOf(id, value))
     const flags = (currentRuntimeFlags | RuntimeFlags.Interruption) & ~RuntimeFlags.WindDown
-    this.fiber = startFiber(id, this.#firstRefs, flags, effect)
+    this.fiber = startFiber(id, this.#firstRefs, flags, effect, ParentScheduler.of(parent))
   }
 
   /**

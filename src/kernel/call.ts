@@ -202,7 +202,7 @@ export interface Call {
   /** The wait that this result itself asks for. */
   waitAskedBy(exit: AnyExit): number
   /** What an error that ends the call says of it: the dependency's last error, and where the time went. */
-  history(): History
+  history(now?: number): History
   /** Like `wait`, but only the caller can interrupt it. The stage must enforce the deadline itself. */
   interruptible<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R>
   /** Whether a retry is known to do no harm. A stage that repeats calls without being asked to needs this. */

@@ -134,9 +134,9 @@ export class CallView implements Call {
     return verdict
   }
 
-  history(): History {
+  history(now = this.now()): History {
     const { state } = this
-    return { owner: state, cause: state.lastError ?? state.policy.lastErrors.get(this), spent: state.spent(this.now()) }
+    return { owner: state, cause: state.lastError ?? state.policy.lastErrors.get(this), spent: state.spent(now) }
   }
 
   retryAfterMillis(exit: AnyExit): number {

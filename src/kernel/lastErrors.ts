@@ -2,7 +2,7 @@
  * The latest error of a policy's dependency, which a timeout or a refusal carries as its `cause`. Each key and each
  * server has its own, so that no caller sees another's error.
  */
-import { KeyTable } from "../lib/keyTable.js"
+import { type Key, KeyTable } from "../lib/keyTable.js"
 
 const MOST_KEYS = 1000
 
@@ -21,7 +21,7 @@ export class LastErrors {
   })
 
   get(source: Source): unknown {
-    return this.#byId.size === 0 ? undefined : this.#byId.peek(idOf(source))?.error
+    return this.#byId.isEmpty ? undefined : this.#byId.peek(idOf(source))?.error
   }
 
   failed(source: Source, error: unknown, now: number): void {
@@ -33,7 +33,7 @@ export class LastErrors {
 
   /** An attempt that began before the error does not show that the trouble is over. */
   succeeded(source: Source, startedAt: number): void {
-    if (this.#byId.size === 0) return
+    if (this.#byId.isEmpty) return
     const id = idOf(source)
     if (startedAt > (this.#byId.peek(id)?.at ?? Infinity)) this.#byId.delete(id)
   }

@@ -31,7 +31,7 @@ interface Call {
     readonly time: Time
   }
   /** @internal */
-  history(): Origin
+  history(now: number): Origin
 }
 
 export interface Tagged {
@@ -185,8 +185,9 @@ export class Reporter<in Own extends Tagged = never> {
     fields: NoInfer<Omit<Fields, "policy">>
   ): Exit.Exit<never, E> {
     this.emit(call, { _tag: "Refused", error: type.identifier as E["_tag"] })
-    call.state.policy.trouble.refused(type.identifier, call.state.time.now())
-    return Exit.fail(localError(type, { policy: call.policy, ...fields } as Fields, call.history()))
+    const now = call.state.time.now()
+    call.state.policy.trouble.refused(type.identifier, now)
+    return Exit.fail(localError(type, { policy: call.policy, ...fields } as Fields, call.history(now)))
   }
 
   #labelled({ isShadow, name }: Source, event: Tagged): Event {
