@@ -12,7 +12,10 @@ export interface Source {
   readonly facts: { readonly transport?: { readonly origin?: string | undefined } | undefined }
 }
 
-const idOf = ({ facts, key }: Source): string => `${facts.transport?.origin ?? ""}${key === undefined ? "" : ` ${key}`}`
+const idOf = ({ facts, key }: Source): Key => {
+  const origin = facts.transport?.origin
+  return key === undefined ? origin : `${origin ?? ""} ${key}`
+}
 
 export class LastErrors {
   readonly #byId = new KeyTable<{ readonly error: unknown; readonly at: number }>({

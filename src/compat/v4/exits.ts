@@ -9,4 +9,8 @@ export const withExit = <A, E, R, B, E2, R2>(
 export const afterwards = <A, E, R>(
   effect: Effect.Effect<A, E, R>,
   f: (exit: Exit.Exit<A, E>) => void
-): Effect.Effect<A, E, R> => Effect.onExitPrimitive(effect, (exit) => void f(exit))
+): Effect.Effect<A, E, R> =>
+  Effect.onExitPrimitive(effect, (exit) => {
+    f(exit)
+    return undefined
+  })
