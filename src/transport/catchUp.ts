@@ -8,11 +8,14 @@ import { timeOf } from "../kernel/time.js"
 /** A client that has sent nothing for this long may have been paused. */
 const QUIET_MILLIS = 100
 
-/** Taken once, so that a test's fake timers do not hold requests back. A browser has none. */
+/** A browser has none. */
 const immediately = globalThis.setImmediate as typeof setImmediate | undefined
 
 /** Between two immediates the event loop runs its timers and reads its sockets. */
-const loopTurn = Effect.async<void>((resume) => void immediately!(() => immediately!(() => resume(Effect.void))))
+const loopTurn = Effect.async<void>((resume) => {
+  // A test's fake timers must not hold requests back, whether they came before this module was loaded or after.
+  for (const set of new Set([immediately!, setImmediate])) set(() => set(() => resume(Effect.void)))
+})
 
 export type CatchUp = <A, E, R>(send: () => Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
 

@@ -150,3 +150,15 @@ it("running all fake timers ends, and leaves none", async () => {
   await vi.runAllTimersAsync()
   expect([call.outcome, vi.getTimerCount()]).toEqual(["TimedOut", 0])
 })
+
+it("fetch still sends after a quiet time, if the package was loaded under fake timers that are now gone", async () => {
+  vi.resetModules()
+  install(runners.vitest)
+  const [root, promises] = [await import("effect-resilience"), await import("effect-resilience/promise")]
+  restore()
+  const policy = promises.PromisePolicy.make(root.Timeout.make(2000))
+  const send = policy.fetchWith({ fetch: async () => new Response("ok") })
+  await send("http://127.0.0.1")
+  await new Promise((resolve) => setTimeout(resolve, 150))
+  expect(await (await send("http://127.0.0.1")).text()).toBe("ok")
+})
