@@ -2,7 +2,10 @@
  * A value for each name that a snippet only declares. A key with a file's name before it is for that file alone.
  */
 import { Effect, Stream } from "effect"
+import { Policy } from "effect-resilience"
+import { PromisePolicy } from "effect-resilience/promise"
 import { basename } from "node:path"
+import { Readable } from "node:stream"
 
 const asJson = (value: unknown) => Buffer.from(JSON.stringify(value))
 const fromJson = (bytes: Buffer) => JSON.parse(String(bytes))
@@ -27,8 +30,10 @@ const standIns: Record<string, unknown> = {
   "balancer.ts connect": (address: string) => Effect.succeed({ isOpen: true, address }),
   fetchRate: () => Effect.succeed(1.1),
   fetchUser: (_: string, id: string) => Effect.succeed(`user ${id}`),
+  llm: PromisePolicy.make(Policy.make([])),
   load: async () => "loaded",
   lookUp: Effect.succeed("found"),
+  model: { stream: async (prompt: string) => Readable.from(["about", prompt].map((text) => ({ text, tokens: 1 }))) },
   openPort: Effect.succeed({ exchange: (command: string) => Effect.succeed(`${command} OK`) }),
   openSocket: Effect.succeed({ send: (text: string) => Effect.succeed(`sent ${text}`) }),
   planOf: () => Effect.succeed({ limit: 2, per: "1 day" }),
@@ -44,6 +49,7 @@ const standIns: Record<string, unknown> = {
   sendEmail: Effect.void,
   signal: new AbortController().signal,
   tenantOf: (request) => Effect.succeed(request.headers["x-tenant"] ?? "anyone"),
+  timeZoneOf: () => Effect.succeed("Europe/Paris"),
   tokensPerMinuteOf: () => Effect.succeed(10_000)
 }
 

@@ -19,6 +19,7 @@ import { Effect, Layer, Schema, Stream } from "effect"
 import { Policy, Priority, Timeout } from "effect-resilience"
 import { RpcClientPolicy } from "effect-resilience/rpc"
 import { Redis } from "ioredis"
+import { Readable } from "node:stream"
 import { expect } from "vitest"
 import { hasPostgres, postgres } from "../../support/postgres.js"
 import { eventually } from "../../support/redis.js"
@@ -163,6 +164,13 @@ export const uses: Record<string, Record<string, (value, world) => Effect.Effect
     Everywhere: (Everywhere) =>
       guardsRoutes(Layer.merge(Everywhere, HttpLayerRouter.add("GET", "/search", HttpServerResponse.text("")))),
     ApiAdmission: guardsAnApi,
+    ApiServer: (ApiServer) => Effect.flatMap(serving(ApiServer), (url) => isGuarded(`${url}/search`)),
+    limitLogins: usedBy("login"),
+    login: (login, { exported: { limitLogins } }) =>
+      Effect.gen(function* () {
+        const url = yield* serving(HttpServer.serve((yield* limitLogins)(login)))
+        expect(yield* get(url)).toMatchObject({ status: 401, text: expect.stringMatching(/^9\d tries left$/) })
+      }),
     byPlan: (admit) => Effect.flatMap(servingBehind(admit), isGuarded)
   },
   "phase-timeouts.ts": { report: yields('"ok"') },
@@ -175,7 +183,19 @@ export const uses: Record<string, Record<string, (value, world) => Effect.Effect
         yield* gives("done", Priority.withLevel("critical")(policy(Effect.succeed("done"))))
       })
   },
+  "promise-token.ts": {
+    fetchWithToken: (fetchWithToken, { upstream }) =>
+      Effect.gen(function* () {
+        upstream.app = Effect.sync(() =>
+          HttpServerResponse.empty({
+            status: upstream.requests.at(-1).headers.authorization === "Bearer new" ? 200 : 401
+          })
+        )
+        yield* resolves(200, async () => (await fetchWithToken(async () => "new")(upstream.url)).status)
+      })
+  },
   "promise.ts": {
+    answer: (answer) => resolves(["about", "pears"], () => Readable.from(answer("pears")).toArray()),
     pay: (pay) => resolves("paid 7", () => pay("7")),
     rates: (rates) => resolves("ok", async () => (await rates()).json()),
     fetchForSdk: (fetchForSdk, { upstream }) =>
@@ -207,6 +227,12 @@ export const uses: Record<string, Record<string, (value, world) => Effect.Effect
     sendAll: (sendAll) => gives(["a OK", "b OK"], sendAll(["a", "b"]))
   },
   "retry.ts": { results: yields("found"), makeLookUp: (make) => gives("found", Effect.flatten(make)) },
+  "routes.ts": {
+    byRoute: (admit) =>
+      Effect.flatMap(servingBehind(admit), (url) =>
+        gives(expect.objectContaining({ text: "served" }), get(`${url}/orders/7`))
+      )
+  },
   "rpc.ts": { program: rpcProgram, Protocol: usedBy("program") },
   "stale.ts": { priceOf: (priceOf) => gives({ price: 4, isStale: false }, priceOf("pear")) },
   "streams.ts": {
@@ -230,7 +256,22 @@ export const uses: Record<string, Record<string, (value, world) => Effect.Effect
         yield* gives([200, 200, 429, 200], Effect.forEach(["a", "a", "a", "b"], statusFor))
       })
   },
-  "timeout.ts": { page: yields(["recommended"]) }
+  "timeout.ts": { page: yields(["recommended"]) },
+  "token.ts": {
+    makeClient: (makeClient, { exported: { TokenExpired } }) => {
+      const tokens = ["old", "new"]
+      const send = (token) => (token === "new" ? Effect.succeed("sent") : Effect.fail(new TokenExpired({ token })))
+      return gives(
+        "sent",
+        Effect.flatten(
+          makeClient(
+            Effect.sync(() => tokens.shift()),
+            send
+          )
+        )
+      )
+    }
+  }
 }
 
 /** What a snippet that is a whole program must do once it has started. */
