@@ -13,17 +13,15 @@ interface Methods {
 
 export const hookedMethods = <A>(fibers: object, local: FiberLocal<A>, hooks: FiberHooks<A>): Methods => {
   const { setContext } = fibers as Methods
-  /** A fork is made with the context of the fiber that is running, and keeps it. */
-  const first = (context: Context.Context<never>) => {
-    if (context === runningFiber()?.context) return context
-    const own = Context.getReferenceUnsafe(context, local.ref)
-    const value = hooks.firstValue(own)
-    return value === own ? context : Context.add(context, local.ref, value)
-  }
   return {
     setContext(context) {
-      setContext.call(this, this.context === undefined ? first(context) : context)
-      hooks.onChange(this)
+      // A fork is made with the context of the fiber that is running, and keeps it.
+      const isRoot = this.context === undefined && context !== runningFiber()?.context
+      setContext.call(this, context)
+      if (!isRoot) return hooks.onChange(this)
+      const own = local.get(this)
+      const value = hooks.firstValue(own)
+      if (value !== own) setContext.call(this, Context.add(context, local.ref, value))
     }
   }
 }
