@@ -128,3 +128,14 @@ it("takes a variant's policies from the real configuration file, so a change the
   expect((await withConfig("services: { api: { read_timeout: 5ms } }")).variants[0]!.failures).toEqual({ TimedOut: 10 })
   await expect(withConfig("services: { other: {} }")).rejects.toThrow("has none of the scenario's services")
 })
+
+it("takes a server's keys from its load, whatever its server block says", async () => {
+  const reportWith = (server) => {
+    const variants = { v: { servers: { api: { rate_limit: { limit: 1, per: "1h" }, server } } } }
+    const text = textOf({ services: { api: {} }, load: [{ ...small.load[0], keys: 3 }], variants })
+    return reportOf(Scenario.fromText(text)).then((report) => report.variants[0].succeeded)
+  }
+  const plain = await reportWith(undefined)
+  expect(plain).toBeGreaterThan(1)
+  for (const key of ["address", { header: "x-tenant" }]) expect(await reportWith({ key })).toBe(plain)
+})

@@ -30,7 +30,8 @@ const Server = Effect.flatMap(Admission, (policy) =>
   HttpServer.serveEffect(HttpServerPolicy.middleware(policy)(handler))
 ).pipe(
   Layer.scopedDiscard,
-  Drain.beforeStop(Admission, { delay: 0 }),
+  // Callers stay away for a quarter of this past the planned closing, and a busy machine is late for that.
+  Drain.beforeStop(Admission, { delay: 0, linger: "3 seconds" }),
   Layer.tap(() => HttpServer.addressFormattedWith(Console.log)),
   Layer.provide(NodeHttpServer.layer(createServer, { host: "127.0.0.1", port: Number(process.argv[2]) })),
   Layer.provide(Admission.Default)
