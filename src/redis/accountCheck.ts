@@ -22,7 +22,7 @@ const COMMANDS: Record<Kind, ReadonlyArray<string>> = {
 const LUA = `
 local operands = { SET = { "", "XX" }, HSET = { "f", "" }, HGET = { "f" }, HMGET = { "f" }, HDEL = { "f" }, PEXPIRE = { 1 } }
 local function apply(key)
-  for _, command in ipairs(parameters) do
+  for command in parameters:gmatch("%S+") do
     local reply = redis.pcall(command, key, unpack(operands[command] or {}))
     if type(reply) == "table" and reply.err then
       if reply.err:find("user executing the script") then error({ err = "NOPERM to run '" .. command .. "'" }) end

@@ -151,7 +151,7 @@ export class RedisBackend implements Backend {
     }
     const serverMillis = this.#offsetMillis === undefined ? Date.now() : performance.now() + this.#offsetMillis
     const notAfter = this.#offsetMillis === undefined ? 0 : Math.ceil((serverMillis + millisLeft) * 1000)
-    args.push(String(notAfter), String(parameters.length), ...parameters)
+    args.push(String(notAfter), parameters.join(" "))
     for (const item of items) {
       for (const value of request.operation.encode(item.request.input, serverMillis * 1000)) {
         args.push(typeof value === "string" ? value : Buffer.from(value))

@@ -1,7 +1,7 @@
 /**
  * Wraps an operation's Lua in a script that applies it to each of several keys, and only if it arrives in time.
  *
- * `ARGV` is the last acceptable instant (0 for any), the number of parameters, the parameters, and each key's input.
+ * `ARGV` is the last acceptable instant (0 for any), the parameters, and each key's input.
  * The reply is the server's time and then, unless the script came too late, a string for each key, or an error in a list.
  */
 import { createHash } from "node:crypto"
@@ -15,13 +15,12 @@ export const scriptOf = (lua: string): Script => {
   const source = `
 local time = redis.call("TIME")
 local now = time[1] * 1000000 + time[2]
-local replies, notAfter, inputsAt = { now }, ARGV[1] + 0, ARGV[2] + 3
-if notAfter > 0 and now > notAfter then return replies end
-local parameters = { unpack(ARGV, 3, inputsAt - 1) }
+local replies, notAfter, parameters = { now, "" }, ARGV[1] + 0, ARGV[2]
+if notAfter > 0 and now > notAfter then return { now } end
 ${lua}
-local width = (#ARGV - inputsAt + 1) / #KEYS
+local width = (#ARGV - 2) / #KEYS
 for index = 1, #KEYS do
-  local first = inputsAt + (index - 1) * width
+  local first = 3 + (index - 1) * width
   local ok, reply = pcall(apply, KEYS[index], unpack(ARGV, first, first + width - 1))
   replies[index + 1] = ok and reply or { type(reply) == "table" and reply.err or reply }
 end

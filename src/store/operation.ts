@@ -17,10 +17,10 @@ export interface Operation<Input, Output> {
   inMemory(cell: Cell, input: Input, now: number): Output
   /**
    * Defines `local function apply(key, ...)`, which is given the encoded input, returns a string, and leaves its key
-   * with an expiry. It can read `now`, in microseconds, and `parameters`.
+   * with an expiry. It can read `now`, in microseconds, and `parameters`, joined by spaces.
    */
   readonly lua: string
-  /** What is the same for every input, and so is sent once for all that share a round trip. */
+  /** Words that are the same for every input. They go as one argument, since each costs both ends time. */
   readonly parameters: ReadonlyArray<string>
   /** The same number of values for every input. `now` is about the time that the script will read. */
   encode(input: Input, now: number): ReadonlyArray<string | Uint8Array>

@@ -51,8 +51,8 @@ describe.skipIf(!hasRedis)("the Lua of", () => {
 
   /** The shipped script, at a time of the test's choosing. Redis expires keys by its real clock, so they are kept. */
   const inRedis = async (operation, key, input, now) => {
-    const { source } = scriptOf(`now = parameters[1] + 0\n${operation.lua}`)
-    const args = ["0", "1", `${now}`, ...operation.encode(input)].map((arg) => Buffer.from(arg))
+    const { source } = scriptOf(`now = parameters + 0\n${operation.lua}`)
+    const args = ["0", `${now}`, ...operation.encode(input)].map((arg) => Buffer.from(arg))
     const [[, [, reply]]] = await client
       .multi([
         ["evalBuffer", source, 1, key, ...args],

@@ -25,11 +25,10 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
     await server.stop()
   })
 
-  /** The shipped script, at a time of the test's choosing. */
+  /** The shipped script, at a time of the test's choosing, which goes in negated as its deadline. */
   const inRedis = async (operation, key, input, now) => {
-    const { source } = scriptOf(`now = table.remove(parameters) + 0\n${operation.lua}`)
-    const parameters = [...operation.parameters, `${now}`]
-    const args = ["0", `${parameters.length}`, ...parameters, ...operation.encode(input, now)]
+    const { source } = scriptOf(`now = -notAfter\n${operation.lua}`)
+    const args = [`-${now}`, operation.parameters.join(" "), ...operation.encode(input, now)]
     // Redis expires keys by its real clock, so the expiry is taken off again.
     const evaluate = ["evalBuffer", source, 1, key, ...args.map((arg) => Buffer.from(arg))]
     const [[, [, reply]]] = await client.multi([evaluate, ["persist", key]]).exec()

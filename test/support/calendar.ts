@@ -46,14 +46,8 @@ const timeline = fc.record({
   )
 })
 
-/**
- * Plays random timelines. `open` starts one, and yields a function that sets the clock and gives the limiter, which by
- * then has the given options.
- */
-export const expectCalendar = (count: number, open) =>
+const play = ({ every, place, steps }, open, seen) =>
   Effect.gen(function* () {
-    const seen = { allowed: 0, refused: 0 }
-    for (const { every, place, steps } of fc.sample(timeline, { seed: 25, numRuns: count })) {
       const [timeZone, date] = place
       const nameOf = (millis) => DateTime.fromMillis(millis, { zone: timeZone }).toFormat(NAME_FORMATS[every])
       const limiterAt = yield* open
@@ -76,6 +70,15 @@ export const expectCalendar = (count: number, open) =>
         end = now + resetAfter
         expect([nameOf(end - 1), nameOf(end) > nameOf(now)], `${timeZone} ${id}`).toEqual([nameOf(now), true])
       }
-    }
+  })
+
+/**
+ * Plays random timelines. `open` starts one, and yields a function that sets the clock and gives the limiter, which by
+ * then has the given options. `around` wraps each timeline.
+ */
+export const expectCalendar = (count: number, open, around = (effect) => effect) =>
+  Effect.gen(function* () {
+    const seen = { allowed: 0, refused: 0 }
+    for (const each of fc.sample(timeline, { seed: 25, numRuns: count })) yield* around(play(each, open, seen))
     expect(Math.min(seen.allowed, seen.refused)).toBeGreaterThan(2 * count)
   })

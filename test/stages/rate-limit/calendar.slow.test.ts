@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Effect, Layer, TestClock } from "effect"
+import { Effect, Layer, TestClock, TestContext } from "effect"
 import { RateLimit, Store } from "effect-resilience"
 import { Middleware, PromisePolicy } from "effect-resilience/promise"
 import { RedisStore } from "effect-resilience/redis"
@@ -25,15 +25,18 @@ const reloading = (make, fixed) =>
       })
   })
 
+/** On one clock, the leaps between timelines would add up to more centuries than it counts exactly. */
+const onNewClock = (effect) => Effect.provide(effect, TestContext.TestContext)
+
 describe("a calendar quota agrees with Luxon's calendar", () => {
-  it.effect("in memory, through reloads and evictions", () =>
-    expectCalendar(60, reloading(RateLimit.make, { maxKeys: 1 }))
+  it.live("in memory, through reloads and evictions", () =>
+    expectCalendar(60, reloading(RateLimit.make, { maxKeys: 1 }), onNewClock)
   )
 
-  it.scoped("in the embedded store, through reloads", () => {
+  it.scopedLive("in the embedded store, through reloads", () => {
     const make = (options) =>
       Effect.flatMap(Layer.build(Store.layerMemory), (store) => Effect.provide(RateLimit.shared(options), store))
-    return expectCalendar(40, reloading(make, { name: "quota" }))
+    return expectCalendar(40, reloading(make, { name: "quota" }), onNewClock)
   })
 
   it.scopedLive.skipIf(!hasRedis)("in Redis, with a new instance at each step", () =>

@@ -37,20 +37,19 @@ const ruleOf = ({ algorithm, unit }: Shape, index: number): LuaRule => {
 const amountsOf = (unitCount: number): Array<string> => Array.from({ length: unitCount }, (_, unit) => `amount${unit}`)
 
 /** The parameters are each rule's id, limit, period and capacity, so one script serves all sizes of limit. */
-const tableOf = ({ members, r }: LuaRule, index: number): string => {
-  const [id, limit, per, capacity] = [1, 2, 3, 4].map((offset) => `parameters[${4 * index + offset}]`)
-  return `
+const tableOf = ({ members, r }: LuaRule): string => `
+id, limit, per, capacity, position = parameters:match("(%S+) (%S+) (%S+) (%S+)()", position)
+capacity = capacity + 0
 local ${r} = {
-  id = ${id}, limit = ${limit} + 0, per = ${per} + 0, capacity = ${capacity} + 0, tolerance = 0,
+  id = id, limit = limit + 0, per = per + 0, capacity = capacity, tolerance = math.min(capacity * 2 ^ -40, 1e-6),
   at = 0, used = 0, previous = 0, ${members}
-}
-${r}.tolerance = math.min(${r}.capacity * 2 ^ -40, 1e-6)`
-}
+}`
 
 /** All that comes before a decision. The inputs are the operation's own, each unit's amount, and each calendar's dates. */
 const opening = (rules: ReadonlyArray<LuaRule>, ownInputs: string, amounts: ReadonlyArray<string>): string => {
   const calendars = rules.filter(({ name }) => name === "Calendar").map(({ r }) => r)
   return `
+local position, id, limit, per, capacity = 1
 ${rules.map(tableOf).join("")}
 local writes = { "", "" }
 
