@@ -48,28 +48,28 @@ const timeline = fc.record({
 
 const play = ({ every, place, steps }, open, seen) =>
   Effect.gen(function* () {
-      const [timeZone, date] = place
-      const nameOf = (millis) => DateTime.fromMillis(millis, { zone: timeZone }).toFormat(NAME_FORMATS[every])
-      const limiterAt = yield* open
-      const spent = new Map()
-      let now = Date.parse(date) - 40 * HOUR
-      let end = now
-      for (const { cost, key, limit, move, settled } of steps) {
-        now = typeof move === "number" ? now + move : Math.max(now, move === "to the next period" ? end : end - 1)
-        const limiter = yield* limiterAt(now, { algorithm: "calendar", limit, every, timeZone })
-        const id = `${key} ${nameOf(now)}`
-        const fits = cost <= limit - (spent.get(id) ?? 0)
-        const work = settled === null ? Effect.void : RateLimit.settle({ cost: settled })
-        expect(yield* Effect.isSuccess(limiter.run(work, { key, cost })), `${timeZone} ${id}`).toBe(fits)
-        if (fits) spent.set(id, (spent.get(id) ?? 0) + (settled ?? cost))
-        seen[fits ? "allowed" : "refused"]++
+    const [timeZone, date] = place
+    const nameOf = (millis) => DateTime.fromMillis(millis, { zone: timeZone }).toFormat(NAME_FORMATS[every])
+    const limiterAt = yield* open
+    const spent = new Map()
+    let now = Date.parse(date) - 40 * HOUR
+    let end = now
+    for (const { cost, key, limit, move, settled } of steps) {
+      now = typeof move === "number" ? now + move : Math.max(now, move === "to the next period" ? end : end - 1)
+      const limiter = yield* limiterAt(now, { algorithm: "calendar", limit, every, timeZone })
+      const id = `${key} ${nameOf(now)}`
+      const fits = cost <= limit - (spent.get(id) ?? 0)
+      const work = settled === null ? Effect.void : RateLimit.settle({ cost: settled })
+      expect(yield* Effect.isSuccess(limiter.run(work, { key, cost })), `${timeZone} ${id}`).toBe(fits)
+      if (fits) spent.set(id, (spent.get(id) ?? 0) + (settled ?? cost))
+      seen[fits ? "allowed" : "refused"]++
 
-        const { remaining, resetAfter } = plain(yield* limiter.take({ key, cost: 0 }))
-        expect(remaining, `${timeZone} ${id}`).toBe(Math.max(0, limit - (spent.get(id) ?? 0)))
-        if (remaining === limit) continue
-        end = now + resetAfter
-        expect([nameOf(end - 1), nameOf(end) > nameOf(now)], `${timeZone} ${id}`).toEqual([nameOf(now), true])
-      }
+      const { remaining, resetAfter } = plain(yield* limiter.take({ key, cost: 0 }))
+      expect(remaining, `${timeZone} ${id}`).toBe(Math.max(0, limit - (spent.get(id) ?? 0)))
+      if (remaining === limit) continue
+      end = now + resetAfter
+      expect([nameOf(end - 1), nameOf(end) > nameOf(now)], `${timeZone} ${id}`).toEqual([nameOf(now), true])
+    }
   })
 
 /**
