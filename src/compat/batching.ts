@@ -8,8 +8,7 @@ import { type AnyFiber, privateRef, processWide } from "./fiber.js"
 
 const owners = processWide("effect-resilience/RequestOwners/v1", () => new WeakMap<object, object>())
 
-const batchOf = (fiber: AnyFiber): ReadonlyMap<unknown, object> =>
-  fiber.getFiberRef(privateRef<ReadonlyMap<unknown, object>>("currentRequestMap"))
+const batchOf = privateRef<ReadonlyMap<unknown, object>>("currentRequestMap")
 
 /** Whether a request made in this fiber would be taken out of it, to join a batch. */
 export const isBatching = (fiber: AnyFiber): boolean =>

@@ -63,11 +63,14 @@ const internalsOf = (fiber: AnyFiber): Internals => fiber as unknown as Internal
 /** One value for the whole process, even if it has loaded this package twice. */
 export const processWide = <A>(name: string, make: () => A): A => globalValue(Symbol.for(name), make)
 
-/** One of Effect's own refs, which it makes when it loads and does not export. */
-export const privateRef = <A>(name: string): FiberRef.FiberRef<A> =>
-  processWide(`effect/FiberRef/${name}`, () => {
+/** A reader of one of Effect's own refs, which it does not export. It is looked up at the first reading. */
+export const privateRef = <A>(name: string): ((fiber: AnyFiber) => A) => {
+  let ref: FiberRef.FiberRef<A> | undefined
+  const missing = () => {
     throw new Error(`Effect has no fiber ref "${name}"`)
-  })
+  }
+  return (fiber) => fiber.getFiberRef((ref ??= processWide<FiberRef.FiberRef<A>>(`effect/FiberRef/${name}`, missing)))
+}
 
 export const runningFiber = (): AnyFiber | undefined => Option.getOrUndefined(Fiber.getCurrentFiber())
 
@@ -248,11 +251,11 @@ export class ChildFiber<A, R, Local> {
   }
 }
 
+const forkScopeOverrideOf = privateRef<Option.Option<ForkScope>>("currentForkScopeOverride")
+
 /** Where a fiber's forks go. Inside a concurrent `Effect.all`, that is to the fiber that waits for it. */
 const forkScopeOf = (fiber: AnyFiber): ForkScope =>
-  Option.getOrElse(fiber.getFiberRef(privateRef<Option.Option<ForkScope>>("currentForkScopeOverride")), () =>
-    internalsOf(fiber).scope()
-  )
+  Option.getOrElse(forkScopeOverrideOf(fiber), () => internalsOf(fiber).scope())
 
 /** Makes what the running fiber has forked last as long as what `heir` forks. */
 export const handForksTo = (heir: AnyFiber): Effect.Effect<void> =>

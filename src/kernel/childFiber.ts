@@ -13,8 +13,6 @@ import { currentContext, underContext } from "./context.js"
 import type { Cancel } from "./time.js"
 import { withDefectsOf } from "./verdict.js"
 
-export type { Restore }
-
 export interface Bounds {
   readonly context: CallContext
   /** Marks where the caller may interrupt. */

@@ -1,7 +1,7 @@
 /**
  * The CPU time of a call while 300 idle readers wait on another policy's events, against none. Long-lived fibers change
- * where V8 allocates for the rest of the process, so each figure comes from a process of its own. Effect's combinators
- * beside readers of a plain queue show how much of the change is Effect's.
+ * where V8 allocates for the rest of the process, so each figure comes from a process of its own. The work alone,
+ * beside readers of a plain queue, shows how much of the change is Effect's.
  */
 import { execFileSync } from "node:child_process"
 import { setTimeout } from "node:timers/promises"
@@ -19,7 +19,9 @@ const measure = async (major: 3 | 4, contender: string, readers: number) => {
       : Stream.unwrap(Effect.map(Queue.sliding(1024), (queue) => Stream.fromQueue(queue)))
   for (let reader = 0; reader < readers; reader++) Effect.runFork(Stream.runDrain(events))
   await setTimeout(100)
-  return (await race({ call: inEffect(calls[contender]) }, { count: 5000, now: cpuMillis })).call
+  return (
+    await race({ call: inEffect(calls[contender]) }, { count: contender === "five" ? 5000 : 50_000, now: cpuMillis })
+  ).call
 }
 
 const inProcess = (...args: Array<string | number>) =>
@@ -32,7 +34,7 @@ if (command === "measure") {
   for (const each of [3, 4]) {
     for (const [name, label, atMost] of [
       ["five", "five stages", 1.3],
-      ["combinators", "its combinators", undefined]
+      ["work", "the work alone", undefined]
     ] as const) {
       const pairs = Array.from({ length: PROCESSES }, () => [inProcess(each, name, READERS), inProcess(each, name, 0)])
       const best = (side: number) => Math.min(...pairs.map((pair) => pair[side]))
