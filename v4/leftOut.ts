@@ -27,8 +27,12 @@ export const leftOut: ReadonlyArray<{ reason: string; files?: Array<string>; tes
     tests: ["frees work that is cleared and then forked", "lets background work under Deadline.clear queue"]
   },
   {
-    reason: "They take minutes, and drive an algorithm that uses no Effect.",
-    files: ["test/stages/concurrency/adaptive/latencyRule.slow.test.ts"],
+    reason: "They are slow, and drive algorithms that use no Effect.",
+    files: [
+      "test/{fleet,redis}/differential.slow.test.ts",
+      "test/stages/rate-limit/evicted.slow.test.ts",
+      "test/stages/concurrency/adaptive/latencyRule.slow.test.ts"
+    ],
     tests: ["in three of four runs of a sweep"]
   }
 ]
