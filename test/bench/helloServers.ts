@@ -9,7 +9,7 @@
 import { HttpRouter, HttpServerResponse } from "@effect/platform"
 import { createAdaptorServer } from "@hono/node-server"
 import { Effect, Scope } from "effect"
-import { ConcurrencyLimit, Policy, RateLimit, Timeout } from "effect-resilience"
+import * as Resilience from "effect-resilience"
 import { HttpServerPolicy } from "effect-resilience/http"
 import { Middleware, PromisePolicy } from "effect-resilience/promise"
 import express from "express"
@@ -27,14 +27,16 @@ export type Guard = (typeof GUARDS)[number]
 const TIMEOUT_MILLIS = 5000
 const HEADERS = { ratelimit: '"default";r=999999;t=1', "ratelimit-policy": '"default";q=1000000;w=1' }
 
-const stages = Policy.make(
-  [
-    Timeout.make(TIMEOUT_MILLIS),
-    RateLimit.make({ algorithm: "token-bucket", limit: 1_000_000, per: "1 second" }),
-    ConcurrencyLimit.make({ limit: 1000 })
-  ],
-  { name: "bench" }
-)
+const stagesOf = ({ ConcurrencyLimit, Policy, RateLimit, Timeout }: typeof Resilience) =>
+  Policy.make(
+    [
+      Timeout.make(TIMEOUT_MILLIS),
+      RateLimit.make({ algorithm: "token-bucket", limit: 1_000_000, per: "1 second" }),
+      ConcurrencyLimit.make({ limit: 1000 })
+    ],
+    { name: "bench" }
+  )
+const stages = stagesOf(Resilience)
 const key = Middleware.clientAddress()
 const storage = new AsyncLocalStorage<object>()
 
@@ -45,9 +47,11 @@ const nodeFloor = (response: ServerResponse, next: () => void) => {
   storage.run({}, next)
 }
 
+const urlOf = (server: Server): string => `http://127.0.0.1:${(server.address() as AddressInfo).port}`
+
 const listen = async (server: Server): Promise<string> => {
   await once(server.listen(0, "127.0.0.1"), "listening")
-  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`
+  return urlOf(server)
 }
 
 export const servers = {
@@ -62,6 +66,32 @@ export const servers = {
       )
     }
     return Effect.runPromise(Scope.extend(Effect.flatMap(apps[guard], serve), Effect.runSync(Scope.make())))
+  },
+
+  /** The build for Effect 4 must be in place. Its modules are not typed here. */
+  effect4: async (guard: Guard): Promise<string> => {
+    const [four, { HttpRouter: Router, HttpServerResponse: Response }, node, ours, http] = await Promise.all(
+      [
+        "node_modules/effect/dist/index.js",
+        "node_modules/effect/dist/http/index.js",
+        "node_modules/@effect/platform-node/dist/NodeHttpServer.js",
+        "dist/index.js",
+        "dist/http/index.js"
+      ].map((path) => import(`../../v4/${path}`))
+    )
+    const scope = four.Scope.makeUnsafe()
+    const run = (effect) => four.Effect.runPromise(four.Scope.provide(effect, scope))
+    const router = await run(Router.toHttpEffect(Router.add("GET", "/", Response.text("hello"))))
+    const policy = await run(stagesOf(ours))
+    const apps = {
+      bare: router,
+      empty: four.Effect.map(router, (response) => response),
+      floor: four.Effect.map(four.Effect.timeout(router, TIMEOUT_MILLIS), Response.setHeaders(HEADERS)),
+      policy: http.HttpServerPolicy.middleware(policy, { key: http.HttpServerPolicy.clientAddress() })(router)
+    }
+    const server = createServer()
+    await run((await run(node.make(() => server, { host: "127.0.0.1", port: 0 }))).serve(apps[guard]))
+    return urlOf(server)
   },
 
   express: (guard: Guard): Promise<string> => {

@@ -3,13 +3,14 @@
  * bare server's. Each contender has a process of its own, and they take turns. The share by the server's CPU time for a
  * request is steadier on a busy machine.
  *
- *   npm run bench -- server [--servers effect,express,fastify,hono] [--guards policy] [--rounds 5] [--seconds 2]
+ *   npm run bench -- server [--servers effect,effect4,express,fastify,hono] [--guards policy] [--rounds 5] [--seconds 2]
  */
 import { type ChildProcess, execFile, fork } from "node:child_process"
 import { once } from "node:events"
 import { fileURLToPath } from "node:url"
 import { parseArgs, promisify } from "node:util"
 import { type Guard, GUARDS, servers } from "./helloServers.js"
+import { placeBuildForFour } from "./majors.js"
 
 const { values } = parseArgs({
   options: {
@@ -43,6 +44,7 @@ const load = async (child: ChildProcess, url: string) => {
 const median = (numbers: ReadonlyArray<number>) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1]!
 
 const compare = async (server: string) => {
+  if (server === "effect4") placeBuildForFour()
   const guards = ["bare", ...values.guards.split(",")]
   const children = guards.map((guard) => fork(fileURLToPath(import.meta.url), ["--serve", `${server},${guard}`]))
   try {
