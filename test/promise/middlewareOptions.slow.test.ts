@@ -268,18 +268,21 @@ describe.each(["before", "after"])("a handler that begins to send %s its 504", (
     ["a generator", (rows) => rows],
     ["a stream", (rows) => Readable.from(rows)]
   ])("has its pipeline from %s fail, and close its source", async (_, sourceOf) => {
-    let isClosed = false
+    let state = "unread"
     async function* rows(answered) {
       try {
+        state = "open"
         await answered
         while (true) yield "row"
       } finally {
-        isClosed = true
+        state = "closed"
       }
     }
-    const send = (response, answered) => pipeline(sourceOf(rows(answered)), response)
+    let source
+    const send = (response, answered) => pipeline((source = sourceOf(rows(answered))), response)
     expect(await afterTimeout(send)).toBe("failed")
-    await until(() => isClosed)
+    // Node 24 destroys the stream before its first read.
+    await until(() => state === "closed" || (state === "unread" && source.destroyed))
   })
 
   it("is told that its write failed, and keeps a source that it only piped", async () => {

@@ -126,7 +126,7 @@ const expressHandler = (script, request, response, next) =>
     "as node:http again": () => nodeHandler(script, request, response),
     json: () => response.cookie("a", "1").cookie("b", "2").status(201).json({ method: request.method }),
     send: () => response.send(script.pick("text", Buffer.from("bytes"), LARGE)),
-    sendFile: () => new Promise((resolve) => response.sendFile(`${process.cwd()}/LICENSE`, resolve)),
+    sendFile: () => new Promise((resolve) => response.sendFile(`${process.cwd()}/package.json`, resolve)),
     redirect: () => response.redirect("/elsewhere"),
     "no route": () => next(),
     error: () => next(Object.assign(new Error("no"), { stack: "no", status: script.pick(undefined, 403, 503) }))
