@@ -2,6 +2,7 @@
  * A stream as an effect that is run once for each batch of elements.
  */
 import * as Cause from "effect/Cause"
+import * as Channel from "effect/Channel"
 import * as Chunk from "effect/Chunk"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
@@ -26,14 +27,18 @@ export const toPull = <A, E, R>(stream: Stream.Stream<A, E, R>): Effect.Effect<P
     return next
   })
 
-/** The scope of `open` closes when the stream ends. */
+const repeat = <A, E, R>(pull: Pull<A, E, R>): Stream.Stream<A, E, R> =>
+  Stream.unfoldChunkEffect(undefined, () =>
+    Effect.map(pull, (batch) => Option.fromNullable(batch && ([Chunk.unsafeFromArray(batch), undefined] as const)))
+  )
+
+/**
+ * The scope of `open` closes when the stream ends. `Stream.unwrapScoped` does the same, but adds Effect's concurrent
+ * merging, queues and schedules to a bundle.
+ */
 export const fromPull = <A, E, R, E2, R2>(
   open: Effect.Effect<Pull<A, E, R>, E2, R2>
 ): Stream.Stream<A, E | E2, R | Exclude<R2, Scope.Scope>> =>
-  Stream.unwrapScoped(
-    Effect.map(open, (pull) =>
-      Stream.unfoldChunkEffect(undefined, () =>
-        Effect.map(pull, (batch) => Option.fromNullable(batch && ([Chunk.unsafeFromArray(batch), undefined] as const)))
-      )
-    )
+  Stream.fromChannel(
+    Channel.concatMap(Stream.toChannel(Stream.scoped(open)), (one) => Stream.toChannel(repeat(Chunk.unsafeHead(one))))
   )

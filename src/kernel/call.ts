@@ -7,6 +7,7 @@ import type * as Exit from "effect/Exit"
 import type * as Tracer from "effect/Tracer"
 import type { Attempt } from "./attempt.js"
 import type { Deadline, DeadlineOwner } from "./deadline.js"
+import type { ErrorReader } from "./errorReader.js"
 import type { Spent } from "./errors.js"
 import type { Event } from "./events.js"
 import type { OpenResult } from "./openResult.js"
@@ -78,6 +79,8 @@ export type Hold = (call: Call, isLast: boolean) => Effect.Effect<void, unknown>
 
 /** What a transport knows about its results. It is asked after the user's `classify` functions. */
 export interface TransportHooks {
+  /** For a policy that has none. */
+  readonly errorReader?: ErrorReader
   /**
    * `"cut"` means that the peer gave up at the deadline that we sent it. It is also asked about work that was
    * interrupted, where only `"ignore"` has an effect.
@@ -257,6 +260,10 @@ export interface SharedState extends DeadlineOwner {
   readonly time: Time
   readonly span: Tracer.AnySpan | undefined
   readonly onQuota: TransportHooks["onQuota"]
+  /** That of its policy or its transport. */
+  readonly ownErrorReader: ErrorReader | undefined
+  /** Its own, or else that of a call that encloses it. */
+  readonly errorReader: ErrorReader | undefined
   readonly startedAt: number
   /** The error of this call's latest attempt that counted against the dependency. */
   lastError: unknown

@@ -9,6 +9,7 @@ import { ownersOfBatch } from "../compat/batching.js"
 import type { Call, CallContext, SharedState, TransportHooks } from "./call.js"
 import { contextOf } from "./context.js"
 import type { Deadline } from "./deadline.js"
+import type { ErrorReader } from "./errorReader.js"
 import type { Spent } from "./errors.js"
 import type { OpenResult } from "./openResult.js"
 import type { PolicyState } from "./policyState.js"
@@ -42,12 +43,26 @@ export class CallState implements SharedState {
     readonly policy: PolicyState,
     readonly work: Effect.Effect<unknown, unknown, unknown>,
     readonly fiber: AnyFiber,
-    readonly onQuota: TransportHooks["onQuota"]
+    private readonly transport: TransportHooks | undefined
   ) {
     this.time = timeOf(fiber)
     this.outside = contextOf(fiber)
     this.span = spanOf(fiber)
     this.startedAt = this.time.now()
+  }
+
+  get onQuota(): TransportHooks["onQuota"] {
+    return this.transport?.onQuota
+  }
+
+  get ownErrorReader(): ErrorReader | undefined {
+    return this.policy.settings.errorReader ?? this.transport?.errorReader
+  }
+
+  get errorReader(): ErrorReader | undefined {
+    let reader = this.ownErrorReader
+    if (reader === undefined) this.outwards((state) => (reader ??= state.ownErrorReader))
+    return reader
   }
 
   workStarted(now: number): void {

@@ -21,7 +21,7 @@ import type { Level } from "./priority.js"
 import { DeadlineRecord } from "./records.js"
 import { type AnyFiber, sleep } from "./time.js"
 import { timedOut, wasCut } from "./timedOut.js"
-import { asksForRetry, errorOf, payloadOf, retryAfterOfError, type Verdict } from "./verdict.js"
+import { errorOf, payloadOf, type Verdict } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type AnyEffect = Effect.Effect<unknown, unknown, unknown>
@@ -92,7 +92,11 @@ export class CallView implements Call {
   }
 
   isSafeToRetry(exit: AnyExit): boolean {
-    return this.mayRetry && (this.repeatable === true || this.state.unsafeStarts === 0 || asksForRetry(errorOf(exit)))
+    const { errorReader, unsafeStarts } = this.state
+    return (
+      this.mayRetry &&
+      (this.repeatable === true || unsafeStarts === 0 || errorReader?.asksForRetry(errorOf(exit)) === true)
+    )
   }
 
   get deadline(): Deadline | undefined {
@@ -149,7 +153,9 @@ export class CallView implements Call {
 
   waitAskedBy(exit: AnyExit): number {
     return (
-      this.facts.transport?.retryAfterMillis?.(exit) ?? retryAfterOfError(errorOf(exit), this.state.time.wallMillis())
+      this.facts.transport?.retryAfterMillis?.(exit) ??
+      this.state.errorReader?.retryAfterOfError(errorOf(exit), this.state.time.wallMillis()) ??
+      0
     )
   }
 

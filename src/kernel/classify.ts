@@ -7,10 +7,11 @@ import type * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import type { Call } from "./call.js"
 import { hasPassed } from "./deadline.js"
+import { basicVerdictOf } from "./diagnosis/basic.js"
 import { isLocalRefusal, isRefusal, originOf } from "./errors.js"
 import { Held } from "./openResult.js"
 import { checkOf } from "./options.js"
-import { countsAgainst, errorOf, isInterruption, unwrap, type Verdict, verdictOfError, verdicts } from "./verdict.js"
+import { countsAgainst, errorOf, isInterruption, unwrap, type Verdict, verdicts } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
@@ -58,7 +59,7 @@ export const judge = (view: Call, exit: AnyExit, startedAt: number): Verdict => 
 
   const known = facts.transport?.classify?.(exit)
   if (known === "cut") return judgeTimedOut(view, startedAt)
-  return known ?? (exit._tag === "Success" ? "success" : verdictOfError(error))
+  return known ?? (exit._tag === "Success" ? "success" : (state.errorReader?.verdictOfError ?? basicVerdictOf)(error))
 }
 
 /** Whether the error is that of a nested call which failed before its work started. */

@@ -1,5 +1,6 @@
 /**
- * The errors that stages add, and the cheap way to make them.
+ * The errors that stages add, and the cheap way to make them. A bundler may drop a class that is marked pure; the
+ * kernel itself makes the others.
  */
 import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
@@ -50,11 +51,13 @@ export class TimedOut extends Schema.TaggedError<TimedOut>()("TimedOut", {
 }
 
 /** A rate limit had too little left for the call. */
-export class RateLimited extends Schema.TaggedError<RateLimited>()("RateLimited", {
-  policy,
-  /** The wait until the cost fits. It is infinite if the cost never can. */
-  retryAfter: Schema.Duration
-}) {
+export class RateLimited
+  extends /* @__PURE__ */ Schema.TaggedError<RateLimited>()("RateLimited", {
+    policy,
+    /** The wait until the cost fits. It is infinite if the cost never can. */
+    retryAfter: Schema.Duration
+  })
+{
   override get message(): string {
     return Duration.isFinite(this.retryAfter)
       ? `${this.policy}: the rate limit is spent${timeSpent(this)}${advice(this.retryAfter)}`
@@ -91,19 +94,21 @@ export class BreakerOpen extends Schema.TaggedError<BreakerOpen>()("BreakerOpen"
 }
 
 /** The dependency accepts few calls, so a share of them is not sent. */
-export class Throttled extends Schema.TaggedError<Throttled>()("Throttled", { policy, retryAfter }) {
+export class Throttled extends /* @__PURE__ */ Schema.TaggedError<Throttled>()("Throttled", { policy, retryAfter }) {
   override get message(): string {
     return `${this.policy}: the dependency is rejecting most calls, so this one was not sent${timeSpent(this)}${advice(this.retryAfter)}`
   }
 }
 
 /** A balancer had no endpoint to give. */
-export class NoEndpoint extends Schema.TaggedError<NoEndpoint>()("NoEndpoint", {
-  policy,
-  /** How many endpoints the balancer knows. */
-  endpoints: Schema.Number,
-  retryAfter
-}) {
+export class NoEndpoint
+  extends /* @__PURE__ */ Schema.TaggedError<NoEndpoint>()("NoEndpoint", {
+    policy,
+    /** How many endpoints the balancer knows. */
+    endpoints: Schema.Number,
+    retryAfter
+  })
+{
   override get message(): string {
     return this.endpoints === 0
       ? `${this.policy}: the balancer has no endpoints; check their list or source`
@@ -112,23 +117,27 @@ export class NoEndpoint extends Schema.TaggedError<NoEndpoint>()("NoEndpoint", {
 }
 
 /** The worker behind a request buffer has stopped. */
-export class BufferClosed extends Schema.TaggedError<BufferClosed>()("BufferClosed", {
-  policy,
-  /** What stopped it. */
-  cause: Schema.Defect
-}) {
+export class BufferClosed
+  extends /* @__PURE__ */ Schema.TaggedError<BufferClosed>()("BufferClosed", {
+    policy,
+    /** What stopped it. */
+    cause: Schema.Defect
+  })
+{
   override get message(): string {
     return `${this.policy}: the buffer's worker has stopped: ${String(this.cause)}`
   }
 }
 
 /** The store behind a shared stage did not answer, and the stage is set to reject calls then. */
-export class StoreUnavailable extends Schema.TaggedError<StoreUnavailable>()("StoreUnavailable", {
-  policy,
-  /** What went wrong, without any credentials. */
-  reason: Schema.String,
-  retryAfter
-}) {
+export class StoreUnavailable
+  extends /* @__PURE__ */ Schema.TaggedError<StoreUnavailable>()("StoreUnavailable", {
+    policy,
+    /** What went wrong, without any credentials. */
+    reason: Schema.String,
+    retryAfter
+  })
+{
   override get message(): string {
     return `${this.policy}: the shared store is unavailable (${this.reason})${advice(this.retryAfter)}`
   }

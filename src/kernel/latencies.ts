@@ -2,8 +2,8 @@
  * A percentile of recent latencies for each server that a stage's calls go to. With one for all, a quick server's would
  * have a slow server's calls cut or hedged.
  */
-import { KeyTable } from "../lib/keyTable.js"
 import { type PercentileSettings, RecentPercentile } from "../lib/percentile.js"
+import { RecentMap } from "../lib/recentMap.js"
 import type { Call } from "./call.js"
 import { makeDependencyOf } from "./dependencies.js"
 
@@ -11,7 +11,7 @@ import { makeDependencyOf } from "./dependencies.js"
 const MAX_ORIGINS = 100
 
 export class Latencies {
-  readonly #byOrigin = new KeyTable<RecentPercentile>({ maxKeys: MAX_ORIGINS, idleAt: () => Infinity })
+  readonly #byOrigin = new RecentMap<string | undefined, RecentPercentile>(MAX_ORIGINS)
   readonly #dependencyOf = makeDependencyOf()
 
   constructor(private settings: PercentileSettings) {}
@@ -23,7 +23,9 @@ export class Latencies {
 
   add(call: Call, now: number, millis: number): void {
     const origin = this.#dependencyOf(call, false)
-    this.#byOrigin.obtain(origin, now, () => new RecentPercentile(this.settings)).add(now, millis)
+    const recent = this.#byOrigin.get(origin) ?? new RecentPercentile(this.settings)
+    this.#byOrigin.set(origin, recent)
+    recent.add(now, millis)
   }
 
   /** Without a call, it is that of the first origin. */

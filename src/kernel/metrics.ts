@@ -53,22 +53,27 @@ export const refused = (errors: ReadonlyArray<string>): EventKind => ({
   span: "resilience.refusal"
 })
 
+const KeyEvicted = {
+  counter: { name: "key_evictions_total", description: "Keys dropped at maxKeys while they still held state" }
+}
+const StoreFailed = {
+  counter: { name: "store_failures_total", description: "Operations on the shared store that failed" }
+}
+
 /** The kinds that any stage may report. A stage lists those whose counters should start at zero. */
 export const commonEvents = {
   CallEnded: callEnded,
-  TimedOut: timedOut([]),
-  Refused: refused([]),
+  TimedOut: /* @__PURE__ */ timedOut([]),
+  Refused: /* @__PURE__ */ refused([]),
   Queued: {
     histogram: { name: "queue_wait_seconds", description: "Time that a queued call waited", field: "waitMillis" }
   },
-  KeyEvicted: {
-    counter: { name: "key_evictions_total", description: "Keys dropped at maxKeys while they still held state" }
-  },
-  StoreFailed: { counter: { name: "store_failures_total", description: "Operations on the shared store that failed" } }
+  KeyEvicted,
+  StoreFailed
 } satisfies EventKinds
 
 /** For a stage with keys that has a shared variant. */
-export const keyAndStoreEvents = { KeyEvicted: commonEvents.KeyEvicted, StoreFailed: commonEvents.StoreFailed }
+export const keyAndStoreEvents = { KeyEvicted, StoreFailed }
 
 export const gauges = {
   budget: { name: "budget_left", description: "Retries or hedges that the budget still allows" },
@@ -140,19 +145,11 @@ class Meters {
     readonly isShadow: boolean
   ) {}
 
-  gauge(metric: MetricName, refresh: Refresh | undefined): Update {
-    const series = this.#seriesOf("gauge", metric)
-    return (value) => {
-      if (!isMuted) series.refresh = refresh
-      series.update(value)
-    }
-  }
-
   /** Prometheus sees no increase in a series that starts above zero, so an alert would miss the first burst. */
   startAtZero(kinds: EventKinds): void {
     for (const { counter, label } of Object.values(kinds)) {
       if (counter === undefined) continue
-      for (const value of label?.values ?? [""]) this.#seriesOf("counter", counter, label?.name, value).update(0)
+      for (const value of label?.values ?? [""]) this.seriesOf("counter", counter, label?.name, value).update(0)
     }
   }
 
@@ -160,12 +157,12 @@ class Meters {
     const fields = event as Readonly<Record<string, unknown>>
     const value = label && (fields[label.field ?? label.name] as string)
     if (histogram) {
-      this.#seriesOf("histogram", histogram, label?.name, value).update((fields[histogram.field] as number) / 1000)
+      this.seriesOf("histogram", histogram, label?.name, value).update((fields[histogram.field] as number) / 1000)
     }
-    if (counter) this.#seriesOf("counter", counter, label?.name, value).update(1)
+    if (counter) this.seriesOf("counter", counter, label?.name, value).update(1)
   }
 
-  #seriesOf(type: MetricType, metric: MetricName, label?: string, labelValue = ""): Series {
+  seriesOf(type: MetricType, metric: MetricName, label?: string, labelValue = ""): Series {
     let byLabel = this.#series.get(metric.name)
     if (byLabel === undefined) this.#series.set(metric.name, (byLabel = new Map()))
     let series = byLabel.get(labelValue)
@@ -184,6 +181,14 @@ class Meters {
 }
 
 export type { Meters }
+
+export const gaugeIn = (meters: Meters, metric: MetricName, refresh: Refresh | undefined): Update => {
+  const series = meters.seriesOf("gauge", metric)
+  return (value) => {
+    if (!isMuted) series.refresh = refresh
+    series.update(value)
+  }
+}
 
 /** It grows with the names of policies, as Effect's registry does. */
 const allMeters = new Map<string, Meters>()

@@ -4,16 +4,17 @@
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
-import * as Queue from "effect/Queue"
 import type * as Scope from "effect/Scope"
-import * as Stream from "effect/Stream"
+import type * as Stream from "effect/Stream"
 import { watchRequests } from "../compat/batching.js"
 import { checkFibers } from "../compat/checkFibers.js"
 import { runningFiber } from "../compat/fiber.js"
 import { uninterruptibleMask } from "../compat/regions.js"
 import type { Call, CallOptions } from "./call.js"
+import { errorReader } from "./errorReader.js"
 import type { TimedOut } from "./errors.js"
 import { type Event, isPolicyEvent, type Listener } from "./events.js"
+import { eventStream } from "./eventStream.js"
 import { CallView } from "./callView.js"
 import { type Controls, controlsOf } from "./controls.js"
 import { Pause } from "./pause.js"
@@ -28,7 +29,6 @@ import {
   withExit,
   withOwnFacts
 } from "./chain.js"
-import { callEnded, timedOut } from "./metrics.js"
 import { countingRefusals } from "./refusals.js"
 import type { Tagged } from "./reporter.js"
 import { checkKey, checkOf } from "./options.js"
@@ -84,9 +84,19 @@ export interface Policy<out X = never> extends Controls {
   readonly events: Stream.Stream<Event>
 }
 
-const EVENT_BACKLOG = 1024
 const NO_FACTS: CallOptions = {}
-export const NO_SETTINGS: PolicySettings = { name: undefined, classify: undefined, hungAfterMillis: undefined }
+export const NO_SETTINGS: PolicySettings = {
+  name: undefined,
+  classify: undefined,
+  hungAfterMillis: undefined,
+  errorReader
+}
+const BARE_SETTINGS: PolicySettings = {
+  name: undefined,
+  classify: undefined,
+  hungAfterMillis: undefined,
+  errorReader: undefined
+}
 
 /** JSON has no `undefined` and no infinite number. */
 const asJson = (details: Details = {}): Details =>
@@ -104,8 +114,7 @@ export const adoptAll = (stages: Stages, policyState: PolicyState): void => {
     reporter?.startAtZero(policyState.name)
     for (const listener of policyState.listeners) reporter?.listeners.add(listener)
   }
-  policyState.calls.startAtZero(policyState.name, { callEnded })
-  policyState.timeouts.startAtZero(policyState.name, { timedOut: timedOut(["overall", "attempt", "inherited"]) })
+  policyState.startAtZero()
 }
 
 /** What a policy and its `with` variants share. */
@@ -142,7 +151,7 @@ export class Engine {
       if (facts.repeatable !== undefined && typeof facts.repeatable !== "boolean") {
         checkOf(policyState.name).refuse("repeatable", facts.repeatable, "true or false")
       }
-      const state = new CallState(policyState, work, runningFiber()!, facts.transport?.onQuota)
+      const state = new CallState(policyState, work, runningFiber()!, facts.transport)
       const call = CallView.open(state, facts, restore)
       state.time.host?.watch(state.startedAt)
       const entered = call.isOverdue(state.startedAt) ? call.timedOut() : this.#enterUnlessPaused(call)
@@ -194,19 +203,7 @@ export class Engine {
   }
 
   listen(isWanted: (event: Tagged) => boolean): Stream.Stream<Event> {
-    return Stream.unwrapScoped(
-      Effect.flatMap(Queue.sliding<Event>(EVENT_BACKLOG), (queue) => {
-        // Only the effectful `offer` slides. It never suspends on a sliding queue.
-        const listener: Listener = (event) => {
-          if (isWanted(event)) Effect.runSync(Queue.offer(queue, event))
-        }
-        const listening = Effect.acquireRelease(
-          Effect.sync(() => this.subscribe(listener)),
-          (stop) => Effect.sync(stop)
-        )
-        return Effect.as(listening, Stream.fromQueue(queue))
-      })
-    )
+    return eventStream((listener) => this.subscribe(listener), isWanted)
   }
 }
 
@@ -251,6 +248,10 @@ export const stage = <X = never>(definition: StageDefinition<X>): Policy<X> =>
 export const policyOf = <X>(definition: StageDefinition<X>): Policy<X> =>
   fromEngine(new Engine([definition], NO_SETTINGS))
 
+/** For a stage that acts on no error, and so needs no `ErrorReader`. */
+export const barePolicyOf = <X>(definition: StageDefinition<X>): Policy<X> =>
+  fromEngine(new Engine([definition], BARE_SETTINGS))
+
 export const isPolicy = (value: unknown): value is Policy<unknown> => typeof value === "function" && Parts in value
 
 const partsOf = (policy: Policy<unknown>): Parts => (policy as unknown as { readonly [Parts]: Parts })[Parts]
@@ -274,11 +275,14 @@ const firstOf = <K extends keyof PolicySettings>(all: ReadonlyArray<PolicySettin
 export const combine = <X>(members: ReadonlyArray<Policy<unknown>>, settings: PolicySettings): Policy<X> => {
   const all = [
     settings,
-    ...members.map((member) => policyStateOf(member).settings).filter((each) => each !== NO_SETTINGS)
+    ...members
+      .map((member) => policyStateOf(member).settings)
+      .filter((each) => each !== NO_SETTINGS && each !== BARE_SETTINGS)
   ]
   const classifiers = all.flatMap(({ classify }) => classify ?? [])
   const combined: PolicySettings = {
     name: firstOf(all, "name"),
+    errorReader,
     // These are getters because a reload may change them in a member.
     get hungAfterMillis() {
       return firstOf(all, "hungAfterMillis")

@@ -2,11 +2,13 @@
  * What a policy is apart from its stages: its settings, its pause, and what it remembers of recent attempts.
  */
 import type { Classify } from "./verdict.js"
+import { CallReporter, UNNAMED } from "./callReporter.js"
+import type { ErrorReader } from "./errorReader.js"
 import type { Listener } from "./events.js"
 import { type Problem, RecentTrouble } from "./health.js"
 import { LastErrors } from "./lastErrors.js"
+import { callEnded, metersOf, timedOut } from "./metrics.js"
 import { Pause } from "./pause.js"
-import { Reporter, UNNAMED } from "./reporter.js"
 
 const HUNG_FACTOR = 10
 const LEAST_HUNG_MILLIS = 500
@@ -22,6 +24,7 @@ export interface PolicySettings {
   readonly name: string | undefined
   readonly classify: Classify | undefined
   readonly hungAfterMillis: number | undefined
+  readonly errorReader: ErrorReader | undefined
   /** The default for calls that do not set it. */
   readonly repeatable?: boolean | undefined
 }
@@ -33,8 +36,8 @@ export class PolicyState {
   /** Whether its calls are the copies that stages in shadow decide on. */
   readonly isShadow: boolean = false
   readonly classify: Classify | undefined
-  readonly calls: Reporter = new Reporter("policy", undefined)
-  readonly timeouts: Reporter = new Reporter("timeout", undefined)
+  readonly calls: CallReporter = new CallReporter("policy", { CallEnded: callEnded })
+  readonly timeouts: CallReporter = new CallReporter("timeout", { TimedOut: timedOut([]) })
   /** The readers of the events of this policy's calls. */
   readonly listeners: Set<Listener> = new Set()
   readonly lastErrors: LastErrors = new LastErrors()
@@ -56,6 +59,14 @@ export class PolicyState {
   ) {
     this.name = settings.name ?? UNNAMED
     this.classify = settings.classify
+  }
+
+  /** Makes its counters visible before anything has happened. */
+  startAtZero(): void {
+    if (!this.isShadow) metersOf(this.name, "policy").startAtZero({ callEnded })
+    metersOf(this.name, "timeout", this.isShadow).startAtZero({
+      timedOut: timedOut(["overall", "attempt", "inherited"])
+    })
   }
 
   /** A pause that is on. */

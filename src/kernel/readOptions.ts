@@ -2,13 +2,13 @@
  * The one validator: it checks a value against the description of an option, and fills in the defaults. Constructors,
  * configuration files and scenarios all use it, and differ only in their `Reader`.
  */
-import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
-import { nearMiss } from "../lib/nearest.js"
-import { type Bounds, type Common, type Fields, type Given, group, type Option, type ValuesOf } from "./optionKinds.js"
-import { checkOf, expectedChoice, expectedNumber, isValidNumber, type Path, showPath, toMillis } from "./options.js"
+import { type Fields, type Given, group, type Option, type ValuesOf } from "./optionKinds.js"
+import { checkOf, expectedChoice, expectedNumber, type Path, toMillis } from "./options.js"
+import { isGroupValue, readFields, readNumber, unknownKeys, unknownMessage } from "./readFields.js"
+
+export { isGroupValue }
 
 /** A value as code would give it, and which of an option's kinds it is. Without a kind, `value` is the result. */
 export interface Match {
@@ -27,9 +27,6 @@ export interface Reader {
   /** Told of each key that `owner`, a group, does not have among its `known` ones. */
   readonly unknown: (path: Path, known: Fields, owner: Option) => void
 }
-
-export const isGroupValue = (value: unknown): value is Given =>
-  Predicate.isRecord(value) && !Duration.isDuration(value) && !Effect.isEffect(value)
 
 export const membersOf = (option: Option): ReadonlyArray<Option> =>
   option.kind === "either" ? option.members.flatMap(membersOf) : [option]
@@ -101,18 +98,13 @@ export const hasTypeOf = (option: Option, value: unknown): boolean => {
   }
 }
 
-/** A number that is out of range reads as `NaN`. */
 export const readWith = (reader: Reader, option: Option, given: unknown, path: Path): unknown => {
   const { member, value } = reader.match(option, given, path)
   switch (member?.kind) {
     case "number":
     case "integer":
-    case "duration": {
-      const amount = member.kind === "duration" ? toMillis(value) : value
-      if (isValidNumber(member.kind, amount, member)) return amount
-      reader.refuse(path, given, expectedNumber(member.kind, member))
-      return NaN
-    }
+    case "duration":
+      return readNumber(member, value, (expected) => reader.refuse(path, given, expected))
     case "group":
       return readGroup(reader, formsOf(option), member, value as Given, path)
     case "list":
@@ -130,37 +122,15 @@ export const checkOneForm = (forms: ReadonlyArray<Form>, given: Given, path: Pat
   if (second !== undefined) refuse([...path, second], given[second], `left out when ${first} is given`)
 }
 
-const unknownKeys = (given: Given, known: object): ReadonlyArray<string> =>
-  Object.keys(given).filter((key) => given[key] !== undefined && !Object.hasOwn(known, key))
-
 const readGroup = (reader: Reader, forms: ReadonlyArray<Form>, owner: Option, given: Given, path: Path): Given => {
   const { fields } = formFor(forms, given)!
   const known = Object.assign({}, ...forms.map((form) => form.fields)) as Fields
   for (const key of unknownKeys(given, known)) reader.unknown([...path, key], known, owner)
   checkOneForm(forms, given, path, reader.refuse)
 
-  const values: Record<string, unknown> = {}
-  const nameOf = (key: string) => (fields[key]!.kind === "duration" ? `${key}Millis` : key)
-  const defaultOf = (option: Option) => (typeof option.default === "function" ? option.default(values) : option.default)
-  const readField = (key: string, option: Option) => {
-    const isWritten = reader.isFile && Object.hasOwn(given, key)
-    const value = isWritten ? given[key] : (given[key] ?? defaultOf(option))
-    const isAbsent = value === undefined && !isWritten && option.required !== true
-    if (!isAbsent) values[nameOf(key)] = readWith(reader, option, value, [...path, key])
-    else if (!reader.isFile) values[nameOf(key)] = undefined
-  }
-  for (const [key, option] of Object.entries(fields)) readField(key, option)
-  // Only now are the options known that bound another. One that was refused bounds nothing.
-  const boundOf = (key: string | undefined) => {
-    const bound = key === undefined ? undefined : (values[nameOf(key)] as number | undefined)
-    return Number.isNaN(bound) ? undefined : bound
-  }
-  for (const [key, option] of Object.entries(fields)) {
-    const { atLeast, atMost, max, min } = option as Bounds
-    const range = { min: boundOf(atLeast) ?? min, max: boundOf(atMost) ?? max }
-    if ((atLeast ?? atMost) !== undefined) readField(key, { ...option, ...range } as Option)
-  }
-  return values
+  return readFields(fields, given, reader.isFile, (option, value, key) =>
+    readWith(reader, option, value, [...path, key])
+  )
 }
 
 export interface Reading {
@@ -168,12 +138,6 @@ export interface Reading {
   readonly owner: string
   /** Told of each key that is no option. */
   readonly warn: (message: string) => void
-}
-
-const unknownMessage = (owner: string, path: Path, known: Readonly<Record<string, Common>>): string => {
-  const best = nearMiss(String(path.at(-1)), Object.keys(known), (name) => known[name]!.otherNames)
-  const advice = best === undefined ? "" : `; the nearest valid one is ${showPath([...path.slice(0, -1), best])}`
-  return `${owner}: ${showPath(path)} is an unknown option, and is ignored${advice}`
 }
 
 /** Reads a constructor's options. It throws `BadOption` at the first fault. */

@@ -9,8 +9,7 @@
 import type * as Exit from "effect/Exit"
 import type { Call, SharedState } from "./call.js"
 import { isUnstartedInside } from "./classify.js"
-import { provesAttemptNotDone } from "./diagnosis/requestWatch.js"
-import { asksForRetry, errorOf } from "./verdict.js"
+import { errorOf } from "./verdict.js"
 
 /** The calls in which a start was counted as unrepeatable. */
 export type Marked = ReadonlyArray<SharedState> | undefined
@@ -46,8 +45,9 @@ export const markEnd = (view: Call, exit: Exit.Exit<unknown, unknown>, marked: M
     countUnsafe(view, -1)
     for (const each of marked ?? []) each.unrepeatableStarts--
   } else if (exit._tag === "Failure" && view.repeatable === undefined) {
-    const error = errorOf(exit)
-    const isProof = didNotAct === undefined && provesAttemptNotDone(exit.cause, writes)
-    if (isProof || asksForRetry(error) || isUnstartedInside(view, exit)) countUnsafe(view, -1)
+    const { errorReader } = view.state
+    const isProof = didNotAct === undefined && errorReader?.provesAttemptNotDone(exit.cause, writes) === true
+    if (isProof || errorReader?.asksForRetry(errorOf(exit)) === true || isUnstartedInside(view, exit))
+      countUnsafe(view, -1)
   }
 }

@@ -5,43 +5,25 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Runtime from "effect/Runtime"
-import type * as Tracer from "effect/Tracer"
-import { nanosOf } from "../compat/clock.js"
 import { runningFiber } from "../compat/fiber.js"
-import { localError, type Origin, type Refusal } from "./errors.js"
-import { type Event, type Happening, isPolicyEvent, type Listener, listeners } from "./events.js"
-import type { RecentTrouble } from "./health.js"
-import { commonEvents, type EventKinds, type Meters, type MetricName, metersOf, type Update } from "./metrics.js"
+import { CallReporter, type ReportedCall, type Tagged, UNNAMED } from "./callReporter.js"
+import { localError, type Refusal } from "./errors.js"
+import { type Happening, isPolicyEvent, type Listener, listeners } from "./events.js"
+import {
+  commonEvents,
+  gaugeIn,
+  type EventKinds,
+  type Meters,
+  type MetricName,
+  metersOf,
+  type Update
+} from "./metrics.js"
 import { type Time, timeOf } from "./time.js"
 
-/** The policy that an event is reported under. */
-interface Source {
-  readonly name: string
-  readonly isShadow?: boolean
-}
-
-/** What a reporter reads of a call. */
-interface Call {
-  readonly policy: string
-  /** @internal */
-  readonly state: {
-    readonly policy: Source & { readonly listeners: ReadonlySet<Listener>; readonly trouble: RecentTrouble }
-    readonly outside: { readonly observer?: { event(event: Event): void } | undefined }
-    readonly span: Tracer.AnySpan | undefined
-    readonly time: Time
-  }
-  /** @internal */
-  history(now: number): Origin
-}
-
-export interface Tagged {
-  readonly _tag: string
-}
-
-export const UNNAMED = "unnamed"
+export { type Tagged, UNNAMED }
 
 /** `Own` is the events that are the stage's own. */
-export class Reporter<in Own extends Tagged = never> {
+export class Reporter<in Own extends Tagged = never> extends CallReporter<Own> {
   /** @internal The readers of the policies that hold this stage. */
   readonly listeners: Set<Listener> = new Set()
   /** The stage's home: the one policy that its gauges are reported under, however many policies use it. */
@@ -50,22 +32,14 @@ export class Reporter<in Own extends Tagged = never> {
   #isRetired = false
   /** Whether its gauges have the `shadow` label. For the events of a call, that call's policy decides. */
   #isShadow = false
-  /** One entry for each policy that the stage serves. */
-  readonly #byPolicy = new Map<string, Meters>()
-  readonly #byPolicyInShadow = new Map<string, Meters>()
   readonly #republish: Array<() => void> = []
   readonly #withdraw: Array<() => void> = []
   readonly #ownKinds: EventKinds
-  readonly #kinds: EventKinds
   readonly #runtime: Runtime.Runtime<never> | undefined
 
-  constructor(
-    public stage: string,
-    runtime: Runtime.Runtime<never> | undefined,
-    kinds: EventKinds = {}
-  ) {
+  constructor(stage: string, runtime: Runtime.Runtime<never> | undefined, kinds: EventKinds = {}) {
+    super(stage, { ...commonEvents, ...kinds })
     this.#ownKinds = kinds
-    this.#kinds = { ...commonEvents, ...kinds }
     this.#runtime = runtime
   }
 
@@ -112,7 +86,7 @@ export class Reporter<in Own extends Tagged = never> {
     const refresh = () => {
       if (time !== undefined) publish?.((last = valueAt!(time.now())))
     }
-    const connect = () => this.#home?.gauge(metric, valueAt && new WeakRef(refresh))
+    const connect = () => this.#home && gaugeIn(this.#home, metric, valueAt && new WeakRef(refresh))
     let publish = connect()
     this.#republish.push(() => {
       publish = connect()
@@ -136,35 +110,13 @@ export class Reporter<in Own extends Tagged = never> {
     for (const withdraw of this.#withdraw) withdraw()
   }
 
-  /** Reports something that happened in a call, under that call's policy. */
-  emit(call: Call, event: Happening | Own): void {
-    const { outside, policy } = call.state
-    this.record(call, event)
-    this.#tell(policy.listeners, policy, event)
-    if (outside.observer !== undefined && isPolicyEvent(event)) outside.observer.event(this.#labelled(policy, event))
-  }
-
-  /** @internal The metrics and the span event of `emit`, without the event streams. */
-  record(call: Call, event: Tagged): void {
-    const { policy, span, time } = call.state
-    const kind = this.#kinds[event._tag]
-    if (kind === undefined) return
-    const byPolicy = policy.isShadow === true ? this.#byPolicyInShadow : this.#byPolicy
-    let meters = byPolicy.get(policy.name)
-    if (meters === undefined) byPolicy.set(policy.name, (meters = metersOf(policy.name, this.stage, policy.isShadow)))
-    meters.record(kind, event)
-    if (span?._tag !== "Span" || kind.span === undefined) return
-    const { _tag, ...attributes } = this.#labelled(policy, event)
-    span.event(kind.span, nanosOf(time.clock), attributes)
-  }
-
   /** Reports something that happened to the stage itself. */
   announce(event: Happening | Own): void {
     const meters = this.#home ?? metersOf(this.policy, this.stage, this.#isShadow)
     const policy = { name: this.policy, isShadow: this.#isShadow }
-    meters.record(this.#kinds[event._tag] ?? {}, event)
-    this.#tell(this.listeners, policy, event)
-    if (isPolicyEvent(event)) this.#tell(listeners, policy, event)
+    meters.record(this.kinds[event._tag] ?? {}, event)
+    this.tell(this.listeners, policy, event)
+    if (isPolicyEvent(event)) this.tell(listeners, policy, event)
   }
 
   /** Logs through the logger that the stage was built with. It is for changes of state, never for single calls. */
@@ -180,7 +132,7 @@ export class Reporter<in Own extends Tagged = never> {
 
   /** Like `call.refuse` for one of the library's errors, at a fraction of the cost: it captures no stack. */
   refuse<Fields, E extends Refusal>(
-    call: Call,
+    call: ReportedCall,
     type: { new (fields: Fields): E; readonly identifier: string; readonly prototype: E },
     fields: NoInfer<Omit<Fields, "policy">>
   ): Exit.Exit<never, E> {
@@ -188,16 +140,6 @@ export class Reporter<in Own extends Tagged = never> {
     const now = call.state.time.now()
     call.state.policy.trouble.refused(type.identifier, now)
     return Exit.fail(localError(type, { policy: call.policy, ...fields } as Fields, call.history(now)))
-  }
-
-  #labelled({ isShadow, name }: Source, event: Tagged): Event {
-    return { ...event, policy: name, stage: this.stage, ...(isShadow === true && { shadow: true }) } as Event
-  }
-
-  #tell(readers: ReadonlySet<Listener>, policy: Source, event: Tagged): void {
-    if (readers.size === 0) return
-    const labelled = this.#labelled(policy, event)
-    for (const reader of readers) reader(labelled, this)
   }
 }
 

@@ -7,8 +7,8 @@ import type * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import * as Scope from "effect/Scope"
 import { afterwards, flatten, type StageDefinition, type Stages } from "./chain.js"
+import { errorReader } from "./errorReader.js"
 import type { Listener } from "./events.js"
-import { timedOut } from "./metrics.js"
 import { PolicyState } from "./policyState.js"
 import { ShadowCall } from "./shadowCall.js"
 import type { Cancel } from "./time.js"
@@ -27,10 +27,9 @@ class ShadowPolicy extends PolicyState {
     private readonly real: PolicyState,
     classify: Classify | undefined
   ) {
-    super({ name: real.name, classify, hungAfterMillis: undefined }, false)
+    super({ name: real.name, classify, hungAfterMillis: undefined, errorReader }, false)
     this.listeners = real.listeners
-    this.timeouts.setShadow(true)
-    this.timeouts.startAtZero(real.name, { timedOut: timedOut(["overall", "attempt", "inherited"]) })
+    this.startAtZero()
   }
 
   override hungAfterMillis(): number {

@@ -20,6 +20,7 @@ import { checkOf } from "../kernel/options.js"
 import { isPolicy, NO_SETTINGS, type Policy } from "../kernel/policy.js"
 import { PolicyState } from "../kernel/policyState.js"
 import { historyForTimeout, reportTimeout } from "../kernel/timedOut.js"
+import { errorReader } from "../kernel/errorReader.js"
 import { errorOf, type Verdict } from "../kernel/verdict.js"
 import {
   ATTEMPT_HEADER,
@@ -55,6 +56,7 @@ const advices = new WeakMap<object, Advice>()
 const givenAdvice = (exit: AnyExit) => (exit._tag === "Failure" ? advices.get(exit.cause) : undefined)
 
 const hooksOf = (remote: Remote, adviceOf = remote.adviceOf ?? givenAdvice): TransportHooks => ({
+  errorReader,
   enforceDeadline: remote.enforceDeadline ?? true,
   hold: remote.hold,
   isIdempotent: remote.isIdempotent,

@@ -108,8 +108,8 @@ const followSettings = <Request>(
       return (last = settingsOf(protocol, options, protocol.ignoresFile === true ? {} : block))
     } catch (error) {
       if (last === undefined) throw error
-      const { calls, name } = policyStateOf(policy)
-      calls.log("error", `kept the last good server block of ${name}: ${(error as Error).message}`)
+      const { name } = policyStateOf(policy)
+      Effect.runFork(Effect.logError(`kept the last good server block of ${name}: ${(error as Error).message}`))
       return last
     }
   })

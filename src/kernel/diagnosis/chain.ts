@@ -22,6 +22,15 @@ export const at = (root: unknown, ...path: ReadonlyArray<PropertyKey>): unknown 
   }
 }
 
+/** A proxy, or a method of an error's headers, may throw. Such an error is an unknown one. */
+export const orElse = <A>(read: () => A, fallback: A): A => {
+  try {
+    return read()
+  } catch {
+    return fallback
+  }
+}
+
 /** Whether an error is one of this library's. Its `cause` is the error of an earlier attempt or of another call. */
 export const isPolicyError = (link: Link): boolean => {
   const tag = at(link, "_tag")

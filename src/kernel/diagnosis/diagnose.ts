@@ -8,7 +8,7 @@ import { readRetryWaitMillis } from "../../lib/retryAfter.js"
 import { verdictOfResponse, wasDeclined } from "../../lib/status.js"
 import { isLocalRefusal } from "../errors.js"
 import { toMillis } from "../options.js"
-import { at, causeChain, isPolicyError, type Link, MAX_LINKS, wrappedBy } from "./chain.js"
+import { at, causeChain, isPolicyError, type Link, MAX_LINKS, orElse, wrappedBy } from "./chain.js"
 import { connectTimeouts, showsEarlierRequest } from "./proof.js"
 import { responseOf } from "./response.js"
 import { type Kind, kindIn, rowsAfterStatus, rowsBeforeStatus, SLACK_RATE_LIMIT } from "./table.js"
@@ -98,15 +98,6 @@ const diagnoseLink = (link: unknown, budget: { links: number }): Diagnosis | und
   const isCopy = typeof at(link, "code") === "string" && at(link, "code") === at(wrapped[0], "code")
   if (isCopy || kind === "aborted" || kind === "retryable") return inner
   return inner.isProof === true ? meanings[kind] : { ...meanings[kind], isProof: false }
-}
-
-/** A proxy, or a method of an error's headers, may throw. Such an error is an unknown one. */
-const orElse = <A>(read: () => A, fallback: A): A => {
-  try {
-    return read()
-  } catch {
-    return fallback
-  }
 }
 
 /** What an error means, or `undefined` if nothing in it is known. */

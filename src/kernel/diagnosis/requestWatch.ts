@@ -8,6 +8,7 @@
  */
 import * as Cause from "effect/Cause"
 import type { GetHeader } from "../../lib/headers.js"
+import { RecentMap } from "../../lib/recentMap.js"
 import { wasDeclined } from "../../lib/status.js"
 import { causeChain } from "./chain.js"
 import { diagnose, provesNotDone } from "./diagnose.js"
@@ -53,8 +54,8 @@ let isWatching = false
 let writes = 0
 /** The number of the last write that failed or was redirected, and may have acted. */
 let lastWrite = 0
-/** The same by origin, which for a redirect is that of its target. The one changed longest ago comes first. */
-const lastWrites = new Map<string, number>()
+/** The same by origin, which for a redirect is that of its target. */
+const lastWrites = /* @__PURE__ */ new RecentMap<string, number>(MAX_ORIGINS)
 /** The last of those writes that was followed by a declined request. */
 let lastFollowedWrite = 0
 const begun = new WeakMap<Request, Begun>()
@@ -80,9 +81,7 @@ const end = (request: Request, wasUnapplied: boolean, location?: string): void =
   const next = location === undefined ? origin : originOf(location, origin)
   const last = Math.max(write, lastWrites.get(next) ?? 0)
   lastWrite = Math.max(lastWrite, write)
-  lastWrites.delete(next)
   lastWrites.set(next, last)
-  if (lastWrites.size > MAX_ORIGINS) lastWrites.delete(lastWrites.keys().next().value!)
 }
 
 const getterOf =

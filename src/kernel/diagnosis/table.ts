@@ -3,6 +3,7 @@
  */
 import { MAX_GRPC_CODE, verdictOfGrpcCode } from "../../lib/status.js"
 import { at, type Link } from "./chain.js"
+import { fetchMessages, isAmong, lostCodes, timeoutTags, unsentCodes } from "./network.js"
 
 export type Kind =
   /** The request was not sent, or was turned away before anything was done. Another attempt may succeed. */
@@ -134,13 +135,7 @@ export const rowsBeforeStatus: ReadonlyArray<Row> = [
       // ioredis
       /^(Connection is closed\.|Command timed out|Command aborted due to connection close)$/,
       /^(None of startup nodes is available|Cluster isn't ready|Failed to refresh slots cache)/,
-      // Deno's fetch
-      /(Connection (refused|reset by peer|timed out)|Broken pipe|unreachable|No route to host) \(os error \d+\)/,
-      /^error sending request .*: connection closed before message completed$/,
-      /^error reading a body from connection/,
-      // Chromium, Firefox, Safari and workerd, whose message is the same whatever the fault was
-      /^(Failed to fetch|network error|NetworkError when attempting to fetch resource\.|Load failed)$/,
-      "Network connection lost."
+      ...fetchMessages
     ]
   },
   {
@@ -170,7 +165,7 @@ export const rowsBeforeStatus: ReadonlyArray<Row> = [
 ]
 
 export const rowsAfterStatus: ReadonlyArray<Row> = [
-  { read: (link) => at(link, "_tag"), transient: ["TimeoutException", "TimeoutError"] },
+  { read: (link) => at(link, "_tag"), transient: timeoutTags },
   // Effect's HttpClient, told to reject a 2xx
   {
     read: (link) => (has(link, "response") ? (at(link, "reason", "_tag") ?? at(link, "reason")) : undefined),
@@ -191,12 +186,10 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
   // Sockets and HTTP clients
   {
     read: (link) => at(link, "code"),
-    unsent: ["EAI_AGAIN", "ECONNREFUSED", "UND_ERR_CONNECT_TIMEOUT", "ERR_SOCKET_CONNECTION_TIMEOUT"],
+    unsent: unsentCodes,
     unknownHost: ["ENOTFOUND"],
     transient: [
-      /^E(CONNABORTED|CONNRESET|PIPE|TIMEDOUT|SOCKETTIMEDOUT|NETRESET|(HOST|NET)(DOWN|UNREACH))$/,
-      /^UND_ERR_(BODY_TIMEOUT|HEADERS_TIMEOUT|SOCKET|RES_CONTENT_LENGTH_MISMATCH)$/,
-      "ERR_HTTP2_GOAWAY_SESSION",
+      ...lostCodes,
       "TimeoutError" // gaxios
     ],
     failure: [/CERT|^UNABLE_TO_VERIFY_LEAF_SIGNATURE$/],
@@ -306,14 +299,11 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
   { read: (link) => has(link, "$retryable"), retryable: [true] }
 ]
 
-const matches = (value: unknown, pattern: unknown): boolean =>
-  pattern instanceof RegExp ? typeof value === "string" && pattern.test(value) : value === pattern
-
 export const kindIn = (rows: ReadonlyArray<Row>, link: Link): Kind | undefined => {
   for (const { read, ...kinds } of rows) {
     const value = read(link)
     if (value === undefined) continue
-    const found = Object.entries(kinds).find(([, patterns]) => patterns.some((pattern) => matches(value, pattern)))
+    const found = Object.entries(kinds).find(([, patterns]) => isAmong(value, patterns))
     if (found !== undefined) return found[0] as Kind
   }
   return undefined

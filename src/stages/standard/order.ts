@@ -9,7 +9,7 @@ import * as Hedge from "../hedge/Hedge.js"
 import * as RateLimit from "../rate-limit/RateLimit.js"
 import * as Retry from "../retry/Retry.js"
 import * as Throttle from "../throttle/Throttle.js"
-import * as Timeout from "../timeout/Timeout.js"
+import { adaptiveTimeout, fixedTimeout } from "../timeout/descriptors.js"
 
 /** In a file, 0 would most likely mean "off", and would fail every call. */
 const timeLimit = Stage.duration({ above: 0, infinite: true })
@@ -19,7 +19,7 @@ export const standardOrder: ReadonlyArray<Entry> = [
     key: "timeout",
     longKey: "overallTimeout",
     meaning: "The limit on the whole call, with its queueing and backoff.",
-    stages: [Timeout.fixedDescriptor],
+    stages: [fixedTimeout],
     fileOption: timeLimit
   },
   { key: "retry", stages: [Retry.descriptor] },
@@ -35,7 +35,7 @@ export const standardOrder: ReadonlyArray<Entry> = [
   {
     key: "attemptTimeout",
     meaning: "The limit on each attempt: a duration, or one that follows recent calls.",
-    stages: [Timeout.fixedDescriptor, Timeout.adaptiveDescriptor],
-    fileOption: Stage.either([timeLimit, Timeout.adaptiveDescriptor.options])
+    stages: [fixedTimeout, adaptiveTimeout],
+    fileOption: Stage.either([timeLimit, adaptiveTimeout.options])
   }
 ]
