@@ -3,6 +3,7 @@ import { Duration, Effect } from "effect"
 import { Timeout } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
 import { prepareChange } from "../../../src/kernel/reconfigure.js"
+import { adaptiveTimeout } from "../../../src/stages/timeout/descriptors.js"
 import { defectOf } from "../../support/timeline.js"
 
 const test = (name, body) => it.effect(name, () => Simulation.run(Effect.gen(body), { seed: 1 }))
@@ -52,7 +53,7 @@ describe("Timeout.adaptive", () => {
   })
 
   test("takes its own percentile, factor and bounds, and keeps its samples through a reload", function* () {
-    const timeout = yield* Timeout.adaptive({ base: 1000, factor: 2, min: 10, percentile: 0.5 })
+    const timeout = yield* adaptiveTimeout.make({ base: 1000, factor: 2, min: 10, percentile: 0.5 })
     yield* limitAfter(timeout, 10, timeout(Effect.sleep(100)))
     expect(yield* limitAfter(timeout, 11, timeout(Effect.sleep(20)))).toBe(40)
     prepareChange(timeout, { base: 200, max: 250 })()
