@@ -10,6 +10,7 @@ export const fetchWithToken = (logIn: () => Promise<string>) => {
     // A 401 that comes soon after a log-in began is for the old token.
     if (login === undefined || Date.now() - login.at > 10_000) {
       login = { at: Date.now(), done: logIn().then((fresh) => (token = fresh)) }
+      login.done.catch(() => (login = undefined))
     }
     return login.done
   }

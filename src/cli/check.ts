@@ -79,7 +79,7 @@ const explainFile = (file: string, format: Format) =>
     return { store: store && showStore(store), services: explained }
   })
 
-const IS_DURATION = /\.(per|idle_timeout|max_wait|retry_after|timeout|linger)$/
+const IS_DURATION = /\.(per|idle_timeout|max_wait|retry_after|timeout|delay|linger)$/
 
 const show = ({ options = {}, ...explanation }: Explained): string => {
   const rows = Object.entries(options).map(([path, value]) =>

@@ -8,11 +8,10 @@ import * as Exit from "effect/Exit"
 import * as FiberId from "effect/FiberId"
 import { constVoid } from "effect/Function"
 import * as Layer from "effect/Layer"
-import * as ManagedRuntime from "effect/ManagedRuntime"
 import type * as Runtime from "effect/Runtime"
 import { onExit as observe } from "./onExit.js"
 import { callback } from "./regions.js"
-import { captureRuntime, forkInCaller, wakeNow } from "./rootRuntime.js"
+import { captureRuntime, forkInCaller, manage, wakeNow } from "./rootRuntime.js"
 import { causeOfRejection, interrupt } from "./fiber.js"
 
 export interface Runner {
@@ -21,19 +20,30 @@ export interface Runner {
   dispose(): Promise<void>
 }
 
+/** The runners of one layer share its build, which is released when the last of them is disposed. */
+const memoMaps = new WeakMap<object, Layer.MemoMap>()
+
 /** Begins to build the layer, and then to run `setUp` in a scope that lasts until `dispose`. */
 export const makeRunner = (
   setUp: Effect.Effect<unknown, unknown, unknown>,
   layer: Layer.Layer<never, unknown> | undefined
 ): Runner => {
-  const all = Layer.provideMerge(Layer.scopedDiscard(setUp), layer ?? Layer.empty)
-  const managed = ManagedRuntime.make(all as Layer.Layer<unknown, unknown>)
+  let hasLayer = false
+  const afterLayer = Effect.suspend(() => {
+    hasLayer = true
+    return setUp
+  })
+  const all = Layer.provideMerge(Layer.scopedDiscard(afterLayer), layer ?? Layer.empty)
+  const managed = manage(all as Layer.Layer<unknown, unknown>, layer && memoMaps.get(layer))
+  if (layer !== undefined) memoMaps.set(layer, managed.memoMap)
   let built: Exit.Exit<Runtime.Runtime<unknown>, unknown> | undefined
   /** The calls that came while the layer was being built. */
   const waiting = new Set<() => void>()
   const capture = () =>
     managed.runFork(captureRuntime).addObserver((exit) => {
       built ??= exit
+      // A later runner tries again, and does not get this failure.
+      if (layer !== undefined && !hasLayer) memoMaps.delete(layer)
       for (const wake of waiting) wake()
       waiting.clear()
     })

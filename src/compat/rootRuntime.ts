@@ -6,6 +6,8 @@ import type * as Fiber from "effect/Fiber"
 import * as FiberId from "effect/FiberId"
 import * as FiberRef from "effect/FiberRef"
 import * as FiberRefs from "effect/FiberRefs"
+import type * as Layer from "effect/Layer"
+import * as ManagedRuntime from "effect/ManagedRuntime"
 import * as Runtime from "effect/Runtime"
 import * as Scheduler from "effect/Scheduler"
 import { asyncHooks } from "./asyncHooks.js"
@@ -60,3 +62,8 @@ export const forkInCaller = <A>(
 
 /** Calls `wake`, and runs the fibers that it resumes. */
 export const wakeNow = (wake: () => void): void => eager.runNow(wake)
+
+export const manage = (
+  layer: Layer.Layer<unknown, unknown>,
+  memoMap: Layer.MemoMap | undefined
+): ManagedRuntime.ManagedRuntime<unknown, unknown> => ManagedRuntime.make(layer, memoMap)

@@ -31,7 +31,7 @@ type Request = HttpClientRequest.HttpClientRequest
 
 export interface Options {
   /** Whose call it is, for the stages that count keys apart; see `host`. Default: none. */
-  readonly key?: ((request: Request) => string | undefined) | undefined
+  readonly key?: ((request: Request) => string | number | null | undefined) | undefined
   /** What a request takes from a rate limit. Default: 1. */
   readonly cost?: ((request: Request) => number | undefined) | undefined
   /** What a request takes from the rate limits that name a unit. Default: nothing. */

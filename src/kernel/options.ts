@@ -31,6 +31,7 @@ export class BadOption extends RangeError {
 const show = (value: unknown): string => {
   if (Duration.isDuration(value)) return Duration.format(value)
   if (Effect.isEffect(value)) return "an Effect"
+  if (value instanceof Promise) return "a promise"
   if (typeof value === "function") return "a function"
   if (typeof value === "string") return JSON.stringify(value)
   return typeof value === "object" ? Inspectable.toStringUnknown(value, 0) : String(value as number)

@@ -16,6 +16,7 @@ import type { HeaderOptions, Protocol, RequestOptions } from "../transport/reque
 import { Guard, handlerCallOf } from "./handlerCall.js"
 import { NodeCall, type NodeParts, passOn } from "./nodeCall.js"
 import type { PromisePolicy } from "./PromisePolicy.js"
+import { needingParsedBody } from "./unparsedBody.js"
 import { WebCall } from "./webCall.js"
 
 export type { ClientAddressOptions } from "../http/server/clientAddress.js"
@@ -88,7 +89,9 @@ const nodeMiddleware = <Request extends NodeRequest>(
   policy: PromisePolicy,
   options: Options<Request>
 ) => {
-  const guard = new Guard<Request>(protocolOf(owner), policy, options)
+  const cost = needingParsedBody(owner, "cost", options.cost)
+  const costs = needingParsedBody(owner, "costs", options.costs)
+  const guard = new Guard<Request>(protocolOf(owner), policy, { ...options, cost, costs })
   return (request: Request, node: NodeParts, next: Next): void => {
     const serve = (skips: boolean) => (skips ? next() : new NodeCall(guard, request, node, next).serve())
     const fail = (error: unknown) => passOn(error, node.response, next)

@@ -39,7 +39,15 @@ export interface PromisePolicy {
   /** The global `fetch`, through the policy and by the rules of `HttpClientPolicy.wrap`. */
   readonly fetch: Fetch
   /** Another `fetch` through the same policy. Make it once, and keep it. */
-  readonly fetchWith: (options: FetchOptions) => Fetch
+  readonly fetchWith: {
+    (options: FetchOptions): Fetch
+    /** For a `fetch` that declares classes of its own, as undici's and node-fetch do. */
+    (
+      options: Omit<FetchOptions, "fetch"> & {
+        readonly fetch: (input: never, init: never) => Promise<{ readonly status: number }>
+      }
+    ): Fetch
+  }
   /** The settings and state of each stage, as plain values. It is rejected if the policy cannot be built. */
   readonly snapshot: () => Promise<Snapshot>
   /** Calls `listener` with each event from now on. The result removes it. */
@@ -68,7 +76,7 @@ type Stage<R> = Policy.Stage<unknown, unknown, R | Scope.Scope>
 /**
  * Makes a policy for promises out of any stage. `layer` provides what the stage needs, such as a store or a file. Both
  * are built on first use. The other options, such as `name`, are those of `Policy.make`. Make it once, and keep it: each
- * has its own state.
+ * has its own state, apart from what a layer holds. Policies that are given the same layer share one build of it.
  *
  * @example
  * const payments = PromisePolicy.make(Auto.make({ timeout: "5 seconds" }), { name: "payments" })
@@ -83,7 +91,7 @@ export const make: {
     execute: (work, call = {}) => execute(bridge, work, call),
     stream: (work, call = {}) => new StreamIterator(bridge, work, call),
     fetch: makeFetch(bridge, {}),
-    fetchWith: (given) => makeFetch(bridge, given),
+    fetchWith: (given: object) => makeFetch(bridge, given),
     snapshot: () => bridge.run(({ snapshot }) => snapshot),
     on: (listener) => listen(bridge, listener),
     health: () => bridge.run(({ health }) => health),

@@ -28,6 +28,21 @@ export interface BridgeOptions extends Options {
 const refuseStage = (given: unknown) =>
   checkOf("PromisePolicy.make").refuse("stage", given, "a stage, such as Auto.make(...) or Policy.make([...])")
 
+const layersByService: Readonly<Record<string, string>> = {
+  Policies: 'Policies.layerFile("services.yaml")',
+  Store: "RedisStore.layer({ client })"
+}
+
+/** Effect names a missing service, but not the option that provides it. */
+const explainMissing = (defect: unknown) => {
+  const service =
+    defect instanceof Error && /^Service not found: (?:effect-resilience\/)?(\S+)/.exec(defect.message)?.[1]
+  if (!service) return Effect.die(defect)
+  const example = Object.hasOwn(layersByService, service) ? `, such as ${layersByService[service]}` : ""
+  const message = `PromisePolicy.make: the stage needs the service ${service}; provide it in the option layer${example}`
+  return Effect.die(new Error(message, { cause: defect }))
+}
+
 const disposed = () => new Error("PromisePolicy: the policy has been disposed")
 
 /** What a caller's promise is rejected with. */
@@ -63,7 +78,7 @@ export class Bridge {
       for (const task of this.#onBuilt) task(built)
       this.#onBuilt.clear()
     })
-    return within(NO_CONTEXT, () => makeRunner(setUp, layer))
+    return within(NO_CONTEXT, () => makeRunner(Effect.catchAllDefect(setUp, explainMissing), layer))
   }
 
   /** Runs `task` now if the policy is built, and otherwise before its first call. The result cancels that. */

@@ -19,3 +19,9 @@ export const withFound = <A, B, E, R>(
   found: unknown,
   next: (value: A | undefined) => Effect.Effect<B, E, R>
 ): Effect.Effect<B, E, R> => (isPending(found) ? Effect.flatMap(awaited<A>(found), next) : next(found as A))
+
+/** A request's key, as a `key` function may give it: `Headers` gives `null` for a missing one, and ids are often numbers. */
+export type FoundKey = string | number | null | undefined
+
+export const toKey = (found: FoundKey): string | undefined =>
+  Number.isFinite(found) ? String(found) : ((found as string | null | undefined) ?? undefined)

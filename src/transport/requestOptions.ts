@@ -15,7 +15,7 @@ export interface RequestOptions<Request> {
   /** `true` hands the request to its handler as if the middleware were not there, also in a drain. Default: never. */
   readonly skip?: ((request: Request) => boolean) | undefined
   /** Whose request it is, for the stages that count keys apart. Default: none. */
-  readonly key?: ((request: Request) => string | undefined) | undefined
+  readonly key?: ((request: Request) => string | number | null | undefined) | undefined
   /** What the request takes from a rate limit. Default: 1. */
   readonly cost?: ((request: Request) => number | undefined) | undefined
   /** What it takes from the rate limits that name a unit. Default: nothing. */
@@ -38,7 +38,7 @@ export interface LookupOptions<Request, E = never, R = never, E2 = never, R2 = n
   RequestOptions<Request>,
   "key" | "costs"
 > {
-  readonly key?: ((request: Request) => Found<string, E, R>) | undefined
+  readonly key?: ((request: Request) => Found<string | number | null, E, R>) | undefined
   readonly costs?: ((request: Request) => Found<Costs, E2, R2>) | undefined
 }
 

@@ -17,7 +17,7 @@ import { RequestFacts } from "../kernel/records.js"
 import { readTimeoutMillis } from "../lib/headers.js"
 import { checkPolicy } from "./client.js"
 import { isLate, refusalWaitMillis } from "./problem.js"
-import { awaited, isPending, withFound } from "./lookUp.js"
+import { awaited, type FoundKey, isPending, toKey, withFound } from "./lookUp.js"
 import { type AnyOptions, type Protocol, type Settings, settingsOf } from "./requestOptions.js"
 import { type Requests, requestsOf } from "./requests.js"
 import type { ServerCall } from "./serverCall.js"
@@ -82,12 +82,12 @@ export class Server<Request, X> {
   }
 
   #run(request: Request, call: ServerCall, handler: AnyEffect, settings: Settings<Request>): AnyEffect {
-    return withFound(settings.key?.(request), (key: string | undefined) =>
+    return withFound(settings.key?.(request), (key: FoundKey) =>
       withFound(settings.costs?.(request), (costs: Costs | undefined) =>
         withFound(settings.cost?.(request), (cost: number | undefined) =>
           withFound(settings.permits?.(request), (permits: number | undefined): AnyEffect => {
             call.isLookingUp = false
-            const ran = this.policy.run(call.watch(handler), new RequestFacts(call, key, cost, permits, costs))
+            const ran = this.policy.run(call.watch(handler), new RequestFacts(call, toKey(key), cost, permits, costs))
             return settings.keyOverloadStatus === 429 ? Effect.mapError(ran, (error) => blameKey(error, call)) : ran
           })
         )

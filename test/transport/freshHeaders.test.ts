@@ -70,6 +70,14 @@ it("the manual's example logs in once for many calls, also for a 401 that comes 
   expect([responses.every(({ ok }) => ok), seen.length, logIn.mock.calls.length]).toEqual([true, 10, 1])
 })
 
+it("the manual's example logs in again after a log-in that failed", async () => {
+  const { url } = await promisePeer((response) =>
+    response.writeHead(response.req.headers.authorization === "Bearer new" ? 200 : 401).end()
+  )
+  const send = fetchWithToken(vi.fn().mockRejectedValueOnce(new Error("blip")).mockResolvedValue("new"))
+  expect([(await rejection(send(url))).message, (await send(url)).status]).toEqual(["blip", 200])
+})
+
 it("the manual's example does not log in for a 503", async () => {
   const { url } = await promisePeer((response, nth) => response.writeHead(nth === 1 ? 503 : 200).end())
   const logIn = vi.fn()

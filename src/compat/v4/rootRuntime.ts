@@ -1,6 +1,8 @@
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type * as Fiber from "effect/Fiber"
+import type * as Layer from "effect/Layer"
+import * as ManagedRuntime from "effect/ManagedRuntime"
 import * as Scheduler from "effect/Scheduler"
 
 /** Fibers that keep waking each other let the event loop turn after this many microtasks. */
@@ -36,3 +38,8 @@ export const forkInCaller = <A>(
 
 /** Effect 4 resumes a fiber at once. */
 export const wakeNow = (wake: () => void): void => wake()
+
+export const manage = (
+  layer: Layer.Layer<unknown, unknown>,
+  memoMap: Layer.MemoMap | undefined
+): ManagedRuntime.ManagedRuntime<unknown, unknown> => ManagedRuntime.make(layer, { memoMap })

@@ -161,6 +161,9 @@ export const checkedAmounts = (owner: string, { cost, costs = {} }: Settlement):
   return amounts
 }
 
+const isSettlement = (given: unknown): boolean =>
+  isGroupValue(given) && ("cost" in given || "costs" in given || Object.keys(given).length === 0)
+
 const chargesOf = (call: Call): ReadonlyArray<Charge> => {
   const charges: Array<Charge> = []
   for (let charge = call.charge; charge !== undefined; charge = charge.outer) charges.push(charge)
@@ -188,6 +191,9 @@ const settleFrom = (context: CallContext, amounts: Amounts): Effect.Effect<void>
  * yield* limiter.run(answer, { costs: { tokens: estimate } })
  */
 export const settle = (settlement: Settlement): Effect.Effect<void> =>
-  Effect.withFiberRuntime((fiber) =>
-    Effect.uninterruptible(settleFrom(contextOf(fiber), checkedAmounts("RateLimit.settle", settlement)))
-  )
+  Effect.withFiberRuntime((fiber) => {
+    if (!isSettlement(settlement)) {
+      checkOf("RateLimit.settle").refuse([], settlement, "{ cost } or { costs }, as in { costs: { tokens: 100 } }")
+    }
+    return Effect.uninterruptible(settleFrom(contextOf(fiber), checkedAmounts("RateLimit.settle", settlement)))
+  })

@@ -91,7 +91,11 @@ export const descriptor = Stage.define({
           call.record.recordResult(Exit.succeed(stale.value), "success")
           call.state.outwards((each) => builtOnStale.add(each))
           const { onStale } = call.facts
-          if (!call.state.policy.isShadow) onStale?.({ ageMillis: stale.ageMillis, cause: payloadOf(exit) })
+          if (call.state.policy.isShadow) return stale.value as A
+          const told: unknown = onStale?.({ ageMillis: stale.ageMillis, cause: payloadOf(exit) })
+          if (Predicate.isPromiseLike(told)) {
+            told.then(undefined, (error) => reporter.log("error", `onStale failed: ${String(error)}`))
+          }
           return stale.value as A
         })
       }

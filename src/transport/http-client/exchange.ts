@@ -5,7 +5,7 @@
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
-import type { Call, SharedState } from "../../kernel/call.js"
+import type { Call, CallOptions, Costs, SharedState } from "../../kernel/call.js"
 import type { Policy } from "../../kernel/policy.js"
 import { errorOf, type Verdict } from "../../kernel/verdict.js"
 import { type GetHeader, IDEMPOTENCY_KEY_HEADER } from "../../lib/headers.js"
@@ -13,7 +13,7 @@ import { readRetryWaitMillis } from "../../lib/retryAfter.js"
 import { verdictOfResponse } from "../../lib/status.js"
 import type { Balancer } from "../../stages/balancer/Balancer.js"
 import { type Advice, headersToSend, onceFromOutside, runRemote } from "../client.js"
-import { withFound } from "../lookUp.js"
+import { type FoundKey, isPending, toKey, withFound } from "../lookUp.js"
 import { keepOpen, readAnswer, type Received } from "./receive.js"
 import * as Rules from "./rules.js"
 import type { HeaderValues, Settings } from "./settings.js"
@@ -96,12 +96,17 @@ class Exchange<Request extends Outgoing, Response> {
     private readonly settings: Settings<Request, Response>,
     private readonly sender: Sender<Request, Response>
   ) {
-    const { balancer, options } = settings
+    const { balancer, check, options } = settings
     const { header, request } = sender
+    const ask = (name: "idempotent" | "replayable") => {
+      const answer = options[name]?.(request)
+      // A promise would count as `true`.
+      return isPending(answer) ? check.refuse(`the result of ${name}`, answer, "true, false or undefined") : answer
+    }
     this.#origin = balancer === undefined ? Rules.parseUrl(request.url)?.origin : undefined
-    this.#canReplay = options.replayable?.(request) ?? sender.isBodyReplayable
+    this.#canReplay = ask("replayable") ?? sender.isBodyReplayable
 
-    const declared = options.idempotent?.(request)
+    const declared = ask("idempotent")
     const hasKey = options.idempotencyKey !== undefined && Boolean(header(IDEMPOTENCY_KEY_HEADER))
     const isIdempotent = declared ?? (hasKey || Rules.idempotentMethods.has(request.method))
     const generates = options.idempotencyKey === "generate" && !isIdempotent && declared === undefined
@@ -117,14 +122,28 @@ class Exchange<Request extends Outgoing, Response> {
   }
 
   run(policy: Policy<unknown>): Attempt<Response> {
+    const { options } = this.settings
+    const { request } = this.sender
+    return withFound(options.key?.(request), (key: FoundKey) =>
+      withFound(options.cost?.(request), (cost: number | undefined) =>
+        withFound(options.costs?.(request), (costs: Costs | undefined) =>
+          withFound(options.permits?.(request), (permits: number | undefined) =>
+            this.#runWith(policy, { key: toKey(key), cost, costs, permits })
+          )
+        )
+      )
+    )
+  }
+
+  #runWith(policy: Policy<unknown>, { cost, costs, key, permits }: CallOptions): Attempt<Response> {
     const { balancer, catchUp, options, pauses, releaseAt } = this.settings
     const { enforceDeadline, idleMillis, letsBodyFlow, request } = this.sender
     const isIdempotent = this.#canReplay && this.#isIdempotent
     const facts = {
-      key: options.key?.(request),
-      cost: options.cost?.(request),
-      costs: options.costs?.(request),
-      permits: options.permits?.(request),
+      key,
+      cost,
+      costs,
+      permits,
       classify: options.classify,
       idleTimeout: options.idleTimeout ?? idleMillis,
       // As a fact of the call, this goes before whatever the policy says of all its calls.

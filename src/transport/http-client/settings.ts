@@ -18,12 +18,14 @@ import { hostOf } from "./rules.js"
 
 export type HeaderValues = Readonly<Record<string, string>>
 
+type Awaitable<A> = A | PromiseLike<A>
+
 /** `HttpClientPolicy.Options` says what each means. */
 export interface ClientOptions<Request, Response> {
-  readonly key?: ((request: Request) => string | undefined) | undefined
-  readonly cost?: ((request: Request) => number | undefined) | undefined
-  readonly costs?: ((request: Request) => Costs | undefined) | undefined
-  readonly permits?: ((request: Request) => number | undefined) | undefined
+  readonly key?: ((request: Request) => Awaitable<string | number | null | undefined>) | undefined
+  readonly cost?: ((request: Request) => Awaitable<number | undefined>) | undefined
+  readonly costs?: ((request: Request) => Awaitable<Costs | undefined>) | undefined
+  readonly permits?: ((request: Request) => Awaitable<number | undefined>) | undefined
   readonly classify?: Classify<Response> | undefined
   readonly idempotent?: ((request: Request) => boolean | undefined) | undefined
   readonly idempotencyKey?: "given" | "generate" | undefined
