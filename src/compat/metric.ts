@@ -5,16 +5,16 @@ import * as Metric from "effect/Metric"
 import * as MetricBoundaries from "effect/MetricBoundaries"
 import * as MetricKey from "effect/MetricKey"
 import * as MetricLabel from "effect/MetricLabel"
-import { addReadHook } from "./readHook.js"
+import type { ReadHook } from "./readHook.js"
 
-/** Only a histogram reads `boundaries`. `beforeRead` runs whenever the series is read, and may update it. */
+/** Only a histogram reads `boundaries`. */
 export const makeSeries = (
   type: "counter" | "gauge" | "histogram",
   name: string,
   description: string,
   labels: Readonly<Record<string, string>>,
   boundaries: ReadonlyArray<number>,
-  beforeRead?: () => void
+  readHook?: ReadHook
 ): ((value: number) => void) => {
   const key =
     type === "counter"
@@ -25,6 +25,6 @@ export const makeSeries = (
   const tags = Object.entries(labels).map(([label, value]) => MetricLabel.make(label, value))
   const tagged = MetricKey.taggedWithLabels(key as MetricKey.MetricKey.Counter<number>, tags)
   const hook = Metric.globalMetricRegistry.get(tagged)
-  if (beforeRead !== undefined) addReadHook(hook, beforeRead, () => Metric.globalMetricRegistry.snapshot())
+  readHook?.(hook, () => Metric.globalMetricRegistry.snapshot())
   return (value) => hook.update(value)
 }

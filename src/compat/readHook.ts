@@ -12,8 +12,11 @@ const prepend = (hook: Hook, beforeRead: () => void): void => {
   hook.get = (...args) => (beforeRead(), get(...args))
 }
 
-/** Has `beforeRead` run whenever the series is read. `snapshot` reads the registry that holds it. */
-export const addReadHook = (hook: Hook, beforeRead: () => void, snapshot: () => unknown): void => {
+/** It is given a series as that is made. `snapshot` reads the registry that holds it. */
+export type ReadHook = (hook: Hook, snapshot: () => unknown) => void
+
+/** Has `beforeRead` run whenever the series is read. It may update the series. */
+export const readHook = (beforeRead: () => void): ReadHook => (hook, snapshot) => {
   assume("a snapshot of the metrics reads each series through its hook", () => {
     let wasRead = false
     prepend(hook, () => (wasRead = true))

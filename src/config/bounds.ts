@@ -2,7 +2,7 @@
  * The most time that a call can take, the most load that it can cause, and the traps in its settings, worked out from
  * what its stages say of themselves.
  */
-import { type Effects, exceeds, product, type Surroundings, warnIf, type Warning } from "../kernel/explain.js"
+import { type Effects, exceeds, product, type Surroundings, warnIf, warningsIn, type Warning } from "../kernel/explain.js"
 import { showMillis } from "../lib/showMillis.js"
 import type { PhaseLimits } from "./format.js"
 
@@ -94,11 +94,12 @@ const untimedRetry = (stages: Stages, phases: PhaseLimits): ReadonlyArray<Warnin
 export const warningsOf = (stages: Stages, phases: PhaseLimits): ReadonlyArray<Warning> => [
   ...phaseWarnings(stages, phases),
   ...untimedRetry(stages, phases),
-  ...stages.flatMap(({ name, waitYields, warnings }, index) => {
+  ...stages.flatMap((stage, index) => {
+    const { name, waitYields } = stage
     const around = surroundingsOf(stages, index, phases)
     const waitMillis = waitAt(stages, index)
     return [
-      ...(warnings?.(around) ?? []),
+      ...warningsIn(name, stage, around),
       ...warnIf(
         exceeds(waitMillis, around.deadlineMillis) && waitYields !== true,
         "queue-wait-exceeds-deadline",

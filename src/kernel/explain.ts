@@ -1,6 +1,7 @@
 /**
  * What a stage says of itself, so that a policy's worst case and its warnings can be worked out.
  */
+import { showMillis } from "../lib/showMillis.js"
 
 /** Settings that are valid, but do not do what their author most likely meant. */
 export interface Warning {
@@ -50,6 +51,17 @@ export const warnIf = (holds: boolean, code: string, message: string): ReadonlyA
 /** An infinite limit was switched off on purpose, and needs no warning. */
 export const exceeds = (millis: number | undefined, boundMillis: number | undefined): boolean =>
   millis !== undefined && millis !== Infinity && millis > (boundMillis ?? Infinity)
+
+/** A stage's own warnings, and that of a timeout that can never fire. */
+export const warningsIn = (name: string, { timeLimit, warnings }: Effects, around: Surroundings): ReadonlyArray<Warning> => [
+  ...(warnings?.(around) ?? []),
+  ...warnIf(
+    name === "timeout" && exceeds(timeLimit?.usualMillis, around.deadlineMillis),
+    "attempt-exceeds-overall",
+    `The attempt timeout of ${showMillis(timeLimit?.usualMillis ?? 0)} exceeds the overall timeout of ` +
+      `${showMillis(around.deadlineMillis)}, so it never fires. Lower it, or raise the overall timeout.`
+  )
+]
 
 /** A product in which 0 × Infinity is 0. */
 export const product = (a: number, b: number): number => (a === 0 || b === 0 ? 0 : a * b)

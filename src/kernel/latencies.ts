@@ -18,7 +18,7 @@ export class Latencies {
 
   configure(settings: PercentileSettings): void {
     this.settings = settings
-    for (const each of this.#byOrigin.values()) each.configure(settings)
+    for (const [origin, each] of Array.from(this.#byOrigin)) this.#byOrigin.set(origin, each.withSettings(settings))
   }
 
   add(call: Call, now: number, millis: number): void {

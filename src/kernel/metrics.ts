@@ -3,6 +3,7 @@
  * a stage in shadow reports.
  */
 import { makeSeries } from "../compat/metric.js"
+import { type ReadHook, readHook } from "../compat/readHook.js"
 import { verdicts } from "./verdict.js"
 
 export interface MetricName {
@@ -115,6 +116,7 @@ export type Refresh = WeakRef<() => void>
 class Series {
   /** For a gauge: the `Refresh` of the stage that set it last. */
   refresh: Refresh | undefined
+  readHook: ReadHook | undefined
   #update: Update | undefined
 
   constructor(
@@ -129,8 +131,7 @@ class Series {
 
   #register(): Update {
     const { labels, metric, type } = this
-    const beforeRead = type === "gauge" ? () => this.refresh?.deref()?.() : undefined
-    return makeSeries(type, `resilience_${metric.name}`, metric.description, labels, SECONDS, beforeRead)
+    return makeSeries(type, `resilience_${metric.name}`, metric.description, labels, SECONDS, this.readHook)
   }
 }
 
@@ -184,6 +185,7 @@ export type { Meters }
 
 export const gaugeIn = (meters: Meters, metric: MetricName, refresh: Refresh | undefined): Update => {
   const series = meters.seriesOf("gauge", metric)
+  series.readHook ??= readHook(() => series.refresh?.deref()?.())
   return (value) => {
     if (!isMuted) series.refresh = refresh
     series.update(value)

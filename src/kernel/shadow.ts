@@ -9,6 +9,7 @@ import * as Scope from "effect/Scope"
 import { afterwards, flatten, type StageDefinition, type Stages } from "./chain.js"
 import { errorReader } from "./errorReader.js"
 import type { Listener } from "./events.js"
+import { warningsIn } from "./explain.js"
 import { PolicyState } from "./policyState.js"
 import { ShadowCall } from "./shadowCall.js"
 import type { Cancel } from "./time.js"
@@ -44,7 +45,7 @@ const shown = (stage: StageDefinition<unknown>): StageDefinition<unknown> => ({
   reporter: stage.reporter,
   settings: () => ({ ...stage.settings?.(), shadow: true }),
   state: (now) => stage.state?.(now) ?? {},
-  explain: () => ({ waitMillis: 0, warnings: stage.explain?.().warnings })
+  explain: () => ({ waitMillis: 0, warnings: (around) => warningsIn(stage.name, stage.explain?.() ?? {}, around) })
 })
 
 export class Shadow {

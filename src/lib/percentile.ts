@@ -23,10 +23,10 @@ const capacityOf = ({ keep, minimumCalls, percentile }: PercentileSettings): num
   Math.max(LEAST_CAPACITY, keep, minimumCalls, Math.min(MOST_CAPACITY, Math.round(TAIL_SAMPLES / (1 - percentile))))
 
 export class RecentPercentile {
-  #settings: PercentileSettings
-  #times: Float64Array
-  #values: Float64Array
-  #sorted: Float64Array
+  readonly #settings: PercentileSettings
+  readonly #times: Float64Array
+  readonly #values: Float64Array
+  readonly #sorted: Float64Array
   #oldest = 0
   #size = 0
 
@@ -38,19 +38,14 @@ export class RecentPercentile {
     this.#sorted = new Float64Array(capacity)
   }
 
-  /** Keeps the newest samples that fit. */
-  configure(settings: PercentileSettings): void {
+  /** A copy with other settings, and the newest samples that fit. */
+  withSettings(settings: PercentileSettings): RecentPercentile {
     const fresh = new RecentPercentile(settings)
     for (let age = 0; age < this.#size; age++) {
       const slot = (this.#oldest + age) % this.#values.length
       fresh.add(this.#times[slot]!, this.#values[slot]!)
     }
-    this.#settings = settings
-    this.#times = fresh.#times
-    this.#values = fresh.#values
-    this.#sorted = fresh.#sorted
-    this.#oldest = fresh.#oldest
-    this.#size = fresh.#size
+    return fresh
   }
 
   add(now: number, value: number): void {

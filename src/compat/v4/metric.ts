@@ -1,6 +1,6 @@
 import * as Context from "effect/Context"
 import * as Metric from "effect/Metric"
-import { addReadHook } from "../readHook.js"
+import type { ReadHook } from "../readHook.js"
 import { runningFiber } from "./fiber.js"
 
 const NOTHING = Context.empty()
@@ -16,7 +16,7 @@ export const makeSeries = (
   description: string,
   attributes: Readonly<Record<string, string>>,
   boundaries: ReadonlyArray<number>,
-  beforeRead?: () => void
+  readHook?: ReadHook
 ): ((value: number) => void) => {
   const series =
     type === "counter"
@@ -31,7 +31,7 @@ export const makeSeries = (
   const entry = defaultRegistry.get(key) ?? made
   defaultRegistry.set(key, entry)
   const { hooks } = entry
-  if (beforeRead !== undefined) addReadHook(hooks, beforeRead, () => Metric.snapshotUnsafe(NOTHING))
+  readHook?.(hooks, () => Metric.snapshotUnsafe(NOTHING))
   return (value) => {
     const registry = runningFiber()?.getRef(Metric.MetricRegistry) ?? defaultRegistry
     if (!registry.has(key)) registry.set(key, entry)

@@ -2,8 +2,9 @@
  * The verdict on an error where no `ErrorReader` is in reach. It knows the errors of this library, of Effect and of the
  * runtime, and a `transient` field. No stage acts on it: it only shows in telemetry, health and a timeout's `cause`.
  */
+import * as Predicate from "effect/Predicate"
 import { verdictOfStatus } from "../../lib/status.js"
-import { at, causeChain, isPolicyError, type Link, orElse } from "./chain.js"
+import { at, isPolicyError, type Link, MAX_LINKS, orElse } from "./chain.js"
 import { fetchMessages, isAmong, lostCodes, timeoutTags, unsentCodes } from "./network.js"
 
 type BasicVerdict = ReturnType<typeof verdictOfStatus>
@@ -19,5 +20,16 @@ const verdictOfLink = (link: Link): BasicVerdict | undefined => {
   return isPassing ? "transient" : undefined
 }
 
-export const basicVerdictOf = (error: unknown): BasicVerdict =>
-  orElse(() => causeChain(error).map(verdictOfLink).find(Boolean), undefined) ?? "failure"
+const firstVerdictIn = (error: unknown): BasicVerdict | undefined => {
+  const chain = [error]
+  for (const link of chain) {
+    if (!Predicate.isRecord(link)) continue
+    const verdict = verdictOfLink(link)
+    if (verdict !== undefined) return verdict
+    const members: ReadonlyArray<unknown> = Array.isArray(link.errors) ? link.errors : []
+    chain.push(...[link.cause ?? link.reason, ...members].slice(0, MAX_LINKS - chain.length))
+  }
+  return undefined
+}
+
+export const basicVerdictOf = (error: unknown): BasicVerdict => orElse(() => firstVerdictIn(error), undefined) ?? "failure"

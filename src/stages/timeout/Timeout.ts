@@ -13,7 +13,6 @@ import { barePolicyOf } from "../../kernel/policy.js"
 import { readNumbers } from "../../kernel/readFields.js"
 import type * as Policy from "../../Policy.js"
 import { type Adaptive, adaptiveOptions, type AdaptiveOptions, makeAdaptive } from "./adaptive.js"
-import { explainLimit } from "./explain.js"
 import { within } from "./within.js"
 
 export type { Adaptive, AdaptiveOptions }
@@ -34,7 +33,7 @@ export const make = (duration: Duration.DurationInput): Effect.Effect<Policy.Pol
       cooperative: true,
       eager: true,
       settings: () => ({ durationMillis }),
-      explain: () => explainLimit(durationMillis, durationMillis),
+      explain: () => ({ timeLimit: { usualMillis: durationMillis, longestMillis: durationMillis } }),
       run: (next, call) => within(durationMillis, next, call)
     })
   })

@@ -10,7 +10,6 @@ import { duration, integer, number, type ValuesOf } from "../../kernel/optionKin
 import { barePolicyOf } from "../../kernel/policy.js"
 import { withNow } from "../../kernel/time.js"
 import type * as Policy from "../../Policy.js"
-import { explainLimit } from "./explain.js"
 import { within } from "./within.js"
 
 export interface AdaptiveOptions {
@@ -88,7 +87,7 @@ export const makeAdaptive = (
 
   const policy = barePolicyOf<TimedOut>({
     name: "timeout",
-    explain: () => explainLimit(settings.baseMillis, settings.maxMillis),
+    explain: () => ({ timeLimit: { usualMillis: settings.baseMillis, longestMillis: settings.maxMillis } }),
     cooperative: true,
     settings: () => ({ durationMillis: settings.maxMillis, adaptive: true, ...settings }),
     state: (now) => ({ limitMillis: limitMillisAt(now) }),
