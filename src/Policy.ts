@@ -100,7 +100,7 @@ const build = (stages: ReadonlyArray<AnyStage>, options: Options, owner = "Polic
           : check.refuse(`stages[${index}]`, member ?? each, "an Effect that yields a policy, such as Retry.make(...)")
       )
     }
-    return { members, policy: combine(members, { ...NO_SETTINGS, name, classify, hungAfterMillis, repeatable }) }
+    return { members, policy: combine(members, { name, classify, hungAfterMillis, repeatable }) }
   })
 
 type EachOf<S> = S extends ReadonlyArray<infer Each> ? Each : S

@@ -16,12 +16,14 @@ const prepend = (hook: Hook, beforeRead: () => void): void => {
 export type ReadHook = (hook: Hook, snapshot: () => unknown) => void
 
 /** Has `beforeRead` run whenever the series is read. It may update the series. */
-export const readHook = (beforeRead: () => void): ReadHook => (hook, snapshot) => {
-  assume("a snapshot of the metrics reads each series through its hook", () => {
-    let wasRead = false
-    prepend(hook, () => (wasRead = true))
-    snapshot()
-    return wasRead
-  })
-  prepend(hook, beforeRead)
-}
+export const readHook =
+  (beforeRead: () => void): ReadHook =>
+  (hook, snapshot) => {
+    assume("a snapshot of the metrics reads each series through its hook", () => {
+      let wasRead = false
+      prepend(hook, () => (wasRead = true))
+      snapshot()
+      return wasRead
+    })
+    prepend(hook, beforeRead)
+  }

@@ -2,7 +2,15 @@
  * The most time that a call can take, the most load that it can cause, and the traps in its settings, worked out from
  * what its stages say of themselves.
  */
-import { type Effects, exceeds, product, type Surroundings, warnIf, warningsIn, type Warning } from "../kernel/explain.js"
+import {
+  type Effects,
+  exceeds,
+  product,
+  type Surroundings,
+  warnIf,
+  warningsIn,
+  type Warning
+} from "../kernel/explain.js"
 import { showMillis } from "../lib/showMillis.js"
 import type { PhaseLimits } from "./format.js"
 

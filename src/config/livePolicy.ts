@@ -10,7 +10,7 @@ import { flatten, type Stages, switching } from "../kernel/chain.js"
 import type { Entry } from "../kernel/entry.js"
 import { type BlockName, withBlocks } from "../kernel/fileBlocks.js"
 import type { Given } from "../kernel/optionKinds.js"
-import { adoptAll, Engine, fromEngine, NO_SETTINGS, type Policy, stagesOf } from "../kernel/policy.js"
+import { adoptAll, Engine, fromEngine, type Policy, stagesOf } from "../kernel/policy.js"
 import type { Pauses } from "../kernel/policyState.js"
 import { Shadow } from "../kernel/shadow.js"
 import type { Classify } from "../kernel/verdict.js"
@@ -93,7 +93,6 @@ export const makeLivePolicy = (
       new Engine(
         [whole],
         {
-          ...NO_SETTINGS,
           name,
           classify: (exit) => classify?.(exit) ?? classifyStatus?.(exit),
           get hungAfterMillis() {

@@ -7,7 +7,6 @@ import type * as Exit from "effect/Exit"
 import type * as Tracer from "effect/Tracer"
 import type { Attempt } from "./attempt.js"
 import type { Deadline, DeadlineOwner } from "./deadline.js"
-import type { ErrorReader } from "./errorReader.js"
 import type { Spent } from "./errors.js"
 import type { Event } from "./events.js"
 import type { OpenResult } from "./openResult.js"
@@ -80,7 +79,7 @@ export type Hold = (call: Call, isLast: boolean) => Effect.Effect<void, unknown>
 /** What a transport knows about its results. It is asked after the user's `classify` functions. */
 export interface TransportHooks {
   /** For a policy that has none. */
-  readonly errorReader?: ErrorReader
+  readonly failureRules?: FailureRules
   /**
    * `"cut"` means that the peer gave up at the deadline that we sent it. It is also asked about work that was
    * interrupted, where only `"ignore"` has an effect.
@@ -260,10 +259,8 @@ export interface SharedState extends DeadlineOwner {
   readonly time: Time
   readonly span: Tracer.AnySpan | undefined
   readonly onQuota: TransportHooks["onQuota"]
-  /** That of its policy or its transport. */
-  readonly ownErrorReader: ErrorReader | undefined
-  /** Its own, or else that of a call that encloses it. */
-  readonly errorReader: ErrorReader | undefined
+  /** Those of its policy, its transport or an enclosing call. Only a timeout by itself has none: it retries nothing. */
+  readonly failureRules: FailureRules | undefined
   readonly startedAt: number
   /** The error of this call's latest attempt that counted against the dependency. */
   lastError: unknown
@@ -297,6 +294,18 @@ export interface SharedState extends DeadlineOwner {
   outwards(visit: (state: SharedState) => void): void
   openResultOf(payload: unknown): OpenResult | undefined
   discardAllBut(kept: unknown): Effect.Effect<void>
+}
+
+/** `failureRules.ts` gathers them, and the modules that it imports say what each does. */
+export interface FailureRules {
+  verdictOfError(error: unknown): Verdict
+  isRetryable(call: Call, exit: AnyExit): boolean
+  isSafeToRetry(call: Call, exit: AnyExit): boolean
+  waitAskedBy(call: Call, exit: AnyExit): number
+  notePushback(call: Call, exit: AnyExit, verdict: Verdict): void
+  countWrites(): number
+  markEnd(call: Call, exit: AnyExit, marked: ReadonlyArray<SharedState> | undefined, writes: number): void
+  refuseInPause(policy: string, owner: object, hasBreaker: boolean): Effect.Effect<never>
 }
 
 /** Watches every call that one effect makes, for the test kit's timeline. */

@@ -5,11 +5,10 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import type * as Tracer from "effect/Tracer"
 import { spanOf } from "../compat/fiber.js"
-import { ownersOfBatch } from "../compat/batching.js"
-import type { Call, CallContext, SharedState, TransportHooks } from "./call.js"
+import { isResolving, ownersOfBatch } from "../compat/batching.js"
+import type { Call, CallContext, FailureRules, SharedState, TransportHooks } from "./call.js"
 import { contextOf } from "./context.js"
 import type { Deadline } from "./deadline.js"
-import type { ErrorReader } from "./errorReader.js"
 import type { Spent } from "./errors.js"
 import type { OpenResult } from "./openResult.js"
 import type { PolicyState } from "./policyState.js"
@@ -17,10 +16,16 @@ import { type AnyFiber, type Time, timeOf } from "./time.js"
 
 const callOf = (fiber: AnyFiber): Call | undefined => contextOf(fiber).call
 
+const rulesOfBatch = (fiber: AnyFiber): FailureRules | undefined =>
+  isResolving(fiber)
+    ? ownersOfBatch(fiber, callOf).find(({ state }) => state.failureRules)?.state.failureRules
+    : undefined
+
 export class CallState implements SharedState {
   readonly time: Time
   readonly outside: CallContext
   readonly span: Tracer.AnySpan | undefined
+  readonly failureRules: FailureRules | undefined
   readonly startedAt: number
   lastError: unknown
   backoffMillis = 0
@@ -43,26 +48,14 @@ export class CallState implements SharedState {
     readonly policy: PolicyState,
     readonly work: Effect.Effect<unknown, unknown, unknown>,
     readonly fiber: AnyFiber,
-    private readonly transport: TransportHooks | undefined
+    readonly onQuota: TransportHooks["onQuota"],
+    own?: FailureRules
   ) {
     this.time = timeOf(fiber)
     this.outside = contextOf(fiber)
     this.span = spanOf(fiber)
+    this.failureRules = own ?? this.outside.call?.state.failureRules ?? rulesOfBatch(fiber)
     this.startedAt = this.time.now()
-  }
-
-  get onQuota(): TransportHooks["onQuota"] {
-    return this.transport?.onQuota
-  }
-
-  get ownErrorReader(): ErrorReader | undefined {
-    return this.policy.settings.errorReader ?? this.transport?.errorReader
-  }
-
-  get errorReader(): ErrorReader | undefined {
-    let reader = this.ownErrorReader
-    if (reader === undefined) this.outwards((state) => (reader ??= state.ownErrorReader))
-    return reader
   }
 
   workStarted(now: number): void {

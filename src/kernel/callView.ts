@@ -13,7 +13,7 @@ import { interruptible } from "../compat/regions.js"
 import { Attempt } from "./attempt.js"
 import type { Call, CallOptions, Charge, Costs, History, Hold, Restore, SharedState } from "./call.js"
 import { expose } from "./childFiber.js"
-import { isRetryable, judgeSafely, noteError, verdictOf } from "./classify.js"
+import { judgeSafely, noteError, verdictOf } from "./classify.js"
 import { type Deadline, hasPassed, inForce, millisLeft } from "./deadline.js"
 import { markRefused } from "./errors.js"
 import { Held, OpenResult } from "./openResult.js"
@@ -21,7 +21,7 @@ import type { Level } from "./priority.js"
 import { DeadlineRecord } from "./records.js"
 import { type AnyFiber, sleep } from "./time.js"
 import { timedOut, wasCut } from "./timedOut.js"
-import { errorOf, payloadOf, type Verdict } from "./verdict.js"
+import { payloadOf, type Verdict } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type AnyEffect = Effect.Effect<unknown, unknown, unknown>
@@ -92,11 +92,7 @@ export class CallView implements Call {
   }
 
   isSafeToRetry(exit: AnyExit): boolean {
-    const { errorReader, unsafeStarts } = this.state
-    return (
-      this.mayRetry &&
-      (this.repeatable === true || unsafeStarts === 0 || errorReader?.asksForRetry(errorOf(exit)) === true)
-    )
+    return this.state.failureRules?.isSafeToRetry(this, exit) === true
   }
 
   get deadline(): Deadline | undefined {
@@ -129,7 +125,7 @@ export class CallView implements Call {
   }
 
   isRetryable(exit: AnyExit): boolean {
-    return isRetryable(this, exit)
+    return this.state.failureRules?.isRetryable(this, exit) === true
   }
 
   judge(exit: AnyExit, startedAt = this.now()): Verdict {
@@ -152,11 +148,7 @@ export class CallView implements Call {
   }
 
   waitAskedBy(exit: AnyExit): number {
-    return (
-      this.facts.transport?.retryAfterMillis?.(exit) ??
-      this.state.errorReader?.retryAfterOfError(errorOf(exit), this.state.time.wallMillis()) ??
-      0
-    )
+    return this.state.failureRules?.waitAskedBy(this, exit) ?? 0
   }
 
   refuse<E>(error: E): Effect.Effect<never, E> {

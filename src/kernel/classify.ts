@@ -59,7 +59,10 @@ export const judge = (view: Call, exit: AnyExit, startedAt: number): Verdict => 
 
   const known = facts.transport?.classify?.(exit)
   if (known === "cut") return judgeTimedOut(view, startedAt)
-  return known ?? (exit._tag === "Success" ? "success" : (state.errorReader?.verdictOfError ?? basicVerdictOf)(error))
+  return (
+    known ??
+    (exit._tag === "Success" ? "success" : (state.failureRules?.verdictOfError(error) ?? basicVerdictOf(error)))
+  )
 }
 
 /** Whether the error is that of a nested call which failed before its work started. */

@@ -1,6 +1,5 @@
 /**
- * The errors that stages add, and the cheap way to make them. A bundler may drop a class that is marked pure; the
- * kernel itself makes the others.
+ * The errors that stages add, and the cheap way to make them. The pure marks let a bundler drop an unused class.
  */
 import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
@@ -9,7 +8,7 @@ import * as Schema from "effect/Schema"
 import { processWide } from "../compat/fiber.js"
 
 const policy = Schema.String
-const retryAfter = Schema.optional(Schema.Duration)
+const retryAfter = /* @__PURE__ */ Schema.optional(Schema.Duration)
 
 const format = (duration: Duration.Duration): string => {
   const millis = Duration.toMillis(duration)
@@ -76,18 +75,30 @@ const overloads = {
 } as const
 
 /** There was no room to run the call, or to let it wait. */
-export class Overloaded extends Schema.TaggedError<Overloaded>()("Overloaded", {
-  policy,
-  reason: Schema.Literal("full", "max-wait", "deadline", "displaced", "permits", "keys", "event-loop"),
-  retryAfter
-}) {
+export class Overloaded
+  extends /* @__PURE__ */ Schema.TaggedError<Overloaded>()("Overloaded", {
+    policy,
+    reason: /* @__PURE__ */ Schema.Literal(
+      "full",
+      "max-wait",
+      "deadline",
+      "displaced",
+      "permits",
+      "keys",
+      "event-loop"
+    ),
+    retryAfter
+  })
+{
   override get message(): string {
     return `${this.policy}: overloaded, ${overloads[this.reason]}${timeSpent(this)}${advice(this.retryAfter)}`
   }
 }
 
 /** A breaker is keeping calls from a dependency that has been failing. */
-export class BreakerOpen extends Schema.TaggedError<BreakerOpen>()("BreakerOpen", { policy, retryAfter }) {
+export class BreakerOpen
+  extends /* @__PURE__ */ Schema.TaggedError<BreakerOpen>()("BreakerOpen", { policy, retryAfter })
+{
   override get message(): string {
     return `${this.policy}: the breaker is open, so the call was not sent${timeSpent(this)}${advice(this.retryAfter)}`
   }

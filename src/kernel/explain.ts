@@ -53,7 +53,11 @@ export const exceeds = (millis: number | undefined, boundMillis: number | undefi
   millis !== undefined && millis !== Infinity && millis > (boundMillis ?? Infinity)
 
 /** A stage's own warnings, and that of a timeout that can never fire. */
-export const warningsIn = (name: string, { timeLimit, warnings }: Effects, around: Surroundings): ReadonlyArray<Warning> => [
+export const warningsIn = (
+  name: string,
+  { timeLimit, warnings }: Effects,
+  around: Surroundings
+): ReadonlyArray<Warning> => [
   ...(warnings?.(around) ?? []),
   ...warnIf(
     name === "timeout" && exceeds(timeLimit?.usualMillis, around.deadlineMillis),

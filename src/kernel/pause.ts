@@ -8,7 +8,7 @@ import { BreakerOpen, localError, Overloaded } from "./errors.js"
 /** What a pause reads of a call. */
 interface Call {
   readonly policy: string
-  readonly state: object
+  readonly state: { readonly failureRules: { readonly refuseInPause: typeof refuseInPause } | undefined }
   readonly mayWait: boolean
   wait(effect: Effect.Effect<void>): Effect.Effect<void>
 }
@@ -51,10 +51,16 @@ export class Pause {
     )
   }
 
-  /** Without a breaker, the policy's type has no error for this, so the refusal is a defect. */
   #refuse({ policy, state }: Call): Effect.Effect<never> {
-    return this.#hasBreaker
-      ? (Effect.fail(localError(BreakerOpen, { policy }, { owner: state })) as Effect.Effect<never>)
-      : Effect.die(localError(Overloaded, { policy, reason: "full" }))
+    return (
+      state.failureRules?.refuseInPause(policy, state, this.#hasBreaker) ??
+      Effect.die(new Error(`${policy}: it is paused, and the call cannot wait`))
+    )
   }
 }
+
+/** Without a breaker, the policy's type has no error for this, so the refusal is a defect. */
+export const refuseInPause = (policy: string, owner: object, hasBreaker: boolean): Effect.Effect<never> =>
+  hasBreaker
+    ? (Effect.fail(localError(BreakerOpen, { policy }, { owner })) as Effect.Effect<never>)
+    : Effect.die(localError(Overloaded, { policy, reason: "full" }))

@@ -10,8 +10,8 @@ import { watchRequests } from "../compat/batching.js"
 import { checkFibers } from "../compat/checkFibers.js"
 import { runningFiber } from "../compat/fiber.js"
 import { uninterruptibleMask } from "../compat/regions.js"
-import type { Call, CallOptions } from "./call.js"
-import { errorReader } from "./errorReader.js"
+import type { Call, CallOptions, FailureRules } from "./call.js"
+import { failureRules } from "./failureRules.js"
 import type { TimedOut } from "./errors.js"
 import { type Event, isPolicyEvent, type Listener } from "./events.js"
 import { eventStream } from "./eventStream.js"
@@ -85,18 +85,7 @@ export interface Policy<out X = never> extends Controls {
 }
 
 const NO_FACTS: CallOptions = {}
-export const NO_SETTINGS: PolicySettings = {
-  name: undefined,
-  classify: undefined,
-  hungAfterMillis: undefined,
-  errorReader
-}
-const BARE_SETTINGS: PolicySettings = {
-  name: undefined,
-  classify: undefined,
-  hungAfterMillis: undefined,
-  errorReader: undefined
-}
+export const NO_SETTINGS: PolicySettings = { name: undefined, classify: undefined, hungAfterMillis: undefined }
 
 /** JSON has no `undefined` and no infinite number. */
 const asJson = (details: Details = {}): Details =>
@@ -118,7 +107,8 @@ export const adoptAll = (stages: Stages, policyState: PolicyState): void => {
 }
 
 /** What a policy and its `with` variants share. */
-export class Engine {
+export class BareEngine {
+  protected readonly failureRules: FailureRules | undefined
   readonly policyState: PolicyState
   readonly controls: Controls
   readonly #enter: (call: Call) => Effect.Effect<unknown, unknown, unknown>
@@ -151,7 +141,9 @@ export class Engine {
       if (facts.repeatable !== undefined && typeof facts.repeatable !== "boolean") {
         checkOf(policyState.name).refuse("repeatable", facts.repeatable, "true or false")
       }
-      const state = new CallState(policyState, work, runningFiber()!, facts.transport)
+      const { transport } = facts
+      const rules = this.failureRules ?? transport?.failureRules
+      const state = new CallState(policyState, work, runningFiber()!, transport?.onQuota, rules)
       const call = CallView.open(state, facts, restore)
       state.time.host?.watch(state.startedAt)
       const entered = call.isOverdue(state.startedAt) ? call.timedOut() : this.#enterUnlessPaused(call)
@@ -207,14 +199,19 @@ export class Engine {
   }
 }
 
+/** The engine of every policy but a timeout by itself. */
+export class Engine extends BareEngine {
+  protected override readonly failureRules: FailureRules = failureRules
+}
+
 const Parts: unique symbol = Symbol.for("effect-resilience/Policy")
 
 interface Parts {
-  readonly engine: Engine
+  readonly engine: BareEngine
   readonly facts: CallOptions
 }
 
-export const fromEngine = <X>(engine: Engine, facts: CallOptions = NO_FACTS): Policy<X> => {
+export const fromEngine = <X>(engine: BareEngine, facts: CallOptions = NO_FACTS): Policy<X> => {
   const merged = (call: CallOptions) => (facts === NO_FACTS ? call : mergeFacts(facts, call))
   const policy = <A, E, R>(effect: Effect.Effect<A, E, R>) => engine.execute(effect, facts)
   policy.with = (call: CallOptions) => fromEngine<X>(engine, merged(call))
@@ -248,15 +245,15 @@ export const stage = <X = never>(definition: StageDefinition<X>): Policy<X> =>
 export const policyOf = <X>(definition: StageDefinition<X>): Policy<X> =>
   fromEngine(new Engine([definition], NO_SETTINGS))
 
-/** For a stage that acts on no error, and so needs no `ErrorReader`. */
+/** For a stage that acts on no failure. */
 export const barePolicyOf = <X>(definition: StageDefinition<X>): Policy<X> =>
-  fromEngine(new Engine([definition], BARE_SETTINGS))
+  fromEngine(new BareEngine([definition], NO_SETTINGS))
 
 export const isPolicy = (value: unknown): value is Policy<unknown> => typeof value === "function" && Parts in value
 
 const partsOf = (policy: Policy<unknown>): Parts => (policy as unknown as { readonly [Parts]: Parts })[Parts]
 
-export const engineOf = (policy: Policy<unknown>): Engine => partsOf(policy).engine
+export const engineOf = (policy: Policy<unknown>): BareEngine => partsOf(policy).engine
 
 export const policyStateOf = (policy: Policy<unknown>): PolicyState => partsOf(policy).engine.policyState
 
@@ -275,14 +272,11 @@ const firstOf = <K extends keyof PolicySettings>(all: ReadonlyArray<PolicySettin
 export const combine = <X>(members: ReadonlyArray<Policy<unknown>>, settings: PolicySettings): Policy<X> => {
   const all = [
     settings,
-    ...members
-      .map((member) => policyStateOf(member).settings)
-      .filter((each) => each !== NO_SETTINGS && each !== BARE_SETTINGS)
+    ...members.map((member) => policyStateOf(member).settings).filter((each) => each !== NO_SETTINGS)
   ]
   const classifiers = all.flatMap(({ classify }) => classify ?? [])
   const combined: PolicySettings = {
     name: firstOf(all, "name"),
-    errorReader,
     // These are getters because a reload may change them in a member.
     get hungAfterMillis() {
       return firstOf(all, "hungAfterMillis")

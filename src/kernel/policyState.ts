@@ -3,7 +3,6 @@
  */
 import type { Classify } from "./verdict.js"
 import { CallReporter, UNNAMED } from "./callReporter.js"
-import type { ErrorReader } from "./errorReader.js"
 import type { Listener } from "./events.js"
 import { type Problem, RecentTrouble } from "./health.js"
 import { LastErrors } from "./lastErrors.js"
@@ -24,7 +23,6 @@ export interface PolicySettings {
   readonly name: string | undefined
   readonly classify: Classify | undefined
   readonly hungAfterMillis: number | undefined
-  readonly errorReader: ErrorReader | undefined
   /** The default for calls that do not set it. */
   readonly repeatable?: boolean | undefined
 }

@@ -9,7 +9,8 @@
 import type * as Exit from "effect/Exit"
 import type { Call, SharedState } from "./call.js"
 import { isUnstartedInside } from "./classify.js"
-import { errorOf } from "./verdict.js"
+import { provesAttemptNotDone } from "./diagnosis/requestWatch.js"
+import { asksForRetry, errorOf } from "./verdict.js"
 
 /** The calls in which a start was counted as unrepeatable. */
 export type Marked = ReadonlyArray<SharedState> | undefined
@@ -25,6 +26,9 @@ const countUnsafe = (view: Call, change: number): void => {
     call = call.state.outside.call
   }
 }
+
+export const isSafeToRetry = (view: Call, exit: Exit.Exit<unknown, unknown>): boolean =>
+  view.mayRetry && (view.repeatable === true || view.state.unsafeStarts === 0 || asksForRetry(errorOf(exit)))
 
 export const markStart = (view: Call): Marked => {
   countUnsafe(view, 1)
@@ -45,9 +49,8 @@ export const markEnd = (view: Call, exit: Exit.Exit<unknown, unknown>, marked: M
     countUnsafe(view, -1)
     for (const each of marked ?? []) each.unrepeatableStarts--
   } else if (exit._tag === "Failure" && view.repeatable === undefined) {
-    const { errorReader } = view.state
-    const isProof = didNotAct === undefined && errorReader?.provesAttemptNotDone(exit.cause, writes) === true
-    if (isProof || errorReader?.asksForRetry(errorOf(exit)) === true || isUnstartedInside(view, exit))
-      countUnsafe(view, -1)
+    const error = errorOf(exit)
+    const isProof = didNotAct === undefined && provesAttemptNotDone(exit.cause, writes)
+    if (isProof || asksForRetry(error) || isUnstartedInside(view, exit)) countUnsafe(view, -1)
   }
 }

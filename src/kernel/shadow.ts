@@ -7,7 +7,6 @@ import type * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import * as Scope from "effect/Scope"
 import { afterwards, flatten, type StageDefinition, type Stages } from "./chain.js"
-import { errorReader } from "./errorReader.js"
 import type { Listener } from "./events.js"
 import { warningsIn } from "./explain.js"
 import { PolicyState } from "./policyState.js"
@@ -28,7 +27,7 @@ class ShadowPolicy extends PolicyState {
     private readonly real: PolicyState,
     classify: Classify | undefined
   ) {
-    super({ name: real.name, classify, hungAfterMillis: undefined, errorReader }, false)
+    super({ name: real.name, classify, hungAfterMillis: undefined }, false)
     this.listeners = real.listeners
     this.startAtZero()
   }

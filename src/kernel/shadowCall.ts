@@ -15,6 +15,7 @@ import { afterwards, chain, type Stages, withExit } from "./chain.js"
 import { contextOf, currentContext } from "./context.js"
 import type { OpenResult } from "./openResult.js"
 import type { PolicyState } from "./policyState.js"
+import { failureRules } from "./failureRules.js"
 import { DeadlineRecord } from "./records.js"
 import { sleep } from "./time.js"
 import { isInterruption, payloadOf, type Verdict } from "./verdict.js"
@@ -164,7 +165,7 @@ export class ShadowCall {
   #open(policy: PolicyState, fiber: AnyFiber, context: CallContext, restore: Restore): Call {
     const real = this.#real
     const work = Effect.withFiberRuntime<unknown, unknown>((own) => this.#standIn(contextOf(own).call!))
-    const state = (this.#state = new ShadowState(policy, work, fiber, undefined))
+    const state = (this.#state = new ShadowState(policy, work, fiber, undefined, failureRules))
     const { deadline } = real
     if (deadline !== undefined) {
       const owner = deadline.owner === real.state ? state : {}

@@ -7,6 +7,7 @@ import type * as Stream from "effect/Stream"
 import { contextOf } from "./context.js"
 import type { Call } from "./call.js"
 import type { Event } from "./events.js"
+import { failureRules } from "./failureRules.js"
 import { CallView } from "./callView.js"
 import type { PolicyState } from "./policyState.js"
 import { Engine, NO_SETTINGS } from "./policy.js"
@@ -37,6 +38,6 @@ export const makeStandalone = (reporter: Reporter, name: string | undefined): St
   reporter.adopt(policyState.name, name !== undefined)
   const callOf = (fiber: AnyFiber) =>
     contextOf(fiber).call ??
-    CallView.open(new CallState(policyState, Effect.void, fiber, undefined), {}, Effect.interruptible)
+    CallView.open(new CallState(policyState, Effect.void, fiber, undefined, failureRules), {}, Effect.interruptible)
   return { reporter, policyState, events, callOf }
 }

@@ -7,10 +7,9 @@ import type { Call } from "./call.js"
 import { withExit } from "./chain.js"
 import { expose } from "./childFiber.js"
 import { isUnstartedInside, judge, judgeCut, noteError } from "./classify.js"
-import { countWrites } from "./diagnosis/requestWatch.js"
 import { ContextRecord } from "./records.js"
-import { claimOutwards, type Marked, markEnd, markStart } from "./repeats.js"
-import { isInterruption, type Verdict } from "./verdict.js"
+import { claimOutwards, type Marked, markStart } from "./repeats.js"
+import { isInterruption } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
@@ -22,7 +21,7 @@ export const perform = (view: Call): Effect.Effect<unknown, unknown, unknown> =>
   if (held !== undefined) return Effect.flatMap(held, () => perform(view))
   if (view.repeatable === false && !claimOutwards(view)) return view.restore(Effect.interrupt)
   const marked = markStart(view)
-  const writes = countWrites()
+  const writes = state.failureRules?.countWrites() ?? 0
   view.record.recordStart(startedAt)
   state.workStarted(startedAt)
   state.unstarted = undefined
@@ -48,10 +47,10 @@ const conclude = (view: Call, ended: AnyExit, startedAt: number, marked: Marked,
     record.recordCut(judgeCut(view, ended, startedAt))
     if (record.cutVerdict === "transient") state.policy.trouble.failed(now)
     if (!wasCut) return ended
-  } else markEnd(view, ended, marked, writes)
+  } else state.failureRules?.markEnd(view, ended, marked, writes)
   const exit = wasCut ? view.timedOut(ended) : ended
   const verdict = isUnstartedInside(view, exit) ? "ignore" : judge(view, exit, startedAt)
-  if (verdict !== "success") notePushback(view, exit, verdict)
+  if (verdict !== "success") state.failureRules?.notePushback(view, exit, verdict)
   else if (!view.isPacedByCaller && state.time.pausedMillisSince(startedAt, now) === 0)
     state.policy.recordSuccess(now - startedAt)
   if (verdict === "success") state.policy.trouble.succeeded()
@@ -59,13 +58,4 @@ const conclude = (view: Call, ended: AnyExit, startedAt: number, marked: Marked,
   noteError(view, exit, verdict, startedAt)
   record.recordResult(exit, verdict)
   return exit
-}
-
-/** Notes the wait that a result asks for in every enclosing call, so that it holds even if the error is replaced. */
-const notePushback = (view: Call, exit: AnyExit, verdict: Verdict): void => {
-  const waitMillis = view.waitAskedBy(exit)
-  if (waitMillis === Infinity && (verdict !== "ignore" || view.facts.transport !== undefined)) view.state.giveUp()
-  if (waitMillis === 0 || verdict === "ignore") return
-  const notBefore = view.now() + waitMillis
-  view.state.outwards((each) => (each.notBefore = Math.max(each.notBefore, notBefore)))
 }

@@ -5,7 +5,7 @@ import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import type { CallOptions, TransportHooks } from "../kernel/call.js"
 import { type Level, levels, withRemoteCaller } from "../kernel/context.js"
-import { errorReader } from "../kernel/errorReader.js"
+import { failureRules } from "../kernel/failureRules.js"
 import { checkOf } from "../kernel/options.js"
 import type { Policy } from "../kernel/policy.js"
 import { type AttemptContext, PromiseWork, type Work } from "./ambient.js"
@@ -76,7 +76,7 @@ export const execute = <A>(bridge: Bridge, f: UserWork<A>, given: Call<A>): Prom
   const start = toWork(f)
   const attempt = work.attempt(start)
   const transport: TransportHooks = {
-    errorReader,
+    failureRules,
     // No enclosing timeout can interrupt a promise, so each call enforces the deadline that it inherits.
     enforceDeadline: true,
     // A stage may have put other work in its place.

@@ -9,7 +9,7 @@ import { awaiting, unwrapRejection } from "../compat/promise.js"
 import { type Batch, fromPull, toPull } from "../compat/stream.js"
 import type { CallOptions } from "../kernel/call.js"
 import { contextOf } from "../kernel/context.js"
-import { errorReader } from "../kernel/errorReader.js"
+import { failureRules } from "../kernel/failureRules.js"
 import { checkOf } from "../kernel/options.js"
 import type { Policy } from "../kernel/policy.js"
 import { AttemptContext, within, type Work } from "./ambient.js"
@@ -150,7 +150,7 @@ class Reader<A> {
       (source) => Effect.sync(() => (this.#cleanUp = source.close(this.call.signal?.reason)))
     )
     const source = fromPull(Effect.map(open, ({ pull }) => pull))
-    const guarded = policy.stream(source, { ...this.call, transport: { errorReader, enforceDeadline: true } })
+    const guarded = policy.stream(source, { ...this.call, transport: { failureRules, enforceDeadline: true } })
     return Effect.scoped(
       Effect.gen(this, function* () {
         const pull = yield* toPull(guarded)

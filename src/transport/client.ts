@@ -20,7 +20,7 @@ import { checkOf } from "../kernel/options.js"
 import { isPolicy, NO_SETTINGS, type Policy } from "../kernel/policy.js"
 import { PolicyState } from "../kernel/policyState.js"
 import { historyForTimeout, reportTimeout } from "../kernel/timedOut.js"
-import { errorReader } from "../kernel/errorReader.js"
+import { failureRules } from "../kernel/failureRules.js"
 import { errorOf, type Verdict } from "../kernel/verdict.js"
 import {
   ATTEMPT_HEADER,
@@ -56,7 +56,7 @@ const advices = new WeakMap<object, Advice>()
 const givenAdvice = (exit: AnyExit) => (exit._tag === "Failure" ? advices.get(exit.cause) : undefined)
 
 const hooksOf = (remote: Remote, adviceOf = remote.adviceOf ?? givenAdvice): TransportHooks => ({
-  errorReader,
+  failureRules,
   enforceDeadline: remote.enforceDeadline ?? true,
   hold: remote.hold,
   isIdempotent: remote.isIdempotent,
@@ -149,7 +149,9 @@ const silent = new PolicyState(NO_SETTINGS, false)
 export const onceFromOutside = <A, E, R>(call: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
   Effect.uninterruptibleMask((restore) =>
     Effect.withFiberRuntime<unknown, unknown, unknown>((fiber) =>
-      perform(CallView.open(new CallState(silent, call, fiber, undefined), { repeatable: false }, restore))
+      perform(
+        CallView.open(new CallState(silent, call, fiber, undefined, failureRules), { repeatable: false }, restore)
+      )
     )
   ) as Effect.Effect<A, E, R>
 

@@ -9,7 +9,7 @@ import type { Session } from "../compat/httpConnection.js"
 import type { Call, CallContext, Quota, TransportHooks } from "../kernel/call.js"
 import { afterwards } from "../kernel/chain.js"
 import { contextOf, type RemoteCaller } from "../kernel/context.js"
-import { errorReader } from "../kernel/errorReader.js"
+import { failureRules } from "../kernel/failureRules.js"
 import { isLocalRefusal, originOf } from "../kernel/errors.js"
 import { causeChain, errorOf, isInterruption, type Verdict } from "../kernel/verdict.js"
 import { DEFAULT_ANSWERS, type AnswerSettings } from "./requestOptions.js"
@@ -52,7 +52,7 @@ export const noteHandlerError = (context: CallContext, error: unknown): void => 
 }
 
 export class ServerCall implements TransportHooks, Request {
-  readonly errorReader = errorReader
+  readonly failureRules = failureRules
   readonly enforceDeadline = true
   ahead: Request | undefined
   behind: Request | undefined

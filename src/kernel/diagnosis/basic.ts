@@ -1,5 +1,5 @@
 /**
- * The verdict on an error where no `ErrorReader` is in reach. It knows the errors of this library, of Effect and of the
+ * The verdict on an error in a call without `FailureRules`. It knows the errors of this library, of Effect and of the
  * runtime, and a `transient` field. No stage acts on it: it only shows in telemetry, health and a timeout's `cause`.
  */
 import * as Predicate from "effect/Predicate"
@@ -32,4 +32,5 @@ const firstVerdictIn = (error: unknown): BasicVerdict | undefined => {
   return undefined
 }
 
-export const basicVerdictOf = (error: unknown): BasicVerdict => orElse(() => firstVerdictIn(error), undefined) ?? "failure"
+export const basicVerdictOf = (error: unknown): BasicVerdict =>
+  orElse(() => firstVerdictIn(error), undefined) ?? "failure"

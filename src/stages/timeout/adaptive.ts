@@ -13,7 +13,7 @@ import type * as Policy from "../../Policy.js"
 import { within } from "./within.js"
 
 export interface AdaptiveOptions {
-  // npm run docs comments these from adaptiveOptions
+  // npm run docs comments these from src/stages/timeout/descriptors.ts#adaptiveTimeout
   /** The limit until `minimumCalls` have ended. A duration above 0. */
   readonly base: Duration.DurationInput
   /** The percentile of recent calls that it follows. A number above 0 up to 1. Default: 0.95. */
@@ -44,25 +44,15 @@ const ALWAYS_RECENT = 20
 
 const timesBase = (factor: number) => (earlier: { readonly baseMillis: number }) => factor * earlier.baseMillis
 
-/** @internal */
+/** @internal `descriptors.ts` adds what they mean. */
 export const adaptiveOptions = {
-  base: duration({ above: 0, required: true }, "The limit until `minimumCalls` have ended."),
-  percentile: number({ above: 0, max: 1, default: 0.95 }, "The percentile of recent calls that it follows."),
-  factor: number({ min: 1, default: 3 }, "The limit is this many times that percentile."),
-  min: duration(
-    { above: 0, atMost: "base", default: timesBase(0.5), defaultText: "half of `base`" },
-    "The shortest limit."
-  ),
-  max: duration(
-    { above: 0, atLeast: "base", default: timesBase(5), defaultText: "five times `base`" },
-    "The longest limit."
-  ),
-  window: duration(
-    { above: 0, default: "1 minute" },
-    "How far back calls are recent. The last 20 always are. " +
-      "At most 1,000 are held, or up to 20,000 above the 99th percentile."
-  ),
-  minimumCalls: integer({ min: 1, max: 10_000, default: 10 }, "How many calls make a percentile.")
+  base: duration({ above: 0, required: true }),
+  percentile: number({ above: 0, max: 1, default: 0.95 }),
+  factor: number({ min: 1, default: 3 }),
+  min: duration({ above: 0, atMost: "base", default: timesBase(0.5) }),
+  max: duration({ above: 0, atLeast: "base", default: timesBase(5) }),
+  window: duration({ above: 0, default: "1 minute" }),
+  minimumCalls: integer({ min: 1, max: 10_000, default: 10 })
 }
 
 type Settings = ValuesOf<typeof adaptiveOptions>
