@@ -90,15 +90,6 @@ export class WaitingRoom {
     return true
   }
 
-  /** Like `park`, but succeeds only if the waiter was admitted with time left. */
-  awaitAdmission(call: Call, waiter: Waiter, leave: Leave): Effect.Effect<void, Overloaded> {
-    return Effect.flatMap(this.park(call, waiter, leave), () => {
-      // The deadline can pass between the queue's decision and this fiber's turn to run.
-      if (call.remainingMillis() <= 0) return this.refuse(call, "deadline")
-      return waiter.state === "admitted" ? Effect.void : this.refuse(call, waiter.state as Rejection)
-    })
-  }
-
   /** Waits until a queued waiter's wait is ended. It leaves at its `expiresAt`, or when its call is cut or interrupted. */
   park(call: Call, waiter: Waiter, leave: Leave): Effect.Effect<void> {
     if (waiter.state !== "waiting") return Effect.void

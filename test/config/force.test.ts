@@ -6,7 +6,7 @@ import { Down, live, one, problemsOf, start } from "./support.js"
 const outcome = (policy, work = Effect.void) =>
   Effect.match(policy(work), { onSuccess: () => "ok", onFailure: ({ _tag }) => _tag })
 
-describe.each(["breaker: true"])("force beside { %s }", (stages) => {
+describe.each(["auto: true, timeout: 1s", "breaker: true"])("force beside { %s }", (stages) => {
   it.scoped("holds from the start, and follows reloads", () =>
     Effect.gen(function* () {
       const { logs, policies, reload } = yield* live(one(`${stages}, force: open`))

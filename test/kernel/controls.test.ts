@@ -1,11 +1,22 @@
 import { Effect, Fiber } from "effect"
-import { Backoff, Breaker, ConcurrencyLimit, LoadShed, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
+import {
+  Auto,
+  Backoff,
+  Breaker,
+  ConcurrencyLimit,
+  LoadShed,
+  Policy,
+  RateLimit,
+  Retry,
+  Timeout
+} from "effect-resilience"
 import { describe, expect, it } from "vitest"
 import { answer, callEvery, dependency, down, outcomeOf, resultsOf, simulate } from "../support/auto/timeline.js"
 
 const HOUR = 3_600_000
 const healthy = { status: "healthy", reasons: [] }
 const guarded = {
+  Auto: () => [Auto.make({ timeout: 2000 })],
   Breaker: () => [Timeout.make(2000), Breaker.make({ consecutiveFailures: 3, openFor: 30_000 }), Timeout.make(500)]
 }
 

@@ -30,7 +30,7 @@ import { retries } from "./retry.js"
 
 export interface Options<X = never, R = never> {
   // npm run docs comments these from descriptor
-  /** How long a caller can wait. Every other time follows from it. A duration above 0. */
+  /** How long a caller can wait. A duration above 0. */
   readonly timeout: Duration.DurationInput
   /** Whether calls that do not say may be retried and run twice at once. Say `true` for reads. Default: not said. */
   readonly repeatable?: boolean | undefined
@@ -83,7 +83,11 @@ const RATE_WAIT = 3 / 4
 export const rateLimitDefaults = (
   timeoutMillis: number,
   maxWaiting: number = waitingOptions.maxWaiting.default
-): { readonly maxWait: number; readonly queue: number } => ({ maxWait: RATE_WAIT * timeoutMillis, queue: maxWaiting })
+): { readonly maxWait: number; readonly queue: number; readonly fair: boolean } => ({
+  maxWait: RATE_WAIT * timeoutMillis,
+  queue: maxWaiting,
+  fair: true
+})
 
 const isRateOptions = (value: unknown): value is RateLimit.Options =>
   Predicate.isRecord(value) && !Effect.isEffect(value)
@@ -108,8 +112,13 @@ export const descriptor = Stage.define({
     )
   },
   validate: ({ rateLimit: given, ...rest }): Settings => {
-    const { maxWait, queue } = rateLimitDefaults(rest.timeoutMillis, rest.maxWaiting)
-    const rateLimit = given && { ...given, maxWait: given.maxWait ?? maxWait, queue: given.queue ?? queue }
+    const { fair, maxWait, queue } = rateLimitDefaults(rest.timeoutMillis, rest.maxWaiting)
+    const rateLimit = given && {
+      ...given,
+      maxWait: given.maxWait ?? maxWait,
+      queue: given.queue ?? queue,
+      fair: given.fair ?? fair
+    }
     if (rateLimit !== undefined) RateLimit.descriptor.check(rateLimit)
     return { ...rest, rateLimit }
   },
@@ -121,8 +130,8 @@ export const descriptor = Stage.define({
       const { reporter } = stage
       const settings = () => stage.settings
       const queue = new SendQueue(reporter, settings, [
-        outageRules(reporter),
-        (traffic) => new PaceRule(traffic),
+        outageRules(reporter, false),
+        (traffic) => new PaceRule(traffic, false),
         limitRules(reporter)
       ])
       const resendOptions = () => ({ timeout: settings().timeoutMillis, perKey: settings().perKey })
@@ -133,13 +142,20 @@ export const descriptor = Stage.define({
       const stages: ReadonlyArray<Policy.Policy<unknown>> = [
         timeoutOf(settings),
         policyOf(
-          retries(yield* makeReporter("retry", retryEvents), settings, (call) => queue.backlogs.of(call), beforeRetry)
+          retries(
+            yield* makeReporter("retry", retryEvents),
+            settings,
+            (call) => queue.dependencies.of(call),
+            beforeRetry
+          )
         ),
         stage.policy({
           cooperative: true,
           eager: true,
           run: queue.run,
           state: queue.state,
+          health: queue.health,
+          force: queue.force,
           settings: () => {
             const { beforeRetry: _step, rateLimit: _limit, ...shown } = settings()
             return shown

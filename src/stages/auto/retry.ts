@@ -11,14 +11,14 @@ import { gauges } from "../../kernel/metrics.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { type Plan, retrying, type Strategy } from "../retry/loop.js"
 import { ExtraAttempts, PER_CALL } from "../send-queue/extraAttempts.js"
-import type { Backlog } from "../send-queue/backlog.js"
+import type { Dependency } from "../send-queue/dependency.js"
 import { type CommonSettings, PerKey } from "../send-queue/perKey.js"
 import { MOST_ATTEMPTS, RetryPlan } from "./retryPlan.js"
 
 export const retries = (
   reporter: Reporter,
   settings: () => CommonSettings,
-  backlogOf: (call: Call) => Backlog,
+  dependencyOf: (call: Call) => Dependency,
   beforeRetry: Strategy["beforeRetry"]
 ): StageDefinition => {
   // A refused connection is proof only for the first request of an attempt.
@@ -30,13 +30,14 @@ export const retries = (
   showBudget(shown.balance)
 
   const plan = (call: Call): Plan => {
-    const timing = new RetryPlan(backlogOf(call).traffic, call.now())
+    const dependency = dependencyOf(call)
+    const timing = new RetryPlan(dependency.traffic, call.now())
     return {
       next: (_view, _exit, leastMillis) => {
-        const backlog = backlogOf(call)
         const [now, remainingMillis] = [call.now(), call.remainingMillis()]
-        if (leastMillis + backlog.traffic.quickMillis >= remainingMillis) return Effect.succeed("deadline")
-        const isRefused = backlog.refusal(now + remainingMillis, call.mayWait, now) !== undefined
+        if (leastMillis + dependency.traffic.latency.meanMillis / 2 >= remainingMillis)
+          return Effect.succeed("deadline")
+        const isRefused = dependency.deny(now + remainingMillis, call.mayWait, now) !== undefined
         if (isRefused) call.state.giveUp()
         if (timing.isSpent || call.state.gaveUp) return Effect.succeed("exhausted")
         shown = budgets.of(call)

@@ -8,11 +8,10 @@ import type { Traffic } from "../send-queue/traffic.js"
 /** The most attempts of a call that fail while other calls succeed, and the most of any call. */
 export const OWN_FAILURES = 4
 export const MOST_ATTEMPTS = 10
-/** These are in timeouts. A step is the first wait at its longest, and how often a waiting call looks at the others. */
-const STEP = 1 / 54
-const LONGEST_WAIT = 1 / 6
-/** While nothing succeeds, a wait is this many times as long as the call has been failing. */
-const GROWTH = 4
+/** As a share of the time scale: the first wait at its longest, and how often a waiting call looks at the others. */
+const STEP = 1 / 64
+/** While nothing succeeds, each wait multiplies the time for which the call has been failing by at least about this. */
+const GROWTH = 3
 
 export class RetryPlan {
   /** The number of the attempt that runs or has just failed. */
@@ -32,26 +31,29 @@ export class RetryPlan {
 
   /** Begins the wait for the next attempt, and returns its first part. `draw` is random, from 0 to 1. */
   firstWaitMillis(askedMillis: number, remainingMillis: number, draw: number, now: number): number {
-    const { lastChanceMillis, timeoutMillis } = this.traffic
-    const stepMillis = STEP * timeoutMillis
-    const longestMillis = Math.min(GROWTH * (now - this.failingSince) + 2 * stepMillis, LONGEST_WAIT * timeoutMillis)
-    // Both are scattered, or instances that failed together would come back together.
-    const lastChanceInMillis = remainingMillis - lastChanceMillis * (1 + draw / 2)
-    this.attempt++
+    const { neededMillis, scaleMillis } = this.traffic
+    const stepMillis = STEP * scaleMillis
+    const failingMillis = Math.max(stepMillis, now - this.failingSince)
+    // The last attempt leaves time for a probe and for itself. Every wait is scattered, or instances that failed
+    // together would come back together.
+    const lastChanceInMillis = Math.max(0, remainingMillis - neededMillis * (2 + draw))
+    const attemptsLeft = MOST_ATTEMPTS - this.attempt++
+    const growth = Math.max(GROWTH, (1 + lastChanceInMillis / failingMillis) ** (1 / attemptsLeft))
+    const waitMillis = Math.min(failingMillis * (growth ** (0.5 + draw) - 1), lastChanceInMillis)
     this.#failedAt = now
-    this.#dueAt = askedMillis > 0 ? now : now + Math.min(longestMillis * (0.25 + draw), lastChanceInMillis)
+    this.#dueAt = askedMillis > 0 ? now : now + waitMillis
     return Math.max(askedMillis, draw * Math.min(stepMillis, remainingMillis / 4))
   }
 
   /** The next part of the wait, or 0 once it is over. */
   nextWaitMillis(now: number): number {
-    const { answeredUpTo, lastSuccessAt, timeoutMillis } = this.traffic
+    const { answeredUpTo, lastSuccessAt, scaleMillis } = this.traffic
     // The answer to an attempt that was sent before the first failure does not show that the dependency is still up.
     if (answeredUpTo >= this.failingSince && lastSuccessAt >= this.#failedAt) {
       this.#ownFailures++
       return 0
     }
     const leftMillis = this.#dueAt - now
-    return leftMillis < 0.001 ? 0 : Math.min(STEP * timeoutMillis, leftMillis)
+    return leftMillis < 0.001 ? 0 : Math.min(STEP * scaleMillis, leftMillis)
   }
 }

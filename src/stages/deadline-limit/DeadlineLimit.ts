@@ -32,8 +32,8 @@ export const descriptor = Stage.define({
   explain: ({ timeoutMillis }) => ({ waitMillis: timeoutMillis, waitYields: true }),
   create: (stage) =>
     Effect.sync(() => {
-      const { run, state } = new SendQueue(stage.reporter, () => stage.settings, [limitRules(stage.reporter)])
+      const { health, run, state } = new SendQueue(stage.reporter, () => stage.settings, [limitRules(stage.reporter)])
       stage.onReload()
-      return stage.policy<Overloaded>({ cooperative: true, run, state })
+      return stage.policy<Overloaded>({ cooperative: true, run, state, health })
     })
 })

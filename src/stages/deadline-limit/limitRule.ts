@@ -1,130 +1,92 @@
 /**
- * A concurrency limit that keeps the dependency's queue to a small part of the timeout. By Little's law the dependency
- * answers concurrency / latency attempts a millisecond, so that times the target latency is the limit that meets it.
+ * Keeps attempts to a limit that is learnt from latency and from shed attempts. Until a queue or shedding has been
+ * seen, a full limit only spreads a burst out: a waiter passes it before the wait could cost its deadline.
  */
-import type { Failure, Rule, RuleState, Ticket, Traffic } from "../send-queue/traffic.js"
-import { Baseline, BASELINE_SAMPLES } from "./baseline.js"
+import type { Ending, RuleState, Send, SendRule, Traffic } from "../send-queue/traffic.js"
+import { QueueLimit } from "./queueLimit.js"
+import { type RoundLength, Rounds } from "./rounds.js"
 import { ShedCeiling } from "./shedCeiling.js"
 
-/** Of the time that the timeout leaves beyond the baseline: the target for queueing, and the most that is borne. */
-const TARGET_SHARE = 1 / 8
-const MOST_SHARE = 1 / 2
-/** Latency within this factor of the baseline shows no queue. */
-const NO_QUEUE = 1.3
-/** Beyond this factor it surely shows one. The first answers are the quick ones, so a new baseline is trusted less. */
-const SURE_QUEUE = { settled: 2, new: 4 }
-/** Without a queue the limit may be up to twice the concurrency and this much more, for the bursts of a quiet caller. */
-const SPARE = 4
-/** A new caller has no limit until its attempts in flight have turned over this often, or for half a timeout. */
-const TURNOVERS = 3
-/** These are in timeouts. When nothing has been answered for so long, one attempt may pass a full limit. */
-const SHORTEST_SILENCE = 1 / 16
-const LONGEST_SILENCE = 0.3
-/** How long after a sign of a queue the limit is strict, and how long before it is too late a call passes otherwise. */
-const CALM_AFTER = 4
-const LAST_CHANCE = 1 / 16
+/** A waiter passes with this many times the latency of a slow answer left, or of the present silence. */
+const RESERVE = { answers: 1.8, silences: 3 }
+/** An attempt that was cut counts as this many times as long as it had taken. */
+const CUT_WEIGHT = 1.5
 
-export class LimitRule implements Rule {
-  #window = Infinity
-  #firstSentAt = 0
-  #sent = 0
-  #congestedAt = -Infinity
-  readonly #baseline = new Baseline()
-  readonly #ceiling: ShedCeiling
+export class LimitRule implements SendRule, RoundLength {
+  readonly #rounds = new Rounds(this)
+  readonly #queue = new QueueLimit()
+  readonly #ceiling = new ShedCeiling()
 
   constructor(
     private readonly traffic: Traffic,
     private readonly onLimit?: (limit: number) => void
-  ) {
-    this.#ceiling = new ShedCeiling(traffic)
+  ) {}
+
+  get shortestRoundMillis(): number {
+    return this.traffic.latency.meanMillis / 2
   }
 
-  get limit(): number {
-    return Math.min(this.#window, this.#ceiling.value)
+  get longestRoundMillis(): number {
+    return this.traffic.scaleMillis / 8
   }
 
-  opensAt({ deadlineAt, permits }: Ticket, now: number): number {
-    const { inFlight, lastSentAt, lastSuccessAt, neededMillis, timeoutMillis } = this.traffic
-    if (inFlight === 0 || permits === 0 || inFlight + permits <= this.limit) return now
+  opensAt(send: Send, now: number): number {
+    const { traffic } = this
+    const load = traffic.inFlight + send.permits
+    if (traffic.inFlight === 0 || send.permits === 0 || load <= this.#limitAt(now)) return now
+    const { lastSentAt, lastSuccessAt, neededMillis, scaleMillis } = traffic
     // The attempts that fill the limit may all have been lost.
-    const silenceMillis = Math.max(SHORTEST_SILENCE * timeoutMillis, 2 * neededMillis, (lastSentAt - lastSuccessAt) / 6)
-    const probeAt = Math.max(lastSentAt, lastSuccessAt) + Math.min(silenceMillis, LONGEST_SILENCE * timeoutMillis)
-    // A burst of slow calls outgrows the limit faster than answers raise it. With no sign of trouble, none is let expire.
-    const isCalm =
-      now - Math.max(this.#congestedAt, this.traffic.stalledUntil) > CALM_AFTER * timeoutMillis &&
-      now - lastSuccessAt <= 2 * neededMillis &&
-      inFlight + permits <= this.#ceiling.value
-    return isCalm ? Math.min(probeAt, deadlineAt - neededMillis - LAST_CHANCE * timeoutMillis) : probeAt
+    const silenceMillis = Math.max(scaleMillis / 16, 2 * neededMillis, (lastSentAt - lastSuccessAt) / 6)
+    const probeAt = Math.max(lastSentAt, lastSuccessAt) + Math.min(silenceMillis, scaleMillis / 4)
+    return load > this.#ceiling.valueAt(now) ? probeAt : Math.min(probeAt, this.#passesAt(send, now))
   }
 
-  sent(ticket: Ticket, now: number): void {
-    if (this.#sent++ === 0) this.#firstSentAt = now
-    const served = this.#served
-    const isFirst = this.#sent <= BASELINE_SAMPLES
-    if (isFirst || ticket.inFlight <= Math.max(ticket.permits, served - Math.sqrt(served) / 2)) ticket.queued = "no"
-    else if (ticket.inFlight <= served + (this.#hasNoQueue ? 2 * Math.sqrt(served) : 0.5)) ticket.queued = "little"
+  isOverloaded(now: number): boolean {
+    return now < this.#queue.queuesUntil || this.#ceiling.valueAt(now) < Infinity
   }
 
-  succeeded(ticket: Ticket, now: number): void {
-    this.#ceiling.succeeded(ticket, now)
-    if (ticket.latencyMillis === undefined) return
-    if (ticket.queued !== "maybe") this.#baseline.add(ticket.latencyMillis, ticket.queued === "little")
-    this.#baseline.compare(this.traffic)
-    this.#window = this.#nextWindow(ticket.permits, now)
-    this.onLimit?.(this.limit)
+  admitted(send: Send): void {
+    if (send.permits > 0) send.round = this.#rounds.join(send)
   }
 
-  failed(ticket: Ticket, { retryAfterMillis, wasCut }: Failure, now: number): void {
-    if (retryAfterMillis > 0) return
-    const { answeredUpTo, gain, inFlight } = this.traffic
-    const served = Math.max(1, this.#served)
-    if (wasCut) {
-      this.#congestedAt = now
-      // One that later attempts have overtaken was lost or hung, and not in a queue.
-      if (answeredUpTo <= ticket.sentAt) this.#window = Math.min(this.#window, Math.max(served, ticket.inFlight / 2))
-    } else {
-      this.#ceiling.failed(ticket, now)
-      // After an outage the backlog starts from twice the usual concurrency, as in TCP's slow start.
-      if (inFlight <= ticket.permits && gain > 0) this.#window = Math.min(this.#window, 2 * served + SPARE)
+  ended(send: Send, { kind, millis, retryAfterMillis }: Ending, now: number): void {
+    if (send.round === undefined) return
+    const { answeredUpTo, latency, scaleMillis } = this.traffic
+    if (kind === "succeeded") this.#ceiling.succeeded(send)
+    // Where attempts are slow, a cut that proves wrong would have cost the waiters their deadlines.
+    else if (kind === "failed" && retryAfterMillis === 0 && latency.likelyMillis < scaleMillis / 4) {
+      this.#ceiling.failed(send, scaleMillis, now)
     }
-    this.onLimit?.(this.limit)
+    if (kind === "failed" && this.traffic.inFlight <= send.permits) this.#queue.restart()
+    const wasCutLate = kind === "cut" && millis !== undefined && millis > Math.max(latency.meanMillis, scaleMillis / 16)
+    const countedMillis = kind === "succeeded" ? millis : wasCutLate ? CUT_WEIGHT * millis : undefined
+    const sample = this.#rounds.leave(send.round, send, countedMillis, kind === "succeeded", now)
+    // Unanswered attempts show a queue only if they were long awaited, and no later one has overtaken them.
+    const showsQueue = answeredUpTo <= send.sentAt && (millis ?? 0) > scaleMillis / 2
+    if (sample !== undefined && (sample.answers > 0 || showsQueue))
+      this.#queue.add(sample, latency.variance, scaleMillis, now)
+    this.onLimit?.(this.#limitAt(now))
   }
 
-  state(): RuleState {
-    return { limit: this.limit === Infinity ? undefined : Math.floor(this.limit) }
+  state(now: number): RuleState {
+    return { limit: Math.floor(this.#limitAt(now)) }
   }
 
-  #nextWindow(permits: number, now: number): number {
-    const { concurrency, inFlight, latencyMillis, timeoutMillis } = this.traffic
-    const ageMillis = now - this.#firstSentAt
-    const baseMillis = Math.min(this.#baseline.millis, latencyMillis)
-    const spareMillis = timeoutMillis - baseMillis
-    const targetMillis = baseMillis + TARGET_SHARE * spareMillis
-    const mostMillis = baseMillis + MOST_SHARE * spareMillis
-    const sureMillis = SURE_QUEUE[ageMillis > timeoutMillis ? "settled" : "new"] * baseMillis
-    const atTarget = Math.max(1, (concurrency * targetMillis) / Math.max(latencyMillis, timeoutMillis * 1e-6))
-
-    if (latencyMillis > (baseMillis + targetMillis) / 2) this.#congestedAt = now
-    if (latencyMillis > Math.min(mostMillis, Math.max(targetMillis, sureMillis))) {
-      return Math.min(this.#window, Math.round(atTarget))
-    }
-    if (this.#hasNoQueue) {
-      const growth = Math.min(2, mostMillis / latencyMillis)
-      if (this.#window < Math.max(atTarget, growth * concurrency + SPARE)) return this.#window + permits
-    } else if (this.#window < atTarget) return this.#window + permits / 4
-    // A limit far above what is used would let a sudden slowdown fill the dependency's queue.
-    const usedLimit = Math.max(atTarget, 2 * Math.max(concurrency, inFlight) + SPARE)
-    const isUseKnown = ageMillis > timeoutMillis / 2 || this.#sent > TURNOVERS * (inFlight + SPARE)
-    return isUseKnown ? Math.min(this.#window, usedLimit) : this.#window
+  #limitAt(now: number): number {
+    return Math.min(this.#queue.limit, this.#ceiling.valueAt(now))
   }
 
-  get #hasNoQueue(): boolean {
-    return this.traffic.latencyMillis <= NO_QUEUE * this.#baseline.millis
-  }
-
-  /** How many permits the dependency works on at once, without those in its queue. */
-  get #served(): number {
-    const { concurrency, latencyMillis } = this.traffic
-    return this.#baseline.millis >= latencyMillis ? concurrency : (concurrency * this.#baseline.millis) / latencyMillis
+  /** The backlog of an overload or an outage never passes, since a bare timeout would have lost those calls too. */
+  #passesAt({ deadlineAt, queuedAt, state }: Send, now: number): number {
+    const { busySince, heldUntil, lastSuccessAt, latency } = this.traffic
+    const isBacklog = (state === "waiting" ? queuedAt : now) < Math.max(this.#queue.queuesUntil, heldUntil)
+    if (isBacklog || deadlineAt - now < 0.7 * latency.meanMillis) return Infinity
+    // About the 95th percentile of a log-normal latency.
+    const slowMillis = latency.meanMillis * Math.exp(1.7 * Math.sqrt(latency.variance))
+    const silentSince = Math.max(busySince, lastSuccessAt)
+    return Math.min(
+      deadlineAt - RESERVE.answers * slowMillis,
+      silentSince + (deadlineAt - silentSince) / (1 + RESERVE.silences)
+    )
   }
 }

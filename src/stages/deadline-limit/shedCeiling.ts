@@ -1,98 +1,51 @@
 /**
- * Finds the concurrency at which a dependency sheds load. Each failure lowers the ceiling and each success raises it a
- * little, so it settles where a tolerated share of attempts fail. Failures that come at any load must not lower it, so
- * their share is measured first, in a short trial at a lower concurrency.
+ * Finds the load above which a dependency sheds attempts. When many fail while others succeed, the load is cut. From
+ * then on each failure lowers the ceiling and each success raises it a little. Failures that do not come from load go
+ * on under the ceiling and push it far down, and then the cut is given back.
  */
-import type { Ticket, Traffic } from "../send-queue/traffic.js"
+import type { Send } from "../send-queue/traffic.js"
 
-/** The share of attempts that may fail on top of the background, as the price of looking for a higher ceiling. */
-const TOLERANCE = 0.1
-/** Until there is a ceiling, it takes more than this share of failures to start looking for one. */
-const FIRST_TOLERANCE = 1 / 3
-const MOST_TOLERATED = 0.75
-/** So many failures beyond the tolerated share are taken as proof (a CUSUM test). */
-const PROOF = 4
-/** A trial runs at this share of the concurrency, until so many attempts have ended, or for this many timeouts. */
-const TRIAL_SHARE = 0.6
-const TRIAL_ATTEMPTS = 12
-const LONGEST_TRIAL = 1 / 4
-/** Another trial is due once the ceiling has fallen to this share of what it was at the last. */
-const FALLEN = 0.75
-/** After so many successes in a row, the background is gone, and the ceiling rises faster. */
-const CLEAN_RUN = 32
-
-interface Trial {
-  readonly since: number
-  readonly limit: number
-  ended: number
-  failed: number
-}
+/** The share of failures, among about this many attempts, that calls for a cut. */
+const MANY = { share: 0.3, among: 16 }
+/** A cut's share of the load. The ceiling is given back when it has fallen as far again. */
+const CUT = 0.75
+/** Each success raises the ceiling by this share of its permits, so about one attempt in ten looks for more room. */
+const GROWTH = 0.1
 
 export class ShedCeiling {
-  #ceiling = Infinity
-  #background = 0
-  #excess = 0
-  #cleanRun = 0
-  #trial: Trial | undefined
-  #lastTrialAt = -Infinity
-  #ceilingAtLastTrial = Infinity
+  #value = Infinity
+  #floor = 0
+  #cutAt = -Infinity
+  #until = -Infinity
+  #failureShare = 0
+  /** The mean load of recent successes. */
+  #servedLoad = 0
 
-  constructor(private readonly traffic: Traffic) {}
-
-  get value(): number {
-    return this.#trial?.limit ?? this.#ceiling
+  valueAt(now: number): number {
+    return now < this.#until ? this.#value : Infinity
   }
 
-  succeeded(ticket: Ticket, now: number): void {
-    if (this.#trial !== undefined) return this.#record(this.#trial, ticket, false, now)
-    if (++this.#cleanRun === CLEAN_RUN) this.#background = 0
-    const tolerated = this.#tolerated
-    this.#excess = Math.max(
-      0,
-      this.#excess - (this.#ceiling === Infinity ? Math.max(tolerated, FIRST_TOLERANCE) : tolerated)
-    )
-    this.#ceiling += ticket.permits * (this.#cleanRun > CLEAN_RUN ? 1 / 2 : tolerated / (1 - tolerated))
+  succeeded({ load, permits }: Send): void {
+    this.#failureShare -= this.#failureShare / MANY.among
+    this.#servedLoad += ((load - this.#servedLoad) * 4) / MANY.among
+    this.#value += GROWTH * permits
   }
 
-  failed(ticket: Ticket, now: number): void {
-    if (now - this.traffic.lastSuccessAt > 2 * this.traffic.neededMillis) {
-      // A dependency that sheds goes on answering. This one is down.
-      this.#trial = undefined
-      this.#ceiling = Infinity
-      return
-    }
-    if (this.#trial !== undefined) return this.#record(this.#trial, ticket, true, now)
-    this.#cleanRun = 0
-    // An attempt that was alone cannot have been one too many.
-    if (ticket.inFlight <= ticket.permits) return
-    this.#ceiling = Math.max(1, this.#ceiling - ticket.permits)
+  /** A cut lasts for `spanMillis`, and no other is made in that time. */
+  failed({ isRetry, load, permits, sentAt }: Send, spanMillis: number, now: number): void {
     // A call that always fails would otherwise count once for each of its attempts.
-    if (ticket.isRetry && this.#ceiling === Infinity) return
-    this.#excess += 1 - this.#tolerated
-    if (this.#excess < PROOF) return
-    const { inFlight, timeoutMillis } = this.traffic
-    this.#excess = 0
-    this.#ceiling = Math.min(this.#ceiling, Math.max(1, inFlight - ticket.permits))
-    const isStale = now - this.#lastTrialAt > (this.#background > TOLERANCE ? 1 : 8) * timeoutMillis
-    if (!isStale && this.#ceiling > FALLEN * this.#ceilingAtLastTrial) return
-    this.#trial = { since: now, limit: Math.max(1, TRIAL_SHARE * this.#ceiling), ended: 0, failed: 0 }
-  }
-
-  #record(trial: Trial, ticket: Ticket, hasFailed: boolean, now: number): void {
-    if (ticket.sentAt >= trial.since && ticket.inFlight <= trial.limit) {
-      trial.ended++
-      trial.failed += Number(hasFailed)
+    if (!isRetry) this.#failureShare += (1 - this.#failureShare) / MANY.among
+    // An attempt that was alone cannot have been one too many.
+    const wasAlone = load <= permits
+    if (now >= this.#until) {
+      if (wasAlone || this.#failureShare < MANY.share) return
+      this.#value = Math.max(permits, CUT * this.#servedLoad)
+      this.#floor = CUT * this.#value - permits / 2
+      this.#cutAt = now
+      this.#until = now + spanMillis
+    } else if (sentAt > this.#cutAt) {
+      this.#value -= permits
+      if (wasAlone || this.#value < this.#floor) this.#value = Infinity
     }
-    const isOver = trial.ended >= TRIAL_ATTEMPTS || now - trial.since > LONGEST_TRIAL * this.traffic.timeoutMillis
-    if (!isOver) return
-    this.#trial = undefined
-    if (trial.failed === trial.ended && this.traffic.answeredUpTo < trial.since) return void (this.#ceiling = Infinity)
-    this.#background = trial.failed / Math.max(1, trial.ended)
-    this.#lastTrialAt = now
-    this.#ceilingAtLastTrial = this.#ceiling
-  }
-
-  get #tolerated(): number {
-    return Math.min(MOST_TOLERATED, TOLERANCE + 1.5 * this.#background)
   }
 }

@@ -31,8 +31,10 @@ export const descriptor = Stage.define({
   explain: ({ timeoutMillis }) => ({ waitMillis: timeoutMillis, waitYields: true }),
   create: (stage) =>
     Effect.sync(() => {
-      const { run, state } = new SendQueue(stage.reporter, () => stage.settings, [(traffic) => new PaceRule(traffic)])
+      const { health, run, state } = new SendQueue(stage.reporter, () => stage.settings, [
+        (traffic) => new PaceRule(traffic, true)
+      ])
       stage.onReload()
-      return stage.policy<Overloaded>({ cooperative: true, run, state })
+      return stage.policy<Overloaded>({ cooperative: true, run, state, health })
     })
 })

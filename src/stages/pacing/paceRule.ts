@@ -2,94 +2,112 @@
  * Turns one `retryAfter` into a pause for everyone, and then a pace. Each pause lowers the pace, though never below
  * what the dependency accepted since the pause before. The pace then rises, slowly at first and ever faster, as in
  * TCP's CUBIC, until it is dropped.
+ *
+ * A wait may speak of one route only. So under `Auto` a repeated pause starts with a few trials, which a spent quota
+ * would refuse. If one succeeds, each wait holds only its own call for a while. So does a wait too long to sit out.
  */
 import { MAX_RETRY_AFTER_MILLIS } from "../../lib/backoff.js"
-import type { Failure, Refusal, Rule, RuleState, Ticket, Traffic } from "../send-queue/traffic.js"
+import type { Denial, Ending, RuleState, Send, SendRule, Traffic } from "../send-queue/traffic.js"
 
 const DECREASE = 0.8
 /** The pace is kept this far above what was accepted, so that it finds a quota that is higher. */
 const HEADROOM = 1.05
-/** The pace first doubles after half a timeout, or after this many pauses if pauses are long and so cost more. */
+/** The pace first doubles after half a time scale, or after this many pauses if pauses are long and so cost more. */
 const PAUSES_TO_DOUBLE = 4
 /** After this many of those spans the pace has risen 500 times, and is dropped. */
 const SPANS_PACED = 3
-/** These are in timeouts: how long the rate of sending is remembered, and how late a timer may be without loss. */
+/** In time scales: how long the rate of sending is remembered, and how late a timer may be without loss. */
 const MEMORY = 1 / 4
 const CATCH_UP = 1 / 128
+/** The trials that count, and for how many time scales waits hold only their own calls if one succeeds. */
+const TRIALS = { count: 3, validFor: 4 }
 
-export class PaceRule implements Rule {
+export class PaceRule implements SendRule {
   #pausedAt = -Infinity
   #pausedUntil = -Infinity
   /** Attempts a millisecond, at the end of the pause. */
   #pace = Infinity
   #spanMillis = 0
   #nextAt = -Infinity
-  /** Successes of attempts sent since the last pause. */
-  #accepted = 0
-  #wasDown = false
+  /** Attempts sent since the last pause. */
+  #sent = 0
   /** A count of attempts that fades with time. */
   #recent = 0
   #recentAt = 0
+  #trials = 0
+  #ignoredUntil = -Infinity
 
-  constructor(private readonly traffic: Traffic) {}
+  /** With `isBinding`, every wait holds all calls. */
+  constructor(
+    private readonly traffic: Traffic,
+    private readonly isBinding: boolean
+  ) {}
 
-  opensAt(): number {
-    return Math.max(this.#pausedUntil, this.#nextAt)
+  opensAt(_: Send, now: number): number {
+    // Trials go at once or not at all, since a quota refills.
+    return this.#trials > 0 && now === this.#pausedAt ? now : Math.max(this.#pausedUntil, this.#nextAt)
   }
 
-  refusal(deadlineAt: number, mayWait: boolean, now: number): Refusal | undefined {
-    const at = this.opensAt()
-    const isRefused = mayWait ? this.#pausedUntil >= deadlineAt : at > now
+  deny(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined {
+    const at = Math.max(this.#pausedUntil, this.#nextAt)
+    const isRefused = mayWait ? this.isBinding && this.#pausedUntil >= deadlineAt : at > now
     return isRefused ? { error: "Overloaded", retryAfterMillis: at - now } : undefined
   }
 
-  sent(_: Ticket, now: number): void {
+  admitted(send: Send, now: number): void {
+    if (now < this.#pausedUntil) return void (send.trialsLeft = --this.#trials)
+    this.#sent++
     this.#recent = this.#recentAtTime(now) + 1
     this.#recentAt = now
     const pace = this.#paceAt(now)
     if (pace === Infinity) return
-    this.#nextAt = Math.max(this.#nextAt, this.#pausedUntil, now - CATCH_UP * this.traffic.timeoutMillis) + 1 / pace
+    this.#nextAt = Math.max(this.#nextAt, this.#pausedUntil, now - CATCH_UP * this.traffic.scaleMillis) + 1 / pace
   }
 
-  succeeded(ticket: Ticket): void {
-    if (ticket.sentAt <= this.#pausedAt) return
-    this.#accepted++
-    // It was down, which says nothing of the pace that it takes when it is up.
-    if (this.#wasDown) this.#pace = Infinity
-    this.#wasDown = false
-  }
-
-  failed(ticket: Ticket, { retryAfterMillis }: Failure, now: number): void {
-    if (retryAfterMillis === 0) return
+  ended(send: Send, { kind, retryAfterMillis }: Ending, now: number): void {
+    if (kind === "succeeded" && (send.trialsLeft ?? Infinity) < TRIALS.count) return this.#giveBack(now)
+    if (retryAfterMillis === 0 || now < this.#ignoredUntil) return
     const pauseMillis = Math.min(retryAfterMillis, MAX_RETRY_AFTER_MILLIS)
+    if (!this.isBinding && pauseMillis > this.traffic.allowedMillis / 2) return
     // Attempts that were already under way tell of the same excess, so only the first of them lowers the pace.
-    if (ticket.sentAt > this.#pausedAt) {
-      const { lastSentAt, lastSuccessAt, neededMillis } = this.traffic
-      const wasJustPaused = this.#paceAt(now) !== Infinity && this.#accepted === 0
-      this.#wasDown = wasJustPaused && lastSentAt - lastSuccessAt > 2 * (pauseMillis + neededMillis)
-      this.#pace = this.#lowerPace(now)
-      this.#spanMillis = Math.max(this.traffic.timeoutMillis / 2, PAUSES_TO_DOUBLE * pauseMillis)
-      this.#pausedAt = now
-      this.#accepted = 0
-    }
-    this.#pausedUntil = Math.max(this.#pausedUntil, now + pauseMillis)
+    if (send.sentAt > this.#pausedAt && send.trialsLeft === undefined) this.#startPause(send, pauseMillis, now)
+    if (now >= this.#ignoredUntil) this.#pausedUntil = Math.max(this.#pausedUntil, now + pauseMillis)
+  }
+
+  forget(): void {
+    this.#pace = Infinity
+    this.#pausedUntil = this.#nextAt = -Infinity
   }
 
   state(now: number): RuleState {
-    const pace = this.#paceAt(now)
-    return {
-      pausedMillis: Math.max(0, this.#pausedUntil - now),
-      callsPerSecond: pace === Infinity ? undefined : 1000 * pace
-    }
+    return { pausedMillis: Math.max(0, this.#pausedUntil - now), callsPerSecond: 1000 * this.#paceAt(now) }
   }
 
-  #lowerPace(now: number): number {
-    const memoryMillis = MEMORY * this.traffic.timeoutMillis
+  #startPause(refused: Send, pauseMillis: number, now: number): void {
+    const { lastSuccessAt, neededMillis, scaleMillis } = this.traffic
     const pace = this.#paceAt(now)
-    const sending = Math.max(1, this.#recentAtTime(now)) / memoryMillis
+    const isDoubted = !this.isBinding && pace !== Infinity
+    // The first trials may get what the quota has regained since it refused.
+    this.#trials = isDoubted ? TRIALS.count + 1 + Math.floor(pace * (now - refused.sentAt)) : 0
+    // That it is down says nothing of the pace that it takes when it is up.
+    const isDown = pace !== Infinity && now - lastSuccessAt > 2 * (pauseMillis + neededMillis)
+    this.#pace = isDown ? Infinity : this.#lowerPace(pace, now)
+    this.#spanMillis = Math.max(scaleMillis / 2, PAUSES_TO_DOUBLE * pauseMillis)
+    this.#pausedAt = now
+    this.#sent = 0
+    if (isDown && isDoubted) this.#giveBack(now)
+  }
+
+  #giveBack(now: number): void {
+    this.#ignoredUntil = now + TRIALS.validFor * this.traffic.scaleMillis
+    this.forget()
+  }
+
+  #lowerPace(pace: number, now: number): number {
+    const sending = Math.max(1, this.#recentAtTime(now)) / (MEMORY * this.traffic.scaleMillis)
     if (pace === Infinity) return DECREASE * sending
-    if (this.#accepted === 0) return this.#pace
-    const accepted = this.#accepted / (now - this.#pausedAt)
+    if (this.#sent <= 1) return this.#pace
+    const accepted = (this.#sent - 1) / (now - this.#pausedAt)
     return Math.max(HEADROOM * accepted, DECREASE * Math.min(pace, Math.max(sending, this.#pace)))
   }
 
@@ -99,6 +117,6 @@ export class PaceRule implements Rule {
   }
 
   #recentAtTime(now: number): number {
-    return this.#recent * Math.exp(Math.min(0, this.#recentAt - now) / (MEMORY * this.traffic.timeoutMillis))
+    return this.#recent * Math.exp(Math.min(0, this.#recentAt - now) / (MEMORY * this.traffic.scaleMillis))
   }
 }

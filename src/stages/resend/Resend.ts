@@ -40,7 +40,10 @@ export const descriptor = Stage.define({
       stage.onReload()
       return stage.policy({
         cooperative: true,
-        state: () => (stage.settings.perKey ? { keys: states.size } : { afterMillis: states.common.afterMillis }),
+        state: () =>
+          stage.settings.perKey
+            ? { keys: states.size }
+            : { afterMillis: states.common.afterMillis(settings().timeoutMillis) },
         run: (next, call) => {
           const trigger = new ResendTrigger(call, states.of(call), settings().timeoutMillis)
           if (call.repeatable === true && call.mayHedge) return race(next, call, trigger, stage.reporter)

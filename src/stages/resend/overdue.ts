@@ -1,41 +1,38 @@
 /**
  * Decides when an attempt is sent again. As in TCP's RACK, lateness alone proves little, since the attempt may be in
- * the dependency's queue. It is taken as lost once a much later one has been answered. When nothing later is sent that
- * could show this, it is sent again as a probe, ever more rarely.
+ * the dependency's queue. It is taken as lost once a much later one has been answered.
+ *
+ * A quiet caller sends nothing later that could show this. It may be one of many whose attempts all wait in the same
+ * queue, so it resends only when the call is about to be lost anyway, and not again until its answers are quick.
  */
+import { Latency } from "../../lib/latency.js"
 import { ExtraAttempts } from "../send-queue/extraAttempts.js"
+import { scaleOf } from "../send-queue/traffic.js"
 
-/** An attempt is overdue at this many times the longest recent latency. */
-const MARGIN = 1.5
-/** These are in timeouts. The second leaves a resend time to finish, and holds unless many successes are slower. */
-export const SOONEST = 1 / 8
-const LATEST = 1 / 2
-const MANY = 0.02
-/** The longest latency is halved, and the other means turn over, in about this many successes. */
-const REMEMBERED = 256
-const FADING = 0.5 ** (1 / REMEMBERED)
+/** An attempt is overdue at this many times the longest recent latency, and no sooner than this share of the scale. */
+const OVERDUE = { times: 1.5, soonest: 1 / 8 }
+/** A quiet caller resends after this share of its call's time, if so many answers in a row have been quick. */
+const QUIET = { after: 3 / 4, quickAnswers: 4 }
 
 export class Overdue {
   lastUsedAt = 0
+  readonly #latency = new Latency()
+  #quickAnswers = QUIET.quickAnswers
   #lastSentAt = -Infinity
-  #lastSuccessAt = -Infinity
   #answeredUpTo = -Infinity
-  #longestMillis = 0
-  #latestMillis = 0
-  #slowShare = 0
-  #samples = 0
   readonly #budget: ExtraAttempts
 
-  constructor(private readonly settings: () => { readonly timeoutMillis: number }) {
+  constructor(settings: () => { readonly timeoutMillis: number }) {
     this.#budget = new ExtraAttempts(settings)
   }
 
-  /** The age at which an attempt is overdue. */
-  get afterMillis(): number {
-    const { timeoutMillis } = this.settings()
-    if (this.#samples === 0) return LATEST * timeoutMillis
-    const learntMillis = Math.max(SOONEST * timeoutMillis, MARGIN * this.#longestMillis)
-    return this.#slowShare > MANY ? learntMillis : Math.min(learntMillis, LATEST * timeoutMillis)
+  /** The age at which an attempt is overdue, if its call had `allowedMillis`. */
+  afterMillis(allowedMillis: number): number {
+    const scaleMillis = scaleOf(allowedMillis, this.#latency)
+    const { likelyMillis, longestMillis } = this.#latency
+    // One very slow answer must not leave resends without time to finish.
+    const latestMillis = Math.max(scaleMillis / 2, likelyMillis)
+    return Math.max(OVERDUE.soonest * scaleMillis, Math.min(OVERDUE.times * longestMillis, latestMillis))
   }
 
   sent(now: number): void {
@@ -43,26 +40,25 @@ export class Overdue {
     this.#budget.deposit(now)
   }
 
-  /** `latencyMillis` is left out if it says nothing of the dependency. */
-  succeeded(sentAt: number, latencyMillis: number | undefined, now: number): void {
-    this.#lastSuccessAt = now
+  /** `millis` is left out if it says nothing of the dependency. */
+  succeeded(sentAt: number, millis: number | undefined): void {
     this.#answeredUpTo = Math.max(this.#answeredUpTo, sentAt)
-    if (latencyMillis === undefined) return
-    const isSlow = latencyMillis > LATEST * this.settings().timeoutMillis
-    this.#slowShare += (Number(isSlow) - this.#slowShare) / Math.min(++this.#samples, REMEMBERED)
-    this.#longestMillis = Math.max(latencyMillis, FADING * this.#longestMillis)
-    this.#latestMillis = latencyMillis
+    if (millis === undefined) return
+    const isQuick = this.#latency.count === 0 || millis <= 2 * this.#latency.likelyMillis
+    this.#quickAnswers = isQuick ? this.#quickAnswers + 1 : 0
+    this.#latency.add(millis)
   }
 
   /** Whether a call whose newest attempt, now overdue, was sent at `sentAt` gets another now. If so, it is paid for. */
-  takeResend(sentAt: number, resends: number, remainingMillis: number, now: number): boolean {
-    const { afterMillis } = this
-    if (remainingMillis <= this.#latestMillis) return false
-    const isOvertaken = this.#answeredUpTo > sentAt + afterMillis / 2
-    const isQuiet = now - Math.max(this.#lastSentAt, this.#lastSuccessAt) >= afterMillis * 2 ** resends
-    if (!isOvertaken && !isQuiet) return false
-    if (!this.#budget.withdraw()) return false
+  takeResend(sentAt: number, allowedMillis: number, remainingMillis: number, now: number): boolean {
+    const { likelyMillis, meanMillis } = this.#latency
+    const isOvertaken =
+      this.#answeredUpTo > sentAt + this.afterMillis(allowedMillis) / 2 && remainingMillis > meanMillis
+    const isQuiet = this.#lastSentAt <= sentAt && this.#quickAnswers >= QUIET.quickAnswers
+    const isLastChance = now - sentAt >= QUIET.after * allowedMillis && remainingMillis > 2 * likelyMillis
+    if (!(isOvertaken || (isQuiet && isLastChance)) || !this.#budget.withdraw()) return false
     this.#lastSentAt = now
+    if (!isOvertaken) this.#quickAnswers = 0
     return true
   }
 }

@@ -4,23 +4,25 @@
 import type { Call } from "../../kernel/call.js"
 import type { Verdict } from "../../kernel/verdict.js"
 import type { Attempts, Trigger } from "../hedge/race.js"
-import { type Overdue, SOONEST } from "./overdue.js"
+import type { Overdue } from "./overdue.js"
 
 export const MOST_RESENDS = 3
 
-/** How often a late attempt is checked, in timeouts. */
-const CHECK_EVERY = 1 / 64
+/** A late attempt is checked so many times in the time that it took to become overdue. */
+const CHECKS = 8
 
 export class ResendTrigger implements Trigger {
   readonly firstWaitMillis: number
+  readonly #allowedMillis: number
   #resentAt: number | undefined
 
   constructor(
     private readonly call: Call,
     private readonly overdue: Overdue,
-    private readonly timeoutMillis: number
+    timeoutMillis: number
   ) {
-    this.firstWaitMillis = SOONEST * timeoutMillis
+    this.#allowedMillis = Math.min(timeoutMillis, call.remainingMillis())
+    this.firstWaitMillis = overdue.afterMillis(this.#allowedMillis)
     overdue.sent(call.now())
   }
 
@@ -30,12 +32,13 @@ export class ResendTrigger implements Trigger {
     if (resends === MOST_RESENDS) return Infinity
     const sentAt = this.#resentAt ?? attempts.views[0]!.workStartedAt ?? now
     const lateMillis = now - sentAt - call.state.time.pausedMillisSince(sentAt)
-    const isDue = lateMillis >= overdue.afterMillis && call.pushbackMillis() === 0
-    if (isDue && overdue.takeResend(sentAt, resends, call.remainingMillis(), now)) {
+    const afterMillis = overdue.afterMillis(this.#allowedMillis)
+    const isDue = lateMillis >= afterMillis && call.pushbackMillis() === 0
+    if (isDue && overdue.takeResend(sentAt, this.#allowedMillis, call.remainingMillis(), now)) {
       this.#resentAt = now
       attempts.add()
     }
-    return CHECK_EVERY * this.timeoutMillis
+    return afterMillis / CHECKS
   }
 
   ended(view: Call, _index: number, verdict: Verdict): void {
@@ -43,6 +46,6 @@ export class ResendTrigger implements Trigger {
     if (verdict !== "success" || sentAt === undefined) return
     const now = view.now()
     const isTimed = !view.isPacedByCaller && !view.wasPausedSince(sentAt)
-    this.overdue.succeeded(sentAt, isTimed ? now - sentAt : undefined, now)
+    this.overdue.succeeded(sentAt, isTimed ? now - sentAt : undefined)
   }
 }

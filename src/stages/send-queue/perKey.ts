@@ -1,14 +1,15 @@
 /**
- * The options that the stages of `Auto` have in common, and their state for each key.
+ * The options that the stages of `Auto` have in common, and their state for each key or origin.
  */
 import type * as Duration from "effect/Duration"
 import type { Call } from "../../kernel/call.js"
+import { makeDependencyOf } from "../../kernel/dependencies.js"
 import { KeyTable } from "../../lib/keyTable.js"
 import * as Stage from "../../Stage.js"
 
 export interface CommonOptions {
   // npm run docs comments these from commonOptions
-  /** How long a caller can wait. Every other time follows from it. A duration above 0. */
+  /** How long a caller can wait. A duration above 0. */
   readonly timeout: Duration.DurationInput
   /** Whether each key is a dependency of its own. 10,000 are remembered. Default: `false`. */
   readonly perKey?: boolean | undefined
@@ -21,10 +22,7 @@ export interface WaitingOptions extends CommonOptions {
 }
 
 export const commonOptions = {
-  timeout: Stage.duration(
-    { above: 0, required: true },
-    "How long a caller can wait. Every other time follows from it."
-  ),
+  timeout: Stage.duration({ above: 0, required: true }, "How long a caller can wait."),
   perKey: Stage.boolean({ default: false }, "Whether each key is a dependency of its own. 10,000 are remembered.")
 }
 
@@ -47,9 +45,10 @@ const MAX_KEYS = 10_000
 const IDLE_TIMEOUTS = 4
 
 export class PerKey<State extends { readonly lastUsedAt: number }> {
-  /** That of calls without a key, and without `perKey` of all calls. */
+  /** That of the first origin, and of calls that name no other dependency. */
   readonly common: State
   readonly #byKey: KeyTable<State>
+  readonly #nameOf = makeDependencyOf()
 
   constructor(
     private readonly settings: () => CommonSettings,
@@ -69,9 +68,13 @@ export class PerKey<State extends { readonly lastUsedAt: number }> {
   }
 
   of(call: Call): State {
-    if (call.key === undefined || !this.settings().perKey) return this.common
-    let state = this.#byKey.get(call.key)
-    if (state === undefined) this.#byKey.set(call.key, (state = this.create(false)), call.now())
-    return state
+    const name = this.#nameOf(call, this.settings().perKey)
+    return name === undefined ? this.common : this.#byKey.obtain(name, call.now(), this.#createOther)
   }
+
+  all(): ReadonlyArray<State> {
+    return [this.common, ...this.#byKey.values()]
+  }
+
+  readonly #createOther = (): State => this.create(false)
 }

@@ -7,46 +7,46 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type { Call } from "../../kernel/call.js"
-import type { CallView } from "../../kernel/callView.js"
-import { afterwards, type Details } from "../../kernel/chain.js"
+import { afterwards, type Details, type Forced } from "../../kernel/chain.js"
 import { BreakerOpen, originOf, Overloaded } from "../../kernel/errors.js"
+import { type Problem, problemIf } from "../../kernel/health.js"
 import { verdictForAllKeys } from "../../kernel/keyLimit.js"
 import { gauges, type Update } from "../../kernel/metrics.js"
 import type { Reporter } from "../../kernel/reporter.js"
-import { errorOf, isInterruption } from "../../kernel/verdict.js"
+import type { Time } from "../../kernel/time.js"
+import { errorOf, isInterruption, type Verdict } from "../../kernel/verdict.js"
 import { rankOf, WaitingRoom } from "../../kernel/waitingRoom.js"
-import { MinHeap } from "../../lib/minHeap.js"
-import type { Rejection } from "../../lib/waitQueue.js"
-import { Backlog } from "./backlog.js"
+import { Dependency } from "./dependency.js"
 import { PerKey, type WaitingSettings } from "./perKey.js"
-import { type Refusal, type RuleMaker, Ticket, Traffic } from "./traffic.js"
+import { type Denial, type Ending, type RuleMaker, Send } from "./traffic.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
+const FAILED_LATER: Ending = { kind: "failed", millis: undefined, isFault: true, retryAfterMillis: 0 }
+const NOT_SENT: Ending = { kind: "ignored", millis: undefined, isFault: false, retryAfterMillis: 0 }
+
 export class SendQueue {
-  readonly backlogs: PerKey<Backlog>
+  readonly dependencies: PerKey<Dependency>
+  forced: Forced | undefined
   #inFlight = 0
-  /** The backlogs that have waiters, longest first. */
-  readonly #occupied = new MinHeap<Backlog>()
+  /** The clock of the calls that wait. */
+  #time: Time | undefined
   readonly #room: WaitingRoom
   readonly #showInFlight: Update
 
   constructor(
     private readonly reporter: Reporter,
-    private readonly settings: () => WaitingSettings,
+    readonly settings: () => WaitingSettings,
     makers: ReadonlyArray<RuleMaker>
   ) {
-    const create = (isCommon: boolean) => {
-      const traffic = new Traffic(settings)
-      return new Backlog(
-        traffic,
-        makers.map((make) => make(traffic, isCommon))
-      )
-    }
-    this.backlogs = new PerKey(settings, create, ({ rules }, wasIdle) => {
-      for (const rule of rules) rule.forgotten?.()
-      if (!wasIdle) reporter.announce({ _tag: "KeyEvicted" })
-    })
+    this.dependencies = new PerKey(
+      settings,
+      (isCommon) => new Dependency(this, makers, isCommon),
+      (dependency, wasIdle) => {
+        dependency.forget()
+        if (!wasIdle) reporter.announce({ _tag: "KeyEvicted" })
+      }
+    )
     this.#room = new WaitingRoom(reporter)
     this.#showInFlight = reporter.gauge(gauges.inFlight)
     this.#showInFlight(0)
@@ -56,112 +56,94 @@ export class SendQueue {
     inFlight: this.#inFlight,
     queued: this.#room.size,
     ...(this.settings().perKey
-      ? { keys: this.backlogs.size }
-      : Object.fromEntries(this.backlogs.common.rules.flatMap((rule) => Object.entries(rule.state(now)))))
+      ? { keys: this.dependencies.size }
+      : Object.fromEntries(this.dependencies.common.rules.flatMap((rule) => Object.entries(rule.state(now))))),
+    ...(this.forced && { state: this.forced, forced: true })
   })
+
+  readonly health = (now: number): ReadonlyArray<Problem> => {
+    const { forced } = this
+    if (forced !== undefined)
+      return [{ status: forced === "open" ? "down" : "degraded", reason: `the breaker is forced ${forced}` }]
+    const used = this.dependencies.all().filter(({ traffic }) => traffic.lastSentAt > -Infinity)
+    const down = used.filter(({ rules }) => rules.some((rule) => rule.state(now).state === "open")).length
+    const waiting = this.#room.size
+    return [
+      ...problemIf(down === 1 && used.length === 1, "down", "the breaker is open"),
+      ...problemIf(down > 0 && used.length > 1, "degraded", `${down} of ${used.length} dependencies are down`),
+      ...problemIf(waiting > 0, "degraded", `${waiting} calls are waiting for the dependency`)
+    ]
+  }
+
+  readonly force = (state: Forced | undefined): void => {
+    if (state === this.forced) return
+    this.forced = state
+    this.reporter.log(
+      state === undefined ? "info" : "warning",
+      `the breaker is ${state ? `forced ${state}` : "released"}`
+    )
+    for (const dependency of this.dependencies.all()) {
+      dependency.forget()
+      if (this.#time !== undefined) dependency.gate.drain(this.#time.now())
+    }
+  }
 
   /** The `run` of a cooperative stage. Its errors are `Overloaded`, and `BreakerOpen` if a rule asks for that. */
   readonly run = <A, E, R>(next: (call: Call) => Effect.Effect<A, E, R>, call: Call): Effect.Effect<A, E, R> => {
-    if (!(Number.isFinite(call.permits) && call.permits >= 0)) return this.#reject(call, "permits")
-    const now = call.now()
-    const backlog = this.backlogs.of(call)
-    const ticket = new Ticket(rankOf(call), now + call.remainingMillis(), call.key)
-    ticket.permits = call.permits
-    ticket.isRetry = call.attempt > 1
-    ticket.isRepeatable = call.repeatable === true && call.mayHedge
-    const send = () => {
-      this.#showInFlight(++this.#inFlight)
-      return afterwards(next(call), (exit) => this.#ended(backlog, ticket, call, exit))
+    if (!(Number.isFinite(call.permits) && call.permits >= 0)) {
+      return this.#room.refuse(call, "permits") as Effect.Effect<never>
     }
-    if (backlog.trySend(ticket, now)) return send()
-
-    const refusal = backlog.refusal(ticket.deadlineAt, call.mayWait, now)
-    if (refusal !== undefined) return this.#refuse(call, refusal)
-    if (!call.mayWait) return this.#reject(call, "full")
-    backlog.offer(ticket, this.#makeRoom(backlog, ticket, call), now)
-    if (ticket.state !== "waiting") return this.#reject(call, ticket.state as Rejection)
-    // Without a deadline, the call would wait for as long as the dependency is down.
-    if (ticket.deadlineAt === Infinity) ticket.expiresAt = now + this.settings().timeoutMillis
-    this.#drain(backlog, call)
-    const admitted = this.#room.awaitAdmission(call, ticket, (outcome) => {
-      backlog.end(ticket, outcome)
-      this.#drain(backlog, call)
-    })
-    return Effect.matchCauseEffect(admitted as Effect.Effect<void>, {
-      onSuccess: send,
-      onFailure: (cause) => {
-        if (ticket.state === "admitted") backlog.release(ticket)
-        this.#drain(backlog, call)
-        return Effect.failCause(cause)
-      }
-    })
-  }
-
-  /** When every place is taken, a key that has more waiters gives one up, so that one key cannot shut out the rest. */
-  #makeRoom(backlog: Backlog, ticket: Ticket, call: Call): boolean {
-    if (this.#room.size < this.settings().maxWaiting) return true
-    const longest = this.#occupied.at(0)
-    const victim = longest === backlog ? undefined : longest?.last()
-    if (victim === undefined || victim.rank < ticket.rank) return false
-    if (victim.rank === ticket.rank && longest!.size <= backlog.size + 1) return false
-    longest!.end(victim, "displaced")
-    this.#drain(longest!, call)
-    return true
-  }
-
-  #ended(backlog: Backlog, ticket: Ticket, call: Call, exit: AnyExit): void {
+    if (this.forced === "open") return this.#refuseAsForced(call)
     const now = call.now()
+    const dependency = this.dependencies.of(call)
+    const { gate } = dependency
+    const send = new Send(call.permits, rankOf(call), now + call.remainingMillis(), call.key)
+    send.isRetry = call.attempt > 1
+    send.isRepeatable = call.repeatable === true && call.mayHedge
+    const proceed = () => {
+      this.#showInFlight(++this.#inFlight)
+      return afterwards(next(call), (exit) => this.#ended(dependency, send, call, exit))
+    }
+    dependency.arrived(send, now)
+    if (gate.tryAdmit(send, now)) return proceed()
+
+    const denial = dependency.deny(send.deadlineAt, call.mayWait, now)
+    if (denial !== undefined) return this.#refuse(call, denial)
+    const { maxWaiting, timeoutMillis } = this.settings()
+    if (!call.mayWait) gate.leave(send, now, "full")
+    else gate.offer(send, now, this.#room.size < maxWaiting || this.#room.makeRoom(gate, send, now))
+    // Without a deadline, the call would wait for as long as the dependency is down.
+    if (send.deadlineAt === Infinity) send.expiresAt = now + timeoutMillis
+    this.#time = call.state.time
+    return Effect.flatMap(this.#room.awaitTurn(call, gate, send) as Effect.Effect<void>, () => {
+      if (this.forced !== "open") return proceed()
+      dependency.ended(send, NOT_SENT, call.now())
+      gate.leave(send, call.now())
+      return this.#refuseAsForced(call)
+    })
+  }
+
+  #ended(dependency: Dependency, send: Send, call: Call, exit: AnyExit): void {
     const own = call.verdict(exit)
     const verdict = this.settings().perKey ? own : verdictForAllKeys(call, exit, own)
-    // An error that nothing recognises says nothing about the dependency.
-    if (verdict === "success") {
-      // Time that an inner stage kept the attempt back is not the dependency's.
-      const startedAt = Math.max(ticket.sentAt, call.workStartedAt ?? 0)
-      const isTimed = !call.isPacedByCaller && !call.wasPausedSince(startedAt)
-      backlog.succeeded(ticket, isTimed ? now - startedAt : undefined, now)
-    } else if (verdict === "transient") {
-      const wasCut = isInterruption(exit) || originOf(errorOf(exit)) !== undefined
-      // A wait that a call inside the work was asked for speaks of another dependency.
-      const askedMillis = wasCut ? 0 : (call as CallView).waitAskedBy(exit)
-      backlog.failed(ticket, { wasCut, retryAfterMillis: askedMillis === Infinity ? 0 : askedMillis }, now)
-    }
-    let isReleased = false
-    call.whenReleased(exit, (last) => {
-      isReleased = true
-      if (verdict === "success" && last === "transient") {
-        backlog.failed(ticket, { wasCut: false, retryAfterMillis: 0 }, call.now())
-      }
-      backlog.release(ticket)
-      this.#showInFlight(--this.#inFlight)
-      this.#drain(backlog, call)
-    })
-    if (!isReleased) this.#drain(backlog, call)
-  }
-
-  /** Follows every change to a backlog, which has a timer only while it has waiters. `call` lends its clock. */
-  #drain(backlog: Backlog, call: Call): void {
-    if (backlog.size === 0 && backlog.rank === 0) return
     const now = call.now()
-    const at = backlog.drain(now)
-    if (backlog.rank === 0) this.#occupied.add(backlog)
-    this.#occupied.rerank(backlog, -backlog.size)
-    if (backlog.size === 0) this.#occupied.remove(backlog)
-    else if (at >= (backlog.timer?.at ?? Infinity)) return
-    backlog.timer?.cancel()
-    backlog.timer = undefined
-    if (at === Infinity) return
-    const cancel = call.state.time.setTimer(call.state.fiber, Math.max(at - now, LEAST_DELAY_MILLIS), () => {
-      backlog.timer = undefined
-      this.#drain(backlog, call)
+    dependency.ended(send, endingOf(send, call, exit, verdict, now), now)
+    call.whenReleased(exit, (last) => {
+      const releasedAt = call.now()
+      if (verdict === "success" && last === "transient") dependency.ended(send, FAILED_LATER, releasedAt)
+      this.#showInFlight(--this.#inFlight)
+      dependency.gate.leave(send, releasedAt)
     })
-    backlog.timer = { at, cancel }
+    // A result that stays open keeps its permits, but its answer may have changed what the rules allow.
+    if (send.state === "admitted") dependency.gate.drain(now)
   }
 
-  #reject(call: Call, reason: Rejection): Effect.Effect<never> {
-    return this.#room.refuse(call, reason) as Effect.Effect<never>
+  #refuseAsForced(call: Call): Effect.Effect<never> {
+    const refused: Effect.Effect<never, unknown> = this.reporter.refuse(call, BreakerOpen, {})
+    return refused as Effect.Effect<never>
   }
 
-  #refuse(call: Call, { error, retryAfterMillis }: Refusal): Effect.Effect<never> {
+  #refuse(call: Call, { error, retryAfterMillis }: Denial): Effect.Effect<never> {
     const retryAfter = Duration.millis(Math.ceil(retryAfterMillis))
     const refused: Effect.Effect<never, unknown> =
       error === "BreakerOpen"
@@ -171,5 +153,18 @@ export class SendQueue {
   }
 }
 
-/** A shorter delay can be lost in a clock's rounding, and the timer would then fire for ever at one instant. */
-const LEAST_DELAY_MILLIS = 0.001
+const endingOf = (send: Send, call: Call, exit: AnyExit, verdict: Verdict, now: number): Ending => {
+  // Time that an inner stage kept the attempt back is not the dependency's.
+  const startedAt = Math.max(send.sentAt, call.workStartedAt ?? now)
+  const millis = call.isPacedByCaller || call.wasPausedSince(startedAt) ? undefined : now - startedAt
+  if (verdict === "success") return { kind: "succeeded", millis, isFault: false, retryAfterMillis: 0 }
+  // An error that nothing recognises says nothing about the dependency.
+  const isFault = verdict === "transient"
+  if (isInterruption(exit) || originOf(errorOf(exit)) !== undefined) {
+    return { kind: "cut", millis, isFault, retryAfterMillis: 0 }
+  }
+  // A wait that a call inside the work was asked for speaks of another dependency.
+  const askedMillis = isFault ? call.waitAskedBy(exit) : 0
+  const retryAfterMillis = askedMillis === Infinity ? 0 : askedMillis
+  return { kind: isFault ? "failed" : "ignored", millis, isFault, retryAfterMillis }
+}

@@ -1,81 +1,86 @@
 /**
  * What is known of the attempts that go to one dependency, and the shape of a rule that decides when the next may go.
  */
-import { Waiter } from "../../lib/waitQueue.js"
+import { Ticket } from "../../lib/gate.js"
+import { Latency } from "../../lib/latency.js"
+import type { Round } from "../deadline-limit/rounds.js"
 
 /** One attempt, from its arrival at a send queue to its end. */
-export class Ticket extends Waiter {
-  permits = 1
+export class Send extends Ticket {
   /** Whether its call has failed before. */
   isRetry = false
   isRepeatable = true
-  /** Whether it has stepped aside for attempts that have more time left. */
-  isLate = false
   sentAt = 0
   /** The permits in use once it was sent, its own included. */
-  inFlight = 0
-  /** Set once it has succeeded, unless a pause of this process fell into it. */
-  latencyMillis: number | undefined = undefined
-  /** Whether it can have queued in the dependency, to judge by how many others were out when it was sent. */
-  queued: "no" | "little" | "maybe" = "maybe"
+  load = 0
+  /** For the limit: the round that it is measured in. */
+  round: Round | undefined = undefined
+  /** For the outage rule: how many calls had failed when it was sent. */
+  failuresBefore = 0
+  /** For the pace: how many trials were left if it was sent as one, during a pause. */
+  trialsLeft: number | undefined = undefined
 }
 
-export interface Failure {
+export interface Ending {
+  /** `failed` is a transient error, `cut` is no answer in the time that it had, and `ignored` says nothing. */
+  readonly kind: "succeeded" | "failed" | "cut" | "ignored"
+  /** How long the dependency had it, unless that was up to its caller or this process was paused. */
+  readonly millis: number | undefined
+  /** Whether the dependency is to blame. A cut by an impatient caller shows only how long attempts take at least. */
+  readonly isFault: boolean
   /** The wait that the dependency asked for, or 0. */
   readonly retryAfterMillis: number
-  /** Whether it was never answered. */
-  readonly wasCut: boolean
 }
 
-export interface Refusal {
+/** Why a call should be refused instead of waiting. */
+export interface Denial {
   readonly error: "BreakerOpen" | "Overloaded"
   readonly retryAfterMillis: number
 }
 
 export type RuleState = Readonly<Record<string, string | number | boolean | undefined>>
 
-export interface Rule {
+export interface SendRule {
   /** The first instant at which this attempt may be sent, if nothing else happens. */
-  opensAt(ticket: Ticket, now: number): number
-  /** Why an attempt that cannot be sent now should not wait either. */
-  refusal?(deadlineAt: number, mayWait: boolean, now: number): Refusal | undefined
+  opensAt(send: Send, now: number): number
+  admitted(send: Send, now: number): void
   arrived?(now: number): void
-  sent?(ticket: Ticket, now: number): void
-  succeeded(ticket: Ticket, now: number): void
-  failed(ticket: Ticket, failure: Failure, now: number): void
-  /** Its key has been evicted. */
-  forgotten?(): void
+  ended(send: Send, ending: Ending, now: number): void
+  /** Refuses a call that cannot be sent now, if it should not wait either. */
+  deny?(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined
+  /** Whether the rule holds calls back because the dependency has no capacity for them. */
+  isOverloaded?(now: number): boolean
+  /** Its key has been evicted, or an operator has overruled it. */
+  forget?(): void
   state(now: number): RuleState
 }
 
-/** `isCommon` is false for the traffic of one key. */
-export type RuleMaker = (traffic: Traffic, isCommon: boolean) => Rule
+/** `isCommon` is false for the traffic of one key or further origin. */
+export type RuleMaker = (traffic: Traffic, isCommon: boolean) => SendRule
 
-/** Means are taken over about one round trip's answers, and over no fewer than this. */
-const LEAST_SAMPLES = 6
+/** A deadline that is further off than both of these is a safety net, and no sign of what callers expect. */
+const LONGEST_SCALE = { millis: 10_000, latencies: 4 }
+/** The time that calls have is a mean over about this many. */
+const REMEMBERED_CALLS = 64
 
-/** As in TCP's retransmission timer. */
-const DEVIATIONS = 4
-/** Silence for this many times the needed time is a stall. */
-const STALL = 4
+/** The time scale, of which the rules' waits are shares. */
+export const scaleOf = (allowedMillis: number, latency: Latency): number =>
+  Math.min(allowedMillis, Math.max(LONGEST_SCALE.millis, LONGEST_SCALE.latencies * latency.meanMillis))
 
 export class Traffic {
-  /** Permits in use. */
+  readonly latency = new Latency()
+  /** Permits in use, and when there last were none. */
   inFlight = 0
+  busySince = 0
   lastSentAt = -Infinity
   lastSuccessAt = -Infinity
   /** When the newest attempt that has succeeded was sent. An older one that is still out has been overtaken. */
   answeredUpTo = -Infinity
-  /** Of recent successes: the mean latency, and the mean of the permits in use when they were sent. */
-  latencyMillis = 0
-  concurrency = 0
-  /** The weight of the latest success in those means. It is 0 until there has been one. */
-  gain = 0
-  /** When the last long silence ended. */
-  stalledUntil = -Infinity
-  #expectedMillis = 0
-  #deviationMillis = 0
-  #samples = 0
+  /** When calls were last held back by an outage. */
+  heldUntil = -Infinity
+  /** The mean share of the timeout that calls arrive with. */
+  #allowedShare = 1
+  #calls = 0
 
   constructor(private readonly settings: () => { readonly timeoutMillis: number }) {}
 
@@ -83,50 +88,38 @@ export class Traffic {
     return this.settings().timeoutMillis
   }
 
-  /** A time within which an attempt that is sent now will most likely be answered. */
+  /** The time that calls really have, which an inherited deadline makes less than the timeout. */
+  get allowedMillis(): number {
+    return this.#allowedShare * this.timeoutMillis
+  }
+
+  get scaleMillis(): number {
+    return scaleOf(this.allowedMillis, this.latency)
+  }
+
+  /** The time that an attempt should be left for its answer. */
   get neededMillis(): number {
-    const mostMillis = Math.min(3 * this.#expectedMillis, Math.max(0, this.timeoutMillis - this.#expectedMillis) / 3)
-    return this.#expectedMillis + Math.min(DEVIATIONS * this.#deviationMillis, mostMillis)
+    const { latency, scaleMillis } = this
+    if (latency.count === 0) return scaleMillis / 16
+    const mostMillis = latency.meanMillis + Math.max(0, scaleMillis - latency.meanMillis) / 3
+    return Math.min(latency.likelyMillis, mostMillis) + scaleMillis / 64
   }
 
-  /** A time within which an attempt will hardly be answered. */
-  get quickMillis(): number {
-    return Math.max(0, this.#expectedMillis - 2 * this.#deviationMillis) / 2
+  arrived(remainingMillis: number): void {
+    const share = Math.min(1, Math.max(0, remainingMillis) / this.timeoutMillis)
+    this.#allowedShare += (share - this.#allowedShare) / Math.min(++this.#calls, REMEMBERED_CALLS)
   }
 
-  /** How long before its deadline a call is tried a last time: enough for a probe, and then for the call itself. */
-  get lastChanceMillis(): number {
-    return this.#expectedMillis + this.neededMillis + this.timeoutMillis / 32
-  }
-
-  succeeded(ticket: Ticket, now: number): void {
-    const silentMillis = now - Math.max(this.lastSuccessAt, ticket.sentAt)
-    // Stalls that follow each other are how long attempts take now.
-    const mayBeStall = this.#samples > LEAST_SAMPLES && now - this.stalledUntil > 2 * this.timeoutMillis
-    if (mayBeStall && silentMillis > STALL * this.neededMillis) this.stalledUntil = now
-    this.lastSuccessAt = now
-    this.answeredUpTo = Math.max(this.answeredUpTo, ticket.sentAt)
-    const { latencyMillis } = ticket
-    if (latencyMillis === undefined) return
-    this.gain =
-      1 / Math.min(++this.#samples, Math.max(LEAST_SAMPLES, this.concurrency / Math.max(1, ticket.permits) / 2))
-    this.latencyMillis += this.gain * (latencyMillis - this.latencyMillis)
-    this.concurrency += this.gain * (ticket.inFlight - this.concurrency)
-
-    // An attempt that sat through a stall says little of one that is sent after it.
-    this.#expect(Math.min(latencyMillis, Math.max(now - this.stalledUntil, this.#expectedMillis)))
-  }
-
-  /** An attempt that was cut would have taken longer still, unless later ones were answered and it was lost. */
-  cut(ticket: Ticket, now: number): void {
-    const leastMillis = Math.min(now - ticket.sentAt, this.timeoutMillis / 2)
-    if (this.answeredUpTo <= ticket.sentAt && leastMillis > this.#expectedMillis) this.#expect(leastMillis)
-  }
-
-  #expect(millis: number): void {
-    const error = millis - this.#expectedMillis
-    this.#expectedMillis += this.gain * error
-    // Only slower answers threaten a deadline. In a steady state they make half of the deviation.
-    if (this.#samples > 1) this.#deviationMillis += (this.gain / 2) * (2 * Math.max(0, error) - this.#deviationMillis)
+  ended(send: Send, { kind, millis }: Ending, now: number): void {
+    const inFlight = send.load / Math.max(1, send.permits)
+    if (kind === "succeeded") {
+      this.lastSuccessAt = now
+      this.answeredUpTo = Math.max(this.answeredUpTo, send.sentAt)
+      if (millis !== undefined) this.latency.add(millis, inFlight)
+    } else if (kind === "cut" && this.answeredUpTo <= send.sentAt && this.latency.count > 0) {
+      // It would have taken longer still. Without this, attempts would go on being sent with too little time.
+      const leastMillis = Math.min(millis ?? 0, this.scaleMillis / 2)
+      if (leastMillis > this.latency.meanMillis) this.latency.add(leastMillis, inFlight)
+    }
   }
 }

@@ -34,8 +34,10 @@ export const descriptor = Stage.define({
   explain: ({ timeoutMillis }) => ({ waitMillis: timeoutMillis, waitYields: true }),
   create: (stage) =>
     Effect.sync(() => {
-      const { run, state } = new SendQueue(stage.reporter, () => stage.settings, [outageRules(stage.reporter)])
+      const { force, health, run, state } = new SendQueue(stage.reporter, () => stage.settings, [
+        outageRules(stage.reporter, true)
+      ])
       stage.onReload()
-      return stage.policy<BreakerOpen | Overloaded>({ cooperative: true, run, state })
+      return stage.policy<BreakerOpen | Overloaded>({ cooperative: true, run, state, health, force })
     })
 })

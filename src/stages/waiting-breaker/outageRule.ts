@@ -1,125 +1,176 @@
 /**
- * Decides when a dependency is down, and how often it is probed meanwhile.
- *
- * Attempts are held back after a run of failed calls that the recent share of failures makes unlikely. That costs
- * little if it is wrong, since any success ends it. The breaker is reported open only once probes have failed too.
+ * Holds calls back while nothing succeeds. The further a run of failed calls outgrows the usual runs, the fewer go as
+ * probes. Until the run is long, under `Auto` a call that is about to be lost goes anyway, since only some calls may be failing.
  */
-import type { Failure, Refusal, Rule, RuleState, Ticket, Traffic } from "../send-queue/traffic.js"
+import { MAX_RETRY_AFTER_MILLIS } from "../../lib/backoff.js"
+import type { Denial, Ending, RuleState, Send, SendRule, Traffic } from "../send-queue/traffic.js"
 
-/** How unlikely a run must be. An unrepeatable call is lost if it is sent into an outage, so it is held sooner. */
-const UNLIKELY = { repeatable: 1e-4, unrepeatable: 1e-2 }
-const LEAST_RUN = { repeatable: 3, unrepeatable: 2 }
+/** A run is unusual from `least` calls and so many times the longest recent run, which fades with each success. */
+const UNUSUAL = { least: 2, times: 1.5, fading: 0.9 }
+/** A run this long is an outage, even if nine calls in ten always fail. Then one call in so many is a probe. */
+const SURE_RUN = 40
 /** So many probes must fail before the breaker is reported open. */
 const CONFIRMING_PROBES = 4
-/** The share of failures is a mean over about this many calls. */
-const REMEMBERED_CALLS = 64
-const FIRST_FAILURE_SHARE = 0.05
-const MOST_FAILURE_SHARE = 0.9
+/** Calls fail at once after so many timeouts, if the run is so many times an unusual one. */
+const FAIL_FAST = { after: 2, excess: 3 }
+/**
+ * The gap between probes: its share of the outage so far, and its bound in time scales. An unrepeatable call is lost if
+ * it is sent into an outage, so it probes less often.
+ */
+const GAPS = { repeatable: { share: 1 / 4, most: 1 / 8 }, unrepeatable: { share: 2, most: 1 } }
 
-/** These are in timeouts. */
-const SHORTEST_GAP = 1 / 32
-const EARLY_GAP = 1 / 16
-const LONGEST_GAP = 0.3
-const FAIL_FAST_AFTER = 2
-/** A busy caller can afford to probe more often: once in this many calls. */
-const CALLS_PER_PROBE = 40
-
-export class OutageRule implements Rule {
+export class OutageRule implements SendRule {
   isOpen = false
-  /** Calls that have failed since the last success. A call counts once, so one that always fails proves nothing. */
-  #run = 0
-  #failureShare = FIRST_FAILURE_SHARE
+  /** Calls whose first attempt has failed, and how many of them a later success has cleared. */
+  #failures = 0
+  #cleared = 0
+  #usualRun = 0
   #failingSince = 0
   #lastFailureAt = 0
+  /** The longest that a failure of this run has taken, and whether the last was a timeout. */
+  #failureMillis = 0
+  #wasCut = false
+  /** The end of the last wait that was asked for, if every failure of this run has asked for one. */
+  #askedUntil = -Infinity
   #holdingSince = 0
   #failedProbes = 0
+  #isProbeOut = false
   #arrivalsSinceSend = 0
+  /** Calls that arrived before failing fast began, and those refused in the present timeout. */
+  #waited = 0
+  #refusals = 0
+  #refusingSince = -Infinity
 
+  /** With `isBinding`, any unusual run is taken for an outage of the whole dependency. */
   constructor(
     private readonly traffic: Traffic,
+    private readonly isBinding: boolean,
     private readonly onChange: (isOpen: boolean) => void
   ) {}
 
-  opensAt(ticket: Ticket, now: number): number {
-    const kind = ticket.isRepeatable ? "repeatable" : "unrepeatable"
-    if (this.#run < LEAST_RUN[kind] || this.#run < this.#unlikelyRun(kind)) return now
-    const { lastChanceMillis, lastSentAt, timeoutMillis } = this.traffic
-    const shortestMillis = SHORTEST_GAP * timeoutMillis
-    if (this.#arrivalsSinceSend >= CALLS_PER_PROBE) return lastSentAt + shortestMillis
-    const downMillis = lastSentAt - this.#failingSince
-    const gapMillis = Math.max(shortestMillis, downMillis)
-    if (downMillis > timeoutMillis) return lastSentAt + LONGEST_GAP * timeoutMillis
-    // Until calls begin to time out, all can still be saved by a probe just before the first would be too late.
-    const lastChanceAt = Math.max(lastSentAt + shortestMillis, ticket.deadlineAt - lastChanceMillis)
-    return Math.min(
-      lastChanceAt,
-      lastSentAt + (ticket.isRepeatable ? Math.min(gapMillis, EARLY_GAP * timeoutMillis) : 4 * gapMillis)
-    )
+  opensAt(send: Send, now: number): number {
+    const excess = this.#excess
+    if (excess < 1) return now
+    if (this.#arrivalsSinceSend >= Math.min(excess ** 2, this.#askedUntil > now ? Infinity : SURE_RUN)) return now
+    const { lastSentAt, neededMillis, scaleMillis } = this.traffic
+    const dueAt = lastSentAt + Math.max(scaleMillis / 32, this.#gapMillis(send.isRepeatable, now))
+    // A probe that has outlived the failures will probably succeed, which takes long if the dependency is slow.
+    const survivedAt = this.#isProbeOut ? lastSentAt + 2 * this.#failureMillis + scaleMillis / 256 : Infinity
+    const isSure = this.isBinding || this.#wasCut || (this.#run >= SURE_RUN && excess >= FAIL_FAST.excess)
+    const lastChanceAt = isSure ? Infinity : send.deadlineAt - 1.5 * neededMillis
+    return Math.min(dueAt, survivedAt, lastChanceAt)
   }
 
-  refusal(_deadlineAt: number, mayWait: boolean, now: number): Refusal | undefined {
-    if (!(this.#isFailingFast(now) || (!mayWait && this.#isHolding))) return undefined
-    const { lastSentAt, timeoutMillis } = this.traffic
-    return { error: "BreakerOpen", retryAfterMillis: Math.max(0, lastSentAt + LONGEST_GAP * timeoutMillis - now) }
+  deny(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined {
+    if (this.#excess < 1) return undefined
+    const { lastSentAt, scaleMillis } = this.traffic
+    const isBarred = this.isOpen && this.#askedUntil >= deadlineAt && now - this.#failingSince > scaleMillis / 2
+    if (mayWait && !((isBarred || this.#isFailingFast(now)) && this.#takeRefusal(now))) return undefined
+    return isBarred
+      ? { error: "Overloaded", retryAfterMillis: this.#askedUntil - now }
+      : { error: "BreakerOpen", retryAfterMillis: Math.max(0, lastSentAt + this.#gapMillis(true, now) - now) }
   }
 
   /** After a quiet spell nothing says that it is still down, so calls wait for the next probe. */
   isQuiet(now: number): boolean {
-    return now - Math.max(this.#lastFailureAt, this.traffic.lastSentAt) > FAIL_FAST_AFTER * this.traffic.timeoutMillis
+    return now - Math.max(this.#lastFailureAt, this.traffic.lastSentAt) > FAIL_FAST.after * this.traffic.timeoutMillis
   }
 
   arrived(now: number): void {
-    this.#arrivalsSinceSend++
     if (this.#run === 0) return
+    this.#arrivalsSinceSend++
     if (this.isQuiet(now)) this.#failingSince = now
-    else if (this.#isFailingFast(now)) this.#setOpen(true)
+    if (this.#isFailingFast(now)) this.#setOpen(true)
+    else this.#waited++
   }
 
-  sent(): void {
+  admitted(send: Send): void {
+    send.failuresBefore = this.#failures
     this.#arrivalsSinceSend = 0
+    this.#isProbeOut = true
   }
 
-  succeeded(ticket: Ticket): void {
-    // Of an outage only the start counts, or the next one would take far longer to notice.
-    const failures = this.#run === 0 ? 0 : Math.min(this.#run, this.#unlikelyRun("repeatable"))
-    this.#failureShare += ((1 - this.#failureShare) * failures) / (REMEMBERED_CALLS + failures)
-    if (!ticket.isRetry) this.#failureShare -= this.#failureShare / REMEMBERED_CALLS
-    this.#run = this.#failedProbes = 0
-    this.#setOpen(false)
-  }
-
-  failed(ticket: Ticket, { retryAfterMillis }: Failure, now: number): void {
-    const { lastSuccessAt, timeoutMillis } = this.traffic
+  ended(send: Send, { isFault, kind, retryAfterMillis }: Ending, now: number): void {
+    if (kind === "succeeded") return this.#succeeded(send, now)
+    // A later attempt has succeeded, so this failure is the call's own.
+    if (!isFault || send.sentAt < this.traffic.answeredUpTo) return
+    const { neededMillis, scaleMillis } = this.traffic
+    // An attempt that spent its time in our queue was not given a fair chance.
+    if (kind === "cut" && now - send.sentAt < Math.min(2 * neededMillis, scaleMillis / 2)) return
+    const isFirst = this.#run === 0
     this.#lastFailureAt = now
-    // A dependency that says when to come back, and does answer in between, is keeping to a quota.
-    if (retryAfterMillis > 0 && now - lastSuccessAt < timeoutMillis / 2) return
-    if (this.#isHolding && ticket.sentAt >= this.#holdingSince && ++this.#failedProbes >= CONFIRMING_PROBES)
-      this.#setOpen(true)
-    if (ticket.isRetry) return
-    if (!this.#isHolding) this.#holdingSince = now
-    if (this.#run++ === 0) this.#failingSince = Math.max(ticket.sentAt, lastSuccessAt)
+    this.#isProbeOut = false
+    this.#wasCut = kind === "cut"
+    this.#failureMillis = Math.max(now - send.sentAt, isFirst ? 0 : this.#failureMillis)
+    const isAsked = retryAfterMillis > 0 && (isFirst || this.#askedUntil > -Infinity)
+    this.#askedUntil = isAsked ? now + Math.min(retryAfterMillis, MAX_RETRY_AFTER_MILLIS) : -Infinity
+    if (this.#excess < 1) this.#holdingSince = now
+    else if (send.sentAt >= this.#holdingSince && ++this.#failedProbes >= CONFIRMING_PROBES) this.#setOpen(true)
+    // A call counts once, so one that always fails proves nothing.
+    if (send.isRetry) return
+    if (isFirst) this.#failingSince = send.sentAt
+    this.#failures++
   }
 
-  forgotten(): void {
-    this.#run = 0
-    this.#setOpen(false)
+  forget(): void {
+    this.#clear(this.#failures)
   }
 
   state(now: number): RuleState {
-    return { state: this.isOpen ? "open" : "closed", isFailingFast: this.#isFailingFast(now) }
+    const isQuiet = this.isQuiet(now)
+    return {
+      state: !this.isOpen ? "closed" : isQuiet ? "half-open" : "open",
+      isFailingFast: !isQuiet && this.#isFailingFast(now)
+    }
   }
 
-  get #isHolding(): boolean {
-    return this.#run >= this.#unlikelyRun("repeatable")
+  #succeeded(send: Send, now: number): void {
+    // The answer to an attempt that was sent before the run began does not show that the dependency is still up.
+    if (this.#run > 0 && send.failuresBefore <= this.#cleared && send.sentAt <= this.#failingSince) return
+    if (this.#excess >= 1) this.traffic.heldUntil = now
+    this.#usualRun = Math.max(this.#run, UNUSUAL.fading * this.#usualRun)
+    this.#failingSince = send.sentAt
+    this.#clear(send.failuresBefore)
+  }
+
+  #clear(failures: number): void {
+    this.#cleared = Math.max(this.#cleared, failures)
+    this.#failedProbes = this.#waited = 0
+    this.#setOpen(false)
+  }
+
+  /** Calls that have failed since the newest success was sent. */
+  get #run(): number {
+    return this.#failures - this.#cleared
+  }
+
+  /** The run over the shortest that is unusual. From 1, calls are held back. */
+  get #excess(): number {
+    return this.#run / Math.floor(UNUSUAL.least + UNUSUAL.times * this.#usualRun + 0.5)
+  }
+
+  #gapMillis(isRepeatable: boolean, now: number): number {
+    const { allowedMillis, lastSentAt, scaleMillis } = this.traffic
+    const downMillis = lastSentAt - this.#failingSince
+    if (this.#askedUntil > now) return Math.min(downMillis, this.#askedUntil - lastSentAt)
+    const { most, share } = isRepeatable ? GAPS.repeatable : GAPS.unrepeatable
+    return Math.min(share * downMillis, this.#isFailingFast(now) ? allowedMillis / 6 : most * scaleMillis)
   }
 
   #isFailingFast(now: number): boolean {
-    return this.#isHolding && now - this.#failingSince >= FAIL_FAST_AFTER * this.traffic.timeoutMillis
+    return this.#excess >= FAIL_FAST.excess && now - this.#failingSince >= FAIL_FAST.after * this.traffic.timeoutMillis
   }
 
-  #unlikelyRun(kind: keyof typeof UNLIKELY): number {
-    const share = Math.min(this.#failureShare, MOST_FAILURE_SHARE)
-    return Math.max(LEAST_RUN[kind], Math.ceil(Math.log(UNLIKELY[kind]) / Math.log(share)))
+  /**
+   * A worker that makes its next call when the last has ended would run through all its items if each failed at once.
+   * So calls are refused only about as fast as they arrived while they had to wait.
+   */
+  #takeRefusal(now: number): boolean {
+    if (now - this.#refusingSince > this.traffic.timeoutMillis) {
+      this.#refusingSince = now
+      this.#refusals = 0
+    }
+    return this.#refusals++ <= 2 * this.#waited
   }
 
   #setOpen(isOpen: boolean): void {

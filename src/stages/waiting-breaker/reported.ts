@@ -8,7 +8,7 @@ import { OutageRule } from "./outageRule.js"
 
 const [CLOSED, HALF_OPEN, OPEN] = [0, 1, 2]
 
-export const outageRules = (reporter: Reporter): RuleMaker => {
+export const outageRules = (reporter: Reporter, isBinding: boolean): RuleMaker => {
   const open = new Set<OutageRule>()
   const showState = reporter.gauge(gauges.breakerState, (now) =>
     [...open].reduce((worst, rule) => Math.max(worst, rule.isQuiet(now) ? HALF_OPEN : OPEN), CLOSED)
@@ -23,7 +23,7 @@ export const outageRules = (reporter: Reporter): RuleMaker => {
     reporter.log(isOpen ? "warning" : "info", `the breaker was ${from} and is now ${to}`)
   }
   return (traffic) => {
-    const rule: OutageRule = new OutageRule(traffic, (isOpen) => onChange(rule, isOpen))
+    const rule: OutageRule = new OutageRule(traffic, isBinding, (isOpen) => onChange(rule, isOpen))
     return rule
   }
 }

@@ -1,0 +1,116 @@
+/**
+ * One dependency as a send queue sees it: the gate at which its attempts wait, the rules of that gate, and their order.
+ *
+ * Waiters go oldest first, which loses none while the backlog can still be cleared. In a lasting overload some are lost
+ * in any order, so most turns go to the newest, which are then quick.
+ */
+import { Gate, type Order, type Rule } from "../../lib/gate.js"
+import { type Denial, type Ending, type RuleMaker, type Send, type SendRule, Traffic } from "./traffic.js"
+
+/** In time scales: the age of a backlog, and the least time that its oldest have to spare, in a lasting overload. */
+const LASTING = { after: 1.75, spare: 1 / 8 }
+/** One turn in this many still goes to the oldest. That keeps a backlog to serve when the overload ends. */
+const OLDEST_EVERY = 3
+/** Arrivals outpace sends once they are ahead by this many, and half of those in flight. */
+const LEAD = 4
+
+interface Host {
+  readonly settings: () => { readonly timeoutMillis: number }
+  /** While an operator overrules them, the rules hold no call back. */
+  readonly forced: string | undefined
+}
+
+export class Dependency implements Order, Rule<Send> {
+  readonly places = Infinity
+  readonly maxWaitMillis = Infinity
+  readonly standingWaitMillis = Infinity
+  readonly traffic: Traffic
+  readonly rules: ReadonlyArray<SendRule>
+  readonly gate: Gate<Send>
+  lastUsedAt = 0
+  #backlogSince = 0
+  #isLosingCalls = false
+  #sends = 0
+  /** How far arrivals are ahead of sends, up to the lead that settles it. */
+  #lead = 0
+  #isOutpaced = false
+
+  constructor(
+    private readonly host: Host,
+    makers: ReadonlyArray<RuleMaker>,
+    isCommon: boolean
+  ) {
+    this.traffic = new Traffic(host.settings)
+    this.rules = makers.map((make) => make(this.traffic, isCommon))
+    this.gate = new Gate([this], this)
+  }
+
+  get standingAfterMillis(): number {
+    const now = this.lastUsedAt
+    const isLasting = this.#isLosingCalls && now - this.#backlogSince >= LASTING.after * this.traffic.scaleMillis
+    const isOverloaded = isLasting && this.#isOutpaced && this.rules.some((rule) => rule.isOverloaded?.(now))
+    return isOverloaded && this.#sends % OLDEST_EVERY !== 0 ? 0 : Infinity
+  }
+
+  get neededMillis(): number {
+    return this.traffic.neededMillis
+  }
+
+  arrived(send: Send, now: number): void {
+    send.goesFirst = send.isRetry
+    if (!send.isRetry) this.traffic.arrived(send.deadlineAt - now)
+    this.#count(1, now)
+    if (this.gate.queued === 0) {
+      this.#backlogSince = now
+      this.#isLosingCalls = false
+    }
+    for (const rule of this.rules) rule.arrived?.(now)
+  }
+
+  /** Refuses a call that cannot be sent now, if it should not wait either. */
+  deny(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined {
+    if (this.host.forced !== undefined) return undefined
+    let denial: Denial | undefined
+    for (const rule of this.rules) denial ??= rule.deny?.(deadlineAt, mayWait, now)
+    return denial
+  }
+
+  ended(send: Send, ending: Ending, now: number): void {
+    this.traffic.ended(send, ending, now)
+    for (const rule of this.rules) rule.ended(send, ending, now)
+    if (this.host.forced !== undefined) this.forget()
+  }
+
+  forget(): void {
+    for (const rule of this.rules) rule.forget?.()
+  }
+
+  opensAt(send: Send, now: number): number {
+    let at = now
+    if (this.host.forced === undefined) for (const rule of this.rules) at = Math.max(at, rule.opensAt(send, now))
+    return at
+  }
+
+  admitted(send: Send, now: number): void {
+    const { gate, traffic } = this
+    if (traffic.inFlight === 0) traffic.busySince = now
+    send.load = traffic.inFlight = gate.inFlight
+    send.sentAt = traffic.lastSentAt = now
+    for (const rule of this.rules) rule.admitted(send, now)
+    this.#sends++
+    this.#count(-1, now)
+    if (send.state !== "waiting") return
+    this.#isLosingCalls ||= send.deadlineAt - now < traffic.neededMillis + LASTING.spare * traffic.scaleMillis
+  }
+
+  released(): void {
+    this.traffic.inFlight = this.gate.inFlight
+  }
+
+  #count(change: number, now: number): void {
+    const most = LEAD + this.traffic.inFlight / 2
+    this.#lead = Math.min(most, Math.max(0, this.#lead + change))
+    if (this.#lead === 0 || this.#lead === most) this.#isOutpaced = this.#lead > 0
+    this.lastUsedAt = now
+  }
+}
