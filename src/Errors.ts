@@ -4,7 +4,6 @@
 export {
   BreakerOpen,
   BufferClosed,
-  isRefusal,
   NoEndpoint,
   Overloaded,
   RateLimited,
@@ -14,3 +13,4 @@ export {
   TimedOut
 } from "./kernel/errors.js"
 export { provesNotDone } from "./kernel/verdict.js"
+export { isWholeRefusal as isRefusal, refusalIn } from "./kernel/lateRefusal.js"

@@ -91,6 +91,8 @@ export interface TransportHooks {
   readonly didNotAct?: (exit: AnyExit) => boolean
   /** Whether the request is safe to repeat, as a read is, where neither the call nor its policy says otherwise. */
   readonly isIdempotent?: boolean | undefined
+  /** Whether the request changes nothing. */
+  readonly isRead?: boolean | undefined
   /** The server that the call goes to, such as `https://bank.example`. */
   readonly origin?: string | undefined
   /** Cuts the call at an inherited deadline with `TimedOut`, even if the policy has no `Timeout`. */
@@ -270,6 +272,8 @@ export interface SharedState extends DeadlineOwner {
   unrepeatableStarts: number
   /** The same for all work that is not marked repeatable. Proof that a start did nothing takes it back. */
   unsafeStarts: number
+  /** The same for all work but a transport's reads. It decides whether a refusal speaks for the whole call. */
+  actingStarts: number
   /** Whether a `Retry` in this call or inside it gave up on a result that it wanted to retry. */
   gaveUp: boolean
   /** The earliest time for another attempt, as dependencies have asked in this call or inside it. */
@@ -305,6 +309,7 @@ export interface FailureRules {
   notePushback(call: Call, exit: AnyExit, verdict: Verdict): void
   countWrites(): number
   markEnd(call: Call, exit: AnyExit, marked: ReadonlyArray<SharedState> | undefined, writes: number): void
+  afterActing<A, E>(exit: Exit.Exit<A, E>): Exit.Exit<A, E>
   refuseInPause(policy: string, owner: object, hasBreaker: boolean): Effect.Effect<never>
 }
 

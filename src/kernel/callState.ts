@@ -31,6 +31,7 @@ export class CallState implements SharedState {
   backoffMillis = 0
   unrepeatableStarts = 0
   unsafeStarts = 0
+  actingStarts = 0
   gaveUp = false
   notBefore = -Infinity
   isAnswered = false

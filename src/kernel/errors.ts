@@ -154,7 +154,7 @@ export class StoreUnavailable
   }
 }
 
-/** An error that says that the work was not attempted. */
+/** An error that says that an attempt was not made. */
 export type Refusal = RateLimited | Overloaded | BreakerOpen | Throttled | NoEndpoint | BufferClosed | StoreUnavailable
 
 const refusalTags: ReadonlySet<unknown> = new Set<Refusal["_tag"]>([

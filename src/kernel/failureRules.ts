@@ -6,6 +6,7 @@ import type * as Exit from "effect/Exit"
 import type { Call, FailureRules } from "./call.js"
 import { isRetryable } from "./classify.js"
 import { countWrites } from "./diagnosis/requestWatch.js"
+import { afterActing } from "./lateRefusal.js"
 import { refuseInPause } from "./pause.js"
 import { isSafeToRetry, markEnd } from "./repeats.js"
 import { errorOf, retryAfterOfError, type Verdict, verdictOfError } from "./verdict.js"
@@ -32,5 +33,6 @@ export const failureRules: FailureRules = {
   notePushback,
   countWrites,
   markEnd,
+  afterActing,
   refuseInPause
 }

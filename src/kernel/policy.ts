@@ -171,7 +171,8 @@ export class BareEngine {
     })
     const error = hasStarted ? undefined : errorOf(exit)
     if (error !== undefined && state.outside.call !== undefined) state.outside.call.state.unstarted = { error }
-    return state.openResults === undefined ? exit : Effect.zipRight(state.discardAllBut(payloadOf(exit)), exit)
+    const result = (state.actingStarts > 0 && exit._tag === "Failure" && state.failureRules?.afterActing(exit)) || exit
+    return state.openResults === undefined ? result : Effect.zipRight(state.discardAllBut(payloadOf(exit)), result)
   }
 
   readonly snapshot: Effect.Effect<Snapshot> = withNow((now) =>

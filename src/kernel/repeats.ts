@@ -9,7 +9,9 @@
 import type * as Exit from "effect/Exit"
 import type { Call, SharedState } from "./call.js"
 import { isUnstartedInside } from "./classify.js"
+import { hasWritten } from "./diagnosis/attemptWrites.js"
 import { provesAttemptNotDone } from "./diagnosis/requestWatch.js"
+import { isWholeRefusal } from "./lateRefusal.js"
 import { asksForRetry, errorOf } from "./verdict.js"
 
 /** The calls in which a start was counted as unrepeatable. */
@@ -27,10 +29,18 @@ const countUnsafe = (view: Call, change: number): void => {
   }
 }
 
+const countActing = (view: Call, change: number): void => {
+  if (view.facts.transport?.isRead === true) return
+  for (let call: Call | undefined = view; call !== undefined; call = call.state.outside.call) {
+    call.state.actingStarts += change
+  }
+}
+
 export const isSafeToRetry = (view: Call, exit: Exit.Exit<unknown, unknown>): boolean =>
   view.mayRetry && (view.repeatable === true || view.state.unsafeStarts === 0 || asksForRetry(errorOf(exit)))
 
 export const markStart = (view: Call): Marked => {
+  countActing(view, 1)
   countUnsafe(view, 1)
   if (view.repeatable !== false) return undefined
   const marked: Array<SharedState> = []
@@ -41,16 +51,22 @@ export const markStart = (view: Call): Marked => {
 
 /**
  * Takes a start back on proof that the dependency did not act. A transport's proof counts for any call, since it saw
- * the whole attempt. An error's counts only for an unmarked call, since the work may have done something else first.
+ * the whole attempt. An error's does not count for one marked unrepeatable, which may have done something else first.
  */
 export const markEnd = (view: Call, exit: Exit.Exit<unknown, unknown>, marked: Marked, writes: number): void => {
   const didNotAct = view.facts.transport?.didNotAct?.(exit)
   if (didNotAct === true) {
+    countActing(view, -1)
     countUnsafe(view, -1)
     for (const each of marked ?? []) each.unrepeatableStarts--
-  } else if (exit._tag === "Failure" && view.repeatable === undefined) {
-    const error = errorOf(exit)
-    const isProof = didNotAct === undefined && provesAttemptNotDone(exit.cause, writes)
-    if (isProof || asksForRetry(error) || isUnstartedInside(view, exit)) countUnsafe(view, -1)
+    return
   }
+  if (exit._tag === "Success") return
+  const [error, { repeatable }] = [errorOf(exit), view]
+  const isUndone =
+    (didNotAct === undefined && repeatable !== false && provesAttemptNotDone(view, exit.cause, writes)) ||
+    (repeatable === undefined && asksForRetry(error)) ||
+    (isUnstartedInside(view, exit) && !hasWritten(view))
+  if (isUndone && repeatable === undefined) countUnsafe(view, -1)
+  if (isUndone || (isWholeRefusal(error) && !hasWritten(view))) countActing(view, -1)
 }

@@ -1,11 +1,11 @@
 /**
  * Gives a policy's events to a plain function.
  */
+import { within } from "../kernel/ambient.js"
 import { type Event, isPolicyEvent } from "../kernel/events.js"
 import { NO_CONTEXT } from "../kernel/context.js"
 import { checkOf } from "../kernel/options.js"
 import { engineOf } from "../kernel/policy.js"
-import { within } from "./ambient.js"
 import type { Bridge } from "./bridge.js"
 
 /**

@@ -5,6 +5,7 @@ import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
 import { isRefusal, type Refusal, TimedOut } from "../kernel/errors.js"
+import { isLateRefusal, toLateRefusal } from "../kernel/lateRefusal.js"
 import { causeChain } from "../kernel/verdict.js"
 import { DEFAULT_WAIT_MILLIS } from "./requestOptions.js"
 
@@ -58,5 +59,5 @@ export const forClient = <E>(error: E, wrappers = 0): E => {
   // The schema of `BufferClosed` requires a cause.
   if (error._tag === "BufferClosed") copy.cause = "the server's log says why"
   else delete copy.cause
-  return copy
+  return isLateRefusal(error) ? toLateRefusal(copy) : copy
 }

@@ -1,8 +1,9 @@
 import { Cause, Effect, Exit, Fiber, Layer, Logger } from "effect"
 import { describe, expect, it } from "vitest"
 import { awaiting, makeRunner, thrownBy, unwrapRejection } from "../../src/compat/promise.js"
+import { ambient, linkFibers, within } from "../../src/kernel/ambient.js"
 import { currentContext, NO_CONTEXT } from "../../src/kernel/context.js"
-import { ambient, AttemptContext, linkFibers, within } from "../../src/promise/ambient.js"
+import { AttemptContext } from "../../src/promise/ambient.js"
 
 describe("what the bridge assumes of Effect", () => {
   it("a layer that needs no wait is built at once, and its fibers start at once with the refs that it set", async () => {

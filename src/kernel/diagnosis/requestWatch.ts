@@ -3,13 +3,17 @@
  * or made a retry of its own, and few say so in their error: Stripe's resends after a reset even with retries off.
  * Node publishes the requests of `fetch`, undici and `node:http` on diagnostics channels, so they are watched here.
  *
- * Writes are numbered as they begin. If one may have acted, and a request that begins afterwards is declined by
- * the same origin, then an attempt that spans both has no proof. The two may be other calls', which is the safe side.
+ * A write counts in the attempt whose async context it is made in. A client's queue can lose that context, so writes
+ * are also numbered as they begin. If one may have acted, and a request that begins afterwards is declined by the same
+ * origin, then an attempt that spans both has no proof. The two may be other calls', which is the safe side.
  */
 import * as Cause from "effect/Cause"
 import type { GetHeader } from "../../lib/headers.js"
 import { RecentMap } from "../../lib/recentMap.js"
 import { wasDeclined } from "../../lib/status.js"
+import { ambient, linkFibers } from "../ambient.js"
+import type { Call } from "../call.js"
+import { beginWrite, hasWritten } from "./attemptWrites.js"
 import { causeChain } from "./chain.js"
 import { diagnose, provesNotDone } from "./diagnose.js"
 
@@ -45,12 +49,15 @@ interface Begun {
   readonly after: number
   /** Its own number if it is a write. A read hands on `after`, for a chain of redirects. */
   readonly write: number
+  /** For a write that an attempt made. */
+  readonly endWrite: ReturnType<typeof beginWrite> | undefined
 }
 
 const MAX_ORIGINS = 1000
 const READ = /^(GET|HEAD|OPTIONS)$/
 
 let isWatching = false
+let isLinked = false
 let writes = 0
 /** The number of the last write that failed or was redirected, and may have acted. */
 let lastWrite = 0
@@ -67,13 +74,16 @@ const originOf = (url: unknown, base?: string): string =>
 const begin = (request: Request): Begun => {
   const origin = originOf(request.origin ?? `${request.protocol}//${String(request.getHeader?.("host"))}`)
   const after = lastWrites.get(origin) ?? 0
-  const state = { origin, after, write: READ.test(request.method) ? after : ++writes }
+  const isRead = READ.test(request.method)
+  const attempt = isRead ? undefined : ambient().call
+  const state = { origin, after, write: isRead ? after : ++writes, endWrite: attempt && beginWrite(attempt) }
   begun.set(request, state)
   return state
 }
 
-const end = (request: Request, wasUnapplied: boolean, location?: string): void => {
-  const { after, origin, write } = begun.get(request) ?? begin(request)
+const end = (request: Request, wasUnapplied: boolean, status?: number, location?: string): void => {
+  const { after, endWrite, origin, write } = begun.get(request) ?? begin(request)
+  endWrite?.(wasUnapplied, status)
   if (wasUnapplied) {
     lastFollowedWrite = Math.max(lastFollowedWrite, after)
     return
@@ -95,7 +105,7 @@ const getterOf =
 
 const onResponse = ({ request, response }: Message): void => {
   const [status, get] = [response.statusCode, getterOf(response.headers)]
-  if (status >= 300) end(request, wasDeclined(status, get), status < 400 ? get("location") : undefined)
+  if (status >= 300) end(request, wasDeclined(status, get), status, status < 400 ? get("location") : undefined)
   // Unlike undici, `node:http` publishes no error for a body that is cut off.
   else if (!READ.test(request.method)) response.once?.("close", () => response.complete === true || end(request, false))
 }
@@ -113,19 +123,32 @@ export const watchLaterRequests = (): void => {
   const on = (names: ReadonlyArray<string>, listener: (message: Message) => unknown) => {
     for (const name of names) channels?.subscribe(name, (message) => listener(message as Message))
   }
-  on(["undici:request:create", "http.client.request.start"], ({ request }) => begin(request))
+  on(["undici:request:create", "http.client.request.start"], ({ request }) => begun.has(request) || begin(request))
   on(["undici:request:headers", "http.client.response.finish"], onResponse)
   on(["undici:request:error", "http.client.request.error"], onError)
+}
+
+/**
+ * Has the promises of Effect code carry their attempt's context from now on, if this call may come to need a proof. That
+ * slows every promise on Node 20, so it waits for such a call. A transport sees its own requests. Call this before
+ * the attempt's fiber starts.
+ */
+export const followWritesOf = (call: Call): void => {
+  if (isLinked || !isWatching || call.repeatable !== undefined || call.facts.transport !== undefined) return
+  if (call.state.time.host === undefined) return
+  isLinked = true
+  linkFibers()
 }
 
 /** To be read as an attempt begins, and given to `provesAttemptNotDone` as it ends. */
 export const countWrites = (): number => writes
 
 /** Whether a failed attempt did nothing. */
-export const provesAttemptNotDone = (cause: Cause.Cause<unknown>, writesBefore: number): boolean => {
+export const provesAttemptNotDone = (attempt: Call, cause: Cause.Cause<unknown>, writesBefore: number): boolean => {
   const diagnosis = diagnose(cause)
   // A branch of the work that was interrupted when another failed may have acted.
   if (diagnosis?.isProof !== true || Cause.isInterrupted(cause)) return false
+  if (hasWritten(attempt, diagnosis.isConflict)) return false
   // A database's conflict is about no HTTP request, so those of other calls do not bear on it.
   if (provesNotDone(cause)) return diagnosis.isConflict === true || lastFollowedWrite <= writesBefore
   // The client says that it sent earlier requests. If they were watched, it is known whether any may have acted.

@@ -4,7 +4,7 @@
  */
 import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
-import { watchLaterRequests } from "../../kernel/diagnosis/requestWatch.js"
+import { followWritesOf, watchLaterRequests } from "../../kernel/diagnosis/requestWatch.js"
 import type { Call } from "../../kernel/call.js"
 import type { StageDefinition } from "../../kernel/chain.js"
 import { gauges } from "../../kernel/metrics.js"
@@ -68,6 +68,7 @@ export const retries = (
     }),
     state: (now) => (settings().perKey ? {} : { budgetLeft: Math.floor(budgets.common.balanceAt(now)) }),
     run: (next, call) => {
+      followWritesOf(call)
       budgets.of(call).deposit(call.now())
       return loop(next, call)
     }

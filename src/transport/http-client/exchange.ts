@@ -158,6 +158,7 @@ class Exchange<Request extends Outgoing, Response> {
     const answered = runRemote(policy, facts, attempt, {
       enforceDeadline,
       isIdempotent,
+      isRead: isIdempotent && Rules.readMethods.has(request.method),
       origin: this.#origin,
       hold: pauses && ((call) => pauses.hold(this.#service, call)),
       adviceOf: (exit) => this.#adviceOf(exit)

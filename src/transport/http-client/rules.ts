@@ -44,7 +44,9 @@ const truncationCodes: ReadonlySet<unknown> = new Set([
 export const isTruncation = (error: unknown): boolean =>
   causeChain(error).some((link) => truncationCodes.has(link.code))
 
-export const idempotentMethods: ReadonlySet<string> = new Set(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"])
+export const readMethods: ReadonlySet<string> = new Set(["GET", "HEAD", "OPTIONS", "TRACE"])
+
+export const idempotentMethods: ReadonlySet<string> = new Set([...readMethods, "PUT", "DELETE"])
 
 /** The name of a value's class. Unlike `instanceof`, it also knows the classes of undici, node-fetch and other realms. */
 export const classOf = (value: unknown): string => Object.prototype.toString.call(value).slice("[object ".length, -1)
