@@ -27,8 +27,7 @@ for (const [major, folder] of [
   const schema = await bundle(folder, 'import { TaggedError } from "effect/Schema"; console.log(TaggedError)')
   const timeout = await bundle(folder, 'import { Timeout } from "./dist/index.js"; console.log(Timeout.make)')
   console.log(
-    `Effect ${major}: our own code ${kB(timeout(/^(v4\/)?dist\//))}, ` +
-      `of which verdicts ${kB(timeout(/diagnosis\/|retryAfter|lib\/status/))}; ` +
+    `Effect ${major}: our own code ${kB(timeout(/^(v4\/)?dist\//))}; ` +
       `more of Effect ${kB(timeout(OF_EFFECT) - bare(OF_EFFECT))}, ` +
       `of which Schema.TaggedError ${kB(schema(OF_EFFECT) - bare(OF_EFFECT))}`
   )

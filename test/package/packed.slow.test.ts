@@ -13,6 +13,7 @@ import { runInNewContext } from "node:vm"
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest"
 import { hasRedis, startRedis } from "../support/redis.js"
 import { describeApi } from "./declarations.js"
+import { smallBundle } from "./smallBundle.js"
 
 const manifest = JSON.parse(readFileSync("package.json", "utf8"))
 const home = mkdtempSync(join(tmpdir(), "packed-"))
@@ -112,6 +113,29 @@ describe("beside effect alone", () => {
       const code = await using(name)
       expect(names.filter((each) => code.includes(`"${each}.make"`))).toEqual([name])
     }
+  })
+})
+
+describe.each([
+  ["effect-resilience", () => alone],
+  ["effect-resilience/v4", () => four]
+])("a bundle that uses only Timeout from %s", (entry, project) => {
+  it("holds the listed modules, in under 44 kB, and neither Effect's queues nor its schedules", async () => {
+    const stdin = { contents: `import { Timeout } from "${entry}"; console.log(Timeout.make)`, resolveDir: project() }
+    const { metafile } = await build({ stdin, bundle: true, format: "esm", minify: true, write: false, metafile: true })
+    const held = Object.entries(Object.values(metafile.outputs)[0].inputs).filter(([, each]) => each.bytesInOutput > 0)
+    const own = held.filter(([path]) => path.includes(`${manifest.name}/dist/`))
+    const names = own.map(([path]) => path.replace(/^.*\/dist\/|v4\/|\.js$/g, ""))
+    const allowed = Object.entries(smallBundle).flatMap(([folder, files]) =>
+      files.split(" ").map((file) => `${folder}/${file}`)
+    )
+
+    expect(names).toContain("stages/timeout/Timeout")
+    expect(names.filter((name) => !allowed.includes(name))).toEqual([])
+    expect(own.reduce((sum, [, each]) => sum + each.bytesInOutput, 0)).toBeLessThan(44_000)
+    expect(held.map(([path]) => path).filter((path) => /effect\/dist\/.*\b(queue|schedule)\.js$/i.test(path))).toEqual(
+      []
+    )
   })
 })
 

@@ -1,0 +1,15 @@
+/**
+ * The modules that a bundle may hold if its program uses only `Timeout`. Before you add one, see whether the stage that
+ * needs it can bring it, or `kernel/failureRules.ts`. A twin in `compat/v4` goes by the name of its original.
+ */
+export const smallBundle = {
+  compat: "assume batching checkFibers clock exits fiber metric onExit regions stream",
+  "compat/effect": "Cause Duration Effect ExecutionStrategy Fiber Schema",
+  kernel:
+    "attempt callReporter callState callView chain childFiber classify context controls deadline dependencies " +
+    "errors eventStream events health hostClock hostTimers lastErrors latencies metrics openResult optionKinds options " +
+    "pause policy policyState readFields records repeats scoped time timedOut verdict work",
+  "kernel/diagnosis": "basic chain network",
+  lib: "linkedList nearest pauseLog percentile recentMap shortKey status",
+  "stages/timeout": "Timeout adaptive within"
+}
