@@ -112,7 +112,6 @@ export const stackOf = <A>(id: FiberId.Runtime, value: A): [[FiberId.Runtime, A]
 /** A value that a fiber's forks inherit, and that they never hand back. */
 export class FiberLocal<A> {
   readonly ref: FiberRef.FiberRef<A>
-  readonly #dropping = new WeakSet<AnyFiber>()
 
   constructor(name: string, initial: A) {
     this.ref = processWide(name, () => FiberRef.unsafeMake(initial, { join: (parent) => parent }))
@@ -151,12 +150,15 @@ export class FiberLocal<A> {
     const locals = new Map(internalsOf(fiber)._fiberRefs.locals).set(this.ref, stackOf(fiber.id(), value))
     internalsOf(fiber).setFiberRefs(FiberRefs.unsafeMake(locals))
   }
+}
 
-  /** Drops a fiber's value at its end. A fork keeps its parent in memory, and would keep the value too. */
-  dropWhenEnded(fiber: AnyFiber): void {
-    if (this.#dropping.has(fiber)) return
-    this.#dropping.add(fiber)
-    fiber.addObserver(() => internalsOf(fiber).unsafeDeleteFiberRef(this.ref))
+/** Makes a function that drops a fiber's value at its end. A fork keeps its parent in memory, and would keep the value too. */
+export const dropperOf = <A>({ ref }: FiberLocal<A>): ((fiber: AnyFiber) => void) => {
+  const dropping = new WeakSet<AnyFiber>()
+  return (fiber) => {
+    if (dropping.has(fiber)) return
+    dropping.add(fiber)
+    fiber.addObserver(() => internalsOf(fiber).unsafeDeleteFiberRef(ref))
   }
 }
 

@@ -261,8 +261,8 @@ export interface SharedState extends DeadlineOwner {
   readonly time: Time
   readonly span: Tracer.AnySpan | undefined
   readonly onQuota: TransportHooks["onQuota"]
-  /** Those of its policy, its transport or an enclosing call. Only a timeout by itself has none: it retries nothing. */
-  readonly failureRules: FailureRules | undefined
+  /** Those of its policy, its transport, or a call around or inside it. Only a timeout by itself has none. */
+  failureRules: FailureRules | undefined
   readonly startedAt: number
   /** The error of this call's latest attempt that counted against the dependency. */
   lastError: unknown

@@ -25,7 +25,7 @@ export class CallState implements SharedState {
   readonly time: Time
   readonly outside: CallContext
   readonly span: Tracer.AnySpan | undefined
-  readonly failureRules: FailureRules | undefined
+  failureRules: FailureRules | undefined
   readonly startedAt: number
   lastError: unknown
   backoffMillis = 0
@@ -56,6 +56,10 @@ export class CallState implements SharedState {
     this.outside = contextOf(fiber)
     this.span = spanOf(fiber)
     this.failureRules = own ?? this.outside.call?.state.failureRules ?? rulesOfBatch(fiber)
+    // A timeout around this call needs them to tell whether a refusal speaks for all its work.
+    for (let call = this.outside.call; own && call && !call.state.failureRules; call = call.state.outside.call) {
+      call.state.failureRules = own
+    }
     this.startedAt = this.time.now()
   }
 

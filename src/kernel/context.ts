@@ -4,7 +4,7 @@
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import { isResolving } from "../compat/batching.js"
-import { type AnyFiber, FiberLocal, isBoundTo, processWide } from "../compat/fiber.js"
+import { type AnyFiber, dropperOf, FiberLocal, isBoundTo, processWide } from "../compat/fiber.js"
 import { uninterruptibleMask } from "../compat/regions.js"
 import type { CallContext } from "./call.js"
 import { type Deadline, type DeadlineOwner, inForce, millisLeft } from "./deadline.js"
@@ -30,6 +30,8 @@ export const NO_CONTEXT: CallContext = processWide<CallContext>("effect-resilien
  * names the members of a call that this takes. All others may change between versions.
  */
 export const currentContext: FiberLocal<CallContext> = new FiberLocal("effect-resilience/CallContext/v1", NO_CONTEXT)
+
+const dropWhenEnded = /* @__PURE__ */ dropperOf(currentContext)
 
 export const contextOf = (fiber: AnyFiber): CallContext => currentContext.get(fiber)
 
@@ -66,7 +68,7 @@ export const detach = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A
     Effect.withFiberRuntime<A, E, R>((fiber) => {
       const outer = contextOf(fiber)
       const workFiber = outer.call?.fiber
-      if (workFiber !== undefined) for (const each of [workFiber, fiber]) currentContext.dropWhenEnded(each)
+      if (workFiber !== undefined) for (const each of [workFiber, fiber]) dropWhenEnded(each)
       const isBound =
         workFiber === undefined || isResolving(fiber)
           ? Effect.succeed(workFiber !== undefined)

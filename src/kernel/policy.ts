@@ -130,7 +130,11 @@ export class BareEngine {
 
   #adopt(): void {
     this.#hasAdopted = true
-    adoptAll(this.stages, this.policyState)
+    this.startReporting()
+  }
+
+  protected startReporting(): void {
+    this.policyState.startAtZero()
   }
 
   execute<A, E, R>(work: Effect.Effect<A, E, R>, facts: CallOptions): Effect.Effect<A, E, R> {
@@ -203,6 +207,10 @@ export class BareEngine {
 /** The engine of every policy but a timeout by itself. */
 export class Engine extends BareEngine {
   protected override readonly failureRules: FailureRules = failureRules
+
+  protected override startReporting(): void {
+    adoptAll(this.stages, this.policyState)
+  }
 }
 
 const Parts: unique symbol = Symbol.for("effect-resilience/Policy")

@@ -5,7 +5,15 @@ import { describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber, FiberRef, Request, RequestResolver, TestClock } from "effect"
 import { isBatching, isResolving, ownersOfBatch, ownRequests } from "../../src/compat/batching.js"
 import { afterSleep, clockKeyOf, clockOf, isLiveClock } from "../../src/compat/clock.js"
-import { ChildFiber, exitOf, FiberLocal, frozenFiber, handForksTo, isBoundTo } from "../../src/compat/fiber.js"
+import {
+  ChildFiber,
+  exitOf,
+  dropperOf,
+  FiberLocal,
+  frozenFiber,
+  handForksTo,
+  isBoundTo
+} from "../../src/compat/fiber.js"
 import { isEffect4 } from "../support/major.js"
 
 const self = Effect.withFiberRuntime((fiber) => Effect.succeed(fiber))
@@ -50,7 +58,7 @@ describe("Effect's fibers", () => {
       const fiber = yield* joined(Effect.fork, Effect.zipRight(local.set("held"), self))
       yield* Effect.yieldNow()
       expect(local.get(fiber)).toBe(isEffect4 ? "outer" : "held")
-      local.dropWhenEnded(fiber)
+      dropperOf(local)(fiber)
       expect(local.get(fiber)).toBe("outer")
     })
   )

@@ -1,7 +1,7 @@
 /** A `Timeout` by itself does not bring the table of known errors. Policies and transports do. */
 import { describe, expect, it } from "@effect/vitest"
 import { Clock, Effect, Fiber, Option, Stream } from "effect"
-import { Auto, Policy, Retry, Timeout } from "effect-resilience"
+import { Auto, Errors, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
 
 const test = (name, body) => it.effect(name, () => Simulation.run(Effect.scoped(Effect.gen(body)), { seed: 1 }))
@@ -69,6 +69,16 @@ describe("an SDK's error", () => {
     yield* Effect.exit(retry(Effect.mapError(timeout(work), () => ({ transient: true }))))
     expect(times[1] - times[0]).toBeGreaterThanOrEqual(3000)
   })
+})
+
+test("a timeout around several calls says that a refusal came after one that acted", function* () {
+  const [timeout, limit] = yield* Effect.all([Timeout.make(1000), RateLimit.make({ limit: 1, per: "1 hour" })])
+  const late = yield* Effect.flip(timeout(Effect.andThen(limit(Effect.void), limit(Effect.void))))
+  const whole = yield* Effect.flip(timeout(limit(Effect.void)))
+  expect([late, whole].map((each) => [each._tag, Errors.isRefusal(each)])).toEqual([
+    ["RateLimited", false],
+    ["RateLimited", true]
+  ])
 })
 
 describe("a paused timeout by itself", () => {

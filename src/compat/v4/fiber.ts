@@ -137,10 +137,12 @@ export class FiberLocal<A> {
       return andThen(exit)
     })
   }
-
-  /** Effect 4 empties the context of a fiber that ends. */
-  dropWhenEnded(_fiber: AnyFiber): void {}
 }
+
+/** Effect 4 empties the context of a fiber that ends. */
+export const dropperOf =
+  <A>(_local: FiberLocal<A>): ((fiber: AnyFiber) => void) =>
+  () => {}
 
 export class ChildFiber<A, R, Local> {
   readonly fiber: Fiber.Fiber<A>
