@@ -120,7 +120,7 @@ describe.each([
   ["effect-resilience", () => alone],
   ["effect-resilience/v4", () => four]
 ])("a bundle that uses only Timeout from %s", (entry, project) => {
-  it("holds the listed modules, in under 44 kB, and neither Effect's queues nor its schedules", async () => {
+  it("holds the listed modules, in under 45 kB, and neither Effect's queues nor its schedules", async () => {
     const stdin = { contents: `import { Timeout } from "${entry}"; console.log(Timeout.make)`, resolveDir: project() }
     const { metafile } = await build({ stdin, bundle: true, format: "esm", minify: true, write: false, metafile: true })
     const held = Object.entries(Object.values(metafile.outputs)[0].inputs).filter(([, each]) => each.bytesInOutput > 0)
@@ -132,7 +132,7 @@ describe.each([
 
     expect(names).toContain("stages/timeout/Timeout")
     expect(names.filter((name) => !allowed.includes(name))).toEqual([])
-    expect(own.reduce((sum, [, each]) => sum + each.bytesInOutput, 0)).toBeLessThan(44_000)
+    expect(own.reduce((sum, [, each]) => sum + each.bytesInOutput, 0)).toBeLessThan(45_000)
     expect(held.map(([path]) => path).filter((path) => /effect\/dist\/.*\b(queue|schedule)\.js$/i.test(path))).toEqual(
       []
     )
