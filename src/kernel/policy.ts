@@ -33,6 +33,7 @@ import { countingRefusals } from "./refusals.js"
 import type { Tagged } from "./reporter.js"
 import { checkKey, checkOf } from "./options.js"
 import { CallState } from "./callState.js"
+import { knownFacts, warnOfUnknownFacts } from "./unknownFacts.js"
 import { errorOf, payloadOf } from "./verdict.js"
 import { type Run, scoped, stream } from "./scoped.js"
 import { perform } from "./work.js"
@@ -221,7 +222,11 @@ interface Parts {
 }
 
 export const fromEngine = <X>(engine: BareEngine, facts: CallOptions = NO_FACTS): Policy<X> => {
-  const merged = (call: CallOptions) => (facts === NO_FACTS ? call : mergeFacts(facts, call))
+  const merged = (call: CallOptions) => {
+    // A transport adds options of its own.
+    if (call?.transport === undefined) warnOfUnknownFacts(engine.policyState.name, call, knownFacts)
+    return facts === NO_FACTS ? call : mergeFacts(facts, call)
+  }
   const policy = <A, E, R>(effect: Effect.Effect<A, E, R>) => engine.execute(effect, facts)
   policy.with = (call: CallOptions) => fromEngine<X>(engine, merged(call))
   policy.run = <A, E, R>(effect: Effect.Effect<A, E, R>, call?: CallOptions<A, E | TimedOut>) =>

@@ -6,8 +6,10 @@ import type * as Effect from "effect/Effect"
 import type { CallOptions, TransportHooks } from "../kernel/call.js"
 import { type Level, levels, withRemoteCaller } from "../kernel/context.js"
 import { failureRules } from "../kernel/failureRules.js"
+import type { Common } from "../kernel/optionKinds.js"
 import { checkOf } from "../kernel/options.js"
 import type { Policy } from "../kernel/policy.js"
+import { knownFacts, warnOfUnknownFacts } from "../kernel/unknownFacts.js"
 import { type AttemptContext, PromiseWork, type Work } from "./ambient.js"
 import type { Bridge } from "./bridge.js"
 
@@ -69,6 +71,13 @@ export const underCall = <A, E, R>(
   })
 }
 
+export const knownOptions: Readonly<Record<string, Common>> = {
+  ...knownFacts,
+  signal: {},
+  deadline: { otherNames: /^timeout(ms)?$/ },
+  priority: {}
+}
+
 const check = checkOf("PromisePolicy.execute")
 
 export const execute = <A>(bridge: Bridge, f: UserWork<A>, given: Call<A>): Promise<A> => {
@@ -87,6 +96,7 @@ export const execute = <A>(bridge: Bridge, f: UserWork<A>, given: Call<A>): Prom
   const use = (policy: Policy<unknown>) => {
     // Other libraries take the signal here. Its copy is empty.
     if ("aborted" in given) check.refuse("call", given, "an object, such as { signal }")
+    warnOfUnknownFacts("PromisePolicy.execute", given, knownOptions)
     return underCall(check, f, call, policy.run(attempt, call))
   }
   return bridge.run(use, call.signal, (exit) => work.end(exit))

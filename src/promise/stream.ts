@@ -13,9 +13,10 @@ import { contextOf } from "../kernel/context.js"
 import { failureRules } from "../kernel/failureRules.js"
 import { checkOf } from "../kernel/options.js"
 import type { Policy } from "../kernel/policy.js"
+import { warnOfUnknownFacts } from "../kernel/unknownFacts.js"
 import { AttemptContext, type Work } from "./ambient.js"
 import { type Bridge, rejectionOf } from "./bridge.js"
-import { type Call, toWork, underCall, type UserWork } from "./execute.js"
+import { type Call, knownOptions, toWork, underCall, type UserWork } from "./execute.js"
 
 export interface StreamCall<A = unknown> extends Call<A>, Pick<CallOptions, "idleTimeout"> {}
 
@@ -188,6 +189,7 @@ export class StreamIterator<A> implements AsyncIterableIterator<A> {
   readonly #reader: Reader<A>
 
   constructor(bridge: Bridge, work: UserWork<AsyncIterable<A>>, call: StreamCall<A>) {
+    warnOfUnknownFacts("PromisePolicy.stream", call, knownOptions)
     this.#reader = new Reader(bridge, work, { ...call })
   }
 

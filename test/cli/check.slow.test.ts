@@ -61,6 +61,11 @@ describe("check", () => {
     })
   })
 
+  it("gives each duration of a drain its unit", () => {
+    const file = save("drain.yaml", "services: { a: { server: { drain: { delay: 200ms, linger: 2s } } } }")
+    expect(command("check", file).stdout).toMatch(/server\.drain\.delay 200ms\n +server\.drain\.linger 2s/)
+  })
+
   it("fails on warnings only with --strict", () => {
     const file = save("trap.yaml", "services: { a: { connect_timeout: 2s, read_timeout: 1s } }")
     expect(command("check", file)).toMatchObject({ status: 0, stdout: expect.stringContaining("connect-exceeds-read") })

@@ -4,7 +4,7 @@ import express from "express"
 import Fastify from "fastify"
 import { createServer } from "node:http"
 import { describe, expect, it, onTestFinished, vi } from "vitest"
-import { RateLimit, Stale } from "effect-resilience"
+import { RateLimit, Stale, Timeout } from "effect-resilience"
 import { Policies } from "effect-resilience/config"
 import { Middleware, PromisePolicy } from "effect-resilience/promise"
 import { listen, peer, policyOf, rejection, transient, until } from "./support.js"
@@ -92,6 +92,24 @@ it("an async idempotent is an error, and not a yes", async () => {
   const { seen, url } = await peer((response) => response.end())
   const error = await rejection(policyOf().fetchWith({ idempotent: async () => false })(url, { method: "POST" }))
   expect([error.message, seen]).toEqual([expect.stringMatching(/idempotent.*but is a promise/), []])
+})
+
+it("an unknown option of a call is logged once, with the nearest valid one", async () => {
+  const lines = printed()
+  const [promises, effects] = [policyOf(), Effect.runSync(Timeout.make("5 seconds"))]
+  const known = { key: "a", repeatable: true, cost: 1 }
+  for (let round = 0; round < 2; round++) {
+    await promises.execute(() => 1, { ...known, timeout: 50, signal: undefined, deadline: 5000, priority: "high" })
+    await promises.stream(async function* () {}, { idleTimout: 50 }).next()
+    await Effect.runPromise(effects.run(Effect.void, { ...known, idempotent: false }))
+    await Effect.runPromise(effects.with(known).with({ repeatible: false })(Effect.void))
+  }
+  expect(lines().map((line) => /(\w+) is an unknown option.* one is (\w+)/.exec(line)?.slice(1))).toEqual([
+    ["timeout", "deadline"],
+    ["idleTimout", "idleTimeout"],
+    ["idempotent", "repeatable"],
+    ["repeatible", "repeatable"]
+  ])
 })
 
 it("an onStale that rejects is logged", async () => {
