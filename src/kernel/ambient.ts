@@ -2,7 +2,6 @@
  * Carries a call's context across `await`, and between promises and fibers. A browser has no `AsyncLocalStorage`, so
  * there the context reaches only as far as the first `await`.
  */
-import type { AsyncLocalStorage } from "node:async_hooks"
 import { mirror } from "../compat/asyncContext.js"
 import { asyncHooks } from "../compat/asyncHooks.js"
 import { type AnyFiber, exitOf, processWide, runningFiber } from "../compat/fiber.js"
@@ -11,7 +10,7 @@ import { contextOf, currentContext, NO_CONTEXT } from "./context.js"
 import { inForce } from "./deadline.js"
 import { liveTime } from "./time.js"
 
-const storage: AsyncLocalStorage<CallContext> | undefined = /* @__PURE__ */ processWide(
+const storage = /* @__PURE__ */ processWide(
   "effect-resilience/Ambient/v1",
   () => asyncHooks && new asyncHooks.AsyncLocalStorage<CallContext>()
 )

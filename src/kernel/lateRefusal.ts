@@ -24,7 +24,7 @@ export const toLateRefusal = <E extends Refusal>(error: E): E => {
   const original = Cause.originalError(error)
   const message = `${original.message.replace("not sent", "not sent again")}; an earlier attempt or step may have acted`
   return Object.create(Object.getPrototypeOf(original), {
-    ...Object.getOwnPropertyDescriptors(original),
+    ...Object.getOwnPropertyDescriptors<object>(original),
     message: { value: message, writable: true, configurable: true },
     [Late]: { value: true }
   })
