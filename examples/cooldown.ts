@@ -27,7 +27,6 @@ export const Cooldown = Stage.define({
       pauseMillis > 60_000 ? [{ code: "long-cooldown", message: "One failure costs over a minute." }] : []
   }),
   // #endregion
-  // #region create
   create: (stage) =>
     Effect.sync(() => {
       let failedAt = -Infinity
@@ -36,6 +35,7 @@ export const Cooldown = Stage.define({
       const leftMillis = (now: number) => Math.max(0, failedAt + stage.settings.pauseMillis - now)
       const count = (change: number) => Effect.sync(() => showWaiting((waiting += change)))
 
+      // The refusal is in an effect of its own, so that the compiler can infer the errors of `run`.
       const admit = (call: Policy.Call): Effect.Effect<void, Errors.Throttled> => {
         const millis = leftMillis(call.now())
         if (millis === 0) return Effect.void
@@ -67,5 +67,4 @@ export const Cooldown = Stage.define({
           )
       })
     })
-  // #endregion
 })

@@ -46,11 +46,3 @@ export const regions = Balancer.make({
   concurrency: 100
 })
 // #endregion
-
-// #region sticky
-export const profiles = Effect.gen(function* () {
-  const policy = yield* Retry.make({ times: 1 })
-  const balancer = yield* Balancer.make({ endpoints: ["http://10.0.0.1", "http://10.0.0.2"], sticky: true })
-  return (id: string) => balancer.use((baseUrl) => fetchUser(baseUrl, id)).pipe(policy.with({ key: id }))
-})
-// #endregion

@@ -1,8 +1,7 @@
-import { Cache, Effect, Exit, Pool } from "effect"
+import { Cache, Effect, Exit } from "effect"
 import { Breaker, Deadline, Policy, Retry, Timeout } from "effect-resilience"
 
 declare const fetchRate: (currency: string) => Effect.Effect<number, Error>
-declare const connect: Effect.Effect<{ readonly query: Effect.Effect<string, Error> }>
 
 class Payments extends Policy.Service<Payments>()("Payments", [
   Timeout.make("10 seconds"),
@@ -23,11 +22,5 @@ export const rates = Cache.makeWith({
   capacity: 100,
   timeToLive: (exit) => (Exit.isSuccess(exit) ? "1 minute" : 0),
   lookup: (currency: string) => Deadline.clear(Payments.run(fetchRate(currency)))
-})
-
-// A pool goes inside: the timeout covers the wait for a connection, and each retry takes one afresh.
-export const pooledQuery = Effect.gen(function* () {
-  const pool = yield* Pool.make({ acquire: connect, size: 10 })
-  return Payments.run(Effect.scoped(Effect.flatMap(pool.get, (connection) => connection.query)))
 })
 // #endregion

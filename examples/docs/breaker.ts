@@ -1,5 +1,5 @@
 import { Effect, Stream } from "effect"
-import { Backoff, Breaker, Policy, Timeout } from "effect-resilience"
+import { Breaker, Policy, Timeout } from "effect-resilience"
 
 declare const charge: Effect.Effect<string, Error>
 
@@ -13,17 +13,6 @@ export const receipt = charge.pipe(
   Bank.run,
   Effect.catchTag("BreakerOpen", () => Effect.succeed("queued for later"))
 )
-// #endregion
-
-// #region rates
-export const byRates = Breaker.make({
-  failureRate: 0.5,
-  slowAfter: "1 second",
-  slowCallRate: 0.8,
-  window: { calls: 100 },
-  minimumCalls: 20,
-  openFor: Backoff.exponential({ base: "5 seconds", max: "2 minutes", jitter: "equal" })
-})
 // #endregion
 
 // #region controls

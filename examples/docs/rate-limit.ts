@@ -1,10 +1,9 @@
 import { Duration, Effect } from "effect"
-import { Policy, RateLimit, Timeout } from "effect-resilience"
+import { Policy, RateLimit } from "effect-resilience"
 
 declare const search: Effect.Effect<ReadonlyArray<string>>
 declare const complete: (prompt: string) => Effect.Effect<{ readonly text: string; readonly tokens: number }>
 declare const tokensPerMinuteOf: (tenant: string) => Effect.Effect<number, Error>
-declare const sendEmail: Effect.Effect<void>
 
 // #region basic
 export class Search extends Policy.Service<Search>()(
@@ -17,21 +16,6 @@ export const searchFor = (userId: string) =>
     Search.runWith({ key: userId, cost: 5 }),
     Effect.catchTag("RateLimited", ({ retryAfter }) => Effect.succeed([`wait ${Duration.format(retryAfter)}`]))
   )
-// #endregion
-
-// #region several
-export class Mail extends Policy.Service<Mail>()("Mail", [
-  Timeout.make("30 seconds"),
-  RateLimit.make({
-    limits: [
-      { algorithm: "leaky-bucket", limit: 10, per: "1 second" },
-      { algorithm: "sliding-log", limit: 1000, per: "1 day" }
-    ],
-    maxWait: "20 seconds"
-  })
-]) {}
-
-export const send = Mail.run(sendEmail)
 // #endregion
 
 // #region metered
@@ -55,12 +39,14 @@ export const answer = (tenant: string, prompt: string) =>
 declare const timeZoneOf: (customer: string) => Effect.Effect<string>
 
 // #region calendar
-const monthly = { algorithm: "calendar", limit: 10_000, every: "month" } as const
+const monthly = { limit: 10_000, every: "month" } as const
 
 export class Monthly extends Policy.Service<Monthly>()(
   "Monthly",
-  RateLimit.make({
+  RateLimit.shared({
     ...monthly,
+    name: "monthly",
+    onStoreFailure: "reject",
     forKey: (customer) => Effect.map(timeZoneOf(customer), (timeZone) => ({ ...monthly, timeZone }))
   })
 ) {}

@@ -1,4 +1,4 @@
-import { Effect, type Scope } from "effect"
+import type { Effect, Scope } from "effect"
 import { RequestBuffer } from "effect-resilience"
 
 interface Port {
@@ -7,23 +7,9 @@ interface Port {
 declare const openPort: Effect.Effect<Port, Error, Scope.Scope>
 
 // #region basic
-export class Modem extends Effect.Service<Modem>()("Modem", {
-  scoped: RequestBuffer.make({
-    name: "modem",
-    capacity: 32,
-    acquire: openPort,
-    handle: (command: string, port) => port.exchange(command)
-  })
-}) {}
-
-export const signal = Effect.flatMap(Modem, (modem) => modem.call("AT+CSQ"))
-// #endregion
-
-// #region submit
-export const sendAll = (commands: Iterable<string>) =>
-  Effect.gen(function* () {
-    const modem = yield* Modem
-    const answers = yield* Effect.forEach(commands, modem.submit) // pauses while the queue is full
-    return yield* Effect.all(answers)
-  })
+// Run it once, in your service's Layer, and send each request with `modem.call("AT+CSQ")`.
+export const makeModem = RequestBuffer.make({
+  acquire: openPort,
+  handle: (command: string, port) => port.exchange(command)
+})
 // #endregion

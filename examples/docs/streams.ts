@@ -1,11 +1,10 @@
 import { HttpClient, HttpClientResponse } from "@effect/platform"
 import { SqlClient, SqlError } from "@effect/sql"
-import { Effect, type Scope, Stream } from "effect"
+import { Effect, Stream } from "effect"
 import { Backoff, Breaker, ConcurrencyLimit, Errors, Policy, Retry, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 
 declare const quotes: Stream.Stream<number, Error>
-declare const openSocket: Effect.Effect<{ send: (text: string) => Effect.Effect<void, Error> }, Error, Scope.Scope>
 
 // #region stream
 class Feed extends Policy.Service<Feed>()("Feed", [
@@ -17,10 +16,6 @@ class Feed extends Policy.Service<Feed>()("Feed", [
 
 export const watch = () => Feed.stream(quotes, { idleTimeout: "10 seconds" })
 // Stream<number, Error | BreakerOpen | Overloaded | TimedOut, Feed>
-// #endregion
-
-// #region scoped
-export const greet = () => Effect.scoped(Effect.flatMap(Feed.scoped(openSocket), (socket) => socket.send("hello")))
 // #endregion
 
 // #region http

@@ -13,10 +13,6 @@ export class Ranker extends Policy.Service<Ranker>()("Ranker", [
 ]) {}
 // #endregion
 
-// #region adaptive
-export const attemptTimeout = Timeout.adaptive({ base: "1 second" })
-// #endregion
-
 // #region deadline
 export const page = Effect.gen(function* () {
   yield* recordView.pipe(

@@ -1,8 +1,7 @@
-import { Cache, Effect, Exit, Pool } from "effect"
+import { Cache, Effect, Exit } from "effect"
 import { Breaker, Deadline, Policy, Retry, Timeout } from "effect-resilience/v4"
 
 declare const fetchRate: (currency: string) => Effect.Effect<number, Error>
-declare const connect: Effect.Effect<{ readonly query: Effect.Effect<string, Error> }>
 
 class Payments extends Policy.Service<Payments>()("Payments", [
   Timeout.make("10 seconds"),
@@ -22,11 +21,5 @@ export const rateOrDefault = fetchRate("EUR").pipe(
 export const rates = Cache.makeWith((currency: string) => Deadline.clear(Payments.run(fetchRate(currency))), {
   capacity: 100,
   timeToLive: (exit) => (Exit.isSuccess(exit) ? "1 minute" : 0)
-})
-
-// A pool goes inside: the timeout covers the wait for a connection, and each retry takes one afresh.
-export const pooledQuery = Effect.gen(function* () {
-  const pool = yield* Pool.make({ acquire: connect, size: 10 })
-  return Payments.run(Effect.scoped(Effect.flatMap(Pool.get(pool), (connection) => connection.query)))
 })
 // #endregion
