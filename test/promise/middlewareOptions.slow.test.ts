@@ -268,21 +268,18 @@ describe.each(["before", "after"])("a handler that begins to send %s its 504", (
     ["a generator", (rows) => rows],
     ["a stream", (rows) => Readable.from(rows)]
   ])("has its pipeline from %s fail, and close its source", async (_, sourceOf) => {
-    let state = "unread"
+    let isClosed = false
     async function* rows(answered) {
       try {
-        state = "open"
         await answered
         while (true) yield "row"
       } finally {
-        state = "closed"
+        isClosed = true
       }
     }
-    let source
-    const send = (response, answered) => pipeline((source = sourceOf(rows(answered))), response)
+    const send = (response, answered) => pipeline(sourceOf(rows(answered)), response)
     expect(await afterTimeout(send)).toBe("failed")
-    // Node 24 destroys the stream before its first read.
-    await until(() => state === "closed" || (state === "unread" && source.destroyed))
+    await until(() => isClosed)
   })
 
   it("is told that its write failed, and keeps a source that it only piped", async () => {
