@@ -33,7 +33,11 @@ type AnyEffect = Effect.Effect<unknown, unknown, unknown>
  */
 type Enforcement = "none" | "due" | "done"
 
+const openResultIn = (state: SharedState, exit: AnyExit): OpenResult | undefined =>
+  state.openResults && state.openResultOf(payloadOf(exit))
+
 export class CallView implements Call {
+  #enforcement: Enforcement
   fiber: AnyFiber | undefined
   held: OpenResult | undefined
   charge: Charge | undefined
@@ -43,13 +47,15 @@ export class CallView implements Call {
     readonly state: SharedState,
     public facts: CallOptions,
     public ownDeadline: Deadline | undefined,
-    private enforcement: Enforcement,
+    enforcement: Enforcement,
     public restore: Restore,
     public record: Attempt,
     public mayWait: boolean,
     public work: AnyEffect,
     public stageHold: Hold | undefined
-  ) {}
+  ) {
+    this.#enforcement = enforcement
+  }
 
   static open(state: SharedState, facts: CallOptions, restore: Restore): CallView {
     const { call, mayWait } = state.outside
@@ -163,26 +169,22 @@ export class CallView implements Call {
     return result
   }
 
-  private openResultOf(exit: AnyExit): OpenResult | undefined {
-    return this.state.openResults && this.state.openResultOf(payloadOf(exit))
-  }
-
   whenReleased(exit: AnyExit, f: (verdict: Verdict) => void): void {
     const verdict = this.verdict(exit)
-    const result = this.openResultOf(exit)
+    const result = openResultIn(this.state, exit)
     if (result === undefined) f(verdict)
     else result.onRelease(() => f(result.lateVerdict ?? verdict))
   }
 
   handOver(exit: AnyExit, release: () => void): boolean {
-    const result = this.openResultOf(exit)
+    const result = openResultIn(this.state, exit)
     if (result?.isReleased !== false) return false
     result.onRelease(release)
     return true
   }
 
   discard(exit: AnyExit): Effect.Effect<void> {
-    const result = this.openResultOf(exit)
+    const result = openResultIn(this.state, exit)
     this.state.openResults?.delete(Cause.originalError(payloadOf(exit)))
     return result?.discard() ?? Effect.void
   }
@@ -203,7 +205,7 @@ export class CallView implements Call {
       this.state,
       this.facts,
       this.ownDeadline,
-      this.enforcement,
+      this.#enforcement,
       this.restore,
       this.record,
       this.mayWait,
@@ -238,7 +240,7 @@ export class CallView implements Call {
       const scope = this.record.outer === undefined ? "overall" : "attempt"
       view.ownDeadline = new DeadlineRecord(at, durationMillis, scope, this.state)
     }
-    if (this.enforcement === "none" || view.deadline !== this.deadline) view.enforcement = "due"
+    if (this.#enforcement === "none" || view.deadline !== this.deadline) view.#enforcement = "due"
     return view
   }
 
@@ -286,7 +288,7 @@ export class CallView implements Call {
 
   insideWait(): CallView {
     const view = this.copy()
-    if (this.enforcement === "due") view.enforcement = "done"
+    if (this.#enforcement === "due") view.#enforcement = "done"
     return view
   }
 
@@ -302,11 +304,11 @@ export class CallView implements Call {
   }
 
   get isTimed(): boolean {
-    return this.enforcement === "due" && this.deadline !== undefined
+    return this.#enforcement === "due" && this.deadline !== undefined
   }
 
   isOverdue(now: number): boolean {
-    const deadline = this.enforcement === "none" ? undefined : this.deadline
+    const deadline = this.#enforcement === "none" ? undefined : this.deadline
     return deadline !== undefined && hasPassed(deadline, now)
   }
 

@@ -33,9 +33,6 @@ export const force = (stages: Stages, state: Forced | undefined): boolean => {
   return breakers.length > 0
 }
 
-const setPaused = (stages: Stages, { pauses: [own] }: PolicyState, isPaused: boolean): void =>
-  isPaused ? own.begin(breakersOf(stages).length > 0) : own.end()
-
 export const controlsOf = (stages: Stages, policy: PolicyState): Controls => {
   // A policy without stages is a test's `Noop`, so forcing it is no defect.
   const forcing = (state: Forced) =>
@@ -46,8 +43,10 @@ export const controlsOf = (stages: Stages, policy: PolicyState): Controls => {
     )
   const pausing = (isPaused: boolean) =>
     Effect.suspend(() => {
-      if (policy.pauses[0].isOn === isPaused) return Effect.void
-      setPaused(stages, policy, isPaused)
+      const [own] = policy.pauses
+      if (own.isOn === isPaused) return Effect.void
+      if (isPaused) own.begin(breakersOf(stages).length > 0)
+      else own.end()
       return isPaused ? Effect.logWarning(`${policy.name}: paused`) : Effect.logInfo(`${policy.name}: resumed`)
     })
   return {

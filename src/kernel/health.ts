@@ -44,9 +44,8 @@ export class RecentTrouble {
     this.#failedAt = now
   }
 
-  /** A spent quota is no sign of trouble, and a breaker reports its own health. */
   refused(tag: string, now: number): void {
-    if (tag !== "RateLimited" && tag !== "BreakerOpen") this.#refusedAt.set(tag, now)
+    this.#refusedAt.set(tag, now)
   }
 
   forget(): void {

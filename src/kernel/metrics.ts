@@ -119,19 +119,10 @@ class Series {
   readHook: ReadHook | undefined
   #update: Update | undefined
 
-  constructor(
-    private readonly type: MetricType,
-    private readonly metric: MetricName,
-    private readonly labels: Readonly<Record<string, string>>
-  ) {}
+  constructor(private readonly register: (hook: ReadHook | undefined) => Update) {}
 
   update(value: number): void {
-    if (!isMuted) (this.#update ??= this.#register())(value)
-  }
-
-  #register(): Update {
-    const { labels, metric, type } = this
-    return makeSeries(type, `resilience_${metric.name}`, metric.description, labels, SECONDS, this.readHook)
+    if (!isMuted) (this.#update ??= this.register(this.readHook))(value)
   }
 }
 
@@ -175,7 +166,10 @@ class Meters {
         ...(this.isShadow && { shadow: "true" }),
         ...UNITS[type]
       }
-      byLabel.set(labelValue, (series = new Series(type, metric, labels)))
+      series = new Series((hook) =>
+        makeSeries(type, `resilience_${metric.name}`, metric.description, labels, SECONDS, hook)
+      )
+      byLabel.set(labelValue, series)
     }
     return series
   }

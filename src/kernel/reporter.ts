@@ -138,7 +138,9 @@ export class Reporter<in Own extends Tagged = never> extends CallReporter<Own> {
   ): Exit.Exit<never, E> {
     this.emit(call, { _tag: "Refused", error: type.identifier as E["_tag"] })
     const now = call.state.time.now()
-    call.state.policy.trouble.refused(type.identifier, now)
+    // A spent quota is no sign of trouble, and a breaker reports its own health.
+    const isTrouble = type.identifier !== "RateLimited" && type.identifier !== "BreakerOpen"
+    if (isTrouble) call.state.policy.trouble.refused(type.identifier, now)
     return Exit.fail(localError(type, { policy: call.policy, ...fields } as Fields, call.history(now)))
   }
 }

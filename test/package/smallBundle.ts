@@ -8,7 +8,7 @@ export const smallBundle = {
   kernel:
     "attempt callReporter callState callView chain childFiber classify context controls deadline dependencies " +
     "errors eventStream events health hostClock hostTimers lastErrors latencies metrics openResult optionKinds options " +
-    "pause policy policyState readFields records repeats scoped time timedOut verdict work",
+    "pause policy policyState readFields records repeats scoped time timedOut unknownFacts verdict work",
   "kernel/diagnosis": "basic chain network",
   lib: "linkedList nearest pauseLog percentile recentMap shortKey status",
   "stages/timeout": "Timeout adaptive within"
