@@ -277,9 +277,12 @@ describe.each(["before", "after"])("a handler that begins to send %s its 504", (
         isClosed = true
       }
     }
-    const send = (response, answered) => pipeline(sourceOf(rows(answered)), response)
+    let piping
+    const send = (response, answered) => (piping = pipeline(sourceOf(rows(answered)), response))
     expect(await afterTimeout(send)).toBe("failed")
-    await until(() => isClosed)
+    // Node 24 refuses to start a pipeline into any closed response, and never touches the source.
+    const { code } = await piping.catch((error) => error)
+    if (code !== "ERR_STREAM_UNABLE_TO_PIPE") await until(() => isClosed)
   })
 
   it("is told that its write failed, and keeps a source that it only piped", async () => {
