@@ -1,8 +1,8 @@
-// #region policy
 import { Layer } from "effect"
 import { Breaker, ConcurrencyLimit, Policy, Retry, RetryBudget, Timeout } from "effect-resilience"
 import { RedisStore } from "effect-resilience/redis"
 
+// #region policy
 class Payments extends Policy.Service<Payments>()("Payments", [
   Timeout.make("10 seconds"),
   Retry.make({ times: 3, budget: RetryBudget.shared({ name: "bank" }) }),
@@ -12,8 +12,4 @@ class Payments extends Policy.Service<Payments>()("Payments", [
 ]) {}
 
 export const Live = Layer.provide(Payments.Default, RedisStore.layer({ url: "redis://localhost:6379" }))
-// #endregion
-
-// #region budget
-export const OneBudget = Layer.effect(RetryBudget.RetryBudget, RetryBudget.shared({ name: "all" }))
 // #endregion

@@ -144,6 +144,12 @@ const methodsOf =
  * Gives the unary methods of a grpc-js client as Effects that run through a policy. They fail with `TimedOut` at an
  * inherited deadline, even without a `Timeout`. The client stays yours to close.
  *
+ * Attempts send `x-request-priority` and, after the first, `grpc-previous-rpc-attempts`. A write is retried only if no
+ * connection could be made, the server refused the HTTP/2 stream or the credentials, or `GrpcServerPolicy` refused the
+ * call. When the time sent runs out, the call is not retried within the reserve, and counts against the server only if
+ * the limit was this policy's or the call had hung. A request that cannot be serialized or is too large to send, and a
+ * cancellation by a parent call, count for nothing.
+ *
  * @example
  * const bank = GrpcClientPolicy.wrap(new BankClient(address, credentials), policy, { defaultTimeout: "5 seconds" })
  * const receipt = yield* bank.charge({ order }, { repeatable: false })
@@ -155,6 +161,9 @@ export const wrap: {
 
 /**
  * Gives its server-streaming methods as Streams that run as `policy.stream` does.
+ *
+ * The timeout travels as `x-request-timeout-ms`. `grpc-timeout` would cut the whole stream, so it carries only an
+ * inherited deadline, and not one from an enclosing stream or server.
  *
  * @example
  * const quotes = GrpcClientPolicy.streams(client, policy).watch({ symbol }, { idleTimeout: "10 seconds" })

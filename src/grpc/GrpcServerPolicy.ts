@@ -144,6 +144,10 @@ export interface Middleware {
  * A handler runs at most once for each request. It is interrupted at its caller's deadline, when the caller cancels,
  * and when the scope closes.
  *
+ * An error's `retryAfter` becomes the pushback, which is `-1` when the handler's retries gave up, so that only one
+ * layer retries. The policy ignores a handler's own `INVALID_ARGUMENT`, `OUT_OF_RANGE`, `UNAUTHENTICATED` and
+ * `RESOURCE_EXHAUSTED`, and a stream's cancellation or caller's deadline after its first message.
+ *
  * @example
  * const guarded = GrpcServerPolicy.middleware(policy)
  * server.addService(BankService, { charge: yield* guarded((call) => charge(call.request)) })

@@ -40,6 +40,13 @@ export type Options = UrlOptions | ClientOptions
  * Provides `Store`. It waits up to 250 ms for Redis, and succeeds whether or not that is up. A client or an account
  * that cannot be used is a defect that names the cause.
  *
+ * The causes are a wrong password, a replica, a single client on a cluster node, disabled scripts, and these clients:
+ * any in subscriber mode on RESP2, ioredis with `dropBufferSupport`, and node-redis's `legacy()`, `acquire()` lease or
+ * unconnected pool. One that turns up later counts as an outage, and is logged as an error once a minute. No message
+ * quotes the URL, server or client, so none holds a password.
+ *
+ * An unconnected node-redis client is duplicated. Only ioredis's `keyPrefix` is applied.
+ *
  * @example
  * const Fleet = Layer.provide(Api.Default, RedisStore.layer({ url: "redis://localhost:6379" }))
  */

@@ -81,6 +81,9 @@ const reserveOf = (owner: string, policy: unknown, options: Options): number => 
  * `Timeout`. A contract does not tell reads from writes, so say which it is with `repeatable`. `Auto` repeats a call
  * that does not say only if its handler provably did not start, or failed with `transient: true`.
  *
+ * Attempts send `x-request-timeout-ms`, `x-request-priority` and `x-request-attempt`. Several calls inside one `wrap`
+ * are retried together, and all send the time that was left before the first.
+ *
  * @example
  * client.GetUser({ id }).pipe(RpcClientPolicy.wrap(policy, { repeatable: true }))
  * client.Charge({ order }).pipe(RpcClientPolicy.wrap(policy, { repeatable: false }))

@@ -141,6 +141,9 @@ const answer = (failed: Failed<Failure>): Effect.Effect<never, Failure> => {
  * The service behind a `Tag`. Each handler runs at most once, and is interrupted at its caller's deadline. A streaming
  * handler is one call, which holds its permit until the stream ends.
  *
+ * A procedure that is `Rpc.uninterruptible` runs to its end. Cutting or cancelling a stream never counts against the
+ * server, since it lasts as long as its client reads.
+ *
  * @example
  * const GuardLive = Layer.effect(Guard, Effect.map(Inbound, (policy) => RpcServerPolicy.middleware(policy)))
  */

@@ -143,6 +143,10 @@ export const descriptor = Stage.define({
  * A breaker for every instance that uses the same `name` and `Store`. Each counts its own calls. When one opens, all
  * do within `syncEvery`, and they take turns to probe. Only a probe waits for the store. A forced state is not shared.
  *
+ * `probes` and an `openFor` schedule count over the fleet. Past 1,000 open keys, one whose break is over closes to make
+ * room, or else the new one opens only locally. Building the stage waits up to 250 ms for the store. After a failover a
+ * break is posted again, or closes unprobed if it was within `syncEvery` of its end.
+ *
  * @example
  * const breaker = yield* Breaker.shared({ name: "bank", consecutiveFailures: 5, openFor: "30 seconds" })
  */

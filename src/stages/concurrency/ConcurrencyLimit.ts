@@ -160,6 +160,10 @@ export const fixedDescriptor = Stage.define({
  * A limit for every instance that uses the same `name` and `Store`. Permits are leased: they are renewed while the work
  * runs, and expire if this process dies. Only with `onStoreFailure: "reject"` can it fail with `StoreUnavailable`.
  *
+ * A result waits up to 100 ms for the store to confirm its release. A permit freed elsewhere is noticed in 5 to 100 ms.
+ * After a pause longer than `leaseFor`, an instance waits 100 ms before it asks, so that others paused with it can
+ * renew first. In an outage under `"local"`, running calls count against the share, and one call always fits.
+ *
  * @example
  * const exports = yield* ConcurrencyLimit.shared({ name: "exports", limit: 4, maxWait: "5 seconds" })
  */

@@ -64,6 +64,15 @@ export const descriptor = Stage.define({
  * A rate limiter for every instance that uses the same `name` and `Store`. Only with `onStoreFailure: "reject"` can it
  * fail with `StoreUnavailable`.
  *
+ * - A refused key is refused locally for 100 ms, for that cost or more, and in an outage until its turn.
+ * - An interrupted waiter's turn is given back, unless another instance has reserved a later one. On the same
+ *   condition, and with up to 256 waiters, a settlement, a refund or a more important call reorders this instance's
+ *   waiters.
+ * - Waiters on other instances notice a reset or block within 250 ms, or a quarter of the time that they have waited.
+ * - `remaining` leaves out leased tokens. Up to 10,000 keys are leased, and a killed instance forfeits its leases.
+ * - In an outage, `refund`, `reset` and `block` act on the local limiter, or fail under `"reject"`. The settlement of a
+ *   call that the store admitted is lost.
+ *
  * @example
  * const limiter = yield* RateLimit.shared({ name: "search", algorithm: "sliding-window", limit: 100, per: "1 minute" })
  */

@@ -73,6 +73,10 @@ export const refilling = (options: RefillingOptions): Effect.Effect<RetryBudget>
  * Like `make`, for every instance that uses the same `name`, `window` and `Store`. A retry takes a round trip, and a
  * first attempt takes none: calls reach the store in batches, within 250 ms.
  *
+ * `remaining` asks the store, while the gauge and snapshot show its last answer. Store failures are reported with
+ * `name` as the policy and `retry-budget` as the stage. To give one budget to every `Retry` that names no other,
+ * provide it with `Layer.effect(RetryBudget.RetryBudget, budget)`.
+ *
  * @example
  * Retry.make({ times: 3, budget: RetryBudget.shared({ name: "bank", ratio: 0.2 }) })
  */
