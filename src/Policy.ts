@@ -109,6 +109,12 @@ type EachOf<S> = S extends ReadonlyArray<infer Each> ? Each : S
  * Tries a stage, or a list of them, on real calls. It keeps its state and reports what it would have done, under the
  * metric label `shadow="true"`, but never refuses, delays, cuts or repeats a call.
  *
+ * - It decides on a copy of each call, so its state is what enforcing would have made it.
+ * - A retry or hedge is reported, but its result is unknown, so no further one follows.
+ * - At most 10,000 copies outlast their calls, each for up to 10 minutes. Past that, one that would wait is refused.
+ * - The stages of one list, and neighbours in a file, decide together. Other stages in shadow each see every call.
+ * - It spends from the same allowance as an enforced use of its tag, or of its shared `name`.
+ *
  * @example
  * Policy.make([Timeout.make("2 seconds"), Policy.shadow(ConcurrencyLimit.make({ limit: 50 }))])
  */

@@ -8,6 +8,10 @@
  * - `compat/x.ts` leads to `compat/v4/x.ts`, if there is one.
  *
  * The files in `compat/v4` import Effect 4 itself. So does the code that the manual shows, as `snippets.ts` says.
+ *
+ * If `npm run typecheck` reports a missing function, add it under Effect 3's name to `src/compat/v4/effect/`. Reach a
+ * missing method or field through a function in `src/compat/`, and write that file's twin in `src/compat/v4/`. The
+ * tests run through the adapters in `test/v4/`, apart from those that `leftOut.ts` lists with their reasons.
  */
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { join, posix, sep } from "node:path"

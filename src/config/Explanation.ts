@@ -16,7 +16,20 @@ import { showMillis } from "../lib/showMillis.js"
 
 /** Settings that are valid, but do not do what their author most likely meant. */
 export interface Warning {
-  /** A later release may add codes, and a stage of your own has its own. */
+  /**
+   * - `retries-do-not-fit`: the attempts and their longest backoff exceed the overall timeout. An attempt counts as the
+   *   lesser of its timeout and the longest phase timeout that is given, or else as 0.
+   * - `retries-without-end`: `times` is infinite, and there is no overall timeout.
+   * - `retry-without-timeout`: no overall, attempt or read timeout is enforced.
+   * - `retry-without-budget`, `hedge-without-budget`: `budget` is `false`, or a retry's `ratio` is `times` or more.
+   * - `retry-without-jitter`: the backoff has none.
+   * - `phase-exceeds-overall`, `attempt-exceeds-overall`: the inner limit never fires.
+   * - `connect-exceeds-read`: both are given, and connect is the longer.
+   * - `queue-wait-exceeds-deadline`: `maxWait` exceeds the timeout around it, unless it is infinite or a default.
+   * - `hedge-never-sent`: an attempt always ends before its hedge is due.
+   *
+   * A later release may add codes, and a stage of your own has its own.
+   */
   readonly code:
     | "retries-do-not-fit"
     | "retries-without-end"
@@ -39,7 +52,13 @@ export interface Options {
   readonly read?: Duration.DurationInput | undefined
 }
 
-/** A figure without a bound is `Infinity`. */
+/**
+ * A figure without a bound is `Infinity`.
+ *
+ * The figures bound one policy in one process, and ignore refusals and the retries of other hops. Phase timeouts do not
+ * bound the latency, since a response can trickle, and only a timeout bounds the waits of your own `Schedule`. With
+ * `repeatable: false` they count no hedge or resend, but still count retries, which proof allows.
+ */
 export interface Explanation {
   readonly policy: string
   /** Outermost first. */

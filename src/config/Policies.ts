@@ -56,6 +56,11 @@ const LOOKS_LIKE_A_PATH = /^[^\s{]+\.(ya?ml|json)$/
 /**
  * Reads policies from a YAML or JSON file.
  *
+ * A file is UTF-8, with any BOM, line ends, anchors and `<<` merges, but no repeated key. One without a service that
+ * the code names is refused. In a reload, a stage that goes lets its calls and waiters finish, and has its old state if
+ * it returns. A shared stage whose store, `name`, algorithm, `per` or `unit` changes takes the state that is stored
+ * under those, and an old Redis connection closes after a minute.
+ *
  * @example
  * Users.Default.pipe(Layer.provide(Policies.layerFile("services.yaml", { watch: true })))
  */

@@ -1,5 +1,8 @@
 /**
  * A service that overrides one field of the defaults keeps the others, at any depth.
+ *
+ * Where a stage has several forms (`concurrency`, `retry.budget`, `rate_limit`, `auto`), writing one drops the
+ * inherited keys of the others. An entry of `rate_limit.keys` is inherited whole, and `false` drops it.
  */
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"

@@ -112,6 +112,16 @@ export const host = (request: Request): string | undefined => hostOf(request)
 /**
  * Runs each request of a client through a policy. Wrap a client once, and keep it.
  *
+ * - `HttpClient.filterStatusOk` works on either side of it.
+ * - A deadline header that is already on the request can only shorten the time that is sent. Past an inherited
+ *   deadline, a policy without a `Timeout` fails with a `RequestError` whose `cause` is `TimedOut`.
+ * - The first 64 KiB of a body are read at once, so a short one frees its connection unread and outlasts the deadline.
+ * - With an idempotency key, a 409 is `transient` if it follows an earlier attempt, has `Retry-After` or says that the
+ *   key is in use. One with `Idempotent-Replayed: true` is final.
+ * - Under `followRateLimits`, a balancer's endpoints share their quota, but a 503 or 529 pauses only its endpoint.
+ * - Up to 10,000 origins have a state of their own, and 100 a latency. Calls that name none share the first one's.
+ * - The stock `node:http` client hides a 503 that comes during a blocked upload.
+ *
  * @example
  * const client = (yield* HttpClient.HttpClient).pipe(HttpClientPolicy.wrap(yield* Payments))
  */

@@ -1,6 +1,10 @@
 /**
  * How events become metrics. Labels are the policy, the stage, at most one word from a fixed set, and `shadow` on what
  * a stage in shadow reports.
+ *
+ * A named policy's counters exist at 0 from its build, so that `increase()` sees their first increase. Breakers and
+ * budgets are read at each scrape, so their gauges stay true without calls. A stage that several policies share counts
+ * each call under that call's policy, and reports its own state under the first named one that uses it.
  */
 import { makeSeries } from "../compat/metric.js"
 import { type ReadHook, readHook } from "../compat/readHook.js"

@@ -13,6 +13,8 @@ export { type Service, Store } from "./service.js"
  * The embedded store, for one process and for tests. It runs on Effect's `Clock` and never fails. It holds 100,000
  * keys, and drops expired ones first.
  *
+ * Up to 400,000 keys with a calendar quota are kept apart from those.
+ *
  * @example
  * const main = program.pipe(Effect.provide(Layer.provide(Api.Default, Store.layerMemory)))
  */

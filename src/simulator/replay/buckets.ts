@@ -1,5 +1,9 @@
 /**
  * Requests from a latency histogram. It has no times, so they are drawn in random order, at a rate that is given.
+ *
+ * A histogram is Prometheus's text for one metric, or a `count` column with an optional `outcome` and `series`. Under
+ * `le`, counts are cumulative and bounds are seconds; latencies spread evenly in a bucket, and `+Inf` takes the last
+ * bound. Under `duration`, a row counts that latency alone.
  */
 import { limits } from "../limits.js"
 import { rngOf } from "../run/random.js"

@@ -1,5 +1,11 @@
 /**
  * The logs that well-known tools write. Each says which of its fields hold what, and which of its records are requests.
+ *
+ * - nginx, Apache, Caddy: the key is the user, or else the address. Without a duration a request takes 1 ms. Other
+ *   appended fields are `extra1`, `extra2` and so on.
+ * - Envoy, Istio: the key is `x_forwarded_for`. Their JSON has none.
+ * - JMeter: transactions and sub-results are left out, and a failed assertion is a failure.
+ * - k6: each `http_req_duration` is a request.
  */
 import type { Chosen } from "./columns.js"
 

@@ -1,5 +1,10 @@
 /**
  * Reads a log of requests, or a latency histogram, as people export them.
+ *
+ * A log is UTF-8, or UTF-16 with a BOM, with its rows in any order. CSV is separated by commas, semicolons, tabs or
+ * bars. Blank rows, comments, table rules, titles and records that are no requests are skipped. Requests that are
+ * logged in whole seconds or minutes are spread evenly over each. A row may have 256 KiB, and a used cell 1,024
+ * characters.
  */
 import * as Effect from "effect/Effect"
 import { createReadStream, statSync } from "node:fs"

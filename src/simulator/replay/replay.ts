@@ -1,6 +1,9 @@
 /**
  * What a policy would have done to recorded traffic. It is a scenario of one service and one load, whose requests
  * and work come from the log.
+ *
+ * `Auto`'s timeout is the patience, or a shorter `overall_timeout`. A status has its usual verdict, or that of the
+ * policy's `statuses`, in every variant.
  */
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
