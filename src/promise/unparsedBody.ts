@@ -25,7 +25,10 @@ const watchBody = (request: Request): (() => boolean) => {
     wasMissed = true
     return body
   }
-  Object.defineProperty(request, "body", { configurable: true, get, set: (parsed) => void (body = parsed) })
+  const set = (parsed: unknown) => {
+    body = parsed
+  }
+  Object.defineProperty(request, "body", { configurable: true, get, set })
   return () => {
     delete request.body
     if (hadBody || body !== undefined) request.body = body

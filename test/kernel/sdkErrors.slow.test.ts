@@ -10,6 +10,7 @@ import { Redis } from "ioredis"
 import ky from "ky"
 import mysql from "mysql2/promise"
 import nodeFetch from "node-fetch"
+import { AsyncResource } from "node:async_hooks"
 import { channel } from "node:diagnostics_channel"
 import * as Http2 from "node:http2"
 import * as Net from "node:net"
@@ -232,7 +233,8 @@ it.scopedLive("Auto repeats a write that got a 429 while other calls to that ser
     const server = yield* peer((response, nth) => [json(500), tooMany, reset][nth - 1](response))
     const policy = PromisePolicy.make(Auto.make({ timeout: "1 minute" }))
     let attempts = 0
-    const other = () => fetch(server.url, { method: "POST" }).catch(() => {})
+    // Bound here, so that its request is no part of the attempt that waits for it.
+    const other = AsyncResource.bind(() => fetch(server.url, { method: "POST" }).catch(() => {}))
     yield* Effect.promise(other)
     yield* Effect.promise(() => policy.execute(async () => ++attempts > 1 || pay(0)(server.url, 20_000).finally(other)))
     expect([attempts, server.seen.length]).toEqual([2, 3])

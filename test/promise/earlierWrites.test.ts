@@ -38,7 +38,7 @@ describe.each([
   ["promise", () => policyOf(auto()).execute]
 ])("unmarked %s work under Auto", (_, make) => {
   /** How often the work runs, if its first run ends in an error that is proof. */
-  const runsOf = async (step, error = undefined, run = make()) => {
+  const runsOf = async (step, error?, run = make()) => {
     const proof = error ?? (await refusedConnection())
     let runs = 0
     const work = async () => {
@@ -124,7 +124,7 @@ describe.each([
       undefined,
       1
     ])
-    expect(first).toBeInstanceOf(Errors[tag])
+    expect(first).toBeInstanceOf(Reflect.get(Errors, tag))
     expect(first.cause.message).toBe("fetch failed")
     expect(first.message).toMatch(/may have acted$/)
     expect(first.message).not.toMatch(/not sent(?! again)/)

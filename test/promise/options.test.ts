@@ -7,7 +7,7 @@ import { describe, expect, it, onTestFinished, vi } from "vitest"
 import { RateLimit, Stale, Timeout } from "effect-resilience"
 import { Policies } from "effect-resilience/config"
 import { Middleware, PromisePolicy } from "effect-resilience/promise"
-import { listen, peer, policyOf, rejection, transient, until } from "./support.js"
+import { listen, peer, policyOf, rejection, transient, turn, until } from "./support.js"
 
 const hourly = (limit, options = {}) => RateLimit.make({ limit, per: "1 hour", ...options })
 
@@ -40,12 +40,15 @@ describe("a cost that is read from the body", () => {
   const costs = (request) => ({ tokens: request.body?.max })
 
   describe.each(Object.entries(apps))("under %s", (_, serve) => {
-    it.each([costs, async (request) => (await 0, costs(request))])("is an error before the parser", async (each) => {
-      const url = await serve({ costs: each }, false)
-      const response = await post(url)
-      expect([response.status, await response.text()]).toEqual([500, expect.stringContaining("before it was parsed")])
-      expect((await fetch(url)).status).toBe(200)
-    })
+    it.each([costs, async (request) => (await turn(), costs(request))])(
+      "is an error before the parser",
+      async (each) => {
+        const url = await serve({ costs: each }, false)
+        const response = await post(url)
+        expect([response.status, await response.text()]).toEqual([500, expect.stringContaining("before it was parsed")])
+        expect((await fetch(url)).status).toBe(200)
+      }
+    )
 
     it("is charged after it, where a body may lack the amount", async () => {
       const url = await serve({ costs }, true)
