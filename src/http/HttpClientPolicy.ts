@@ -84,7 +84,8 @@ export interface Options {
   readonly idleTimeout?: Duration.DurationInput | undefined
   /**
    * Waits inside the attempt for the first bytes of a 2xx response, or for the first event of an event stream, so that
-   * a stall or cut before them is retried. A function also gives their text a verdict. Default: `false`.
+   * a stall or cut before them is retried. A function also gives their text a verdict. It stops waiting for a whole
+   * event after 64 KiB. Default: `false`.
    */
   readonly firstChunk?: boolean | ((text: string) => Policy.Verdict | undefined) | undefined
   /**

@@ -21,7 +21,7 @@ export { causeChain, provesNotDone, retryAfterOfError, verdictOfStatus }
 
 export const verdicts: ReadonlyArray<Verdict> = ["success", "transient", "failure", "ignore"]
 
-/** Gives a result its verdict, or leaves it to the default by returning `undefined`. */
+/** Gives a result its verdict, or leaves it to the default by returning `undefined`. If it throws, the call dies. */
 export type Classify<A = unknown, E = unknown> = (exit: Exit.Exit<A, E>) => Verdict | undefined
 
 export const countsAgainst = (verdict: Verdict): boolean => verdict === "transient" || verdict === "failure"

@@ -28,6 +28,10 @@ const TICKS_IN_MAX_DELAY = 5
  * Refuses with `Overloaded` while the event loop is too far behind. It measures the real loop, whatever the `Clock`,
  * with a timer that does not keep the process alive.
  *
+ * The delay is how late that timer is, which fires five times in each `maxDelay`. A past delay counts as at most four
+ * times `maxDelay` and fades with a time constant of half `maxDelay`, so by default normal calls pass again about 70 ms
+ * after any stall.
+ *
  * @example
  * class Inbound extends Policy.Service<Inbound>()("Inbound", [EventLoopShed.make(), Timeout.make("5 seconds")]) {}
  */

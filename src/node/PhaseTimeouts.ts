@@ -80,6 +80,11 @@ const poolOf = (create: () => Http.Agent) =>
  * A client over `node:http` and `node:https`, whose connections close with the scope. When a limit runs out, the
  * `cause` of its `RequestError` or `ResponseError` is a `TimedOut` whose `limit` names the phase.
  *
+ * It sends every `HttpBody`, and a raw one may be a Node stream or anything that `fetch` accepts. A stream starts only
+ * once connected, and one that fails or has the wrong length is a `RequestError` with the reason `Encode`. A response
+ * during the upload is delivered at once, and from status 300 stops the upload. A truncated body is a `ResponseError`,
+ * however late it is read. No limit counts a pause of this process.
+ *
  * @example
  * const client = yield* PhaseTimeouts.make({ connect: "2 seconds", read: "10 seconds", overall: "1 minute" })
  */

@@ -85,6 +85,10 @@ const stop = (runtime: VirtualRuntime, main: AnyFiber, host: AnyFiber): Effect.E
  * Runs an effect on simulated time, which starts at 0, and with a seeded `Random`. When it ends or is interrupted,
  * so is every fiber that it forked. It dies if the program is stuck or waits on real I/O.
  *
+ * Computing takes no time, and fibers that are due together run first in, first out. Services, loggers, the span and
+ * the priority come from the caller, but its deadline, being on another clock, does not. Ten million steps at one
+ * instant count as stuck.
+ *
  * @example
  * const report = yield* Simulation.run(anHourOfTraffic, { seed: 7 })
  */

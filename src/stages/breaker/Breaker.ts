@@ -91,6 +91,10 @@ const LONGEST_START_MILLIS = 250
  * Fails calls with `BreakerOpen` while the dependency is failing. Only the verdicts `transient` and `failure` count
  * against it, so neither a local refusal nor an impatient caller can open it.
  *
+ * A call that began before the last change of state is not counted. A stream counts when it ends, but as a probe it
+ * passes at its first element. A probe that is interrupted or ignored gives its place to the next call. An evicted key
+ * starts closed, and a forced one is never evicted. A break under way runs to its end through a reload.
+ *
  * @example
  * const breaker = yield* Breaker.make({ consecutiveFailures: 5, openFor: "30 seconds" })
  * const receipt = yield* breaker(charge)

@@ -205,6 +205,10 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
  * A limit that finds itself from latency, timeouts and errors: the most calls that the dependency can run without
  * queueing them for long. It has a short queue of its own, which absorbs bursts and lets important calls go first.
  *
+ * Calls that are ignored, are paced by their caller or span a pause of the process are not timed. An error rate of up
+ * to a half that a lower load does not cure is accepted as usual, and an outage takes the limit to `minLimit`. Overload
+ * counts as lasting once a backlog is 5 seconds old.
+ *
  * @example
  * const search = yield* Policy.make([Timeout.make("2 seconds"), ConcurrencyLimit.adaptive()])
  */

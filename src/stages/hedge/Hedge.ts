@@ -22,6 +22,9 @@ const ASKING_GROWTH = 0.25
  * Starts another attempt when a repeatable call is late. The first success wins, and the other attempts are interrupted.
  * It adds no error: if none succeeds, the caller gets the last real result.
  *
+ * The percentile is taken over first attempts. One that lost counts for as long as it ran, and a failure before the
+ * delay is left out. A failure with no other attempt under way ends the call, since trying again is the job of `Retry`.
+ *
  * @example
  * Policy.make([Timeout.make("2 seconds"), Hedge.make({ after: { percentile: 0.95 } })])
  */

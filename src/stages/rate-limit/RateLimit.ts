@@ -41,6 +41,9 @@ export interface RateLimit<out E = never> extends Policy.Policy<RateLimited | E>
 /**
  * A rate limiter for this process. It fails a call with `RateLimited`, or lets it wait up to `maxWait`.
  *
+ * In a reload, a new limit takes over the spending of the one with the nearest period. Turning `perKey` off adds up the
+ * keys' spending, and turning it on starts each key from the common total.
+ *
  * @example
  * const limiter = yield* RateLimit.make({ algorithm: "token-bucket", limit: 100, per: "1 second" })
  * const answer = yield* limiter.run(search(query), { key: user.id })
@@ -72,6 +75,9 @@ export const descriptor = Stage.define({
  * - `remaining` leaves out leased tokens. Up to 10,000 keys are leased, and a killed instance forfeits its leases.
  * - In an outage, `refund`, `reset` and `block` act on the local limiter, or fail under `"reject"`. The settlement of a
  *   call that the store admitted is lost.
+ *
+ * Limits share a count only if their algorithm, period and unit agree. A call waits for at most two periods of a
+ * calendar quota. The pacing of calls that are held up after their admission misses instances that have no such calls.
  *
  * @example
  * const limiter = yield* RateLimit.shared({ name: "search", algorithm: "sliding-window", limit: 100, per: "1 minute" })

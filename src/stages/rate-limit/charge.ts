@@ -186,6 +186,10 @@ const settleFrom = (context: CallContext, amounts: Amounts): Effect.Effect<void>
  * Replaces what the running attempt was charged with its true cost. Run it inside the work, or in a stream's pull or
  * finalizer. An amount that it leaves out stays as it is, and outside a rate limiter it does nothing.
  *
+ * A bucket repays an overdraft in full, while a window or log forgets it like any other charge. A refund goes only to
+ * the window or log entry that paid, or to a bucket that has not been full since, and never past a reset. A bucket
+ * keeps one debt for all its charges, so it can credit back in full a charge that had partly refilled.
+ *
  * @example
  * const answer = complete(prompt).pipe(Effect.tap(({ usage }) => RateLimit.settle({ costs: { tokens: usage.total } })))
  * yield* limiter.run(answer, { costs: { tokens: estimate } })

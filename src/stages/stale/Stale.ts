@@ -34,6 +34,9 @@ export interface Options {
  * Gives the last success with the same `cacheKey` and `key` when the stages inside it end in a transient error, a
  * timeout or a refusal. It adds no error. Put it first, so that the other stages see the failure.
  *
+ * It keeps no result that holds a response, a stream or an iterator up to three levels deep, and none that was built on
+ * a stale one. Streams and scopes pass through. In shadow it keeps and counts results, and serves none.
+ *
  * @example
  * const policy = yield* Policy.make([Stale.make({ maxAge: "10 minutes" }), Auto.make({ timeout: "2 seconds" })])
  * const price = yield* policy.run(fetchPrice(id), { cacheKey: `price ${id}` })

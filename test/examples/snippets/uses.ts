@@ -223,6 +223,7 @@ export const uses: Record<string, Record<string, (value, world) => Effect.Effect
       })
   },
   "request-buffer.ts": {
+    makeModem: (make) => Effect.flatMap(make, (modem) => gives("AT+CSQ OK", modem.call("AT+CSQ"))),
     signal: yields("AT+CSQ OK"),
     sendAll: (sendAll) => gives(["a OK", "b OK"], sendAll(["a", "b"]))
   },
