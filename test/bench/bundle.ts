@@ -16,6 +16,7 @@ const bundle = async (resolveDir: string, code: string) => {
   return (paths: RegExp) => inputs.reduce((sum, [path, input]) => sum + (paths.test(path) ? input.bytesInOutput : 0), 0)
 }
 
+const OURS = /^(v4\/)?dist\//
 const OF_EFFECT = /node_modules\//
 
 placeBuildForFour()
@@ -26,8 +27,9 @@ for (const [major, folder] of [
   const bare = await bundle(folder, "")
   const schema = await bundle(folder, 'import { TaggedError } from "effect/Schema"; console.log(TaggedError)')
   const timeout = await bundle(folder, 'import { Timeout } from "./dist/index.js"; console.log(Timeout.make)')
+  const listed = await bundle(folder, 'import { Policy, Timeout } from "./dist/index.js"; console.log(Policy, Timeout)')
   console.log(
-    `Effect ${major}: our own code ${kB(timeout(/^(v4\/)?dist\//))}; ` +
+    `Effect ${major}: our own code ${kB(timeout(OURS))}, or ${kB(listed(OURS))} with Policy; ` +
       `more of Effect ${kB(timeout(OF_EFFECT) - bare(OF_EFFECT))}, ` +
       `of which Schema.TaggedError ${kB(schema(OF_EFFECT) - bare(OF_EFFECT))}`
   )
