@@ -60,6 +60,16 @@ export type Middleware<X = never, Needs = never> = <E, R>(
  * `HttpApiBuilder.middleware`. The middleware argument of `HttpServer.serve` is no place for it: the response has been
  * sent by the time that one could add to it.
  *
+ * - Middlewares can nest, and the response then advertises every rate limit.
+ * - A malformed deadline header is ignored, as is Envoy's 0.
+ * - A route with `uninterruptible: true` keeps its permit until it ends, and sends its own response. A WebSocket's
+ *   handler is interrupted a second after the socket closes. In a web handler, a streamed response loses its permit
+ *   once a chunk has lain unread for a minute.
+ * - Behind an unread upload, or over 32 pipelined requests, Node sees that a client has left only at its next write.
+ * - A cost or permits that can never fit get `x-should-retry: false`. A `Retry` in the handler with `times: 0`, or with
+ *   no time for its first backoff, has not given up.
+ * - A `ParseError` is taken for the client's mistake, so wrap one of your own data in an error with `transient: true`.
+ *
  * @example
  * const key = HttpServerPolicy.clientAddress({ trustedHops: 1 })
  * yield* router.pipe(HttpServerPolicy.middleware(yield* Admission, { key }), HttpServer.serveEffect())
@@ -118,6 +128,9 @@ export const callerPriority = (request: HttpServerRequest.HttpServerRequest): Le
 
 /**
  * The rate limit that the request being handled has met, with the means to refund the request or reset its key.
+ *
+ * Of nested middlewares it is the innermost's that has a rate limit, even in shadow. Without an enforced one,
+ * `remaining` is `Infinity`.
  *
  * @example
  * if (isPasswordRight) yield* (yield* HttpServerPolicy.quota).reset

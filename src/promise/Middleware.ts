@@ -161,6 +161,9 @@ export const fastify = <Request extends FastifyRequest = FastifyRequest>(
 /**
  * Wraps a handler from `Request` to `Response`, such as a Hono app's `fetch`. Further arguments are passed on.
  *
+ * A response's body is read up to 64 KiB ahead. Its permits return once its source has ended, or has lain unread for 30
+ * to 60 seconds. Hono answers a handler's error itself, so an Effect's refusal in one is a 500.
+ *
  * @example
  * serve({ fetch: Middleware.fetch(admission)(app.fetch) })
  */

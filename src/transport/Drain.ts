@@ -2,6 +2,9 @@
  * A server that just stops cuts the requests that it is running, and those that are on their way to it. A drain fails
  * the readiness check, serves on until load balancers have noticed, and then turns new requests away and lets the others
  * finish. It covers every middleware that was made from the policy: HTTP, RPC, gRPC and the promise ones.
+ *
+ * A drain is final. From its start, HTTP/1 responses say `Connection: close`. Without a load balancer that checks
+ * readiness, a POST whose caller was silent all through the drain can still meet the closing, and is not repeated.
  */
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
