@@ -4,6 +4,7 @@
  */
 import * as Duration from "effect/Duration"
 import type { IncomingMessage, ServerResponse } from "node:http"
+import { prepareExpressObjects } from "../compat/expressObjects.js"
 import { sessionOf } from "../compat/httpConnection.js"
 import { addressKey, type ClientAddressOptions, inRanges } from "../http/server/clientAddress.js"
 import type { Refusal, TimedOut } from "../kernel/errors.js"
@@ -117,8 +118,10 @@ export const express = <Request extends NodeRequest = NodeRequest>(
   options: Options<Request> = {}
 ): ((request: Request, response: object, next: Next) => void) => {
   const serve = nodeMiddleware("Middleware.express", policy, options)
-  return (request, response, next) =>
+  return (request, response, next) => {
+    prepareExpressObjects(request, response)
     serve(request, { request: request as object as IncomingMessage, response: response as ServerResponse }, next)
+  }
 }
 
 export interface FastifyRequest extends NodeRequest {
