@@ -81,13 +81,12 @@ const store = ({ packed, r }: LuaRule): string => `
     backAt = false
   end`
 
-/** A key outlives its state by an eighth, from 50 ms to a second, so that a busy one is not given a new expiry on every call. */
+/** A key outlives its state by a second, so that a busy one is not given a new expiry on every call. */
 const WRITE = `
   if written > 0 or steppedBack then
     local lifeMillis
     if fullAt >= expiresAt or mustExpire then
-      local life = math.min(math.max(fullAt, expiresAt) - t, 2 ^ 52)
-      lifeMillis = math.ceil((life + math.max(50000, math.min(life / 8, 1000000))) / 1000)
+      lifeMillis = math.ceil(math.min(math.max(fullAt, expiresAt) - t, 2 ^ 52) / 1000) + 1000
       expiresAt = t + (lifeMillis - 2) * 1000
     end
     call("HSET", key, "clock", encode("<ddd", t, skew, expiresAt), unpack(writes, 1, written))
