@@ -21,8 +21,7 @@ import { createServer, type ServerResponse } from "node:http"
 import type { AddressInfo, Server } from "node:net"
 import { type App, serve } from "../../examples/loopback.js"
 
-export const GUARDS = ["bare", "empty", "floor", "policy"] as const
-export type Guard = (typeof GUARDS)[number]
+export type Guard = "bare" | "empty" | "floor" | "policy"
 
 const TIMEOUT_MILLIS = 5000
 const HEADERS = { ratelimit: '"default";r=999999;t=1', "ratelimit-policy": '"default";q=1000000;w=1' }

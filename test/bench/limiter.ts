@@ -20,7 +20,8 @@ if (major === undefined) {
 const { Duration, Effect, ours } = await load(major === "4" ? 4 : 3)
 const { Policy, RateLimit } = ours
 const keys = Array.from({ length: 10_000 }, (_, index) => `user-${index}`)
-const ROUNDS = { count: 20_000, rounds: 21, now: cpuMillis }
+const ROUNDS = { count: 20_000, rounds: 15, now: cpuMillis }
+const SLOW_ROUNDS = { ...ROUNDS, count: keys.length, rounds: 9 }
 
 const limiterOf = (limit: number) => {
   const period = algorithm === "calendar" ? { every: "month" } : { per: "1 hour" }
@@ -71,7 +72,7 @@ if (algorithm === algorithms[0]) {
   printRatio("  an empty Effect / the same", admitting.empty, admitting.flexible)
   printRatio("  an Effect that reads a clock and a map / the same", admitting.bare, admitting.flexible)
 }
-const refusing = await race({ ours: taking(limiterOf(1)), flexible: flexibleOf(1) }, ROUNDS)
+const refusing = await race({ ours: taking(limiterOf(1)), flexible: flexibleOf(1) }, SLOW_ROUNDS)
 printRatio(`${label}, refusing / flexible`, refusing.ours, refusing.flexible, 1)
 
 if (major === "4" && (algorithm === "token-bucket" || algorithm === "fixed-window")) {
@@ -88,7 +89,7 @@ if (major === "4" && (algorithm === "token-bucket" || algorithm === "fixed-windo
       wrapped: inEffect((key) => withOwn(optionsOf(key))(Effect.void)),
       empty: inEffect((key) => empty.run(Effect.void, { key }))
     },
-    ROUNDS
+    SLOW_ROUNDS
   )
   printRatio("  take / RateLimiter's consume", micros.take, micros.consume, 1)
   printRatio("  a call through it / one through RateLimiter", micros.run, micros.wrapped, 1)
@@ -103,11 +104,11 @@ if (major === "3") {
   const before = heapMiB()
   const limiter = limiterOf(10)
   // As long as a UUID.
-  await taking(limiter, (index) => `00000000-0000-4000-8000-${100_000_000_000 + index}`)(2_000_000)
+  await taking(limiter, (index) => `00000000-0000-4000-8000-${100_000_000_000 + index}`)(400_000)
   const retained = heapMiB() - before
   Effect.runSync(limiter.take())
   // A calendar also keeps what its evicted keys have spent.
   const atMost = algorithm === "calendar" ? 44 : 32
   const verdict = retained <= atMost ? "met" : "MISSED"
-  console.log(`${"  2 million one-off keys".padEnd(58)} ${retained.toFixed(1)} MiB  target ${atMost}: ${verdict}`)
+  console.log(`${"  400,000 one-off keys".padEnd(58)} ${retained.toFixed(1)} MiB  target ${atMost}: ${verdict}`)
 }

@@ -21,6 +21,18 @@ const nodeRedis = await createClient({ url: server.url }).connect()
 const ioredis = new Redis(server.url)
 const options = { per: "1 hour", onStoreFailure: "reject", storeTimeout: "5 seconds" } as const
 
+/** The least that a limit on Redis's own clock costs: it reads the time and a hash, writes the hash, and decides nothing. */
+const floorSha = await nodeRedis.scriptLoad(`
+local time = redis.call("TIME")
+local stored = redis.call("HMGET", KEYS[1], "clock", "marks", "rule")
+redis.call("HSET", KEYS[1], "clock", time[1], "rule", time[2])
+return { 1, stored[1] }`)
+
+const sendFloor = (client: unknown, key: string): Promise<unknown> =>
+  client === nodeRedis
+    ? nodeRedis.sendCommand(["evalsha", floorSha, "1", key, "1", "3600"])
+    : ioredis.evalsha(floorSha, "1", key, "1", "3600")
+
 const compare = async (label: string, store: RedisEntry.RedisStore.Options, storeClient: unknown) => {
   const runtime = ManagedRuntime.make(RedisStore.layer(store))
   for (const [outcome, limit, keys, atMost] of [
@@ -47,22 +59,22 @@ const compare = async (label: string, store: RedisEntry.RedisStore.Options, stor
       const theirCaller = async (count: number) => {
         for (let done = 0; done < count; done++) await flexible.consume(key()).catch(() => {})
       }
-      const theirsAsEffect = (count: number) =>
+      const floorCaller = (count: number) =>
         Effect.gen(function* () {
-          for (let done = 0; done < count; done++) yield* Effect.promise(() => flexible.consume(key()))
+          for (let done = 0; done < count; done++) yield* Effect.promise(() => sendFloor(storeClient, key()))
         })
       const hasFloor = outcome === "admitting" && callers === 1
       const { floor, ours, theirs } = await race(
         {
-          floor: async (count) => hasFloor && runtime.runPromise(theirsAsEffect(count)),
+          floor: async (count) => hasFloor && runtime.runPromise(floorCaller(count)),
           ours: (count) =>
             runtime.runPromise(Effect.replicateEffect(ourCaller(count / callers), callers, { concurrency: callers })),
           theirs: (count) => Promise.all(Array.from({ length: callers }, () => theirCaller(count / callers)))
         },
-        callers === 1 ? { count: 1000, rounds: 21 } : { count: 8000 }
+        callers === 1 ? { count: 1000, rounds: 15 } : { count: 8000 }
       )
       printRatio(`${label}, ${outcome}, ${callers} at once / rate-limiter-flexible`, ours, theirs, atMost)
-      if (hasFloor) printRatio("  rate-limiter-flexible in an Effect / the same", floor, theirs)
+      if (hasFloor) printRatio("  an Effect that sends its three commands / the same", floor, theirs)
     }
   }
   await runtime.dispose()
