@@ -15,7 +15,7 @@ import type * as Policy from "../../Policy.js"
 import { type Adaptive, adaptiveOptions, type AdaptiveOptions, makeAdaptive } from "./adaptive.js"
 import { within } from "./within.js"
 
-export type { Adaptive, AdaptiveOptions }
+export type { Adaptive, AdaptiveOptions } from "./adaptive.js"
 
 /**
  * Fails with `TimedOut` after `duration`, or at an inherited deadline if that comes first. The duration is 0 or more;
