@@ -19,7 +19,7 @@ const usual = [
   "simulator",
   "incident"
 ]
-const known = [...usual, "auto", "chain", "fleet", "hedging", "overload", "replay"]
+const known = [...usual, "auto", "chain", "fleet", "hedging", "overload", "replay", "worlds"]
 const [given, flags] = Arr.splitWhere(process.argv.slice(2), (argument) => argument.startsWith("--"))
 const names = given.length > 0 ? given : usual
 

@@ -7,8 +7,8 @@ import { QueueLimit } from "./queueLimit.js"
 import { type RoundLength, Rounds } from "./rounds.js"
 import { ShedCeiling } from "./shedCeiling.js"
 
-/** A waiter passes with this many times the latency of a slow answer left, or of the present silence. */
-const RESERVE = { answers: 1.8, silences: 3 }
+/** A waiter passes when it has only this much time left: in slow answers, in the present silence, or in time scales. */
+const RESERVE = { answers: 1.8, silences: 3, scales: 1 / 4 }
 /** An attempt that was cut counts as this many times as long as it had taken. */
 const CUT_WEIGHT = 1.5
 
@@ -78,14 +78,15 @@ export class LimitRule implements SendRule, RoundLength {
 
   /** The backlog of an overload or an outage never passes, since a bare timeout would have lost those calls too. */
   #passesAt({ deadlineAt, queuedAt, state }: Send, now: number): number {
-    const { busySince, heldUntil, lastSuccessAt, latency } = this.traffic
-    const isBacklog = (state === "waiting" ? queuedAt : now) < Math.max(this.#queue.queuesUntil, heldUntil)
+    const { busySince, heldUntil, lastSuccessAt, latency, scaleMillis } = this.traffic
+    const arrivedAt = state === "waiting" ? queuedAt : now
+    const isBacklog = this.#queue.binds(arrivedAt) || arrivedAt < heldUntil
     if (isBacklog || deadlineAt - now < 0.7 * latency.meanMillis) return Infinity
     // About the 95th percentile of a log-normal latency.
     const slowMillis = latency.meanMillis * Math.exp(1.7 * Math.sqrt(latency.variance))
     const silentSince = Math.max(busySince, lastSuccessAt)
     return Math.min(
-      deadlineAt - RESERVE.answers * slowMillis,
+      deadlineAt - Math.max(RESERVE.answers * slowMillis, RESERVE.scales * scaleMillis),
       silentSince + (deadlineAt - silentSince) / (1 + RESERVE.silences)
     )
   }

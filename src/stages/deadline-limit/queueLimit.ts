@@ -23,6 +23,7 @@ const SHARED_QUEUE = 4
 const DRIFT = 0.1
 /** The log of the odds at which a comparison is believed. */
 const ODDS = 3
+const DAY_MILLIS = 86_400_000
 
 type State = "open" | "trial" | "proven"
 
@@ -51,6 +52,20 @@ const compare = (
   return odds > ODDS ? "follows" : odds < -flatOdds ? "flat" : undefined
 }
 
+/** A sample beside the earlier one that it is compared with. */
+interface Seen {
+  readonly sample: Sample
+  readonly earlier: Sample
+  readonly finding: Finding
+  /** Whether both its load and its latency are higher. */
+  readonly isHigher: boolean
+  /** The lower of the two latencies. */
+  readonly leastMillis: number
+  readonly targetMillis: number
+  /** Half way from the latency at rest to the target. */
+  readonly slowMillis: number
+}
+
 const targetOf = (restMillis: number, scaleMillis: number): number =>
   restMillis + QUEUE_SHARE * Math.max(0, scaleMillis - restMillis)
 
@@ -64,6 +79,8 @@ export class QueueLimit {
   /** The sample that new ones are compared with. */
   #reference: Sample | undefined
   #triedAt = 0
+  /** Whether latency has followed the load again. The rise that began the trial may be a step in service time. */
+  #isConfirmed = false
   #limitBeforeTrial = 0
 
   /** `variance` is that of one latency, over the square of the mean. */
@@ -71,8 +88,12 @@ export class QueueLimit {
     const { load, millis } = sample
     const noise = Math.sqrt(variance / sample.attempts)
     if (now >= this.queuesUntil) this.#state = "open"
-    if (sample.answers === 0) this.#enter("proven", scaleMillis, now)
-    else this.#learn(sample, variance, noise, scaleMillis, now)
+    if (sample.answers > 0) this.#learn(sample, variance, noise, scaleMillis, now)
+    else {
+      this.#enter("proven", scaleMillis, now)
+      // The dependency may still be working on those attempts, so our load no longer tells what it holds.
+      this.#reference = undefined
+    }
 
     const target = targetOf(Math.min(this.#restMillis, millis), scaleMillis)
     // A limit that is too low wastes capacity, and one that is too high only adds a little latency.
@@ -81,6 +102,11 @@ export class QueueLimit {
     const mayGrow = this.#state !== "trial" && sample.answers > 0
     const wanted = this.#state === "open" ? Math.max(atTarget, doubled) : atTarget
     this.limit = Math.min(wanted, mayGrow ? Math.max(this.limit, doubled) : this.limit)
+  }
+
+  /** Whether a call that arrived then may be lost to the limit. An unconfirmed trial costs no earlier call. */
+  binds(arrivedAt: number): boolean {
+    return arrivedAt < this.queuesUntil && (this.#isConfirmed || arrivedAt > this.#triedAt)
   }
 
   /** After an outage the backlog starts from twice the usual load, as in TCP's slow start. */
@@ -93,40 +119,60 @@ export class QueueLimit {
     const earlier = (this.#reference ??= sample)
     this.#restMillis = Math.min(this.#restMillis, millis * (1 + 2 * noise))
     if (sample.wasAlone && millis > targetOf(this.#restMillis, scaleMillis)) this.#restMillis = millis
-    const target = targetOf(this.#restMillis, scaleMillis)
-    const slowMillis = (this.#restMillis + target) / 2
-    const finding = compare(sample, earlier, variance, this.#state === "open" ? TESTS.rise : TESTS.cut)
-    const leastMillis = Math.min(millis, earlier.millis)
-    const isHigher = load >= earlier.load && millis > earlier.millis
-    let isKept = finding === undefined
-
-    if (this.#state === "open") {
-      // A trial takes two round trips, which waiters must be able to sit out.
-      const isWorthTrying = isHigher && millis > slowMillis * (1 + 2 * noise) && millis < scaleMillis / 2
-      if (finding === "follows" && isWorthTrying) return this.#startTrial(sample, scaleMillis, now)
-      isKept ||= finding === "follows"
-      if (finding === "flat" && leastMillis > target) this.#restMillis = leastMillis
-      // A queue of our own makes latency rise no faster than the load.
-      if (finding === "moved") this.#restMillis = Math.max(this.#restMillis, millis * Math.min(1, earlier.load / load))
-    } else if (this.#state === "trial") {
-      const mayBeShared =
-        now - this.#triedAt < scaleMillis && millis > Math.max(slowMillis, SHARED_QUEUE * this.#restMillis)
-      const isInVain =
-        finding === "flat" || (finding === "moved" && millis > earlier.millis && load < earlier.load / 1.35)
-      if (mayBeShared && finding !== "follows") isKept = true
-      else if (isInVain) this.#giveBack(finding === "flat" ? leastMillis : millis, -Infinity)
-      else if (millis < earlier.millis && (!isKept || millis <= slowMillis)) this.#enter("proven", scaleMillis, now)
-      // Attempts sent before the cut show how high latency went.
-      isKept &&= !isHigher
-    } else if (finding === "flat" && leastMillis > 1.3 * target) this.#giveBack(leastMillis, now)
-    else if (millis > slowMillis) {
-      // Every instance starts its trial at the same instant, or the others would fill the room that one has left.
-      const periodMillis = 2 ** Math.round(Math.log2(RETRIAL * scaleMillis))
-      const isDue = Math.floor(now / periodMillis) > Math.ceil(this.#triedAt / periodMillis)
-      if (isDue) return this.#startTrial(sample, scaleMillis, now)
-      this.#enter("proven", scaleMillis, now)
+    const targetMillis = targetOf(this.#restMillis, scaleMillis)
+    const seen: Seen = {
+      sample,
+      earlier,
+      finding: compare(sample, earlier, variance, this.#state === "open" ? TESTS.rise : TESTS.cut),
+      isHigher: load >= earlier.load && millis > earlier.millis,
+      leastMillis: Math.min(millis, earlier.millis),
+      slowMillis: (this.#restMillis + targetMillis) / 2,
+      targetMillis
     }
-    if (!isKept) this.#reference = sample
+    if (this.#state === "open") this.#watch(seen, noise, scaleMillis, now)
+    else if (this.#state === "trial") this.#judgeTrial(seen, scaleMillis, now)
+    else this.#keepProven(seen, scaleMillis, now)
+  }
+
+  #watch(seen: Seen, noise: number, scaleMillis: number, now: number): void {
+    const { earlier, finding, leastMillis, sample } = seen
+    if (finding === "follows") {
+      const isSlow = seen.isHigher && sample.millis > seen.slowMillis * (1 + 2 * noise)
+      // A trial takes two round trips, which waiters must be able to sit out.
+      if (isSlow && sample.millis < scaleMillis / 2) this.#startTrial(sample, scaleMillis, now)
+      return
+    }
+    if (finding === "flat" && leastMillis > seen.targetMillis) this.#restMillis = leastMillis
+    // A queue of our own makes latency rise no faster than the load.
+    const unexplainedMillis = sample.millis * Math.min(1, earlier.load / sample.load)
+    if (finding === "moved") this.#restMillis = Math.max(this.#restMillis, unexplainedMillis)
+    if (finding !== undefined) this.#reference = sample
+  }
+
+  #judgeTrial(seen: Seen, scaleMillis: number, now: number): void {
+    const { earlier, finding, sample, slowMillis } = seen
+    // Attempts that were sent before the cut show how high latency went.
+    if (seen.isHigher) this.#reference = sample
+    this.#isConfirmed ||= finding === "follows"
+    const mayBeShared = sample.millis > Math.max(slowMillis, SHARED_QUEUE * this.#restMillis)
+    if (mayBeShared && finding !== "follows" && now - this.#triedAt < scaleMillis) return
+    if (finding !== undefined) this.#reference = sample
+    if (finding === "flat") this.#giveBack(seen.leastMillis, now)
+    else if (sample.millis < earlier.millis) {
+      if (finding !== undefined || sample.millis <= slowMillis) this.#enter("proven", scaleMillis, now)
+    } else if (finding === "moved" && sample.load < 0.75 * earlier.load) this.#giveBack(sample.millis, now)
+  }
+
+  #keepProven(seen: Seen, scaleMillis: number, now: number): void {
+    const { finding, leastMillis, sample } = seen
+    if (finding !== undefined) this.#reference = sample
+    if (finding === "flat" && leastMillis > 1.3 * seen.targetMillis) return this.#giveBack(leastMillis, now)
+    if (sample.millis <= seen.slowMillis) return
+    // Every instance starts its trial at the same time of day, or the others would fill the room that one has left.
+    const periodMillis = DAY_MILLIS / 2 ** Math.round(Math.log2(DAY_MILLIS / (RETRIAL * scaleMillis)))
+    const isDue = Math.floor(now / periodMillis) > Math.ceil(this.#triedAt / periodMillis)
+    if (isDue) this.#startTrial(sample, scaleMillis, now)
+    else this.#enter("proven", scaleMillis, now)
   }
 
   #startTrial(sample: Sample, scaleMillis: number, now: number): void {
@@ -138,14 +184,16 @@ export class QueueLimit {
   }
 
   #enter(state: State, scaleMillis: number, now: number): void {
+    this.#isConfirmed = state === "proven" || this.#state === "proven"
     this.#state = state
     this.queuesUntil = now + MEMORY * scaleMillis
   }
 
-  #giveBack(restMillis: number, queuedUntil: number): void {
+  #giveBack(restMillis: number, now: number): void {
     if (this.#state === "trial") this.limit = Math.max(this.limit, this.#limitBeforeTrial)
     this.#state = "open"
     this.#restMillis = restMillis
-    this.queuesUntil = queuedUntil
+    // The backlog of a real overload must not be let in at once.
+    this.queuesUntil = this.#isConfirmed ? now : -Infinity
   }
 }

@@ -64,7 +64,7 @@ export class Dependency implements Order, Rule<Send> {
       this.#backlogSince = now
       this.#isLosingCalls = false
     }
-    for (const rule of this.rules) rule.arrived?.(now)
+    for (const rule of this.rules) rule.arrived?.(send, now)
   }
 
   /** Refuses a call that cannot be sent now, if it should not wait either. */

@@ -154,9 +154,10 @@ export class SendQueue {
 }
 
 const endingOf = (send: Send, call: Call, exit: AnyExit, verdict: Verdict, now: number): Ending => {
-  // Time that an inner stage kept the attempt back is not the dependency's.
+  // Time that an inner stage kept the attempt back, or that this process was paused, is not the dependency's.
   const startedAt = Math.max(send.sentAt, call.workStartedAt ?? now)
-  const millis = call.isPacedByCaller || call.wasPausedSince(startedAt) ? undefined : now - startedAt
+  const ownMillis = Math.max(0, now - startedAt - call.state.time.pausedMillisSince(startedAt, now))
+  const millis = call.isPacedByCaller ? undefined : ownMillis
   if (verdict === "success") return { kind: "succeeded", millis, isFault: false, retryAfterMillis: 0 }
   // An error that nothing recognises says nothing about the dependency.
   const isFault = verdict === "transient"

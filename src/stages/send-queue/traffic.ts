@@ -24,7 +24,7 @@ export class Send extends Ticket {
 export interface Ending {
   /** `failed` is a transient error, `cut` is no answer in the time that it had, and `ignored` says nothing. */
   readonly kind: "succeeded" | "failed" | "cut" | "ignored"
-  /** How long the dependency had it, unless that was up to its caller or this process was paused. */
+  /** How long the dependency had it, unless that was up to its caller. */
   readonly millis: number | undefined
   /** Whether the dependency is to blame. A cut by an impatient caller shows only how long attempts take at least. */
   readonly isFault: boolean
@@ -44,7 +44,7 @@ export interface SendRule {
   /** The first instant at which this attempt may be sent, if nothing else happens. */
   opensAt(send: Send, now: number): number
   admitted(send: Send, now: number): void
-  arrived?(now: number): void
+  arrived?(send: Send, now: number): void
   ended(send: Send, ending: Ending, now: number): void
   /** Refuses a call that cannot be sent now, if it should not wait either. */
   deny?(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined

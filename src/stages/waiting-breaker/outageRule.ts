@@ -36,8 +36,9 @@ export class OutageRule implements SendRule {
   #failedProbes = 0
   #isProbeOut = false
   #arrivalsSinceSend = 0
-  /** Calls that arrived before failing fast began, and those refused in the present timeout. */
+  /** Calls that arrived while they had to wait, when the last did, and those refused in the present timeout. */
   #waited = 0
+  #lastWaitedAt = 0
   #refusals = 0
   #refusingSince = -Infinity
 
@@ -76,12 +77,14 @@ export class OutageRule implements SendRule {
     return now - Math.max(this.#lastFailureAt, this.traffic.lastSentAt) > FAIL_FAST.after * this.traffic.timeoutMillis
   }
 
-  arrived(now: number): void {
+  arrived({ isRetry }: Send, now: number): void {
     if (this.#run === 0) return
     this.#arrivalsSinceSend++
     if (this.isQuiet(now)) this.#failingSince = now
-    if (this.#isFailingFast(now)) this.#setOpen(true)
-    else this.#waited++
+    if (this.#isFailingFast(now)) return this.#setOpen(true)
+    if (isRetry || this.#excess < 1) return
+    this.#waited++
+    this.#lastWaitedAt = now
   }
 
   admitted(send: Send): void {
@@ -170,7 +173,8 @@ export class OutageRule implements SendRule {
       this.#refusingSince = now
       this.#refusals = 0
     }
-    return this.#refusals++ <= 2 * this.#waited
+    const timeouts = Math.max(1 / 2, (this.#lastWaitedAt - this.#holdingSince) / this.traffic.timeoutMillis)
+    return this.#refusals++ <= (1.5 * this.#waited) / timeouts
   }
 
   #setOpen(isOpen: boolean): void {

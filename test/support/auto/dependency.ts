@@ -24,7 +24,7 @@ export interface Plan {
   readonly random: () => number
 }
 
-const seeded = (seed: number) => {
+export const seeded = (seed: number) => {
   let state = Math.imul(seed, 0x9e3779b1)
   return (): number => {
     state = (state + 0x6d2b79f5) | 0

@@ -1,0 +1,77 @@
+/**
+ * A seeded search for worlds in which `Auto` is worse than a bare timeout, on simulated time. With `--sockets`, the
+ * worlds of those seeds are played over HTTP on loopback instead.
+ *
+ *   npm run bench -- worlds --count 500
+ *   npm run bench -- worlds --sockets 17,204
+ */
+import * as Effect from "effect/Effect"
+import { once } from "node:events"
+import { Agent, createServer, get } from "node:http"
+import type { AddressInfo } from "node:net"
+import { parseArgs } from "node:util"
+import type { Backend } from "../support/auto/backend.js"
+import { compare, contenders, HARM, play, simulate } from "../support/auto/play.js"
+import type { Contender } from "../support/auto/trial.js"
+import { randomWorld } from "../support/auto/worlds.js"
+
+const { values } = parseArgs({ options: { count: { type: "string", default: "500" }, sockets: { type: "string" } } })
+
+const search = async (count: number) => {
+  const results = []
+  for (let seed = 1; seed <= count; seed++) {
+    const world = randomWorld(seed)
+    results.push({ ...(await compare(seed, world)), retry: (await simulate(world, contenders.retry, seed)).success })
+  }
+  const share = (holds: ReadonlyArray<unknown>) => `${((100 * holds.length) / count).toFixed(1)}%`
+  for (const other of ["bare", "retry"] as const) {
+    const leads = results.map((result) => result.auto - result[other])
+    const [behind, ahead] = [leads.filter((lead) => lead < -HARM), leads.filter((lead) => lead > HARM)]
+    const mean = leads.reduce((sum, lead) => sum + lead) / count
+    console.log(`against ${other}: behind in ${share(behind)}, ahead in ${share(ahead)}, mean lead ${mean.toFixed(1)}`)
+  }
+  for (const { auto, bare, seed } of results.sort((a, b) => a.auto - a.bare - (b.auto - b.bare)).slice(0, 10)) {
+    console.log(`seed ${seed}: Auto ${auto.toFixed(1)}%, bare ${bare.toFixed(1)}%`, JSON.stringify(randomWorld(seed)))
+  }
+}
+
+const DEADLINE_MILLIS = 4000
+
+const overSockets = async (seed: number, contender: Contender): Promise<string> => {
+  let served: Backend
+  const server = createServer((request, response) =>
+    served.request(request.url === "/bad", (reply) =>
+      response.writeHead(reply ? 503 : 200, { wait: (reply?.retryAfter ?? 0) * DEADLINE_MILLIS }).end()
+    )
+  ).listen({ port: 0, host: "127.0.0.1", backlog: 4096 })
+  await once(server, "listening")
+  const target = {
+    host: "127.0.0.1",
+    port: (server.address() as AddressInfo).port,
+    agent: new Agent({ keepAlive: true })
+  }
+  const { success } = await Effect.runPromise(
+    play(randomWorld(seed), contender, seed, DEADLINE_MILLIS, (backend, isBadRoute) =>
+      Effect.async<void, unknown>((resume, signal) => {
+        served = backend
+        get({ ...target, path: isBadRoute ? "/bad" : "/", signal }, (response) => {
+          const error = { transient: true, retryAfter: Number(response.resume().headers.wait) }
+          resume(response.statusCode === 200 ? Effect.void : Effect.fail(error))
+        }).on("error", (error) => resume(Effect.fail(error)))
+      })
+    )
+  )
+  server.close().closeAllConnections()
+  return `${success.toFixed(1)}%`
+}
+
+if (values.sockets === undefined) await search(Number(values.count))
+for (const seed of values.sockets?.split(",").map(Number) ?? []) {
+  const [auto, bare] = await Promise.all([overSockets(seed, contenders.auto), overSockets(seed, contenders.bare)])
+  const simulated = await compare(seed, randomWorld(seed))
+  console.log(
+    `seed ${seed}: Auto ${auto} (simulated ${simulated.auto.toFixed(1)}%), bare ${bare} (${simulated.bare.toFixed(1)}%)`
+  )
+}
+// A backend that is still working through its queue has timers left.
+process.exit()

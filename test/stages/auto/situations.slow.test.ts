@@ -1,0 +1,67 @@
+import { describe, expect, it } from "vitest"
+import { compare, contenders, HARM, simulate } from "../../support/auto/play.js"
+import type { World } from "../../support/auto/worlds.js"
+
+const seeds = [1, 2, 3]
+/** Five workers, half busy. */
+const pool = { rate: 100, service: 1 / 40, spread: 0.3, workers: 5, from: 3, until: 8 }
+const elastic = { ...pool, workers: Infinity }
+
+const harmless: Record<string, World> = {
+  "a burst of slow calls after light traffic": {
+    ...elastic,
+    rate: 10,
+    service: 0.25,
+    spread: 0.6,
+    change: { burst: 500 }
+  },
+  "a burst of calls far slower than the usual ones": { ...elastic, rate: 10, change: { burst: 500, service: 0.4 } },
+  "a wide batch of slow calls": {
+    ...elastic,
+    rate: 10,
+    service: 0.3,
+    change: { batch: { workers: 300, calls: 1200 } }
+  },
+  "a dependency that scales, turning slower and busier": {
+    ...elastic,
+    service: 0.2,
+    change: { service: 0.5, rate: 300 }
+  },
+  "a queue that another client keeps up": { ...pool, change: { sharedWait: 0.5 } },
+  "one route that asks for a long wait": { ...pool, change: { badRoute: { share: 0.1, retryAfter: 8 } } },
+  "one route that asks writes for a short wait": {
+    ...pool,
+    areWrites: true,
+    change: { badRoute: { share: 0.1, retryAfter: 0.25 } }
+  },
+  "writes of which most always fail": { ...pool, areWrites: true, until: 15, change: { badRoute: { share: 0.85 } } },
+  "a pause that each of many instances sees little of": { ...pool, instances: 100, change: { frozenFor: 0.5 } },
+  "a dependency near its capacity": { ...pool, spread: 0.8, change: { rate: 180 } }
+}
+
+describe.each(seeds)("with seed %i, Auto", (seed) => {
+  it.each(Object.entries(harmless))("does no harm in %s", async (_, world) => {
+    const { auto, bare } = await compare(seed, world)
+    expect(bare).toBeGreaterThan(90)
+    expect(auto).toBeGreaterThan(bare - HARM)
+  })
+
+  it.each([1, 8])(
+    "answers a lasting overload quickly and at capacity, under a timeout of %i deadlines",
+    async (timeout) => {
+      const { median, success } = await simulate(
+        { ...pool, timeout, until: 13, change: { rate: 400 } },
+        contenders.auto,
+        seed
+      )
+      // Of 4,200 calls, the dependency has time for 2,400.
+      expect(success).toBeGreaterThan(54)
+      expect(median).toBeLessThan(1 / 4)
+    }
+  )
+
+  it("keeps a batch waiting through an outage of several timeouts, instead of failing its items", async () => {
+    const change = { failShare: 1, batch: { workers: 5, calls: 2000 } }
+    expect((await simulate({ ...pool, rate: 1, change }, contenders.auto, seed)).success).toBeGreaterThan(95)
+  })
+})

@@ -1,0 +1,94 @@
+/**
+ * Worlds that `Auto` must do no harm in: a dependency, its callers and what befalls them. Times are in deadlines and
+ * rates in calls for each deadline, so that a world can be played at any speed.
+ */
+import { seeded } from "./dependency.js"
+
+/** What differs from `from` until `until`. */
+export interface Change {
+  readonly rate?: number
+  readonly service?: number
+  /** Whether `service` is reached gradually, and then stays. */
+  readonly isGradual?: boolean
+  readonly workers?: number
+  /** The share of attempts that fail. */
+  readonly failShare?: number
+  /** Failures come only in the first third of each period of this length. */
+  readonly flapsEvery?: number
+  /** For so long no work advances. */
+  readonly frozenFor?: number
+  /** Other clients keep the dependency's queue at least this long. */
+  readonly sharedWait?: number
+  /** The share of calls that go to a route which fails every attempt, and the wait that it asks for. */
+  readonly badRoute?: { readonly share: number; readonly retryAfter?: number }
+  /** Calls that arrive together. */
+  readonly burst?: number
+  /** Workers that each make their next call when the last has ended. */
+  readonly batch?: { readonly workers: number; readonly calls: number }
+}
+
+export interface World {
+  /** Of Poisson arrivals. */
+  readonly rate: number
+  /** The mean service time, and its log-normal spread. */
+  readonly service: number
+  readonly spread: number
+  /** Infinite for an elastic dependency. */
+  readonly workers: number
+  /** Four times in a deadline, it orders a worker for so many waiting requests, which starts after a delay. */
+  readonly autoscale?: { readonly queuedPerWorker: number; readonly delay: number }
+  /** Work slows in proportion to the requests that it holds beyond `above`, up to `most` times. */
+  readonly thrash?: { readonly above: number; readonly most: number }
+  readonly instances?: number
+  readonly areWrites?: boolean
+  /** The policy's timeout, if calls arrive with a shorter deadline of their own. */
+  readonly timeout?: number
+  readonly from: number
+  readonly until: number
+  readonly change: Change
+}
+
+export const randomWorld = (seed: number): World => {
+  const random = seeded(seed)
+  const pick = <A>(...choices: ReadonlyArray<A>): A => choices[Math.floor(random() * choices.length)]!
+  const between = (least: number, most: number) => Number((least * (most / least) ** random()).toPrecision(2))
+
+  const kind = pick("fixed", "fixed", "fixed", "elastic", "elastic", "autoscaled", "thrashing", "shared")
+  const [rate, service] = [between(20, 300), between(1 / 150, kind === "elastic" ? 0.35 : 0.2)]
+  const size = Math.max(2, Math.ceil((rate * service) / between(0.3, 0.85)))
+  const [from, lasts] = [pick(0.2, 3, 3, 3, 5), between(0.3, 6)]
+  const changes: ReadonlyArray<() => Change> = [
+    () => ({}),
+    () => ({ rate: Math.min(900, Math.round((between(0.9, 4) * size) / service)) }),
+    () => ({ rate: Math.round(rate * between(1.5, 3)) }),
+    () => ({ service: Math.min(1.3, service * between(2, 12)) }),
+    () => ({ service: Math.min(0.7, service * between(2, 12)), isGradual: true }),
+    () => ({ failShare: 1 }),
+    () => ({ failShare: between(0.05, 0.8) }),
+    () => ({ failShare: 1, flapsEvery: between(0.3, 3) }),
+    () => ({ frozenFor: Math.min(lasts, 1.5) }),
+    () => ({ burst: Math.round(between(100, 1500)) }),
+    () => ({ batch: { workers: Math.round(between(10, 600)), calls: 2000 } }),
+    () => ({ badRoute: { share: pick(0.1, 0.3, 0.6, 0.9) } }),
+    () => ({ badRoute: { share: pick(0.03, 0.1, 0.3, 0.7), retryAfter: pick(0.05, 0.25, 1, 8) } }),
+    () => (kind === "elastic" ? {} : { workers: Math.ceil(size * pick(0.2, 0.5)) })
+  ]
+  return {
+    rate,
+    service,
+    spread: pick(0.1, 0.3, 0.3, 0.6, 0.9),
+    workers: kind === "elastic" ? Infinity : size,
+    ...(kind === "autoscaled" && { autoscale: { queuedPerWorker: pick(2, 5, 10), delay: pick(0.5, 1, 2) } }),
+    ...(kind === "thrashing" && { thrash: { above: size * pick(2, 4, 8) + 4, most: pick(2, 4, 10) } }),
+    instances: pick(1, 1, 1, 1, 1, 4, 20, 100),
+    areWrites: random() < 0.2,
+    timeout: pick(1, 1, 1, 1, 1, 1, 6, 900),
+    from,
+    until: from + lasts,
+    change: {
+      ...(kind === "shared" && { sharedWait: between(0.1, 0.7) }),
+      ...pick(...changes)(),
+      ...(random() < 0.3 && pick(...changes)())
+    }
+  }
+}
