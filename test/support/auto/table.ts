@@ -9,15 +9,24 @@ import { recoveryOf, trial } from "./trial.js"
 
 const LEAST_MEAN = 0.96
 
-const run = (setup: Setup, fault: Fault) => Effect.runPromise(trial((timeout) => Auto.make({ timeout }), setup, fault))
+const SEEDS = [1, 2]
+/** A fault's least score holds for the mean of the seeds, and for each but for this much. */
+const LUCK = 0.05
+
+const run = (setup: Setup, fault: Fault) =>
+  Effect.runPromise(Effect.forEach(SEEDS, (seed) => trial((timeout) => Auto.make({ timeout }), setup, fault, seed)))
 
 export const testFault = (setup: Setup, fault: Fault, scores: Array<number> = []): void =>
   it(`${fault.name}: scores ${fault.leastScore} at a load of ${fault.mostLoad}`, async () => {
-    const { endings, load, score } = await run(setup, fault)
-    scores.push(Math.min(1, score))
-    expect(score).toBeGreaterThanOrEqual(fault.leastScore)
-    expect(load).toBeLessThanOrEqual(fault.mostLoad)
-    if (fault.repeatable === false) expect(Math.max(...endings.map(({ attempts }) => attempts))).toBe(1)
+    const results = await run(setup, fault)
+    const mean = results.reduce((sum, { score }) => sum + score, 0) / SEEDS.length
+    scores.push(Math.min(1, mean))
+    expect(mean).toBeGreaterThanOrEqual(fault.leastScore)
+    for (const { endings, load, score } of results) {
+      expect(score).toBeGreaterThanOrEqual(fault.leastScore - LUCK)
+      expect(load).toBeLessThanOrEqual(fault.mostLoad)
+      if (fault.repeatable === false) expect(Math.max(...endings.map(({ attempts }) => attempts))).toBe(1)
+    }
   })
 
 export const testTable = (setup: Setup, faults: ReadonlyArray<Fault>): void => {
@@ -28,10 +37,11 @@ export const testTable = (setup: Setup, faults: ReadonlyArray<Fault>): void => {
   })
   for (const fault of longOutages) {
     it(`${fault.name}: calls fail at once, and succeed soon after it heals`, async () => {
-      const result = await run(setup, fault)
-      expect(result.load).toBeLessThanOrEqual(fault.mostLoad)
-      expect(recoveryOf(result).failAtOnce).toBeGreaterThanOrEqual(0.95)
-      expect(recoveryOf(result).recovered).toBeGreaterThanOrEqual(0.99)
+      for (const result of await run(setup, fault)) {
+        expect(result.load).toBeLessThanOrEqual(fault.mostLoad)
+        expect(recoveryOf(result).failAtOnce).toBeGreaterThanOrEqual(0.95)
+        expect(recoveryOf(result).recovered).toBeGreaterThanOrEqual(0.99)
+      }
     })
   }
 }

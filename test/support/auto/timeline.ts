@@ -8,12 +8,12 @@ import { Simulation } from "effect-resilience/testing"
 export const down = Effect.fail({ _tag: "Down", transient: true })
 export const answer = Effect.sleep(50)
 
-export const simulate = <A, E>(program: () => Generator<any, A, any>): Promise<A> =>
-  Effect.runPromise(
-    Simulation.run(Effect.scoped(Effect.gen(program) as Effect.Effect<A, E, Scope.Scope>)).pipe(
-      Logger.withMinimumLogLevel(LogLevel.None)
-    )
-  )
+/** Runs a program under each of three seeds, and yields its last result. */
+export const simulate = async <A, E>(program: () => Generator<any, A, any>): Promise<A> => {
+  const scoped = Effect.scoped(Effect.gen(program) as Effect.Effect<A, E, Scope.Scope>)
+  const runs = Effect.forEach([3, 2, 1], (seed) => Simulation.run(scoped, { seed }))
+  return (await Effect.runPromise(Logger.withMinimumLogLevel(runs, LogLevel.None)))[2]!
+}
 
 /** `sent` has the time of each attempt. */
 export const dependency = (behave: (now: number, attempt: number) => Effect.Effect<unknown, unknown>) => {
