@@ -78,13 +78,14 @@ export class LimitRule implements SendRule, RoundLength {
 
   /** The backlog of an overload or an outage never passes, since a bare timeout would have lost those calls too. */
   #passesAt({ deadlineAt, queuedAt, state }: Send, now: number): number {
-    const { busySince, heldUntil, lastSuccessAt, latency, scaleMillis } = this.traffic
+    const { answeredUpTo, busySince, heldUntil, latency, scaleMillis } = this.traffic
     const arrivedAt = state === "waiting" ? queuedAt : now
     const isBacklog = this.#queue.binds(arrivedAt) || arrivedAt < heldUntil
     if (isBacklog || deadlineAt - now < 0.7 * latency.meanMillis) return Infinity
     // About the 95th percentile of a log-normal latency.
     const slowMillis = latency.meanMillis * Math.exp(1.7 * Math.sqrt(latency.variance))
-    const silentSince = Math.max(busySince, lastSuccessAt)
+    // Answers to later attempts have been due since then.
+    const silentSince = Math.max(busySince, answeredUpTo + latency.meanMillis)
     return Math.min(
       deadlineAt - Math.max(RESERVE.answers * slowMillis, RESERVE.scales * scaleMillis),
       silentSince + (deadlineAt - silentSince) / (1 + RESERVE.silences)

@@ -15,7 +15,7 @@ const harmless: Record<string, World> = {
     spread: 0.6,
     change: { burst: 500 }
   },
-  "a burst of calls far slower than the usual ones": { ...elastic, rate: 10, change: { burst: 500, service: 0.4 } },
+  "a burst of calls far slower than the usual ones": { ...elastic, rate: 10, change: { burst: 500, service: 0.35 } },
   "a wide batch of slow calls": {
     ...elastic,
     rate: 10,

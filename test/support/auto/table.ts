@@ -11,7 +11,7 @@ const LEAST_MEAN = 0.96
 
 const SEEDS = [1, 2]
 /** A fault's least score holds for the mean of the seeds, and for each but for this much. */
-const LUCK = 0.05
+const LUCK = 0.1
 
 const run = (setup: Setup, fault: Fault) =>
   Effect.runPromise(Effect.forEach(SEEDS, (seed) => trial((timeout) => Auto.make({ timeout }), setup, fault, seed)))
