@@ -5,7 +5,7 @@ class BankBusy extends Data.TaggedError("BankBusy") {
   readonly transient = true // the bank charged nothing, so trying again is safe
 }
 
-// Say how long a caller can wait. A charge that may have gone through is never sent again.
+// Say how long a caller can wait. A charge runs again only if its error shows that the bank did not act.
 class Payments extends Policy.Service<Payments>()("Payments", [Auto.make({ timeout: "4 seconds" })]) {}
 
 const charge = (order: number) =>

@@ -50,7 +50,8 @@ const standIns: Record<string, unknown> = {
   signal: new AbortController().signal,
   tenantOf: (request) => Effect.succeed(request.headers["x-tenant"] ?? "anyone"),
   timeZoneOf: () => Effect.succeed("Europe/Paris"),
-  tokensPerMinuteOf: () => Effect.succeed(10_000)
+  tokensPerMinuteOf: () => Effect.succeed(10_000),
+  upsert: () => Effect.void
 }
 
 export const standInsFor = (file: string, names: ReadonlyArray<string>): Record<string, unknown> =>

@@ -112,6 +112,7 @@ const besideEffect = {
 }
 
 export const uses: Record<string, Record<string, (value, world) => Effect.Effect<unknown, unknown, unknown>>> = {
+  "auto.ts": { importAll: (importAll) => Effect.map(importAll([1, 2, 3]), (all) => expect(all).toHaveLength(3)) },
   "balancer.ts": {
     makeUsers: (make) => Effect.flatMap(make, (users) => gives("user 7", users.get("7"))),
     Users: (Users) => Effect.flatMap(Users, (users) => gives("user 7", users.get("7"))),
@@ -148,6 +149,7 @@ export const uses: Record<string, Record<string, (value, world) => Effect.Effect
         expect((yield* get(`${url}/metrics`)).text).toMatch(/^resilience_calls_total\{.*policy="scraped".*\} 1$/m)
       })
   },
+  "first-promise.ts": { rates: (rates) => resolves("ok", async () => (await rates()).json()) },
   "grpc.ts": { readBalance: grpcRoundTrip, addBank: usedBy("readBalance") },
   "http-client.ts": { user: yields("ok") },
   "http-server.ts": {
