@@ -25,6 +25,8 @@ export interface Backend {
   readonly cachedShare?: number
   /** The share of calls that fail at any load. */
   readonly errorRate?: number
+  /** The share of calls that take no worker, and are not answered while calls still arrive. */
+  readonly hungShare?: number
 }
 
 export interface Scenario extends Backend {
@@ -37,6 +39,8 @@ export interface Scenario extends Backend {
   /** Clients, each with its own limit and an equal part of the load. The last one starts at `lastJoinsAtMillis`. */
   readonly clients?: number
   readonly lastJoinsAtMillis?: number
+  /** How far each client's clock is ahead of the one before, in `playCore`. */
+  readonly skewMillis?: number
   readonly timeoutMillis?: number | undefined
   /** Whether callers time out by leaving, of which the policy learns nothing. */
   readonly callersLeave?: boolean
@@ -110,6 +114,7 @@ const serverOf = (scenario: Scenario) => {
   return (now: number): { endsAt: number; isOk: boolean } => {
     const backend = now >= (scenario.change?.atMillis ?? Infinity) ? changed : scenario
     const { cachedShare = 0, errorRate = 0, excess = "queued", meanMillis, quickShare = 0, workers } = backend
+    if (backend.hungShare && random() < backend.hungShare) return { endsAt: now + scenario.toMillis, isOk: false }
     if (random() < cachedShare) return { endsAt: now + meanMillis / 100, isOk: true }
     while (busyCount > 0 && busy.at(0)!.rank <= now) takeFirst()
     if (excess === "shed" && busyCount >= workers) return { endsAt: now + meanMillis / 100, isOk: false }
@@ -190,7 +195,7 @@ export const playStage = (scenario: Scenario, limiter: Policy.Stage = Concurrenc
 const DEFAULTS = adaptiveSettingsOf({ perKey: false, maxKeys: 1 })
 
 export const playCore = (scenario: Scenario): Figures => {
-  const { callersLeave = false, clients = 1, timeoutMillis = Infinity } = scenario
+  const { callersLeave = false, clients = 1, skewMillis = 0, timeoutMillis = Infinity } = scenario
   const semaphores = Array.from(
     { length: clients },
     () => new PrioritySemaphore(new AdaptiveLimitSource(DEFAULTS, () => {}))
@@ -213,25 +218,27 @@ export const playCore = (scenario: Scenario): Figures => {
     runUntil(arrival.at)
     const semaphore = semaphores[arrival.client]!
     const regulator = semaphore.settings
-    const ticket = new Ticket(1, arrival.isCritical ? 0 : 2, now + timeoutMillis)
+    const skew = arrival.client * skewMillis
+    const deadlineAt = now + timeoutMillis
+    const ticket = new Ticket(1, arrival.isCritical ? 0 : 2, deadlineAt + skew)
     const decided = () => {
       if (ticket.state !== "admitted") return add(arrival, now, "refused")
-      const report = regulator.started(now, semaphore.inFlight)
+      const report = regulator.started(now + skew, semaphore.inFlight, ticket)
       const { endsAt, isOk } = serve(now)
-      at(Math.min(endsAt, ticket.deadlineAt), () => {
+      at(Math.min(endsAt, deadlineAt), () => {
         const isCut = now < endsAt
-        report(now, isCut && callersLeave ? "ignored" : isOk && !isCut ? "good" : "bad")
+        report(now + skew, isCut && callersLeave ? "ignored" : isOk && !isCut ? "good" : "bad")
         add(arrival, now, isOk && !isCut ? "ok" : "failed")
-        semaphore.gate.leave(ticket, now)
+        semaphore.gate.leave(ticket, now + skew)
         regulator.changed(semaphore)
       })
     }
-    semaphore.enter(ticket, true, now)
+    semaphore.enter(ticket, true, now + skew)
     regulator.changed(semaphore)
     if (ticket.state === "waiting") {
       ticket.wake = decided
-      at(Math.min(ticket.expiresAt, ticket.deadlineAt), () => {
-        if (ticket.state === "waiting") semaphore.gate.leave(ticket, now, "max-wait")
+      at(Math.min(ticket.expiresAt - skew, deadlineAt), () => {
+        if (ticket.state === "waiting") semaphore.gate.leave(ticket, now + skew, "max-wait")
       })
     } else decided()
   }

@@ -100,6 +100,10 @@ export const workloads: Record<string, Workload> = {
     // Three batches must fit in the longest wait.
     fits: ({ meanMillis, workers }) => (150 * meanMillis) / workers <= 5000
   },
+  "half of the calls hang": {
+    scenario: (b) => ({ load: 0.5, change: { hungShare: 0.5, atMillis: 40 * b.meanMillis }, ...span(b, 40, 200) }),
+    most: { refused: 0.01 }
+  },
   "quick and slow routes": {
     scenario: (b) => ({ load: 0.1, quickShare: 0.8, ...span(b, 10, 20) }),
     most: { refused: 0.05 }

@@ -13,11 +13,12 @@ import { gauges, type Update } from "../../kernel/metrics.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import type { Time } from "../../kernel/time.js"
 import { ticketOf, WaitingRoom } from "../../kernel/waitingRoom.js"
+import type { Ticket } from "../../lib/gate.js"
 
 /** The settings of one semaphore, and for a limit that learns, its view of the calls that pass. */
 export interface LimitSource extends SemaphoreSettings {
   /** Told of each admission. What it returns is told how that call ended, before its permits go back. */
-  watch?(call: Call, inFlight: number): (exit: Exit.Exit<unknown, unknown>) => void
+  watch?(call: Call, inFlight: number, ticket: Ticket): (exit: Exit.Exit<unknown, unknown>) => void
   /** Told after each change to its semaphore. */
   changed?(semaphore: PrioritySemaphore): void
 }
@@ -118,7 +119,7 @@ export class Permits {
     else semaphore.enter(ticket, call.mayWait, now)
 
     const proceed = () => {
-      const report = ticket.permits > 0 ? semaphore.settings.watch?.(call, gate.inFlight) : undefined
+      const report = ticket.permits > 0 ? semaphore.settings.watch?.(call, gate.inFlight, ticket) : undefined
       return afterwards(next(call), (exit) => {
         report?.(exit)
         const release = () => gate.leave(ticket, call.now())

@@ -14,6 +14,8 @@ export interface SemaphoreSettings extends QueueRules {
   readonly isLent?: boolean
   /** Whether waiters are admitted in turn by their call's key. */
   readonly fair?: boolean | undefined
+  /** When a call may go that takes the permits in use to `inFlight`, which is above `limit`. Default: never. */
+  passesAt?(inFlight: number, now: number): number
 }
 
 /** Lets ten permits of 0.1 fill a limit of 1. */
@@ -77,7 +79,8 @@ export class PrioritySemaphore<Settings extends SemaphoreSettings = SemaphoreSet
     const { inFlight, settings } = this
     if (inFlight === 0 && settings.isLent !== true) return now
     const wanted = state === "new" ? permits + this.#kept : permits
-    return inFlight + wanted <= settings.limit + ROUNDING ? now : Infinity
+    const total = inFlight + wanted - ROUNDING
+    return total <= settings.limit ? now : (settings.passesAt?.(total, now) ?? Infinity)
   }
 
   rejects({ permits }: Ticket): Rejection | undefined {

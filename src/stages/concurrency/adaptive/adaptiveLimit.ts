@@ -5,6 +5,7 @@ import type * as Exit from "effect/Exit"
 import { LatencyRule } from "./latencyRule.js"
 import { type Bounds, type Ending, type LimitRule, type Report, ThresholdRule, type Thresholds } from "./limitRule.js"
 import type { LimitSource } from "../permits.js"
+import { Ticket } from "../../../lib/gate.js"
 import type { Call } from "../../../kernel/call.js"
 import { verdictForAllKeys } from "../../../kernel/keyLimit.js"
 import type { Verdict } from "../../../kernel/verdict.js"
@@ -13,6 +14,8 @@ import type { QueueSettings } from "../queueOptions.js"
 
 export interface AdaptiveSettings extends QueueSettings, Bounds {
   readonly initialLimit: number
+  /** The most permits in use, with those of hung calls. */
+  readonly maxInFlight: number
   readonly thresholds: Thresholds | undefined
 }
 
@@ -103,15 +106,23 @@ export class AdaptiveLimitSource implements LimitSource {
     if (queued === 0) this.#backlogSince = undefined
   }
 
-  started(now: number, inFlight: number): Report {
-    this.#lastStartAt = now
-    this.#backlogSince ??= now
-    return this.rule.started(now, inFlight)
+  passesAt(inFlight: number, now: number): number {
+    return inFlight > this.#settings.maxInFlight ? Infinity : (this.rule.passesAt?.(inFlight, now) ?? Infinity)
   }
 
-  watch(call: Call, inFlight: number): (exit: Exit.Exit<unknown, unknown>) => void {
+  started(now: number, inFlight: number, { deadlineAt, permits, queuedAt }: Ticket = new Ticket()): Report {
+    this.#lastStartAt = now
+    this.#backlogSince ??= now
+    const report = this.rule.started(now, inFlight, permits)
+    const waitedMillis = queuedAt === 0 ? 0 : now - queuedAt
+    if (waitedMillis <= deadlineAt - now) return report
+    // A call that spent most of its time in our queue times out through no fault of the dependency.
+    return (endedAt, ending) => report(endedAt, ending !== "good" && endedAt >= deadlineAt ? "untimed" : ending)
+  }
+
+  watch(call: Call, inFlight: number, ticket: Ticket): (exit: Exit.Exit<unknown, unknown>) => void {
     const startedAt = call.now()
-    const report = this.started(startedAt, inFlight)
+    const report = this.started(startedAt, inFlight, ticket)
     return (exit) => {
       const now = call.now()
       const wasPaused = call.state.time.pausedMillisSince(startedAt) > PAUSED_SHARE * (now - startedAt)

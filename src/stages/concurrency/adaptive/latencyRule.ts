@@ -5,6 +5,7 @@
  * Delay and errors need not come from load, and the test is to lower the load: what that does not cure becomes the new
  * baseline. One client among many cannot cure much alone, so all run their regular probes at the same times of day.
  */
+import { HungCalls } from "./hungCalls.js"
 import { type Bounds, clampLimit, type LimitRule, type Report } from "./limitRule.js"
 import { RecentLatency, Round } from "./round.js"
 import { blend, isMuchSlower, queueingShare, type Sample, trustInMeans } from "./sample.js"
@@ -63,6 +64,7 @@ export class LatencyRule implements LimitRule {
   #growth = GROWTH.most
   #hasJustLeapt = false
   readonly #recent = new RecentLatency()
+  readonly #hung = new HungCalls(this.#recent)
   readonly #usualErrors = new UsualErrors()
   #round = new Round(this.#recent)
   #baseline: Sample | undefined
@@ -100,12 +102,20 @@ export class LatencyRule implements LimitRule {
     return this.#baseline?.meanMillis
   }
 
-  started(startedAt: number, load: number): Report {
-    const round = this.#round.join(startedAt, load) ? this.#round : undefined
+  passesAt(inFlight: number, now: number): number {
+    const nextHungAt = this.#hung.update(now)
+    return this.#hung.loadOf(inFlight) <= this.enforced ? now : Math.min(nextHungAt, this.#hung.extraCallAt)
+  }
+
+  started(startedAt: number, inFlight: number, permits = 1): Report {
+    const load = Math.max(permits, this.#hung.loadOf(inFlight))
+    const round = this.#round.join(startedAt, load, this.#hung.share) ? this.#round : undefined
+    const call = this.#hung.started(startedAt, permits, round)
     return (now, ending) => {
-      round?.record(startedAt, now, ending)
+      if (!this.#hung.ended(call, ending === "good", now)) round?.record(startedAt, now, ending)
       if (ending === "good") this.#recent.add(now - startedAt)
-      if (this.#usualErrors.isExceededBy(this.#round) || this.#round.isComplete(now)) this.#endRound(now)
+      this.#hung.update(now)
+      if (this.#usualErrors.isExceededBy(this.#round) || this.#round.isComplete(now, this.#hung.share)) this.#endRound(now)
       if (now >= this.#probeAt) this.#startRegularProbe()
     }
   }

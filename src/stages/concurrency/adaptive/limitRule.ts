@@ -25,8 +25,10 @@ export interface LimitRule {
   readonly isRising: boolean
   /** How long a call takes when the dependency is not overloaded, as far as is known. */
   readonly typicalMillis: number | undefined
-  /** Notes an admission, which `inFlight` includes. */
-  started(now: number, inFlight: number): Report
+  /** When a call may go that takes the permits in use to `inFlight`, which is above `enforced`. Default: never. */
+  passesAt?(inFlight: number, now: number): number
+  /** Notes an admission of `permits`, which `inFlight` includes. */
+  started(now: number, inFlight: number, permits?: number): Report
 }
 
 export const clampLimit = (limit: number, { maxLimit, minLimit }: Bounds): number =>

@@ -79,6 +79,8 @@ export const thresholdOptions = {
 
 /** Each gives way to those that are given. */
 const [LEAST, INITIAL, INITIAL_BY_THRESHOLD, MOST] = [2, 16, 4, 1000]
+/** The most permits in use, with those of hung calls, unless `maxLimit` is given. */
+const MOST_IN_FLIGHT = 10_000
 
 export const adaptiveOptions = {
   minLimit: Stage.integer(
@@ -116,7 +118,9 @@ export const adaptiveSettingsOf = (values: Stage.ValuesOf<typeof adaptiveOptions
   const minLimit = values.minLimit ?? Math.min(LEAST, values.initialLimit ?? LEAST, maxLimit)
   const initial = values.threshold ? INITIAL_BY_THRESHOLD : INITIAL
   const initialLimit = values.initialLimit ?? Math.min(maxLimit, Math.max(minLimit, initial))
-  return { ...queueSettingsOf(values), minLimit, maxLimit, initialLimit, thresholds: values.threshold || undefined }
+  const maxInFlight = values.maxLimit ?? Math.max(MOST_IN_FLIGHT, maxLimit)
+  const thresholds = values.threshold || undefined
+  return { ...queueSettingsOf(values), minLimit, maxLimit, initialLimit, maxInFlight, thresholds }
 }
 
 export const describeAdaptive = (settings: AdaptiveSettings): Details => {

@@ -6,7 +6,7 @@ import type { Ending } from "./limitRule.js"
 import { type Sample, slowMillisOf } from "./sample.js"
 
 /** Added to every latency, so that jitter in calls of a few microseconds does not pass for overload. */
-const FLOOR_MILLIS = 1
+export const FLOOR_MILLIS = 1
 /** A round takes enough calls for this relative standard error of its mean, within these bounds. */
 const PRECISION = 0.2
 const CALLS = { least: 10, most: 400 }
@@ -64,8 +64,8 @@ export class Round {
     return this.results === 0 && this.#lateLeavers > this.#calls / 2
   }
 
-  /** Whether the call belongs to the round, which takes all that start within one mean latency. */
-  join(now: number, load: number): boolean {
+  /** Whether the call belongs to the round, which takes all that start within one mean latency, and more if some hang. */
+  join(now: number, load: number, hungShare = 0): boolean {
     if (!this.isOpen) return false
     if (this.#calls++ === 0) this.#openedAt = now
     this.#totalLoad += load
@@ -77,7 +77,7 @@ export class Round {
     const ageMillis = now - this.#openedAt + FLOOR_MILLIS
     const isScarce = meanMillis > 0 && ageMillis >= 2 * slowMillisOf(this.recent)
     const size = isScarce ? SCARCE_CALLS : Math.min(CALLS.most, Math.max(CALLS.least, variance / PRECISION ** 2))
-    this.isOpen = this.#calls < size || ageMillis < meanMillis
+    this.isOpen = this.#calls * (1 - hungShare) < size || ageMillis < meanMillis
     return true
   }
 
@@ -97,10 +97,11 @@ export class Round {
     this.#sumOfSquares += millis ** 2
   }
 
-  isComplete(now: number): boolean {
+  /** While calls hang, stragglers are waited for in full: they are likely to hang too, and must not count. */
+  isComplete(now: number, hungShare = 0): boolean {
     if (this.isOpen) return false
     if (this.#pending === 0) return true
-    const patience = this.#pending <= STRAGGLERS * this.#calls ? 1 : PATIENCE
+    const patience = this.#pending <= STRAGGLERS * this.#calls && hungShare === 0 ? 1 : PATIENCE
     return this.#timed > 0 && this.#pendingMillis(now) > patience * slowMillisOf(this.recent)
   }
 
