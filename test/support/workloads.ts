@@ -60,6 +60,11 @@ export const workloads: Record<string, Workload> = {
   "3 clients": fleet(3),
   "10 clients": fleet(10),
   "30 clients": fleet(30),
+  "10 clients whose clocks differ": {
+    ...fleet(10),
+    scenario: (b) => ({ ...fleet(10).scenario(b), skewMillis: 3.7 * b.meanMillis }),
+    most: { median: 6 }
+  },
   "half load": { scenario: (b) => ({ load: 0.5, ...span(b, 40) }), most: { refused: 0.001 } },
   "a shift from 10% to 60% slow calls": {
     scenario: (b) => ({

@@ -15,14 +15,14 @@ import { MOST_USUAL, UsualErrors } from "./usualErrors.js"
 const GROWTH = { afterErrors: 0.01, afterDelay: 0.1, most: 2 }
 /** How much of the way to the target one round goes. */
 const GAIN = 0.7
-/** Until a probe has shown that delay comes from load, the limit keeps this share of its size. */
-const UNPROVEN_CUT = 0.85
+/** The share of its size that the limit keeps through a spell of delay, by whether the last probe cured any. */
+const KEPT = { unproven: 0.85, proven: 0.5 }
 /** Queueing shares: one that calls for a probe at once, and the least that counts as a change. */
 const SUDDEN = 0.55
 const CHANGE = 0.15
 /** A regular probe's share of the load. The first on a new baseline is deep, as that may include a queue. */
 const PROBE_SHARE = { usual: 0.6, deep: 0.35, recheck: 0.2 }
-/** Delay that was accepted may be other clients' queue. Up to so many probes go low enough to empty it. */
+/** Accepted delay that looks like a queue may be other clients'. Up to so many probes go low enough to empty it. */
 const RECHECKS = 3
 /** The least time between regular probes, in latencies at rest. */
 const PROBE_EVERY = 24
@@ -74,6 +74,7 @@ export class LatencyRule implements LimitRule {
   #failing: Spell | undefined
   #probe: Probe | undefined
   #probeAt = Infinity
+  #wasDelayCured = false
   #isBaselineNew = true
   #rechecksLeft = 0
 
@@ -115,7 +116,8 @@ export class LatencyRule implements LimitRule {
       if (!this.#hung.ended(call, ending === "good", now)) round?.record(startedAt, now, ending)
       if (ending === "good") this.#recent.add(now - startedAt)
       this.#hung.update(now)
-      if (this.#usualErrors.isExceededBy(this.#round) || this.#round.isComplete(now, this.#hung.share)) this.#endRound(now)
+      if (this.#usualErrors.isExceededBy(this.#round) || this.#round.isComplete(now, this.#hung.share))
+        this.#endRound(now)
       if (now >= this.#probeAt) this.#startRegularProbe()
     }
   }
@@ -181,7 +183,8 @@ export class LatencyRule implements LimitRule {
     const spell = (this.#delayed ??= this.#startSpell(0))
     spell.rounds++
     if (queueing > target) {
-      this.#limit = Math.min(this.#limit, 3 * peakLoad, Math.max(UNPROVEN_CUT * spell.limit, factor * this.#limit))
+      const least = KEPT[this.#wasDelayCured ? "proven" : "unproven"] * spell.limit
+      this.#limit = Math.min(this.#limit, 3 * peakLoad, Math.max(least, factor * this.#limit))
       this.#growth = GROWTH.afterDelay
     }
     // Every client sees a sudden change, so they all probe at once. Delay that crept up waits for a regular probe.
@@ -248,7 +251,8 @@ export class LatencyRule implements LimitRule {
     if (isFaster) this.#isBaselineNew = true
     else if (!isDelayed && !probe.isUrgent) this.#rechecksLeft = 0
     if (isFaster || (isDelayed && !isSteady)) {
-      this.#baseline = blend(baseline, sample, isFaster ? 1 : 0)
+      // One lucky round of calls that vary must not set a baseline that no later probe can reach.
+      this.#baseline = blend(baseline, sample, isFaster ? Math.max(0.5, trustInMeans(sample, baseline)) : 0)
       // What is left of a queue that has begun to drain may be kept up by other clients.
       const isPrecise = !probe.isUrgent && trustInMeans(baseline, baseline) > 0.5
       const mayBeShared = curedSince(this.#last!) > 0 && !isPrecise && !(isByMean && queueing < target)
@@ -260,11 +264,14 @@ export class LatencyRule implements LimitRule {
     const isAccepted = isDelayed && probe.isConclusive && (probe.isUrgent || queueing > target)
     if (isAccepted) {
       this.#baseline = sample
-      this.#rechecksLeft = RECHECKS
+      this.#rechecksLeft = queueing > target / 2 ? RECHECKS : 0
     } else this.#learn(sample, baseline, true)
     const cured = curedSince(probe.before)
+    this.#wasDelayCured = cured > CHANGE
+    // Every client cuts for a queue that a regular probe emptied, or else those that probed longest would lose their share.
+    const wasTooLong = cured > (probe.isUrgent ? CHANGE : target)
     // A queue that formed well below the limit was a chance burst, and says little about the dependency's size.
-    if (probe.isUrgent && cured > CHANGE && probe.before.load > this.#limit / 2) {
+    if (wasTooLong && probe.before.load > this.#limit / 2) {
       const working = Math.max(sample.load, probe.before.load * (1 - cured))
       this.#limit = Math.min(this.#limit, working / (1 - target))
       this.#slowGrowth()

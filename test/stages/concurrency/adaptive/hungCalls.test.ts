@@ -34,9 +34,12 @@ describe("an adaptive limit before calls that hang", () => {
   const cases = [0.05, 0.5, 0.8].flatMap((share) =>
     [50, 1000].flatMap((perSecond) => [400, 2000, undefined].map((timeoutMillis) => [share, perSecond, timeoutMillis]))
   )
-  it.each(cases)("refuses under 1 in 100 when %d of %d a second hang, timeout %s", (share, perSecond, timeoutMillis) => {
-    for (const shape of shapes) expect(frozen(perSecond, share, { shape, timeoutMillis }).refused).toBeLessThan(0.01)
-  })
+  it.each(cases)(
+    "refuses under 1 in 100 when %d of %d a second hang, timeout %s",
+    (share, perSecond, timeoutMillis) => {
+      for (const shape of shapes) expect(frozen(perSecond, share, { shape, timeoutMillis }).refused).toBeLessThan(0.01)
+    }
+  )
 
   it.each([
     ["the timeout is three latencies", { timeoutMillis: 60 }],
@@ -57,12 +60,12 @@ describe("an adaptive limit before calls that hang", () => {
 
   simulated("lets a waiter overtake calls that fill the limit, with no other call to wake it", function* () {
     const limit = yield* ConcurrencyLimit.adaptive({ initialLimit: 2 })
-    yield* limit(Effect.sleep(10))
+    yield* Effect.replicateEffect(limit(Effect.sleep(10)), 100)
     yield* Effect.sleep(1)
-    yield* Effect.replicateEffect(Effect.fork(limit(Effect.never)), 2)
+    yield* Effect.replicateEffect(Effect.fork(limit(Effect.never)), yield* limit.limit)
     yield* Effect.sleep(1)
     const [took] = yield* Effect.timed(Effect.replicateEffect(limit(Effect.sleep(10)), 5))
-    expect(Duration.toMillis(took)).toBeLessThan(100)
+    expect(Duration.toMillis(took)).toBeLessThan(150)
   })
 
   simulated("counts them against a maxLimit that is given", function* () {

@@ -20,6 +20,15 @@ describe("an adaptive limit", () => {
     expect(medians.filter((median) => median <= 3).length).toBeGreaterThanOrEqual(9)
   })
 
+  it("gives a tenth client 0.7 of a fair share soon after it joins nine", () => {
+    const fleet = { workers: 200, meanMillis: 100, load: 2, clients: 10, lastJoinsAtMillis: 3000 }
+    const runs = ["exponential", "log-normal"].flatMap((shape) =>
+      [54, 55, 56, 57].map((seed) => playCore({ ...fleet, shape, seed, fromMillis: 9000, toMillis: 19_000 }))
+    )
+    expect(Math.min(...runs.map(({ lastShare }) => lastShare))).toBeGreaterThanOrEqual(0.7)
+    expect(Math.min(...runs.map(({ goodput }) => goodput))).toBeGreaterThanOrEqual(0.95)
+  })
+
   it.effect.each(mainRuns.map(([name, backend, shape]) => ({ name, backend, shape })))(
     "holds for $name through the whole stage",
     ({ backend, name, shape }) =>
