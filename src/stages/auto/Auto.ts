@@ -45,8 +45,8 @@ export interface Options<X = never, R = never> {
   /** The most calls that wait at once, over all keys. A whole number from 0. Default: 10,000. */
   readonly maxWaiting?: number | undefined
   /**
-   * A known quota, which every attempt keeps to. A call waits for it for up to three quarters of the timeout. Default:
-   * none.
+   * A known quota, for each key, which every attempt keeps to. A call waits for it for up to three quarters of the
+   * timeout. Default: none.
    */
   readonly rateLimit?: RateLimit.Options | undefined
 }
@@ -108,7 +108,7 @@ export const descriptor = Stage.define({
     rateLimit: Stage.custom(
       isRateOptions,
       { expected: "the options of RateLimit.make" },
-      "A known quota, which every attempt keeps to. A call waits for it for up to three quarters of the timeout."
+      "A known quota, for each key, which every attempt keeps to. A call waits for it for up to three quarters of the timeout."
     )
   },
   validate: ({ rateLimit: given, ...rest }): Settings => {

@@ -55,7 +55,7 @@ export class LimitRule implements SendRule, RoundLength {
     if (kind === "succeeded") this.#ceiling.succeeded(send)
     // Where attempts are slow, a cut that proves wrong would have cost the waiters their deadlines.
     else if (kind === "failed" && retryAfterMillis === 0 && latency.likelyMillis < scaleMillis / 4) {
-      this.#ceiling.failed(send, scaleMillis, now)
+      this.#ceiling.failed(send, 2 * scaleMillis, now)
     }
     if (kind === "failed" && this.traffic.inFlight <= send.permits) this.#queue.restart()
     const wasCutLate = kind === "cut" && millis !== undefined && millis > Math.max(latency.meanMillis, scaleMillis / 16)

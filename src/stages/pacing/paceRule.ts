@@ -92,7 +92,8 @@ export class PaceRule implements SendRule {
     // That it is down says nothing of the pace that it takes when it is up.
     const isDown = pace !== Infinity && now - lastSuccessAt > 2 * (pauseMillis + neededMillis)
     this.#pace = isDown ? Infinity : this.#lowerPace(pace, now)
-    this.#spanMillis = Math.max(scaleMillis / 2, PAUSES_TO_DOUBLE * pauseMillis)
+    // One refusal shows no lasting quota, so the first pace only spreads the backlog out.
+    this.#spanMillis = pace === Infinity ? scaleMillis / 16 : Math.max(scaleMillis / 2, PAUSES_TO_DOUBLE * pauseMillis)
     this.#pausedAt = now
     this.#sent = 0
     if (isDown && isDoubted) this.#giveBack(now)

@@ -78,7 +78,7 @@ export class Dependency implements Order, Rule<Send> {
   ended(send: Send, ending: Ending, now: number): void {
     this.traffic.ended(send, ending, now)
     for (const rule of this.rules) rule.ended(send, ending, now)
-    if (this.host.forced !== undefined) this.forget()
+    if (this.host.forced === "closed") this.forget()
   }
 
   forget(): void {

@@ -83,7 +83,7 @@ export class SendQueue {
       `the breaker is ${state ? `forced ${state}` : "released"}`
     )
     for (const dependency of this.dependencies.all()) {
-      dependency.forget()
+      if (state !== "open") dependency.forget()
       if (this.#time !== undefined) dependency.gate.drain(this.#time.now())
     }
   }

@@ -52,7 +52,7 @@ export class OutageRule implements SendRule {
   opensAt(send: Send, now: number): number {
     const excess = this.#excess
     if (excess < 1) return now
-    if (this.#arrivalsSinceSend >= Math.min(excess ** 2, this.#askedUntil > now ? Infinity : SURE_RUN)) return now
+    if (this.#arrivalsSinceSend >= Math.min(excess ** 2, this.#isBarredAt(now) ? Infinity : SURE_RUN)) return now
     const { lastSentAt, neededMillis, scaleMillis } = this.traffic
     const dueAt = lastSentAt + Math.max(scaleMillis / 32, this.#gapMillis(send.isRepeatable, now))
     // A probe that has outlived the failures will probably succeed, which takes long if the dependency is slow.
@@ -64,8 +64,8 @@ export class OutageRule implements SendRule {
 
   deny(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined {
     if (this.#excess < 1) return undefined
-    const { lastSentAt, scaleMillis } = this.traffic
-    const isBarred = this.isOpen && this.#askedUntil >= deadlineAt && now - this.#failingSince > scaleMillis / 2
+    const { lastSentAt } = this.traffic
+    const isBarred = this.#isBarredAt(deadlineAt)
     if (mayWait && !((isBarred || this.#isFailingFast(now)) && this.#takeRefusal(now))) return undefined
     return isBarred
       ? { error: "Overloaded", retryAfterMillis: this.#askedUntil - now }
@@ -155,9 +155,14 @@ export class OutageRule implements SendRule {
   #gapMillis(isRepeatable: boolean, now: number): number {
     const { allowedMillis, lastSentAt, scaleMillis } = this.traffic
     const downMillis = lastSentAt - this.#failingSince
-    if (this.#askedUntil > now) return Math.min(downMillis, this.#askedUntil - lastSentAt)
+    if (this.#isBarredAt(now)) return Math.min(downMillis, this.#askedUntil - lastSentAt)
     const { most, share } = isRepeatable ? GAPS.repeatable : GAPS.unrepeatable
     return Math.min(share * downMillis, this.#isFailingFast(now) ? allowedMillis / 6 : most * scaleMillis)
+  }
+
+  /** Whether the dependency has surely told every call to stay away until then. It is then probed ever more rarely. */
+  #isBarredAt(at: number): boolean {
+    return this.#run >= SURE_RUN && this.#askedUntil > at
   }
 
   #isFailingFast(now: number): boolean {

@@ -1,4 +1,4 @@
-import { Effect, Fiber, Stream } from "effect"
+import { Clock, Duration, Effect, Fiber, Stream } from "effect"
 import { Auto, LoadShed, Policy, Priority } from "effect-resilience"
 import { describe, expect, it } from "vitest"
 import { prepareChange } from "../../../src/kernel/reconfigure.js"
@@ -60,6 +60,48 @@ describe("Auto", () => {
       const outcomes = yield* callEvery(20, 200, (index) => auto(index % 10 === 9 ? down : answer))
       expect(outcomes.filter(({ result }: any) => result === "Down")).toHaveLength(20)
       expect(outcomes.filter(({ result, took }: any) => result === "ok" && took === 50)).toHaveLength(180)
+    }))
+
+  const toldToWait = (retryAfter: number) => Effect.fail({ _tag: "Quota", transient: true, retryAfter })
+
+  it("loses no call to one early retryAfter", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout })
+      const { work } = dependency((_, attempt) => (attempt === 1 ? toldToWait(2000) : answer))
+      expect(new Set(resultsOf(yield* callEvery(50, 200, () => auto(work))))).toEqual(new Set(["ok"]))
+    }))
+
+  it("keeps away when every call is told to wait for long, and says for how long", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout })
+      const { sent, work } = dependency((now) => toldToWait(60_000 - now))
+      yield* callEvery(50, 600, () => auto(work))
+      expect(sent.length).toBeLessThan(50)
+      const error = yield* Effect.flip(auto(work))
+      expect(error._tag).toBe("Overloaded")
+      expect(Duration.toMillis(error.retryAfter) + (yield* Clock.currentTimeMillis)).toBeCloseTo(60_000, -1)
+    }))
+
+  it("refuses the calls that wait when it is forced open, and sends them when it is forced closed", () =>
+    simulate(function* () {
+      for (const [lever, result] of [
+        ["forceOpen", "BreakerOpen"],
+        ["forceClosed", "ok"]
+      ]) {
+        const auto = yield* Auto.make({ timeout })
+        yield* Effect.ignore(auto.run(toldToWait(1500), { repeatable: false }))
+        yield* Effect.fork(Effect.delay(auto[lever], 100))
+        const outcomes = yield* callEvery(0, 5, () => auto(Effect.void))
+        expect(outcomes).toEqual(Array(5).fill(expect.objectContaining({ result, took: 100 })))
+        expect(yield* stateOf(auto, "auto")).toMatchObject({ forced: true, inFlight: 0, queued: 0 })
+      }
+    }))
+
+  it("takes the calls that wait for its rate limit by key in turn", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout, rateLimit: { limit: 1, per: 100, perKey: false } })
+      const outcomes = yield* callEvery(0, 21, (index) => auto.run(Effect.void, { key: index < 20 ? "busy" : "quiet" }))
+      expect(outcomes[20].took).toBeLessThanOrEqual(200)
     }))
 
   it("runs unrepeatable work once, whether it fails or hangs", () =>
