@@ -8,8 +8,9 @@ import { FLOOR_MILLIS, type RecentLatency, type Round } from "./round.js"
 /** In times of a slow answer: when a running call is overdue, and when one that fails has timed out. */
 const OVERDUE = 5
 const TIMED_OUT = 1.5
-/** The time of a slow answer is an average over about this many of them. */
+/** The time of a slow answer is an average over about this many of them, in which one has at most this weight. */
 const SLOW_ANSWERS = 16
+const MOST_WEIGHT = 1 / 6
 /** The share that hangs is of at least this many calls, and is bounded so that the others count as load. */
 const SHARE = { calls: 32, least: 0.06, most: 0.95 }
 /** While nothing is answered, the wait between extra calls is at least this share of the silence. */
@@ -52,7 +53,7 @@ export class HungCalls {
   ended(call: Running, isAnswer: boolean, now: number): boolean {
     const millis = now - call.startedAt + FLOOR_MILLIS
     if (isAnswer) this.#answered(call, millis)
-    else if (!call.isHung && this.#isOvertaken(call) && millis > TIMED_OUT * this.#slowMillis) this.#markHung(call, now)
+    else if (!call.isHung && this.#isOvertaken(call) && millis > TIMED_OUT * this.#allowedMillis) this.#markHung(call, now)
     if (call.isHung) this.#permits = Math.max(0, this.#permits - call.permits)
     else this.#others.unlink(call)
     return call.isHung
@@ -70,9 +71,12 @@ export class HungCalls {
 
   /** The permits in use, less those of hung calls, and less the part of the rest that is likely to turn out hung. */
   loadOf(inFlight: number): number {
+    const others = inFlight - this.#permits
+    // A few calls from a long tail do keep workers busy, so they count until they outweigh the others.
+    if (this.share === 0) return Math.min(inFlight, 2 * others)
     const answeredMillis = (1 - this.share) * this.recent.meanMillis
     const hungMillis = this.share * this.#overdueMillis
-    return (inFlight - this.#permits) * (hungMillis === 0 ? 1 : answeredMillis / (answeredMillis + hungMillis))
+    return (others * answeredMillis) / (answeredMillis + hungMillis)
   }
 
   /** Once hung calls fill the limit, only a call beyond it can overtake them. This is when the next may go. */
@@ -81,9 +85,13 @@ export class HungCalls {
     return this.#lastStartAt + Math.max(this.#overdueMillis, SILENCE_SHARE * silenceMillis)
   }
 
-  /** The first answers are the quick ones, so a call gets longer while there have been few. */
   get #overdueMillis(): number {
-    return OVERDUE * this.#slowMillis * (1 + SLOW_ANSWERS / Math.max(1, this.#answers))
+    return OVERDUE * this.#allowedMillis
+  }
+
+  /** The time of a slow answer, and more while there have been few, since the first answers are the quick ones. */
+  get #allowedMillis(): number {
+    return this.#slowMillis * (1 + SLOW_ANSWERS / Math.max(1, this.#answers))
   }
 
   /** Calls are found hung in batches, which must not sway the share. */
@@ -98,7 +106,9 @@ export class HungCalls {
   #answered({ isHung, startedAt }: Running, millis: number): void {
     this.#answers++
     this.#answeredUpTo = Math.max(this.#answeredUpTo, startedAt)
-    this.#slowMillis += ((millis - this.#slowMillis) * millis) / (millis + SLOW_ANSWERS * this.#slowMillis)
+    const weight = millis / (millis + SLOW_ANSWERS * this.#slowMillis)
+    // One outlier must not leave hung calls unnoticed for long.
+    this.#slowMillis += (millis - this.#slowMillis) * Math.min(weight, Math.max(MOST_WEIGHT, 1 / this.#answers))
     // The answer to a call that was taken for hung shows that such calls are only slow.
     this.#share -= this.#share / (isHung ? 2 : this.#callsInShare)
   }
