@@ -106,7 +106,12 @@ export const workloads: Record<string, Workload> = {
     fits: ({ meanMillis, workers }) => (150 * meanMillis) / workers <= 5000
   },
   "half of the calls hang": {
-    scenario: (b) => ({ load: 0.5, timeoutMillis: 50 * b.meanMillis, change: { hungShare: 0.5, atMillis: 40 * b.meanMillis }, ...span(b, 40, 200) }),
+    scenario: (b) => ({
+      load: 0.5,
+      timeoutMillis: 50 * b.meanMillis,
+      change: { hungShare: 0.5, atMillis: 40 * b.meanMillis },
+      ...span(b, 40, 200)
+    }),
     most: { refused: 0.01 }
   },
   "quick and slow routes": {

@@ -53,7 +53,8 @@ export class HungCalls {
   ended(call: Running, isAnswer: boolean, now: number): boolean {
     const millis = now - call.startedAt + FLOOR_MILLIS
     if (isAnswer) this.#answered(call, millis)
-    else if (!call.isHung && this.#isOvertaken(call) && millis > TIMED_OUT * this.#allowedMillis) this.#markHung(call, now)
+    else if (!call.isHung && this.#isOvertaken(call) && millis > TIMED_OUT * this.#allowedMillis)
+      this.#markHung(call, now)
     if (call.isHung) this.#permits = Math.max(0, this.#permits - call.permits)
     else this.#others.unlink(call)
     return call.isHung

@@ -1,7 +1,11 @@
-import { describe, expect, it } from "@effect/vitest"
+import { beforeEach, describe, expect, it } from "@effect/vitest"
+import { setImmediate } from "node:timers/promises"
 import { Effect } from "effect"
 import { playCore, playStage } from "../../../support/overload.js"
 import { mainRuns, missesOf, scenarioOf, shapes, sweepOf, workloads } from "../../../support/workloads.js"
+
+// The runner gives up on a worker that does not return to its event loop for a minute.
+beforeEach(() => setImmediate())
 
 describe("an adaptive limit", () => {
   // The backends of five workers are noisy, and a run on them can miss by luck.
