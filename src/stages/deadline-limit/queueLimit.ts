@@ -10,7 +10,7 @@ import type { Sample } from "./rounds.js"
 /** The share of the time beyond the latency at rest that an attempt may spend in the dependency's queue. */
 const QUEUE_SHARE = 1 / 6
 /** A trial's share of the load. */
-const CUT = 0.6
+const CUT = 0.75
 /** The limit may be twice the load and this much more, for the bursts of a quiet caller. */
 const SPARE = 4
 /** In time scales: how long a trial lasts at most, and how long a queue is remembered once latency is low. */
@@ -160,7 +160,7 @@ export class QueueLimit {
     if (finding === "flat") this.#giveBack(seen.leastMillis, now)
     else if (sample.millis < earlier.millis) {
       if (finding !== undefined || sample.millis <= slowMillis) this.#enter("proven", scaleMillis, now)
-    } else if (finding === "moved" && sample.load < 0.75 * earlier.load) this.#giveBack(sample.millis, now)
+    } else if (finding === "moved" && sample.load < CUT * earlier.load) this.#giveBack(sample.millis, now)
   }
 
   #keepProven(seen: Seen, scaleMillis: number, now: number): void {

@@ -2,10 +2,10 @@ import { expect, it } from "vitest"
 import { compare, HARM } from "../../support/auto/play.js"
 import { randomWorld } from "../../support/auto/worlds.js"
 
-it("in 50 random worlds, Auto is seldom behind a bare timeout, and well ahead in the mean", async () => {
+it("in 100 random worlds, Auto is seldom behind a bare timeout, and well ahead in the mean", async () => {
   const results = []
-  for (let seed = 1001; seed <= 1050; seed++) results.push(await compare(seed, randomWorld(seed)))
+  for (let seed = 1001; seed <= 1100; seed++) results.push(await compare(seed, randomWorld(seed)))
   const harmed = results.filter(({ auto, bare }) => auto < bare - HARM)
-  expect(harmed.length, JSON.stringify(harmed)).toBeLessThanOrEqual(5)
+  expect(harmed.length, JSON.stringify(harmed)).toBeLessThanOrEqual(10)
   expect(results.reduce((sum, { auto, bare }) => sum + auto - bare, 0) / results.length).toBeGreaterThan(5)
 }, 300_000)
