@@ -2,7 +2,7 @@
  * A seeded search for worlds in which `Auto` is worse than a bare timeout, on simulated time. With `--sockets`, the
  * worlds of those seeds are played over HTTP on loopback instead.
  *
- *   npm run bench -- worlds --count 500
+ *   npm run bench -- worlds --count 200
  *   npm run bench -- worlds --sockets 17,204
  */
 import * as Effect from "effect/Effect"
@@ -15,7 +15,7 @@ import { compare, contenders, HARM, play, simulate } from "../support/auto/play.
 import type { Contender } from "../support/auto/trial.js"
 import { randomWorld } from "../support/auto/worlds.js"
 
-const { values } = parseArgs({ options: { count: { type: "string", default: "500" }, sockets: { type: "string" } } })
+const { values } = parseArgs({ options: { count: { type: "string", default: "1100" }, sockets: { type: "string" } } })
 
 const search = async (count: number) => {
   const results = []
