@@ -10,6 +10,7 @@ import { EndpointPool } from "./endpointPool.js"
 import { NoEndpoint } from "../../kernel/errors.js"
 import type { Event } from "../../kernel/events.js"
 import { type Change, Membership, type Opened } from "./membership.js"
+import { checkAnswer } from "../../kernel/predicates.js"
 import { makeStandalone } from "../../kernel/standalone.js"
 import { type Time, timeOf, withNow } from "../../kernel/time.js"
 import {
@@ -98,7 +99,9 @@ const descriptor = Stage.define({
   create: ({ reporter, settings }) =>
     Effect.gen(function* () {
       const { endpoints, isReady = () => true } = settings
-      const pool = new EndpointPool<Opened<unknown>>(poolSettingsOf(settings), ({ endpoint }) => isReady(endpoint))
+      const pool = new EndpointPool<Opened<unknown>>(poolSettingsOf(settings), ({ endpoint }) =>
+        checkAnswer("Balancer.make", "isReady", isReady(endpoint))
+      )
       const stage = makeStandalone(reporter, settings.name)
       const time = yield* Effect.withFiberRuntime<Time>((fiber) => Effect.succeed(timeOf(fiber)))
 

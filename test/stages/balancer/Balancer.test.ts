@@ -84,6 +84,11 @@ describe("Balancer choice", () => {
     expect(yield* picks(balancer, 1)).toEqual(["a"])
   })
 
+  simulate("dies if isReady gives a promise, which would pass for true", function* () {
+    const balancer = yield* Balancer.make({ endpoints: ["a"], isReady: async () => false })
+    expect((yield* defectOf(picks(balancer, 1))).message).toContain("the result of isReady must be true or false")
+  })
+
   simulate("gives back the place of a call whose function throws", function* () {
     const balancer = yield* Balancer.make({ endpoints: ["a"], concurrency: 1 })
     expect(yield* defectOf(balancer.use(() => JSON.parse("{")))).toBeInstanceOf(SyntaxError)

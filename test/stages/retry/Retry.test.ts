@@ -87,6 +87,19 @@ describe("Retry", () => {
     })
   )
 
+  it.effect.each([
+    ["a promise", async () => false],
+    ["an Effect", () => Effect.succeed(false)]
+  ])("dies, and repeats nothing, if while gives %s", ([what, isRetried]) =>
+    Effect.gen(function* () {
+      const retry = yield* Retry.make({ times: 2, backoff: atOnce, while: isRetried })
+      const work = failing()
+      const { message } = yield* defectOf(retry(work.effect))
+      expect(message).toBe(`Retry.make: the result of while must be true or false, but is ${what}`)
+      expect(work.starts).toHaveLength(1)
+    })
+  )
+
   it.effect("takes any Schedule, with its services, its input and its own end", () =>
     Effect.gen(function* () {
       const Seen = Context.GenericTag("Seen")
