@@ -1,7 +1,7 @@
 import { FetchHttpClient, HttpClient } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
-import { Breaker, ConcurrencyLimit, Errors, RateLimit, Throttle } from "effect-resilience"
+import { Backoff, Breaker, ConcurrencyLimit, Errors, Hedge, RateLimit, Retry, RetryBudget, Store, Throttle } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 import { prepareChange } from "../../src/kernel/reconfigure.js"
 import { eventually, peer } from "../support/peer.js"
@@ -39,6 +39,30 @@ describe.each(["first", "second"])("when the %s origin to be called is down", (w
     })
   )
 
+  it.scopedLive("a shared breaker opens for it alone, also in an instance that meets the origins in the other order", () =>
+    Effect.gen(function* () {
+      const shared = Breaker.shared({ name: "partners", ...breakerOptions })
+      const { down, get, well } = yield* setUp(shared)
+      expect(yield* Effect.forEach([down, down, well, down], get)).toEqual([503, 503, 200, "BreakerOpen"])
+      const [a, b] = yield* Effect.replicateEffect(Effect.flatMap(shared, getterUnder), 2)
+      expect(yield* Effect.forEach([well, down, well], a)).toEqual([200, "BreakerOpen", 200])
+      expect(yield* Effect.forEach([down, well, down], b)).toEqual(["BreakerOpen", 200, "BreakerOpen"])
+      expect(down.seen).toHaveLength(2)
+    }).pipe(Effect.provide(Store.layerMemory))
+  )
+
+  it.scopedLive("it spends only its own retry budget, and earns no retries from the other's calls", () =>
+    Effect.gen(function* () {
+      const budget = RetryBudget.make({ ratio: 0.25, minPerSecond: 0, window: "1 hour" })
+      const { down, get } = yield* setUp(Retry.make({ times: 5, backoff: Backoff.fixed(0), budget }))
+      const flaky = yield* peer((response) => response.writeHead(flaky.seen.length === 9 ? 503 : 200).end())
+      yield* get(down)
+      yield* Effect.replicateEffect(get(flaky), 8)
+      yield* Effect.replicateEffect(get(down), 3)
+      expect([down.seen.length, yield* get(flaky)]).toEqual([5, 200])
+    })
+  )
+
   it.scopedLive("a throttle refuses only its calls", () =>
     Effect.gen(function* () {
       const { down, get, well } = yield* setUp(Throttle.make({ grace: 0 }))
@@ -47,6 +71,41 @@ describe.each(["first", "second"])("when the %s origin to be called is down", (w
     })
   )
 })
+
+it.scopedLive("instances take turns to probe an origin, and one probe closes its breaker for all", () =>
+  Effect.gen(function* () {
+    const shared = Breaker.shared({ name: "partners", consecutiveFailures: 1, openFor: 50 })
+    const breakers = yield* Effect.replicateEffect(shared, 2)
+    const [a, b] = yield* Effect.forEach(breakers, getterUnder)
+    const healing = yield* peer((response) => response.writeHead(healing.seen.length === 1 ? 503 : 200).end())
+    yield* b(yield* answering(200))
+    expect(yield* a(healing)).toBe(503)
+    yield* Effect.sleep(60)
+    const probes = yield* Effect.all([b(healing), a(healing)], { concurrency: 2 })
+    expect(probes).toEqual([200, "BreakerOpen"])
+    expect(yield* Effect.forEach(breakers, ({ state }) => state)).toEqual(["closed", "closed"])
+  }).pipe(Effect.provide(Store.layerMemory))
+)
+
+it.scopedLive("a break that was shared without an origin holds for the first origin that is called", () =>
+  Effect.gen(function* () {
+    const shared = Breaker.shared({ name: "bank", ...breakerOptions })
+    const plain = yield* shared
+    yield* Effect.replicateEffect(Effect.exit(plain(Effect.fail("down"))), 2)
+    expect(yield* (yield* getterUnder(yield* shared))(yield* answering(200))).toBe("BreakerOpen")
+  }).pipe(Effect.provide(Store.layerMemory))
+)
+
+it.scopedLive("a slow origin gets no hedges for the calls to a quick one", () =>
+  Effect.gen(function* () {
+    const hedge = yield* Hedge.make({ after: 0, budget: { ratio: 0.2, minPerSecond: 0 } })
+    yield* Effect.replicateEffect(hedge(Effect.void), 100)
+    const get = yield* getterUnder(hedge)
+    const slow = yield* peer((response) => setTimeout(() => response.end(), 50))
+    yield* get(yield* answering(200))
+    expect([yield* get(slow), slow.seen.length]).toEqual([200, 1])
+  })
+)
 
 it.scopedLive("a breaker that one origin has opened also refuses work that names none", () =>
   Effect.gen(function* () {

@@ -8,7 +8,7 @@ import * as PubSub from "effect/PubSub"
 import * as Stream from "effect/Stream"
 import { BreakerOpen, type StoreUnavailable } from "../../Errors.js"
 import { breakerOptions, type Options, settingsOf } from "./options.js"
-import { enter, refuse, settle } from "./steps.js"
+import { BreakerCall } from "./breakerCall.js"
 import { makeNextBreak } from "./breaks.js"
 import { type BreakerSettings, Circuits, labelOf } from "./circuits.js"
 import { makeMember } from "../../store/member.js"
@@ -126,14 +126,12 @@ export const descriptor = Stage.define({
         eager: true,
         settings: () => describe(circuits.settings),
         state: (now) => inspect(circuits, now),
-        ...operated(circuits),
+        ...healthAndForce(circuits),
         run: (next, call) => {
-          const admittedAt = call.now()
+          const now = call.now()
           const key = dependencyOf(call, circuits.settings.perKey)
-          const cell = circuits.cellFor(key, admittedAt)
-          const permit = enter(circuits, cell, call, admittedAt)
-          if (permit === undefined) return refuse(reporter, cell, call, admittedAt)
-          return afterwards(next(call), (exit) => settle(circuits, cell, key, permit, call, exit, admittedAt))
+          const entered = new BreakerCall(circuits, circuits.cellFor(key, now), key, call, now)
+          return entered.permit === undefined ? entered.refuse() : afterwards(next(call), (exit) => entered.settle(exit))
         }
       })
 
@@ -146,6 +144,7 @@ export const descriptor = Stage.define({
 /**
  * A breaker for every instance that uses the same `name` and `Store`. Each counts its own calls. When one opens, all
  * do within `syncEvery`, and they take turns to probe. Only a probe waits for the store. A forced state is not shared.
+ * Each origin of an HTTP client has a circuit of its own, which the instances that call that origin share.
  *
  * `probes` and an `openFor` schedule count over the fleet. Past 1,000 open keys, one whose break is over closes to make
  * room, or else the new one opens only locally. Building the stage waits up to 250 ms for the store. After a failover a
@@ -207,8 +206,8 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
           fleet.refresh()
           return { ...inspect(circuits, now), storeAvailable: member.isStoreAvailable }
         },
-        ...operated(circuits),
-        run: sharedRun(circuits, fleet, reporter)
+        ...healthAndForce(circuits),
+        run: sharedRun(circuits, fleet)
       })
 
       const controls = (key?: string): Controls => {
@@ -216,10 +215,7 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
         const refresh = Effect.sync(() => fleet.refresh())
         return { ...local, state: Effect.zipRight(refresh, local.state) }
       }
-      stage.onReload(({ local, ...changed }) => {
-        circuits.configure(local)
-        fleet.configure(changed)
-      })
+      stage.onReload(({ local, ...changed }) => fleet.configure(changed, local))
       return Object.assign(policy, controls(), { forKey: controls })
     })
 })
@@ -239,7 +235,7 @@ const controlsOf = (circuits: Circuits, changes: PubSub.PubSub<Change>, key: str
   release: Effect.sync(() => circuits.release(key))
 })
 
-const operated = (circuits: Circuits): Pick<Policy.StageDefinition, "force" | "health"> => ({
+const healthAndForce = (circuits: Circuits): Pick<Policy.StageDefinition, "force" | "health"> => ({
   health: (now) => problemsOf(circuits, now),
   force: (state) => (state === undefined ? circuits.release(undefined) : circuits.force(undefined, state))
 })

@@ -1,5 +1,5 @@
 /**
- * The circuits of one breaker: a common one, and one for each further origin or, with `perKey`, each key. It reports their changes.
+ * The circuits of one breaker: a common one, and one for each further origin or, with `perKey`, each key.
  */
 import type * as Schedule from "effect/Schedule"
 import { Circuit, type CircuitHost, type CircuitState } from "./circuit.js"
@@ -91,7 +91,7 @@ export class Circuits {
   constructor(
     public settings: BreakerSettings,
     readonly nextBreak: NextBreak,
-    private readonly reporter: Reporter,
+    readonly reporter: Reporter,
     private readonly onChange: (cell: Cell, from: CircuitState, to: CircuitState) => void
   ) {
     this.common = new Cell(undefined, this)

@@ -5,7 +5,7 @@ import type { Cell } from "./circuits.js"
 import { StoreFailure } from "../../store/operation.js"
 import type { Cancel } from "../../kernel/time.js"
 import { RENEWALS_A_LEASE } from "../../store/member.js"
-import { circuitNameOf, type SharedCircuits } from "./sharedCircuits.js"
+import type { SharedCircuits } from "./sharedCircuits.js"
 import { Signal } from "../../store/pendingAnswer.js"
 
 /** Whether the call has the turn. */
@@ -56,7 +56,7 @@ export class ProbeLease {
 
   #post(type: "turn" | "pass" | "leave", done?: (answer: Answer) => void): void {
     const length = Math.round(this.#shared.settings.leaseMillis * 1000)
-    const circuit = circuitNameOf(this.#cell)
+    const circuit = this.#shared.circuitNameOf(this.#cell)
     const action = { type, circuit, id: this.#id, holder: this.#holder, probes: this.#cell.probes(), length }
     this.#shared.post(action, (result) => done?.(result instanceof StoreFailure ? result : result.hasTurn))
   }

@@ -4,7 +4,7 @@
  */
 import type { CircuitState } from "./circuit.js"
 import { type Action, type BreakerSnapshot, MAX_OPEN_CIRCUITS } from "./sharedState.js"
-import type { Cell, Circuits } from "./circuits.js"
+import type { BreakerSettings, Cell, Circuits } from "./circuits.js"
 import { StoreFailure } from "../../store/operation.js"
 import type { Time } from "../../kernel/time.js"
 import { updateBreaker } from "./sharedStateOperation.js"
@@ -26,9 +26,6 @@ interface SharedBreak {
 /** Ten years, which stands for a schedule's endless break. */
 const LONGEST_BREAK_MICROS = 3.2e14
 
-/** JSON spells any key, lone surrogates included, as text that survives UTF-8. */
-export const circuitNameOf = (cell: Cell): string => JSON.stringify(cell.label ?? null)
-
 export class SharedCircuits {
   /** Set from a failed operation until the next good one. */
   failure: StoreFailure | undefined
@@ -39,6 +36,8 @@ export class SharedCircuits {
   /** At most `MAX_OPEN_CIRCUITS`, by label. */
   #openCircuits = new Map<string | undefined, SharedBreak>()
   #version = 0
+  /** The origin that the common circuit serves. The store needs it, since instances meet origins in different orders. */
+  #firstOrigin: string | undefined
   /** The id of the shared break that each cell has last joined. */
   #followed = new WeakMap<Cell, number>()
   /** Cells whose present break the store has not heard of. */
@@ -60,7 +59,9 @@ export class SharedCircuits {
     this.time = member
   }
 
-  configure(settings: SharingSettings): void {
+  configure(settings: SharingSettings, local: BreakerSettings): void {
+    // The keys that a reload drops stay open for the other instances.
+    this.#withoutPosting(() => this.#circuits.configure(local))
     if (settings.name !== this.settings.name) {
       this.#openCircuits = new Map()
       this.#followed = new WeakMap()
@@ -69,6 +70,22 @@ export class SharedCircuits {
     this.#version = -1
     this.settings = settings
     this.member.configure(settings)
+  }
+
+  /** Gives the common circuit the first origin that is called. A break that it is in goes on under that name. */
+  nameCommon(origin: string | undefined): void {
+    if (origin === undefined || this.#firstOrigin !== undefined) return
+    this.#firstOrigin = origin
+    this.#reconcile()
+  }
+
+  /** JSON spells any key, lone surrogates included, as text that survives UTF-8. */
+  circuitNameOf(cell: Cell): string {
+    return JSON.stringify(this.#labelOf(cell) ?? null)
+  }
+
+  #labelOf(cell: Cell): string | undefined {
+    return cell.label ?? this.#firstOrigin
   }
 
   /** Brings what is known up to date if that takes no time. */
@@ -107,7 +124,7 @@ export class SharedCircuits {
 
   /** Joins the store's break of a cell, unless the cell has already. */
   follow(cell: Cell, now: number): void {
-    const shared = this.#openCircuits.size === 0 ? undefined : this.#openCircuits.get(cell.label)
+    const shared = this.#openCircuits.size === 0 ? undefined : this.#openCircuits.get(this.#labelOf(cell))
     if (shared === undefined) return
     if (cell.circuit.isForced) return void this.#followed.delete(cell)
     if (this.#followed.get(cell) === shared.id) return
@@ -121,13 +138,12 @@ export class SharedCircuits {
   /** Posts a change that this instance has made. A forced state stays in this instance. */
   changed(cell: Cell, from: CircuitState, to: CircuitState): void {
     if (this.#isFollowing || cell.circuit.isForced) return
-    if (cell.label !== undefined && !this.#circuits.settings.perKey) return
     if (to === "open") return this.#postBreak(cell)
     if (to !== "closed") return
     const id = this.#followed.get(cell)
     this.#unposted.delete(cell)
     if (from === "open") this.#followed.delete(cell)
-    else if (id !== undefined) this.post({ type: "close", circuit: circuitNameOf(cell), id })
+    else if (id !== undefined) this.post({ type: "close", circuit: this.circuitNameOf(cell), id })
   }
 
   /** The circuits have taken in the answer by the time that `done` is called. */
@@ -152,7 +168,7 @@ export class SharedCircuits {
     const id = this.#followed.get(cell) ?? 0
     this.#unposted.add(cell)
     this.#posting.add(cell)
-    this.post({ type: "open", circuit: circuitNameOf(cell), id, length, breaks: cell.breaks }, () =>
+    this.post({ type: "open", circuit: this.circuitNameOf(cell), id, length, breaks: cell.breaks }, () =>
       this.#posting.delete(cell)
     )
   }
@@ -166,8 +182,11 @@ export class SharedCircuits {
         { id, breaks, until: now + left / 1000 }
       ])
     )
-    for (const label of this.#openCircuits.keys()) {
-      if (label === undefined || this.#circuits.settings.perKey) this.follow(this.#circuits.cellFor(label, now), now)
+    const { common, notClosed, settings } = this.#circuits
+    for (const cell of [common, ...notClosed]) this.follow(cell, now)
+    // The break of another origin is joined when that origin is called.
+    for (const label of settings.perKey ? this.#openCircuits.keys() : []) {
+      if (label !== this.#firstOrigin) this.follow(this.#circuits.cellFor(label, now), now)
     }
   }
 
@@ -177,10 +196,11 @@ export class SharedCircuits {
     let room = MAX_OPEN_CIRCUITS - this.#openCircuits.size
     for (const cell of this.#circuits.notClosed) {
       const { circuit } = cell
-      if (circuit.isForced || (this.#openCircuits.has(cell.label) && !this.#unposted.has(cell))) continue
+      const isInStore = this.#openCircuits.has(this.#labelOf(cell))
+      if (circuit.isForced || (isInStore && !this.#unposted.has(cell))) continue
       // No probe can have closed a circuit whose break is still on, so the store never heard of it, or has lost it.
       if (circuit.lastState === "open" && circuit.openUntil - now > this.settings.syncEveryMillis) {
-        if (!this.#posting.has(cell) && (this.#openCircuits.has(cell.label) || room-- > 0)) this.#postBreak(cell)
+        if (!this.#posting.has(cell) && (isInStore || room-- > 0)) this.#postBreak(cell)
       } else if (this.breakIdOf(cell) !== undefined) {
         this.#followed.delete(cell)
         this.#withoutPosting(() => circuit.close())

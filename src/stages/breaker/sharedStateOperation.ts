@@ -6,7 +6,7 @@
  * - one for each circuit that is not closed: `id, until, length, breaks, passed`, and `takenAt, length, holder` for
  *   each turn. The lengths keep a step back of the server's clock from stretching a break or a turn.
  *
- * A circuit's field is named by its key, which is shortened past 256 characters.
+ * A circuit's field is named by its key or origin, which is shortened past 256 characters.
  */
 import {
   type Action,

@@ -30,18 +30,17 @@ class TimeWindow {
   readonly #calls: WindowedSum
   readonly #failures: WindowedSum
   readonly #slowCalls: WindowedSum
-  #millis: number
 
   constructor(millis: number) {
-    this.#millis = millis
     this.#calls = new WindowedSum(millis, BUCKETS)
     this.#failures = new WindowedSum(millis, BUCKETS)
     this.#slowCalls = new WindowedSum(millis, BUCKETS)
   }
 
   resize(millis: number): this {
-    if (millis !== this.#millis) for (const sum of [this.#calls, this.#failures, this.#slowCalls]) sum.resize(millis)
-    this.#millis = millis
+    this.#calls.resize(millis)
+    this.#failures.resize(millis)
+    this.#slowCalls.resize(millis)
     return this
   }
 

@@ -5,6 +5,8 @@
  */
 import * as Effect from "effect/Effect"
 import { HedgeBudget } from "./budget.js"
+import { KeyTable } from "../../lib/keyTable.js"
+import { makeDependencyOf } from "../../kernel/dependencies.js"
 import { Latencies } from "../../kernel/latencies.js"
 import { gauges } from "../../kernel/metrics.js"
 import { race, type Trigger } from "./race.js"
@@ -17,6 +19,8 @@ export type { Options } from "./options.js"
 
 /** A call that the budget refused asks again after one delay, or after this share of its lateness if that is longer. */
 const ASKING_GROWTH = 0.25
+/** Each origin has a budget of its own. */
+const MAX_ORIGINS = 1000
 
 /**
  * Starts another attempt when a repeatable call is late. The first success wins, and the other attempts are interrupted.
@@ -34,9 +38,15 @@ const create = (stage: Stage.Instance<Settings>) =>
   Effect.sync(() => {
     const { reporter } = stage
     let { settings } = stage
-    let budget = settings.budget && new HedgeBudget(settings.budget)
+    const dependencyOf = makeDependencyOf()
+    const budgets = new KeyTable<HedgeBudget>({ maxKeys: MAX_ORIGINS, idleAt: () => Infinity })
+    const createBudget = () => new HedgeBudget(settings.budget!)
+    /** Without a call, it is that of the first origin. */
+    const budgetOf = (now: number, call?: Policy.Call) =>
+      settings.budget && budgets.obtain(call && dependencyOf(call, false), now, createBudget)
+    const balanceAt = (now: number) => budgetOf(now)?.balance(now)
     let latencies = settings.recent && new Latencies(settings.recent)
-    const showBudget = reporter.gauge(gauges.budget, (now) => budget?.balance(now) ?? 0)
+    const showBudget = reporter.gauge(gauges.budget, (now) => balanceAt(now) ?? 0)
 
     /** Strictly above the percentile, or calls that all take the same time would all be hedged. */
     const delayMillisAt = (now: number, call?: Policy.Call): number => {
@@ -44,10 +54,9 @@ const create = (stage: Stage.Instance<Settings>) =>
       return Math.min(settings.maxMillis, Math.max(settings.minMillis, millis))
     }
 
-    const pay = (now: number, lateness: number): boolean => {
-      if (budget === undefined) return true
-      const isPaid = budget.withdraw(now, lateness)
-      showBudget(budget.balance(now))
+    const pay = (call: Policy.Call, now: number, lateness: number): boolean => {
+      const isPaid = budgetOf(now, call)?.withdraw(now, lateness) ?? true
+      if (settings.budget !== undefined) showBudget(balanceAt(now)!)
       return isPaid
     }
 
@@ -65,7 +74,7 @@ const create = (stage: Stage.Instance<Settings>) =>
           pausedMillis += lostMillis
           const heldMillis = Math.max(Math.min(lostMillis, delayMillis), call.pushbackMillis())
           if (heldMillis > 0) return heldMillis
-          if (pay(now, lateness)) {
+          if (pay(call, now, lateness)) {
             attempts.add()
             lateness = 1
             return delayMillis
@@ -85,9 +94,8 @@ const create = (stage: Stage.Instance<Settings>) =>
 
     stage.onReload((changed) => {
       settings = changed
-      if (changed.budget !== undefined) budget?.configure(changed.budget)
+      if (changed.budget !== undefined) for (const budget of budgets.values()) budget.configure(changed.budget)
       if (changed.recent !== undefined) latencies?.configure(changed.recent)
-      budget = changed.budget && (budget ?? new HedgeBudget(changed.budget))
       latencies = changed.recent && (latencies ?? new Latencies(changed.recent))
     })
 
@@ -96,14 +104,12 @@ const create = (stage: Stage.Instance<Settings>) =>
       settings: () => describe(settings),
       state: (now) => {
         const delayMillis = delayMillisAt(now)
-        return { delayMillis: delayMillis === Infinity ? undefined : delayMillis, budgetLeft: budget?.balance(now) }
+        return { delayMillis: delayMillis === Infinity ? undefined : delayMillis, budgetLeft: balanceAt(now) }
       },
       run: (next, call) => {
         const now = call.now()
-        if (budget !== undefined) {
-          budget.deposit(now)
-          showBudget(budget.balance(now))
-        }
+        budgetOf(now, call)?.deposit(now)
+        if (settings.budget !== undefined) showBudget(balanceAt(now)!)
         return call.mayHedge && settings.times > 0
           ? race(next, call, triggerOf(call, now), reporter)
           : next(call.withAttempt(call.attempt))

@@ -7,7 +7,9 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import { backoffSettings } from "../../lib/backoff.js"
 import { readContext } from "../../kernel/context.js"
+import { makeDependencyOf } from "../../kernel/dependencies.js"
 import { gauges } from "../../kernel/metrics.js"
+import { checkAnswer } from "../../kernel/predicates.js"
 import { errorOf } from "../../kernel/verdict.js"
 import { type Step, stepSchedule } from "../../compat/schedule.js"
 import type * as Policy from "../../Policy.js"
@@ -47,6 +49,12 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
     const context = yield* Effect.context<unknown>()
     const showBudget = reporter.gauge(gauges.budget, account && ((now) => account.balance(now)))
 
+    const dependencyOf = makeDependencyOf()
+    const accountOf = (call: Policy.Call) => {
+      const origin = dependencyOf(call, false)
+      return origin === undefined ? account : (account?.forOrigin?.(origin) ?? account)
+    }
+
     const step = (call: Policy.Call, exit: AnyExit, state: unknown) => {
       const input = (Exit.isSuccess(exit) ? exit.value : (errorOf(exit) ?? Cause.squash(exit.cause))) as never
       const stepped = stepSchedule(backoff, input, state)
@@ -57,6 +65,7 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
     }
 
     const plan = (call: Policy.Call): Plan => {
+      const own = accountOf(call)
       let state: unknown
       return {
         next: (_, exit, leastMillis) =>
@@ -67,9 +76,9 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
             if (wait.delayMillis === undefined) return "exhausted"
             state = wait.state
             const delayMillis = Math.max(wait.delayMillis, leastMillis)
-            if (account !== undefined && delayMillis < call.remainingMillis()) {
-              const isPaid = yield* account.isRemote ? call.wait(account.withdraw) : account.withdraw
-              showBudget(account.balance(call.now()))
+            if (own !== undefined && delayMillis < call.remainingMillis()) {
+              const isPaid = yield* own.isRemote ? call.wait(own.withdraw) : own.withdraw
+              if (own === account) showBudget(own.balance(call.now()))
               if (!isPaid) return "budget"
             }
             return delayMillis < call.remainingMillis() ? delayMillis : "deadline"
@@ -80,7 +89,8 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
     const loop = retrying(reporter, {
       isWanted: (view, exit) => {
         const isTyped = isRetried !== undefined && Exit.isFailure(exit) && Cause.isFailure(exit.cause)
-        return (isTyped ? isRetried(errorOf(exit), view.verdict(exit)) : undefined) ?? view.isRetryable(exit)
+        const answer = isTyped ? isRetried(errorOf(exit), view.verdict(exit)) : undefined
+        return checkAnswer("Retry.make", "while", answer) ?? view.isRetryable(exit)
       },
       forbids: (view) => (view.attempt > times ? "exhausted" : view.mayRetry ? undefined : "unrepeatable"),
       plan,
@@ -99,11 +109,10 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
       }),
       state: (now) => ({ budgetLeft: account?.balance(now) }),
       run: (next, call) => {
-        if (account !== undefined) {
-          const { startedAt } = call.state
-          account.deposit(startedAt)
-          showBudget(account.balance(startedAt))
-        }
+        const { startedAt } = call.state
+        const own = accountOf(call)
+        own?.deposit(startedAt)
+        if (own !== undefined && own === account) showBudget(own.balance(startedAt))
         return loop(next, call)
       }
     })

@@ -7,6 +7,7 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { RatioBudget, RefillingBudget } from "../../lib/budget.js"
+import { RecentMap } from "../../lib/recentMap.js"
 import * as internal from "./account.js"
 import type { Store } from "../../store/service.js"
 import type { OnStoreFailure, StoreOptions } from "../../store/options.js"
@@ -54,7 +55,8 @@ export interface SharedOptions extends Options, StoreOptions {
 }
 
 /**
- * Allows retries in proportion to recent calls, or up to the floor if that is more.
+ * Allows retries in proportion to recent calls, or up to the floor if that is more. Each origin of a policy's HTTP client
+ * earns and spends its own.
  *
  * @example
  * Retry.make({ times: 3, budget: RetryBudget.make({ ratio: 0.2 }) })
@@ -86,20 +88,26 @@ export const shared = (options: SharedOptions): Effect.Effect<RetryBudget, never
 /** One budget for every `Retry` that is built under this Layer and names no other. */
 export const layer = (options: Options = {}): Layer.Layer<RetryBudget> => Layer.effect(RetryBudget, make(options))
 
-const local = <Settings>(
-  stage: Stage.Instance<Settings>,
-  budget: (RatioBudget | RefillingBudget) & { configure(settings: Settings): void }
-): Effect.Effect<RetryBudget> => {
-  stage.onReload((settings) => budget.configure(settings))
-  return Effect.succeed(internal.fromAccount(internal.localAccount(budget)))
-}
+/** An origin that is dropped starts again with an unspent budget. */
+const MAX_ORIGINS = 1000
 
 /** @internal */
 export const ratioDescriptor = Stage.define({
   name: "retry-budget",
   constructorName: "RetryBudget.make",
   options: internal.ratioOptions,
-  create: (stage) => local(stage, new RatioBudget(stage.settings))
+  create: (stage) =>
+    Effect.sync(() => {
+      const first = new RatioBudget(stage.settings)
+      const others = new RecentMap<string, RatioBudget>(MAX_ORIGINS)
+      stage.onReload((settings) => [first, ...others.values()].forEach((budget) => budget.configure(settings)))
+      const forOrigin = (origin: string) => {
+        const budget = others.get(origin) ?? new RatioBudget(stage.settings)
+        others.set(origin, budget)
+        return internal.localAccount(budget)
+      }
+      return internal.fromAccount({ ...internal.localAccount(first), forOrigin })
+    })
 })
 
 /** @internal */
@@ -111,5 +119,10 @@ export const refillingDescriptor = Stage.define({
     refill: Stage.number({ above: 0, required: true }, "The retries that come back at each step. Fractions add up."),
     every: Stage.duration({ above: 0, required: true }, "The time between steps.")
   },
-  create: (stage) => local(stage, new RefillingBudget(stage.settings))
+  create: (stage) =>
+    Effect.sync(() => {
+      const budget = new RefillingBudget(stage.settings)
+      stage.onReload((settings) => budget.configure(settings))
+      return internal.fromAccount(internal.localAccount(budget))
+    })
 })

@@ -2,7 +2,7 @@
  * A retry budget as `Retry` uses it, whether it is kept in this process or in a store.
  */
 import * as Effect from "effect/Effect"
-import type { Budget } from "../../lib/budget.js"
+import type { Budget, RatioBudget, RefillingBudget } from "../../lib/budget.js"
 import type { Details } from "../../kernel/chain.js"
 import { withNow } from "../../kernel/time.js"
 import * as Stage from "../../Stage.js"
@@ -22,6 +22,8 @@ export interface Account extends Omit<Budget, "withdraw"> {
   /** Whether `withdraw` can take time. */
   readonly isRemote: boolean
   readonly settings: () => Details
+  /** The account of an HTTP client's origin after its first. Without it, all origins draw on this one. */
+  readonly forOrigin?: (origin: string) => Account
 }
 
 export const ratioOptions = {
@@ -40,7 +42,7 @@ export const fromAccount = (account: Account): RetryBudget => ({
     })
 })
 
-export const localAccount = (budget: Budget & { readonly settings: object }): Account => ({
+export const localAccount = (budget: RatioBudget | RefillingBudget): Account => ({
   deposit: (now) => budget.deposit(now),
   balance: (now) => budget.balance(now),
   withdraw: withNow((now) => Effect.succeed(budget.withdraw(now))),

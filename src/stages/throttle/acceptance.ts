@@ -16,14 +16,12 @@ export class Acceptance {
   readonly #settings: () => AcceptanceSettings
   readonly #requests: WindowedSum
   readonly #accepts: WindowedSum
-  #windowMillis: number
   #lastAt = -Infinity
 
   constructor(settings: () => AcceptanceSettings) {
     this.#settings = settings
-    this.#windowMillis = settings().windowMillis
-    this.#requests = new WindowedSum(this.#windowMillis)
-    this.#accepts = new WindowedSum(this.#windowMillis)
+    this.#requests = new WindowedSum(settings().windowMillis)
+    this.#accepts = new WindowedSum(settings().windowMillis)
   }
 
   /** The instant from which nothing is counted. */
@@ -49,11 +47,8 @@ export class Acceptance {
 
   #fit(): AcceptanceSettings {
     const settings = this.#settings()
-    if (settings.windowMillis !== this.#windowMillis) {
-      this.#windowMillis = settings.windowMillis
-      this.#requests.resize(settings.windowMillis)
-      this.#accepts.resize(settings.windowMillis)
-    }
+    this.#requests.resize(settings.windowMillis)
+    this.#accepts.resize(settings.windowMillis)
     return settings
   }
 }
