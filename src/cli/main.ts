@@ -6,7 +6,8 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import { createRequire } from "node:module"
-import { nearest, quote } from "../config/problems.js"
+import { quote } from "../config/problems.js"
+import { nearest } from "../lib/nearest.js"
 import { type Command, FAILED, MISUSED, print, printError, UsageError } from "./command.js"
 
 const commands = new Map<string, { readonly summary: string; readonly load: () => Promise<Command> }>([

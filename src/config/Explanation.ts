@@ -104,7 +104,8 @@ export const of = (policy: Policy.Policy<unknown>, options: Options = {}): Effec
     const phases = { connect: limit("connect"), write: limit("write"), read: limit("read") }
     const inAuto = snapshot.stages.find(({ stage }) => stage === "auto")?.settings.repeatable as boolean | undefined
     const repeatable = policyStateOf(policy).settings.repeatable ?? inAuto
-    const stages = flatten(stagesOf(policy)).map(({ explain, name, settings }) => {
+    const definitions = flatten(stagesOf(policy))
+    const stages = definitions.map(({ explain, name, settings }) => {
       if (repeatable === false && RACING.has(name)) return { name }
       const waitMillis = settings?.().maxWaitMillis
       return { name, waitMillis: typeof waitMillis === "number" ? waitMillis : 0, ...explain?.() }
@@ -112,10 +113,7 @@ export const of = (policy: Policy.Policy<unknown>, options: Options = {}): Effec
     const load = loadOf(stages, phases)
     return {
       policy: snapshot.policy,
-      stages: flatten(stagesOf(policy)).map(({ name, settings }) => ({
-        stage: name,
-        settings: given(settings?.() ?? {})
-      })),
+      stages: definitions.map(({ name, settings }) => ({ stage: name, settings: given(settings?.() ?? {}) })),
       phases: given(Record.mapKeys(phases, (phase) => `${phase}Millis`)),
       ...(repeatable !== undefined && { repeatable }),
       worstCaseLatencyMillis: tidy(worstLatency(stages, false)),

@@ -9,7 +9,8 @@ import { hasTypeOf, isGroupValue, type Match, membersOf, type Reader, readWith }
 import { type Place, placeOf } from "./document.js"
 import { A_DURATION, readDuration } from "./durations.js"
 import { inFileTerms } from "./fileOptions.js"
-import { mustBe, nearest, nearMiss, type Problem, quote } from "./problems.js"
+import { mustBe, type Problem, quote } from "./problems.js"
+import { nearest, nearMiss } from "../lib/nearest.js"
 
 /** Past this many problems, unknown keys get no suggestion, since the search for one is slow. */
 const MOST_SUGGESTIONS = 1000

@@ -6,21 +6,21 @@ import { flatten, type Forced, type StageDefinition, type Stages } from "../kern
 import type { PolicyState } from "../kernel/policyState.js"
 import type { PolicySpec } from "./format.js"
 
-type Lever = NonNullable<StageDefinition["force"]>
+type Force = NonNullable<StageDefinition["force"]>
 
 export class Forcing {
   /** A stage that leaves the policy is released, since it keeps its state and may return. */
-  #forced = new Map<Lever, Forced>()
+  #forced = new Map<Force, Forced>()
   #isPaused = false
 
   constructor(private readonly policy: PolicyState) {}
 
   follow(force: PolicySpec["force"], stages: Stages): void {
     const before = this.#forced
-    const levers = flatten(stages).flatMap((stage) => stage.force ?? [])
-    this.#forced = new Map(force === "open" || force === "closed" ? levers.map((lever) => [lever, force]) : [])
-    for (const [lever, state] of this.#forced) if (before.get(lever) !== state) lever(state)
-    for (const lever of before.keys()) if (!this.#forced.has(lever)) lever(undefined)
+    const forces = flatten(stages).flatMap((stage) => stage.force ?? [])
+    this.#forced = new Map(force === "open" || force === "closed" ? forces.map((each) => [each, force]) : [])
+    for (const [each, state] of this.#forced) if (before.get(each) !== state) each(state)
+    for (const each of before.keys()) if (!this.#forced.has(each)) each(undefined)
     if (before.size > 0 && this.#forced.size === 0) this.policy.trouble.forget()
 
     if (this.#isPaused === (force === "paused")) return

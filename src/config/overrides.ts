@@ -9,7 +9,8 @@ import type { Option } from "../kernel/optionKinds.js"
 import { MAX_DEPTH, parseDocument, type Place, placeOf } from "./document.js"
 import { fieldsOf } from "./fileOptions.js"
 import type { Format } from "./format.js"
-import { invalid, type InvalidConfig, nearest, nearMiss, type Problem } from "./problems.js"
+import { invalid, type InvalidConfig, type Problem } from "./problems.js"
+import { nearest, nearMiss } from "../lib/nearest.js"
 
 type Keys = ReadonlyArray<string>
 

@@ -2,9 +2,6 @@
  * What is wrong with a file, in terms that let a person mend all of it in one go.
  */
 import * as Schema from "effect/Schema"
-import { nearest, nearMiss } from "../lib/nearest.js"
-
-export { nearest, nearMiss }
 
 /** One fault in a configuration. */
 export interface Problem {

@@ -18,7 +18,8 @@ import type { Service } from "../store/service.js"
 import type { ConfigFile } from "./configFile.js"
 import { openStore, type StoreSpec } from "./fileStore.js"
 import { type LivePolicy, makeLivePolicy, type PolicyError } from "./livePolicy.js"
-import { invalid, type InvalidConfig, nearMiss, quote } from "./problems.js"
+import { invalid, type InvalidConfig, quote } from "./problems.js"
+import { nearMiss } from "../lib/nearest.js"
 import { type Format, type PhaseLimits, phaseLimitsOf, type PolicySpec } from "./format.js"
 
 export interface PolicyOptions {

@@ -1,7 +1,18 @@
 import { FetchHttpClient, HttpClient } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
-import { Backoff, Breaker, ConcurrencyLimit, Errors, Hedge, RateLimit, Retry, RetryBudget, Store, Throttle } from "effect-resilience"
+import {
+  Backoff,
+  Breaker,
+  ConcurrencyLimit,
+  Errors,
+  Hedge,
+  RateLimit,
+  Retry,
+  RetryBudget,
+  Store,
+  Throttle
+} from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 import { prepareChange } from "../../src/kernel/reconfigure.js"
 import { eventually, peer } from "../support/peer.js"
@@ -39,16 +50,18 @@ describe.each(["first", "second"])("when the %s origin to be called is down", (w
     })
   )
 
-  it.scopedLive("a shared breaker opens for it alone, also in an instance that meets the origins in the other order", () =>
-    Effect.gen(function* () {
-      const shared = Breaker.shared({ name: "partners", ...breakerOptions })
-      const { down, get, well } = yield* setUp(shared)
-      expect(yield* Effect.forEach([down, down, well, down], get)).toEqual([503, 503, 200, "BreakerOpen"])
-      const [a, b] = yield* Effect.replicateEffect(Effect.flatMap(shared, getterUnder), 2)
-      expect(yield* Effect.forEach([well, down, well], a)).toEqual([200, "BreakerOpen", 200])
-      expect(yield* Effect.forEach([down, well, down], b)).toEqual(["BreakerOpen", 200, "BreakerOpen"])
-      expect(down.seen).toHaveLength(2)
-    }).pipe(Effect.provide(Store.layerMemory))
+  it.scopedLive(
+    "a shared breaker opens for it alone, also in an instance that meets the origins in the other order",
+    () =>
+      Effect.gen(function* () {
+        const shared = Breaker.shared({ name: "partners", ...breakerOptions })
+        const { down, get, well } = yield* setUp(shared)
+        expect(yield* Effect.forEach([down, down, well, down], get)).toEqual([503, 503, 200, "BreakerOpen"])
+        const [a, b] = yield* Effect.replicateEffect(Effect.flatMap(shared, getterUnder), 2)
+        expect(yield* Effect.forEach([well, down, well], a)).toEqual([200, "BreakerOpen", 200])
+        expect(yield* Effect.forEach([down, well, down], b)).toEqual(["BreakerOpen", 200, "BreakerOpen"])
+        expect(down.seen).toHaveLength(2)
+      }).pipe(Effect.provide(Store.layerMemory))
   )
 
   it.scopedLive("it spends only its own retry budget, and earns no retries from the other's calls", () =>

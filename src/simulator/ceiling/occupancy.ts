@@ -2,6 +2,8 @@
  * How many of a replica's workers are booked at each instant, as a step function. Equal steps are merged, so a backlog
  * of any length is one step.
  */
+import { firstAbove } from "../sorted.js"
+
 export class Occupancy {
   /** `#counts[i]` workers are booked from `#times[i]` until `#times[i + 1]`. The last count is 0. */
   readonly #times = [-Infinity]
@@ -50,12 +52,6 @@ export class Occupancy {
   }
 
   #indexAt(at: number): number {
-    let [low, high] = [0, this.#times.length - 1]
-    while (low < high) {
-      const middle = (low + high + 1) >> 1
-      if (this.#times[middle]! <= at) low = middle
-      else high = middle - 1
-    }
-    return low
+    return firstAbove(this.#times, at) - 1
   }
 }

@@ -3,6 +3,7 @@
  * retry or one that a policy held back, fares like a request that was logged at about the time when it is sent.
  */
 import type { Rng, Work } from "../run/random.js"
+import { firstAbove } from "../sorted.js"
 import type { Traffic } from "./traffic.js"
 
 /** A first attempt that is sent this soon after its logged time is still the logged one. */
@@ -57,7 +58,7 @@ export class LoggedDependency {
     const ends = [
       times[row]! + this.#millisToSucceed(row),
       ...this.#neighbours(row, from).map((like) => from + this.#millisToSucceed(like)),
-      this.#soonestEnd[this.#firstAfter(from) + 1] ?? Infinity
+      this.#soonestEnd[firstAbove(times, from) + 1] ?? Infinity
     ]
     return Math.min(...ends) < times[row]! + patienceMillis
   }
@@ -68,18 +69,7 @@ export class LoggedDependency {
 
   /** The other requests that were logged just before and just after an instant. */
   #neighbours(row: number, now: number): ReadonlyArray<number> {
-    const after = Math.max(row + 1, this.#firstAfter(now))
+    const after = Math.max(row + 1, firstAbove(this.traffic.times, now))
     return [after - 1 === row ? row - 1 : after - 1, after].filter((each) => each in this.traffic.times)
-  }
-
-  #firstAfter(now: number): number {
-    const { times } = this.traffic
-    let [low, high] = [0, times.length]
-    while (low < high) {
-      const middle = (low + high) >> 1
-      if (times[middle]! <= now) low = middle + 1
-      else high = middle
-    }
-    return low
   }
 }

@@ -3,11 +3,10 @@
  * so the order of timers at a boundary cannot move an event across it.
  */
 import type { Event } from "../../kernel/events.js"
-import { Histogram } from "./histogram.js"
+import { Histogram, ratio } from "./histogram.js"
 import type { Plan } from "../scenario/plan.js"
 import { Recovery } from "./recovery.js"
 import type { Request } from "../run/request.js"
-import { ratio } from "./histogram.js"
 import type { Job } from "../run/replica.js"
 import type { Latencies, Period, VariantReport } from "./report.js"
 import { byName, Counter, RequestTally, ServiceTally } from "./counters.js"

@@ -1,3 +1,6 @@
+/**
+ * A user's request in a run, and the recorded requests that a replay sends in place of drawn ones.
+ */
 import type { Level } from "../../kernel/priority.js"
 import type { Luck, Rng, Work } from "./random.js"
 

@@ -23,7 +23,8 @@ import {
 } from "../../kernel/optionKinds.js"
 import { levels } from "../../kernel/priority.js"
 import { limits } from "../limits.js"
-import type { Fault, Latency, Metric } from "./definition.js"
+import { measures } from "../report/measures.js"
+import type { Fault, Latency } from "./definition.js"
 
 export const DEFAULT_PATIENCE_MILLIS = 30_000
 
@@ -44,22 +45,6 @@ export const keysOfFault: Readonly<Record<Fault["kind"], ReadonlyArray<string>>>
   lost: ["share"],
   quota: ["rate", "burst"]
 }
-
-const metrics: ReadonlyArray<Metric> = [
-  "success",
-  "goodput",
-  "p50",
-  "p95",
-  "p99",
-  "p999",
-  "multiplication",
-  "refusals",
-  "queue",
-  "wasted",
-  "recovery",
-  "score",
-  "load"
-]
 
 const keysIn = <Key extends string>(table: Readonly<Record<Key, unknown>>) => Object.keys(table) as Array<Key>
 
@@ -164,7 +149,7 @@ const faultOptions = {
 const bound = [number({ min: 0 }), duration({})] as const
 
 const expectationOptions = {
-  metric: choice(metrics, { required: true }, "The result that is bounded."),
+  metric: choice(keysIn(measures), { required: true }, "The result that is bounded."),
   variant: text({ defaultText: "every variant" }, "The variant that it holds for."),
   load: text({}, "Narrows success, goodput or a percentile to one load."),
   service: text({}, "Narrows multiplication, load, queue or wasted to one service."),

@@ -36,7 +36,6 @@ export interface Plan {
   readonly expectations: ReadonlyArray<ExpectationPlan>
 }
 
-export { DEFAULT_PATIENCE_MILLIS } from "./options.js"
 const DEFAULT_INTERVALS = 120
 
 const roundMillis = [1, 10, 100, 250, 500].concat(
@@ -57,8 +56,7 @@ const loadPlanOf = (
     const until = checker.narrow(duration({ above: from || 0, max: durationMillis }), span.at("until"))
     return [from, until ?? durationMillis] as const
   }
-  const { arrivals, clients, cost, keys, patienceMillis, priority, rate, repeatable } = values
-  const steady = flowOf(...spanAt(place), rate, values.ramp ?? rate)
+  const steady = flowOf(...spanAt(place), values.rate, values.ramp ?? values.rate)
   const spikes = (values.spikes ?? []).map(({ extra }, index) =>
     flowOf(...spanAt(place.at("spikes", index)), extra, extra)
   )
@@ -70,17 +68,11 @@ const loadPlanOf = (
     (kind: Period["kind"]) =>
     ({ fromMillis, untilMillis }: Flow) => ({ kind, subject: name, fromMillis, untilMillis })
   return {
+    ...values,
     name,
     service: checker.indexAmong(services, "service", place.at("service")),
     flows: [steady, ...spikes, ...bursts],
-    periods: [...spikes.map(period("spike")), ...bursts.map(period("burst"))],
-    arrivals,
-    keys,
-    priority,
-    cost,
-    patienceMillis,
-    clients,
-    repeatable
+    periods: [...spikes.map(period("spike")), ...bursts.map(period("burst"))]
   }
 }
 

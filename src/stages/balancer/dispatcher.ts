@@ -15,7 +15,7 @@ import { checkKey } from "../../kernel/options.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import type { Standalone } from "../../kernel/standalone.js"
 import { countsAgainst, errorOf, payloadOf, provesNotDone } from "../../kernel/verdict.js"
-import type { EndpointPool, Lease, Result } from "./endpointPool.js"
+import type { EndpointPool, Assignment, Result } from "./endpointPool.js"
 import type { Membership, Opened } from "./membership.js"
 import { hashOf, homeOf } from "./sticky.js"
 import { noteTried, triedByOtherAttempts } from "./tried.js"
@@ -64,10 +64,10 @@ export class Dispatcher<Endpoint> {
             const result = member === homeOf(this.pool.members, hash) ? "home" : "away"
             this.stage.reporter.announce({ _tag: "StickyCall", result })
           }
-          const lease = this.pool.start(member, now, hash)
+          const assignment = this.pool.start(member, now, hash)
           this.#showInFlight(++this.#inFlight)
           return afterwards(restore(Effect.suspend(() => f(member.value.endpoint))), (exit) =>
-            this.#answer(call, lease, exit)
+            this.#answer(call, assignment, exit)
           )
         })
       )
@@ -82,27 +82,28 @@ export class Dispatcher<Endpoint> {
     })
   }
 
-  #answer(call: Call, lease: Lease<Opened<Endpoint>>, exit: Exit.Exit<unknown, unknown>): void {
-    const { startedAt } = lease
+  #answer(call: Call, assignment: Assignment<Opened<Endpoint>>, exit: Exit.Exit<unknown, unknown>): void {
+    const { startedAt } = assignment
     const now = call.now()
     const verdict = verdictForAllKeys(call, exit, call.judge(exit, startedAt))
     const spansPause = call.wasPausedSince(startedAt)
-    lease.member.turnsAway = countsAgainst(verdict) && provesNotDone(errorOf(exit))
+    assignment.member.turnsAway = countsAgainst(verdict) && provesNotDone(errorOf(exit))
     // A pause of this process can make a call time out, but not make an endpoint turn it away.
-    const isFailure = countsAgainst(verdict) && (!spansPause || lease.member.turnsAway)
+    const isFailure = countsAgainst(verdict) && (!spansPause || assignment.member.turnsAway)
     const result = verdict === "success" ? "success" : isFailure ? "failure" : "unknown"
-    this.pool.answer(lease, now, result, spansPause)
+    this.pool.answer(assignment, now, result, spansPause)
     if (result === "success" && !spansPause) this.stage.policyState.recordSuccess(now - startedAt)
     // `whenReleased` would give the verdict on the enclosing attempt, of which this use may be only a part.
     const open = call.state.openResultOf(payloadOf(exit)) ?? (result === "success" ? call.held : undefined)
-    if (open === undefined) this.#release(lease, now, result)
-    else open.onRelease(() => this.#release(lease, call.now(), open.lateVerdict === undefined ? result : "failure"))
+    if (open === undefined) this.#release(assignment, now, result)
+    else
+      open.onRelease(() => this.#release(assignment, call.now(), open.lateVerdict === undefined ? result : "failure"))
   }
 
-  #release(lease: Lease<Opened<Endpoint>>, now: number, result: Result): void {
+  #release(assignment: Assignment<Opened<Endpoint>>, now: number, result: Result): void {
     const { reporter } = this.stage
-    const { member } = lease
-    const change = this.pool.release(lease, now, result)
+    const { member } = assignment
+    const change = this.pool.release(assignment, now, result)
     const endpoint = member.value.label
     this.#showInFlight(--this.#inFlight)
     if (member.pending === 0) member.value.release?.()

@@ -38,7 +38,7 @@ const LEAST_HEALTH = 0.01
 const AVOID_DOWN_MILLIS = 1000
 
 /** One call on one endpoint. */
-export interface Lease<T> {
+export interface Assignment<T> {
   readonly member: Member<T>
   readonly startedAt: number
   readonly generation: number
@@ -163,7 +163,7 @@ export class EndpointPool<T> {
     return this.#weighted === 0 ? drawTwo(members, random) : drawTwoByWeight(members, random)
   }
 
-  start(member: Member<T>, now: number, key?: number): Lease<T> {
+  start(member: Member<T>, now: number, key?: number): Assignment<T> {
     member.countPending(1, key)
     if (member.unanswered++ === 0) {
       member.idleAge = this.#age(member, now)
@@ -175,14 +175,14 @@ export class EndpointPool<T> {
   }
 
   /** Notes a call's answer. Its latency counts unless it `spansPause` of this process. */
-  answer({ generation, member, startedAt }: Lease<T>, now: number, result: Result, spansPause = false): void {
+  answer({ generation, member, startedAt }: Assignment<T>, now: number, result: Result, spansPause = false): void {
     if (generation === member.generation && !spansPause) this.#sample(member, now - startedAt, now, result)
     member.unanswered--
     this.#mark(member, now)
   }
 
   /** Ends a call that has been answered, and says what that changed. */
-  release({ generation, key, member }: Lease<T>, now: number, result: Result): "ejected" | "restored" | undefined {
+  release({ generation, key, member }: Assignment<T>, now: number, result: Result): "ejected" | "restored" | undefined {
     member.countPending(-1, key)
     if (generation !== member.generation || result === "unknown") return undefined
     member.failures = result === "success" ? 0 : member.failures + 1

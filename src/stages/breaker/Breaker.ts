@@ -131,7 +131,9 @@ export const descriptor = Stage.define({
           const now = call.now()
           const key = dependencyOf(call, circuits.settings.perKey)
           const entered = new BreakerCall(circuits, circuits.cellFor(key, now), key, call, now)
-          return entered.permit === undefined ? entered.refuse() : afterwards(next(call), (exit) => entered.settle(exit))
+          return entered.permit === undefined
+            ? entered.refuse()
+            : afterwards(next(call), (exit) => entered.settle(exit))
         }
       })
 

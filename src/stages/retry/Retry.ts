@@ -40,7 +40,7 @@ export const make = <E = never, R = never, R2 = never, X = never, R3 = never>(
 
 type Settings = Stage.ValuesOf<typeof retryOptions>
 
-const planOf = (settings: Settings) => ({ ...settings, backoff: backoffSettings.get(settings.backoff) })
+const retriesOf = (settings: Settings) => ({ ...settings, backoff: backoffSettings.get(settings.backoff) })
 
 const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
   Effect.gen(function* () {
@@ -103,7 +103,7 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
       settings: () => ({
         times,
         maxRetryAfterMillis,
-        ...describeBackoff(planOf(settings)),
+        ...describeBackoff(retriesOf(settings)),
         budget: account !== undefined,
         ...flatDetails(account?.settings() ?? {}, "budget")
       }),
@@ -125,7 +125,7 @@ export const descriptor = Stage.define({
   meaning: "Retries transient failures.",
   options: retryOptions,
   events: retryEvents,
-  explain: (settings, shown) => explain(planOf(settings), shown),
+  explain: (settings, shown) => explain(retriesOf(settings), shown),
   create
 }) as Stage.Descriptor<Options<unknown, unknown, unknown, unknown, unknown>, Policy.Policy>
 

@@ -6,7 +6,7 @@ import { type Effects, product, type Surroundings, warnIf } from "../../kernel/e
 import { type BackoffSettings, longestWaits, waitRange } from "../../lib/backoff.js"
 import { showMillis } from "../../lib/showMillis.js"
 
-export interface Plan {
+export interface Retries {
   readonly times: number
   readonly maxRetryAfterMillis: number
   /** `undefined` for a schedule that is not one of ours. */
@@ -22,7 +22,7 @@ const sumOfLongestWaits = (backoff: BackoffSettings, times: number, leastMillis 
   return waits.reduce((sum, wait) => sum + Math.max(wait, leastMillis), restMillis)
 }
 
-export const describeBackoff = ({ backoff, times }: Plan): Details => {
+export const describeBackoff = ({ backoff, times }: Retries): Details => {
   if (backoff === undefined) return { backoff: "custom" }
   const { jitter } = backoff
   return {
@@ -34,7 +34,7 @@ export const describeBackoff = ({ backoff, times }: Plan): Details => {
 }
 
 /** The retries that can start before a deadline, if each attempt fails at once and each wait is at its shortest. */
-const retriesWithin = ({ backoff, times }: Plan, deadlineMillis: number): number => {
+const retriesWithin = ({ backoff, times }: Retries, deadlineMillis: number): number => {
   if (backoff === undefined || deadlineMillis === Infinity) return times
   let leftMillis = deadlineMillis
   let waitMillis = 0
@@ -45,7 +45,7 @@ const retriesWithin = ({ backoff, times }: Plan, deadlineMillis: number): number
   return Math.min(times, WAITS_SUMMED + Math.ceil(leftMillis / waitMillis) - 1)
 }
 
-const timeWarnings = ({ backoff, times }: Plan, { attemptLimitMillis, deadlineMillis }: Surroundings) => {
+const timeWarnings = ({ backoff, times }: Retries, { attemptLimitMillis, deadlineMillis }: Surroundings) => {
   // If nothing ends an attempt that hangs, only the waits are known.
   const attemptMillis = attemptLimitMillis === Infinity ? 0 : attemptLimitMillis
   const waitsMillis = backoff === undefined ? 0 : sumOfLongestWaits(backoff, times)
@@ -67,7 +67,7 @@ const timeWarnings = ({ backoff, times }: Plan, { attemptLimitMillis, deadlineMi
   ]
 }
 
-const loadWarnings = ({ backoff, times }: Plan, ratio: number | undefined) => {
+const loadWarnings = ({ backoff, times }: Retries, ratio: number | undefined) => {
   const [least, greatest] = backoff === undefined ? [0, 1] : waitRange(backoff, 0, backoff.baseMillis)
   return [
     ...warnIf(
@@ -89,8 +89,8 @@ const loadWarnings = ({ backoff, times }: Plan, ratio: number | undefined) => {
 }
 
 /** `shown` has the settings of the budget, which may be of either kind. */
-export const explain = (plan: Plan, shown: Details): Effects => {
-  const { backoff, maxRetryAfterMillis, times } = plan
+export const explain = (retries: Retries, shown: Details): Effects => {
+  const { backoff, maxRetryAfterMillis, times } = retries
   if (times === 0) return { repeats: () => ({ most: 0 }) }
   const {
     budgetEveryMillis = 1,
@@ -106,10 +106,10 @@ export const explain = (plan: Plan, shown: Details): Effects => {
         : product(times + 1, innerMillis) +
           sumOfLongestWaits(backoff, times, obeysRetryAfter ? maxRetryAfterMillis : 0),
     repeats: ({ deadlineMillis }) => ({
-      most: retriesWithin(plan, deadlineMillis),
+      most: retriesWithin(retries, deadlineMillis),
       sustained: ratio,
       floorPerSecond: budgetMinPerSecond + (budgetRefill * 1000) / budgetEveryMillis
     }),
-    warnings: (around) => [...timeWarnings(plan, around), ...loadWarnings(plan, ratio)]
+    warnings: (around) => [...timeWarnings(retries, around), ...loadWarnings(retries, ratio)]
   }
 }
