@@ -12,13 +12,13 @@ import * as Stream from "effect/Stream"
 import type * as Types from "effect/Types"
 import type { CallOptions } from "./kernel/call.js"
 import { controlNames, type Controls } from "./kernel/controls.js"
+import { Engine } from "./kernel/engine.js"
 import type { TimedOut } from "./kernel/errors.js"
 import { checkOf } from "./kernel/options.js"
 import { warnOfUnknown } from "./kernel/readOptions.js"
 import type { Classify } from "./kernel/verdict.js"
 import {
   combine,
-  Engine,
   fromEngine,
   type IdleError,
   isPolicy,
@@ -35,7 +35,8 @@ export type { Health, Problem } from "./kernel/health.js"
 export type { Event } from "./kernel/events.js"
 export type { Details, StageDefinition } from "./kernel/chain.js"
 export type { Classify, Verdict } from "./kernel/verdict.js"
-export { type Policy, type Snapshot, stage } from "./kernel/policy.js"
+export type { Snapshot } from "./kernel/engine.js"
+export { type Policy, stage } from "./kernel/policy.js"
 
 /** Any effect that yields a policy: a constructor, a service's tag, or a `Config` lookup followed by a constructor. */
 export type Stage<X = unknown, E = unknown, R = unknown> = Effect.Effect<Policy<X>, E, R>

@@ -106,7 +106,7 @@ export const causeOfRejection = (reason: unknown): Cause.Cause<unknown> | undefi
 
 const tuple = <Items extends Array<unknown>>(...items: Items): Items => items
 
-/** A ref's value as Effect keeps it, made without literals. `kernel/records.ts` says why. */
+/** A ref's value as Effect keeps it, made without literals, which V8 may allocate in its old generation. */
 export const stackOf = <A>(id: FiberId.Runtime, value: A): [[FiberId.Runtime, A]] => tuple(tuple(id, value))
 
 /** A value that a fiber's forks inherit, and that they never hand back. */

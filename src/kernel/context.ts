@@ -6,15 +6,24 @@ import type * as Exit from "effect/Exit"
 import { isResolving } from "../compat/batching.js"
 import { type AnyFiber, dropperOf, FiberLocal, isBoundTo, processWide } from "../compat/fiber.js"
 import { uninterruptibleMask } from "../compat/regions.js"
-import type { CallContext } from "./call.js"
-import { type Deadline, type DeadlineOwner, inForce, millisLeft } from "./deadline.js"
+import type { Call, CallContext, Observer } from "./call.js"
+import { type Deadline, type DeadlineOwner, DeadlineRecord, inForce, millisLeft } from "./deadline.js"
 import type { Level } from "./priority.js"
-import { ContextRecord, DeadlineRecord } from "./records.js"
 import { timeOf } from "./time.js"
 
 export type { CallContext, Observer } from "./call.js"
 export { type Deadline, millisLeft } from "./deadline.js"
 export { type Level, levels } from "./priority.js"
+
+export class ContextRecord implements CallContext {
+  constructor(
+    readonly deadline: Deadline | undefined,
+    readonly priority: Level,
+    readonly call: Call | undefined,
+    readonly mayWait: boolean,
+    readonly observer: Observer | undefined
+  ) {}
+}
 
 /** It is compared by identity, so copies of this package in one process share it. */
 export const NO_CONTEXT: CallContext = processWide<CallContext>("effect-resilience/NoContext/v1", () => ({

@@ -20,6 +20,17 @@ export interface Deadline {
   expired: boolean
 }
 
+export class DeadlineRecord implements Deadline {
+  expired = false
+
+  constructor(
+    readonly at: number,
+    readonly durationMillis: number,
+    readonly scope: Deadline["scope"],
+    readonly owner: DeadlineOwner
+  ) {}
+}
+
 export const inForce = (deadline: Deadline | undefined): Deadline | undefined =>
   deadline?.owner.isAnswered === true ? undefined : deadline
 

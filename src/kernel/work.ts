@@ -7,7 +7,7 @@ import type { Call } from "./call.js"
 import { withExit } from "./chain.js"
 import { expose } from "./childFiber.js"
 import { isUnstartedInside, judge, judgeCut, noteError } from "./classify.js"
-import { ContextRecord } from "./records.js"
+import { ContextRecord } from "./context.js"
 import { claimOutwards, type Marked, markStart } from "./repeats.js"
 import { isInterruption } from "./verdict.js"
 

@@ -5,7 +5,7 @@
 import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import type { Costs } from "../kernel/call.js"
+import type { CallOptions, Costs, TransportHooks } from "../kernel/call.js"
 import { type Level, levels, withRemoteCaller } from "../kernel/context.js"
 import { localError, Overloaded, RateLimited, type TimedOut } from "../kernel/errors.js"
 import { followBlock } from "../kernel/fileBlocks.js"
@@ -13,7 +13,6 @@ import { keyOverloads } from "../kernel/keyLimit.js"
 import type { EventKind } from "../kernel/metrics.js"
 import { checkOf } from "../kernel/options.js"
 import { type Policy, policyStateOf } from "../kernel/policy.js"
-import { RequestFacts } from "../kernel/records.js"
 import { readTimeoutMillis } from "../lib/headers.js"
 import { checkPolicy } from "./client.js"
 import { isLate, refusalWaitMillis } from "./problem.js"
@@ -26,6 +25,19 @@ type AnyEffect = Effect.Effect<unknown, unknown, unknown>
 
 const skipped: EventKind = {
   counter: { name: "skipped_total", description: "Requests that a server's skip let past its policy" }
+}
+
+/** The facts of a request that a server handles. */
+class RequestFacts implements CallOptions {
+  readonly repeatable = false
+
+  constructor(
+    readonly transport: TransportHooks,
+    readonly key: string | undefined,
+    readonly cost: number | undefined,
+    readonly permits: number | undefined,
+    readonly costs?: Costs | undefined
+  ) {}
 }
 
 /** One middleware's way into its policy. Its options have passed `checkOptions`. */
