@@ -52,6 +52,8 @@ const rangeOf = (option: Option): string =>
     })
     .join(", or ")
 
+const sentenceOf = (words: string): string => `${words[0]!.toUpperCase()}${words.slice(1)}.`
+
 const defaultOf = (option: Option): string => {
   const given = option.default
   if (option.required === true) return option.defaultText ?? "required"
@@ -61,12 +63,22 @@ const defaultOf = (option: Option): string => {
   return typeof given === "number" ? showNumber(given) : `\`${JSON.stringify(given)}\``
 }
 
+/** An option's comment states its whole range. A table adds only what a reader would not guess. */
+const PLAIN_RANGE = /^(a (duration|(whole )?number) (from [01]|above 0)(, or (infinite|an object))?)?$/
+
+const meaningOf = (option: Option): string => {
+  const range = rangeOf(option)
+  return option.kind === "custom" || PLAIN_RANGE.test(range)
+    ? option.meaning!
+    : `${option.meaning} ${sentenceOf(range)}`
+}
+
 const rowsOf = (fields: Fields, prefix = ""): ReadonlyArray<string> =>
   Object.entries(fields).flatMap(([key, option]) =>
     option.meaning === undefined
       ? []
       : [
-          `| \`${prefix}${key}\` | ${defaultOf(option)} | ${rangeOf(option)} | ${option.meaning} |`,
+          `| \`${prefix}${key}\` | ${defaultOf(option)} | ${meaningOf(option)} |`,
           ...rowsOf(fieldsOf(option), `${prefix}${key}.`)
         ]
   )
@@ -81,13 +93,17 @@ export const withTables = (page: string, text: string): Promise<string> =>
   replaceEach(text, /^(<!-- options (\S+)(.*) -->)\n+(?:\|.*\n)*/gm, async (_, marker, reference, keys) => {
     const fields = await load(reference)
     const chosen = (keys.match(/\S+/g) ?? Object.keys(fields)).map((key) => [key, fields[key]!])
-    const lines = ["| Option | Default | Range | Meaning |", "|-|-|-|-|", ...rowsOf(Object.fromEntries(chosen))]
+    const lines = ["| Option | Default | Meaning |", "|-|-|-|", ...rowsOf(Object.fromEntries(chosen))]
     return `${marker}\n\n${await format(lines.join("\n"), { ...(await resolveConfig(page)), parser: "markdown" })}`
   })
 
 const commentOf = (option: Option): string => {
-  const range = (option.kind === "custom" ? "" : rangeOf(option)).replace(/^./, (first) => first.toUpperCase())
-  const text = [option.meaning, range && `${range}.`, option.required === true ? "" : `Default: ${defaultOf(option)}.`]
+  const range = option.kind === "custom" ? "" : rangeOf(option)
+  const text = [
+    option.meaning,
+    range && sentenceOf(range),
+    option.required === true ? "" : `Default: ${defaultOf(option)}.`
+  ]
     .filter(Boolean)
     .join(" ")
   if (text.length + "  /**  */".length <= WIDTH) return `  /** ${text} */\n`

@@ -31,12 +31,12 @@ export const readBalance = (client: BankClient) =>
 // Effect<Balance, GrpcError | TimedOut | BreakerOpen, Bank>
 // #endregion
 
-// #region server
 class Admission extends Policy.Service<Admission>()("Admission", [
   Timeout.make("5 seconds"),
   RateLimit.make({ algorithm: "token-bucket", limit: 100, per: "1 second" })
 ]) {}
 
+// #region server
 const getBalance = ({ request }: Grpc.ServerUnaryCall<Account, Balance>) => {
   const balance = balances.get(request.id)
   return balance === undefined

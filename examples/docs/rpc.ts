@@ -17,12 +17,12 @@ class Users extends RpcGroup.make(
 ).middleware(Guard) {}
 // #endregion
 
-// #region server
 class Admission extends Policy.Service<Admission>()("Admission", [
   Timeout.make("5 seconds"),
   RateLimit.make({ algorithm: "token-bucket", limit: 100, per: "1 second" })
 ]) {}
 
+// #region server
 // Provide it to `RpcServer.layer(Users)`, beside the handlers.
 export const GuardLive = Layer.effect(
   Guard,
@@ -35,13 +35,13 @@ export const GuardLive = Layer.effect(
 ).pipe(Layer.provide(Admission.Default))
 // #endregion
 
-// #region client
 class UsersPolicy extends Policy.Service<UsersPolicy>()("Users", [
   Timeout.make("3 seconds"),
   Retry.make({ times: 2 }),
   Breaker.make({ consecutiveFailures: 5, openFor: "30 seconds" })
 ]) {}
 
+// #region client
 export const program = Effect.gen(function* () {
   const client = yield* RpcClient.make(Users)
   const policy = yield* UsersPolicy

@@ -34,6 +34,7 @@ const main = Effect.gen(function* () {
   yield* ServiceServer.drainOnShutdown("api")
   return yield* Effect.never
 })
+// #endregion
 
 // The file is loaded before the port opens, since a request that arrives before `serveEffect` is never answered.
 Effect.scoped(main).pipe(
@@ -41,4 +42,3 @@ Effect.scoped(main).pipe(
   Effect.provide(Policies.layerFile(file, { watch: true })),
   NodeRuntime.runMain
 )
-// #endregion

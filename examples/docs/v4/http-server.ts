@@ -7,7 +7,6 @@ import { HttpServerPolicy } from "effect-resilience/v4/http"
 const search = HttpServerResponse.text("results")
 const routes = HttpRouter.add("GET", "/search", search)
 
-// #region smallest
 class Admission extends Policy.Service<Admission>()("Admission", [
   Timeout.make("5 seconds"),
   RateLimit.make({ algorithm: "token-bucket", limit: 100, per: "1 minute" }),
@@ -18,6 +17,7 @@ const admit = Effect.map(Admission, (policy) =>
   HttpServerPolicy.middleware(policy, { key: HttpServerPolicy.clientAddress({ trustedHops: 1 }) })
 )
 
+// #region smallest
 // It guards the routes that it is provided to.
 const Admitted = Layer.unwrap(Effect.map(admit, (middleware) => HttpRouter.middleware(middleware).layer))
 

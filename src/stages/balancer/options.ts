@@ -40,12 +40,9 @@ export interface Options<Address, Endpoint = Address, R = never> {
   readonly endpoints: ReadonlyArray<Address> | Stream.Stream<Change<Address>, unknown, R>
   /** The `policy` label of its metrics and logs. Default: `"unnamed"`. */
   readonly name?: string | undefined
-  /** Tells endpoints apart, and names them in logs and snapshots. Default: they are compared with `Equal.equals`. */
+  /** Tells endpoints apart, and names them in logs and snapshots. Default: `Equal.equals`. */
   readonly key?: ((address: Address) => string) | undefined
-  /**
-   * An endpoint's share of its tier's calls, from 0, which is none. It is asked once, as the endpoint is inserted.
-   * Default: 1 for all.
-   */
+  /** An endpoint's share of its tier's calls, from 0. It is asked once. Default: 1 for all. */
   readonly weight?: ((address: Address) => number) | undefined
   /**
    * An endpoint's tier, from 0. A higher tier gets calls only as the lower ones fail or fill. It is asked once.
@@ -73,8 +70,8 @@ export interface Options<Address, Endpoint = Address, R = never> {
   /** When to eject an endpoint, or `false` for never. Default: on. */
   readonly ejection?: EjectionOptions | false | undefined
   /**
-   * While there is no endpoint, calls wait for the stream's first one, or for one that is being acquired, until this
-   * long after the balancer was built or the endpoint inserted. A duration from 0. Default: 5 seconds.
+   * How long after the start, or after an insert, calls may wait for a first endpoint. A duration from 0. Default: 5
+   * seconds.
    */
   readonly maxWait?: Duration.DurationInput | undefined
 }
@@ -122,12 +119,12 @@ export const balancerOptions = {
   ),
   name: nameOption,
   key: Stage.callback<Any["key"]>(
-    { defaultText: "they are compared with `Equal.equals`" },
+    { defaultText: "`Equal.equals`" },
     "Tells endpoints apart, and names them in logs and snapshots."
   ),
   weight: Stage.callback<Any["weight"]>(
     { defaultText: "1 for all" },
-    "An endpoint's share of its tier's calls, from 0, which is none. It is asked once, as the endpoint is inserted."
+    "An endpoint's share of its tier's calls, from 0. It is asked once."
   ),
   tier: Stage.callback<Any["tier"]>(
     { defaultText: "0 for all" },
@@ -157,8 +154,7 @@ export const balancerOptions = {
   ejection: Stage.toggle(ejectionOptions, { default: {} }, "When to eject an endpoint, or `false` for never."),
   maxWait: Stage.duration(
     { default: "5 seconds" },
-    "While there is no endpoint, calls wait for the stream's first one, or for one that is being acquired, until " +
-      "this long after the balancer was built or the endpoint inserted."
+    "How long after the start, or after an insert, calls may wait for a first endpoint."
   ),
   acquire: Stage.callback<Any["acquire"]>(
     {},

@@ -34,9 +34,8 @@ export interface Options {
    */
   readonly minimumCalls?: number | undefined
   /**
-   * The length of a break. A schedule, whose steps must not wait, gives its next delay after each failed probe, repeats
-   * its last once it ends, and starts over when the breaker closes. A duration from 0, or a Schedule. Default: 30
-   * seconds.
+   * The length of a break. A schedule gives its next delay after each failed probe, and repeats its last once it ends.
+   * Its steps must not wait. A duration from 0, or a Schedule. Default: 30 seconds.
    */
   readonly openFor?: Duration.DurationInput | Schedule.Schedule<unknown> | undefined
   /** How many probes must succeed after a break. No more run at once. A whole number from 1. Default: 1. */
@@ -98,8 +97,8 @@ export const breakerOptions = {
   openFor: Stage.either(
     [Stage.duration({}), growingBreaks],
     { default: DEFAULT_BREAK_MILLIS, otherNames: /^(resettimeout|halfopenafter|breakduration|cooldown)$/ },
-    "The length of a break. A schedule, whose steps must not wait, gives its next delay after each failed probe, " +
-      "repeats its last once it ends, and starts over when the breaker closes."
+    "The length of a break. A schedule gives its next delay after each failed probe, and repeats its last once it ends. " +
+      "Its steps must not wait."
   ),
   probes: Stage.integer({ min: 1, default: 1 }, "How many probes must succeed after a break. No more run at once."),
   probeTimeout: Stage.duration(

@@ -30,8 +30,8 @@ export interface Options<E = never, R = never, R2 = never, X = never, R3 = never
   /** A longer `retryAfter` ends the retries. A duration from 0, or infinite. Default: 1 minute. */
   readonly maxRetryAfter?: Duration.DurationInput | undefined
   /**
-   * `(error, verdict)` says whether a typed error is retried; `undefined` leaves it to the verdict. Other rules hold.
-   * Default: transient errors are retried.
+   * `(error, verdict)` says at once whether a typed error is retried. `undefined` leaves it to the verdict. Default:
+   * transient errors are retried.
    */
   while?(this: void, error: unknown, verdict: Policy.Verdict): boolean | undefined
   /**
@@ -120,7 +120,7 @@ export const retryOptions = {
   ...retryAfterOptions,
   while: Stage.callback<NonNullable<Options["while"]>>(
     { defaultText: "transient errors are retried" },
-    "`(error, verdict)` says whether a typed error is retried; `undefined` leaves it to the verdict. Other rules hold."
+    "`(error, verdict)` says at once whether a typed error is retried. `undefined` leaves it to the verdict."
   ),
   ...beforeRetryOptions
 }
