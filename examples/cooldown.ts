@@ -15,6 +15,7 @@ export const Cooldown = Stage.define({
     maxWait: Stage.duration({ default: 0, atMost: "pause" }, "The longest that a call waits for the end."),
     maxWaiting: Stage.integer({ min: 0, default: 100 }, "The most calls that wait at once.")
   },
+  // #endregion
   refusals: [Errors.Throttled],
   events: {
     CoolingDown: Stage.event<{ readonly forMillis: number }>({
@@ -26,7 +27,6 @@ export const Cooldown = Stage.define({
     warnings: () =>
       pauseMillis > 60_000 ? [{ code: "long-cooldown", message: "One failure costs over a minute." }] : []
   }),
-  // #endregion
   create: (stage) =>
     Effect.sync(() => {
       let failedAt = -Infinity

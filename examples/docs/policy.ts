@@ -32,13 +32,13 @@ export const refund = charge.pipe(
   Payments.runWith({ key: "merchant-7", cost: 5, repeatable: false }),
   Priority.withLevel("high")
 )
+// #endregion
 
 export const settled = Effect.flatMap(Payments, (policy) =>
   policy.run(charge, {
     classify: (exit) => (Exit.isSuccess(exit) && exit.value.status === "pending" ? "transient" : undefined)
   })
 )
-// #endregion
 
 // #region shared
 class Connections extends Policy.Service<Connections>()("Connections", ConcurrencyLimit.make({ limit: 20 })) {}
