@@ -55,9 +55,9 @@ export interface Options {
 /**
  * A figure without a bound is `Infinity`.
  *
- * The figures bound one policy in one process, and ignore refusals and the retries of other hops. Phase timeouts do not
- * bound the latency, since a response can trickle, and only a timeout bounds the waits of your own `Schedule`. With
- * `repeatable: false` they count no hedge or resend, but still count retries, which proof allows.
+ * The figures bound one policy's calls to one origin in one process, and ignore refusals and the retries of other hops.
+ * Phase timeouts do not bound the latency, since a response can trickle, and only a timeout bounds the waits of your
+ * own `Schedule`. With `repeatable: false` they count no hedge or resend, but still count retries, which proof allows.
  */
 export interface Explanation {
   readonly policy: string

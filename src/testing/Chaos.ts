@@ -9,13 +9,12 @@ import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
 import * as Schema from "effect/Schema"
 import { idle } from "../kernel/background.js"
-import type { Details } from "../kernel/chain.js"
-import { checkOf, toMillis } from "../kernel/options.js"
+import type { Fields } from "../kernel/optionKinds.js"
+import { toMillis } from "../kernel/options.js"
 import { combine, NO_SETTINGS } from "../kernel/policy.js"
-import { warnOfUnknown } from "../kernel/readOptions.js"
-import { makeReporter } from "../kernel/reporter.js"
 import { sleep } from "../kernel/time.js"
 import * as Policy from "../Policy.js"
+import * as Stage from "../Stage.js"
 
 /** The error that `Chaos.error` injects by default. It is transient, so it is retried and counted. */
 export class Injected extends Schema.TaggedError<Injected>()("Injected", { policy: Schema.String }) {
@@ -42,44 +41,44 @@ export interface ErrorOptions<E> extends Options {
   readonly error?: (() => E) | undefined
 }
 
+const commonOptions = {
+  rate: Stage.number({ min: 0, max: 1, required: true }),
+  seed: Stage.integer({ min: Number.MIN_SAFE_INTEGER })
+}
+
 /** `fault` runs before the work. */
-const inject = <X>(
+const inject = <Own extends Fields, X>(
   kind: string,
-  options: Options,
-  otherKeys: ReadonlyArray<string>,
-  fault: (policy: string) => Effect.Effect<void, X>,
-  settings: Details = {}
+  own: Own,
+  fault: (settings: Stage.ValuesOf<Own>, policy: string) => Effect.Effect<void, X>,
+  options: Options
 ): Effect.Effect<Policy.Policy<X>> =>
-  Effect.zipWith(
-    makeReporter(`chaos-${kind}`),
-    warnOfUnknown(`Chaos.${kind}`, options, ["rate", "seed", ...otherKeys]),
-    (reporter) => {
-      const { rate, seed } = options
-      const check = checkOf(`Chaos.${kind}`)
-      check.number("rate", rate, { min: 0, max: 1 })
-      if (seed !== undefined) check.integer("seed", seed, { min: Number.MIN_SAFE_INTEGER })
-      // With the kind in it, one seed does not make different faults hit the same attempts.
-      const random = seed === undefined ? Random.next : Random.make(`${kind} ${seed}`).next
-      let injected = 0
-      const strike = (policy: string) => {
-        if (injected++ === 0) reporter.log("warning", `chaos is on: ${kind} is injected at a rate of ${rate}`)
-        return fault(policy)
-      }
-      return Policy.stage<X>({
-        name: `chaos-${kind}`,
-        cooperative: true,
-        reporter,
-        settings: () => ({ rate, seed, ...settings }),
-        state: () => ({ injected }),
-        run: (next, call) =>
-          next(
-            call.withWork((work) =>
-              Effect.flatMap(random, (draw) => (draw < rate ? Effect.zipRight(strike(call.policy), work) : work))
+  Stage.define({
+    name: `chaos-${kind}`,
+    constructorName: `Chaos.${kind}`,
+    options: { ...commonOptions, ...(own as object) },
+    create: ({ policy, reporter, settings }) =>
+      Effect.sync(() => {
+        const { rate, seed } = settings
+        // With the kind in it, one seed does not make different faults hit the same attempts.
+        const random = seed === undefined ? Random.next : Random.make(`${kind} ${seed}`).next
+        let injected = 0
+        const strike = (call: Policy.Call) => {
+          if (injected++ === 0) reporter.log("warning", `chaos is on: ${kind} is injected at a rate of ${rate}`)
+          return fault(settings as Stage.ValuesOf<Own>, call.policy)
+        }
+        return policy<X>({
+          cooperative: true,
+          state: () => ({ injected }),
+          run: (next, call) =>
+            next(
+              call.withWork((work) =>
+                Effect.flatMap(random, (draw) => (draw < rate ? Effect.zipRight(strike(call), work) : work))
+              )
             )
-          )
+        })
       })
-    }
-  )
+  }).make(options)
 
 /**
  * Delays a share of attempts.
@@ -88,23 +87,19 @@ const inject = <X>(
  * Policy.make([Timeout.make("1 second"), Chaos.latency({ rate: 0.05, delay: "2 seconds", seed: 1 })])
  */
 export const latency = (options: LatencyOptions): Effect.Effect<Policy.Policy> =>
-  Effect.suspend(() => {
-    const delayMillis = checkOf("Chaos.latency").millis("delay", options.delay)
-    return inject("latency", options, ["delay"], () => sleep(delayMillis), { delayMillis })
-  })
+  inject("latency", { delay: Stage.duration({ required: true }) }, ({ delayMillis }) => sleep(delayMillis), options)
 
 /** Fails a share of attempts, without running their work. */
 export const error = <E = Injected>(options: ErrorOptions<E>): Effect.Effect<Policy.Policy<NoInfer<E>>> =>
-  Effect.suspend(() => {
-    const { error: make } = options
-    if (make !== undefined && typeof make !== "function") checkOf("Chaos.error").refuse("error", make, "a function")
-    return inject("error", options, ["error"], (policy) =>
-      Effect.fail(make === undefined ? (new Injected({ policy }) as E) : make())
-    )
-  })
+  inject(
+    "error",
+    { error: Stage.callback<() => E>({}) },
+    ({ error }, policy) => Effect.fail(error === undefined ? (new Injected({ policy }) as E) : error()),
+    options
+  )
 
 /** Makes a share of attempts wait until they are interrupted, without running their work. */
-export const hang = (options: Options): Effect.Effect<Policy.Policy> => inject("hang", options, [], () => idle)
+export const hang = (options: Options): Effect.Effect<Policy.Policy> => inject("hang", {}, () => idle, options)
 
 /**
  * The stage if a setting is true when the policy is built, and otherwise nothing.

@@ -10,7 +10,7 @@ import * as Stage from "../../Stage.js"
 export interface RetryBudget {
   /** Records a call that is made outside `Retry`. Wrap the whole call, retries included, so that it counts once. */
   track<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R>
-  /** How many retries it would allow now. */
+  /** How many retries it would allow now. If a client calls several origins, they are the first one's. */
   readonly remaining: Effect.Effect<number>
   /** @internal */
   readonly account: Account
