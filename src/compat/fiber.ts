@@ -17,9 +17,8 @@ import * as RuntimeFlags from "effect/RuntimeFlags"
 import type * as Scheduler from "effect/Scheduler"
 import * as Supervisor from "effect/Supervisor"
 import type * as Tracer from "effect/Tracer"
-import { withExit } from "./exits.js"
 import { onExit } from "./onExit.js"
-import { callback } from "./regions.js"
+import { callback, withExit } from "./regions.js"
 
 export type AnyFiber = Fiber.RuntimeFiber<unknown, unknown>
 

@@ -10,7 +10,7 @@ import { constVoid } from "effect/Function"
 import * as Layer from "effect/Layer"
 import type * as Runtime from "effect/Runtime"
 import { onExit as observe } from "./onExit.js"
-import { callback } from "./regions.js"
+import { callback, withExit } from "./regions.js"
 import { captureRuntime, forkInCaller, manage, wakeNow } from "./rootRuntime.js"
 import { causeOfRejection, interrupt } from "./fiber.js"
 
@@ -58,7 +58,7 @@ export const makeRunner = (
       return constVoid
     }
     // A fiber that ends in an error logs it as unhandled.
-    const fiber = forkInCaller(built.value, Effect.exit(effect))
+    const fiber = forkInCaller(built.value, withExit(effect, Exit.succeed))
     observe(fiber, (exit: Exit.Exit<Exit.Exit<A, unknown>>) =>
       onExit(Exit.isSuccess(exit) ? exit.value : Exit.failCause(exit.cause))
     )

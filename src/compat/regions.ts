@@ -1,10 +1,11 @@
 /**
- * Effect's `interruptible`, `uninterruptible`, `uninterruptibleMask` and `async`, for the path of every call.
+ * Effect's combinators for the path of every call: regions, callbacks, and what follows an exit.
  *
- * Effect 3 writes a function literal into a property in each of those, and V8 puts such a function in its old
- * generation. From there it keeps the whole call in memory until a full collection, which can double a busy server's
+ * Effect 3 writes a function literal into a property in its regions and callbacks, and V8 puts such a function in its
+ * old generation. From there it keeps the whole call in memory until a full collection, which can double a busy server's
  * CPU time. These build the same instructions without that.
  */
+import type * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as FiberId from "effect/FiberId"
@@ -15,6 +16,9 @@ import { assume } from "./assume.js"
 interface Instruction {
   effect_instruction_i0: unknown
   effect_instruction_i1: unknown
+  effect_instruction_i2: unknown
+  /** Effect leaves it unused. */
+  trace(exit: Exit.Exit<unknown, unknown>): unknown
 }
 
 type Region = <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
@@ -23,7 +27,11 @@ const Instruction = Effect.interruptible(Effect.void).constructor as new (op: st
 const ENABLE = RuntimeFlagsPatch.enable(RuntimeFlags.Interruption)
 const DISABLE = RuntimeFlagsPatch.disable(RuntimeFlags.Interruption)
 
-const instruction = (op: "UpdateRuntimeFlags" | "Async", first: unknown, second: unknown): never => {
+const instruction = (
+  op: "UpdateRuntimeFlags" | "Async" | "OnSuccessAndFailure",
+  first: unknown,
+  second: unknown
+): never => {
   const made = new Instruction(op)
   made.effect_instruction_i0 = first
   made.effect_instruction_i1 = second
@@ -47,8 +55,37 @@ export const callback = <A, E = never>(
 /** Like `callback`, but on Effect 4 too the fiber goes on from the scheduler, and not on the stack of its waker. */
 export const scheduledCallback: typeof callback = callback
 
+// A fiber calls these as methods of their instruction, which saves each `withExit` two closures.
+function onSuccess(this: Instruction, value: unknown): unknown {
+  return this.trace(Exit.succeed(value))
+}
+function onFailure(this: Instruction, cause: Cause.Cause<unknown>): unknown {
+  return this.trace(Exit.failCause(cause))
+}
+
+/** Continues with the effect's exit. It is for uninterruptible code, such as a cooperative stage. */
+export const withExit = <A, E, R, B, E2, R2>(
+  effect: Effect.Effect<A, E, R>,
+  f: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2, R2>
+): Effect.Effect<B, E2, R | R2> => {
+  const made: Instruction = instruction("OnSuccessAndFailure", effect, onFailure)
+  made.effect_instruction_i2 = onSuccess
+  made.trace = f
+  return made as never
+}
+
+/** Like `withExit`, but passes the exit on. */
+export const afterwards = <A, E, R>(
+  effect: Effect.Effect<A, E, R>,
+  f: (exit: Exit.Exit<A, E>) => void
+): Effect.Effect<A, E, R> =>
+  withExit(effect, (exit) => {
+    f(exit)
+    return exit
+  })
+
 export const checkRegions = (): void =>
-  assume("a fiber runs the instructions that this package makes for regions and callbacks", () => {
+  assume("a fiber runs the instructions that this package makes for each call", () => {
     const isOpen = Effect.withFiberRuntime<boolean>((_, { runtimeFlags }) =>
       callback((resume) => resume(Exit.succeed(RuntimeFlags.interruption(runtimeFlags))))
     )
@@ -61,5 +98,6 @@ export const checkRegions = (): void =>
         )
       )
     )
-    return Effect.runSync(seen).flat().join() === "false,true,false"
+    const failed = withExit(Exit.fail(0), (exit) => (exit._tag === "Failure" ? seen : Effect.never))
+    return String(Effect.runSync(withExit(failed, (exit) => exit))) === "false,true,false"
   })

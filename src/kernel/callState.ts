@@ -21,6 +21,10 @@ const rulesOfBatch = (fiber: AnyFiber): FailureRules | undefined =>
     ? ownersOfBatch(fiber, callOf).find(({ state }) => state.failureRules)?.state.failureRules
     : undefined
 
+const visitFrom = (first: Call | undefined, visit: (state: SharedState) => void): void => {
+  for (let call = first; call !== undefined; call = call.state.outside.call) visit(call.state)
+}
+
 export class CallState implements SharedState {
   readonly time: Time
   readonly outside: CallContext
@@ -85,9 +89,8 @@ export class CallState implements SharedState {
 
   outwards(visit: (state: SharedState) => void): void {
     visit(this)
-    for (const enclosing of [this.outside.call, ...ownersOfBatch(this.fiber, callOf)]) {
-      for (let call = enclosing; call !== undefined; call = call.state.outside.call) visit(call.state)
-    }
+    visitFrom(this.outside.call, visit)
+    if (isResolving(this.fiber)) for (const owner of ownersOfBatch(this.fiber, callOf)) visitFrom(owner, visit)
   }
 
   openResultOf(payload: unknown): OpenResult | undefined {

@@ -8,7 +8,7 @@ import type { Effects } from "./explain.js"
 import type { Problem } from "./health.js"
 import type { Reporter } from "./reporter.js"
 
-export { afterwards, withExit } from "../compat/exits.js"
+export { afterwards, withExit } from "../compat/regions.js"
 
 /** Plain values that describe a stage, fit for JSON. */
 export type Details = Readonly<Record<string, string | number | boolean | undefined>>
@@ -81,14 +81,22 @@ export const chain = <A, E, R>(
 export const flatten = (stages: Stages): Stages =>
   stages.flatMap((stage) => (stage.members === undefined ? [stage] : flatten(stage.members())))
 
+const areSame = (first: Stages, second: Stages): boolean =>
+  first.length === second.length && first.every((stage, index) => stage === second[index])
+
 /** One stage that runs whichever stages `members` gives when a call arrives. A call under way keeps those that it met. */
-export const switching = (members: () => Stages): StageDefinition<unknown> => ({
-  name: "group",
-  cooperative: true,
-  eager: true,
-  members,
-  run: (next, call) => chain(members(), next)(call)
-})
+export const switching = (members: () => Stages): StageDefinition<unknown> => {
+  /** By the step that follows, which differs between the policies that hold this stage. */
+  const joined = new WeakMap<Step, { readonly stages: Stages; readonly enter: Step }>()
+  const run = (next: Step, call: Call) => {
+    const stages = members()
+    let last = joined.get(next)
+    if (last === undefined || !areSame(last.stages, stages))
+      joined.set(next, (last = { stages, enter: chain(stages, next) }))
+    return last.enter(call)
+  }
+  return { name: "group", cooperative: true, eager: true, members, run: run as StageDefinition<unknown>["run"] }
+}
 
 export const mergeFacts = (base: CallOptions, over: CallOptions): CallOptions => ({
   key: over.key ?? base.key,

@@ -49,7 +49,10 @@ export const atDeadline = (call: Call, fiber: AnyFiber, task: () => void): Cance
   return () => cancel?.()
 }
 
-/** Runs an effect so that the caller can interrupt it, and so can the deadline if no timer is set for it yet. */
+/**
+ * Runs an effect so that the caller can interrupt it, and so can the deadline if no timer is set for it yet. Under a
+ * context that names the call, the effect is its work, and the call learns which fiber runs that.
+ */
 export const expose = <A, E, R>(
   call: Call,
   effect: Effect.Effect<A, E, R>,
@@ -58,14 +61,20 @@ export const expose = <A, E, R>(
 ): Effect.Effect<A, E, R> => {
   const { isTimed, restore } = call
   const isShielded = call.facts.transport?.isShielded
-  if (isTimed || isShielded !== undefined) {
-    const setTimer = isTimed ? (fiber: AnyFiber, cut: () => void) => atDeadline(call, fiber, cut) : undefined
-    const keepsForks = (value: unknown) => isOpen(call, value)
-    return runUntil(effect, { context, restore, setTimer, keepsForks, isShielded }, andThen)
-  }
-  return Effect.withFiberRuntime<A, E, R>((fiber) =>
-    underContext(fiber, isBatching(fiber) ? ownRequests(restore(effect), call) : restore(effect), context, andThen)
-  )
+  const hasChild = isTimed || isShielded !== undefined
+  const run = Effect.withFiberRuntime<A, E, R>((fiber) => {
+    if (context.call === call) call.fiber = fiber
+    if (hasChild) return effect
+    return underContext(
+      fiber,
+      isBatching(fiber) ? ownRequests(restore(effect), call) : restore(effect),
+      context,
+      andThen
+    )
+  })
+  if (!hasChild) return run
+  const setTimer = isTimed ? (fiber: AnyFiber, cut: () => void) => atDeadline(call, fiber, cut) : undefined
+  return runUntil(run, { context, restore, setTimer, keepsForks: (value) => isOpen(call, value), isShielded }, andThen)
 }
 
 /**

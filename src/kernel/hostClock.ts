@@ -35,8 +35,9 @@ export class HostClock {
   #setTimeout: unknown = setTimeout
   #Date: unknown = Date
   #source = REAL
-  #offset: number
-  #last: number
+  // A field that is only ever a number is written in place.
+  #offset = 0
+  #last = 0
 
   constructor(startMillis: number) {
     this.#offset = startMillis - REAL.read()

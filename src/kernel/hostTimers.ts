@@ -7,6 +7,11 @@ import { HEARTBEAT_MILLIS, PauseLog } from "../lib/pauseLog.js"
 const LONGEST_TIMER_MILLIS = 2 ** 31 - 1
 /** Timers run before sockets are read. After a pause they wait this long, so that answers that came in it are seen. */
 const GRACE_MILLIS = 10
+/**
+ * Node has a list of timers for each delay. It drops the list with its last timer, unless that one is unref'd, and making
+ * it again costs four times as much as a timer. A kept list goes when its delay has passed, so this bounds their number.
+ */
+const LONGEST_KEPT_LIST_MILLIS = 60_000
 
 class Timer {
   ahead: Timer | undefined
@@ -56,6 +61,7 @@ export class HostTimers {
       if (timer.handle === undefined) return
       // Reading the clock notices if the fake timers are gone, and then gives the timer a new handle.
       if (this.#reach !== undefined) this.now()
+      if (delayMillis <= LONGEST_KEPT_LIST_MILLIS) timer.handle.unref?.()
       this.#clearTimeout.call(globalThis, timer.handle)
       this.#forget(timer)
     }

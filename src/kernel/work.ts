@@ -28,13 +28,9 @@ export const perform = (view: Call): Effect.Effect<unknown, unknown, unknown> =>
   const { observer } = state.outside
   const mayWait = view.mayWait || !state.policy.shedsItsWork
   const context = new ContextRecord(view.deadline, view.priority, view, mayWait, observer)
-  const work = Effect.withFiberRuntime<unknown, unknown, unknown>((fiber) => {
-    view.fiber = fiber
-    return view.work
-  })
   const finish = (ended: AnyExit) => conclude(view, ended, startedAt, marked, writes)
   const direct = facts.transport?.runWork?.(view, context)
-  const attempt = direct === undefined ? expose(view, work, context, finish) : withExit(direct, finish)
+  const attempt = direct === undefined ? expose(view, view.work, context, finish) : withExit(direct, finish)
   return observer === undefined ? attempt : observer.attempt(view, attempt)
 }
 

@@ -8,6 +8,9 @@ import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import type * as Tracer from "effect/Tracer"
 import { onExit } from "../onExit.js"
+import { later, withExit } from "./regions.js"
+
+export { later }
 
 export type AnyFiber = Fiber.Fiber<unknown, unknown>
 
@@ -52,8 +55,6 @@ export const frozenFiber: Effect.Effect<AnyFiber> = Effect.withFiberSucceed(({ c
   fiber.setContext(context)
   return fiber
 })
-
-export const later = (fiber: AnyFiber, task: () => void): void => fiber.currentDispatcher.scheduleTask(task, 0)
 
 /** Effect 4 would run the fiber's finalizers on the caller's stack. */
 export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => later(fiber, () => fiber.interruptUnsafe(by?.id))
@@ -132,7 +133,7 @@ export class FiberLocal<A> {
   ): Effect.Effect<C, E2, R> {
     const { context } = fiber
     fiber.setContext(addLocal(context, this.ref.key, value))
-    return Effect.flatMap(Effect.exit(effect), (exit) => {
+    return withExit(effect, (exit) => {
       fiber.setContext(context)
       return andThen(exit)
     })

@@ -1,5 +1,68 @@
+import type * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import type * as Fiber from "effect/Fiber"
+import { assume } from "../assume.js"
+
 /** Effect 4's own put nothing in the old generation. */
 export { callback, interruptible, uninterruptible, uninterruptibleMask } from "effect/Effect"
-export { async as scheduledCallback } from "./effect/Effect.js"
 
-export const checkRegions = (): void => {}
+export const later = (fiber: Fiber.Fiber<unknown, unknown>, task: () => void): void =>
+  fiber.currentDispatcher.scheduleTask(task, 0)
+
+/** Effect 4 resumes a fiber on the stack of whoever wakes it, which may be a stage in the middle of a change of state. */
+export const scheduledCallback = <A, E = never, R = never>(
+  register: (resume: (effect: Effect.Effect<A, E, R>) => void) => void | Effect.Effect<void, never, R>
+): Effect.Effect<A, E, R> =>
+  Effect.withFiber((fiber) =>
+    Effect.callback<A, E, R>((resume) => {
+      let isWaiting = false
+      const cancel = register((effect) => (isWaiting ? later(fiber, () => resume(effect)) : resume(effect)))
+      isWaiting = true
+      return cancel
+    })
+  )
+
+const ARGS = "~effect/Effect/args"
+
+/** `Effect.exit` and `Effect.flatMap` as one instruction. It inherits the rest from that of `Effect.exit`. */
+class WithExit<A, E> {
+  declare readonly [ARGS]: unknown
+
+  constructor(
+    effect: unknown,
+    private readonly next: (exit: Exit.Exit<A, E>) => unknown
+  ) {
+    this[ARGS] = effect
+  }
+
+  "~effect/Effect/successCont"(value: A, _fiber: unknown, exit?: Exit.Exit<A, E>): unknown {
+    return this.next(exit ?? Exit.succeed(value))
+  }
+
+  "~effect/Effect/failureCont"(cause: Cause.Cause<E>, _fiber: unknown, exit?: Exit.Exit<A, E>): unknown {
+    return this.next(exit ?? Exit.failCause(cause))
+  }
+}
+Object.setPrototypeOf(WithExit.prototype, Object.getPrototypeOf(Effect.exit(Effect.yieldNow)))
+
+export const withExit = <A, E, R, B, E2, R2>(
+  effect: Effect.Effect<A, E, R>,
+  f: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2, R2>
+): Effect.Effect<B, E2, R | R2> => new WithExit(effect, f) as never
+
+export const afterwards = <A, E, R>(
+  effect: Effect.Effect<A, E, R>,
+  f: (exit: Exit.Exit<A, E>) => void
+): Effect.Effect<A, E, R> =>
+  Effect.onExitPrimitive(effect, (exit) => {
+    f(exit)
+    return undefined
+  })
+
+export const checkRegions = (): void =>
+  assume("a fiber runs the instructions that this package makes for each call", () => {
+    const tagOf = (effect: Effect.Effect<unknown, unknown>) =>
+      Effect.runSync(withExit(effect, ({ _tag }) => Exit.succeed(_tag)))
+    return tagOf(Exit.void) === "Success" && tagOf(Exit.fail(0)) === "Failure"
+  })

@@ -80,7 +80,9 @@ export class StartPacer {
     const pending: Pending = { claim, receipt, admittedAt, backlog: undefined, isOver: false }
     this.#latest = pending
     const view = call.withHold((inner, isLast) => (pending.isOver ? undefined : this.#hold(pending, inner, isLast)))
-    return afterwards(next(view), () => this.#end(pending))
+    const inner = next(view)
+    // Most calls have started by now.
+    return pending.isOver ? inner : afterwards(inner, () => this.#end(pending))
   }
 
   #hold(pending: Pending, call: Call, isLast: boolean): Effect.Effect<void, unknown> | undefined {

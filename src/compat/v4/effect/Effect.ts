@@ -7,7 +7,7 @@ import { dual } from "effect/Function"
 import * as Latch from "effect/Latch"
 import * as Random from "effect/Random"
 import * as Scheduler from "effect/Scheduler"
-import { interrupt, later, locals } from "../fiber.js"
+import { interrupt, locals } from "../fiber.js"
 import * as Either from "./Either.js"
 
 export * from "effect/Effect"
@@ -22,6 +22,7 @@ export {
   updateContext as mapInputContext,
   withFiber as withFiberRuntime
 } from "effect/Effect"
+export { scheduledCallback as async } from "../regions.js"
 export { make as makeSemaphore } from "effect/Semaphore"
 
 export type Effect<A, E = never, R = never> = Four.Effect<A, E, R>
@@ -30,19 +31,6 @@ export declare namespace Effect {
   type Error<T extends Effect<unknown, unknown, unknown>> = Four.Error<T>
   type Context<T extends Effect<unknown, unknown, unknown>> = Four.Services<T>
 }
-
-/** Effect 4 resumes a fiber on the stack of whoever wakes it, which may be a stage in the middle of a change of state. */
-export const async = <A, E = never, R = never>(
-  register: (resume: (effect: Effect<A, E, R>) => void) => void | Effect<void, never, R>
-): Effect<A, E, R> =>
-  Four.withFiber((fiber) =>
-    Four.callback<A, E, R>((resume) => {
-      let isWaiting = false
-      const cancel = register((effect) => (isWaiting ? later(fiber, () => resume(effect)) : resume(effect)))
-      isWaiting = true
-      return cancel
-    })
-  )
 
 /** Services alone. In Effect 4 a context also holds what belongs to the fiber that captured it. */
 export const context = <R = never>(): Effect<Context.Context<R>, never, R> =>
