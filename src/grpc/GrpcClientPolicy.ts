@@ -10,6 +10,7 @@ import * as Predicate from "effect/Predicate"
 import * as Stream from "effect/Stream"
 import type { TimedOut } from "../Errors.js"
 import { checkOf } from "../kernel/options.js"
+import { checkAnswer } from "../kernel/predicates.js"
 import { makeCatchUp } from "../transport/catchUp.js"
 import { checkPolicy, checkReserve, runRemote, streamRemote } from "../transport/client.js"
 import type { CallOptions, Policy } from "../Policy.js"
@@ -113,7 +114,7 @@ const methodsOf =
       (request: unknown, options: MethodOptions = {}) => {
         const plan = { ...settings, stub, request, metadata: options.metadata, callOptions: options.callOptions }
         const start = () => {
-          const declared = isRepeatable(stub.path, request)
+          const declared = checkAnswer(owner, "repeatable", isRepeatable(stub.path, request))
           const facts = {
             ...options,
             key: options.key ?? key?.(stub.path, request),

@@ -6,97 +6,26 @@ import * as HttpClient from "@effect/platform/HttpClient"
 import { type HttpClientError, isHttpClientError, RequestError } from "@effect/platform/HttpClientError"
 import type * as HttpClientRequest from "@effect/platform/HttpClientRequest"
 import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
-import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { dual } from "effect/Function"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
 import type * as Types from "effect/Types"
-import type { Balancer } from "../stages/balancer/Balancer.js"
 import { checkHttpClient } from "../compat/checkHttpClient.js"
 import { halvesOf, makeClient } from "../compat/httpClient.js"
 import type { NoEndpoint, RateLimited } from "../Errors.js"
-import type { Costs } from "../kernel/call.js"
-import type { TimeoutHeader } from "../lib/headers.js"
 import type * as Policy from "../Policy.js"
 import { checkPolicy } from "../transport/client.js"
 import { throughPolicy } from "./client/send.js"
 import { hostOf } from "../transport/http-client/rules.js"
-import { followSettings } from "../transport/http-client/settings.js"
+import { type ClientOptions, followSettings } from "../transport/http-client/settings.js"
 
 const OWNER = "HttpClientPolicy.wrap"
 
 type Request = HttpClientRequest.HttpClientRequest
 
-export interface Options {
-  /** Whose call it is, for the stages that count keys apart; see `host`. Default: none. */
-  readonly key?: ((request: Request) => string | number | null | undefined) | undefined
-  /** What a request takes from a rate limit. Default: 1. */
-  readonly cost?: ((request: Request) => number | undefined) | undefined
-  /** What a request takes from the rate limits that name a unit. Default: nothing. */
-  readonly costs?: ((request: Request) => Costs | undefined) | undefined
-  /** What a request takes from a concurrency limit. Default: 1. */
-  readonly permits?: ((request: Request) => number | undefined) | undefined
-  /** Asked for a verdict before the policy's own `classify`. A response of any status is a success. Default: none. */
-  readonly classify?: Policy.Classify<HttpClientResponse> | undefined
-  /**
-   * Whether the server may get a request twice; `undefined` leaves it to the default. Default: for GET, HEAD, OPTIONS,
-   * TRACE, PUT and DELETE, and as `idempotencyKey` says.
-   */
-  readonly idempotent?: ((request: Request) => boolean | undefined) | undefined
-  /**
-   * Says that the server honours `Idempotency-Key`. `"given"`: a request that has one may be repeated. `"generate"`:
-   * also, one that needs a key and has none gets a random one, the same on each attempt. Default: the key is ignored.
-   */
-  readonly idempotencyKey?: "given" | "generate" | undefined
-  /**
-   * Whether a request's body can be sent again, as a stream that reopens its file can; `undefined` leaves it to the
-   * default. Default: any body but a stream.
-   */
-  readonly replayable?: ((request: Request) => boolean | undefined) | undefined
-  /**
-   * Headers to set on each attempt. It is asked just before the attempt is sent, so a retry can carry a new token,
-   * where the client's own `mapRequest` runs only once for a call. Default: none.
-   */
-  readonly headers?:
-    | ((request: Request) => Readonly<Record<string, string>> | Effect.Effect<Readonly<Record<string, string>>>)
-    | undefined
-  /** The header that carries an attempt's time left, or `false` for none. Default: `"x-request-timeout-ms"`. */
-  readonly timeoutHeader?: TimeoutHeader | false | undefined
-  /** The share of the time left that the server is not told of. At least 0 and below 1. Default: 0.1. */
-  readonly reserve?: number | undefined
-  /** Whether to send `x-request-attempt`. Default: `true`. */
-  readonly attemptHeader?: boolean | undefined
-  /** Whether to send `x-request-priority`. Default: `true`. */
-  readonly priorityHeader?: boolean | undefined
-  /**
-   * Reads the body inside the attempt, so that a cut in mid-body is retried. A body above `maxBytes` (0 or more,
-   * 10 MiB by default) fails the call. Default: `false`.
-   */
-  readonly bufferBody?: boolean | { readonly maxBytes?: number | undefined } | undefined
-  /**
-   * `"body"`: permits are held until the body ends, a failure in it counts against the server, and the policy's
-   * timeouts end at the answer. A body that nobody begins to read in 30 seconds is abandoned. Default: `"headers"`.
-   */
-  readonly releaseAt?: "headers" | "body" | undefined
-  /** The longest wait for more of a body that has room for it. Above 0, and may be infinite. Default: none. */
-  readonly idleTimeout?: Duration.DurationInput | undefined
-  /**
-   * Waits inside the attempt for the first bytes of a 2xx response, or for the first event of an event stream, so that
-   * a stall or cut before them is retried. A function also gives their text a verdict. It stops waiting for a whole
-   * event after 64 KiB. Default: `false`.
-   */
-  readonly firstChunk?: boolean | ((text: string) => Policy.Verdict | undefined) | undefined
-  /**
-   * Pauses this client's calls to a server that says that its rate limit is spent, for the `key` that was told so. A
-   * call that would wait past `maxWait` (0 or more, 1 minute by default) or its deadline fails with `RateLimited`.
-   * Default: `false`.
-   */
-  readonly followRateLimits?: boolean | { readonly maxWait?: Duration.DurationInput | undefined } | undefined
-  /** Chooses each attempt's base URL, which replaces any origin that the request has. Default: none. */
-  readonly balancer?: Balancer<string | URL> | undefined
-}
+export interface Options extends ClientOptions<Request, HttpClientResponse, never> {}
 
 type IfSet<O, Key extends keyof Options, Error> = Key extends keyof O
   ? O[Key] extends false | undefined

@@ -256,6 +256,15 @@ describe("an unrepeatable gRPC call", () => {
     })
   )
 
+  it.scopedLive("is not sent if repeatable answers with a promise", () =>
+    Effect.gen(function* () {
+      const { calls, client } = yield* scripted({ code: status.UNAVAILABLE })
+      const echo = yield* under([retry], client, { repeatable: async () => false })
+      const defect = yield* Effect.catchAllDefect(echo.say({}), Effect.succeed)
+      expect([defect.message, calls.length]).toEqual([expect.stringContaining("the result of repeatable"), 0])
+    })
+  )
+
   it.scopedLive("is tried again if no connection could be made", () =>
     Effect.gen(function* () {
       const closedPort = yield* Effect.scoped(listen(() => {}))

@@ -7,13 +7,14 @@ import type * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import type { Call, CallOptions, Costs, SharedState } from "../../kernel/call.js"
 import type { Policy } from "../../kernel/policy.js"
+import { checkAnswer } from "../../kernel/predicates.js"
 import { errorOf, type Verdict } from "../../kernel/verdict.js"
 import { type GetHeader, IDEMPOTENCY_KEY_HEADER } from "../../lib/headers.js"
 import { readRetryWaitMillis } from "../../lib/retryAfter.js"
 import { verdictOfResponse } from "../../lib/status.js"
 import type { Balancer } from "../../stages/balancer/Balancer.js"
 import { type Advice, headersToSend, onceFromOutside, runRemote } from "../client.js"
-import { type FoundKey, isPending, toKey, withFound } from "../lookUp.js"
+import { type FoundKey, toKey, withFound } from "../lookUp.js"
 import { keepOpen, readAnswer, type Received } from "./receive.js"
 import * as Rules from "./rules.js"
 import type { HeaderValues, Settings } from "./settings.js"
@@ -96,13 +97,9 @@ class Exchange<Request extends Outgoing, Response> {
     private readonly settings: Settings<Request, Response>,
     private readonly sender: Sender<Request, Response>
   ) {
-    const { balancer, check, options } = settings
+    const { balancer, options, owner } = settings
     const { header, request } = sender
-    const ask = (name: "idempotent" | "replayable") => {
-      const answer = options[name]?.(request)
-      // A promise would count as `true`.
-      return isPending(answer) ? check.refuse(`the result of ${name}`, answer, "true, false or undefined") : answer
-    }
+    const ask = (name: "idempotent" | "replayable") => checkAnswer(owner, name, options[name]?.(request))
     this.#origin = balancer === undefined ? Rules.parseUrl(request.url)?.origin : undefined
     this.#canReplay = ask("replayable") ?? sender.isBodyReplayable
 

@@ -18,34 +18,81 @@ import { hostOf } from "./rules.js"
 
 export type HeaderValues = Readonly<Record<string, string>>
 
-type Awaitable<A> = A | PromiseLike<A>
+type Found<A, Async> = A | (PromiseLike<A> & Async)
 
-/** `HttpClientPolicy.Options` says what each means. */
-export interface ClientOptions<Request, Response> {
-  readonly key?: ((request: Request) => Awaitable<string | number | null | undefined>) | undefined
-  readonly cost?: ((request: Request) => Awaitable<number | undefined>) | undefined
-  readonly costs?: ((request: Request) => Awaitable<Costs | undefined>) | undefined
-  readonly permits?: ((request: Request) => Awaitable<number | undefined>) | undefined
+/** With `never` as `Async`, no function may return a promise. */
+export interface ClientOptions<Request, Response, Async = unknown> {
+  /** Whose call it is, for the stages that count keys apart; see `HttpClientPolicy.host`. Default: none. */
+  readonly key?: ((request: Request) => Found<string | number | null | undefined, Async>) | undefined
+  /** What a request takes from a rate limit. Default: 1. */
+  readonly cost?: ((request: Request) => Found<number | undefined, Async>) | undefined
+  /** What a request takes from the rate limits that name a unit. Default: nothing. */
+  readonly costs?: ((request: Request) => Found<Costs | undefined, Async>) | undefined
+  /** What a request takes from a concurrency limit. Default: 1. */
+  readonly permits?: ((request: Request) => Found<number | undefined, Async>) | undefined
+  /** Asked for a verdict before the policy's own `classify`. A response of any status is a success. Default: none. */
   readonly classify?: Classify<Response> | undefined
+  /**
+   * Whether the server may get a request twice; `undefined` leaves it to the default. Default: for GET, HEAD, OPTIONS,
+   * TRACE, PUT and DELETE, and as `idempotencyKey` says.
+   */
   readonly idempotent?: ((request: Request) => boolean | undefined) | undefined
+  /**
+   * Says that the server honours `Idempotency-Key`. `"given"`: a request that has one may be repeated. `"generate"`:
+   * also, one that needs a key and has none gets a random one, the same on each attempt. Default: the key is ignored.
+   */
   readonly idempotencyKey?: "given" | "generate" | undefined
+  /**
+   * Whether a request's body can be sent again, as a stream that reopens its file can; `undefined` leaves it to the
+   * default. Default: any body but a stream.
+   */
   readonly replayable?: ((request: Request) => boolean | undefined) | undefined
+  /**
+   * Headers to set on each attempt. It is asked just before the attempt is sent, so a retry can carry a new token,
+   * where the client's own `mapRequest` runs only once for a call. Default: none.
+   */
   readonly headers?:
-    ((request: Request) => HeaderValues | PromiseLike<HeaderValues> | Effect.Effect<HeaderValues>) | undefined
+    | ((request: Request) => Found<HeaderValues, Async> | Effect.Effect<HeaderValues>)
+    | undefined
+  /** The header that carries an attempt's time left, or `false` for none. Default: `"x-request-timeout-ms"`. */
   readonly timeoutHeader?: TimeoutHeader | false | undefined
+  /** The share of the time left that the server is not told of. At least 0 and below 1. Default: 0.1. */
   readonly reserve?: number | undefined
+  /** Whether to send `x-request-attempt`. Default: `true`. */
   readonly attemptHeader?: boolean | undefined
+  /** Whether to send `x-request-priority`. Default: `true`. */
   readonly priorityHeader?: boolean | undefined
+  /**
+   * Reads the body inside the attempt, so that a cut in mid-body is retried. A body above `maxBytes` (0 or more,
+   * 10 MiB by default) fails the call. Default: `false`.
+   */
   readonly bufferBody?: boolean | { readonly maxBytes?: number | undefined } | undefined
+  /**
+   * `"body"`: permits are held until the body ends, a failure in it counts against the server, and the policy's
+   * timeouts end at the answer. A body that nobody begins to read in 30 seconds is abandoned. Default: `"headers"`.
+   */
   readonly releaseAt?: "headers" | "body" | undefined
+  /** The longest wait for more of a body that has room for it. Above 0, and may be infinite. Default: none. */
   readonly idleTimeout?: Duration.DurationInput | undefined
+  /**
+   * Waits inside the attempt for the first bytes of a 2xx response, or for the first event of an event stream, so that
+   * a stall or cut before them is retried. A function also gives their text a verdict. It stops waiting for a whole
+   * event after 64 KiB. Default: `false`.
+   */
   readonly firstChunk?: boolean | ((text: string) => Verdict | undefined) | undefined
+  /**
+   * Pauses this client's calls to a server that says that its rate limit is spent, for the `key` that was told so. A
+   * call that would wait past `maxWait` (0 or more, 1 minute by default) or its deadline fails with `RateLimited`.
+   * Default: `false`.
+   */
   readonly followRateLimits?: boolean | { readonly maxWait?: Duration.DurationInput | undefined } | undefined
+  /** Chooses each attempt's base URL, which replaces any origin that the request has. Default: none. */
   readonly balancer?: Balancer<string | URL> | undefined
 }
 
 /** What the exchanges of one client share. */
 export interface Settings<Request, Response> extends HeaderSettings {
+  readonly owner: string
   readonly check: Check
   readonly options: ClientOptions<Request, Response>
   readonly catchUp: CatchUp
@@ -105,6 +152,7 @@ const settingsOf = <Request, Response>(
   const range = { min: 0, infinite: true }
   const maxWaitMillis = check.millis("followRateLimits.maxWait", follow?.maxWait ?? MAX_WAIT_MILLIS, range)
   return {
+    owner,
     check,
     options,
     catchUp: makeCatchUp(),
