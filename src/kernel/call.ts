@@ -1,6 +1,7 @@
 /**
  * The view of a call that all stages of a policy share, and the types that refer to it. `callView.ts` implements it.
  */
+import type * as Cause from "effect/Cause"
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
@@ -107,6 +108,8 @@ export interface TransportHooks {
    * interruption at the deadline. With `undefined`, the work runs as usual.
    */
   readonly runWork?: (call: Call, context: CallContext) => Effect.Effect<unknown, unknown> | undefined
+  /** Told how each call that the work makes has failed. */
+  readonly onNestedFailure?: (cause: Cause.Cause<unknown>) => void
   /** Told of each rate limit that the call meets, whether it is admitted or refused. */
   readonly onQuota?: ((quota: Quota) => void) | undefined
 }

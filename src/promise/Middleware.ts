@@ -5,7 +5,7 @@
 import * as Duration from "effect/Duration"
 import type { IncomingMessage, ServerResponse } from "node:http"
 import { prepareExpressObjects } from "../compat/expressObjects.js"
-import { sessionOf } from "../compat/httpConnection.js"
+import type { Bindings } from "../compat/honoServer.js"
 import { addressKey, type ClientAddressOptions, inRanges } from "../http/server/clientAddress.js"
 import type { Refusal, TimedOut } from "../kernel/errors.js"
 import { checkOf } from "../kernel/options.js"
@@ -165,7 +165,8 @@ export const fastify = <Request extends FastifyRequest = FastifyRequest>(
  * Wraps a handler from `Request` to `Response`, such as a Hono app's `fetch`. Further arguments are passed on.
  *
  * A response's body is read up to 64 KiB ahead. Its permits return once its source has ended, or has lain unread for 30
- * to 60 seconds. Hono answers a handler's error itself, so an Effect's refusal in one is a 500.
+ * to 60 seconds. Hono hides its handlers' errors, so its default 500 is taken for a refusal or timeout that the handler
+ * met in the same turn of the event loop.
  *
  * @example
  * serve({ fetch: Middleware.fetch(admission)(app.fetch) })
@@ -178,13 +179,16 @@ export const fetch = (
 ) => (request: Given, ...rest: Rest) => Promise<Response>) => {
   const guard = new Guard(webProtocol, policy, options)
   return (handler) =>
-    async (request, ...rest) => {
+    (request, ...rest) => {
       const run = () => handler(request, ...rest)
-      const skips = guard.skips(request)
-      if (typeof skips === "boolean" ? skips : await skips) return run()
-      // Hono's server for Node passes the request that it received as `incoming`.
-      const session = sessionOf((rest[0] as { readonly incoming?: unknown } | undefined)?.incoming)
-      return new WebCall(guard, request, run, session).serve()
+      const serve = (skips: boolean) =>
+        skips ? run() : new WebCall(guard, request, run, rest[0] as Bindings | undefined).serve()
+      try {
+        const skips = guard.skips(request)
+        return typeof skips === "boolean" ? Promise.resolve(serve(skips)) : skips.then(serve)
+      } catch (error) {
+        return Promise.reject(error)
+      }
     }
 }
 

@@ -3,6 +3,7 @@
  */
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import * as Predicate from "effect/Predicate"
 import { awaiting, CUT, unwrapRejection } from "../compat/promise.js"
 import { chargedCallOf, within } from "../kernel/ambient.js"
 import type { Call, CallContext, Observer } from "../kernel/call.js"
@@ -51,7 +52,10 @@ export class AttemptContext implements CallContext {
   }
 }
 
+/** A plain value ends the attempt at once, with no timer. */
 export type Work<A> = (context: AttemptContext) => A | PromiseLike<A>
+
+type Resume<A> = (exit: Exit.Exit<A, unknown>) => void
 
 /** Promise code as the work of one call. */
 export class PromiseWork<A> {
@@ -63,9 +67,10 @@ export class PromiseWork<A> {
   attempt(work: Work<A>): Effect.Effect<A, unknown> {
     return Effect.withFiberRuntime<A, unknown>((fiber) => {
       const context = new AttemptContext(contextOf(fiber))
-      return awaiting<A>(
-        (resume) => this.#start(work, context, resume),
-        () => context.abort(this.callerSignal?.reason)
+      const abort = Effect.sync(() => context.abort(this.callerSignal?.reason))
+      return Effect.onInterrupt(
+        Effect.suspend(() => this.#start(work, context)),
+        () => abort
       )
     })
   }
@@ -74,29 +79,44 @@ export class PromiseWork<A> {
   attemptDirectly(work: Work<A>, view: Call, given: CallContext): Effect.Effect<A, unknown> {
     let context: AttemptContext | undefined
     let cancel: Cancel | undefined
-    const settled = awaiting<A>((resume) => {
-      this.#start(work, (context = new AttemptContext(given)), resume)
+    const setTimer = (resume: Resume<A>) => {
       if (view.isTimed) cancel = atDeadline(view, view.state.fiber, () => resume(CUT))
-    })
+    }
+    const settled = Effect.suspend(() => this.#start(work, (context = new AttemptContext(given)), setTimer))
     return afterwards(view.interruptible(settled), (exit) => {
       cancel?.()
       if (isInterruption(exit)) context?.abort(this.callerSignal?.reason)
     })
   }
 
-  #start(work: Work<A>, context: AttemptContext, resume: (exit: Exit.Exit<A, unknown>) => void): void {
+  /** Starts the work. The result waits for it if need be, and then calls `onWait` first. */
+  #start(work: Work<A>, context: AttemptContext, onWait?: (resume: Resume<A>) => void): Effect.Effect<A, unknown> {
+    let ended: Exit.Exit<A, unknown> | undefined
+    let resume: Resume<A> | undefined
     const settle = (exit: Exit.Exit<A, unknown>) => {
       if (this.#settled === undefined) context.detach()
       else this.#settled.push({ context, exit })
-      resume(exit)
+      ended = exit
+      resume?.(exit)
     }
+    const succeed = (value: A) => settle(Exit.succeed(value))
     const fail = (reason: unknown) => settle(Exit.fail(unwrapRejection(reason)))
     try {
-      const promise = within(context, () => Promise.resolve(work(context)))
-      promise.then((value) => settle(Exit.succeed(value)), fail)
+      const result = within(context, () => work(context))
+      if (Predicate.isPromiseLike(result)) result.then(succeed, fail)
+      else succeed(result)
     } catch (error) {
       fail(error)
     }
+    return (
+      ended ??
+      awaiting<A>((wake) => {
+        // The fiber may have yielded before this step.
+        if (ended !== undefined) return wake(ended)
+        resume = wake
+        onWait?.(wake)
+      })
+    )
   }
 
   /**

@@ -52,10 +52,11 @@ class GivenAttempt implements Attempt {
   }
 }
 
+/** The result is always a promise, so that work which aborts its own call is stopped like any other. */
 export const toWork =
   <A>(f: UserWork<A>): Work<A> =>
   (context) =>
-    f(new GivenAttempt(context))
+    Promise.resolve(f(new GivenAttempt(context)))
 
 /** Checks a call's arguments, and runs its effect under its deadline and priority. */
 export const underCall = <A, E, R>(

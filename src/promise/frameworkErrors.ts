@@ -34,5 +34,5 @@ export const watchFastifyErrors = (reply: Reply, explain: (error: unknown) => vo
 }
 
 /** Hono shows its handlers' errors to nobody outside the app, so its default answer to one has to do. */
-export const isHonoErrorPage = (status: number, body: Uint8Array): boolean =>
-  status === 500 && new TextDecoder().decode(body) === "Internal Server Error"
+export const isHonoErrorPage = (status: number, body: string | Uint8Array | undefined): boolean =>
+  status === 500 && (typeof body === "string" ? body : new TextDecoder().decode(body)) === "Internal Server Error"

@@ -60,8 +60,8 @@ export interface Answer {
 export interface Responder<A extends Answer> {
   readonly session: Session | undefined
   readonly upload: Upload | undefined
-  /** Runs the handler, and resolves once it has answered. */
-  handle(context: AttemptContext, view: Call): Promise<A>
+  /** Runs the handler, and gives its answer. */
+  handle(context: AttemptContext, view: Call): A | Promise<A>
   onAnswer(exit: AnyExit, view: Call): void
   abort(): void
   /** A call of the handler's was rejected with a problem, which may now be thrown to the framework. */
@@ -87,7 +87,7 @@ export class HandlerCall<Request extends object, A extends Answer> implements In
   readonly call: ServerCall = new ServerCall(this, ambient())
   /** The last error of this library that one of the handler's calls was rejected with. */
   met: Problem | undefined
-  readonly #work: PromiseWork<A>
+  readonly #work = new PromiseWork<A>()
   readonly #handle = (context: AttemptContext) => this.responder.handle(context, this.call.view!)
   #stop: (() => void) | undefined
   #isStopped = false
@@ -95,17 +95,15 @@ export class HandlerCall<Request extends object, A extends Answer> implements In
   constructor(
     readonly guard: Guard<Request>,
     private readonly request: Request,
-    private readonly responder: Responder<A>,
-    private readonly signal?: AbortSignal
+    private readonly responder: Responder<A>
   ) {
-    this.#work = new PromiseWork(signal)
     ;(request as Marked)[HANDLER_CALL] = this
   }
 
   start(onExit: (exit: Exit.Exit<A, unknown>) => void): void {
     const { call, guard } = this
     const admitted = () => guard.server!.admit(this.request, call, this.#work.attempt(this.#handle))
-    this.#stop = guard.bridge.start(admitted, this.signal, (exit) => {
+    this.#stop = guard.bridge.start(admitted, undefined, (exit) => {
       call.end(exit)
       // A handler that is still streaming stays a part of the call, and so can settle its costs.
       const detach = () => this.#work.end(exit)

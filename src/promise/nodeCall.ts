@@ -58,7 +58,9 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
   /** The response as the middleware found it. */
   readonly #original: Methods
   readonly #earlierHeaders: OutgoingHttpHeaders
-  #resolve: ((answer: Answer) => void) | undefined
+  #answered: Answer | Promise<never> | undefined
+  /** Set while the call waits for the answer. */
+  #resolve: ((answer: Answer | Promise<never>) => void) | undefined
   #context: AttemptContext | undefined
   #open: OpenResult | undefined
   /** Set once the response is over, to a failure if the handler destroyed it. */
@@ -96,46 +98,52 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
     })
   }
 
-  handle(context: AttemptContext, view: Call): Promise<Answer> {
+  handle(context: AttemptContext, view: Call): Answer | Promise<Answer> {
     const { reply, request } = this.node
     this.#context = context
     this.upload = Upload.ofNode(request, () => view.now())
-    // A request's events otherwise come in the async context of its socket.
-    const emit = Reflect.get(request, "emit") as Method
-    const emitWithin = (...args: Array<unknown>) => {
-      const send = () => emit.apply(request, args) as boolean
-      return request.listenerCount(args[0] as string) === 0 ? send() : within(context, send)
-    }
-    request.emit = emitWithin
     this.#intercept()
     if (reply === undefined) watchExpressErrors(request, explainToItsCall)
     else watchFastifyErrors(reply, (error) => this.#handler.explain(error))
-    return new Promise((resolve, reject) => {
-      this.#resolve = resolve
-      // Only a bare handler throws, or returns a promise. If it has answered, there is no call left to fail.
-      const fail = (error: unknown) => (this.#response.headersSent ? this.#fail(error) : reject(error))
-      try {
-        const result = this.next()
-        if (Predicate.isPromiseLike(result)) result.then(undefined, fail)
-      } catch (error) {
-        fail(error)
-      }
-    })
+    // Only a bare handler throws, or returns a promise.
+    try {
+      const result = this.next()
+      if (Predicate.isPromiseLike(result)) result.then(undefined, (error) => this.#onThrow(error))
+    } catch (error) {
+      this.#onThrow(error)
+    }
+    return this.#answered ?? new Promise((resolve) => (this.#resolve = resolve))
+  }
+
+  /** Once the handler has answered, there is no call left to fail. */
+  #onThrow(error: unknown): void {
+    if (this.#response.headersSent) this.#fail(error)
+    else if (this.#answered === undefined) this.#answer(Promise.reject(error))
   }
 
   /** Only the first counts. Node reports a promise that is resolved again, at some cost. */
-  #answer(answer: Answer): void {
+  #answer(answer: Answer | Promise<never>): void {
+    if (this.#answered !== undefined) return
+    this.#answered = answer
     this.#resolve?.(answer)
-    this.#resolve = undefined
   }
 
   /** V8 puts a function that is written into an assignment in its old generation, from where it would hold the call. */
   #intercept(): void {
+    const request = this.node.request as unknown as Record<"emit", Method>
+    request.emit = this.#emit.bind(this, request.emit)
     const methods = this.#response as unknown as Methods
     methods.writeHead = this.#writeHead.bind(this)
     methods.write = this.#write.bind(this)
     methods.end = this.#endResponse.bind(this)
     methods.destroy = this.#destroy.bind(this)
+  }
+
+  /** A request's events otherwise come in the async context of its socket. */
+  #emit(emit: Method, ...args: Array<unknown>): unknown {
+    const { request } = this.node
+    const send = () => emit.apply(request, args)
+    return request.listenerCount(args[0] as string) === 0 ? send() : within(this.#context!, send)
   }
 
   #writeHead(...args: Array<unknown>): unknown {

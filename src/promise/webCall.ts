@@ -1,9 +1,12 @@
 /**
- * One web `Request` on its way through a policy. Every `Response` shows its body as a stream, so the body is read
+ * One web `Request` on its way through a policy. A `Response` shows its body only as a stream, so the body is read
  * ahead: one that has not ended by the event loop's next turn keeps its permits until it does.
  */
 import * as Exit from "effect/Exit"
-import { type Session, Upload } from "../compat/httpConnection.js"
+import * as Predicate from "effect/Predicate"
+import { type Bindings, type Content, contentOf, isBoundTo } from "../compat/honoServer.js"
+import { type CloseListener, type Session, sessionOf, Upload, watchResponse } from "../compat/httpConnection.js"
+import { CUT } from "../compat/promise.js"
 import { within } from "../kernel/ambient.js"
 import type { Call } from "../kernel/call.js"
 import { ABANDONED, BodyBuffer, type Fault } from "../transport/http-client/bodyBuffer.js"
@@ -53,59 +56,109 @@ class HandlerBody extends BodyBuffer {
   }
 }
 
-export class WebCall implements Responder<Response> {
+export class WebCall implements Responder<Response>, CloseListener {
+  readonly session: Session | undefined
   upload: Upload | undefined
   readonly #handler: HandlerCall<Request, Response>
+  #context: AttemptContext | undefined
+  /** The response's body, if it was in memory from the start. */
+  #content: Content | undefined
+  /** Any other body. */
   #body: BodyBuffer | undefined
   #reads = 0
   /** Whether a call of the handler's has been rejected with a problem in this turn of the event loop. */
   #hasJustMetProblem = false
   #isErrorPage = false
+  #hasClientLeft = false
+  /** Whether the call and the response's body have both ended. */
+  #isOver = false
 
   constructor(
     guard: Guard<Request>,
     private readonly request: Request,
     private readonly run: () => Response | PromiseLike<Response>,
-    readonly session: Session | undefined
+    private readonly bindings: Bindings | undefined
   ) {
-    this.#handler = new HandlerCall(guard, request, this, request.signal)
+    this.#handler = new HandlerCall(guard, request, this)
+    this.session = sessionOf(bindings?.incoming)
   }
 
-  async serve(): Promise<Response> {
-    const exit = await new Promise<Exit.Exit<Response, unknown>>((resolve) => this.#handler.start(resolve))
-    if (Exit.isSuccess(exit) && !this.#isErrorPage) {
-      return exit.value === UPGRADED ? (undefined as never) : this.#withHeaders(exit.value)
+  serve(): Promise<Response> {
+    const unlisten = this.#watchClient()
+    const end = () => {
+      this.#isOver = true
+      unlisten?.()
     }
-    this.#body?.fail(ABANDONED)
-    const error = Exit.isSuccess(exit) ? this.#handler.met : rejectionOf(exit)
-    const problem = await this.#handler.responseTo(error)
-    if (problem !== undefined) return this.#toResponse(problem, Exit.isSuccess(exit) ? exit.value.headers : undefined)
-    if (this.request.signal.aborted) return new Response(null, { status: CLIENT_LEFT })
-    throw error
+    return new Promise((resolve, reject) => {
+      const respond = (exit: Exit.Exit<Response, unknown>) => {
+        try {
+          resolve(Exit.isSuccess(exit) && !this.#isErrorPage ? this.#withHeaders(exit.value) : this.#replace(exit))
+        } catch (error) {
+          reject(error)
+        }
+        if (this.#body === undefined) end()
+        else this.#body.onSettled(end)
+      }
+      if (this.#hasClientLeft) respond(CUT)
+      else this.#handler.start(respond)
+    })
   }
 
-  async handle(context: AttemptContext, view: Call): Promise<Response> {
-    const { request } = this
-    this.upload = Upload.ofWeb(request, () => view.now())
-    const response = await this.run()
-    this.#isErrorPage = this.#handler.met !== undefined && response?.headers.has(UNHANDLED_HEADER) === true
-    if (response?.body == null) return response ?? UPGRADED
+  #watchClient(): (() => void) | undefined {
+    const { bindings, request } = this
+    if (!isBoundTo(request, bindings)) return onAbort(request.signal, () => this.onClose(true))
+    watchResponse(bindings.incoming, () => bindings.outgoing, this)
+    return undefined
+  }
+
+  onClose(isEarly: boolean): void {
+    if (!isEarly || this.#isOver) return
+    this.#hasClientLeft = true
+    this.#handler.stop()
+    this.#body?.fail(ABANDONED)
+    this.#context?.abort(this.request.signal.reason)
+  }
+
+  handle(context: AttemptContext, view: Call): Response | Promise<Response> {
+    this.#context = context
+    this.upload = Upload.ofWeb(this.request, () => view.now())
+    const result = this.run()
+    const take = (response: Response | undefined) => (response == null ? UPGRADED : this.#take(response, context))
+    return Predicate.isPromiseLike(result) ? Promise.resolve(result).then(take) : take(result)
+  }
+
+  #take(response: Response, context: AttemptContext): Response | Promise<Response> {
     const followsProblem = this.#hasJustMetProblem
+    const checked = () => {
+      this.#isErrorPage =
+        (this.#handler.met !== undefined && response.headers.has(UNHANDLED_HEADER)) ||
+        (followsProblem && isHonoErrorPage(response.status, this.#content ?? this.#body?.bytes()))
+      return response
+    }
+    this.#content = contentOf(response)
+    const stream = this.#content === undefined ? response.body : null
+    return stream == null ? checked() : this.#readAhead(stream, context).then(checked)
+  }
+
+  async #readAhead(stream: ReadableStream<Uint8Array>, context: AttemptContext): Promise<void> {
     const body = (this.#body = new HandlerBody(context))
-    pumpWeb(response.body, body)
+    pumpWeb(stream, body)
     if (context.isAborted) body.fail(ABANDONED)
     await new Promise<void>((resolve) => {
       const timer = setTimeout(resolve)
       body.onSettled(() => resolve(clearTimeout(timer)))
     })
-    this.#isErrorPage ||= followsProblem && isHonoErrorPage(response.status, body.bytes())
-    if (request.method === "HEAD") body.fail(ABANDONED)
-    const leave = () => {
-      body.fail(ABANDONED)
-      context.abort()
-    }
-    if (body.isOpen) body.onSettled(onAbort(request.signal, leave))
-    return response
+    if (this.request.method === "HEAD") body.fail(ABANDONED)
+  }
+
+  /** The response to a call that failed, or whose handler gave Hono's error page. */
+  async #replace(exit: Exit.Exit<Response, unknown>): Promise<Response> {
+    this.#body?.fail(ABANDONED)
+    const error = Exit.isSuccess(exit) ? this.#handler.met : rejectionOf(exit)
+    const problem = await this.#handler.responseTo(error)
+    if (problem !== undefined) return this.#toResponse(problem, Exit.isSuccess(exit) ? exit.value.headers : undefined)
+    if (this.#hasClientLeft) return new Response(null, { status: CLIENT_LEFT })
+    throw error
   }
 
   /** Hono's default error handler sends this. */
@@ -152,13 +205,22 @@ export class WebCall implements Responder<Response> {
   }
 
   #withHeaders(response: Response): Response {
+    if (response === UPGRADED) return undefined as never
     const body = this.#body
-    const { headers, status, statusText } = response
-    const added = addedHeaders(this.#handler.call, status, (name) => headers.get(name) ?? undefined)
+    const { status } = response
+    const added = addedHeaders(this.#handler.call, status, (name) => response.headers.get(name) ?? undefined)
     if (status < 200 || (added === undefined && body === undefined)) return response
-    const all = new Headers(headers)
-    for (const [name, value] of Object.entries(added ?? {})) all.set(name, value)
-    return new Response(body === undefined ? null : this.#contentOf(body), { status, statusText, headers: all })
+    // The handler may give the same response to other requests, or one whose headers cannot be changed.
+    const copy =
+      this.#content === undefined
+        ? new Response(body && this.#contentOf(body), {
+            status,
+            statusText: response.statusText,
+            headers: new Headers(response.headers)
+          })
+        : new Response(this.#content as BodyInit | null, response)
+    for (const name in added) copy.headers.set(name, added[name]!)
+    return copy
   }
 
   /** Bytes where it can be, so that the host can send their length. */

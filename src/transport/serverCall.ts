@@ -6,6 +6,7 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type { Session } from "../compat/httpConnection.js"
+import { thrownBy } from "../compat/promise.js"
 import type { Call, CallContext, Quota, TransportHooks } from "../kernel/call.js"
 import { afterwards } from "../kernel/chain.js"
 import { contextOf, type RemoteCaller } from "../kernel/context.js"
@@ -29,7 +30,7 @@ export interface Incoming extends Pick<TransportHooks, "isShielded" | "runWork">
   abort(): void
   onStart?(view: Call): void
   onAnswer?(exit: AnyExit, view: Call): void
-  /** Told of each error with which a promise policy rejects a call. `isNested` if another policy has yet to judge it. */
+  /** Told of the error of each call that the handler makes. `isNested` if Effect code or a policy has yet to judge it. */
   onHandlerError?(error: unknown, isNested: boolean): void
 }
 
@@ -106,6 +107,10 @@ export class ServerCall implements TransportHooks, Request {
 
   isPacedByCaller(): boolean {
     return this.incoming.isPacedByCaller()
+  }
+
+  onNestedFailure(cause: Cause.Cause<unknown>): void {
+    this.incoming.onHandlerError?.(thrownBy(cause), true)
   }
 
   readonly onQuota = (quota: Quota): void => {

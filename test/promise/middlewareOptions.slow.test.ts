@@ -186,10 +186,10 @@ describe.each(Object.entries(frameworks))("%s", (name, framework) => {
       expect(await statuses("a", "a")).toEqual([504, 503])
     })
 
-    // Hono hides its handlers' errors, and only a promise policy can tell the middleware of them.
-    it.skipIf(name === "Hono")("is a 503 when an Effect that the handler ran was refused", async () => {
+    it("is a 503 when an Effect that the handler ran was refused", async () => {
       const limit = Effect.runSync(hourly(1))
       const { statuses } = await serve(policyOf(), {}, () => Effect.runPromise(limit(Effect.succeed(OK))))
+      quietly()
       expect(await statuses("a", "a")).toEqual([200, 503])
     })
 

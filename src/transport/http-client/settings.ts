@@ -51,9 +51,7 @@ export interface ClientOptions<Request, Response, Async = unknown> {
    * Headers to set on each attempt. It is asked just before the attempt is sent, so a retry can carry a new token,
    * where the client's own `mapRequest` runs only once for a call. Default: none.
    */
-  readonly headers?:
-    | ((request: Request) => Found<HeaderValues, Async> | Effect.Effect<HeaderValues>)
-    | undefined
+  readonly headers?: ((request: Request) => Found<HeaderValues, Async> | Effect.Effect<HeaderValues>) | undefined
   /** The header that carries an attempt's time left, or `false` for none. Default: `"x-request-timeout-ms"`. */
   readonly timeoutHeader?: TimeoutHeader | false | undefined
   /** The share of the time left that the server is not told of. At least 0 and below 1. Default: 0.1. */
