@@ -115,11 +115,9 @@ const protocol: ProcedureProtocol<Request> = {
   isStream: (request) => streaming.has(request),
   addresses: {
     inRanges,
-    keyOf: (options) => {
-      const keyOf = addressKey(protocol.owner, options)
-      // grpc-js writes the peer as its address, a colon and its port, with no brackets around an IPv6 address.
-      return (request) => keyOf(getterOf(request.metadata)("x-forwarded-for"), request.getPeer().replace(/:\d+$/, ""))
-    }
+    // grpc-js writes the peer as its address, a colon and its port, with no brackets around an IPv6 address.
+    keyOf: (options) =>
+      addressKey(protocol.owner, options, protocol.headerOf, (request) => request.getPeer().replace(/:\d+$/, ""))
   }
 }
 

@@ -114,17 +114,15 @@ export const middleware: {
  */
 export const clientAddress = (
   options: ClientAddressOptions = {}
-): ((request: HttpServerRequest.HttpServerRequest) => string) => {
-  const keyOf = addressKey("HttpServerPolicy.clientAddress", options)
-  return (request) => keyOf(request.headers["x-forwarded-for"], peerAddress(request))
-}
+): ((request: HttpServerRequest.HttpServerRequest) => string) =>
+  addressKey("HttpServerPolicy.clientAddress", options, protocol.headerOf, peerAddress)
 
 /**
  * A `priority` function that believes the `x-request-priority` header. Use it only for callers of your own, since
  * anyone can send `critical`.
  */
 export const callerPriority = (request: HttpServerRequest.HttpServerRequest): Level | undefined =>
-  readPriority((name) => request.headers[name])
+  readPriority(protocol.headerOf(request))
 
 /**
  * The rate limit that the request being handled has met, with the means to refund the request or reset its key.

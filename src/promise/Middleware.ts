@@ -193,11 +193,10 @@ export const fetch = (
 }
 
 /** A `key` function, as `HttpServerPolicy.clientAddress` is. A web `Request` has no peer, so it needs `trustedHops`. */
-export const clientAddress = (options: ClientAddressOptions = {}): ((request: AnyRequest) => string) => {
-  const keyOf = addressKey("Middleware.clientAddress", options)
-  return (request) =>
-    keyOf(headerOf(request)("x-forwarded-for"), "socket" in request ? request.socket.remoteAddress : undefined)
-}
+export const clientAddress = (options: ClientAddressOptions = {}): ((request: AnyRequest) => string) =>
+  addressKey("Middleware.clientAddress", options, headerOf, (request) =>
+    "socket" in request ? request.socket.remoteAddress : undefined
+  )
 
 /** A `priority` function that believes `x-request-priority`. Use it only for callers of your own. */
 export const callerPriority = (request: AnyRequest): Level | undefined => readPriority(headerOf(request))

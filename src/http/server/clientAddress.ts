@@ -5,6 +5,7 @@
 import * as Option from "effect/Option"
 import ipaddr from "ipaddr.js"
 import { checkOf } from "../../kernel/options.js"
+import type { GetHeader } from "../../lib/headers.js"
 
 export interface ClientAddressOptions {
   /**
@@ -30,8 +31,7 @@ const parse = Option.liftThrowable((text: string) => ipaddr.process(text))
 
 const NAT64 = ipaddr.IPv6.parseCIDR("64:ff9b::/96")
 
-const keyOf = (text: string | undefined, ipv6Prefix: number): string | undefined => {
-  if (text === undefined) return undefined
+const keyOf = (text: string, ipv6Prefix: number): string | undefined => {
   const plain = PLAIN_IPV4.exec(text)
   if (plain !== null) return plain[1]
   const [, bracketed, withPort, withZone] = DECORATED.exec(text) ?? []
@@ -60,16 +60,31 @@ export const inRanges = (ranges: ReadonlyArray<string>): ((key: string) => boole
   return (key) => key !== UNKNOWN && ipaddr.subnetMatch(ipaddr.parse(key.split("/")[0]!), listed) === "listed"
 }
 
+/** The most addresses whose keys one function remembers. Parsing an IPv6 address takes longer than a policy does. */
+const MOST_KNOWN = 1000
+
 /** Gives the function that makes a key of a request's `X-Forwarded-For` header and its socket's peer. */
-export const addressKey = (
+export const addressKey = <Request>(
   owner: string,
-  options: ClientAddressOptions
-): ((forwardedFor: string | undefined, peer: string | undefined) => string) => {
+  options: ClientAddressOptions,
+  headerOf: (request: Request) => GetHeader,
+  peerOf: (request: Request) => string | undefined
+): ((request: Request) => string) => {
   const check = checkOf(owner)
   const trustedHops = check.integer("trustedHops", options.trustedHops ?? 0, { min: 0 })
   const ipv6Prefix = check.integer("ipv6Prefix", options.ipv6Prefix ?? 56, { min: 1, max: 128 })
-  return (forwardedFor, peer) => {
-    const trusted = trustedHops === 0 ? undefined : forwardedFor?.split(",").at(-trustedHops)
-    return keyOf(trusted?.trim(), ipv6Prefix) ?? keyOf(peer, ipv6Prefix) ?? UNKNOWN
+  const known = new Map<string, string>()
+  const keyOfText = (text: string | undefined): string | undefined => {
+    if (text === undefined) return undefined
+    const remembered = known.get(text)
+    if (remembered !== undefined) return remembered
+    if (known.size >= MOST_KNOWN) known.clear()
+    const key = keyOf(text, ipv6Prefix)
+    if (key !== undefined) known.set(text, key)
+    return key
+  }
+  return (request) => {
+    const trusted = trustedHops === 0 ? undefined : headerOf(request)("x-forwarded-for")?.split(",").at(-trustedHops)
+    return keyOfText(trusted?.trim()) ?? keyOfText(peerOf(request)) ?? UNKNOWN
   }
 }

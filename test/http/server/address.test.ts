@@ -21,6 +21,14 @@ describe("clientAddress", () => {
     expect(keyOf(forwarded, {})).toBe(PEER)
   })
 
+  it("gives each of thousands of clients its own key, again and again", () => {
+    const key = HttpServerPolicy.clientAddress({ trustedHops: 1, ipv6Prefix: 128 })
+    const clients = Array.from({ length: 1500 }, (_, index) => `2001:db8::${(index + 1).toString(16)}`)
+    const sent = [...clients.flatMap((client) => [client, client]), ...clients]
+    const keys = sent.map((client) => key({ headers: { "x-forwarded-for": client } } as never))
+    expect(keys).toEqual(sent.map((client) => `${client}/128`))
+  })
+
   it.each([
     "203.0.113.7",
     " 203.0.113.7\t",
