@@ -7,7 +7,7 @@
  * - `policy`: a timeout, a rate limit keyed by address and a concurrency limit.
  */
 import { HttpRouter, HttpServerResponse } from "@effect/platform"
-import { createAdaptorServer } from "@hono/node-server"
+import { createAdaptorServer, type Http2Bindings, type HttpBindings } from "@hono/node-server"
 import { Effect, Scope } from "effect"
 import * as Resilience from "effect-resilience"
 import { HttpServerPolicy } from "effect-resilience/http"
@@ -112,9 +112,9 @@ export const servers = {
 
   hono: (guard: Guard): Promise<string> => {
     const bare = new Hono().get("/", (context) => context.text("hello")).fetch
-    const floor = async (request: Request) => {
+    const floor = async (request: Request, { outgoing }: HttpBindings | Http2Bindings) => {
       const timer = setTimeout(() => {}, TIMEOUT_MILLIS)
-      request.signal.addEventListener("abort", () => clearTimeout(timer))
+      outgoing.on("close", () => clearTimeout(timer))
       const response = await storage.run({}, bare, request)
       clearTimeout(timer)
       for (const [name, value] of Object.entries(HEADERS)) response.headers.set(name, value)
