@@ -92,7 +92,8 @@ export class PrioritySemaphore<Settings extends SemaphoreSettings = SemaphoreSet
   }
 
   released({ permits, rank }: Ticket): void {
-    if (this.inFlight === 0) this.#heldByRank.fill(0)
-    else this.#heldByRank[rank]! -= permits
+    this.#heldByRank[rank]! -= permits
+    // Fractions of a permit can leave an error of rounding.
+    if (this.inFlight === 0 && this.#heldByRank.some((held) => held !== 0)) this.#heldByRank.fill(0)
   }
 }
