@@ -14,8 +14,7 @@ import {
   handForksTo,
   isBoundTo,
   isInterruptible,
-  PRIVATE_MEMBERS,
-  wasInterrupted
+  PRIVATE_MEMBERS
 } from "./fiber.js"
 import { checkRegions } from "./regions.js"
 
@@ -46,11 +45,6 @@ export const checkFibers = (): void => {
       ask((fiber) => (seen = local.get(fiber)))
     )
     return Effect.succeed(seen === "inner" && local.get(root) === "outer" && child.inheritRefs() === undefined)
-  })
-
-  assumeOfFibers("a fiber shows that it was interrupted", (root) => {
-    const { fiber } = start(root, waiting)
-    return Effect.map(Fiber.interrupt(fiber), () => wasInterrupted(fiber) && !wasInterrupted(root))
   })
 
   assumeOfFibers("a fiber shows which other forked it", (root) =>

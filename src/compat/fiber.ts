@@ -36,7 +36,6 @@ interface Internals {
   /** Like `start`, but from the scheduler. */
   resume(effect: unknown): void
   setFiberRefs(refs: FiberRefs.FiberRefs): void
-  isInterrupted(): boolean
   scope(): ForkScope
   unsafeDeleteFiberRef<A>(ref: FiberRef.FiberRef<A>): void
   transferChildren(scope: ForkScope): void
@@ -50,7 +49,6 @@ export const PRIVATE_MEMBERS: ReadonlyArray<keyof Internals | "_steps"> = [
   "start",
   "resume",
   "setFiberRefs",
-  "isInterrupted",
   "scope",
   "unsafeDeleteFiberRef",
   "transferChildren",
@@ -82,9 +80,6 @@ export const servicesOf = (fiber: AnyFiber): Context.Context<never> => fiber.cur
 
 export const isInterruptible = (fiber: AnyFiber): boolean =>
   RuntimeFlags.interruption(internalsOf(fiber).currentRuntimeFlags)
-
-/** Whether an interruption has arrived, even one that must still wait. */
-export const wasInterrupted = (fiber: AnyFiber): boolean => internalsOf(fiber).isInterrupted()
 
 /** An ended fiber with the clock and scheduler of the running one, for setting timers later. */
 export const frozenFiber: Effect.Effect<AnyFiber> = Effect.forkDaemon(Effect.void)

@@ -89,14 +89,10 @@ export const makeRunner = (
   }
 }
 
-/** Waits for a promise. `onInterrupt` runs if the fiber is interrupted first. */
+/** Waits for a promise. */
 export const awaiting = <A>(
-  start: (resume: (exit: Exit.Exit<A, unknown>) => void) => void,
-  onInterrupt?: () => void
-): Effect.Effect<A, unknown> => {
-  const settled = callback<A, unknown>((resume) => start((exit) => wakeNow(() => resume(exit))))
-  return onInterrupt === undefined ? settled : Effect.onInterrupt(settled, () => Effect.sync(onInterrupt))
-}
+  start: (resume: (exit: Exit.Exit<A, unknown>) => void) => void
+): Effect.Effect<A, unknown> => callback<A, unknown>((resume) => start((exit) => wakeNow(() => resume(exit))))
 
 /** The end of work that was cut short. */
 export const CUT: Exit.Exit<never> = Exit.interrupt(FiberId.none)

@@ -63,7 +63,7 @@ function onFailure(this: Instruction, cause: Cause.Cause<unknown>): unknown {
   return this.trace(Exit.failCause(cause))
 }
 
-/** Continues with the effect's exit. It is for uninterruptible code, such as a cooperative stage. */
+/** Continues with the effect's exit. Outside uninterruptible code, such as a cooperative stage, an interruption skips `f`. */
 export const withExit = <A, E, R, B, E2, R2>(
   effect: Effect.Effect<A, E, R>,
   f: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2, R2>

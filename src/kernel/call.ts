@@ -75,7 +75,7 @@ export interface CallOptions<A = unknown, E = unknown> {
  * Delays an attempt with `call.sleep`, refuses it, or lets it go with `undefined`. It is asked before the attempt's timeout
  * starts, and with `isLast` before the work starts. After a delay it is asked again.
  */
-export type Hold = (call: Call, isLast: boolean) => Effect.Effect<void, unknown> | undefined
+export type Hold = (call: Call, isLast: boolean, now: number) => Effect.Effect<void, unknown> | undefined
 
 /** What a transport knows about its results. It is asked after the user's `classify` functions. */
 export interface TransportHooks {
@@ -203,7 +203,7 @@ export interface Call {
   /** The view with changed work. A failure or delay that the change adds counts against the dependency. */
   withWork(change: (work: AnyEffect) => AnyEffect): Call
   /** The wait, if any, before an attempt's timeout starts or, with `isLast`, before its work does. */
-  hold(isLast: boolean): Effect.Effect<void, unknown> | undefined
+  hold(isLast: boolean, now: number): Effect.Effect<void, unknown> | undefined
   /** Whether the deadline has passed and is this policy's to enforce. */
   isOverdue(now: number): boolean
   /** The wait that this result itself asks for. */

@@ -199,7 +199,7 @@ export class CallView implements Call {
     return this.restore(effect)
   }
 
-  private copy(): CallView {
+  #copy(): CallView {
     const view = new CallView(
       this.state,
       this.facts,
@@ -217,13 +217,13 @@ export class CallView implements Call {
   }
 
   withFacts(facts: CallOptions): CallView {
-    const view = this.copy()
+    const view = this.#copy()
     view.facts = facts
     return view
   }
 
   withDefaultRepeatable(repeatable: boolean): CallView {
-    const view = this.copy()
+    const view = this.#copy()
     view.defaultRepeatable ??= repeatable
     return view
   }
@@ -233,7 +233,7 @@ export class CallView implements Call {
   }
 
   withTimeoutFrom(now: number, durationMillis: number): CallView {
-    const view = this.copy()
+    const view = this.#copy()
     const at = now + durationMillis
     if (at !== Infinity && at <= (this.ownDeadline?.at ?? Infinity)) {
       const scope = this.record.outer === undefined ? "overall" : "attempt"
@@ -244,26 +244,26 @@ export class CallView implements Call {
   }
 
   withoutWaiting(): CallView {
-    const view = this.copy()
+    const view = this.#copy()
     view.mayWait = false
     return view
   }
 
   withHold(hold: Hold): CallView {
-    const view = this.copy()
+    const view = this.#copy()
     const outer = this.stageHold
-    view.stageHold = outer === undefined ? hold : (call, isLast) => hold(call, isLast) ?? outer(call, isLast)
+    view.stageHold = outer === undefined ? hold : (...asked) => hold(...asked) ?? outer(...asked)
     return view
   }
 
   withCharge(charge: Charge): CallView {
-    const view = this.copy()
+    const view = this.#copy()
     view.charge = charge
     return view
   }
 
   withAttempt(attempt: number, claim?: () => boolean): CallView {
-    const view = this.copy()
+    const view = this.#copy()
     view.record = new Attempt(attempt, this.record, claim)
     return view
   }
@@ -274,31 +274,31 @@ export class CallView implements Call {
   }
 
   withWork(change: (work: AnyEffect) => AnyEffect): CallView {
-    const view = this.copy()
+    const view = this.#copy()
     view.work = change(this.work)
     return view
   }
 
   withRestore(restore: Restore): CallView {
-    const view = this.copy()
+    const view = this.#copy()
     view.restore = restore
     return view
   }
 
   insideWait(): CallView {
-    const view = this.copy()
+    const view = this.#copy()
     if (this.#enforcement === "due") view.#enforcement = "done"
     return view
   }
 
-  hold(isLast: boolean): Effect.Effect<void, unknown> | undefined {
+  hold(isLast: boolean, now: number): Effect.Effect<void, unknown> | undefined {
     // A pause and the transport's wait must count towards the call's first timeout, so they wait until it has started.
     const isInner = isLast || this.record.outer !== undefined || this.deadline?.owner === this.state
     const pause = isLast || this.ownDeadline !== undefined ? this.state.policy.pause : undefined
     return (
       pause?.wait(this) ??
-      (isInner ? this.facts.transport?.hold?.(this, isLast) : undefined) ??
-      this.stageHold?.(this, isLast)
+      (isInner ? this.facts.transport?.hold?.(this, isLast, now) : undefined) ??
+      this.stageHold?.(this, isLast, now)
     )
   }
 

@@ -8,6 +8,7 @@ import * as Fiber from "effect/Fiber"
 import { isBatching, ownRequests } from "../compat/batching.js"
 import { type AnyFiber, awaitExit, ChildFiber, exitOf, handForksTo, interrupt, runningFiber } from "../compat/fiber.js"
 import { onExit } from "../compat/onExit.js"
+import { withExit } from "../compat/regions.js"
 import type { Call, CallContext, Restore } from "./call.js"
 import { currentContext, underContext } from "./context.js"
 import type { Cancel } from "./time.js"
@@ -91,12 +92,11 @@ export const runUntil = <A, E, R, B, E2>(
   let failure: Exit.Exit<A, E> | undefined
 
   const start = Effect.withFiberRuntime<Exit.Exit<A | void>, never, R>((parent) => {
-    const quiet = Effect.matchCauseEffect(effect, {
-      onSuccess: (value) => (keepsForks(value) ? Effect.as(handForksTo(parent), value) : Exit.succeed(value)),
-      onFailure: (cause) => {
-        failure = Exit.failCause(cause)
-        return Effect.void
-      }
+    const quiet = withExit(effect, (exit): Effect.Effect<A | void> => {
+      if (exit._tag === "Success")
+        return keepsForks(exit.value) ? Effect.as(handForksTo(parent), exit.value) : (exit as Exit.Exit<A>)
+      failure = exit
+      return Effect.void
     })
     const { fiber } = (child = new ChildFiber<A | void, R, CallContext>(parent, quiet, currentContext, context))
     const finished = exitOf(fiber)
@@ -110,16 +110,14 @@ export const runUntil = <A, E, R, B, E2>(
     return awaitExit(fiber)
   })
 
-  return Effect.matchCauseEffect(restore(start), {
-    onSuccess: (ended) => {
-      const exit = failure ?? (ended as Exit.Exit<A, E>)
+  return withExit(restore(start), (waited) => {
+    if (waited._tag === "Success") {
+      const exit = failure ?? (waited.value as Exit.Exit<A, E>)
       const inheriting = child!.inheritRefs()
       return inheriting === undefined ? andThen(exit) : Effect.flatMap(inheriting, () => andThen(exit))
-    },
-    onFailure: (cause) => {
-      if (child === undefined) return andThen(Exit.failCause(cause))
-      if (isShielded?.() !== true) interrupt(child.fiber, runningFiber())
-      return Effect.flatMap(Fiber.await(child.fiber), (ended) => andThen(withDefectsOf(failure ?? ended, cause)))
     }
+    if (child === undefined) return andThen(Exit.failCause(waited.cause))
+    if (isShielded?.() !== true) interrupt(child.fiber, runningFiber())
+    return Effect.flatMap(Fiber.await(child.fiber), (ended) => andThen(withDefectsOf(failure ?? ended, waited.cause)))
   })
 }

@@ -17,7 +17,7 @@ export const perform = (view: Call): Effect.Effect<unknown, unknown, unknown> =>
   const { facts, state } = view
   const startedAt = view.now()
   if (view.isOverdue(startedAt)) return view.timedOut()
-  const held = view.hold(true)
+  const held = view.hold(true, startedAt)
   if (held !== undefined) return Effect.flatMap(held, () => perform(view))
   if (view.repeatable === false && !claimOutwards(view)) return view.restore(Effect.interrupt)
   const marked = markStart(view)

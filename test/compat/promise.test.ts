@@ -24,16 +24,9 @@ describe("what the bridge assumes of Effect", () => {
     expect(thrownBy(exit.cause)).toBe("no store")
   })
 
-  it("a fiber that awaits is told of its interruption", async () => {
-    let wasTold = false
-    const fiber = Effect.runFork(
-      awaiting(
-        () => {},
-        () => (wasTold = true)
-      )
-    )
+  it("a fiber that awaits can be interrupted", async () => {
+    const fiber = Effect.runFork(awaiting(() => {}))
     expect(Cause.isInterruptedOnly((await Effect.runPromise(Fiber.interrupt(fiber))).cause)).toBe(true)
-    expect(wasTold).toBe(true)
   })
 
   it("runPromise's wrapper holds the error itself", async () => {

@@ -8,7 +8,7 @@ import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import type * as Tracer from "effect/Tracer"
 import { onExit } from "../onExit.js"
-import { later, withExit } from "./regions.js"
+import { callback, later, withExit } from "./regions.js"
 
 export { later }
 
@@ -17,18 +17,11 @@ export type AnyFiber = Fiber.Fiber<unknown, unknown>
 interface Internals {
   readonly interruptible: boolean
   readonly _observers: ReadonlyArray<unknown> | undefined
-  readonly _interruptedCause: unknown
   _parent: AnyFiber | undefined
   children(): Set<AnyFiber>
 }
 
-export const PRIVATE_MEMBERS: ReadonlyArray<keyof Internals> = [
-  "interruptible",
-  "_observers",
-  "_interruptedCause",
-  "_parent",
-  "children"
-]
+export const PRIVATE_MEMBERS: ReadonlyArray<keyof Internals> = ["interruptible", "_observers", "_parent", "children"]
 
 const internalsOf = (fiber: AnyFiber): Internals => fiber as unknown as Internals
 
@@ -47,7 +40,6 @@ export const exitOf = <A, E>(fiber: Fiber.Fiber<A, E>): Exit.Exit<A, E> | undefi
 export const spanOf = (fiber: AnyFiber): Tracer.AnySpan | undefined => fiber.cache.span
 export const servicesOf = (fiber: AnyFiber): Context.Context<never> => fiber.context
 export const isInterruptible = (fiber: AnyFiber): boolean => internalsOf(fiber).interruptible
-export const wasInterrupted = (fiber: AnyFiber): boolean => internalsOf(fiber)._interruptedCause !== undefined
 
 /** A fiber loses its context as it ends, so this one is given it back. */
 export const frozenFiber: Effect.Effect<AnyFiber> = Effect.withFiberSucceed(({ context }) => {
@@ -73,7 +65,7 @@ export const resuming =
   }
 
 export const awaitExit = <A, E>(fiber: Fiber.Fiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
-  Effect.callback((resume) => void onExit(fiber, resuming(fiber, resume)))
+  callback((resume) => onExit(fiber, resuming(fiber, resume)))
 
 export const firstError = <E>({ reasons }: Cause.Cause<E>): E | undefined => reasons.find(Cause.isFailReason)?.error
 

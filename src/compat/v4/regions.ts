@@ -5,7 +5,12 @@ import type * as Fiber from "effect/Fiber"
 import { assume } from "../assume.js"
 
 /** Effect 4's own put nothing in the old generation. */
-export { callback, interruptible, uninterruptible, uninterruptibleMask } from "effect/Effect"
+export { interruptible, uninterruptible, uninterruptibleMask } from "effect/Effect"
+
+/** Its function has no named parameter, so `batching.ts` tells it from a request without reading its source. */
+export const callback = <A, E = never>(
+  register: (resume: (result: Effect.Effect<A, E>) => void) => void
+): Effect.Effect<A, E> => Effect.callback<A, E>((...given) => void register(given[0]))
 
 export const later = (fiber: Fiber.Fiber<unknown, unknown>, task: () => void): void =>
   fiber.currentDispatcher.scheduleTask(task, 0)

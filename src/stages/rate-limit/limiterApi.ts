@@ -13,8 +13,9 @@ import { amountOf, amountsOf, type Cost, costOf, mapCost, type Unit } from "./al
 import { checkedAmounts, type Settlement } from "./charge.js"
 import { type Change, type Claim, type Decision, type TakeOptions } from "./decision.js"
 import { toMicros } from "./micros.js"
+import { CENTURY_MILLIS } from "./options.js"
 import type { KeyLimits, Plans } from "./plans.js"
-import { CENTURY_MILLIS, type Settings } from "./settings.js"
+import type { Settings } from "./settings.js"
 
 export interface KeyOptions {
   /** Whose allowance it is. Default: the one that all calls without a key share. */

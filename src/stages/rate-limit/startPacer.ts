@@ -79,14 +79,14 @@ export class StartPacer {
     if (this.#latest !== undefined) this.#noteHeldUp(this.#latest, call.now())
     const pending: Pending = { claim, receipt, admittedAt, backlog: undefined, isOver: false }
     this.#latest = pending
-    const view = call.withHold((inner, isLast) => (pending.isOver ? undefined : this.#hold(pending, inner, isLast)))
+    const view = call.withHold((inner, isLast, now) => this.#hold(pending, inner, isLast, now))
     const inner = next(view)
     // Most calls have started by now.
     return pending.isOver ? inner : afterwards(inner, () => this.#end(pending))
   }
 
-  #hold(pending: Pending, call: Call, isLast: boolean): Effect.Effect<void, unknown> | undefined {
-    const now = call.now()
+  #hold(pending: Pending, call: Call, isLast: boolean, now: number): Effect.Effect<void, unknown> | undefined {
+    if (pending.isOver) return undefined
     if (now - pending.admittedAt > PROMPT_MILLIS) return this.#pace(pending, call, now)
     // The work is not starting yet, and a stage further in may still hold the call up.
     if (!isLast) return undefined

@@ -4,7 +4,7 @@
 import { choice, either, type Given, group, mapping, type Option } from "../../kernel/optionKinds.js"
 import { BadOption, checkOf } from "../../kernel/options.js"
 import * as RateLimit from "../rate-limit/RateLimit.js"
-import { choosesCalendar, limitOptions, severalLimits } from "../rate-limit/settings.js"
+import { choosesCalendar, limitOptions, severalLimits } from "../rate-limit/options.js"
 
 const { refuse } = checkOf("")
 

@@ -10,9 +10,9 @@ export const within = <A, E, R>(
   next: (call: Call) => Effect.Effect<A, E, R>,
   call: Call
 ): Effect.Effect<A, E, R> => {
-  const held = call.hold(false) as Effect.Effect<void> | undefined
-  if (held !== undefined) return Effect.flatMap(held, () => within(durationMillis, next, call))
   const now = call.now()
+  const held = call.hold(false, now) as Effect.Effect<void> | undefined
+  if (held !== undefined) return Effect.flatMap(held, () => within(durationMillis, next, call))
   const bounded = call.withTimeoutFrom(now, durationMillis)
   if (bounded.isOverdue(now)) return bounded.timedOut()
   const { pause } = call.state.policy

@@ -6,7 +6,8 @@ import { isBucket } from "../algorithms/meter.js"
 import { partOf } from "../../../store/fleetShare.js"
 import type { FailureOptions, OnStoreFailure, ShareSettings, StoreOptions } from "../../../store/options.js"
 import * as Stage from "../../../Stage.js"
-import type { Options, Settings } from "../settings.js"
+import type { Options } from "../options.js"
+import type { Settings } from "../settings.js"
 
 export interface LeaseOptions {
   // npm run docs comments these from src/stages/rate-limit/RateLimit.ts#sharedDescriptor
