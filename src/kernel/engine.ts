@@ -118,7 +118,8 @@ export class BareEngine {
     const error = hasStarted ? undefined : errorOf(exit)
     if (error !== undefined && state.outside.call !== undefined) state.outside.call.state.unstarted = { error }
     const result = (state.actingStarts > 0 && exit._tag === "Failure" && state.failureRules?.afterActing(exit)) || exit
-    if (result._tag === "Failure") state.outside.call?.facts.transport?.onNestedFailure?.(result.cause)
+    // A call of another version of this package may have no `facts`.
+    if (result._tag === "Failure") state.outside.call?.facts?.transport?.onNestedFailure?.(result.cause)
     return state.openResults === undefined ? result : Effect.zipRight(state.discardAllBut(payloadOf(exit)), result)
   }
 
