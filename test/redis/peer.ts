@@ -1,7 +1,7 @@
 /**
- * Tries the one Redis client package that is installed beside the packed package. `.ci/peers` copies it there.
+ * Tries the one Redis client package that is installed beside the packed package. `.ci/peers` builds it there.
  *
- *   tsx redis/peer.ts redis|ioredis works|refused
+ *   node peer.js redis|ioredis works|refused
  */
 import { Cause, Effect, Layer, Logger, LogLevel } from "effect"
 import { RateLimit } from "effect-resilience"
