@@ -4,6 +4,7 @@ import { Breaker, ConcurrencyLimit, RetryBudget } from "effect-resilience"
 import { RedisStore } from "effect-resilience/redis"
 import { fork } from "node:child_process"
 import { once } from "node:events"
+import { bundle } from "../support/bundle.js"
 import { hasRedis, scopedRedis, until } from "../support/redis.js"
 import { down, hold, outcome, retriesOf } from "./support.js"
 
@@ -14,9 +15,11 @@ const untilOutcome = (policy, expected) =>
     Effect.map(outcome(policy(Effect.void)), (ended) => ended === expected)
   )
 
+const program = bundle("test/fleet/instance.ts")
+
 const start = (role, { url }) =>
   Effect.acquireRelease(
-    Effect.sync(() => fork(new URL("instance.ts", import.meta.url), [role, url], { execArgv: ["--import", "tsx"] })),
+    Effect.sync(() => fork(program, [role, url])),
     (child) => Effect.sync(() => child.kill("SIGKILL"))
   )
 const nextMessages = (children) =>

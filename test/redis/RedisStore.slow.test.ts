@@ -7,6 +7,7 @@ import { fork } from "node:child_process"
 import { once } from "node:events"
 import { inspect } from "node:util"
 import { createClient } from "redis"
+import { bundle } from "../support/bundle.js"
 import { admitted, algorithms } from "../support/limiter.js"
 import { eventually, hasRedis, scopedRedis, until } from "../support/redis.js"
 import { refusalOf } from "./support.js"
@@ -143,8 +144,9 @@ describe.skipIf(!hasRedis)("RedisStore", () => {
   it.scopedLive("admits exactly the limit to four processes that race for one key", () =>
     Effect.gen(function* () {
       const { url } = yield* scopedRedis()
+      const script = bundle("test/support/racer.ts")
       const racer = Effect.acquireRelease(
-        Effect.sync(() => fork("test/support/racer.ts", [url], { execArgv: ["--import", "tsx"] })),
+        Effect.sync(() => fork(script, [url])),
         (child) => Effect.sync(() => child.kill())
       )
       const racers = yield* Effect.replicateEffect(racer, 4)

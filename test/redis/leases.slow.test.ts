@@ -1,6 +1,7 @@
 import { expect, it, onTestFinished, vi } from "@effect/vitest"
 import { fork } from "node:child_process"
 import { once } from "node:events"
+import { bundle } from "../support/bundle.js"
 import { hasRedis, startRedis } from "../support/redis.js"
 
 const LIMIT = 40_000
@@ -9,9 +10,9 @@ it.skipIf(!hasRedis)(
   "ten processes that lease admit 95% of a limit and never more, though one is killed",
   async () => {
     const server = await startRedis()
-    const script = new URL("leaseHolder.ts", import.meta.url)
+    const script = bundle("test/redis/leaseHolder.ts")
     const fleet = Array.from({ length: 10 }, () =>
-      fork(script, [server.url, `${LIMIT}`], { execArgv: ["--import", "tsx"] })
+      fork(script, [server.url, `${LIMIT}`])
     )
     onTestFinished(async () => {
       for (const child of fleet) child.kill("SIGKILL")

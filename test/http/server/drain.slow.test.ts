@@ -1,26 +1,16 @@
 import { FetchHttpClient, HttpClient, HttpClientRequest } from "@effect/platform"
-import { beforeAll, expect, it } from "@effect/vitest"
+import { expect, it } from "@effect/vitest"
 import { Effect, Either, Fiber, Logger } from "effect"
 import { Backoff, Balancer, Policy, Retry, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
-import { buildSync } from "esbuild"
 import { spawn } from "node:child_process"
 import { once } from "node:events"
-import { mkdtempSync, rmSync } from "node:fs"
-import { tmpdir } from "node:os"
-import { join } from "node:path"
 import { createInterface } from "node:readline"
 import { connect } from "../../../examples/loopback.js"
+import { bundle } from "../../support/bundle.js"
 import { until } from "./harness.js"
 
-const folder = mkdtempSync(join(tmpdir(), "drain-"))
-const program = join(folder, "instance.cjs")
-
-// As one file, an instance starts many times sooner.
-beforeAll(() => {
-  buildSync({ entryPoints: ["test/http/server/drainInstance.ts"], bundle: true, platform: "node", outfile: program })
-  return () => rmSync(folder, { recursive: true })
-})
+const program = bundle("test/http/server/drainInstance.ts")
 
 const startInstance = (port: string) =>
   Effect.gen(function* () {
