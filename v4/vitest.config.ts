@@ -1,11 +1,10 @@
 import { readFileSync } from "node:fs"
-import { availableParallelism } from "node:os"
 import { fileURLToPath } from "node:url"
 import { defineConfig } from "vitest/config"
+import { suites } from "../test/suites.js"
 import { leftOut } from "./leftOut.js"
 
 const here = fileURLToPath(new URL(".", import.meta.url))
-const slow = "test/**/*.slow.test.ts"
 const files = leftOut.flatMap((each) => each.files ?? [])
 const tests = leftOut.flatMap((each) => each.tests ?? []).map((name) => name.replace(/[^\w ]/g, "\\$&"))
 
@@ -20,7 +19,7 @@ const usesFourItself = (file: string): boolean =>
   /\/test\/v4\/|\/\.scratch-/.test(file) ||
   (file.includes("/examples/") && readFileSync(file, "utf8").includes('from "effect-resilience/v4'))
 
-export default defineConfig({
+export default defineConfig(({ mode }) => ({
   root: here,
   plugins: [
     {
@@ -38,14 +37,5 @@ export default defineConfig({
       { find: /^effect-resilience(?:\/v4)?\/(\w+)$/, replacement: `${here}src/$1/index.ts` }
     ]
   },
-  test: {
-    projects: [
-      { extends: true, test: { name: "quick", include: ["{test,examples}/**/*.test.ts"], exclude: [slow, ...files] } },
-      { extends: true, test: { name: "slow", include: [slow], exclude: files } }
-    ],
-    testNamePattern: new RegExp(`^(?!.*(${tests.join("|") || "$^"}))`),
-    maxWorkers: Math.max(2, availableParallelism() - 1),
-    testTimeout: 120_000,
-    hookTimeout: 120_000
-  }
-})
+  test: { ...suites(mode, files), testNamePattern: new RegExp(`^(?!.*(${tests.join("|") || "$^"}))`) }
+}))

@@ -11,9 +11,7 @@ it.skipIf(!hasRedis)(
   async () => {
     const server = await startRedis()
     const script = bundle("test/redis/leaseHolder.ts")
-    const fleet = Array.from({ length: 10 }, () =>
-      fork(script, [server.url, `${LIMIT}`])
-    )
+    const fleet = Array.from({ length: 10 }, () => fork(script, [server.url, `${LIMIT}`]))
     onTestFinished(async () => {
       for (const child of fleet) child.kill("SIGKILL")
       await server.stop()
