@@ -30,6 +30,7 @@ const changes = isEffect4
   ? [
       ...[...PRIVATE_MEMBERS.filter((name) => name !== "interruptible"), "runLoop", "setContext"].map(renamed),
       ["interruptible is renamed", /(?<=\b(?:this|fiber\d*|parentRuntime))\.interruptible\b/g, ".interruptibleRenamed"],
+      ...["args", "successCont", "failureCont"].map((key) => [`the key ${key} is renamed`, `}/${key}\``, "}/renamed`"]),
       ["a fork forgets its parent", /child\._parent = parentRuntime/g, ""],
       [
         "a root fiber starts later",
@@ -44,6 +45,7 @@ const changes = isEffect4
       ),
       ...["runLoop", "refreshRefCache", "setFiberRef"].map(renamed),
       ["currentRuntimeFlags is renamed", /(?<=this\.|^  )currentRuntimeFlags\b/gm, "flags"],
+      ["a handler is called without its instruction", /cont\d*\.effect_instruction_i2(?=\(value)/g, "(0, $&)"],
       ["scope is renamed", /\bscope\(\)/g, "forkScope()"],
       ["start is renamed", /(?<=fiberRuntime\d*\.|^  )start\((?=effect)/gm, "begin("],
       ["a fork scope hides its fiber", /(?<=fiberId;\s+)parent;|this\.parent = parent;(?=\s+}\s+add)/g, "owner;"],

@@ -10,7 +10,10 @@ export { interruptible, uninterruptible, uninterruptibleMask } from "effect/Effe
 /** Its function has no named parameter, so `batching.ts` tells it from a request without reading its source. */
 export const callback = <A, E = never>(
   register: (resume: (result: Effect.Effect<A, E>) => void) => void
-): Effect.Effect<A, E> => Effect.callback<A, E>((...given) => void register(given[0]))
+): Effect.Effect<A, E> =>
+  Effect.callback<A, E>((...given) => {
+    register(given[0])
+  })
 
 export const later = (fiber: Fiber.Fiber<unknown, unknown>, task: () => void): void =>
   fiber.currentDispatcher.scheduleTask(task, 0)
