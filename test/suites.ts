@@ -25,10 +25,12 @@ const simulations = [
   "stages/retry/retry-storm",
   "model/model",
   "fleet/differential",
+  "cli/simulate",
   "stages/concurrency/adaptive/outcomes",
   "stages/concurrency/adaptive/adaptive",
   "stages/rate-limit/leases",
   "stages/balancer/Balancer.outcomes",
+  "stages/rate-limit/RateLimit",
   "stages/hedge/outcomes",
   "stages/rate-limit/evicted"
 ].map((name) => `test/${name}.slow.test.ts`)
