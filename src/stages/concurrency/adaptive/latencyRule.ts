@@ -134,7 +134,7 @@ export class LatencyRule implements LimitRule {
       if (probe || this.#failing || this.isRising || sample.load < this.#limit / 2) this.#usualErrors.learn(round)
       this.#failing = undefined
       this.#baseline ??= sample
-      if (probe === undefined) this.#steer(sample, this.#baseline, round.peakLoad)
+      if (probe === undefined) this.#steer(sample, this.#rebased(sample, this.#baseline), round.peakLoad)
       else this.#judgeProbe(probe, sample, this.#baseline)
       this.#last = sample
       const periodMillis = periodOf(PROBE_EVERY * this.#baseline.meanMillis)
@@ -168,6 +168,19 @@ export class LatencyRule implements LimitRule {
     this.#limit = spell.rounds === 1 ? Math.min(this.#loadWithoutErrors, 0.85 * load) : 0.6 * load
     // An outage says nothing about the dependency's size, so the way back from it is quick.
     this.#growth = spell.rounds > 3 ? GROWTH.most : GROWTH.afterErrors
+  }
+
+  /**
+   * Slower calls that leave the quick ones alone, at a load that the limit does not hold back, are mostly a new mix of
+   * routes. So the baseline takes the part of the rise that the load cannot explain, without a probe.
+   */
+  #rebased(sample: Sample, baseline: Sample): Sample {
+    const last = this.#last ?? sample
+    const isNewMix = isMuchSlower(sample, baseline) && queueingShare(sample, baseline) < CHANGE
+    if (!isNewMix || sample.load > FULL * this.#limit) return baseline
+    const unexplained = (sample.meanMillis / last.meanMillis) * Math.min(1, last.load / sample.load)
+    const meanMillis = Math.min(sample.meanMillis, Math.max(1, unexplained) * baseline.meanMillis)
+    return (this.#baseline = { ...blend(baseline, sample, 1), meanMillis })
   }
 
   #steer(sample: Sample, baseline: Sample, peakLoad: number): void {
@@ -231,7 +244,9 @@ export class LatencyRule implements LimitRule {
     const kind = this.#rechecksLeft > 0 ? "recheck" : this.#isBaselineNew && !this.#delayed ? "deep" : "usual"
     if (kind === "recheck") this.#rechecksLeft--
     this.#isBaselineNew = false
-    this.#probe = { limit: PROBE_SHARE[kind] * before.load, before, isUrgent: false, isConclusive }
+    // Delay at a load far below the limit is no reason to go lower still, where a few slow calls would stop all others.
+    const load = this.#delayed ? Math.max(before.load, FULL * this.#limit) : before.load
+    this.#probe = { limit: PROBE_SHARE[kind] * load, before, isUrgent: false, isConclusive }
     this.#round = new Round(this.#recent)
   }
 

@@ -24,6 +24,16 @@ describe("an adaptive limit", () => {
     expect(medians.filter((median) => median <= 3).length).toBeGreaterThanOrEqual(9)
   })
 
+  it("lets slow routes through when its first answers were all from quick ones", () => {
+    const wide = { workers: 500, meanMillis: 500 }
+    const refused = ["exponential", "log-normal"].flatMap((shape) =>
+      [1, 2, 3, 4, 5, 6].map(
+        (seed) => playCore(scenarioOf(workloads["quick and slow routes"], wide, shape, seed)).refused
+      )
+    )
+    expect(Math.max(...refused)).toBeLessThan(0.05)
+  })
+
   it("gives a tenth client 0.7 of a fair share soon after it joins nine", () => {
     const fleet = { workers: 200, meanMillis: 100, load: 2, clients: 10, lastJoinsAtMillis: 3000 }
     const runs = ["exponential", "log-normal"].flatMap((shape) =>
