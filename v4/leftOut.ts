@@ -27,10 +27,6 @@ export const leftOut: ReadonlyArray<{ reason: string; files?: Array<string>; tes
     tests: ["frees work that is cleared and then forked", "lets background work under Deadline.clear queue"]
   },
   {
-    reason: "They repeat Auto's table of faults, which runs in three other setups, with many more calls.",
-    tests: ["in the fast setup", "in the wide setup"]
-  },
-  {
     reason: "They are slow, and drive algorithms that use no Effect.",
     files: [
       "test/{fleet,redis}/differential.slow.test.ts",

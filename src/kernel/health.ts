@@ -18,6 +18,11 @@ export interface Health {
 export const problemIf = (holds: boolean, status: Problem["status"], reason: string): ReadonlyArray<Problem> =>
   holds ? [{ status, reason }] : []
 
+export const forcedProblem = (state: string): Problem => ({
+  status: state === "open" ? "down" : "degraded",
+  reason: `the breaker is forced ${state}`
+})
+
 export const healthOf = (problems: ReadonlyArray<Problem>): Health => {
   const down = problems.filter(({ status }) => status === "down")
   const reasons = [...new Set([...down, ...problems].map(({ reason }) => reason))]

@@ -12,16 +12,18 @@ import { BreakerOpen, Overloaded, type RateLimited, type TimedOut } from "../../
 import { type Stages, switching } from "../../kernel/chain.js"
 import { policyOf, stagesOf } from "../../kernel/policy.js"
 import { prepareChange } from "../../kernel/reconfigure.js"
-import { makeReporter } from "../../kernel/reporter.js"
+import { makeReporter, type Reporter } from "../../kernel/reporter.js"
 import type * as Policy from "../../Policy.js"
 import * as Stage from "../../Stage.js"
 import { breakerEvents } from "../breaker/events.js"
 import { limitRules } from "../deadline-limit/reported.js"
+import { hedgeEvents } from "../hedge/events.js"
 import { SendQueue } from "../send-queue/sendQueue.js"
 import { type WaitingSettings, waitingOptions } from "../send-queue/perKey.js"
 import { PaceRule } from "../pacing/paceRule.js"
 import * as RateLimit from "../rate-limit/RateLimit.js"
-import * as Resend from "../resend/Resend.js"
+import { overdueMillis } from "../resend/overdue.js"
+import { resending, resendRepeats } from "../resend/trigger.js"
 import { type BeforeRetry, beforeRetryOptions, stepOf } from "../retry/beforeRetry.js"
 import { retryEvents } from "../retry/events.js"
 import { within } from "../timeout/within.js"
@@ -134,21 +136,12 @@ export const descriptor = Stage.define({
         (traffic) => new PaceRule(traffic, false),
         limitRules(reporter)
       ])
-      const resendOptions = () => ({ timeout: settings().timeoutMillis, perKey: settings().perKey })
-      const resend = yield* Resend.make(resendOptions())
-      stage.onReload(() => prepareChange(resend, resendOptions())?.())
+      const resend = resendOf(yield* makeReporter("resend", hedgeEvents), queue)
       const context = yield* Effect.context<never>()
       const beforeRetry = () => stepOf(settings().beforeRetry, context as Context.Context<unknown>)
       const stages: ReadonlyArray<Policy.Policy<unknown>> = [
         timeoutOf(settings),
-        policyOf(
-          retries(
-            yield* makeReporter("retry", retryEvents),
-            settings,
-            (call) => queue.dependencies.of(call),
-            beforeRetry
-          )
-        ),
+        policyOf(retries(yield* makeReporter("retry", retryEvents), queue, beforeRetry)),
         stage.policy({
           cooperative: true,
           eager: true,
@@ -162,8 +155,18 @@ export const descriptor = Stage.define({
           }
         })
       ]
-      const [own, rateLimit] = [stages.flatMap(stagesOf), yield* rateLimitOf(stage)]
-      return policyOf(switching(() => [...own, ...(settings().resend ? stagesOf(resend) : []), ...rateLimit()]))
+      let limiter: RateLimit.RateLimit | undefined
+      let members: Stages = []
+      const runtime = yield* Effect.runtime()
+      // A reload may add the resends or the rate limit, change them or take them away.
+      const follow = ({ rateLimit, resend: resends }: Settings): void => {
+        if (limiter !== undefined && rateLimit !== undefined) prepareChange(limiter, rateLimit)?.()
+        else limiter = rateLimit && Runtime.runSync(runtime)(RateLimit.make(rateLimit))
+        members = [...stages, ...(resends ? [resend] : []), ...(limiter ? [limiter] : [])].flatMap(stagesOf)
+      }
+      follow(settings())
+      stage.onReload(follow)
+      return policyOf(switching(() => members))
     })
 })
 
@@ -181,15 +184,13 @@ const timeoutOf = (settings: () => Settings): Policy.Policy<TimedOut> =>
     }
   })
 
-/** A reload may add the rate limit, change it or take it away. */
-const rateLimitOf = (stage: Stage.Instance<Settings>): Effect.Effect<() => Stages> =>
-  Effect.map(Effect.runtime(), (runtime) => {
-    let limiter: RateLimit.RateLimit | undefined
-    const follow = ({ rateLimit }: Settings): void => {
-      if (limiter !== undefined && rateLimit !== undefined) return prepareChange(limiter, rateLimit)?.()
-      limiter = rateLimit && Runtime.runSync(runtime)(RateLimit.make(rateLimit))
-    }
-    follow(stage.settings)
-    stage.onReload(follow)
-    return () => (limiter === undefined ? [] : stagesOf(limiter))
+/** It reads what the send queue has measured. */
+const resendOf = (reporter: Reporter, { dependencies, settings }: SendQueue): Policy.Policy =>
+  policyOf({
+    name: "resend",
+    cooperative: true,
+    reporter,
+    explain: () => ({ repeats: resendRepeats }),
+    state: () => (settings().perKey ? {} : { afterMillis: overdueMillis(dependencies.common.traffic) }),
+    run: resending(reporter, (call) => dependencies.of(call).traffic)
   })

@@ -10,27 +10,25 @@ import type { StageDefinition } from "../../kernel/chain.js"
 import { gauges } from "../../kernel/metrics.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { type Plan, retrying, type Strategy } from "../retry/loop.js"
-import { ExtraAttempts, PER_CALL } from "../send-queue/extraAttempts.js"
-import type { Dependency } from "../send-queue/dependency.js"
-import { type CommonSettings, PerKey } from "../send-queue/perKey.js"
+import { PER_CALL } from "../send-queue/extraAttempts.js"
+import type { SendQueue } from "../send-queue/sendQueue.js"
 import { MOST_ATTEMPTS, RetryPlan } from "./retryPlan.js"
 
 export const retries = (
   reporter: Reporter,
-  settings: () => CommonSettings,
-  dependencyOf: (call: Call) => Dependency,
+  { dependencies, settings }: SendQueue,
   beforeRetry: Strategy["beforeRetry"]
 ): StageDefinition => {
   // A refused connection is proof only for the first request of an attempt.
   watchLaterRequests()
-  const budgets = new PerKey(settings, () => new ExtraAttempts(settings))
+  const common = dependencies.common.traffic.budget
   /** With keys, the gauge shows the budget that was last drawn on. */
-  let shown = budgets.common
+  let shown = common
   const showBudget = reporter.gauge(gauges.budget, (now) => Math.floor(shown.balanceAt(now)))
   showBudget(shown.balance)
 
   const plan = (call: Call): Plan => {
-    const dependency = dependencyOf(call)
+    const dependency = dependencies.of(call)
     const timing = new RetryPlan(dependency.traffic, call.now())
     return {
       next: (_view, _exit, leastMillis) => {
@@ -40,7 +38,7 @@ export const retries = (
         const isRefused = dependency.deny(now + remainingMillis, call.mayWait, now) !== undefined
         if (isRefused) call.state.giveUp()
         if (timing.isSpent || call.state.gaveUp) return Effect.succeed("exhausted")
-        shown = budgets.of(call)
+        shown = dependency.traffic.budget
         const isPaid = shown.withdraw()
         showBudget(Math.floor(shown.balance))
         if (!isPaid) return Effect.succeed("budget")
@@ -66,10 +64,9 @@ export const retries = (
       latencyMillis: () => Infinity,
       repeats: () => ({ most: MOST_ATTEMPTS - 1, sustained: PER_CALL })
     }),
-    state: (now) => (settings().perKey ? {} : { budgetLeft: Math.floor(budgets.common.balanceAt(now)) }),
+    state: (now) => (settings().perKey ? {} : { budgetLeft: Math.floor(common.balanceAt(now)) }),
     run: (next, call) => {
       followWritesOf(call)
-      budgets.of(call).deposit(call.now())
       return loop(next, call)
     }
   }

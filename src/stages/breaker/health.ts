@@ -1,7 +1,7 @@
 /**
  * What a breaker's circuits mean for its policy's health.
  */
-import { type Problem, problemIf } from "../../kernel/health.js"
+import { forcedProblem, type Problem, problemIf } from "../../kernel/health.js"
 import { type Cell, type Circuits, DEFAULT_BREAK_MILLIS } from "./circuits.js"
 
 /** A half-open circuit that nobody has probed for a while no longer shows that the dependency is down. */
@@ -12,8 +12,7 @@ export const problemsOf = (circuits: Circuits, now: number): ReadonlyArray<Probl
   circuits.state(undefined, now)
   const { common, notClosed } = circuits
   const { isForced, lastState } = common.circuit
-  if (isForced)
-    return [{ status: lastState === "open" ? "down" : "degraded", reason: `the breaker is forced ${lastState}` }]
+  if (isForced) return [forcedProblem(lastState)]
   const troubled = notClosed.filter((cell) => isTroubled(cell, now))
   return circuits.keys === 0 && troubled.includes(common)
     ? [{ status: lastState === "open" ? "down" : "degraded", reason: `the breaker is ${lastState}` }]

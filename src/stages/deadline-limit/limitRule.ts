@@ -1,14 +1,16 @@
 /**
- * Keeps attempts to a limit that is learnt from latency and from shed attempts. Until a queue or shedding has been
- * seen, a full limit only spreads a burst out: a waiter passes it before the wait could cost its deadline.
+ * Keeps attempts to a limit that is learnt from latency and from shed attempts. Until a queue or shedding is proven, a
+ * full limit only spreads calls out: a waiter passes it before the wait could cost its deadline.
  */
 import type { Ending, RuleState, Send, SendRule, Traffic } from "../send-queue/traffic.js"
-import { QueueLimit } from "./queueLimit.js"
+import { MEMORY, QueueLimit } from "./queueLimit.js"
 import { type RoundLength, Rounds } from "./rounds.js"
 import { ShedCeiling } from "./shedCeiling.js"
 
 /** A waiter passes when it has only this much time left: in slow answers, in the present silence, or in time scales. */
 const RESERVE = { answers: 1.8, silences: 3, scales: 1 / 4 }
+/** Behind a suspected queue, it passes only if the attempts in flight need less than this share of its time. */
+const IN_TIME = 0.9
 /** An attempt that was cut counts as this many times as long as it had taken. */
 const CUT_WEIGHT = 1.5
 
@@ -42,7 +44,7 @@ export class LimitRule implements SendRule, RoundLength {
   }
 
   isOverloaded(now: number): boolean {
-    return now < this.#queue.queuesUntil || this.#ceiling.valueAt(now) < Infinity
+    return this.#queue.evidenceAt(now) === "proven" || this.#ceiling.valueAt(now) < Infinity
   }
 
   admitted(send: Send): void {
@@ -55,7 +57,7 @@ export class LimitRule implements SendRule, RoundLength {
     if (kind === "succeeded") this.#ceiling.succeeded(send)
     // Where attempts are slow, a cut that proves wrong would have cost the waiters their deadlines.
     else if (kind === "failed" && retryAfterMillis === 0 && latency.likelyMillis < scaleMillis / 4) {
-      this.#ceiling.failed(send, 2 * scaleMillis, now)
+      this.#ceiling.failed(send, MEMORY * scaleMillis, now)
     }
     if (kind === "failed" && this.traffic.inFlight <= send.permits) this.#queue.restart()
     const wasCutLate = kind === "cut" && millis !== undefined && millis > Math.max(latency.meanMillis, scaleMillis / 16)
@@ -80,8 +82,9 @@ export class LimitRule implements SendRule, RoundLength {
   #passesAt({ deadlineAt, queuedAt, state }: Send, now: number): number {
     const { answeredUpTo, busySince, heldUntil, latency, scaleMillis } = this.traffic
     const arrivedAt = state === "waiting" ? queuedAt : now
-    const isBacklog = this.#queue.binds(arrivedAt) || arrivedAt < heldUntil
+    const isBacklog = this.#queue.evidenceAt(arrivedAt) === "proven" || arrivedAt < heldUntil
     if (isBacklog || deadlineAt - now < 0.7 * latency.meanMillis) return Infinity
+    if (this.#wouldBeLate(arrivedAt, deadlineAt - now, now)) return Infinity
     // About the 95th percentile of a log-normal latency.
     const slowMillis = latency.meanMillis * Math.exp(1.7 * Math.sqrt(latency.variance))
     // Answers to later attempts have been due since then.
@@ -90,5 +93,20 @@ export class LimitRule implements SendRule, RoundLength {
       deadlineAt - Math.max(RESERVE.answers * slowMillis, RESERVE.scales * scaleMillis),
       silentSince + (deadlineAt - silentSince) / (1 + RESERVE.silences)
     )
+  }
+
+  /**
+   * Whether a waiter would miss its deadline in the queue that is suspected. A first suspicion costs no earlier call,
+   * since a burst of slower calls looks the same. Where it has more to go on, such a loss settles it.
+   */
+  #wouldBeLate(arrivedAt: number, remainingMillis: number, now: number): boolean {
+    const queue = this.#queue
+    const evidence = queue.evidenceAt(now)
+    if (evidence === "none" || (evidence === "suspected" && arrivedAt <= queue.suspectedAt)) return false
+    const queuedMillis = this.traffic.inFlight / queue.throughput
+    if (queuedMillis <= IN_TIME * remainingMillis) return false
+    const isLong = queuedMillis > RESERVE.scales * this.traffic.scaleMillis
+    if (isLong && (evidence === "likely" || queue.isSurge)) queue.prove()
+    return true
   }
 }

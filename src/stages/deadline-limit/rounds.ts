@@ -13,6 +13,9 @@ export interface Sample {
   readonly wasAlone: boolean
 }
 
+/** By Little's law, in permits a millisecond. */
+export const throughputOf = ({ load, millis }: Sample): number => load / millis
+
 /** An attempt as a round counts it. */
 export interface Member {
   readonly sentAt: number
@@ -26,7 +29,7 @@ const LEAST_ATTEMPTS = 8
 /** A round is measured once this share of it has ended. The rest count with the time that they have taken so far. */
 const ENDED_SHARE = 0.7
 /** Loads that differ by this factor are worth comparing, so a round is closed when the load has risen by it. */
-const LOAD_STEP = 1.4
+export const LOAD_STEP = 1.4
 
 export class Round {
   attempts = 0

@@ -1,16 +1,15 @@
 /**
  * Finds the load above which a dependency sheds attempts. When many fail while others succeed, the load is cut. From
  * then on each failure lowers the ceiling and each success raises it a little. Failures that do not come from load go
- * on under the ceiling and push it far down, and then the cut is given back.
+ * on under the ceiling and push it as far down again, and then the cut is given back.
  */
 import type { Send } from "../send-queue/traffic.js"
+import { CUT } from "./queueLimit.js"
 
 /** The share of failures, among about this many attempts, that calls for a cut. */
 const MANY = { share: 0.3, among: 16 }
-/** A cut's share of the load. The ceiling is given back when it has fallen as far again. */
-const CUT = 0.75
-/** Each success raises the ceiling by this share of its permits, so about one attempt in ten looks for more room. */
-const GROWTH = 0.1
+/** Each success raises the ceiling by this share of its permits, so about one attempt in twenty looks for more room. */
+const GROWTH = 0.05
 
 export class ShedCeiling {
   #value = Infinity

@@ -32,7 +32,7 @@ export interface Trigger {
   /** Decides whether to add an attempt now, and returns the wait until it is asked again. */
   check(attempts: Attempts, now: number): number
   /** `index` is 0 for the first attempt. One that lost is reported too. */
-  ended(view: Call, index: number, verdict: Verdict): void
+  ended?(view: Call, index: number, verdict: Verdict): void
 }
 
 interface Ending<A, E> {
@@ -139,7 +139,7 @@ class Race<A, E, R> implements Attempts {
     this.#endings.push(ending)
     const isServedByStage = exit._tag === "Success" && view.workStartedAt === undefined
     if (ending.verdict === "success" || isServedByStage) this.#winner ??= ending
-    this.trigger.ended(view, index, ending.verdict)
+    this.trigger.ended?.(view, index, ending.verdict)
     if (this.#isOver) this.#resume?.(Effect.void)
   }
 

@@ -7,11 +7,12 @@ import * as Effect from "effect/Effect"
 import { afterwards } from "../../kernel/chain.js"
 import type * as Policy from "../../Policy.js"
 import * as Stage from "../../Stage.js"
-import { type CommonOptions, commonOptions, PerKey } from "../send-queue/perKey.js"
 import { hedgeEvents } from "../hedge/events.js"
-import { Overdue } from "./overdue.js"
-import { race } from "../hedge/race.js"
-import { MOST_RESENDS, ResendTrigger } from "./trigger.js"
+import { endingOf, sendOf } from "../send-queue/attempts.js"
+import { type CommonOptions, commonOptions, PerKey } from "../send-queue/perKey.js"
+import { Traffic } from "../send-queue/traffic.js"
+import { overdueMillis } from "./overdue.js"
+import { resending, resendRepeats } from "./trigger.js"
 
 export type Options = CommonOptions
 
@@ -31,25 +32,26 @@ export const descriptor = Stage.define({
   meaning: "Sends an overdue attempt again, without giving up on the first.",
   options: commonOptions,
   events: hedgeEvents,
-  // In a long outage nothing is overtaken, so next to nothing is sent again.
-  explain: () => ({ repeats: () => ({ most: MOST_RESENDS, sustained: 0 }) }),
+  explain: () => ({ repeats: resendRepeats }),
   create: (stage) =>
     Effect.sync(() => {
       const settings = () => stage.settings
-      const states = new PerKey(settings, () => new Overdue(settings))
+      const traffics = new PerKey(settings, () => new Traffic(settings))
+      const resend = resending(stage.reporter, (call) => traffics.of(call))
       stage.onReload()
       return stage.policy({
         cooperative: true,
-        state: () =>
-          stage.settings.perKey
-            ? { keys: states.size }
-            : { afterMillis: states.common.afterMillis(settings().timeoutMillis) },
+        state: () => (settings().perKey ? { keys: traffics.size } : { afterMillis: overdueMillis(traffics.common) }),
         run: (next, call) => {
-          const trigger = new ResendTrigger(call, states.of(call), settings().timeoutMillis)
-          if (call.repeatable === true && call.mayHedge) return race(next, call, trigger, stage.reporter)
-          // Its answer still shows that earlier attempts are overdue.
-          const view = call.withAttempt(call.attempt)
-          return afterwards(next(view), (exit) => trigger.ended(view, 0, view.verdict(exit)))
+          const startedAt = call.now()
+          const traffic = traffics.of(call)
+          const send = sendOf(call, startedAt)
+          traffic.arrived(send, startedAt)
+          traffic.sent(send, 0, startedAt)
+          return afterwards(resend(next, call), (exit) => {
+            const now = call.now()
+            traffic.ended(send, endingOf(send, call, exit, call.verdict(exit), now), now)
+          })
         }
       })
     })

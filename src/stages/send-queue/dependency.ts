@@ -8,7 +8,7 @@ import { Gate, type Order, type Rule } from "../../lib/gate.js"
 import { type Denial, type Ending, type RuleMaker, type Send, type SendRule, Traffic } from "./traffic.js"
 
 /** In time scales: the age of a backlog, and the least time that its oldest have to spare, in a lasting overload. */
-const LASTING = { after: 1.75, spare: 1 / 8 }
+const LASTING = { after: 2, spare: 1 / 8 }
 /** One turn in this many still goes to the oldest. That keeps a backlog to serve when the overload ends. */
 const OLDEST_EVERY = 3
 /** Arrivals outpace sends once they are ahead by this many, and half of those in flight. */
@@ -27,7 +27,6 @@ export class Dependency implements Order, Rule<Send> {
   readonly traffic: Traffic
   readonly rules: ReadonlyArray<SendRule>
   readonly gate: Gate<Send>
-  lastUsedAt = 0
   #backlogSince = 0
   #isLosingCalls = false
   #sends = 0
@@ -45,6 +44,10 @@ export class Dependency implements Order, Rule<Send> {
     this.gate = new Gate([this], this)
   }
 
+  get lastUsedAt(): number {
+    return this.traffic.lastUsedAt
+  }
+
   get standingAfterMillis(): number {
     const now = this.lastUsedAt
     const isLasting = this.#isLosingCalls && now - this.#backlogSince >= LASTING.after * this.traffic.scaleMillis
@@ -58,8 +61,8 @@ export class Dependency implements Order, Rule<Send> {
 
   arrived(send: Send, now: number): void {
     send.goesFirst = send.isRetry
-    if (!send.isRetry) this.traffic.arrived(send.deadlineAt - now)
-    this.#count(1, now)
+    this.traffic.arrived(send, now)
+    this.#count(1)
     if (this.gate.queued === 0) {
       this.#backlogSince = now
       this.#isLosingCalls = false
@@ -92,13 +95,11 @@ export class Dependency implements Order, Rule<Send> {
   }
 
   admitted(send: Send, now: number): void {
-    const { gate, traffic } = this
-    if (traffic.inFlight === 0) traffic.busySince = now
-    send.load = traffic.inFlight = gate.inFlight
-    send.sentAt = traffic.lastSentAt = now
+    const { traffic } = this
+    traffic.sent(send, this.gate.inFlight, now)
     for (const rule of this.rules) rule.admitted(send, now)
     this.#sends++
-    this.#count(-1, now)
+    this.#count(-1)
     if (send.state !== "waiting") return
     this.#isLosingCalls ||= send.deadlineAt - now < traffic.neededMillis + LASTING.spare * traffic.scaleMillis
   }
@@ -107,10 +108,9 @@ export class Dependency implements Order, Rule<Send> {
     this.traffic.inFlight = this.gate.inFlight
   }
 
-  #count(change: number, now: number): void {
+  #count(change: number): void {
     const most = LEAD + this.traffic.inFlight / 2
     this.#lead = Math.min(most, Math.max(0, this.#lead + change))
     if (this.#lead === 0 || this.#lead === most) this.#isOutpaced = this.#lead > 0
-    this.lastUsedAt = now
   }
 }

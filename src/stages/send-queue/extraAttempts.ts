@@ -1,5 +1,5 @@
 /**
- * A budget for retries or resends. Each call earns a share of one, and up to a few timeouts' earnings are kept.
+ * The budget for retries and resends. Each call earns a share of one, and up to a few timeouts' earnings are kept.
  */
 
 /** Enough to retry every failure while three attempts in eight fail. */
@@ -10,19 +10,19 @@ const RESERVE = 20
 const KEPT_FOR = 2
 
 export class ExtraAttempts {
-  lastUsedAt = 0
   balance = RESERVE
+  #depositedAt = 0
 
   constructor(private readonly settings: () => { readonly timeoutMillis: number }) {}
 
   balanceAt(now: number): number {
-    const fading = Math.exp(Math.min(0, this.lastUsedAt - now) / (KEPT_FOR * this.settings().timeoutMillis))
+    const fading = Math.exp(Math.min(0, this.#depositedAt - now) / (KEPT_FOR * this.settings().timeoutMillis))
     return RESERVE + (this.balance - RESERVE) * fading
   }
 
   deposit(now: number): void {
     this.balance = this.balanceAt(now) + PER_CALL
-    this.lastUsedAt = now
+    this.#depositedAt = now
   }
 
   withdraw(): boolean {

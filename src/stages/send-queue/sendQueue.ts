@@ -8,22 +8,21 @@ import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type { Call } from "../../kernel/call.js"
 import { afterwards, type Details, type Forced } from "../../kernel/chain.js"
-import { BreakerOpen, originOf, Overloaded } from "../../kernel/errors.js"
-import { type Problem, problemIf } from "../../kernel/health.js"
+import { BreakerOpen, Overloaded } from "../../kernel/errors.js"
+import { forcedProblem, type Problem, problemIf } from "../../kernel/health.js"
 import { verdictForAllKeys } from "../../kernel/keyLimit.js"
 import { gauges, type Update } from "../../kernel/metrics.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import type { Time } from "../../kernel/time.js"
-import { errorOf, isInterruption, type Verdict } from "../../kernel/verdict.js"
-import { rankOf, WaitingRoom } from "../../kernel/waitingRoom.js"
+import { WaitingRoom } from "../../kernel/waitingRoom.js"
+import { endingOf, sendOf } from "./attempts.js"
 import { Dependency } from "./dependency.js"
 import { PerKey, type WaitingSettings } from "./perKey.js"
-import { type Denial, type Ending, type RuleMaker, Send } from "./traffic.js"
-
-type AnyExit = Exit.Exit<unknown, unknown>
+import type { Denial, Ending, RuleMaker, Send } from "./traffic.js"
 
 const FAILED_LATER: Ending = { kind: "failed", millis: undefined, isFault: true, retryAfterMillis: 0 }
 const NOT_SENT: Ending = { kind: "ignored", millis: undefined, isFault: false, retryAfterMillis: 0 }
+const FORCED_OPEN: Denial = { error: "BreakerOpen" }
 
 export class SendQueue {
   readonly dependencies: PerKey<Dependency>
@@ -62,9 +61,7 @@ export class SendQueue {
   })
 
   readonly health = (now: number): ReadonlyArray<Problem> => {
-    const { forced } = this
-    if (forced !== undefined)
-      return [{ status: forced === "open" ? "down" : "degraded", reason: `the breaker is forced ${forced}` }]
+    if (this.forced !== undefined) return [forcedProblem(this.forced)]
     const used = this.dependencies.all().filter(({ traffic }) => traffic.lastSentAt > -Infinity)
     const down = used.filter(({ rules }) => rules.some((rule) => rule.state(now).state === "open")).length
     const waiting = this.#room.size
@@ -93,13 +90,11 @@ export class SendQueue {
     if (!(Number.isFinite(call.permits) && call.permits >= 0)) {
       return this.#room.refuse(call, "permits") as Effect.Effect<never>
     }
-    if (this.forced === "open") return this.#refuseAsForced(call)
+    if (this.forced === "open") return this.#refuse(call, FORCED_OPEN)
     const now = call.now()
     const dependency = this.dependencies.of(call)
     const { gate } = dependency
-    const send = new Send(call.permits, rankOf(call), now + call.remainingMillis(), call.key)
-    send.isRetry = call.attempt > 1
-    send.isRepeatable = call.repeatable === true && call.mayHedge
+    const send = sendOf(call, now)
     const proceed = () => {
       this.#showInFlight(++this.#inFlight)
       return afterwards(next(call), (exit) => this.#ended(dependency, send, call, exit))
@@ -110,20 +105,19 @@ export class SendQueue {
     const denial = dependency.deny(send.deadlineAt, call.mayWait, now)
     if (denial !== undefined) return this.#refuse(call, denial)
     const { maxWaiting, timeoutMillis } = this.settings()
-    if (!call.mayWait) gate.leave(send, now, "full")
-    else gate.offer(send, now, this.#room.size < maxWaiting || this.#room.makeRoom(gate, send, now))
+    const turn = this.#room.enter(call, gate, send, maxWaiting) as Effect.Effect<void>
     // Without a deadline, the call would wait for as long as the dependency is down.
     if (send.deadlineAt === Infinity) send.expiresAt = now + timeoutMillis
     this.#time = call.state.time
-    return Effect.flatMap(this.#room.awaitTurn(call, gate, send) as Effect.Effect<void>, () => {
+    return Effect.flatMap(turn, () => {
       if (this.forced !== "open") return proceed()
       dependency.ended(send, NOT_SENT, call.now())
       gate.leave(send, call.now())
-      return this.#refuseAsForced(call)
+      return this.#refuse(call, FORCED_OPEN)
     })
   }
 
-  #ended(dependency: Dependency, send: Send, call: Call, exit: AnyExit): void {
+  #ended(dependency: Dependency, send: Send, call: Call, exit: Exit.Exit<unknown, unknown>): void {
     const own = call.verdict(exit)
     const verdict = this.settings().perKey ? own : verdictForAllKeys(call, exit, own)
     const now = call.now()
@@ -138,34 +132,12 @@ export class SendQueue {
     if (send.state === "admitted") dependency.gate.drain(now)
   }
 
-  #refuseAsForced(call: Call): Effect.Effect<never> {
-    const refused: Effect.Effect<never, unknown> = this.reporter.refuse(call, BreakerOpen, {})
-    return refused as Effect.Effect<never>
-  }
-
   #refuse(call: Call, { error, retryAfterMillis }: Denial): Effect.Effect<never> {
-    const retryAfter = Duration.millis(Math.ceil(retryAfterMillis))
+    const wait = retryAfterMillis === undefined ? {} : { retryAfter: Duration.millis(Math.ceil(retryAfterMillis)) }
     const refused: Effect.Effect<never, unknown> =
       error === "BreakerOpen"
-        ? this.reporter.refuse(call, BreakerOpen, { retryAfter })
-        : this.reporter.refuse(call, Overloaded, { reason: "max-wait", retryAfter })
+        ? this.reporter.refuse(call, BreakerOpen, wait)
+        : this.reporter.refuse(call, Overloaded, { reason: "max-wait", ...wait })
     return refused as Effect.Effect<never>
   }
-}
-
-const endingOf = (send: Send, call: Call, exit: AnyExit, verdict: Verdict, now: number): Ending => {
-  // Time that an inner stage kept the attempt back, or that this process was paused, is not the dependency's.
-  const startedAt = Math.max(send.sentAt, call.workStartedAt ?? now)
-  const ownMillis = Math.max(0, now - startedAt - call.state.time.pausedMillisSince(startedAt, now))
-  const millis = call.isPacedByCaller ? undefined : ownMillis
-  if (verdict === "success") return { kind: "succeeded", millis, isFault: false, retryAfterMillis: 0 }
-  // An error that nothing recognises says nothing about the dependency.
-  const isFault = verdict === "transient"
-  if (isInterruption(exit) || originOf(errorOf(exit)) !== undefined) {
-    return { kind: "cut", millis, isFault, retryAfterMillis: 0 }
-  }
-  // A wait that a call inside the work was asked for speaks of another dependency.
-  const askedMillis = isFault ? call.waitAskedBy(exit) : 0
-  const retryAfterMillis = askedMillis === Infinity ? 0 : askedMillis
-  return { kind: isFault ? "failed" : "ignored", millis, isFault, retryAfterMillis }
 }

@@ -4,6 +4,7 @@
 import { Ticket } from "../../lib/gate.js"
 import { Latency } from "../../lib/latency.js"
 import type { Round } from "../deadline-limit/rounds.js"
+import { ExtraAttempts } from "./extraAttempts.js"
 
 /** One attempt, from its arrival at a send queue to its end. */
 export class Send extends Ticket {
@@ -35,7 +36,7 @@ export interface Ending {
 /** Why a call should be refused instead of waiting. */
 export interface Denial {
   readonly error: "BreakerOpen" | "Overloaded"
-  readonly retryAfterMillis: number
+  readonly retryAfterMillis?: number
 }
 
 export type RuleState = Readonly<Record<string, string | number | boolean | undefined>>
@@ -46,7 +47,7 @@ export interface SendRule {
   admitted(send: Send, now: number): void
   arrived?(send: Send, now: number): void
   ended(send: Send, ending: Ending, now: number): void
-  /** Refuses a call that cannot be sent now, if it should not wait either. */
+  /** Refuses a call that cannot be sent now, if it should not wait either. The call must then end. */
   deny?(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined
   /** Whether the rule holds calls back because the dependency has no capacity for them. */
   isOverloaded?(now: number): boolean
@@ -63,12 +64,10 @@ const LONGEST_SCALE = { millis: 10_000, latencies: 4 }
 /** The time that calls have is a mean over about this many. */
 const REMEMBERED_CALLS = 64
 
-/** The time scale, of which the rules' waits are shares. */
-export const scaleOf = (allowedMillis: number, latency: Latency): number =>
-  Math.min(allowedMillis, Math.max(LONGEST_SCALE.millis, LONGEST_SCALE.latencies * latency.meanMillis))
-
 export class Traffic {
   readonly latency = new Latency()
+  readonly budget: ExtraAttempts
+  lastUsedAt = 0
   /** Permits in use, and when there last were none. */
   inFlight = 0
   busySince = 0
@@ -78,11 +77,15 @@ export class Traffic {
   answeredUpTo = -Infinity
   /** When calls were last held back by an outage. */
   heldUntil = -Infinity
+  /** How many answers there had been when an attempt was last resent without having been overtaken. */
+  answersAtBlindResend = -Infinity
   /** The mean share of the timeout that calls arrive with. */
   #allowedShare = 1
   #calls = 0
 
-  constructor(private readonly settings: () => { readonly timeoutMillis: number }) {}
+  constructor(private readonly settings: () => { readonly timeoutMillis: number }) {
+    this.budget = new ExtraAttempts(settings)
+  }
 
   get timeoutMillis(): number {
     return this.settings().timeoutMillis
@@ -93,8 +96,10 @@ export class Traffic {
     return this.#allowedShare * this.timeoutMillis
   }
 
+  /** The time scale, of which the rules' waits are shares. */
   get scaleMillis(): number {
-    return scaleOf(this.allowedMillis, this.latency)
+    const { latencies, millis } = LONGEST_SCALE
+    return Math.min(this.allowedMillis, Math.max(millis, latencies * this.latency.meanMillis))
   }
 
   /** The time that an attempt should be left for its answer. */
@@ -105,9 +110,19 @@ export class Traffic {
     return Math.min(latency.likelyMillis, mostMillis) + scaleMillis / 64
   }
 
-  arrived(remainingMillis: number): void {
-    const share = Math.min(1, Math.max(0, remainingMillis) / this.timeoutMillis)
+  arrived({ deadlineAt, isRetry }: Send, now: number): void {
+    this.lastUsedAt = now
+    if (isRetry) return
+    this.budget.deposit(now)
+    const share = Math.min(1, Math.max(0, deadlineAt - now) / this.timeoutMillis)
     this.#allowedShare += (share - this.#allowedShare) / Math.min(++this.#calls, REMEMBERED_CALLS)
+  }
+
+  /** `inFlight` includes its permits. */
+  sent(send: Send, inFlight: number, now: number): void {
+    if (this.inFlight === 0) this.busySince = now
+    send.load = this.inFlight = inFlight
+    send.sentAt = this.lastSentAt = this.lastUsedAt = now
   }
 
   ended(send: Send, { kind, millis }: Ending, now: number): void {

@@ -5,8 +5,8 @@
 import { MAX_RETRY_AFTER_MILLIS } from "../../lib/backoff.js"
 import type { Denial, Ending, RuleState, Send, SendRule, Traffic } from "../send-queue/traffic.js"
 
-/** A run is unusual from `least` calls and so many times the longest recent run, which fades with each success. */
-const UNUSUAL = { least: 2, times: 1.5, fading: 0.9 }
+/** A run is unusual from `least` calls and so many times the usual run, which is a mean over about `among` successes. */
+const UNUSUAL = { least: 2, times: 4, among: 16 }
 /** A run this long is an outage, even if nine calls in ten always fail. Then one call in so many is a probe. */
 const SURE_RUN = 40
 /** So many probes must fail before the breaker is reported open. */
@@ -15,7 +15,7 @@ const CONFIRMING_PROBES = 4
 const FAIL_FAST = { after: 2, excess: 3 }
 /**
  * The gap between probes: its share of the outage so far, and its bound in time scales. An unrepeatable call is lost if
- * it is sent into an outage, so it probes less often.
+ * it is sent into an outage, so it probes less often, unless attempts hang and so may yet be answered.
  */
 const GAPS = { repeatable: { share: 1 / 4, most: 1 / 8 }, unrepeatable: { share: 2, most: 1 } }
 
@@ -25,16 +25,18 @@ export class OutageRule implements SendRule {
   #failures = 0
   #cleared = 0
   #usualRun = 0
+  #successes = 0
   #failingSince = 0
   #lastFailureAt = 0
-  /** The longest that a failure of this run has taken, and whether the last was a timeout. */
+  /** How long the last failure took, and whether it was a timeout. */
   #failureMillis = 0
   #wasCut = false
   /** The end of the last wait that was asked for, if every failure of this run has asked for one. */
   #askedUntil = -Infinity
   #holdingSince = 0
   #failedProbes = 0
-  #isProbeOut = false
+  /** When the first attempt since the last failure was sent. */
+  #probingSince = Infinity
   #arrivalsSinceSend = 0
   /** Calls that arrived while they had to wait, when the last did, and those refused in the present timeout. */
   #waited = 0
@@ -55,8 +57,7 @@ export class OutageRule implements SendRule {
     if (this.#arrivalsSinceSend >= Math.min(excess ** 2, this.#isBarredAt(now) ? Infinity : SURE_RUN)) return now
     const { lastSentAt, neededMillis, scaleMillis } = this.traffic
     const dueAt = lastSentAt + Math.max(scaleMillis / 32, this.#gapMillis(send.isRepeatable, now))
-    // A probe that has outlived the failures will probably succeed, which takes long if the dependency is slow.
-    const survivedAt = this.#isProbeOut ? lastSentAt + 2 * this.#failureMillis + scaleMillis / 256 : Infinity
+    const survivedAt = this.#survivesAt(Math.max(lastSentAt, this.#probingSince))
     const isSure = this.isBinding || this.#wasCut || (this.#run >= SURE_RUN && excess >= FAIL_FAST.excess)
     const lastChanceAt = isSure ? Infinity : send.deadlineAt - 1.5 * neededMillis
     return Math.min(dueAt, survivedAt, lastChanceAt)
@@ -66,7 +67,8 @@ export class OutageRule implements SendRule {
     if (this.#excess < 1) return undefined
     const { lastSentAt } = this.traffic
     const isBarred = this.#isBarredAt(deadlineAt)
-    if (mayWait && !((isBarred || this.#isFailingFast(now)) && this.#takeRefusal(now))) return undefined
+    const isDown = this.#isFailingFast(now) && now <= this.#survivesAt(this.#probingSince)
+    if (mayWait && !((isBarred || isDown) && this.#takeRefusal(now))) return undefined
     return isBarred
       ? { error: "Overloaded", retryAfterMillis: this.#askedUntil - now }
       : { error: "BreakerOpen", retryAfterMillis: Math.max(0, lastSentAt + this.#gapMillis(true, now) - now) }
@@ -90,21 +92,20 @@ export class OutageRule implements SendRule {
   admitted(send: Send): void {
     send.failuresBefore = this.#failures
     this.#arrivalsSinceSend = 0
-    this.#isProbeOut = true
+    this.#probingSince = Math.min(this.#probingSince, send.sentAt)
   }
 
   ended(send: Send, { isFault, kind, retryAfterMillis }: Ending, now: number): void {
     if (kind === "succeeded") return this.#succeeded(send, now)
     // A later attempt has succeeded, so this failure is the call's own.
     if (!isFault || send.sentAt < this.traffic.answeredUpTo) return
-    const { neededMillis, scaleMillis } = this.traffic
     // An attempt that spent its time in our queue was not given a fair chance.
-    if (kind === "cut" && now - send.sentAt < Math.min(2 * neededMillis, scaleMillis / 2)) return
+    if (kind === "cut" && now - send.sentAt < this.traffic.scaleMillis / 2) return
     const isFirst = this.#run === 0
     this.#lastFailureAt = now
-    this.#isProbeOut = false
+    this.#probingSince = Infinity
     this.#wasCut = kind === "cut"
-    this.#failureMillis = Math.max(now - send.sentAt, isFirst ? 0 : this.#failureMillis)
+    this.#failureMillis = now - send.sentAt
     const isAsked = retryAfterMillis > 0 && (isFirst || this.#askedUntil > -Infinity)
     this.#askedUntil = isAsked ? now + Math.min(retryAfterMillis, MAX_RETRY_AFTER_MILLIS) : -Infinity
     if (this.#excess < 1) this.#holdingSince = now
@@ -131,7 +132,7 @@ export class OutageRule implements SendRule {
     // The answer to an attempt that was sent before the run began does not show that the dependency is still up.
     if (this.#run > 0 && send.failuresBefore <= this.#cleared && send.sentAt <= this.#failingSince) return
     if (this.#excess >= 1) this.traffic.heldUntil = now
-    this.#usualRun = Math.max(this.#run, UNUSUAL.fading * this.#usualRun)
+    this.#usualRun += (this.#run - this.#usualRun) / Math.min(++this.#successes, UNUSUAL.among)
     this.#failingSince = send.sentAt
     this.#clear(send.failuresBefore)
   }
@@ -152,11 +153,16 @@ export class OutageRule implements SendRule {
     return this.#run / Math.floor(UNUSUAL.least + UNUSUAL.times * this.#usualRun + 0.5)
   }
 
+  /** A probe that has outlived the failures will probably succeed, which takes long if the dependency is slow. */
+  #survivesAt(sentAt: number): number {
+    return sentAt + 2 * this.#failureMillis + this.traffic.scaleMillis / 256
+  }
+
   #gapMillis(isRepeatable: boolean, now: number): number {
     const { allowedMillis, lastSentAt, scaleMillis } = this.traffic
     const downMillis = lastSentAt - this.#failingSince
     if (this.#isBarredAt(now)) return Math.min(downMillis, this.#askedUntil - lastSentAt)
-    const { most, share } = isRepeatable ? GAPS.repeatable : GAPS.unrepeatable
+    const { most, share } = isRepeatable || this.#wasCut ? GAPS.repeatable : GAPS.unrepeatable
     return Math.min(share * downMillis, this.#isFailingFast(now) ? allowedMillis / 6 : most * scaleMillis)
   }
 
@@ -166,7 +172,9 @@ export class OutageRule implements SendRule {
   }
 
   #isFailingFast(now: number): boolean {
-    return this.#excess >= FAIL_FAST.excess && now - this.#failingSince >= FAIL_FAST.after * this.traffic.timeoutMillis
+    // A dependency that hangs was not known to be down when the first failed attempt was sent.
+    const downMillis = now - this.#failingSince - this.#failureMillis / 2
+    return this.#excess >= FAIL_FAST.excess && downMillis >= FAIL_FAST.after * this.traffic.timeoutMillis
   }
 
   /**

@@ -35,6 +35,15 @@ const harmless: Record<string, World> = {
     change: { badRoute: { share: 0.1, retryAfter: 0.25 } }
   },
   "writes of which most always fail": { ...pool, areWrites: true, until: 15, change: { badRoute: { share: 0.85 } } },
+  "writes of which nearly all always fail": {
+    ...pool,
+    rate: 180,
+    areWrites: true,
+    from: 0,
+    until: 15,
+    change: { badRoute: { share: 0.95 } }
+  },
+  "a dependency that scales, turning slower by degrees": { ...elastic, change: { service: 0.4, isGradual: true } },
   "a pause that each of many instances sees little of": { ...pool, instances: 100, change: { frozenFor: 0.5 } },
   "a dependency near its capacity": { ...pool, spread: 0.8, change: { rate: 180 } }
 }
@@ -59,6 +68,12 @@ describe.each(seeds)("with seed %i, Auto", (seed) => {
       expect(median).toBeLessThan(1 / 4)
     }
   )
+
+  it("keeps a dependency that thrashes near its capacity, through a spike and after it", async () => {
+    const world = { ...pool, thrash: { above: 15, most: 5 }, change: { rate: 400 } }
+    // Of 2,200 calls, the dependency has time for 1,400.
+    expect((await simulate(world, contenders.auto, seed)).success).toBeGreaterThan(50)
+  })
 
   it("keeps a batch waiting through an outage of several timeouts, instead of failing its items", async () => {
     const change = { failShare: 1, batch: { workers: 5, calls: 2000 } }

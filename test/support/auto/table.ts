@@ -10,8 +10,6 @@ import { recoveryOf, trial } from "./trial.js"
 const LEAST_MEAN = 0.96
 
 const SEEDS = [1, 2]
-/** A fault's least score holds for the mean of the seeds, and for each but for this much. */
-const LUCK = 0.1
 
 const run = (setup: Setup, fault: Fault) =>
   Effect.runPromise(Effect.forEach(SEEDS, (seed) => trial((timeout) => Auto.make({ timeout }), setup, fault, seed)))
@@ -21,9 +19,8 @@ export const testFault = (setup: Setup, fault: Fault, scores: Array<number> = []
     const results = await run(setup, fault)
     const mean = results.reduce((sum, { score }) => sum + score, 0) / SEEDS.length
     scores.push(Math.min(1, mean))
-    expect(mean).toBeGreaterThanOrEqual(fault.leastScore)
     for (const { endings, load, score } of results) {
-      expect(score).toBeGreaterThanOrEqual(fault.leastScore - LUCK)
+      expect(score).toBeGreaterThanOrEqual(fault.leastScore)
       expect(load).toBeLessThanOrEqual(fault.mostLoad)
       if (fault.repeatable === false) expect(Math.max(...endings.map(({ attempts }) => attempts))).toBe(1)
     }

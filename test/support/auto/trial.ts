@@ -2,7 +2,6 @@
  * Runs a policy against one fault on simulated time, and scores it against a caller that knows the future.
  */
 import * as Effect from "effect/Effect"
-import * as Fiber from "effect/Fiber"
 import * as Logger from "effect/Logger"
 import * as LogLevel from "effect/LogLevel"
 import type * as Scope from "effect/Scope"
@@ -44,7 +43,7 @@ const drive = (contender: Contender, plan: Plan) =>
     const { timeoutMillis } = plan.setup
     const stacks = yield* Effect.replicateEffect(Effect.replicateEffect(contender(timeoutMillis), layers), instances)
     const dependency = new Dependency(plan)
-    const fibers: Array<Fiber.Fiber<Ending>> = []
+    const endings: Array<Ending> = []
     for (const call of plan.calls) {
       yield* Effect.sleep(Math.max(0, call.at - (yield* now)))
       let attempts = 0
@@ -56,17 +55,19 @@ const drive = (contender: Contender, plan: Plan) =>
       const ending = Effect.zipWith(Effect.either(guarded), now, (result, at) => {
         const tookMillis = at - call.at
         const error = result._tag === "Left" ? result.left : undefined
-        return { call, succeeded: result._tag === "Right" && tookMillis <= timeoutMillis, error, tookMillis, attempts }
+        const succeeded = result._tag === "Right" && tookMillis <= timeoutMillis
+        endings.push({ call, succeeded, error, tookMillis, attempts })
       })
-      fibers.push(yield* Effect.forkDaemon(ending))
+      yield* Effect.fork(ending)
     }
-    return yield* Effect.forEach(fibers, Fiber.join)
-  })
+    return endings
+  }).pipe(Effect.awaitAllChildren)
 
 export const trial = (contender: Contender, setup: Setup, fault: Fault, seed = 1): Effect.Effect<Result> =>
   Effect.gen(function* () {
     const plan = planOf(setup, fault, seed)
     const all = yield* Simulation.run(Effect.scoped(drive(contender, plan)), { seed })
+    if (all.length < plan.calls.length) return yield* Effect.die(new Error("a call ended with a defect"))
     const endings = all.filter(({ call }) => call.isScored)
     const score = endings.filter(({ succeeded }) => succeeded).length / ceiling(plan)
     return { score, load: endings.reduce((sum, { attempts }) => sum + attempts, 0) / endings.length, endings, plan }
