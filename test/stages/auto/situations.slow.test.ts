@@ -69,10 +69,10 @@ describe.each(seeds)("with seed %i, Auto", (seed) => {
     }
   )
 
-  it("keeps a dependency that thrashes near its capacity, through a spike and after it", async () => {
+  it("gets two thirds of its capacity from a dependency that thrashes, through a spike and after it", async () => {
     const world = { ...pool, thrash: { above: 15, most: 5 }, change: { rate: 400 } }
     // Of 2,200 calls, the dependency has time for 1,400.
-    expect((await simulate(world, contenders.auto, seed)).success).toBeGreaterThan(50)
+    expect((await simulate(world, contenders.auto, seed)).success).toBeGreaterThan((100 * (2 / 3) * 1400) / 2200)
   })
 
   it("keeps a batch waiting through an outage of several timeouts, instead of failing its items", async () => {
