@@ -3,7 +3,7 @@
  * the request's `signal` or the response's `body` would double the time of a short request, so this module reads what
  * they are made from. `test/compat/honoServer.slow.test.ts` names what is assumed.
  */
-import type { IncomingMessage, ServerResponse } from "node:http"
+import type { Bindings } from "./webHost.js"
 
 /** A reader of a member whose key is a private symbol. An object without it gives `undefined`. */
 const privateMember = (name: string): ((object: object) => unknown) => {
@@ -16,12 +16,6 @@ const privateMember = (name: string): ((object: object) => unknown) => {
 
 const incomingOf = privateMember("incomingKey")
 const cacheOf = privateMember("cache")
-
-/** What the server passes after the request. */
-export interface Bindings {
-  readonly incoming?: IncomingMessage
-  readonly outgoing?: ServerResponse
-}
 
 /** Whether the server made this request, whose signal then only says that `outgoing` closed early. */
 export const isBoundTo = (request: Request, bindings: Bindings | undefined): bindings is Required<Bindings> =>

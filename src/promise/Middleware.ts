@@ -5,10 +5,9 @@
 import * as Duration from "effect/Duration"
 import type { IncomingMessage, ServerResponse } from "node:http"
 import { prepareExpressObjects } from "../compat/expressObjects.js"
-import type { Bindings } from "../compat/honoServer.js"
+import { bind, peerOf } from "../compat/webHost.js"
 import { addressKey, type ClientAddressOptions, inRanges } from "../http/server/clientAddress.js"
 import type { Refusal, TimedOut } from "../kernel/errors.js"
-import { checkOf } from "../kernel/options.js"
 import type { Level } from "../kernel/priority.js"
 import { type GetHeader, readPriority } from "../lib/headers.js"
 import type { ResponseParts, UsualResponse } from "../transport/http/customResponse.js"
@@ -76,13 +75,7 @@ const webProtocol: Protocol<Request> = {
   isHttp: true,
   headerOf,
   pathOf: ({ url }) => new URL(url).pathname,
-  addresses: {
-    inRanges,
-    keyOf: (options) =>
-      (options.trustedHops ?? 0) > 0
-        ? clientAddress(options)
-        : checkOf(webProtocol.owner).refuse("server.trusted_hops", 0, "1 or more, since a web Request has no peer")
-  }
+  addresses: { keyOf: (options) => clientAddress(options), inRanges }
 }
 
 const nodeMiddleware = <Request extends NodeRequest>(
@@ -165,8 +158,8 @@ export const fastify = <Request extends FastifyRequest = FastifyRequest>(
  * Wraps a handler from `Request` to `Response`, such as a Hono app's `fetch`. Further arguments are passed on.
  *
  * A response's body is read up to 64 KiB ahead. Its permits return once its source has ended, or has lain unread for 30
- * to 60 seconds. Hono hides its handlers' errors, so its default 500 is taken for a refusal or timeout that the handler
- * met in the same turn of the event loop.
+ * to 60 seconds. Hono only logs its handlers' errors, so `console.error` is watched for the rest of the event loop's turn
+ * in which a handler meets a refusal or timeout. If the error behind Hono's default 500 wraps that, it is answered as such.
  *
  * @example
  * serve({ fetch: Middleware.fetch(admission)(app.fetch) })
@@ -181,9 +174,9 @@ export const fetch = (
   return (handler) =>
     (request, ...rest) => {
       const run = () => handler(request, ...rest)
-      const serve = (skips: boolean) =>
-        skips ? run() : new WebCall(guard, request, run, rest[0] as Bindings | undefined).serve()
       try {
+        const bindings = bind(request, rest[0])
+        const serve = (skips: boolean) => (skips ? run() : new WebCall(guard, request, run, bindings).serve())
         const skips = guard.skips(request)
         return typeof skips === "boolean" ? Promise.resolve(serve(skips)) : skips.then(serve)
       } catch (error) {
@@ -192,10 +185,13 @@ export const fetch = (
     }
 }
 
-/** A `key` function, as `HttpServerPolicy.clientAddress` is. A web `Request` has no peer, so it needs `trustedHops`. */
+/**
+ * A `key` function, as `HttpServerPolicy.clientAddress` is. `Middleware.fetch` finds the peer in the argument that Bun,
+ * Deno or Hono's server for Node passes after the request. Other hosts need `trustedHops`.
+ */
 export const clientAddress = (options: ClientAddressOptions = {}): ((request: AnyRequest) => string) =>
   addressKey("Middleware.clientAddress", options, headerOf, (request) =>
-    "socket" in request ? request.socket.remoteAddress : undefined
+    "socket" in request ? request.socket.remoteAddress : peerOf(request)
   )
 
 /** A `priority` function that believes `x-request-priority`. Use it only for callers of your own. */

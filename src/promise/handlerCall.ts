@@ -14,7 +14,7 @@ import { statusOfResponse, type UsualResponse, withParts } from "../transport/ht
 import { isSlowUpload, unlessHeldUp, verdictOfOwnStatus } from "../transport/http/ownVerdict.js"
 import { type ProblemResponse, problemResponse } from "../transport/http/refusalResponse.js"
 import { withFound } from "../transport/lookUp.js"
-import { forClient, type Problem, problemBehind } from "../transport/problem.js"
+import { forClient, hasStatus, type Problem, problemBehind } from "../transport/problem.js"
 import { type AnyOptions, checkOptions, type Protocol } from "../transport/requestOptions.js"
 import { Server } from "../transport/server.js"
 import { type Incoming, ServerCall } from "../transport/serverCall.js"
@@ -161,16 +161,20 @@ export class HandlerCall<Request extends object, A extends Answer> implements In
     this.responder.onProblem?.()
   }
 
-  /** A framework catches what its handlers throw, so an error that stands for a problem has to say so itself. */
-  explain(error: unknown): void {
+  /**
+   * A framework catches what its handlers throw, so an error that stands for a problem has to say so itself. Any other
+   * without a status is a bug, which an earlier problem does not excuse. The result is whether it stands for one.
+   */
+  explain(error: unknown): boolean {
     const problem = problemBehind(unwrapRejection(error), this.met)
-    if (problem === undefined) return
-    this.met = problem
+    if (problem !== undefined || !hasStatus(error)) this.met = problem
+    if (problem === undefined) return false
     const usual = problemResponse(problem, false, this.call.settings.retryAfterMillis)
     const members = this.responder.membersFor({ ...usual, headers: { ...usual.headers, [UNHANDLED_HEADER]: "true" } })
     for (const [name, value] of Object.entries(members)) {
       Reflect.defineProperty(error as object, name, { value, configurable: true, writable: true })
     }
+    return true
   }
 
   /** The response to an error that is or stands for one of this library, or `undefined` for any other. */

@@ -261,4 +261,4 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
   }
 }
 
-const explainToItsCall = (error: unknown, request: object): void => handlerCallOf(request)?.explain(error)
+const explainToItsCall = (error: unknown, request: object): void => void handlerCallOf(request)?.explain(error)

@@ -4,9 +4,10 @@
  */
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
-import { type Bindings, type Content, contentOf, isBoundTo } from "../compat/honoServer.js"
+import { type Content, contentOf, isBoundTo } from "../compat/honoServer.js"
 import { type CloseListener, type Session, sessionOf, Upload, watchResponse } from "../compat/httpConnection.js"
 import { CUT } from "../compat/promise.js"
+import type { Bindings } from "../compat/webHost.js"
 import { within } from "../kernel/ambient.js"
 import type { Call } from "../kernel/call.js"
 import { ABANDONED, BodyBuffer, type Fault } from "../transport/http-client/bodyBuffer.js"
@@ -17,7 +18,7 @@ import type { AttemptContext } from "./ambient.js"
 import { rejectionOf } from "./bridge.js"
 import { type Guard, HandlerCall, type Responder, UNHANDLED_HEADER } from "./handlerCall.js"
 import { onAbort } from "./signals.js"
-import { isHonoErrorPage } from "./frameworkErrors.js"
+import { isHonoErrorPage, loggedByHono, watchHonoErrors } from "./frameworkErrors.js"
 
 /** A host has no event for a body that it drops, so permits return after a whole period of this length without a read. */
 const UNREAD_MILLIS = 30_000
@@ -66,8 +67,6 @@ export class WebCall implements Responder<Response>, CloseListener {
   /** Any other body. */
   #body: BodyBuffer | undefined
   #reads = 0
-  /** Whether a call of the handler's has been rejected with a problem in this turn of the event loop. */
-  #hasJustMetProblem = false
   #isErrorPage = false
   #hasClientLeft = false
   /** Whether the call and the response's body have both ended. */
@@ -128,11 +127,12 @@ export class WebCall implements Responder<Response>, CloseListener {
   }
 
   #take(response: Response, context: AttemptContext): Response | Promise<Response> {
-    const followsProblem = this.#hasJustMetProblem
+    const thrown = loggedByHono(this.#handler.call)
     const checked = () => {
       this.#isErrorPage =
-        (this.#handler.met !== undefined && response.headers.has(UNHANDLED_HEADER)) ||
-        (followsProblem && isHonoErrorPage(response.status, this.#content ?? this.#body?.bytes()))
+        thrown !== undefined && isHonoErrorPage(response.status, this.#content ?? this.#body?.bytes())
+          ? this.#handler.explain(thrown)
+          : this.#handler.met !== undefined && response.headers.has(UNHANDLED_HEADER)
       return response
     }
     this.#content = contentOf(response)
@@ -167,8 +167,7 @@ export class WebCall implements Responder<Response>, CloseListener {
   }
 
   onProblem(): void {
-    this.#hasJustMetProblem = true
-    setTimeout(() => (this.#hasJustMetProblem = false))
+    watchHonoErrors()
   }
 
   onAnswer(exit: Exit.Exit<unknown, unknown>, view: Call): void {

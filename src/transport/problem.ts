@@ -14,14 +14,17 @@ export type Problem = Refusal | TimedOut
 
 export const isProblem = (error: unknown): error is Problem => error instanceof TimedOut || isRefusal(error)
 
+/** Whoever gave an error a status has chosen the response. */
+export const hasStatus = (error: unknown): boolean =>
+  Predicate.isRecord(error) && typeof (error.status ?? error.statusCode) === "number"
+
 /**
  * The problem that an error is or wraps, as the error of an HTTP client or an SDK does. `met` is the last one that a
  * call of the same handler failed with.
  */
 export const problemBehind = (error: unknown, met?: Problem): Problem | undefined => {
   if (isProblem(error)) return error
-  // Whoever gave the error a status has chosen the response.
-  if (!Predicate.isRecord(error) || typeof (error.status ?? error.statusCode) === "number") return undefined
+  if (!Predicate.isRecord(error) || hasStatus(error)) return undefined
   const chain = causeChain(error)
   // The SDKs of OpenAI and Anthropic replace an error that speaks of a timeout with this one, and keep no cause.
   const isReplacement = chain.some(({ message }) => message === "Request timed out.")

@@ -2,7 +2,7 @@ import { getRequestListener } from "@hono/node-server"
 import { Effect, Queue, Stream } from "effect"
 import express from "express"
 import { once } from "node:events"
-import { createServer } from "node:http"
+import { createServer, get as httpGet } from "node:http"
 import * as Http2 from "node:http2"
 import { PassThrough, Readable } from "node:stream"
 import { pipeline } from "node:stream/promises"
@@ -34,7 +34,10 @@ const configured = (layer) => {
 }
 const fileWith = (server) => ({ services: { api: { rate_limit: { limit: 1, per: "1h" }, server } } })
 
-describe.each(Object.entries(frameworks))("%s", (name, framework) => {
+const statusFrom = async (localAddress, url) =>
+  (await once(httpGet(url, { localAddress, agent: false }), "response"))[0].resume().statusCode
+
+describe.each(Object.entries(frameworks))("%s", (_name, framework) => {
   const serve = async (policy, options = {}, handle = () => OK) => {
     const url = await listen(await framework(policy, options, handle))
     const get = (path = "/", tenant = "a") => fetch(url + path, { headers: { "x-tenant": tenant, "x-path": path } })
@@ -82,6 +85,24 @@ describe.each(Object.entries(frameworks))("%s", (name, framework) => {
   it("skips the paths that its file lists, from the first request on", async () => {
     const { statuses } = await serve(configured(Policies.layer(fileWith({ skip: { paths: ["/up"] } }))))
     expect(await statuses("/up", "/", "/up?a", "/up/", "/")).toEqual([200, 200, 200, 429, 429])
+  })
+
+  it.each([
+    ["code", () => [policyOf(hourly(1)), { key: Middleware.clientAddress() }]],
+    ["a file", () => [configured(Policies.layer(fileWith({ key: "address" }))), {}]]
+  ])("tells clients apart by their sockets' addresses, with the key in %s", async (_, setUp) => {
+    const url = await listen(await framework(...setUp(), () => OK))
+    const seen = []
+    for (const last of [2, 3, 2, 3]) seen.push(await statusFrom(`127.0.0.${last}`, url))
+    expect(seen).toEqual([200, 200, 429, 429])
+  })
+
+  it("skips the sockets' addresses that a file lists", async () => {
+    const policy = configured(Policies.layer(fileWith({ skip: { addresses: ["127.0.0.2"] } })))
+    const url = await listen(await framework(policy, {}, () => OK))
+    const seen = []
+    for (const last of [3, 3, 2]) seen.push(await statusFrom(`127.0.0.${last}`, url))
+    expect(seen).toEqual([200, 429, 200])
   })
 
   it("sends every cookie of a Response from respond", async () => {
@@ -193,22 +214,52 @@ describe.each(Object.entries(frameworks))("%s", (name, framework) => {
       expect(await statuses("a", "a")).toEqual([200, 503])
     })
 
-    it("does not disguise a bug that follows a refusal", async () => {
-      const inner = policyOf(hourly(1))
-      const { statuses } = await serve(policyOf(), {}, async () => {
-        await inner.execute(() => {}, { cost: 2 }).catch(name === "Hono" ? turn : () => {})
-        throw new Error("bug")
+    const refusals = {
+      promise: () => policyOf(hourly(1)).execute(() => {}, { cost: 2 }),
+      Effect: () => Effect.runPromise(Effect.runSync(hourly(1)).run(Effect.void, { cost: 2 }))
+    }
+
+    describe.each(Object.entries(refusals))("after a refused %s that the handler caught", (_, refused) => {
+      it.each([false, true])("a bug is a 500, and counts against the server (refusal logged: %s)", async (isLogged) => {
+        const touchy = policyOf(Breaker.make({ consecutiveFailures: 1, openFor: "1 hour" }))
+        const { statuses } = await serve(touchy, {}, async () => {
+          await refused().catch((error) => isLogged && console.error(error))
+          throw Object.assign(new Error("bug"), { transient: true })
+        })
+        const logged = quietly()
+        expect(await statuses("a", "a")).toEqual([500, 503])
+        await until(() => console.error === logged)
+      })
+
+      it("the handler's own 500 is sent as it is", async () => {
+        const { get } = await serve(policyOf(), {}, () => refused().catch(() => [500, "Internal Server Error"]))
+        const response = await get()
+        expect([response.status, await response.text()]).toEqual([500, "Internal Server Error"])
+      })
+    })
+
+    it("is told from the bug of another request in the same turn", async () => {
+      const both = latch()
+      let arrived = 0
+      const { get } = await serve(policyOf(), {}, async (path) => {
+        if (++arrived === 2) both.open()
+        await both
+        const cause = await rejection(refusals.promise())
+        throw new Error("failed", path === "/bug" ? {} : { cause })
       })
       quietly()
-      expect(await statuses("a")).toEqual([500])
+      expect((await Promise.all([get("/bug"), get("/sdk")])).map(({ status }) => status)).toEqual([500, 503])
     })
   })
 })
 
-it("a file's address key is an error where a request has no peer", async () => {
+it("an address key warns once where requests have no peer, and needs none behind a proxy", async () => {
   const serve = (server) => Middleware.fetch(configured(Policies.layer(fileWith(server))))(() => new Response())
   const from = (address) => new Request("http://localhost", { headers: { "x-forwarded-for": address } })
-  await expect(serve({ key: "address" })(from("10.0.0.1"))).rejects.toThrow(/trusted_hops/)
+  const warned = vi.spyOn(console, "warn").mockImplementation(() => {})
+  onTestFinished(() => warned.mockRestore())
+  const blind = serve({ key: "address" })
+  expect([(await blind(from("10.0.0.1"))).status, (await blind(from("10.0.0.2"))).status]).toEqual([200, 429])
   const handle = serve({ key: "address", trusted_hops: 1 })
   for (const [address, status] of [
     ["10.0.0.1", 200],
@@ -217,6 +268,7 @@ it("a file's address key is an error where a request has no peer", async () => {
   ]) {
     expect((await handle(from(address))).status).toBe(status)
   }
+  expect(warned.mock.calls).toEqual([[expect.stringMatching(/no client address.*trusted_hops/)]])
 })
 
 it.each([

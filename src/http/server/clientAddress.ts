@@ -20,6 +20,10 @@ export interface ClientAddressOptions {
 /** The key of all requests whose peer has no IP address, as over a Unix socket. */
 const UNKNOWN = "unknown"
 
+const NO_ADDRESS =
+  `a request has no client address, and all such requests count as one client, "${UNKNOWN}". ` +
+  "If a proxy of yours adds X-Forwarded-For, set trustedHops (trusted_hops in a file). Otherwise use another key."
+
 /** Some proxies write `1.2.3.4:5678` or `[::1]:5678`. A zone, as in `fe80::1%eth0`, names our interface. */
 const DECORATED = /^(?:\[([^\]%]+)[^\]]*\](?::\d+)?|([\d.]+):\d+|([^%]+)%.*)$/
 
@@ -83,8 +87,14 @@ export const addressKey = <Request>(
     if (key !== undefined) known.set(text, key)
     return key
   }
+  let hasWarned = false
+  const unknown = () => {
+    if (!hasWarned) console.warn(`${owner}: ${NO_ADDRESS}`)
+    hasWarned = true
+    return UNKNOWN
+  }
   return (request) => {
     const trusted = trustedHops === 0 ? undefined : headerOf(request)("x-forwarded-for")?.split(",").at(-trustedHops)
-    return keyOfText(trusted?.trim()) ?? keyOfText(peerOf(request)) ?? UNKNOWN
+    return keyOfText(trusted?.trim()) ?? keyOfText(peerOf(request)) ?? unknown()
   }
 }

@@ -5,8 +5,9 @@
 import { build } from "esbuild"
 import assert from "node:assert/strict"
 import { execFile, spawn } from "node:child_process"
+import { once } from "node:events"
 import { writeFileSync } from "node:fs"
-import { createServer } from "node:http"
+import { createServer, get } from "node:http"
 import { promisify } from "node:util"
 import { chromium } from "playwright-core"
 
@@ -83,6 +84,28 @@ const inWorkerd = async () => {
   }
 }
 
+/** The statuses that clients at two addresses get from the runtime's own server, under a limit of one for each. */
+const statusesByAddress = async (command, ...flags) => {
+  const server = await freeUrl()
+  const child = spawn(command, [...flags, "serve.mjs", new URL(server).port], { stdio: ["ignore", "pipe", "inherit"] })
+  try {
+    await new Promise((resolve, reject) => child.once("exit", reject).stdout.once("data", resolve))
+    const statuses = []
+    for (const localAddress of ["127.0.0.2", "127.0.0.3", "127.0.0.2"]) {
+      const [response] = await once(get(server, { localAddress, agent: false }), "response")
+      statuses.push(response.resume().statusCode)
+    }
+    return statuses.join(" ")
+  } finally {
+    child.kill()
+  }
+}
+
+const withServer = async (...command) => ({
+  ...(await inProcess(...command)),
+  "statuses by address": await statusesByAddress(...command)
+})
+
 const onNode = {
   "attempts at a refused GET": 3,
   "attempts at a reset GET": 3,
@@ -100,6 +123,7 @@ const onNode = {
   "deadline outside": false
 }
 const onBunAndDeno = { ...onNode, "attempts at a refused POST": 1 }
+const withAddresses = { ...onBunAndDeno, "statuses by address": "200 200 429" }
 const onWorkerd = {
   ...onBunAndDeno,
   "attempts at a refused POST that follows no redirects": 1,
@@ -108,8 +132,8 @@ const onWorkerd = {
 
 const runtimes = [
   ["Node", () => inProcess(process.execPath), onNode],
-  ["Bun", () => inProcess("node_modules/.bin/bun"), onBunAndDeno],
-  ["Deno", () => inProcess("node_modules/.bin/deno", "run", "--allow-env", "--allow-net=127.0.0.1"), onBunAndDeno],
+  ["Bun", () => withServer("node_modules/.bin/bun"), withAddresses],
+  ["Deno", () => withServer("node_modules/.bin/deno", "run", "--allow-env", "--allow-net=127.0.0.1"), withAddresses],
   ["workerd", inWorkerd, onWorkerd],
   ["Chromium", inChromium, { ...onWorkerd, "deadline after await": false }]
 ]
