@@ -55,9 +55,10 @@ export class LimitRule implements SendRule, RoundLength {
     if (send.round === undefined) return
     const { answeredUpTo, latency, scaleMillis } = this.traffic
     if (kind === "succeeded") this.#ceiling.succeeded(send)
-    // Where attempts are slow, a cut that proves wrong would have cost the waiters their deadlines.
-    else if (kind === "failed" && retryAfterMillis === 0 && latency.likelyMillis < scaleMillis / 4) {
-      this.#ceiling.failed(send, MEMORY * scaleMillis, now)
+    else if (kind === "failed" && retryAfterMillis === 0) {
+      // Where attempts are slow, a cut that proves wrong would have cost the waiters their deadlines.
+      const mayCut = latency.likelyMillis < scaleMillis / 4
+      this.#ceiling.failed(send, mayCut ? MEMORY * scaleMillis : 0, now)
     }
     if (kind === "failed" && this.traffic.inFlight <= send.permits) this.#queue.restart()
     const wasCutLate = kind === "cut" && millis !== undefined && millis > Math.max(latency.meanMillis, scaleMillis / 16)

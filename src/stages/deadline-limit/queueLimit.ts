@@ -15,6 +15,10 @@ const QUEUE_SHARE = 1 / 6
 export const CUT = 0.75
 /** The limit may be twice the load and this much more, for the bursts of a quiet caller. */
 const SPARE = 4
+/** A sample's load includes each attempt itself, which overstates that of a quiet caller. */
+const OWN_LOAD = 1
+/** The most by which one sample raises the usual load. */
+const USUAL_RISE = 1.05
 /** In time scales: how long evidence lasts, and how long the other instances have to cut their load too. */
 export const MEMORY = 2
 /** Latency of this many times that at rest may be a queue that is shared with other instances. */
@@ -56,6 +60,8 @@ export class QueueLimit {
   #provenUntil = -Infinity
   /** The latency of an attempt that does not queue. */
   #restMillis = Infinity
+  /** The load while no queue is suspected. It falls at once and rises slowly. */
+  #usualLoad = Infinity
   /** The sample that new ones are compared with. */
   #reference: Sample | undefined
   readonly #ceiling = new ThrashCeiling()
@@ -83,12 +89,17 @@ export class QueueLimit {
     const doubled = 2 * Math.min(sample.load, this.limit) + SPARE
     const most = sample.answers > 0 ? Math.max(this.limit, doubled) : this.limit
     const wanted = this.#wanted(Math.ceil(throughputOf(sample) * targetMillis), doubled)
-    this.limit = Math.min(wanted, most, this.#ceiling.value)
+    this.limit = Math.max(this.#leastLimit, Math.min(wanted, most, this.#ceiling.value))
   }
 
   /** After an outage the backlog starts from twice the usual load, as in TCP's slow start. */
   restart(): void {
     this.limit = Math.min(this.limit, 2 * (this.#reference?.load ?? Infinity) + SPARE)
+  }
+
+  /** A dependency that slows down seldom loses its workers, so twice the usual load is always allowed. */
+  get #leastLimit(): number {
+    return this.#usualLoad === Infinity ? 0 : Math.floor(2 * (this.#usualLoad - OWN_LOAD))
   }
 
   #wanted(atTarget: number, doubled: number): number {
@@ -105,8 +116,10 @@ export class QueueLimit {
     /** The factor by which its latency may be off by chance. */
     const margin = 1 + 2 * Math.sqrt(variance / sample.attempts)
     this.throughput = throughputOf(sample)
+    if (this.#evidence === "none") this.#usualLoad = Math.min(load, USUAL_RISE * this.#usualLoad)
     this.#restMillis = Math.min(this.#restMillis, millis * margin)
-    if (sample.wasAlone && millis > targetOf(this.#restMillis, scaleMillis)) this.#restMillis = millis
+    const isLight = load <= Math.max(this.#usualLoad, this.#leastLimit)
+    if (isLight && millis > targetOf(this.#restMillis, scaleMillis)) this.#restMillis = millis
     const targetMillis = targetOf(this.#restMillis, scaleMillis)
     const seen: Seen = {
       sample,
@@ -132,8 +145,7 @@ export class QueueLimit {
       if (sample.millis <= seen.slowMillis * margin) return
       this.#evidence = "suspected"
       this.suspectedAt = now
-      // A sample's load includes each attempt itself, which would overstate the throughput of a quiet caller.
-      this.isSurge = this.throughput > (2 * (earlier.load - 1)) / earlier.millis
+      this.isSurge = this.throughput > (2 * (earlier.load - OWN_LOAD)) / earlier.millis
     } else this.#ceiling.forget()
     if (finding === "flat" && leastMillis > seen.targetMillis) this.#restMillis = leastMillis
     // A queue of our own makes latency rise no faster than the load.

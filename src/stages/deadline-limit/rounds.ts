@@ -9,8 +9,6 @@ export interface Sample {
   readonly millis: number
   readonly attempts: number
   readonly answers: number
-  /** Whether each attempt was the only one in flight. */
-  readonly wasAlone: boolean
 }
 
 /** By Little's law, in permits a millisecond. */
@@ -21,7 +19,6 @@ export interface Member {
   readonly sentAt: number
   /** The permits in use once it was sent, its own included. */
   readonly load: number
-  readonly permits: number
 }
 
 /** A round takes at least this many attempts, unless they are scarce. */
@@ -36,7 +33,6 @@ export class Round {
   ended = 0
   answers = 0
   totalLoad = 0
-  wasAlone = true
   /** The latencies of the attempts that have ended, less the time from `openedAt` to the start of each other one. */
   totalMillis = 0
 
@@ -60,7 +56,7 @@ export class Rounds {
 
   constructor(private readonly length: RoundLength) {}
 
-  join({ load, permits, sentAt }: Member): Round {
+  join({ load, sentAt }: Member): Round {
     let round = this.#open
     // A round is measured when one of its attempts ends, so one with none in flight must take another.
     if (round === undefined || (round.ended < round.attempts && this.#isFull(round, load, sentAt))) {
@@ -69,7 +65,6 @@ export class Rounds {
     round.attempts++
     round.totalLoad += load
     round.totalMillis -= sentAt - round.openedAt
-    round.wasAlone &&= load <= permits
     return round
   }
 
@@ -83,7 +78,7 @@ export class Rounds {
       round.ended++
       round.answers += Number(isAnswer)
     }
-    const { answers, attempts, ended, wasAlone } = round
+    const { answers, attempts, ended } = round
     if (round.number <= this.#measured || ended === 0 || ended < ENDED_SHARE * attempts) return undefined
     if (round === this.#open) {
       if (!this.#isFull(round, 0, now)) return undefined
@@ -93,7 +88,7 @@ export class Rounds {
     const totalMillis = round.totalMillis + (attempts - ended) * (now - round.openedAt)
     // Samples are compared by ratio, so none may be 0.
     const meanMillis = Math.max(Number.EPSILON, totalMillis / attempts)
-    return { load: round.totalLoad / attempts, millis: meanMillis, attempts, answers, wasAlone }
+    return { load: round.totalLoad / attempts, millis: meanMillis, attempts, answers }
   }
 
   #isFull(round: Round, load: number, now: number): boolean {

@@ -8,8 +8,10 @@ import { CUT } from "./queueLimit.js"
 
 /** The share of failures, among about this many attempts, that calls for a cut. */
 const MANY = { share: 0.3, among: 16 }
-/** Each success raises the ceiling by this share of its permits, so about one attempt in twenty looks for more room. */
-const GROWTH = 0.05
+/** Each success raises the ceiling by a share of its permits, so about one attempt in twenty looks for more room. */
+const GROWTH = { usual: 0.05, clean: 0.5 }
+/** Below this share of failures, whatever caused them has gone. */
+const RARE = 0.02
 
 export class ShedCeiling {
   #value = Infinity
@@ -27,10 +29,10 @@ export class ShedCeiling {
   succeeded({ load, permits }: Send): void {
     this.#failureShare -= this.#failureShare / MANY.among
     this.#servedLoad += ((load - this.#servedLoad) * 4) / MANY.among
-    this.#value += GROWTH * permits
+    this.#value += GROWTH[this.#failureShare < RARE ? "clean" : "usual"] * permits
   }
 
-  /** A cut lasts for `spanMillis`, and no other is made in that time. */
+  /** A cut lasts for `spanMillis`, and no other is made in that time. With 0 none is made. */
   failed({ isRetry, load, permits, sentAt }: Send, spanMillis: number, now: number): void {
     // A call that always fails would otherwise count once for each of its attempts.
     if (!isRetry) this.#failureShare += (1 - this.#failureShare) / MANY.among

@@ -11,8 +11,11 @@ import { type Denial, type Ending, type RuleMaker, type Send, type SendRule, Tra
 const LASTING = { after: 2, spare: 1 / 8 }
 /** One turn in this many still goes to the oldest. That keeps a backlog to serve when the overload ends. */
 const OLDEST_EVERY = 3
-/** Arrivals outpace sends once they are ahead by this many, and half of those in flight. */
-const LEAD = 4
+/**
+ * Arrivals outpace sends once they are ahead by `least` and half of those in flight. A send counts for a little more
+ * than an arrival, so that a batch whose workers wait for their answers is not taken to outpace them.
+ */
+const LEAD = { least: 4, bySend: 1.1 }
 
 interface Host {
   readonly settings: () => { readonly timeoutMillis: number }
@@ -99,7 +102,7 @@ export class Dependency implements Order, Rule<Send> {
     traffic.sent(send, this.gate.inFlight, now)
     for (const rule of this.rules) rule.admitted(send, now)
     this.#sends++
-    this.#count(-1)
+    this.#count(-LEAD.bySend)
     if (send.state !== "waiting") return
     this.#isLosingCalls ||= send.deadlineAt - now < traffic.neededMillis + LASTING.spare * traffic.scaleMillis
   }
@@ -109,7 +112,7 @@ export class Dependency implements Order, Rule<Send> {
   }
 
   #count(change: number): void {
-    const most = LEAD + this.traffic.inFlight / 2
+    const most = LEAD.least + this.traffic.inFlight / 2
     this.#lead = Math.min(most, Math.max(0, this.#lead + change))
     if (this.#lead === 0 || this.#lead === most) this.#isOutpaced = this.#lead > 0
   }

@@ -44,6 +44,17 @@ const harmless: Record<string, World> = {
     change: { badRoute: { share: 0.95 } }
   },
   "a dependency that scales, turning slower by degrees": { ...elastic, change: { service: 0.4, isGradual: true } },
+  "a batch whose workers all get their turn in time": {
+    ...pool,
+    rate: 20,
+    until: 4,
+    change: { batch: { workers: 140, calls: 1500 } }
+  },
+  "a bad route beside a queue that another client keeps up": {
+    ...pool,
+    until: 5,
+    change: { sharedWait: 0.25, badRoute: { share: 0.6 } }
+  },
   "a pause that each of many instances sees little of": { ...pool, instances: 100, change: { frozenFor: 0.5 } },
   "a dependency near its capacity": { ...pool, spread: 0.8, change: { rate: 180 } }
 }
