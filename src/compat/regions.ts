@@ -13,12 +13,14 @@ import * as RuntimeFlags from "effect/RuntimeFlags"
 import * as RuntimeFlagsPatch from "effect/RuntimeFlagsPatch"
 import { assume } from "./assume.js"
 
+type Next = (exit: Exit.Exit<unknown, unknown>) => unknown
+
 interface Instruction {
   effect_instruction_i0: unknown
   effect_instruction_i1: unknown
   effect_instruction_i2: unknown
   /** Effect leaves it unused. */
-  trace(exit: Exit.Exit<unknown, unknown>): unknown
+  trace: Next
 }
 
 type Region = <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
@@ -63,16 +65,38 @@ function onFailure(this: Instruction, cause: Cause.Cause<unknown>): unknown {
   return this.trace(Exit.failCause(cause))
 }
 
-/** Continues with the effect's exit. Outside uninterruptible code, such as a cooperative stage, an interruption skips `f`. */
+const continued = (effect: unknown, next: Next): never => {
+  const made: Instruction = instruction("OnSuccessAndFailure", effect, onFailure)
+  made.effect_instruction_i2 = onSuccess
+  made.trace = next
+  return made as never
+}
+
+/** `first` and then `second`. A success goes from one to the other without a step of the fiber. */
+const joined =
+  (first: Next, second: Next): Next =>
+  (exit) => {
+    if (exit._tag === "Failure") return continued(continued(exit, first), second)
+    let result
+    try {
+      result = first(exit)
+    } catch (defect) {
+      result = Effect.die(defect)
+    }
+    return result === exit ? second(exit) : continued(result, second)
+  }
+
+/**
+ * Continues with the effect's exit. Outside uninterruptible code, such as a cooperative stage, an interruption skips `f`.
+ * Each stage adds one around the last, so those that touch become one instruction.
+ */
 export const withExit = <A, E, R, B, E2, R2>(
   effect: Effect.Effect<A, E, R>,
   f: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2, R2>
-): Effect.Effect<B, E2, R | R2> => {
-  const made: Instruction = instruction("OnSuccessAndFailure", effect, onFailure)
-  made.effect_instruction_i2 = onSuccess
-  made.trace = f
-  return made as never
-}
+): Effect.Effect<B, E2, R | R2> =>
+  effect instanceof Instruction && effect.effect_instruction_i2 === onSuccess
+    ? continued(effect.effect_instruction_i0, joined(effect.trace, f as Next))
+    : continued(effect, f as Next)
 
 /** Like `withExit`, but passes the exit on. */
 export const afterwards = <A, E, R>(

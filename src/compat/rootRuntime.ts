@@ -9,6 +9,7 @@ import * as FiberRefs from "effect/FiberRefs"
 import type * as Layer from "effect/Layer"
 import * as ManagedRuntime from "effect/ManagedRuntime"
 import * as Runtime from "effect/Runtime"
+import * as RuntimeFlags from "effect/RuntimeFlags"
 import * as Scheduler from "effect/Scheduler"
 import { asyncHooks } from "./asyncHooks.js"
 import { type AnyFiber, stackOf, startFiber } from "./fiber.js"
@@ -31,7 +32,10 @@ class CallerScheduler implements Scheduler.Scheduler {
   }
 }
 
-/** Each new fiber copies its runtime's refs, and building a layer leaves several that say nothing. */
+/**
+ * Each new fiber copies its runtime's refs, and building a layer leaves several that say nothing. Effect's metrics of
+ * fibers would cost each call five updates, for a fiber that the user never made.
+ */
 const lighten = (built: Runtime.Runtime<unknown>): Runtime.Runtime<unknown> => {
   const changed = [...built.fiberRefs.locals].filter(
     ([ref, [[, value]]]) =>
@@ -39,7 +43,8 @@ const lighten = (built: Runtime.Runtime<unknown>): Runtime.Runtime<unknown> => {
       ref !== FiberRef.currentRuntimeFlags &&
       value !== FiberRefs.getOrDefault(FiberRefs.empty(), ref)
   )
-  return Runtime.make({ ...built, fiberRefs: FiberRefs.unsafeMake(new Map(changed)) })
+  const runtimeFlags = RuntimeFlags.disable(built.runtimeFlags, RuntimeFlags.RuntimeMetrics)
+  return Runtime.make({ ...built, runtimeFlags, fiberRefs: FiberRefs.unsafeMake(new Map(changed)) })
 }
 
 export const captureRuntime: Effect.Effect<Runtime.Runtime<unknown>, never, unknown> = Effect.map(

@@ -5,6 +5,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import { awaiting, CUT, unwrapRejection } from "../compat/promise.js"
+import { uninterruptibleMask } from "../compat/regions.js"
 import { chargedCallOf, within } from "../kernel/ambient.js"
 import type { Call, CallContext, Observer } from "../kernel/call.js"
 import { afterwards } from "../kernel/chain.js"
@@ -67,10 +68,11 @@ export class PromiseWork<A> {
   attempt(work: Work<A>): Effect.Effect<A, unknown> {
     return Effect.withFiberRuntime<A, unknown>((fiber) => {
       const context = new AttemptContext(contextOf(fiber))
-      const abort = Effect.sync(() => context.abort(this.callerSignal?.reason))
-      return Effect.onInterrupt(
-        Effect.suspend(() => this.#start(work, context)),
-        () => abort
+      const settled = Effect.suspend(() => this.#start(work, context))
+      return uninterruptibleMask((restore) =>
+        afterwards(restore(settled), (exit) => {
+          if (isInterruption(exit)) context.abort(this.callerSignal?.reason)
+        })
       )
     })
   }

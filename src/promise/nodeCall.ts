@@ -142,8 +142,11 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
   /** A request's events otherwise come in the async context of its socket. */
   #emit(emit: Method, ...args: Array<unknown>): unknown {
     const { request } = this.node
-    const send = () => emit.apply(request, args)
-    return request.listenerCount(args[0] as string) === 0 ? send() : within(this.#context!, send)
+    const name = args[0] as string
+    // Node itself listens for the end of a request once its response is over.
+    const isNodes = name === "end" && this.#ended !== undefined && this.upload === undefined
+    if (isNodes || request.listenerCount(name) === 0) return emit.apply(request, args)
+    return within(this.#context!, () => emit.apply(request, args))
   }
 
   #writeHead(...args: Array<unknown>): unknown {

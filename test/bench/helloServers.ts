@@ -15,7 +15,7 @@ import { Middleware, PromisePolicy } from "effect-resilience/promise"
 import express from "express"
 import Fastify from "fastify"
 import { Hono } from "hono"
-import { AsyncLocalStorage } from "node:async_hooks"
+import { AsyncLocalStorage, executionAsyncResource } from "node:async_hooks"
 import { once } from "node:events"
 import { createServer, type ServerResponse } from "node:http"
 import type { AddressInfo, Server } from "node:net"
@@ -38,6 +38,10 @@ const stagesOf = ({ ConcurrencyLimit, Policy, RateLimit, Timeout }: typeof Resil
 const stages = stagesOf(Resilience)
 const key = Middleware.clientAddress()
 const storage = new AsyncLocalStorage<object>()
+
+// A full collection with no tick pending can leave `process.nextTick` slow for good. That strikes contenders at random,
+// and costs them several microseconds a request. One tick that is kept prevents it.
+process.nextTick(() => Object.assign(storage, { keptTick: executionAsyncResource() }))
 
 const nodeFloor = (response: ServerResponse, next: () => void) => {
   const timer = setTimeout(() => response.destroy(), TIMEOUT_MILLIS)

@@ -48,8 +48,18 @@ const nameOf = ({ limit, windowSeconds }: Advertised): string => `${limit}-in-${
 const distinct = (sorted: ReadonlyArray<Advertised>): ReadonlyArray<Advertised> =>
   sorted.filter((each, index) => sorted.findIndex((other) => nameOf(other) === nameOf(each)) === index)
 
-const list = (limits: ReadonlyArray<Advertised>, item: (each: Advertised) => string): string =>
-  limits.length === 1 ? item(limits[0]!) : limits.map(item).join(", ")
+const added = (list: string, item: string): string => (list === "" ? item : `${list}, ${item}`)
+
+const draft10Headers = (all: ReadonlyArray<Advertised>, latestSeconds: number): Record<string, string> => {
+  let states = ""
+  let policies = ""
+  for (const each of all) {
+    const name = all.length === 1 ? "default" : nameOf(each)
+    policies = added(policies, `"${name}";q=${each.limit};w=${each.windowSeconds}`)
+    if (each.resetSeconds <= latestSeconds) states = added(states, `"${name}";r=${each.remaining};t=${each.resetSeconds}`)
+  }
+  return states === "" ? draft10Headers(all, Infinity) : { ratelimit: states, "ratelimit-policy": policies }
+}
 
 /**
  * The headers for one or more limits. A form with room for only one shows the tightest. Draft 10 wants no `t` later
@@ -62,24 +72,14 @@ export const quotaHeaders = (
 ): Record<string, string> => {
   const advertised = quotas.map((quota) => advertise(form, quota))
   const all = advertised.length === 1 ? advertised : distinct(advertised.sort(tightestFirst))
-  if (form === "draft-10") {
-    const name = all.length === 1 ? () => "default" : nameOf
-    const inTime = all.filter((each) => each.resetSeconds <= wholeSeconds(refusedForMillis))
-    return {
-      ratelimit: list(
-        inTime.length > 0 ? inTime : all,
-        (each) => `"${name(each)}";r=${each.remaining};t=${each.resetSeconds}`
-      ),
-      "ratelimit-policy": list(all, (each) => `"${name(each)}";q=${each.limit};w=${each.windowSeconds}`)
-    }
-  }
+  if (form === "draft-10") return draft10Headers(all, wholeSeconds(refusedForMillis))
   const { limit, remaining, resetSeconds } = all[0]!
   return form === "draft-6"
     ? {
         "ratelimit-limit": `${limit}`,
         "ratelimit-remaining": `${remaining}`,
         "ratelimit-reset": `${resetSeconds}`,
-        "ratelimit-policy": list(all, (each) => `${each.limit};w=${each.windowSeconds}`)
+        "ratelimit-policy": all.map((each) => `${each.limit};w=${each.windowSeconds}`).join(", ")
       }
     : {
         "x-ratelimit-limit": `${limit}`,
