@@ -31,3 +31,15 @@ export const contentOf = (response: Response): Content | undefined => {
   const body: unknown = cache[1]
   return body === null || typeof body === "string" || body instanceof Uint8Array ? body : undefined
 }
+
+/** What the server sends for a body that was given no headers. */
+const DEFAULT_HEADERS = { "content-type": "text/plain; charset=UTF-8" }
+
+/** The headers of one of the server's responses, while they are a plain object. A `Headers` costs as much as a stage. */
+export const plainHeadersOf = (response: Response): object | undefined => {
+  const cache = cacheOf(response)
+  if (!Array.isArray(cache)) return undefined
+  const headers: object | undefined = cache[2]
+  if (headers == null) return cache[1] === null ? {} : DEFAULT_HEADERS
+  return Symbol.iterator in headers ? undefined : headers
+}

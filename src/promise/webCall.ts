@@ -4,7 +4,7 @@
  */
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
-import { type Content, contentOf, isBoundTo } from "../compat/honoServer.js"
+import { type Content, contentOf, isBoundTo, plainHeadersOf } from "../compat/honoServer.js"
 import { type CloseListener, type Session, sessionOf, Upload, watchResponse } from "../compat/httpConnection.js"
 import { CUT } from "../compat/promise.js"
 import type { Bindings } from "../compat/webHost.js"
@@ -17,6 +17,7 @@ import { addedHeaders } from "../transport/http/retryHeaders.js"
 import type { AttemptContext } from "./ambient.js"
 import { rejectionOf } from "./bridge.js"
 import { type Guard, HandlerCall, type Responder, UNHANDLED_HEADER } from "./handlerCall.js"
+import { withHeaders } from "./nodeResponse.js"
 import { onAbort } from "./signals.js"
 import { isHonoErrorPage, loggedByHono, watchHonoErrors } from "./frameworkErrors.js"
 
@@ -210,6 +211,11 @@ export class WebCall implements Responder<Response>, CloseListener {
     const added = addedHeaders(this.#handler.call, status, (name) => response.headers.get(name) ?? undefined)
     if (status < 200 || (added === undefined && body === undefined)) return response
     // The handler may give the same response to other requests, or one whose headers cannot be changed.
+    const plain = this.#content !== undefined ? plainHeadersOf(response) : undefined
+    if (plain !== undefined) {
+      const headers = withHeaders(plain, added!) as HeadersInit
+      return new Response(this.#content as BodyInit | null, { status, headers })
+    }
     const copy =
       this.#content === undefined
         ? new Response(body && this.#contentOf(body), {

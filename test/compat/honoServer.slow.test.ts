@@ -38,6 +38,9 @@ describe("Middleware.fetch on that server", () => {
     .get("/empty", (context) => context.body(null, 204))
     .get("/moved", (context) => context.redirect("/text"))
     .get("/cookies", () => new Response("c", { headers: [...cookies, ["content-type", "text/html"]] }))
+    .get("/plain", () => new Response("p", { status: 202, headers: { "X-Own": "1" } }))
+    .get("/raw", () => new Response(new Uint8Array([104, 105])))
+    .get("/nothing", () => new Response(null))
     .get("/stream", (context) => context.body(ReadableStream.from([Buffer.from("a"), Buffer.from("b")])))
 
   it.each(["GET", "HEAD"])("adds only its own headers to the answer to a %s", async (method) => {
@@ -53,6 +56,12 @@ describe("Middleware.fetch on that server", () => {
       expect({ ...rest, headers: others }, path).toEqual(await seen(bare + path))
       expect(headers.length - others.length).toBe(2)
     }
+  })
+
+  it("replaces a handler's header of the same name, however that is written", async () => {
+    const handler = () => new Response("", { headers: { RateLimit: "theirs" } })
+    const url = await serve(Middleware.fetch(policyOf(hourly(9)))(handler))
+    expect((await fetch(url)).headers.get("ratelimit")).toMatch(/^"default";r=8;t=\d+$/)
   })
 
   it("leaves a response that the handler keeps for all requests as it is", async () => {
