@@ -56,7 +56,8 @@ const draft10Headers = (all: ReadonlyArray<Advertised>, latestSeconds: number): 
   for (const each of all) {
     const name = all.length === 1 ? "default" : nameOf(each)
     policies = added(policies, `"${name}";q=${each.limit};w=${each.windowSeconds}`)
-    if (each.resetSeconds <= latestSeconds) states = added(states, `"${name}";r=${each.remaining};t=${each.resetSeconds}`)
+    if (each.resetSeconds <= latestSeconds)
+      states = added(states, `"${name}";r=${each.remaining};t=${each.resetSeconds}`)
   }
   return states === "" ? draft10Headers(all, Infinity) : { ratelimit: states, "ratelimit-policy": policies }
 }
