@@ -18,12 +18,15 @@ import { EagerScheduler } from "./scheduler.js"
 /** Waking a fiber on a later turn costs a queue and a promise, and a call wakes two. */
 const eager = new EagerScheduler({ currentScheduler: Scheduler.defaultScheduler } as AnyFiber)
 
+/** Effect looks up a ref at every step to decide whether to yield. A usual call ends within this many. */
+const FEW_STEPS = 64
+
 /** Resumes the fibers of one call in its caller's async context. Effect 3 would leave them in that of their waker. */
 class CallerScheduler implements Scheduler.Scheduler {
   readonly #caller = asyncHooks && new asyncHooks.AsyncResource("effect-resilience")
 
   shouldYield(fiber: AnyFiber): number | false {
-    return Scheduler.defaultScheduler.shouldYield(fiber)
+    return fiber.currentOpCount > FEW_STEPS && Scheduler.defaultScheduler.shouldYield(fiber)
   }
 
   scheduleTask(task: Scheduler.Task, priority: number, fiber?: AnyFiber): void {
