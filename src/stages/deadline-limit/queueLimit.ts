@@ -21,6 +21,8 @@ const OWN_LOAD = 1
 const USUAL_RISE = 1.05
 /** In time scales: how long evidence lasts, and how long the other instances have to cut their load too. */
 export const MEMORY = 2
+/** Latency that stays at this many times the target, whatever the load, is not under our control. */
+const ABOVE_TARGET = 1.5
 /** Latency of this many times that at rest may be a queue that is shared with other instances. */
 const SHARED_QUEUE = 4
 
@@ -52,7 +54,7 @@ export class QueueLimit {
   /** That of the last sample, in permits a millisecond. */
   throughput = Infinity
   suspectedAt = 0
-  /** Whether the suspicion came with twice the throughput. Its cause is then more calls, and no slowdown. */
+  /** Whether the suspicion came with twice the usual throughput. Its cause is then more calls, and no slowdown. */
   isSurge = false
   #evidence: Evidence = "none"
   #lapsesAt = -Infinity
@@ -60,7 +62,7 @@ export class QueueLimit {
   #provenUntil = -Infinity
   /** The latency of an attempt that does not queue. */
   #restMillis = Infinity
-  /** The load while no queue is suspected. It falls at once and rises slowly. */
+  /** The load while no queue is suspected. It falls at once, and rises slowly while attempts hardly queue. */
   #usualLoad = Infinity
   /** The sample that new ones are compared with. */
   #reference: Sample | undefined
@@ -84,6 +86,7 @@ export class QueueLimit {
       this.#lapsesAt = now + MEMORY * scaleMillis
       // The dependency may still be working on those attempts, so our load no longer tells what it holds.
       this.#reference = undefined
+      if (sample.load <= this.#leastLimit) this.#usualLoad *= CUT
     }
     const targetMillis = targetOf(Math.min(this.#restMillis, sample.millis), scaleMillis)
     const doubled = 2 * Math.min(sample.load, this.limit) + SPARE
@@ -97,7 +100,7 @@ export class QueueLimit {
     this.limit = Math.min(this.limit, 2 * (this.#reference?.load ?? Infinity) + SPARE)
   }
 
-  /** A dependency that slows down seldom loses its workers, so twice the usual load is always allowed. */
+  /** A dependency that slows down seldom loses its workers, so twice the usual load is allowed while any is answered. */
   get #leastLimit(): number {
     return this.#usualLoad === Infinity ? 0 : Math.floor(2 * (this.#usualLoad - OWN_LOAD))
   }
@@ -116,8 +119,9 @@ export class QueueLimit {
     /** The factor by which its latency may be off by chance. */
     const margin = 1 + 2 * Math.sqrt(variance / sample.attempts)
     this.throughput = throughputOf(sample)
-    if (this.#evidence === "none") this.#usualLoad = Math.min(load, USUAL_RISE * this.#usualLoad)
     this.#restMillis = Math.min(this.#restMillis, millis * margin)
+    const mayRise = millis <= 2 * this.#restMillis
+    if (this.#evidence === "none") this.#usualLoad = Math.min(load, this.#usualLoad * (mayRise ? USUAL_RISE : 1))
     const isLight = load <= Math.max(this.#usualLoad, this.#leastLimit)
     if (isLight && millis > targetOf(this.#restMillis, scaleMillis)) this.#restMillis = millis
     const targetMillis = targetOf(this.#restMillis, scaleMillis)
@@ -145,7 +149,7 @@ export class QueueLimit {
       if (sample.millis <= seen.slowMillis * margin) return
       this.#evidence = "suspected"
       this.suspectedAt = now
-      this.isSurge = this.throughput > (2 * (earlier.load - OWN_LOAD)) / earlier.millis
+      this.isSurge = this.throughput > (2 * (this.#usualLoad - OWN_LOAD)) / this.#restMillis
     } else this.#ceiling.forget()
     if (finding === "flat" && leastMillis > seen.targetMillis) this.#restMillis = leastMillis
     // A queue of our own makes latency rise no faster than the load.
@@ -163,12 +167,12 @@ export class QueueLimit {
     if (finding !== undefined || seen.isHigher) this.#reference = sample
     if (finding === "follows" && this.#evidence !== "proven")
       this.#evidence = sample.load < earlier.load ? "proven" : "likely"
-    // Latency is also flat once a cut has emptied a real queue, so near the target it takes a rise in load to tell.
-    const mayBeEmptied =
-      this.#evidence !== "suspected" && sample.load <= earlier.load && leastMillis <= targetMillis / CUT
-    if (isFlat && (!mayBeEmptied || leastMillis > targetMillis)) this.#restMillis = leastMillis
-    if (isFlat && !mayBeEmptied) this.#giveBack(now)
-    else if (this.#ceiling.add(sample) && this.#evidence === "likely") this.prove()
+    // Latency is also flat where a cut has emptied a real queue, and where the other instances keep it at the target.
+    const isInDoubt = this.#evidence === "suspected" && !this.isSurge
+    if (isFlat && (isInDoubt || leastMillis > ABOVE_TARGET * targetMillis)) {
+      this.#restMillis = leastMillis
+      this.#giveBack(now)
+    } else if (this.#ceiling.add(sample) && this.#evidence === "likely") this.prove()
   }
 
   #giveBack(now: number): void {

@@ -80,6 +80,14 @@ describe.each(seeds)("with seed %i, Auto", (seed) => {
     }
   )
 
+  it("does so for as long as the overload lasts, in each of five instances", async () => {
+    const world = { ...pool, rate: 200, workers: 10, instances: 5, until: 18, change: { rate: 800 } }
+    const { median, success } = await simulate(world, contenders.auto, seed)
+    // Of 12,400 calls, the dependency has time for 6,800.
+    expect(success).toBeGreaterThan(52)
+    expect(median).toBeLessThan(0.3)
+  })
+
   it("gets two thirds of its capacity from a dependency that thrashes, through a spike and after it", async () => {
     const world = { ...pool, thrash: { above: 15, most: 5 }, change: { rate: 400 } }
     // Of 2,200 calls, the dependency has time for 1,400.

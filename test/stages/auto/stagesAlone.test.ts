@@ -1,4 +1,4 @@
-import { Effect } from "effect"
+import { Clock, Effect } from "effect"
 import { DeadlineLimit, Pacing, Policy, Resend, Timeout, WaitingBreaker } from "effect-resilience"
 import { describe, expect, it } from "vitest"
 import { answer, callEvery, dependency, down, outcomeOf, resultsOf, simulate } from "../../support/auto/timeline.js"
@@ -88,6 +88,23 @@ describe("DeadlineLimit", () => {
       expect(successes(outcomes)).toBeGreaterThan(225)
       expect(sent.length - successes(outcomes)).toBeLessThan(5)
     }))
+
+  it.each([10, 20])("keeps it so when it slows down under a batch of %i workers that has run for long", (workers) =>
+    simulate(function* () {
+      const policy = yield* timed(DeadlineLimit.make({ timeout }))
+      const { work } = oneWorker((now) => (now < 20_000 ? 120 / workers : 500))
+      let served = 0
+      const call = Effect.zipWith(Effect.isSuccess(policy(work)), Clock.currentTimeMillis, (isOk, now) => {
+        if (isOk && now > 60_000) served++
+      })
+      yield* Effect.timeoutOption(
+        Effect.replicateEffect(Effect.forever(call), workers, { concurrency: workers }),
+        120_000
+      )
+      // The dependency has time for 120.
+      expect(served).toBeGreaterThan(90)
+    })
+  )
 })
 
 describe("Resend", () => {
