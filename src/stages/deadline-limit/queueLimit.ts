@@ -5,20 +5,17 @@
  * with the load. Then it is cut as an experiment. If latency does not fall, that is how long attempts take now, and the
  * cut is given back.
  */
+import { Baseline, targetOf } from "./baseline.js"
 import { compare, type Finding } from "./comparison.js"
 import { LOAD_STEP, type Sample, throughputOf } from "./rounds.js"
 import { ThrashCeiling } from "./thrashCeiling.js"
 
-/** The share of the time beyond the latency at rest that an attempt may spend in the dependency's queue. */
-const QUEUE_SHARE = 1 / 6
 /** An experiment's share of the load. */
 export const CUT = 0.75
+/** Latency that is still high at this share of the load does not come from the load. */
+const DEEPEST_CUT = 1 / 4
 /** The limit may be twice the load and this much more, for the bursts of a quiet caller. */
 const SPARE = 4
-/** A sample's load includes each attempt itself, which overstates that of a quiet caller. */
-const OWN_LOAD = 1
-/** The most by which one sample raises the usual load. */
-const USUAL_RISE = 1.05
 /** In time scales: how long evidence lasts, and how long the other instances have to cut their load too. */
 export const MEMORY = 2
 /** Latency that stays at this many times the target, whatever the load, is not under our control. */
@@ -31,9 +28,6 @@ const SHARED_QUEUE = 4
  * when latency has also fallen with the load, or when calls are being lost to it.
  */
 export type Evidence = "none" | "suspected" | "likely" | "proven"
-
-const targetOf = (restMillis: number, scaleMillis: number): number =>
-  restMillis + QUEUE_SHARE * Math.max(0, scaleMillis - restMillis)
 
 /** A sample beside the earlier one that it is compared with. */
 interface Seen {
@@ -54,16 +48,13 @@ export class QueueLimit {
   /** That of the last sample, in permits a millisecond. */
   throughput = Infinity
   suspectedAt = 0
-  /** Whether the suspicion came with twice the usual throughput. Its cause is then more calls, and no slowdown. */
+  /** Whether the suspicion came with a surge of calls. */
   isSurge = false
   #evidence: Evidence = "none"
   #lapsesAt = -Infinity
   /** When a proof was last dropped. */
   #provenUntil = -Infinity
-  /** The latency of an attempt that does not queue. */
-  #restMillis = Infinity
-  /** The load while no queue is suspected. It falls at once, and rises slowly while attempts hardly queue. */
-  #usualLoad = Infinity
+  readonly #baseline = new Baseline()
   /** The sample that new ones are compared with. */
   #reference: Sample | undefined
   readonly #ceiling = new ThrashCeiling()
@@ -86,23 +77,18 @@ export class QueueLimit {
       this.#lapsesAt = now + MEMORY * scaleMillis
       // The dependency may still be working on those attempts, so our load no longer tells what it holds.
       this.#reference = undefined
-      if (sample.load <= this.#leastLimit) this.#usualLoad *= CUT
+      if (sample.load <= this.#baseline.safeLoad) this.#baseline.usualLoad *= CUT
     }
-    const targetMillis = targetOf(Math.min(this.#restMillis, sample.millis), scaleMillis)
+    const targetMillis = targetOf(Math.min(this.#baseline.restMillis, sample.millis), scaleMillis)
     const doubled = 2 * Math.min(sample.load, this.limit) + SPARE
     const most = sample.answers > 0 ? Math.max(this.limit, doubled) : this.limit
     const wanted = this.#wanted(Math.ceil(throughputOf(sample) * targetMillis), doubled)
-    this.limit = Math.max(this.#leastLimit, Math.min(wanted, most, this.#ceiling.value))
+    this.limit = Math.max(this.#baseline.safeLoad, Math.min(wanted, most, this.#ceiling.value))
   }
 
   /** After an outage the backlog starts from twice the usual load, as in TCP's slow start. */
   restart(): void {
     this.limit = Math.min(this.limit, 2 * (this.#reference?.load ?? Infinity) + SPARE)
-  }
-
-  /** A dependency that slows down seldom loses its workers, so twice the usual load is allowed while any is answered. */
-  get #leastLimit(): number {
-    return this.#usualLoad === Infinity ? 0 : Math.floor(2 * (this.#usualLoad - OWN_LOAD))
   }
 
   #wanted(atTarget: number, doubled: number): number {
@@ -115,23 +101,24 @@ export class QueueLimit {
 
   #learn(sample: Sample, variance: number, scaleMillis: number, now: number): void {
     const { load, millis } = sample
+    const baseline = this.#baseline
     const earlier = (this.#reference ??= sample)
     /** The factor by which its latency may be off by chance. */
     const margin = 1 + 2 * Math.sqrt(variance / sample.attempts)
     this.throughput = throughputOf(sample)
-    this.#restMillis = Math.min(this.#restMillis, millis * margin)
-    const mayRise = millis <= 2 * this.#restMillis
-    if (this.#evidence === "none") this.#usualLoad = Math.min(load, this.#usualLoad * (mayRise ? USUAL_RISE : 1))
-    const isLight = load <= Math.max(this.#usualLoad, this.#leastLimit)
-    if (isLight && millis > targetOf(this.#restMillis, scaleMillis)) this.#restMillis = millis
-    const targetMillis = targetOf(this.#restMillis, scaleMillis)
+    baseline.restMillis = Math.min(baseline.restMillis, millis * margin)
+    if (this.#evidence === "none") baseline.addUncut(sample)
+    const isCutInVain = load < DEEPEST_CUT * baseline.uncutLoad && now - this.suspectedAt > MEMORY * scaleMillis
+    const isSlow = millis > targetOf(baseline.restMillis, scaleMillis)
+    if (isSlow && (isCutInVain || baseline.isLight(sample))) baseline.restMillis = millis
+    const targetMillis = targetOf(baseline.restMillis, scaleMillis)
     const seen: Seen = {
       sample,
       earlier,
       finding: compare(sample, earlier, variance, this.#evidence !== "none"),
       isHigher: load >= earlier.load && millis > earlier.millis,
       leastMillis: Math.min(millis, earlier.millis),
-      slowMillis: (this.#restMillis + targetMillis) / 2,
+      slowMillis: (baseline.restMillis + targetMillis) / 2,
       targetMillis
     }
     if (this.#evidence === "none") this.#watch(seen, margin, now)
@@ -149,19 +136,19 @@ export class QueueLimit {
       if (sample.millis <= seen.slowMillis * margin) return
       this.#evidence = "suspected"
       this.suspectedAt = now
-      this.isSurge = this.throughput > (2 * (this.#usualLoad - OWN_LOAD)) / this.#restMillis
+      this.isSurge = this.#baseline.isSurge(sample)
     } else this.#ceiling.forget()
-    if (finding === "flat" && leastMillis > seen.targetMillis) this.#restMillis = leastMillis
+    if (finding === "flat" && leastMillis > seen.targetMillis) this.#baseline.restMillis = leastMillis
     // A queue of our own makes latency rise no faster than the load.
     const unexplainedMillis = sample.millis * Math.min(1, earlier.load / sample.load)
-    if (finding === "moved") this.#restMillis = Math.max(this.#restMillis, unexplainedMillis)
+    if (finding === "moved") this.#baseline.restMillis = Math.max(this.#baseline.restMillis, unexplainedMillis)
     this.#reference = sample
   }
 
   #test(seen: Seen, scaleMillis: number, now: number): void {
     const { earlier, finding, leastMillis, sample, targetMillis } = seen
     const isFlat = finding === "flat" && sample.millis > seen.slowMillis
-    const mayBeShared = this.isSurge && sample.millis > SHARED_QUEUE * this.#restMillis
+    const mayBeShared = this.isSurge && sample.millis > SHARED_QUEUE * this.#baseline.restMillis
     if (isFlat && mayBeShared && now - this.suspectedAt < MEMORY * scaleMillis) return
     // Attempts that were sent before a cut show how high latency went.
     if (finding !== undefined || seen.isHigher) this.#reference = sample
@@ -170,7 +157,7 @@ export class QueueLimit {
     // Latency is also flat where a cut has emptied a real queue, and where the other instances keep it at the target.
     const isInDoubt = this.#evidence === "suspected" && !this.isSurge
     if (isFlat && (isInDoubt || leastMillis > ABOVE_TARGET * targetMillis)) {
-      this.#restMillis = leastMillis
+      this.#baseline.restMillis = leastMillis
       this.#giveBack(now)
     } else if (this.#ceiling.add(sample) && this.#evidence === "likely") this.prove()
   }

@@ -88,6 +88,12 @@ describe.each(seeds)("with seed %i, Auto", (seed) => {
     expect(median).toBeLessThan(0.3)
   })
 
+  it("does not stay cut behind a lasting queue of another client's that is little longer than its own", async () => {
+    const change = { sharedWait: 0.24, batch: { workers: 27, calls: 2000 } }
+    const world = { ...pool, rate: 30, workers: 2, until: 28, change }
+    expect((await simulate(world, contenders.auto, seed)).success).toBeGreaterThan(80)
+  })
+
   it("gets two thirds of its capacity from a dependency that thrashes, through a spike and after it", async () => {
     const world = { ...pool, thrash: { above: 15, most: 5 }, change: { rate: 400 } }
     // Of 2,200 calls, the dependency has time for 1,400.
