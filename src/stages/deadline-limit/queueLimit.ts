@@ -20,6 +20,10 @@ const SPARE = 4
 export const MEMORY = 2
 /** Latency that stays at this many times the target, whatever the load, is not under our control. */
 const ABOVE_TARGET = 1.5
+/** With less than this share of a sample answered, the dependency is taken to be overloaded. */
+const FEW_ANSWERS = 1 / 3
+/** A surge is noticed before latency reaches this share of the time scale. Slower calls may start above it. */
+const SURGE_BELOW = 1 / 3
 /** Latency of this many times that at rest may be a queue that is shared with other instances. */
 const SHARED_QUEUE = 4
 
@@ -50,7 +54,9 @@ export class QueueLimit {
   suspectedAt = 0
   /** Whether the suspicion came with a surge of calls. */
   isSurge = false
-  #evidence: Evidence = "none"
+  /** How often latency has followed the load since it was last low. */
+  #follows = 0
+  #isProven = false
   #lapsesAt = -Infinity
   /** When a proof was last dropped. */
   #provenUntil = -Infinity
@@ -65,13 +71,14 @@ export class QueueLimit {
   }
 
   prove(): void {
-    this.#evidence = "proven"
+    this.#isProven = true
   }
 
   /** `variance` is that of `Latency`. */
   add(sample: Sample, variance: number, scaleMillis: number, now: number): void {
     if (this.#evidence !== "none" && now >= this.#lapsesAt) this.#giveBack(now)
-    if (sample.answers > 0) this.#learn(sample, variance, scaleMillis, now)
+    const isAnswered = !this.#isUnanswered(sample)
+    if (isAnswered) this.#learn(sample, variance, scaleMillis, now)
     else {
       this.prove()
       this.#lapsesAt = now + MEMORY * scaleMillis
@@ -81,7 +88,7 @@ export class QueueLimit {
     }
     const targetMillis = targetOf(Math.min(this.#baseline.restMillis, sample.millis), scaleMillis)
     const doubled = 2 * Math.min(sample.load, this.limit) + SPARE
-    const most = sample.answers > 0 ? Math.max(this.limit, doubled) : this.limit
+    const most = isAnswered ? Math.max(this.limit, doubled) : this.limit
     const wanted = this.#wanted(Math.ceil(throughputOf(sample) * targetMillis), doubled)
     this.limit = Math.max(this.#baseline.safeLoad, Math.min(wanted, most, this.#ceiling.value))
   }
@@ -89,6 +96,16 @@ export class QueueLimit {
   /** After an outage the backlog starts from twice the usual load, as in TCP's slow start. */
   restart(): void {
     this.limit = Math.min(this.limit, 2 * (this.#reference?.load ?? Infinity) + SPARE)
+  }
+
+  get #evidence(): Evidence {
+    return this.#isProven ? "proven" : this.#follows > 1 ? "likely" : this.#follows > 0 ? "suspected" : "none"
+  }
+
+  /** Whether most attempts timed out under a load that may be the cause. Their latencies then show nothing else. */
+  #isUnanswered(sample: Sample): boolean {
+    const mayBeLoad = sample.millis > ABOVE_TARGET * this.#baseline.restMillis && !this.#baseline.isLight(sample)
+    return sample.answers === 0 || (mayBeLoad && sample.answers < FEW_ANSWERS * sample.attempts)
   }
 
   #wanted(atTarget: number, doubled: number): number {
@@ -121,22 +138,22 @@ export class QueueLimit {
       slowMillis: (baseline.restMillis + targetMillis) / 2,
       targetMillis
     }
-    if (this.#evidence === "none") this.#watch(seen, margin, now)
+    if (this.#evidence === "none") this.#watch(seen, margin, scaleMillis, now)
     else this.#test(seen, scaleMillis, now)
     const isHeldBack = millis > seen.slowMillis || load > CUT * this.#ceiling.value
     if (this.#evidence !== "none" && isHeldBack) this.#lapsesAt = now + MEMORY * scaleMillis
   }
 
-  #watch(seen: Seen, margin: number, now: number): void {
+  #watch(seen: Seen, margin: number, scaleMillis: number, now: number): void {
     const { earlier, finding, leastMillis, sample } = seen
     if (finding === undefined) return
     if (finding === "follows") {
       if (!seen.isHigher) return
       this.#ceiling.keepIfBest(sample)
       if (sample.millis <= seen.slowMillis * margin) return
-      this.#evidence = "suspected"
+      this.#follows = 1
       this.suspectedAt = now
-      this.isSurge = this.#baseline.isSurge(sample)
+      this.isSurge = this.#baseline.isSurge(sample) && sample.millis < SURGE_BELOW * scaleMillis
     } else this.#ceiling.forget()
     if (finding === "flat" && leastMillis > seen.targetMillis) this.#baseline.restMillis = leastMillis
     // A queue of our own makes latency rise no faster than the load.
@@ -148,14 +165,15 @@ export class QueueLimit {
   #test(seen: Seen, scaleMillis: number, now: number): void {
     const { earlier, finding, leastMillis, sample, targetMillis } = seen
     const isFlat = finding === "flat" && sample.millis > seen.slowMillis
+    // One rise may have been slower calls. After a surge, only latency that is flat under a higher load shows that.
+    const isInDoubt = this.#follows === 1 && (!this.isSurge || sample.load > earlier.load)
     const mayBeShared = this.isSurge && sample.millis > SHARED_QUEUE * this.#baseline.restMillis
-    if (isFlat && mayBeShared && now - this.suspectedAt < MEMORY * scaleMillis) return
+    if (isFlat && !isInDoubt && mayBeShared && now - this.suspectedAt < MEMORY * scaleMillis) return
     // Attempts that were sent before a cut show how high latency went.
     if (finding !== undefined || seen.isHigher) this.#reference = sample
-    if (finding === "follows" && this.#evidence !== "proven")
-      this.#evidence = sample.load < earlier.load ? "proven" : "likely"
+    if (finding === "follows") this.#follows++
+    if (finding === "follows" && sample.load < earlier.load) this.prove()
     // Latency is also flat where a cut has emptied a real queue, and where the other instances keep it at the target.
-    const isInDoubt = this.#evidence === "suspected" && !this.isSurge
     if (isFlat && (isInDoubt || leastMillis > ABOVE_TARGET * targetMillis)) {
       this.#baseline.restMillis = leastMillis
       this.#giveBack(now)
@@ -163,8 +181,9 @@ export class QueueLimit {
   }
 
   #giveBack(now: number): void {
-    if (this.#evidence === "proven") this.#provenUntil = now
-    this.#evidence = "none"
+    if (this.#isProven) this.#provenUntil = now
+    this.#isProven = false
+    this.#follows = 0
     this.#ceiling.forget()
   }
 }

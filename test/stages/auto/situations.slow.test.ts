@@ -16,6 +16,12 @@ const harmless: Record<string, World> = {
     change: { burst: 500 }
   },
   "a burst of calls far slower than the usual ones": { ...elastic, rate: 10, change: { burst: 500, service: 0.35 } },
+  ...Object.fromEntries(
+    [0.2, 0.3, 0.6].map((service) => [
+      `a stream of calls that take ${service} of the deadline, after a few quick ones`,
+      { ...elastic, rate: 10, service: 0.01, spread: 0.03, until: 5, change: { rate: 180, service } }
+    ])
+  ),
   "a wide batch of slow calls": {
     ...elastic,
     rate: 10,
