@@ -96,18 +96,15 @@ export class LimitRule implements SendRule, RoundLength {
     )
   }
 
-  /**
-   * Whether a waiter would miss its deadline in the queue that is suspected. A first suspicion costs no earlier call,
-   * since a burst of slower calls looks the same. Where it has more to go on, such a loss settles it.
-   */
+  /** Whether a waiter would miss its deadline in the queue that is suspected. If that is likely, the loss proves it. */
   #wouldBeLate(arrivedAt: number, remainingMillis: number, now: number): boolean {
     const queue = this.#queue
     const evidence = queue.evidenceAt(now)
-    if (evidence === "none" || (evidence === "suspected" && arrivedAt <= queue.suspectedAt)) return false
+    if (evidence === "none" || arrivedAt <= queue.sparesUntil) return false
     const queuedMillis = this.traffic.inFlight / queue.throughput
     if (queuedMillis <= IN_TIME * remainingMillis) return false
     const isLong = queuedMillis > RESERVE.scales * this.traffic.scaleMillis
-    if (isLong && (evidence === "likely" || queue.isSurge)) queue.prove()
+    if (isLong && evidence === "likely") queue.prove()
     return true
   }
 }

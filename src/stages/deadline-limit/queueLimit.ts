@@ -6,7 +6,7 @@
  * cut is given back.
  */
 import { Baseline, targetOf } from "./baseline.js"
-import { compare, type Finding } from "./comparison.js"
+import { compare, DRIFT, type Finding } from "./comparison.js"
 import { LOAD_STEP, type Sample, throughputOf } from "./rounds.js"
 import { ThrashCeiling } from "./thrashCeiling.js"
 
@@ -28,7 +28,7 @@ const SURGE_BELOW = 1 / 3
 const SHARED_QUEUE = 4
 
 /**
- * A queue is `suspected` once latency has risen with the load, and `likely` when it has done so again. It is `proven`
+ * A queue is `suspected` once latency has risen with the load, and `likely` when it has risen further. It is `proven`
  * when latency has also fallen with the load, or when calls are being lost to it.
  */
 export type Evidence = "none" | "suspected" | "likely" | "proven"
@@ -51,11 +51,14 @@ export class QueueLimit {
   limit = Infinity
   /** That of the last sample, in permits a millisecond. */
   throughput = Infinity
-  suspectedAt = 0
-  /** Whether the suspicion came with a surge of calls. */
-  isSurge = false
-  /** How often latency has followed the load since it was last low. */
-  #follows = 0
+  /** A first suspicion costs no call that arrived before it, since a burst of slower calls looks the same. */
+  sparesUntil = -Infinity
+  #suspectedAt = 0
+  /** Whether the suspicion came with a surge of calls, and the longest latency in the sample that raised it. */
+  #isSurge = false
+  #suspectedMillis = 0
+  /** What latency has shown. */
+  #shown: Exclude<Evidence, "proven"> = "none"
   #isProven = false
   #lapsesAt = -Infinity
   /** When a proof was last dropped. */
@@ -99,7 +102,7 @@ export class QueueLimit {
   }
 
   get #evidence(): Evidence {
-    return this.#isProven ? "proven" : this.#follows > 1 ? "likely" : this.#follows > 0 ? "suspected" : "none"
+    return this.#isProven ? "proven" : this.#shown
   }
 
   /** Whether most attempts timed out under a load that may be the cause. Their latencies then show nothing else. */
@@ -125,7 +128,7 @@ export class QueueLimit {
     this.throughput = throughputOf(sample)
     baseline.restMillis = Math.min(baseline.restMillis, millis * margin)
     if (this.#evidence === "none") baseline.addUncut(sample)
-    const isCutInVain = load < DEEPEST_CUT * baseline.uncutLoad && now - this.suspectedAt > MEMORY * scaleMillis
+    const isCutInVain = load < DEEPEST_CUT * baseline.uncutLoad && now - this.#suspectedAt > MEMORY * scaleMillis
     const isSlow = millis > targetOf(baseline.restMillis, scaleMillis)
     if (isSlow && (isCutInVain || baseline.isLight(sample))) baseline.restMillis = millis
     const targetMillis = targetOf(baseline.restMillis, scaleMillis)
@@ -151,9 +154,10 @@ export class QueueLimit {
       if (!seen.isHigher) return
       this.#ceiling.keepIfBest(sample)
       if (sample.millis <= seen.slowMillis * margin) return
-      this.#follows = 1
-      this.suspectedAt = now
-      this.isSurge = this.#baseline.isSurge(sample) && sample.millis < SURGE_BELOW * scaleMillis
+      this.#shown = "suspected"
+      this.#suspectedMillis = sample.longestMillis
+      this.#suspectedAt = this.sparesUntil = now
+      this.#isSurge = this.#baseline.isSurge(sample) && sample.millis < SURGE_BELOW * scaleMillis
     } else this.#ceiling.forget()
     if (finding === "flat" && leastMillis > seen.targetMillis) this.#baseline.restMillis = leastMillis
     // A queue of our own makes latency rise no faster than the load.
@@ -165,14 +169,18 @@ export class QueueLimit {
   #test(seen: Seen, scaleMillis: number, now: number): void {
     const { earlier, finding, leastMillis, sample, targetMillis } = seen
     const isFlat = finding === "flat" && sample.millis > seen.slowMillis
+    // That sample may have mixed quick attempts with slower ones, so its mean is nothing to rise above.
+    const hasRisen = sample.millis > (1 + DRIFT) * this.#suspectedMillis
+    const hasFallen = finding === "follows" && sample.load < earlier.load
+    if (hasFallen || (hasRisen && (finding === "follows" || this.#isSurge))) this.#shown = "likely"
+    if (hasFallen) this.prove()
+    if (hasRisen && finding === "follows") this.sparesUntil = -Infinity
     // One rise may have been slower calls. After a surge, only latency that is flat under a higher load shows that.
-    const isInDoubt = this.#follows === 1 && (!this.isSurge || sample.load > earlier.load)
-    const mayBeShared = this.isSurge && sample.millis > SHARED_QUEUE * this.#baseline.restMillis
-    if (isFlat && !isInDoubt && mayBeShared && now - this.suspectedAt < MEMORY * scaleMillis) return
+    const isInDoubt = this.#shown === "suspected" && (!this.#isSurge || sample.load > earlier.load)
+    const mayBeShared = this.#isSurge && sample.millis > SHARED_QUEUE * this.#baseline.restMillis
+    if (isFlat && !isInDoubt && mayBeShared && now - this.#suspectedAt < MEMORY * scaleMillis) return
     // Attempts that were sent before a cut show how high latency went.
     if (finding !== undefined || seen.isHigher) this.#reference = sample
-    if (finding === "follows") this.#follows++
-    if (finding === "follows" && sample.load < earlier.load) this.prove()
     // Latency is also flat where a cut has emptied a real queue, and where the other instances keep it at the target.
     if (isFlat && (isInDoubt || leastMillis > ABOVE_TARGET * targetMillis)) {
       this.#baseline.restMillis = leastMillis
@@ -183,7 +191,7 @@ export class QueueLimit {
   #giveBack(now: number): void {
     if (this.#isProven) this.#provenUntil = now
     this.#isProven = false
-    this.#follows = 0
+    this.#shown = "none"
     this.#ceiling.forget()
   }
 }

@@ -7,6 +7,7 @@ export interface Sample {
   /** The mean of the permits in use as its attempts started. */
   readonly load: number
   readonly millis: number
+  readonly longestMillis: number
   readonly attempts: number
   readonly answers: number
 }
@@ -33,6 +34,7 @@ export class Round {
   ended = 0
   answers = 0
   totalLoad = 0
+  longestMillis = 0
   /** The latencies of the attempts that have ended, less the time from `openedAt` to the start of each other one. */
   totalMillis = 0
 
@@ -76,9 +78,10 @@ export class Rounds {
       round.totalLoad -= member.load
     } else {
       round.ended++
+      round.longestMillis = Math.max(round.longestMillis, millis)
       round.answers += Number(isAnswer)
     }
-    const { answers, attempts, ended } = round
+    const { answers, attempts, ended, longestMillis } = round
     if (round.number <= this.#measured || ended === 0 || ended < ENDED_SHARE * attempts) return undefined
     if (round === this.#open) {
       if (!this.#isFull(round, 0, now)) return undefined
@@ -88,7 +91,7 @@ export class Rounds {
     const totalMillis = round.totalMillis + (attempts - ended) * (now - round.openedAt)
     // Samples are compared by ratio, so none may be 0.
     const meanMillis = Math.max(Number.EPSILON, totalMillis / attempts)
-    return { load: round.totalLoad / attempts, millis: meanMillis, attempts, answers }
+    return { load: round.totalLoad / attempts, millis: meanMillis, longestMillis, attempts, answers }
   }
 
   #isFull(round: Round, load: number, now: number): boolean {

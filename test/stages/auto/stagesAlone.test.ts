@@ -80,6 +80,16 @@ describe("DeadlineLimit", () => {
       expect(successes(yield* callEvery(0, 200, () => policy(Effect.sleep(1000))))).toBe(200)
     }))
 
+  it.each([500, 1000, 2400])("gets a steady stream of %i ms calls through, whenever they follow quick ones", (millis) =>
+    simulate(function* () {
+      for (const quick of [40, 42, 44]) {
+        const policy = yield* timed(DeadlineLimit.make({ timeout }))
+        yield* callEvery(100, quick, () => policy(Effect.sleep(40)))
+        expect(successes(yield* callEvery(22, 200, () => policy(Effect.sleep(millis))))).toBe(200)
+      }
+    })
+  )
+
   it("keeps a dependency at twice its capacity working on calls that succeed", () =>
     simulate(function* () {
       const policy = yield* timed(DeadlineLimit.make({ timeout }))
