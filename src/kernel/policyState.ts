@@ -1,12 +1,11 @@
 /**
  * What a policy is apart from its stages: its settings, its pause, and what it remembers of recent attempts.
  */
-import { RecentMap } from "../lib/recentMap.js"
-import { detached, shortKey } from "../lib/shortKey.js"
 import type { Classify } from "./verdict.js"
 import { CallReporter, UNNAMED } from "./callReporter.js"
 import type { Listener } from "./events.js"
 import { type Problem, RecentTrouble } from "./health.js"
+import { LastErrors } from "./lastErrors.js"
 import { callEnded, metersOf, timedOut } from "./metrics.js"
 import { Pause } from "./pause.js"
 
@@ -19,8 +18,6 @@ const SLOW_FACTOR = 2
 const RECENT_SUCCESSES = 1000
 const SLOW_SHARE = 0.005
 const MAX_SLOW_SUCCESSES = 64
-/** The keys and servers whose last error is kept. */
-const MOST_KEYS = 1000
 
 export interface PolicySettings {
   readonly name: string | undefined
@@ -31,40 +28,6 @@ export interface PolicySettings {
 }
 
 export type Pauses = readonly [Pause, ...Array<Pause>]
-
-/** What tells one caller's errors from another's. */
-interface Source {
-  readonly key: string | undefined
-  readonly facts: { readonly transport?: { readonly origin?: string | undefined } | undefined }
-}
-
-const idOf = ({ facts, key }: Source): string => {
-  const origin = facts.transport?.origin ?? ""
-  return shortKey(key === undefined ? origin : `${origin} ${key}`)
-}
-
-/**
- * The latest error of a policy's dependency, which a timeout or a refusal carries as its `cause`. Each key and each
- * server has its own, so that no caller sees another's error.
- */
-class LastErrors {
-  readonly #byId = new RecentMap<string, { readonly error: unknown; readonly at: number }>(MOST_KEYS)
-
-  get(source: Source): unknown {
-    return this.#byId.size === 0 ? undefined : this.#byId.get(idOf(source))?.error
-  }
-
-  failed(source: Source, error: unknown, now: number): void {
-    this.#byId.set(detached(idOf(source)), { error, at: now })
-  }
-
-  /** An attempt that began before the error does not show that the trouble is over. */
-  succeeded(source: Source, startedAt: number): void {
-    if (this.#byId.size === 0) return
-    const id = idOf(source)
-    if (startedAt > (this.#byId.get(id)?.at ?? Infinity)) this.#byId.delete(id)
-  }
-}
 
 export class PolicyState {
   readonly name: string

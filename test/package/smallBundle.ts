@@ -7,7 +7,7 @@ export const smallBundle = {
   "compat/effect": "Cause Duration Effect ExecutionStrategy Fiber Schema",
   kernel:
     "attempt callReporter callState callView chain childFiber classify context controls deadline dependencies " +
-    "engine errors eventStream events health hostTimers latencies metrics openResult optionKinds options " +
+    "engine errors eventStream events health hostClock hostTimers lastErrors latencies metrics openResult optionKinds options " +
     "pause policy policyState readFields repeats scoped time timedOut unknownFacts verdict work",
   "kernel/diagnosis": "basic chain network",
   lib: "linkedList nearest pauseLog percentile recentMap shortKey status",
