@@ -28,6 +28,8 @@ const RECHECKS = 3
 const PROBE_EVERY = 24
 /** A load of this share of the limit is held back by it. */
 const FULL = 0.7
+/** In a long queue some calls pass for hung, so a larger load can look light when it is not. */
+const MOST_LIGHT_LOAD = 32
 /** The weight of one round in a baseline. */
 const SMOOTHING = 0.25
 const DAY_MILLIS = 86_400_000
@@ -143,6 +145,11 @@ export class LatencyRule implements LimitRule {
     this.#limit = clampLimit(this.#limit, this.bounds)
   }
 
+  /** A load that is small in itself, and that the limit does not hold back. */
+  get #lightLoad(): number {
+    return Math.min(MOST_LIGHT_LOAD, FULL * this.#limit)
+  }
+
   /** A spell of errors is over only when most of them have gone. */
   #isFailing(round: Round): boolean {
     const { rate } = this.#usualErrors
@@ -171,13 +178,13 @@ export class LatencyRule implements LimitRule {
   }
 
   /**
-   * Slower calls that leave the quick ones alone, at a load that the limit does not hold back, are mostly a new mix of
-   * routes. So the baseline takes the part of the rise that the load cannot explain, without a probe.
+   * Slower calls that leave the quick ones alone, at a light load, are mostly a new mix of routes. So the baseline
+   * takes the part of the rise that the load cannot explain, without a probe.
    */
   #rebased(sample: Sample, baseline: Sample): Sample {
     const last = this.#last ?? sample
     const isNewMix = isMuchSlower(sample, baseline) && queueingShare(sample, baseline) < CHANGE
-    if (!isNewMix || sample.load > FULL * this.#limit) return baseline
+    if (!isNewMix || sample.load > this.#lightLoad) return baseline
     const unexplained = (sample.meanMillis / last.meanMillis) * Math.min(1, last.load / sample.load)
     const meanMillis = Math.min(sample.meanMillis, Math.max(1, unexplained) * baseline.meanMillis)
     return (this.#baseline = { ...blend(baseline, sample, 1), meanMillis })
@@ -244,8 +251,8 @@ export class LatencyRule implements LimitRule {
     const kind = this.#rechecksLeft > 0 ? "recheck" : this.#isBaselineNew && !this.#delayed ? "deep" : "usual"
     if (kind === "recheck") this.#rechecksLeft--
     this.#isBaselineNew = false
-    // Delay at a load far below the limit is no reason to go lower still, where a few slow calls would stop all others.
-    const load = this.#delayed ? Math.max(before.load, FULL * this.#limit) : before.load
+    // Delay at a light load is no reason to go lower still, where a few slow calls would stop all others.
+    const load = this.#delayed ? Math.max(before.load, this.#lightLoad) : before.load
     this.#probe = { limit: PROBE_SHARE[kind] * load, before, isUrgent: false, isConclusive }
     this.#round = new Round(this.#recent)
   }

@@ -34,6 +34,13 @@ describe("an adaptive limit", () => {
     expect(Math.max(...refused)).toBeLessThan(0.05)
   })
 
+  it.each(["half speed", "half the workers"])("keeps a wide backend's queue short after %s", (name) => {
+    for (const seed of [1, 9]) {
+      const scenario = scenarioOf(workloads[name], { workers: 100, meanMillis: 20 }, "exponential", seed)
+      expect(playCore(scenario).median).toBeLessThan(2.5)
+    }
+  })
+
   it("gives a tenth client 0.7 of a fair share soon after it joins nine", () => {
     const fleet = { workers: 200, meanMillis: 100, load: 2, clients: 10, lastJoinsAtMillis: 3000 }
     const runs = ["exponential", "log-normal"].flatMap((shape) =>
