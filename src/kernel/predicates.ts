@@ -5,7 +5,8 @@ import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import { checkOf } from "./options.js"
 
+export const isPending = (result: unknown): boolean =>
+  Predicate.isObject(result) && (Effect.isEffect(result) || Predicate.isPromiseLike(result))
+
 export const checkAnswer = <A>(owner: string, option: string, answer: A): A =>
-  Predicate.isPromiseLike(answer) || Effect.isEffect(answer)
-    ? checkOf(owner).refuse(`the result of ${option}`, answer, "true or false")
-    : answer
+  isPending(answer) ? checkOf(owner).refuse(`the result of ${option}`, answer, "true or false") : answer

@@ -2,11 +2,8 @@
  * The functions in a server's options may give their result as it is, as an Effect or as a promise.
  */
 import * as Effect from "effect/Effect"
-import * as Predicate from "effect/Predicate"
 import { unwrapRejection } from "../compat/promise.js"
-
-export const isPending = (found: unknown): boolean =>
-  Predicate.isObject(found) && (Effect.isEffect(found) || Predicate.isPromiseLike(found))
+import { isPending } from "../kernel/predicates.js"
 
 /** Waits for a pending result. The type leaves out its errors and needs. */
 export const awaited = <A>(found: unknown): Effect.Effect<A> =>

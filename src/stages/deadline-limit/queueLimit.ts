@@ -169,7 +169,7 @@ export class QueueLimit {
   #test(seen: Seen, scaleMillis: number, now: number): void {
     const { earlier, finding, leastMillis, sample, targetMillis } = seen
     const isFlat = finding === "flat" && sample.millis > seen.slowMillis
-    // That sample may have mixed quick attempts with slower ones, so its mean is nothing to rise above.
+    // The sample that raised the suspicion may have mixed quick attempts with slower ones, so its mean is too low.
     const hasRisen = sample.millis > (1 + DRIFT) * this.#suspectedMillis
     const hasFallen = finding === "follows" && sample.load < earlier.load
     if (hasFallen || (hasRisen && (finding === "follows" || this.#isSurge))) this.#shown = "likely"
