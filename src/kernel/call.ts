@@ -188,69 +188,58 @@ export interface Call {
   handOver(exit: AnyExit, release: () => void): boolean
 }
 
-/** @internal The part of a call that only the library's own stages and transports use. */
-export interface Call {
+/**
+ * - `none`: the policy has no `Timeout` outside this point, and so may not fail with `TimedOut`.
+ * - `due`: the next wait, or the work, must set a timer for the deadline.
+ * - `done`: a timer further out will interrupt this fiber at the deadline.
+ */
+export type Enforcement = "none" | "due" | "done"
+
+/** What a stage may change in its copy of a view, before it passes that on. */
+export interface Changeable {
   /** The call's facts, as they stand under this view. */
-  readonly facts: CallOptions
-  readonly work: AnyEffect
+  facts: CallOptions
+  work: AnyEffect
   /** Marks where the caller may interrupt. */
-  readonly restore: Restore
+  restore: Restore
+  enforcement: Enforcement
+  /** The holds of the stages further out, as one. */
+  stageHold: Hold | undefined
+  /** The charge of the innermost rate limiter that the call has passed in this policy. */
+  charge: Charge | undefined
+  defaultRepeatable: boolean | undefined
+}
+
+/** @internal The part of a call that only the library's own stages and transports use. */
+export interface Call extends Readonly<Changeable> {
+  /** What all views of this call share. */
+  readonly state: SharedState
+  /** What is known of the attempt under this view. */
+  readonly record: Attempt
   /** The earliest deadline that the policy's timeouts outside this point have set. */
   readonly ownDeadline: Deadline | undefined
-  withFacts(facts: CallOptions): Call
-  withRestore(restore: Restore): Call
+  /** The deadline that is in force. */
+  readonly deadline: Deadline | undefined
+  /** Whether the next wait, or the work, must set a timer for the deadline. */
+  readonly isTimed: boolean
+  /** Whether the caller decides how long the work takes. */
+  readonly isPacedByCaller: boolean
+  /** The fiber in which the work runs, once it has started under this view. */
+  fiber: AnyFiber | undefined
+  /** The open result of a scoped attempt under this view. What the attempt uses, such as an endpoint, is held until its release. */
+  readonly held: OpenResult | undefined
+  copy(): Call & Changeable
   withTimeoutFrom(now: number, millis: number): Call
-  /** The view with changed work. A failure or delay that the change adds counts against the dependency. */
-  withWork(change: (work: AnyEffect) => AnyEffect): Call
   /** The wait, if any, before an attempt's timeout starts or, with `isLast`, before its work does. */
   hold(isLast: boolean, now: number): Effect.Effect<void, unknown> | undefined
   /** Whether the deadline has passed and is this policy's to enforce. */
   isOverdue(now: number): boolean
-  /** The wait that this result itself asks for. */
-  waitAskedBy(exit: AnyExit): number
   /** What an error that ends the call says of it: the dependency's last error, and where the time went. */
   history(now?: number): History
   /** Like `wait`, but only the caller can interrupt it. The stage must enforce the deadline itself. */
   interruptible<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R>
-  /** Whether a retry is known to do no harm. A stage that repeats calls without being asked to needs this. */
-  isSafeToRetry(exit: AnyExit): boolean
-  /** The view with a default for `repeatable`, unless it has one. */
-  withDefaultRepeatable(repeatable: boolean): Call
-  /** The view for code that already runs under a timer for the present deadline, and so needs no second one. */
-  insideWait(): Call
-  /** Whether the next wait, or the work, must set a timer for the deadline. */
-  readonly isTimed: boolean
-  /** Whether a result is an interruption by the deadline that this view enforces. */
-  wasCut(exit: AnyExit): boolean
-  /** Fails with `TimedOut`, keeping any defect that a finalizer raised as the work was cut. */
-  timedOut(cut?: AnyExit): Exit.Exit<never>
-  /** What is known of the attempt under this view. */
-  readonly record: Attempt
-  /** What all views of this call share. */
-  readonly state: SharedState
-  /** The deadline that is in force. */
-  readonly deadline: Deadline | undefined
-  /** The fiber in which the work runs, once it has started under this view. */
-  fiber: AnyFiber | undefined
-  /** What is left of the waits that dependencies have asked for, in this call or inside it. */
-  pushbackMillis(): number
-  /** The open result of a scoped attempt under this view. What the attempt uses, such as an endpoint, is held until its release. */
-  readonly held: OpenResult | undefined
-  /** Whether the caller decides how long the work takes. */
-  readonly isPacedByCaller: boolean
-  /** Whether another attempt may succeed. Unlike the verdict, it does not ask whose fault the result was. */
-  isRetryable(exit: AnyExit): boolean
-  /** The view with one more hold. The transport's hold is asked first, and then the stages', from the innermost. */
-  withHold(hold: Hold): Call
-  /** The charge of the innermost rate limiter that the call has passed in this policy. */
-  readonly charge: Charge | undefined
-  withCharge(charge: Charge): Call
   /** Called by the work to say that the value or error which it is about to return stays in use after the answer. */
   keepOpen(payload: unknown, free?: Effect.Effect<void>): OpenResult
-  /** For a server whose answer has begun to stream: its timeouts and its caller's deadline end here. */
-  liftDeadline(): void
-  /** The verdict on a part of the work, such as one use of a balancer, that began at `startedAt`. */
-  judge(exit: AnyExit, startedAt: number): Verdict
 }
 
 /** What all views of one call share. */
@@ -306,9 +295,8 @@ export interface SharedState extends DeadlineOwner {
 /** `failureRules.ts` gathers them, and the modules that it imports say what each does. */
 export interface FailureRules {
   verdictOfError(error: unknown): Verdict
-  isRetryable(call: Call, exit: AnyExit): boolean
-  isSafeToRetry(call: Call, exit: AnyExit): boolean
-  waitAskedBy(call: Call, exit: AnyExit): number
+  unwrap(error: unknown): unknown
+  retryAfterMillis(call: Call, exit: AnyExit): number
   notePushback(call: Call, exit: AnyExit, verdict: Verdict): void
   countWrites(): number
   markEnd(call: Call, exit: AnyExit, marked: ReadonlyArray<SharedState> | undefined, writes: number): void

@@ -1,6 +1,7 @@
 /**
  * A call on its way through a policy. `call.ts` says what each member is. The rules behind them are in `classify.ts`,
- * `timedOut.ts` and `childFiber.ts`.
+ * `timedOut.ts` and `childFiber.ts`. Every bundle holds all members of a class, so what only some stages need of a call
+ * is a function, in `views.ts` or beside its rule.
  *
  * Stages run uninterruptibly, so none can lose a permit between taking it and guarding it. A `Timeout` only notes its
  * deadline here. The deadline is enforced at the places where time passes, `wait` and the work itself, so a call that
@@ -8,12 +9,23 @@
  */
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
-import * as Exit from "effect/Exit"
+import type * as Exit from "effect/Exit"
 import { interruptible } from "../compat/regions.js"
 import { Attempt } from "./attempt.js"
-import type { Call, CallOptions, Charge, Costs, History, Hold, Restore, SharedState } from "./call.js"
+import type {
+  Call,
+  CallOptions,
+  Changeable,
+  Charge,
+  Costs,
+  Enforcement,
+  History,
+  Hold,
+  Restore,
+  SharedState
+} from "./call.js"
 import { expose } from "./childFiber.js"
-import { judgeSafely, noteError, verdictOf } from "./classify.js"
+import { judgePart, verdictOf } from "./classify.js"
 import { type Deadline, DeadlineRecord, hasPassed, inForce, millisLeft } from "./deadline.js"
 import { markRefused } from "./errors.js"
 import { Held, OpenResult } from "./openResult.js"
@@ -25,44 +37,33 @@ import { payloadOf, type Verdict } from "./verdict.js"
 type AnyExit = Exit.Exit<unknown, unknown>
 type AnyEffect = Effect.Effect<unknown, unknown, unknown>
 
-/**
- * - `none`: the policy has no `Timeout` outside this point, and so may not fail with `TimedOut`.
- * - `due`: the next wait, or the work, must set a timer for the deadline.
- * - `done`: a timer further out will interrupt this fiber at the deadline.
- */
-type Enforcement = "none" | "due" | "done"
-
 const openResultIn = (state: SharedState, exit: AnyExit): OpenResult | undefined =>
   state.openResults && state.openResultOf(payloadOf(exit))
 
-export class CallView implements Call {
-  #enforcement: Enforcement
+export class CallView implements Call, Changeable {
   fiber: AnyFiber | undefined
   held: OpenResult | undefined
+  ownDeadline: Deadline | undefined
+  stageHold: Hold | undefined
   charge: Charge | undefined
-  defaultRepeatable: boolean | undefined
 
   private constructor(
     readonly state: SharedState,
     public facts: CallOptions,
-    public ownDeadline: Deadline | undefined,
-    enforcement: Enforcement,
+    public enforcement: Enforcement,
     public restore: Restore,
     public record: Attempt,
     public mayWait: boolean,
     public work: AnyEffect,
-    public stageHold: Hold | undefined
-  ) {
-    this.#enforcement = enforcement
-  }
+    public defaultRepeatable: boolean | undefined
+  ) {}
 
   static open(state: SharedState, facts: CallOptions, restore: Restore): CallView {
     const { call, mayWait } = state.outside
     const enforcement = facts.transport?.enforceDeadline === true ? "due" : "none"
     const record = new Attempt(call?.attempt ?? 1, undefined, undefined)
-    const view = new CallView(state, facts, undefined, enforcement, restore, record, mayWait, state.work, undefined)
-    view.defaultRepeatable = state.policy.settings.repeatable
-    return view
+    const { repeatable } = state.policy.settings
+    return new CallView(state, facts, enforcement, restore, record, mayWait, state.work, repeatable)
   }
 
   get policy(): string {
@@ -95,11 +96,6 @@ export class CallView implements Call {
   get mayHedge(): boolean {
     return this.repeatable !== false && this.mayRetry
   }
-
-  isSafeToRetry(exit: AnyExit): boolean {
-    return this.state.failureRules?.isSafeToRetry(this, exit) === true
-  }
-
   get deadline(): Deadline | undefined {
     const own = inForce(this.ownDeadline)
     const inherited = inForce(this.state.outside.deadline)
@@ -129,31 +125,13 @@ export class CallView implements Call {
     return verdictOf(this, exit)
   }
 
-  isRetryable(exit: AnyExit): boolean {
-    return this.state.failureRules?.isRetryable(this, exit) === true
-  }
-
-  judge(exit: AnyExit, startedAt = this.now()): Verdict {
-    const verdict = judgeSafely(this, exit, startedAt)
-    noteError(this, exit, verdict, startedAt)
-    return verdict
-  }
-
   history(now = this.now()): History {
     const { state } = this
     return { owner: state, cause: state.lastError ?? state.policy.lastErrors.get(this), spent: state.spent(now) }
   }
 
   retryAfterMillis(exit: AnyExit): number {
-    return Math.max(this.waitAskedBy(exit), this.pushbackMillis())
-  }
-
-  pushbackMillis(): number {
-    return Math.max(0, Math.floor((this.state.notBefore - this.now()) * 1e3) / 1e3)
-  }
-
-  waitAskedBy(exit: AnyExit): number {
-    return this.state.failureRules?.waitAskedBy(this, exit) ?? 0
+    return this.state.failureRules?.retryAfterMillis(this, exit) ?? 0
   }
 
   refuse<E>(error: E): Effect.Effect<never, E> {
@@ -162,7 +140,7 @@ export class CallView implements Call {
   }
 
   keepOpen(payload: unknown, free?: Effect.Effect<void>): OpenResult {
-    const result = new OpenResult((exit) => this.judge(exit), free)
+    const result = new OpenResult((exit) => judgePart(this, exit, this.now()), free)
     ;(this.state.openResults ??= new Map()).set(Cause.originalError(payload), result)
     if (payload instanceof Held) this.held = result
     return result
@@ -188,43 +166,16 @@ export class CallView implements Call {
     return result?.discard() ?? Effect.void
   }
 
-  liftDeadline(): void {
-    this.state.isAnswered = true
-    const owner = this.state.outside.deadline?.owner
-    // Only a remote caller's deadline is lifted here. An enclosing call lifts its own.
-    if (owner !== undefined && !("outside" in owner)) owner.isAnswered = true
-  }
-
   interruptible<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
     return this.restore(effect)
   }
 
-  #copy(): CallView {
-    const view = new CallView(
-      this.state,
-      this.facts,
-      this.ownDeadline,
-      this.#enforcement,
-      this.restore,
-      this.record,
-      this.mayWait,
-      this.work,
-      this.stageHold
-    )
+  copy(): CallView {
+    const { defaultRepeatable, enforcement, facts, mayWait, record, restore, state, work } = this
+    const view = new CallView(state, facts, enforcement, restore, record, mayWait, work, defaultRepeatable)
+    view.ownDeadline = this.ownDeadline
+    view.stageHold = this.stageHold
     view.charge = this.charge
-    view.defaultRepeatable = this.defaultRepeatable
-    return view
-  }
-
-  withFacts(facts: CallOptions): CallView {
-    const view = this.#copy()
-    view.facts = facts
-    return view
-  }
-
-  withDefaultRepeatable(repeatable: boolean): CallView {
-    const view = this.#copy()
-    view.defaultRepeatable ??= repeatable
     return view
   }
 
@@ -233,61 +184,32 @@ export class CallView implements Call {
   }
 
   withTimeoutFrom(now: number, durationMillis: number): CallView {
-    const view = this.#copy()
+    const view = this.copy()
     const at = now + durationMillis
     if (at !== Infinity && at <= (this.ownDeadline?.at ?? Infinity)) {
       const scope = this.record.outer === undefined ? "overall" : "attempt"
       view.ownDeadline = new DeadlineRecord(at, durationMillis, scope, this.state)
     }
-    if (this.#enforcement === "none" || view.deadline !== this.deadline) view.#enforcement = "due"
+    if (this.enforcement === "none" || view.deadline !== this.deadline) view.enforcement = "due"
     return view
   }
 
   withoutWaiting(): CallView {
-    const view = this.#copy()
+    const view = this.copy()
     view.mayWait = false
     return view
   }
 
-  withHold(hold: Hold): CallView {
-    const view = this.#copy()
-    const outer = this.stageHold
-    view.stageHold = outer === undefined ? hold : (...asked) => hold(...asked) ?? outer(...asked)
-    return view
-  }
-
-  withCharge(charge: Charge): CallView {
-    const view = this.#copy()
-    view.charge = charge
-    return view
-  }
-
   withAttempt(attempt: number, claim?: () => boolean): CallView {
-    const view = this.#copy()
+    const view = this.copy()
     view.record = new Attempt(attempt, this.record, claim)
     return view
   }
 
   withRacingAttempt(attempt: number, claim: () => boolean): CallView {
     // A call that says `repeatable: true` keeps all its attempts, even when unrepeatable work starts in one.
-    return this.withAttempt(attempt, this.facts.repeatable === true ? undefined : claim).withRestore(interruptible)
-  }
-
-  withWork(change: (work: AnyEffect) => AnyEffect): CallView {
-    const view = this.#copy()
-    view.work = change(this.work)
-    return view
-  }
-
-  withRestore(restore: Restore): CallView {
-    const view = this.#copy()
-    view.restore = restore
-    return view
-  }
-
-  insideWait(): CallView {
-    const view = this.#copy()
-    if (this.#enforcement === "due") view.#enforcement = "done"
+    const view = this.withAttempt(attempt, this.facts.repeatable === true ? undefined : claim)
+    view.restore = interruptible
     return view
   }
 
@@ -303,28 +225,20 @@ export class CallView implements Call {
   }
 
   get isTimed(): boolean {
-    return this.#enforcement === "due" && this.deadline !== undefined
+    return this.enforcement === "due" && this.deadline !== undefined
   }
 
   isOverdue(now: number): boolean {
-    const deadline = this.#enforcement === "none" ? undefined : this.deadline
+    const deadline = this.enforcement === "none" ? undefined : this.deadline
     return deadline !== undefined && hasPassed(deadline, now)
-  }
-
-  wasCut(exit: AnyExit): boolean {
-    return wasCut(this, exit)
-  }
-
-  timedOut(cut: AnyExit = Exit.void): Exit.Exit<never> {
-    return timedOut(this, cut)
   }
 
   wait<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
     return Effect.suspend(() =>
       this.isOverdue(this.now())
-        ? this.timedOut()
+        ? timedOut(this)
         : expose(this, effect, { ...this.state.outside, deadline: this.deadline }, (exit) =>
-            this.wasCut(exit) ? this.timedOut(exit) : exit
+            wasCut(this, exit) ? timedOut(this, exit) : exit
           )
     )
   }

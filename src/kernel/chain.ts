@@ -7,6 +7,7 @@ import type { Call, CallOptions } from "./call.js"
 import type { Effects } from "./explain.js"
 import type { Problem } from "./health.js"
 import type { Reporter } from "./reporter.js"
+import { insideWait, withFacts, withRestore } from "./views.js"
 
 export { afterwards, withExit } from "../compat/regions.js"
 
@@ -66,8 +67,8 @@ const guarded =
 const join = (stage: StageDefinition<unknown>, inner: Step): Step => {
   const next = stage.eager === true ? guarded(inner) : suspended(inner)
   if (stage.cooperative === true) return (call) => stage.run(next, call)
-  const resume: Step = (call) => uninterruptibleMask((restore) => next(call.withRestore(restore)))
-  return (call) => call.wait(Effect.suspend(() => stage.run(resume, call.insideWait())))
+  const resume: Step = (call) => uninterruptibleMask((restore) => next(withRestore(call, restore)))
+  return (call) => call.wait(Effect.suspend(() => stage.run(resume, insideWait(call))))
 }
 
 /** The first stage is outermost. Calling the result starts that stage, so its effect must be run once and at once. */
@@ -131,6 +132,6 @@ export const withOwnFacts = (stages: Stages, facts: CallOptions): StageDefinitio
       costs: outer.costs,
       permits: outer.permits
     }
-    return chain(stages, (inner) => next(inner.withFacts(below)))(call.withFacts(own))
+    return chain(stages, (inner) => next(withFacts(inner, below)))(withFacts(call, own))
   }
 })

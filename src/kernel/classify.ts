@@ -11,7 +11,7 @@ import { basicVerdictOf } from "./diagnosis/basic.js"
 import { isLocalRefusal, isRefusal, originOf } from "./errors.js"
 import { Held } from "./openResult.js"
 import { checkOf } from "./options.js"
-import { countsAgainst, errorOf, isInterruption, unwrap, type Verdict, verdicts } from "./verdict.js"
+import { countsAgainst, errorOf, isInterruption, type Verdict, verdicts } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
@@ -40,7 +40,7 @@ export const judge = (view: Call, exit: AnyExit, startedAt: number): Verdict => 
   const { facts, state } = view
   if (isInterruption(exit)) return judgeCut(view, exit, startedAt)
 
-  const error = unwrap(errorOf(exit))
+  const error = state.failureRules?.unwrap(errorOf(exit)) ?? errorOf(exit)
   const origin = originOf(error)
   if (origin !== undefined) {
     if (isLocalRefusal(error)) return "ignore"
@@ -78,7 +78,7 @@ const judgeOrFail = (view: Call, exit: AnyExit, startedAt: number): Verdict => {
   }
 }
 
-export const judgeSafely = (view: Call, exit: AnyExit, startedAt: number): Verdict =>
+const judgeSafely = (view: Call, exit: AnyExit, startedAt: number): Verdict =>
   isUnstartedInside(view, exit) ? "ignore" : judgeOrFail(view, exit, startedAt)
 
 /** The verdict that the work recorded, or a new one for a result that a stage has made or changed. */
@@ -93,6 +93,7 @@ export const verdictOf = (view: Call, exit: AnyExit): Verdict => {
   return "ignore"
 }
 
+/** Whether another attempt may succeed. Unlike the verdict, it does not ask whose fault the result was. */
 export const isRetryable = (view: Call, exit: AnyExit): boolean => {
   const verdict = verdictOf(view, exit)
   if (verdict !== "ignore") return verdict === "transient"
@@ -120,4 +121,11 @@ export const noteError = (view: Call, exit: AnyExit, verdict: Verdict, startedAt
   if (error === undefined || originOf(error)?.owner === state) return
   state.lastError = error
   state.policy.lastErrors.failed(view, error, view.now())
+}
+
+/** The verdict on a part of the work, such as one use of a balancer, that began at `startedAt`. */
+export const judgePart = (view: Call, exit: AnyExit, startedAt: number): Verdict => {
+  const verdict = judgeSafely(view, exit, startedAt)
+  noteError(view, exit, verdict, startedAt)
+  return verdict
 }

@@ -131,3 +131,11 @@ export const withRemoteCaller = <A, E, R>(
   caller.timeoutMillis === undefined && caller.priority === undefined
     ? effect
     : changeContext(effect, (context, now) => calledBy(caller, context, now))
+
+/** For a server whose answer has begun to stream: its timeouts and its caller's deadline end here. */
+export const liftDeadline = ({ state }: Call): void => {
+  state.isAnswered = true
+  const owner = state.outside.deadline?.owner
+  // Only a remote caller's deadline is lifted here. An enclosing call lifts its own.
+  if (owner !== undefined && !("outside" in owner)) owner.isAnswered = true
+}

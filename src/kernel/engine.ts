@@ -20,6 +20,7 @@ import { failureRules } from "./failureRules.js"
 import { checkKey, checkOf } from "./options.js"
 import { type Pauses, type PolicySettings, PolicyState } from "./policyState.js"
 import { withNow } from "./time.js"
+import { timedOut } from "./timedOut.js"
 import { errorOf, payloadOf } from "./verdict.js"
 import { perform } from "./work.js"
 
@@ -92,7 +93,7 @@ export class BareEngine {
       const state = new CallState(policyState, work, runningFiber()!, transport?.onQuota, rules)
       const call = CallView.open(state, facts, restore)
       state.time.host?.watch(state.startedAt)
-      const entered = call.isOverdue(state.startedAt) ? call.timedOut() : this.#enterUnlessPaused(call)
+      const entered = call.isOverdue(state.startedAt) ? timedOut(call) : this.#enterUnlessPaused(call)
       return withExit(entered as Effect.Effect<A, E, R>, (exit) => this.#finish(call, exit))
     })
   }

@@ -1,7 +1,7 @@
 /**
  * Keeps count of the work that must not be run again. A start is counted in its own call and in those that enclose it,
  * and is taken back only when the result shows that the dependency did not act. `Call.mayRetry` and
- * `Call.isSafeToRetry` read the counts.
+ * `isSafeToRetry` read the counts.
  *
  * An enclosing call may belong to another version of this package. To keep it from repeating a write, this module needs
  * only its `state.unrepeatableStarts`, `state.outside.call` and `record.claimAll`, so those three keep their names.
@@ -36,6 +36,7 @@ const countActing = (view: Call, change: number): void => {
   }
 }
 
+/** Whether a retry is known to do no harm. A stage that repeats calls without being asked to needs this. */
 export const isSafeToRetry = (view: Call, exit: Exit.Exit<unknown, unknown>): boolean =>
   view.mayRetry && (view.repeatable === true || view.state.unsafeStarts === 0 || asksForRetry(errorOf(exit)))
 

@@ -13,6 +13,7 @@ import { PolicyState } from "./policyState.js"
 import { ShadowCall } from "./shadowCall.js"
 import type { Cancel } from "./time.js"
 import { type Classify, defectsOf } from "./verdict.js"
+import { withCharge } from "./views.js"
 
 /** A copy can still wait in a queue after its real call has ended. These bound how many do, and for how long. */
 const MOST_BEHIND = 10_000
@@ -85,7 +86,7 @@ export class Shadow {
               time.setTimer(fiber, LONGEST_BEHIND_MILLIS, () => copy.stop())
             )
           }
-          return afterwards(next(call.withCharge(copy.charge)), (exit) =>
+          return afterwards(next(withCharge(call, copy.charge)), (exit) =>
             hasEnded ? undefined : copy.answer(exit, follow)
           )
         })

@@ -3,7 +3,7 @@
  */
 import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
-import type * as Exit from "effect/Exit"
+import * as Exit from "effect/Exit"
 import type { Call, History } from "./call.js"
 import { isExcusedByPause } from "./classify.js"
 import { isLocalRefusal, isRefusal, localError, TimedOut } from "./errors.js"
@@ -11,6 +11,7 @@ import { errorOf, withDefectsOf } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 
+/** Whether a result is an interruption by the deadline that this view enforces. */
 export const wasCut = (call: Call, exit: AnyExit): boolean => {
   if (exit._tag === "Success" || !call.isTimed || !call.isOverdue(call.now())) return false
   if (call.deadline!.expired && Cause.isInterrupted(exit.cause)) return true
@@ -38,7 +39,8 @@ export const historyForTimeout = (call: Call): History => {
   return history.cause instanceof TimedOut ? { ...history, cause: history.cause.cause } : history
 }
 
-export const timedOut = (call: Call, cut: AnyExit): Exit.Exit<never> => {
+/** Fails with `TimedOut`, keeping any defect that a finalizer raised as the work was cut. */
+export const timedOut = (call: Call, cut: AnyExit = Exit.void): Exit.Exit<never> => {
   const { durationMillis, owner } = call.deadline!
   const counts = call.record.cutVerdict !== "ignore"
   const fields = { policy: call.policy, limit: reportTimeout(call), duration: Duration.millis(durationMillis) }

@@ -9,6 +9,7 @@ import { expose } from "./childFiber.js"
 import { isUnstartedInside, judge, judgeCut, noteError } from "./classify.js"
 import { ContextRecord } from "./context.js"
 import { claimOutwards, type Marked, markStart } from "./repeats.js"
+import { timedOut, wasCut } from "./timedOut.js"
 import { isInterruption } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
@@ -16,7 +17,7 @@ type AnyExit = Exit.Exit<unknown, unknown>
 export const perform = (view: Call): Effect.Effect<unknown, unknown, unknown> => {
   const { facts, state } = view
   const startedAt = view.now()
-  if (view.isOverdue(startedAt)) return view.timedOut()
+  if (view.isOverdue(startedAt)) return timedOut(view)
   const held = view.hold(true, startedAt)
   if (held !== undefined) return Effect.flatMap(held, () => perform(view))
   if (view.repeatable === false && !claimOutwards(view)) return view.restore(Effect.interrupt)
@@ -38,19 +39,19 @@ const conclude = (view: Call, ended: AnyExit, startedAt: number, marked: Marked,
   const { record, state } = view
   const now = view.now()
   state.workEnded(now)
-  const wasCut = view.wasCut(ended)
-  if (wasCut || isInterruption(ended)) {
+  const isCut = wasCut(view, ended)
+  if (isCut || isInterruption(ended)) {
     record.recordCut(judgeCut(view, ended, startedAt))
     if (record.cutVerdict === "transient") state.policy.trouble.failed(now)
-    if (!wasCut) return ended
+    if (!isCut) return ended
   } else state.failureRules?.markEnd(view, ended, marked, writes)
-  const exit = wasCut ? view.timedOut(ended) : ended
+  const exit = isCut ? timedOut(view, ended) : ended
   const verdict = isUnstartedInside(view, exit) ? "ignore" : judge(view, exit, startedAt)
   if (verdict !== "success") state.failureRules?.notePushback(view, exit, verdict)
   else if (!view.isPacedByCaller && state.time.pausedMillisSince(startedAt, now) === 0)
     state.policy.recordSuccess(now - startedAt)
   if (verdict === "success") state.policy.trouble.succeeded()
-  else if (verdict === "transient" && !wasCut) state.policy.trouble.failed(now)
+  else if (verdict === "transient" && !isCut) state.policy.trouble.failed(now)
   noteError(view, exit, verdict, startedAt)
   record.recordResult(exit, verdict)
   return exit

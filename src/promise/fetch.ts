@@ -10,6 +10,7 @@ import type { Call } from "../kernel/call.js"
 import type { TimedOut } from "../kernel/errors.js"
 import type { Policy } from "../kernel/policy.js"
 import { afterRunningFor, idleTimedOut } from "../kernel/scoped.js"
+import { timedOut } from "../kernel/timedOut.js"
 import { errorOf } from "../kernel/verdict.js"
 import { wasDeclined } from "../lib/status.js"
 import type { Balancer } from "../stages/balancer/Balancer.js"
@@ -129,7 +130,7 @@ const senderOf = (
     letsBodyFlow: true,
     idleMillis: plan.phases?.readMillis,
     send,
-    failAsLate: (call) => call.timedOut(),
+    failAsLate: (call) => timedOut(call),
     answerOf: responseOf,
     responseOf,
     verdictOfError: (error) => (isTruncation(error) ? "transient" : undefined)

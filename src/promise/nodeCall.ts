@@ -8,6 +8,7 @@ import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:
 import { type CloseListener, type Session, sessionOf, Upload, watchResponse } from "../compat/httpConnection.js"
 import { within } from "../kernel/ambient.js"
 import type { Call } from "../kernel/call.js"
+import { liftDeadline } from "../kernel/context.js"
 import type { OpenResult } from "../kernel/openResult.js"
 import type { ProblemResponse } from "../transport/http/refusalResponse.js"
 import { addedHeaders } from "../transport/http/retryHeaders.js"
@@ -202,7 +203,7 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
   onAnswer(exit: Exit.Exit<unknown, unknown>, view: Call): void {
     if (!Exit.isSuccess(exit) || this.#ended === Exit.void) return
     this.#open = view.keepOpen(exit.value)
-    view.liftDeadline()
+    liftDeadline(view)
     if (this.#ended !== undefined) this.#open.release(this.#ended)
   }
 

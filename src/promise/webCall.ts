@@ -10,6 +10,7 @@ import { CUT } from "../compat/promise.js"
 import type { Bindings } from "../compat/webHost.js"
 import { within } from "../kernel/ambient.js"
 import type { Call } from "../kernel/call.js"
+import { liftDeadline } from "../kernel/context.js"
 import { ABANDONED, BodyBuffer, type Fault } from "../transport/http-client/bodyBuffer.js"
 import { pumpWeb, toWebStream } from "../transport/http-client/webBody.js"
 import type { ProblemResponse } from "../transport/http/refusalResponse.js"
@@ -175,7 +176,7 @@ export class WebCall implements Responder<Response>, CloseListener {
     const body = this.#body
     if (!Exit.isSuccess(exit) || body === undefined || body.isWhole) return
     const open = view.keepOpen(exit.value)
-    view.liftDeadline()
+    liftDeadline(view)
     body.onSettled(() => {
       const { fault } = body
       open.release(fault === undefined || fault.isOwn === true ? undefined : Exit.fail(fault.cause))

@@ -13,6 +13,7 @@ import type { Fields } from "../kernel/optionKinds.js"
 import { toMillis } from "../kernel/options.js"
 import { combine, NO_SETTINGS } from "../kernel/policy.js"
 import { sleep } from "../kernel/time.js"
+import { withWork } from "../kernel/views.js"
 import * as Policy from "../Policy.js"
 import * as Stage from "../Stage.js"
 
@@ -72,7 +73,7 @@ const inject = <Own extends Fields, X>(
           state: () => ({ injected }),
           run: (next, call) =>
             next(
-              call.withWork((work) =>
+              withWork(call, (work) =>
                 Effect.flatMap(random, (draw) => (draw < rate ? Effect.zipRight(strike(call), work) : work))
               )
             )

@@ -6,6 +6,7 @@ import { Duration, Effect, Exit, Stream, TestClock } from "effect"
 import { Backoff, Breaker, Deadline, Errors, Hedge, Policy, Retry, Timeout } from "effect-resilience"
 import { readContext } from "../../src/kernel/context.js"
 import { OpenResult } from "../../src/kernel/openResult.js"
+import { withHold } from "../../src/kernel/views.js"
 import { timed } from "../support/timeline.js"
 
 const down = Effect.fail({ transient: true })
@@ -227,7 +228,7 @@ describe("the wait before a retry", () => {
   it.effect("is kept by each of two stages that hold attempts back", () =>
     Effect.gen(function* () {
       const holdUntil = (at) =>
-        stageOf((next, call) => next(call.withHold(() => (call.now() < at ? call.sleep(at - call.now()) : undefined))))
+        stageOf((next, call) => next(withHold(call, () => (call.now() < at ? call.sleep(at - call.now()) : undefined))))
       const policy = yield* Policy.make([holdUntil(300), holdUntil(100)])
       expect((yield* timed(policy(Effect.void), 1000)).at).toBe(300)
     })

@@ -3,7 +3,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { Duration, Effect, Fiber, Option, Random, Stream, TestClock } from "effect"
 import { Deadline, Policy, Priority, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
-import { readContext } from "../../src/kernel/context.js"
+import { liftDeadline, readContext } from "../../src/kernel/context.js"
 import { millisLeft } from "../../src/kernel/deadline.js"
 import { defectOf, timed } from "../support/timeline.js"
 
@@ -76,7 +76,7 @@ describe("a deadline that is spent", () => {
 })
 
 describe("once a server's answer has begun to stream", () => {
-  const lift = readContext(({ call }) => call.liftDeadline())
+  const lift = readContext(({ call }) => liftDeadline(call))
 
   it.effect("its own timeout and its caller's deadline bind nothing", () =>
     Effect.gen(function* () {

@@ -13,6 +13,7 @@ import { offered, ownMembersOf, partsOf, scopeSignalOf } from "../../compat/http
 import { type Halves, makeClient, remoteAddressOf } from "../../compat/httpClient.js"
 import type { Call } from "../../kernel/call.js"
 import type { Policy } from "../../kernel/policy.js"
+import { timedOut } from "../../kernel/timedOut.js"
 import { errorOf } from "../../kernel/verdict.js"
 import { fieldsOf } from "../../transport/http-client/bodyBuffer.js"
 import { exchange, type Sender, type Sending } from "../../transport/http-client/exchange.js"
@@ -119,10 +120,10 @@ const send = (client: Halves, request: Request, sending: Sending): Attempt => {
 
 /** A policy without a `Timeout` has no `TimedOut` among its errors, so it travels inside the platform's. */
 const failAsLate = (request: Request, call: Call, advise: Sending["advise"]): Exit.Exit<never, unknown> => {
-  const timedOut = call.timedOut()
-  if (call.isOverdue(Infinity)) return timedOut
+  const expired = timedOut(call)
+  if (call.isOverdue(Infinity)) return expired
   const description = "the deadline had passed, so the request was not sent"
-  const error = new RequestError({ request, reason: "Transport", description, cause: errorOf(timedOut) })
+  const error = new RequestError({ request, reason: "Transport", description, cause: errorOf(expired) })
   advise(error, { verdict: "cut" })
   return Exit.fail(error)
 }

@@ -24,7 +24,7 @@ import {
   watchUpload
 } from "../../compat/httpServer.js"
 import type { Call } from "../../kernel/call.js"
-import { type CallContext, contextOf } from "../../kernel/context.js"
+import { type CallContext, contextOf, liftDeadline } from "../../kernel/context.js"
 import type { AnyFiber } from "../../kernel/time.js"
 import { isInterruption, type Verdict } from "../../kernel/verdict.js"
 import { isSlowUpload, unlessHeldUp } from "../../transport/http/ownVerdict.js"
@@ -84,7 +84,7 @@ export class HttpCall implements Incoming, ConnectionListener {
     const open = view.keepOpen(response)
     const context = { ...contextOf(view.fiber!), deadline: undefined }
     this.#streamed = { response, context, release: (ended) => open.release(ended) }
-    view.liftDeadline()
+    liftDeadline(view)
   }
 
   /** The middleware's last step, which gives the response to the platform. */

@@ -13,6 +13,7 @@ import { type Stages, switching } from "../../kernel/chain.js"
 import { policyOf, stagesOf } from "../../kernel/policy.js"
 import { prepareChange } from "../../kernel/reconfigure.js"
 import { makeReporter, type Reporter } from "../../kernel/reporter.js"
+import { withDefaultRepeatable } from "../../kernel/views.js"
 import type * as Policy from "../../Policy.js"
 import * as Stage from "../../Stage.js"
 import { breakerEvents } from "../breaker/events.js"
@@ -180,7 +181,7 @@ const timeoutOf = (settings: () => Settings): Policy.Policy<TimedOut> =>
     explain: () => ({ timeLimit: { usualMillis: settings().timeoutMillis, longestMillis: settings().timeoutMillis } }),
     run: (next, call) => {
       const { repeatable, timeoutMillis } = settings()
-      return within(timeoutMillis, next, repeatable === undefined ? call : call.withDefaultRepeatable(repeatable))
+      return within(timeoutMillis, next, repeatable === undefined ? call : withDefaultRepeatable(call, repeatable))
     }
   })
 

@@ -7,7 +7,9 @@ import * as Random from "effect/Random"
 import { followWritesOf, watchLaterRequests } from "../../kernel/diagnosis/requestWatch.js"
 import type { Call } from "../../kernel/call.js"
 import type { StageDefinition } from "../../kernel/chain.js"
+import { isRetryable } from "../../kernel/classify.js"
 import { gauges } from "../../kernel/metrics.js"
+import { isSafeToRetry } from "../../kernel/repeats.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { type Plan, retrying, type Strategy } from "../retry/loop.js"
 import { PER_CALL } from "../send-queue/extraAttempts.js"
@@ -49,8 +51,8 @@ export const retries = (
   }
 
   const loop = retrying(reporter, {
-    isWanted: (view, exit) => view.isRetryable(exit),
-    forbids: (view, exit) => (view.isSafeToRetry(exit) ? undefined : "unrepeatable"),
+    isWanted: (view, exit) => isRetryable(view, exit),
+    forbids: (view, exit) => (isSafeToRetry(view, exit) ? undefined : "unrepeatable"),
     plan,
     beforeRetry
   })

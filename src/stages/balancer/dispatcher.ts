@@ -7,6 +7,7 @@ import type * as Exit from "effect/Exit"
 import * as Random from "effect/Random"
 import type { Call, Restore } from "../../kernel/call.js"
 import { afterwards } from "../../kernel/chain.js"
+import { judgePart } from "../../kernel/classify.js"
 import { contextOf } from "../../kernel/context.js"
 import { NoEndpoint } from "../../kernel/errors.js"
 import { verdictForAllKeys } from "../../kernel/keyLimit.js"
@@ -85,7 +86,7 @@ export class Dispatcher<Endpoint> {
   #answer(call: Call, assignment: Assignment<Opened<Endpoint>>, exit: Exit.Exit<unknown, unknown>): void {
     const { startedAt } = assignment
     const now = call.now()
-    const verdict = verdictForAllKeys(call, exit, call.judge(exit, startedAt))
+    const verdict = verdictForAllKeys(call, exit, judgePart(call, exit, startedAt))
     const spansPause = call.wasPausedSince(startedAt)
     assignment.member.turnsAway = countsAgainst(verdict) && provesNotDone(errorOf(exit))
     // A pause of this process can make a call time out, but not make an endpoint turn it away.

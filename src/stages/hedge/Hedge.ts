@@ -9,6 +9,7 @@ import { KeyTable } from "../../lib/keyTable.js"
 import { makeDependencyOf } from "../../kernel/dependencies.js"
 import { Latencies } from "../../kernel/latencies.js"
 import { gauges } from "../../kernel/metrics.js"
+import { pushbackMillis } from "../../kernel/pushback.js"
 import { race, type Trigger } from "./race.js"
 import type * as Policy from "../../Policy.js"
 import { describe, explain, hedgeOptions, type Options, type Settings, settingsOf } from "./options.js"
@@ -72,7 +73,7 @@ const create = (stage: Stage.Instance<Settings>) =>
           // A call is not late for time in which this process was paused.
           const lostMillis = call.state.time.pausedMillisSince(at) - pausedMillis
           pausedMillis += lostMillis
-          const heldMillis = Math.max(Math.min(lostMillis, delayMillis), call.pushbackMillis())
+          const heldMillis = Math.max(Math.min(lostMillis, delayMillis), pushbackMillis(call))
           if (heldMillis > 0) return heldMillis
           if (pay(call, now, lateness)) {
             attempts.add()

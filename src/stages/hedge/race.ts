@@ -16,7 +16,9 @@ import { contextOf, currentContext } from "../../kernel/context.js"
 import { isLocalRefusal } from "../../kernel/errors.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import type { Cancel } from "../../kernel/time.js"
+import { timedOut, wasCut } from "../../kernel/timedOut.js"
 import { defectsOf, errorOf, isInterruption, type Verdict } from "../../kernel/verdict.js"
+import { insideWait } from "../../kernel/views.js"
 
 /** A race as its trigger sees it. */
 export interface Attempts {
@@ -114,7 +116,7 @@ class Race<A, E, R> implements Attempts {
 
   #start(): void {
     const index = this.views.length
-    const racing = this.call.withRacingAttempt(this.call.attempt + index, () => this.#claim(index)).insideWait()
+    const racing = insideWait(this.call.withRacingAttempt(this.call.attempt + index, () => this.#claim(index)))
     // An attempt that has to queue is too late to help, and would take the place of a first attempt.
     const view = index === 0 ? racing : racing.withoutWaiting()
     this.views.push(view)
@@ -145,7 +147,7 @@ class Race<A, E, R> implements Attempts {
 
   /** When no attempt succeeded, the caller gets the result with the highest weight: a real error before a refusal. */
   #weightOf({ exit, verdict }: Ending<A, E>): number {
-    if (isInterruption(exit)) return this.call.wasCut(exit) ? 3 : 0
+    if (isInterruption(exit)) return wasCut(this.call, exit) ? 3 : 0
     return isLocalRefusal(errorOf(exit)) ? 1 : verdict === "ignore" ? 2 : 3
   }
 
@@ -159,7 +161,7 @@ class Race<A, E, R> implements Attempts {
       // The stages further out measure latency from the start of the chosen attempt.
       if (view.workStartedAt !== undefined) call.record.recordStart(view.workStartedAt)
       if (index > 0 && verdict === "success") this.reporter.emit(call, { _tag: "HedgeWon", attempt: view.attempt })
-      const result = call.wasCut(exit) ? call.timedOut(exit) : exit
+      const result = wasCut(call, exit) ? timedOut(call, exit) : exit
       const inheriting = this.#children[index]!.inheritRefs()
       return inheriting === undefined ? result : Effect.zipRight(inheriting, result)
     })

@@ -6,6 +6,7 @@
 import * as Effect from "effect/Effect"
 import type { Call } from "../../kernel/call.js"
 import { afterwards } from "../../kernel/chain.js"
+import { withCharge, withHold } from "../../kernel/views.js"
 import { KeyTable } from "../../lib/keyTable.js"
 import { lifeMicrosOf } from "./algorithms/limits.js"
 import { Receipt, type ResetKey } from "./charge.js"
@@ -74,12 +75,12 @@ export class StartPacer {
   ): Effect.Effect<A, E, R> {
     receipt.outer = admitted.charge
     receipt.resetKey = this.resetKey
-    const call = admitted.withCharge(receipt)
+    const call = withCharge(admitted, receipt)
     if (receipt.limits.isFree(claim.cost)) return next(call)
     if (this.#latest !== undefined) this.#noteHeldUp(this.#latest, call.now())
     const pending: Pending = { claim, receipt, admittedAt, backlog: undefined, isOver: false }
     this.#latest = pending
-    const view = call.withHold((inner, isLast, now) => this.#hold(pending, inner, isLast, now))
+    const view = withHold(call, (inner, isLast, now) => this.#hold(pending, inner, isLast, now))
     const inner = next(view)
     // Most calls have started by now.
     return pending.isOver ? inner : afterwards(inner, () => this.#end(pending))

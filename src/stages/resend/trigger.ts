@@ -3,6 +3,7 @@
  */
 import type * as Effect from "effect/Effect"
 import type { Call } from "../../kernel/call.js"
+import { pushbackMillis } from "../../kernel/pushback.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { type Attempts, race, type Trigger } from "../hedge/race.js"
 import type { Traffic } from "../send-queue/traffic.js"
@@ -43,7 +44,7 @@ class ResendTrigger implements Trigger {
     const sentAt = this.#resentAt ?? attempts.views[0]!.workStartedAt ?? now
     const lateMillis = now - sentAt - call.state.time.pausedMillisSince(sentAt)
     const afterMillis = overdueMillis(traffic)
-    const isDue = lateMillis >= afterMillis && call.pushbackMillis() === 0
+    const isDue = lateMillis >= afterMillis && pushbackMillis(call) === 0
     if (isDue && takeResend(traffic, sentAt, this.#allowedMillis, call.remainingMillis(), now)) {
       this.#resentAt = now
       attempts.add()

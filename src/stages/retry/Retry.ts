@@ -6,6 +6,7 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import { backoffSettings } from "../../lib/backoff.js"
+import { isRetryable } from "../../kernel/classify.js"
 import { readContext } from "../../kernel/context.js"
 import { makeDependencyOf } from "../../kernel/dependencies.js"
 import { gauges } from "../../kernel/metrics.js"
@@ -90,7 +91,7 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
       isWanted: (view, exit) => {
         const isTyped = isRetried !== undefined && Exit.isFailure(exit) && Cause.isFailure(exit.cause)
         const answer = isTyped ? isRetried(errorOf(exit), view.verdict(exit)) : undefined
-        return checkAnswer("Retry.make", "while", answer) ?? view.isRetryable(exit)
+        return checkAnswer("Retry.make", "while", answer) ?? isRetryable(view, exit)
       },
       forbids: (view) => (view.attempt > times ? "exhausted" : view.mayRetry ? undefined : "unrepeatable"),
       plan,

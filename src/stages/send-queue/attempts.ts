@@ -4,6 +4,7 @@
 import type * as Exit from "effect/Exit"
 import type { Call } from "../../kernel/call.js"
 import { originOf } from "../../kernel/errors.js"
+import { waitAskedBy } from "../../kernel/pushback.js"
 import { errorOf, isInterruption, type Verdict } from "../../kernel/verdict.js"
 import { rankOf } from "../../kernel/waitingRoom.js"
 import { type Ending, Send } from "./traffic.js"
@@ -33,7 +34,7 @@ export const endingOf = (
     return { kind: "cut", millis, isFault, retryAfterMillis: 0 }
   }
   // A wait that a call inside the work was asked for speaks of another dependency.
-  const askedMillis = isFault ? call.waitAskedBy(exit) : 0
+  const askedMillis = isFault ? waitAskedBy(call, exit) : 0
   const retryAfterMillis = askedMillis === Infinity ? 0 : askedMillis
   return { kind: isFault ? "failed" : "ignored", millis, isFault, retryAfterMillis }
 }

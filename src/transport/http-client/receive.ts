@@ -10,6 +10,7 @@ import type { TimedOut } from "../../kernel/errors.js"
 import { toMillis } from "../../kernel/options.js"
 import { afterRunningFor, idleTimedOut } from "../../kernel/scoped.js"
 import type { Cancel } from "../../kernel/time.js"
+import { timedOut } from "../../kernel/timedOut.js"
 import { errorOf, type Verdict, verdicts } from "../../kernel/verdict.js"
 import { ABANDONED, type BodyBuffer, type Fault } from "./bodyBuffer.js"
 import { getterOf, hasFirstChunk } from "./rules.js"
@@ -54,7 +55,7 @@ export const endAtDeadline = (body: BodyBuffer, call: Call, isInherited = false)
   }
   const expire = () => {
     if (millisLeft(deadlineOf(), call.now()) > 0) return arm()
-    const cause = errorOf<TimedOut>(call.timedOut())!
+    const cause = errorOf<TimedOut>(timedOut(call))!
     body.fail({ cause, description: `${cause.message} while the body was read`, isOwn: true })
   }
   arm()

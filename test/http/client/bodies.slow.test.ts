@@ -7,6 +7,7 @@ import { setFlagsFromString } from "node:v8"
 import { runInNewContext } from "node:vm"
 import { gzipSync } from "node:zlib"
 import { clients, eventually, inThree, peer, retry, spy, wrapped } from "../../support/peer.js"
+import { liftDeadline } from "../../../src/kernel/context.js"
 
 const LONG = Buffer.alloc(3_000_000, "0123456789")
 const collect = (response) =>
@@ -225,7 +226,7 @@ it.effect("a body is not cut at a deadline that its server has lifted", () =>
     )
     const beginsToStream = Policy.stage({
       name: "server",
-      run: (next, call) => Effect.tap(next(call), () => call.liftDeadline())
+      run: (next, call) => Effect.tap(next(call), () => liftDeadline(call))
     })
     const server = yield* Policy.make([Timeout.make(100), Effect.succeed(beginsToStream)])
     const response = yield* server(HttpClientPolicy.wrap(stub, yield* retry()).get("http://service.invalid"))
