@@ -35,7 +35,7 @@ export type { Health, Problem } from "./kernel/health.js"
 export type { Event } from "./kernel/events.js"
 export type { Details, StageDefinition } from "./kernel/chain.js"
 export type { Classify, Verdict } from "./kernel/verdict.js"
-export type { Snapshot } from "./kernel/engine.js"
+export type { Snapshot } from "./kernel/bareEngine.js"
 export { type Policy, stage } from "./kernel/policy.js"
 
 /** Any effect that yields a policy: a constructor, a service's tag, or a `Config` lookup followed by a constructor. */

@@ -23,20 +23,16 @@ type Trial = (root: AnyFiber) => Effect.Effect<boolean>
 const assumeOfFibers = (claim: string, trial: Trial): void =>
   assume(claim, () => Effect.runSync(Effect.withFiberRuntime(trial)))
 
-let hasPassed = false
+const local = /* @__PURE__ */ new FiberLocal("effect-resilience/Trial", "outer")
+const ask = <A>(f: (fiber: AnyFiber) => A) => Effect.withFiberRuntime<A>((fiber) => Effect.succeed(f(fiber)))
+const start = <A>(root: AnyFiber, effect: Effect.Effect<A>) => new ChildFiber(root, effect, local, "inner")
 
+let fibersHavePassed = false
+
+/** What every call relies on. */
 export const checkFibers = (): void => {
-  if (hasPassed) return
-  const local = new FiberLocal("effect-resilience/Trial", "outer")
-  const ask = <A>(f: (fiber: AnyFiber) => A) => Effect.withFiberRuntime<A>((fiber) => Effect.succeed(f(fiber)))
-  const start = <A>(root: AnyFiber, effect: Effect.Effect<A>) => new ChildFiber(root, effect, local, "inner")
-  const waiting = Effect.async<never>(() => {})
-
+  if (fibersHavePassed) return
   for (const name of PRIVATE_MEMBERS) assumeOfFibers(`a fiber has "${name}"`, () => ask((fiber) => name in fiber))
-
-  assumeOfFibers("a fiber shows whether it is interruptible", (root) =>
-    Effect.map(Effect.uninterruptible(ask(isInterruptible)), (inside) => !inside && isInterruptible(root))
-  )
 
   assumeOfFibers("a fiber starts at once, with the refs that it is given", (root) => {
     let seen: string | undefined
@@ -47,18 +43,27 @@ export const checkFibers = (): void => {
     return Effect.succeed(seen === "inner" && local.get(root) === "outer" && child.inheritRefs() === undefined)
   })
 
+  checkRegions()
+  fibersHavePassed = true
+}
+
+/** How fibers belong to each other, which decides what may be repeated. */
+export const checkForks = (): void => {
+  assumeOfFibers("a fiber shows whether it is interruptible", (root) =>
+    Effect.map(Effect.uninterruptible(ask(isInterruptible)), (inside) => !inside && isInterruptible(root))
+  )
+
+  const forking = Effect.fork(Effect.async<never>(() => {}))
   assumeOfFibers("a fiber shows which other forked it", (root) =>
-    Effect.flatMap(Effect.fork(waiting), (child) => isBoundTo(root, child))
+    Effect.flatMap(forking, (child) => isBoundTo(root, child))
   )
 
   assumeOfFibers("a fiber can hand its children to another", (root) => {
-    const forking = Effect.tap(Effect.fork(waiting), () => handForksTo(root))
-    return Effect.flatMap(Fiber.join(start(root, forking).fiber), (child) =>
+    const handing = Effect.tap(forking, () => handForksTo(root))
+    return Effect.flatMap(Fiber.join(start(root, handing).fiber), (child) =>
       Effect.map(isBoundTo(root, child), (isBound) => isBound && exitOf(child) === undefined)
     )
   })
 
   assumeOfFibers("a fiber shows the batch of requests that it resolves", () => ask((fiber) => !isResolving(fiber)))
-  checkRegions()
-  hasPassed = true
 }

@@ -17,8 +17,7 @@ import * as RuntimeFlags from "effect/RuntimeFlags"
 import type * as Scheduler from "effect/Scheduler"
 import * as Supervisor from "effect/Supervisor"
 import type * as Tracer from "effect/Tracer"
-import { onExit } from "./onExit.js"
-import { callback, withExit } from "./regions.js"
+import { withExit } from "./regions.js"
 
 export type AnyFiber = Fiber.RuntimeFiber<unknown, unknown>
 
@@ -82,14 +81,13 @@ export const isInterruptible = (fiber: AnyFiber): boolean =>
   RuntimeFlags.interruption(internalsOf(fiber).currentRuntimeFlags)
 
 /** An ended fiber with the clock and scheduler of the running one, for setting timers later. */
-export const frozenFiber: Effect.Effect<AnyFiber> = Effect.forkDaemon(Effect.void)
+export const frozenFiber: Effect.Effect<AnyFiber> = /* @__PURE__ */ Effect.forkDaemon(Effect.void)
 
 /** It does not wait: the fiber acts on it in a task of its own scheduler. */
 export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => fiber.unsafeInterruptAsFork(by?.id() ?? FiberId.none)
 
-/** A quicker `Fiber.await`, for a child that is about to end. An interruption leaves its observer on the child. */
-export const awaitExit = <A, E>(fiber: Fiber.RuntimeFiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
-  callback((resume) => onExit(fiber, (exit) => resume(Exit.succeed(exit))))
+/** For the observer of a child that has ended: resumes the fiber that waits for it in a `callback`. */
+export const resumeAfter = <A>(_child: AnyFiber, resume: (result: A) => void, result: A): void => resume(result)
 
 export const firstError = <E>(cause: Cause.Cause<E>): E | undefined =>
   cause._tag === "Fail" ? cause.error : Option.getOrUndefined(Cause.failureOption(cause))
@@ -131,18 +129,24 @@ export class FiberLocal<A> {
     effect: Effect.Effect<B, E, R>,
     andThen: (exit: Exit.Exit<B, E>) => Effect.Effect<C, E2>
   ): Effect.Effect<C, E2, R> {
-    const before = this.get(fiber)
-    this.#write(fiber, value)
+    const before = internalsOf(fiber)._fiberRefs
+    const written = this.#write(fiber, value)
     return withExit(effect, (exit) => {
       // After a batch of requests, the effect goes on in another fiber.
-      this.#write(runningFiber()!, before)
+      const last = runningFiber()!
+      if (internalsOf(last)._fiberRefs === written) internalsOf(last).setFiberRefs(before)
+      else this.#write(last, FiberRefs.getOrDefault(before, this.ref))
       return andThen(exit)
     })
   }
 
-  #write(fiber: AnyFiber, value: A): void {
-    const locals = new Map(internalsOf(fiber)._fiberRefs.locals).set(this.ref, stackOf(fiber.id(), value))
-    internalsOf(fiber).setFiberRefs(FiberRefs.unsafeMake(locals))
+  #write(fiber: AnyFiber, value: A): FiberRefs.FiberRefs {
+    const refs = FiberRefs.unsafeMake(new Map())
+    // `new Map(locals)` would make an iterator, and a pair for each entry.
+    internalsOf(fiber)._fiberRefs.locals.forEach((stack, ref) => refs.locals.set(ref, stack))
+    refs.locals.set(this.ref, stackOf(fiber.id(), value))
+    internalsOf(fiber).setFiberRefs(refs)
+    return refs
   }
 }
 
@@ -213,6 +217,12 @@ class ParentScheduler implements Scheduler.Scheduler {
   }
 }
 
+const hasChanged = (before: FiberRefs.FiberRefs, after: FiberRefs.FiberRefs): boolean =>
+  [...after.locals].some(
+    ([ref, [[, value]]]) =>
+      ref !== FiberRef.currentRuntimeFlags && !Object.is(value, FiberRefs.getOrDefault(before, ref))
+  )
+
 /** An interruptible fiber that starts at once with its parent's services and refs, but for one. */
 export class ChildFiber<A, R, Local> {
   readonly fiber: Fiber.RuntimeFiber<A>
@@ -237,10 +247,7 @@ export class ChildFiber<A, R, Local> {
   inheritRefs(): Effect.Effect<void> | undefined {
     const before = this.#firstRefs
     const child = internalsOf(this.fiber)
-    for (const [ref, stack] of child._fiberRefs.locals) {
-      if (ref === FiberRef.currentRuntimeFlags || stack === before.locals.get(ref)) continue
-      if (stack[0][1] !== FiberRefs.getOrDefault(before, ref)) return Fiber.inheritAll(this.fiber)
-    }
+    if (child._fiberRefs !== before && hasChanged(before, child._fiberRefs)) return Fiber.inheritAll(this.fiber)
     // A fiber that has waited stays in memory until a full collection, and its own refs would keep the call there too.
     child._fiberRefs = this.#parentRefs
     return undefined

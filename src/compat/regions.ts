@@ -12,8 +12,7 @@ import * as FiberId from "effect/FiberId"
 import * as RuntimeFlags from "effect/RuntimeFlags"
 import * as RuntimeFlagsPatch from "effect/RuntimeFlagsPatch"
 import { assume } from "./assume.js"
-
-type Next = (exit: Exit.Exit<unknown, unknown>) => unknown
+import { joined, type Next } from "./joinSteps.js"
 
 interface Instruction {
   effect_instruction_i0: unknown
@@ -72,20 +71,6 @@ const continued = (effect: unknown, next: Next): never => {
   return made as never
 }
 
-/** `first` and then `second`. A success goes from one to the other without a step of the fiber. */
-const joined =
-  (first: Next, second: Next): Next =>
-  (exit) => {
-    if (exit._tag === "Failure") return continued(continued(exit, first), second)
-    let result
-    try {
-      result = first(exit)
-    } catch (defect) {
-      result = Effect.die(defect)
-    }
-    return result === exit ? second(exit) : continued(result, second)
-  }
-
 /**
  * Continues with the effect's exit. Outside uninterruptible code, such as a cooperative stage, an interruption skips `f`.
  * Each stage adds one around the last, so those that touch become one instruction.
@@ -95,7 +80,7 @@ export const withExit = <A, E, R, B, E2, R2>(
   f: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2, R2>
 ): Effect.Effect<B, E2, R | R2> =>
   effect instanceof Instruction && effect.effect_instruction_i2 === onSuccess
-    ? continued(effect.effect_instruction_i0, joined(effect.trace, f as Next))
+    ? continued(effect.effect_instruction_i0, joined(effect.trace, f as Next, continued))
     : continued(effect, f as Next)
 
 /** Like `withExit`, but passes the exit on. */

@@ -256,6 +256,8 @@ export interface SharedState extends DeadlineOwner {
   /** Those of its policy, its transport, or a call around or inside it. Only a timeout by itself has none. */
   failureRules: FailureRules | undefined
   readonly startedAt: number
+  /** While set, `Call.now` gives this reading. Eager stages share one on the way in, and one on the way out of a success. */
+  sharedNow: number | undefined
   /** The error of this call's latest attempt that counted against the dependency. */
   lastError: unknown
   /** The time that it has waited between attempts. */
@@ -286,8 +288,8 @@ export interface SharedState extends DeadlineOwner {
   spent(now: number): Spent
   /** Notes that retrying this result again further out would only add load. */
   giveUp(): void
-  /** Visits this call and every call that encloses it, or whose request it resolves in a batch. */
-  outwards(visit: (state: SharedState) => void): void
+  /** This call and every call that encloses it, or whose request it resolves in a batch. */
+  outwards(): ReadonlyArray<SharedState>
   openResultOf(payload: unknown): OpenResult | undefined
   discardAllBut(kept: unknown): Effect.Effect<void>
 }

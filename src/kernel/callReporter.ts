@@ -1,19 +1,20 @@
 /**
- * Turns what happens in a call into metrics, span events and the event stream. A policy needs no more; `Reporter` adds
- * what a stage reports of itself.
+ * What every policy reports of its calls: their ends and their timeouts, as metrics, span events and events. `Reporter`
+ * does the same for the events of a stage, from their descriptions.
  */
 import type * as Tracer from "effect/Tracer"
 import { nanosOf } from "../compat/clock.js"
-import type { Origin } from "./errors.js"
-import { type Event, type Happening, isPolicyEvent, type Listener } from "./events.js"
+import type { Origin, TimedOut } from "./errors.js"
+import type { Event, Listener } from "./events.js"
 import type { RecentTrouble } from "./health.js"
-import { type EventKinds, type Meters, metersOf } from "./metrics.js"
+import { type Family, familyOf } from "./series.js"
 import type { Time } from "./time.js"
+import type { Verdict } from "./verdict.js"
 
 /** The policy that an event is reported under. */
-interface Source {
+export interface Source {
   readonly name: string
-  readonly isShadow?: boolean
+  readonly isShadow: boolean
 }
 
 /** What a reporter reads of a call. */
@@ -21,7 +22,11 @@ export interface ReportedCall {
   readonly policy: string
   /** @internal */
   readonly state: {
-    readonly policy: Source & { readonly listeners: ReadonlySet<Listener>; readonly trouble: RecentTrouble }
+    readonly policy: Source & {
+      readonly listeners: ReadonlySet<Listener>
+      readonly trouble: RecentTrouble
+      readonly meters: CallMeters
+    }
     readonly outside: { readonly observer?: { event(event: Event): void } | undefined }
     readonly span: Tracer.AnySpan | undefined
     readonly time: Time
@@ -36,50 +41,71 @@ export interface Tagged {
 
 export const UNNAMED = "unnamed"
 
-export class CallReporter<in Own extends Tagged = never> {
-  /** One entry for each policy that the stage serves. */
-  readonly #byPolicy = new Map<string, Meters>()
-  readonly #byPolicyInShadow = new Map<string, Meters>()
-  /** @internal */
-  protected readonly kinds: EventKinds
+export const CALLS = { name: "calls_total", description: "Calls that ended" }
+export const CALL_DURATION = { name: "call_duration_seconds", description: "Time from entering a policy to leaving it" }
+export const TIMEOUTS = { name: "timeouts_total", description: "Time limits that ran out" }
+export const TIMEOUT_SPAN_EVENT = "resilience.timeout"
 
-  constructor(
-    public stage: string,
-    kinds: EventKinds
-  ) {
-    this.kinds = kinds
-  }
+export interface CallMeters {
+  readonly calls: Family
+  readonly durations: Family
+  readonly timeouts: Family
+}
 
-  /** Reports something that happened in a call, under that call's policy. */
-  emit(call: ReportedCall, event: Happening | Own): void {
-    const { outside, policy } = call.state
-    this.record(call, event)
-    this.tell(policy.listeners, policy, event)
-    if (outside.observer !== undefined && isPolicyEvent(event)) outside.observer.event(this.#labelled(policy, event))
-  }
+/** It grows with the names of policies, as Effect's registry does. */
+const allMeters = new Map<string, CallMeters>()
 
-  /** @internal The metrics and the span event of `emit`, without the event streams. */
-  record(call: ReportedCall, event: Tagged): void {
-    const { policy, span, time } = call.state
-    const kind = this.kinds[event._tag]
-    if (kind === undefined) return
-    const byPolicy = policy.isShadow === true ? this.#byPolicyInShadow : this.#byPolicy
-    let meters = byPolicy.get(policy.name)
-    if (meters === undefined) byPolicy.set(policy.name, (meters = metersOf(policy.name, this.stage, policy.isShadow)))
-    meters.record(kind, event)
-    if (span?._tag !== "Span" || kind.span === undefined) return
-    const { _tag, ...attributes } = this.#labelled(policy, event)
-    span.event(kind.span, nanosOf(time.clock), attributes)
+export const callMetersOf = ({ isShadow, name }: Source): CallMeters => {
+  const id = `${isShadow} ${name}`
+  const labels = { policy: name, stage: "policy", isShadow }
+  const meters = allMeters.get(id) ?? {
+    calls: familyOf("counter", CALLS, labels, "outcome"),
+    durations: familyOf("histogram", CALL_DURATION, labels, "outcome"),
+    timeouts: familyOf("counter", TIMEOUTS, { ...labels, stage: "timeout" }, "limit")
   }
+  allMeters.set(id, meters)
+  return meters
+}
 
-  #labelled({ isShadow, name }: Source, event: Tagged): Event {
-    return { ...event, policy: name, stage: this.stage, ...(isShadow === true && { shadow: true }) } as Event
-  }
+export const labelled = ({ isShadow, name }: Source, stage: string, event: Tagged): Event =>
+  ({ ...event, policy: name, stage, ...(isShadow && { shadow: true }) }) as Event
 
-  /** @internal */
-  protected tell(readers: ReadonlySet<Listener>, policy: Source, event: Tagged): void {
-    if (readers.size === 0) return
-    const labelled = this.#labelled(policy, event)
-    for (const reader of readers) reader(labelled, this)
-  }
+export const addToSpan = (
+  { state: { policy, span, time } }: ReportedCall,
+  name: string,
+  stage: string,
+  event: Tagged
+): void => {
+  if (span?._tag !== "Span") return
+  const { _tag, ...attributes } = labelled(policy, stage, event)
+  span.event(name, nanosOf(time.clock), attributes)
+}
+
+/** Tells an event to the readers of the call's policy. Its observer hears only the kinds of `policy.events`. */
+export const publish = (
+  { state: { outside, policy } }: ReportedCall,
+  stage: string,
+  event: Tagged,
+  isPolicyEvent = true
+): void => {
+  const observer = isPolicyEvent ? outside.observer : undefined
+  if (policy.listeners.size === 0 && observer === undefined) return
+  const whole = labelled(policy, stage, event)
+  for (const listener of policy.listeners) listener(whole)
+  observer?.event(whole)
+}
+
+export const reportEnd = (call: ReportedCall, verdict: Verdict, latencyMillis: number): void => {
+  const { calls, durations } = call.state.policy.meters
+  const event = { _tag: "CallEnded", verdict, latencyMillis }
+  durations(verdict, latencyMillis / 1000)
+  calls(verdict, 1)
+  publish(call, "policy", event)
+}
+
+export const reportTimedOut = (call: ReportedCall, limit: TimedOut["limit"]): void => {
+  const event = { _tag: "TimedOut", limit }
+  call.state.policy.meters.timeouts(limit, 1)
+  addToSpan(call, TIMEOUT_SPAN_EVENT, "timeout", event)
+  publish(call, "timeout", event)
 }

@@ -21,8 +21,8 @@ const rulesOfBatch = (fiber: AnyFiber): FailureRules | undefined =>
     ? ownersOfBatch(fiber, callOf).find(({ state }) => state.failureRules)?.state.failureRules
     : undefined
 
-const visitFrom = (first: Call | undefined, visit: (state: SharedState) => void): void => {
-  for (let call = first; call !== undefined; call = call.state.outside.call) visit(call.state)
+const addFrom = (first: Call | undefined, states: Array<SharedState>): void => {
+  for (let call = first; call !== undefined; call = call.state.outside.call) states.push(call.state)
 }
 
 export class CallState implements SharedState {
@@ -31,6 +31,7 @@ export class CallState implements SharedState {
   readonly span: Tracer.AnySpan | undefined
   failureRules: FailureRules | undefined
   readonly startedAt: number
+  sharedNow: number | undefined
   lastError: unknown
   backoffMillis = 0
   unrepeatableStarts = 0
@@ -84,13 +85,14 @@ export class CallState implements SharedState {
   }
 
   giveUp(): void {
-    this.outwards((state) => (state.gaveUp = true))
+    for (const each of this.outwards()) each.gaveUp = true
   }
 
-  outwards(visit: (state: SharedState) => void): void {
-    visit(this)
-    visitFrom(this.outside.call, visit)
-    if (isResolving(this.fiber)) for (const owner of ownersOfBatch(this.fiber, callOf)) visitFrom(owner, visit)
+  outwards(): ReadonlyArray<SharedState> {
+    const states = [this]
+    addFrom(this.outside.call, states)
+    if (isResolving(this.fiber)) for (const owner of ownersOfBatch(this.fiber, callOf)) addFrom(owner, states)
+    return states
   }
 
   openResultOf(payload: unknown): OpenResult | undefined {

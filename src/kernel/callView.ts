@@ -97,8 +97,9 @@ export class CallView implements Call, Changeable {
     return this.repeatable !== false && this.mayRetry
   }
   get deadline(): Deadline | undefined {
-    const own = inForce(this.ownDeadline)
-    const inherited = inForce(this.state.outside.deadline)
+    const { isAnswered, outside } = this.state
+    const own = isAnswered ? undefined : this.ownDeadline
+    const inherited = outside.deadline && inForce(outside.deadline)
     return own === undefined || (inherited !== undefined && inherited.at < own.at) ? inherited : own
   }
   get isPacedByCaller(): boolean {
@@ -109,7 +110,7 @@ export class CallView implements Call, Changeable {
   }
 
   now(): number {
-    return this.state.time.now()
+    return this.state.sharedNow ?? this.state.time.now()
   }
 
   remainingMillis(): number {

@@ -35,7 +35,11 @@ export interface StageDefinition<X = never> {
   readonly health?: ((now: number) => ReadonlyArray<Problem>) | undefined
   /** @internal For a stage that can fail with `BreakerOpen`: holds a state, or with `undefined` ends a forced one. */
   readonly force?: ((state: Forced | undefined) => void) | undefined
-  /** @internal For a cooperative stage that runs each effect from `next` once and at once. It saves a step. */
+  /**
+   * @internal For a cooperative stage that runs each effect from `next` once and at once, and follows it only with
+   * `withExit` or `afterwards`, passing a success on at once. It saves a step, and readings of the clock. A race
+   * will do too.
+   */
   readonly eager?: boolean | undefined
   /** @internal */
   readonly explain?: (() => Effects) | undefined
@@ -46,7 +50,7 @@ export interface StageDefinition<X = never> {
 }
 
 export type Stages = ReadonlyArray<StageDefinition<unknown>>
-type Step = (call: Call) => Effect.Effect<unknown, unknown, unknown>
+export type Step = (call: Call) => Effect.Effect<unknown, unknown, unknown>
 
 const suspended =
   (step: Step): Step =>
@@ -54,7 +58,7 @@ const suspended =
     Effect.suspend(() => step(call))
 
 /** What a step throws becomes a defect, so that the stages outside it still clean up. */
-const guarded =
+export const guarded =
   (step: Step): Step =>
   (call) => {
     try {
@@ -65,8 +69,17 @@ const guarded =
   }
 
 const join = (stage: StageDefinition<unknown>, inner: Step): Step => {
-  const next = stage.eager === true ? guarded(inner) : suspended(inner)
-  if (stage.cooperative === true) return (call) => stage.run(next, call)
+  if (stage.eager === true) {
+    const next = guarded(inner)
+    return (call) => stage.run(next, call)
+  }
+  const next = suspended(inner)
+  if (stage.cooperative === true) {
+    return (call) => {
+      call.state.sharedNow = undefined
+      return stage.run(next, call)
+    }
+  }
   const resume: Step = (call) => uninterruptibleMask((restore) => next(withRestore(call, restore)))
   return (call) => call.wait(Effect.suspend(() => stage.run(resume, insideWait(call))))
 }

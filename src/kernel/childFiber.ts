@@ -6,9 +6,17 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import { isBatching, ownRequests } from "../compat/batching.js"
-import { type AnyFiber, awaitExit, ChildFiber, exitOf, handForksTo, interrupt, runningFiber } from "../compat/fiber.js"
+import {
+  type AnyFiber,
+  ChildFiber,
+  exitOf,
+  handForksTo,
+  interrupt,
+  resumeAfter,
+  runningFiber
+} from "../compat/fiber.js"
 import { onExit } from "../compat/onExit.js"
-import { withExit } from "../compat/regions.js"
+import { callback, withExit } from "../compat/regions.js"
 import type { Call, CallContext, Restore } from "./call.js"
 import { currentContext, underContext } from "./context.js"
 import type { Cancel } from "./time.js"
@@ -52,7 +60,8 @@ export const atDeadline = (call: Call, fiber: AnyFiber, task: () => void): Cance
 
 /**
  * Runs an effect so that the caller can interrupt it, and so can the deadline if no timer is set for it yet. Under a
- * context that names the call, the effect is its work, and the call learns which fiber runs that.
+ * context that names the call, the effect is its work, and the call learns which fiber runs that. The running fiber must
+ * run the result at once.
  */
 export const expose = <A, E, R>(
   call: Call,
@@ -62,18 +71,17 @@ export const expose = <A, E, R>(
 ): Effect.Effect<A, E, R> => {
   const { isTimed, restore } = call
   const isShielded = call.facts.transport?.isShielded
-  const hasChild = isTimed || isShielded !== undefined
+  const isWork = context.call === call
+  if (!isTimed && isShielded === undefined) {
+    const fiber = runningFiber()!
+    if (isWork) call.fiber = fiber
+    const exposed = isBatching(fiber) ? ownRequests(restore(effect), call) : restore(effect)
+    return underContext(fiber, exposed, context, andThen)
+  }
   const run = Effect.withFiberRuntime<A, E, R>((fiber) => {
-    if (context.call === call) call.fiber = fiber
-    if (hasChild) return effect
-    return underContext(
-      fiber,
-      isBatching(fiber) ? ownRequests(restore(effect), call) : restore(effect),
-      context,
-      andThen
-    )
+    if (isWork) call.fiber = fiber
+    return effect
   })
-  if (!hasChild) return run
   const setTimer = isTimed ? (fiber: AnyFiber, cut: () => void) => atDeadline(call, fiber, cut) : undefined
   return runUntil(run, { context, restore, setTimer, keepsForks: (value) => isOpen(call, value), isShielded }, andThen)
 }
@@ -91,7 +99,7 @@ export const runUntil = <A, E, R, B, E2>(
   // A fiber that ends in an error logs it as unhandled, so the error is set aside instead.
   let failure: Exit.Exit<A, E> | undefined
 
-  const start = Effect.withFiberRuntime<Exit.Exit<A | void>, never, R>((parent) => {
+  const start = Effect.withFiberRuntime<void, never, R>((parent) => {
     const quiet = withExit(effect, (exit): Effect.Effect<A | void> => {
       if (exit._tag === "Success")
         return keepsForks(exit.value) ? Effect.as(handForksTo(parent), exit.value) : (exit as Exit.Exit<A>)
@@ -99,20 +107,25 @@ export const runUntil = <A, E, R, B, E2>(
       return Effect.void
     })
     const { fiber } = (child = new ChildFiber<A | void, R, CallContext>(parent, quiet, currentContext, context))
-    const finished = exitOf(fiber)
-    if (finished !== undefined) return Exit.succeed(finished)
-    if (setTimer !== undefined) {
-      const cancel = setTimer(parent, () => {
-        if (isShielded?.() !== true) interrupt(fiber, parent)
-      })
-      onExit(fiber, cancel)
-    }
-    return awaitExit(fiber)
+    if (exitOf(fiber) !== undefined) return Exit.void
+    const cancel = setTimer?.(parent, () => {
+      if (isShielded?.() !== true) interrupt(fiber, parent)
+    })
+    let resume: ((ended: Effect.Effect<void>) => void) | undefined
+    onExit(fiber, () => {
+      cancel?.()
+      if (resume !== undefined) resumeAfter(fiber, resume, Exit.void)
+    })
+    return callback<void>((wake) => {
+      // This fiber may have yielded before this step.
+      if (exitOf(fiber) === undefined) resume = wake
+      else wake(Exit.void)
+    })
   })
 
   return withExit(restore(start), (waited) => {
     if (waited._tag === "Success") {
-      const exit = failure ?? (waited.value as Exit.Exit<A, E>)
+      const exit = failure ?? (exitOf(child!.fiber) as Exit.Exit<A, E>)
       const inheriting = child!.inheritRefs()
       return inheriting === undefined ? andThen(exit) : Effect.flatMap(inheriting, () => andThen(exit))
     }

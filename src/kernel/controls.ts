@@ -27,7 +27,7 @@ export const controlNames = ["health", "forceOpen", "forceClosed", "release", "p
 const breakersOf = (stages: Stages): Stages => flatten(stages).filter(({ force }) => force !== undefined)
 
 /** `undefined` ends a forced state. It returns whether there was a stage to force. */
-export const force = (stages: Stages, state: Forced | undefined): boolean => {
+const force = (stages: Stages, state: Forced | undefined): boolean => {
   const breakers = breakersOf(stages)
   for (const stage of breakers) stage.force!(state)
   return breakers.length > 0
@@ -52,11 +52,8 @@ export const controlsOf = (stages: Stages, policy: PolicyState): Controls => {
   return {
     health: withNow((now) => {
       const { pause } = policy
-      const isStoreAway = flatten(stages).some(({ state }) => state?.(now).storeAvailable === false)
       const problems = [
         ...problemIf(pause !== undefined, "degraded", `paused, with ${pause?.waiting} calls waiting`),
-        ...flatten(stages).flatMap(({ health }) => health?.(now) ?? []),
-        ...problemIf(isStoreAway, "degraded", "the shared store is unavailable"),
         ...[...policy.healthChecks].flatMap((check) => check(now)),
         ...policy.trouble.problems(now)
       ]

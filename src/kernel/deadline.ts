@@ -41,4 +41,6 @@ export const millisLeft = (given: Deadline | undefined, now: number): number => 
   return deadline.expired ? 0 : Math.max(0, Math.round((deadline.at - now) * 1e6) / 1e6)
 }
 
-export const hasPassed = (deadline: Deadline, now: number): boolean => millisLeft(deadline, now) === 0
+/** For a deadline that is in force: whether `millisLeft` is 0. */
+export const hasPassed = (deadline: Deadline, now: number): boolean =>
+  deadline.expired || (deadline.at - now) * 1e6 < 0.5

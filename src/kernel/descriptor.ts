@@ -6,6 +6,7 @@ import type * as Stream from "effect/Stream"
 import * as errors from "./errors.js"
 import { type EventKinds, refused } from "./metrics.js"
 import type { Details, StageDefinition } from "./chain.js"
+import { eventsOf } from "./engine.js"
 import type { Event } from "./events.js"
 import type { Effects } from "./explain.js"
 import {
@@ -194,7 +195,7 @@ export const define = <
     outside,
     options,
     make,
-    events: (policy) => engineOf(policy).listen(({ _tag }) => Object.hasOwn(events, _tag)) as Stream.Stream<never>,
+    events: (policy) => eventsOf(engineOf(policy), ({ _tag }) => Object.hasOwn(events, _tag)) as Stream.Stream<never>,
     check: (given) => void settingsOf(given)
   }
 }

@@ -11,16 +11,12 @@ import type { Event, Listener } from "./events.js"
 const MOST_BEHIND = 1024
 
 /** `subscribe` returns a function that unsubscribes. */
-export const eventStream = (
-  subscribe: (listener: Listener) => () => void,
-  isWanted: (event: Event) => boolean
-): Stream.Stream<Event> =>
+export const eventStream = (subscribe: (listener: Listener) => () => void): Stream.Stream<Event> =>
   fromPull(
     Effect.suspend(() => {
       const backlog: Array<Event> = []
       let wake: ((woken: Effect.Effect<void>) => void) | undefined
       const listener: Listener = (event) => {
-        if (!isWanted(event)) return
         if (backlog.push(event) > MOST_BEHIND) backlog.shift()
         const resume = wake
         wake = undefined

@@ -52,8 +52,7 @@ const policyEvents: ReadonlySet<string> = new Set<Happening["_tag"]>([
 
 export const isPolicyEvent = ({ _tag }: { readonly _tag: string }): boolean => policyEvents.has(_tag)
 
-/** `source` is the reporter of the stage. */
-export type Listener = (event: Event, source: object) => void
+export type Listener = (event: Event) => void
 
 /** The test kit's timelines. They get the state changes of every stage, but not the events of calls. */
 export const listeners: Set<Listener> = new Set()

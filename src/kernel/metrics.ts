@@ -6,15 +6,12 @@
  * budgets are read at each scrape, so their gauges stay true without calls. A stage that several policies share counts
  * each call under that call's policy, and reports its own state under the first named one that uses it.
  */
-import { makeSeries } from "../compat/metric.js"
-import { type ReadHook, readHook } from "../compat/readHook.js"
+import { readHook } from "../compat/readHook.js"
+import { CALL_DURATION, CALLS, TIMEOUT_SPAN_EVENT, TIMEOUTS } from "./callReporter.js"
+import { type Family, familyOf, isMuted, type Labels, type MetricName, type Update } from "./series.js"
 import { verdicts } from "./verdict.js"
 
-export interface MetricName {
-  /** Its name after `resilience_`. */
-  readonly name: string
-  readonly description: string
-}
+export type { MetricName, Update }
 
 /** What one kind of event moves. */
 export interface EventKind<Fields = never> {
@@ -36,20 +33,10 @@ export type EventKinds = Readonly<Record<string, EventKind<object>>>
 /** A kind of event that carries `Fields`. */
 export const event = <Fields extends object = {}>(kind: EventKind = {}): EventKind<Fields> => kind
 
-export const callEnded: EventKind = {
-  counter: { name: "calls_total", description: "Calls that ended" },
-  histogram: {
-    name: "call_duration_seconds",
-    description: "Time from entering a policy to leaving it",
-    field: "latencyMillis"
-  },
-  label: { name: "outcome", field: "verdict", values: verdicts }
-}
-
 export const timedOut = (limits: ReadonlyArray<string>): EventKind => ({
-  counter: { name: "timeouts_total", description: "Time limits that ran out" },
+  counter: TIMEOUTS,
   label: { name: "limit", values: limits },
-  span: "resilience.timeout"
+  span: TIMEOUT_SPAN_EVENT
 })
 
 export const refused = (errors: ReadonlyArray<string>): EventKind => ({
@@ -67,7 +54,11 @@ const StoreFailed = {
 
 /** The kinds that any stage may report. A stage lists those whose counters should start at zero. */
 export const commonEvents = {
-  CallEnded: callEnded,
+  CallEnded: {
+    counter: CALLS,
+    histogram: { ...CALL_DURATION, field: "latencyMillis" },
+    label: { name: "outcome", field: "verdict", values: verdicts }
+  },
   TimedOut: /* @__PURE__ */ timedOut([]),
   Refused: /* @__PURE__ */ refused([]),
   Queued: {
@@ -88,52 +79,26 @@ export const gauges = {
   queueDepth: { name: "queue_depth", description: "Calls waiting" }
 } satisfies Record<string, MetricName>
 
-const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60]
-
-export type Update = (value: number) => void
-
-type MetricType = "counter" | "gauge" | "histogram"
-
-/**
- * Effect's exporters read the unit from this label. Without it they say "1", and a collector then adds `_ratio` to a
- * gauge's name. Prometheus ignores an empty label.
- */
-const UNITS = { counter: {}, gauge: { unit: "" }, histogram: { unit: "s" } }
-
-let isMuted = false
-
-/** Runs simulated code, whose policies must not be taken for real ones. */
-export const withoutMetrics = <A>(f: () => A): A => {
-  const wasMuted = isMuted
-  isMuted = true
-  try {
-    return f()
-  } finally {
-    isMuted = wasMuted
-  }
-}
-
 /** Brings a gauge up to date. The registry holds it weakly, or it would keep every stage in memory. */
 export type Refresh = WeakRef<() => void>
 
-/** One series. It enters Effect's registry at its first update. */
-class Series {
-  /** For a gauge: the `Refresh` of the stage that set it last. */
-  refresh: Refresh | undefined
-  readHook: ReadHook | undefined
-  #update: Update | undefined
+/** Sets a gauge. Until another stage sets it, a scrape first calls this one's `refresh`. */
+type SetGauge = (value: number, refresh: Refresh | undefined) => void
 
-  constructor(private readonly register: (hook: ReadHook | undefined) => Update) {}
-
-  update(value: number): void {
-    if (!isMuted) (this.#update ??= this.register(this.readHook))(value)
+const makeGauge = (metric: MetricName, labels: Labels): SetGauge => {
+  let latest: Refresh | undefined
+  const hook = readHook(() => latest?.deref()?.())
+  const gauge = familyOf("gauge", metric, labels, undefined, hook)
+  return (value, refresh) => {
+    if (!isMuted) latest = refresh
+    gauge("", value)
   }
 }
 
-/** The series of one stage in one policy. Finding a series in Effect's registry is slow, so each is found once. */
-class Meters {
-  /** By the metric's name, and then by the label's value. */
-  readonly #series = new Map<string, Map<string, Series>>()
+/** The metrics of one stage in one policy, each by its name. */
+class Meters implements Labels {
+  readonly #families = new Map<string, Family>()
+  readonly #gauges = new Map<string, SetGauge>()
 
   constructor(
     readonly policy: string,
@@ -145,50 +110,31 @@ class Meters {
   startAtZero(kinds: EventKinds): void {
     for (const { counter, label } of Object.values(kinds)) {
       if (counter === undefined) continue
-      for (const value of label?.values ?? [""]) this.seriesOf("counter", counter, label?.name, value).update(0)
+      for (const value of label?.values ?? [""]) this.#family("counter", counter, label?.name)(value, 0)
     }
   }
 
   record({ counter, histogram, label }: EventKind<object>, event: object): void {
     const fields = event as Readonly<Record<string, unknown>>
-    const value = label && (fields[label.field ?? label.name] as string)
-    if (histogram) {
-      this.seriesOf("histogram", histogram, label?.name, value).update((fields[histogram.field] as number) / 1000)
-    }
-    if (counter) this.seriesOf("counter", counter, label?.name, value).update(1)
+    const value = (label && (fields[label.field ?? label.name] as string | undefined)) ?? ""
+    if (histogram) this.#family("histogram", histogram, label?.name)(value, (fields[histogram.field] as number) / 1000)
+    if (counter) this.#family("counter", counter, label?.name)(value, 1)
   }
 
-  seriesOf(type: MetricType, metric: MetricName, label?: string, labelValue = ""): Series {
-    let byLabel = this.#series.get(metric.name)
-    if (byLabel === undefined) this.#series.set(metric.name, (byLabel = new Map()))
-    let series = byLabel.get(labelValue)
-    if (series === undefined) {
-      const labels = {
-        policy: this.policy,
-        stage: this.stage,
-        ...(label !== undefined && { [label]: labelValue }),
-        ...(this.isShadow && { shadow: "true" }),
-        ...UNITS[type]
-      }
-      series = new Series((hook) =>
-        makeSeries(type, `resilience_${metric.name}`, metric.description, labels, SECONDS, hook)
-      )
-      byLabel.set(labelValue, series)
-    }
-    return series
+  gauge(metric: MetricName): SetGauge {
+    let gauge = this.#gauges.get(metric.name)
+    if (gauge === undefined) this.#gauges.set(metric.name, (gauge = makeGauge(metric, this)))
+    return gauge
+  }
+
+  #family(type: "counter" | "histogram", metric: MetricName, label: string | undefined): Family {
+    let family = this.#families.get(metric.name)
+    if (family === undefined) this.#families.set(metric.name, (family = familyOf(type, metric, this, label)))
+    return family
   }
 }
 
 export type { Meters }
-
-export const gaugeIn = (meters: Meters, metric: MetricName, refresh: Refresh | undefined): Update => {
-  const series = meters.seriesOf("gauge", metric)
-  series.readHook ??= readHook(() => series.refresh?.deref()?.())
-  return (value) => {
-    if (!isMuted) series.refresh = refresh
-    series.update(value)
-  }
-}
 
 /** It grows with the names of policies, as Effect's registry does. */
 const allMeters = new Map<string, Meters>()

@@ -5,17 +5,19 @@ import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type * as Stream from "effect/Stream"
+import { BareEngine, type Snapshot } from "./bareEngine.js"
 import type { CallOptions } from "./call.js"
-import { mergeFacts, type StageDefinition, type Stages, withOwnFacts } from "./chain.js"
+import { guarded, mergeFacts, type StageDefinition, type Stages, withOwnFacts } from "./chain.js"
 import type { Controls } from "./controls.js"
-import { BareEngine, Engine, type Snapshot } from "./engine.js"
+import { Engine } from "./engine.js"
 import type { TimedOut } from "./errors.js"
 import type { Event } from "./events.js"
 import { Pause } from "./pause.js"
-import type { Pauses, PolicySettings, PolicyState } from "./policyState.js"
+import { type Pauses, type PolicySettings, PolicyState } from "./policyState.js"
 import { countingRefusals } from "./refusals.js"
 import { type Run, scoped, stream } from "./scoped.js"
 import { knownFacts, warnOfUnknownFacts } from "./unknownFacts.js"
+import { perform } from "./work.js"
 
 interface WithIdleTimeout {
   readonly idleTimeout: Duration.DurationInput
@@ -105,9 +107,12 @@ export const stage = <X = never>(definition: StageDefinition<X>): Policy<X> =>
 export const policyOf = <X>(definition: StageDefinition<X>): Policy<X> =>
   fromEngine(new Engine([definition], NO_SETTINGS))
 
-/** For a stage that acts on no failure. */
-export const barePolicyOf = <X>(definition: StageDefinition<X>): Policy<X> =>
-  fromEngine(new BareEngine([definition], NO_SETTINGS))
+/** For an eager stage that acts on no failure, and has no reporter and no health. */
+export const barePolicyOf = <X>(definition: StageDefinition<X>): Policy<X> => {
+  const next = guarded(perform)
+  const enter = guarded((call) => definition.run(next, call))
+  return fromEngine(new BareEngine([definition], new PolicyState(NO_SETTINGS, false), enter))
+}
 
 export const isPolicy = (value: unknown): value is Policy<unknown> => typeof value === "function" && Parts in value
 

@@ -1,13 +1,12 @@
 /**
  * What a policy is apart from its stages: its settings, its pause, and what it remembers of recent attempts.
  */
-import type { Classify } from "./verdict.js"
-import { CallReporter, UNNAMED } from "./callReporter.js"
+import { type CallMeters, callMetersOf, UNNAMED } from "./callReporter.js"
 import type { Listener } from "./events.js"
 import { type Problem, RecentTrouble } from "./health.js"
 import { LastErrors } from "./lastErrors.js"
-import { callEnded, metersOf, timedOut } from "./metrics.js"
 import { Pause } from "./pause.js"
+import { type Classify, verdicts } from "./verdict.js"
 
 const HUNG_FACTOR = 10
 const LEAST_HUNG_MILLIS = 500
@@ -31,16 +30,13 @@ export type Pauses = readonly [Pause, ...Array<Pause>]
 
 export class PolicyState {
   readonly name: string
-  /** Whether its calls are the copies that stages in shadow decide on. */
-  readonly isShadow: boolean = false
   readonly classify: Classify | undefined
-  readonly calls: CallReporter = new CallReporter("policy", { CallEnded: callEnded })
-  readonly timeouts: CallReporter = new CallReporter("timeout", { TimedOut: timedOut([]) })
+  readonly meters: CallMeters
   /** The readers of the events of this policy's calls. */
   readonly listeners: Set<Listener> = new Set()
   readonly lastErrors: LastErrors = new LastErrors()
   readonly trouble: RecentTrouble = new RecentTrouble()
-  /** What else is asked for its `health`, such as a server that drains. */
+  /** What is asked for its `health`, such as its stages and a server that drains. */
   readonly healthChecks: Set<(now: number) => ReadonlyArray<Problem>> = new Set()
   #successes = 0
   /** The latest successes that took long enough to matter to `hungAfterMillis`. */
@@ -53,18 +49,19 @@ export class PolicyState {
     /** Whether the last stage is `LoadShed`. It then applies to the limiters of the policies inside the work. */
     readonly shedsItsWork: boolean,
     /** Its own pause, and then those of the policies that it was made of. */
-    readonly pauses: Pauses = [new Pause()]
+    readonly pauses: Pauses = [new Pause()],
+    /** Whether its calls are the copies that stages in shadow decide on. */
+    readonly isShadow: boolean = false
   ) {
     this.name = settings.name ?? UNNAMED
     this.classify = settings.classify
+    this.meters = callMetersOf(this)
   }
 
   /** Makes its counters visible before anything has happened. */
   startAtZero(): void {
-    if (!this.isShadow) metersOf(this.name, "policy").startAtZero({ callEnded })
-    metersOf(this.name, "timeout", this.isShadow).startAtZero({
-      timedOut: timedOut(["overall", "attempt", "inherited"])
-    })
+    if (!this.isShadow) for (const verdict of verdicts) this.meters.calls(verdict, 0)
+    for (const limit of ["overall", "attempt", "inherited"]) this.meters.timeouts(limit, 0)
   }
 
   /** A pause that is on. */

@@ -17,7 +17,7 @@ export const notePushback = (view: Call, exit: AnyExit, verdict: Verdict): void 
   if (waitMillis === Infinity && (verdict !== "ignore" || view.facts.transport !== undefined)) view.state.giveUp()
   if (waitMillis === 0 || verdict === "ignore") return
   const notBefore = view.now() + waitMillis
-  view.state.outwards((each) => (each.notBefore = Math.max(each.notBefore, notBefore)))
+  for (const each of view.state.outwards()) each.notBefore = Math.max(each.notBefore, notBefore)
 }
 
 /** What is left of the waits that dependencies have asked for, in this call or inside it. */

@@ -44,8 +44,7 @@ export const markStart = (view: Call): Marked => {
   countActing(view, 1)
   countUnsafe(view, 1)
   if (view.repeatable !== false) return undefined
-  const marked: Array<SharedState> = []
-  view.state.outwards((each) => marked.push(each))
+  const marked = view.state.outwards()
   for (const each of marked) each.unrepeatableStarts++
   return marked
 }

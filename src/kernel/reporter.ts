@@ -6,24 +6,17 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Runtime from "effect/Runtime"
 import { runningFiber } from "../compat/fiber.js"
-import { CallReporter, type ReportedCall, type Tagged, UNNAMED } from "./callReporter.js"
+import { addToSpan, labelled, publish, type ReportedCall, type Tagged, UNNAMED } from "./callReporter.js"
 import { localError, type Refusal } from "./errors.js"
 import { type Happening, isPolicyEvent, type Listener, listeners } from "./events.js"
-import {
-  commonEvents,
-  gaugeIn,
-  type EventKinds,
-  type Meters,
-  type MetricName,
-  metersOf,
-  type Update
-} from "./metrics.js"
+import { commonEvents, type EventKinds, type Meters, type MetricName, metersOf, type Update } from "./metrics.js"
 import { type Time, timeOf } from "./time.js"
 
 export { type Tagged, UNNAMED }
 
 /** `Own` is the events that are the stage's own. */
-export class Reporter<in Own extends Tagged = never> extends CallReporter<Own> {
+export class Reporter<in Own extends Tagged = never> {
+  stage: string
   /** @internal The readers of the policies that hold this stage. */
   readonly listeners: Set<Listener> = new Set()
   /** The stage's home: the one policy that its gauges are reported under, however many policies use it. */
@@ -34,11 +27,18 @@ export class Reporter<in Own extends Tagged = never> extends CallReporter<Own> {
   #isShadow = false
   readonly #republish: Array<() => void> = []
   readonly #withdraw: Array<() => void> = []
+  /** Nothing else holds them strongly. */
+  readonly #refreshes: Array<() => void> = []
+  /** One entry for each policy that the stage serves. */
+  readonly #byPolicy = new Map<string, Meters>()
+  readonly #byPolicyInShadow = new Map<string, Meters>()
+  readonly #kinds: EventKinds
   readonly #ownKinds: EventKinds
   readonly #runtime: Runtime.Runtime<never> | undefined
 
   constructor(stage: string, runtime: Runtime.Runtime<never> | undefined, kinds: EventKinds = {}) {
-    super(stage, { ...commonEvents, ...kinds })
+    this.stage = stage
+    this.#kinds = { ...commonEvents, ...kinds }
     this.#ownKinds = kinds
     this.#runtime = runtime
   }
@@ -84,23 +84,24 @@ export class Reporter<in Own extends Tagged = never> extends CallReporter<Own> {
     /** The clock of the fiber that set it last, since a stage may be built on one clock and called on another. */
     let time: Time | undefined
     const refresh = () => {
-      if (time !== undefined) publish?.((last = valueAt!(time.now())))
+      if (time !== undefined) set?.((last = valueAt!(time.now())), weakRefresh)
     }
-    const connect = () => this.#home && gaugeIn(this.#home, metric, valueAt && new WeakRef(refresh))
-    let publish = connect()
+    const weakRefresh = valueAt && new WeakRef(refresh)
+    this.#refreshes.push(refresh)
+    let set = this.#home?.gauge(metric)
     this.#republish.push(() => {
-      publish = connect()
-      if (last !== undefined) publish?.(last)
+      set = this.#home?.gauge(metric)
+      if (last !== undefined) set?.(last, weakRefresh)
     })
     this.#withdraw.push(() => {
-      publish?.(0)
-      publish = undefined
+      set?.(0, weakRefresh)
+      set = undefined
     })
     return (value) => {
       const fiber = valueAt && runningFiber()
       if (fiber !== undefined) time = timeOf(fiber)
       last = value
-      publish?.(value)
+      set?.(value, weakRefresh)
     }
   }
 
@@ -110,13 +111,32 @@ export class Reporter<in Own extends Tagged = never> extends CallReporter<Own> {
     for (const withdraw of this.#withdraw) withdraw()
   }
 
+  /** Reports something that happened in a call, under that call's policy. */
+  emit(call: ReportedCall, event: Happening | Own): void {
+    this.record(call, event)
+    publish(call, this.stage, event, isPolicyEvent(event))
+  }
+
+  /** @internal The metrics and the span event of `emit`, without the event streams. */
+  record(call: ReportedCall, event: Tagged): void {
+    const { isShadow, name } = call.state.policy
+    const kind = this.#kinds[event._tag]
+    if (kind === undefined) return
+    const byPolicy = isShadow ? this.#byPolicyInShadow : this.#byPolicy
+    let meters = byPolicy.get(name)
+    if (meters === undefined) byPolicy.set(name, (meters = metersOf(name, this.stage, isShadow)))
+    meters.record(kind, event)
+    if (kind.span !== undefined) addToSpan(call, kind.span, this.stage, event)
+  }
+
   /** Reports something that happened to the stage itself. */
   announce(event: Happening | Own): void {
     const meters = this.#home ?? metersOf(this.policy, this.stage, this.#isShadow)
-    const policy = { name: this.policy, isShadow: this.#isShadow }
-    meters.record(this.kinds[event._tag] ?? {}, event)
-    this.tell(this.listeners, policy, event)
-    if (isPolicyEvent(event)) this.tell(listeners, policy, event)
+    meters.record(this.#kinds[event._tag] ?? {}, event)
+    if (this.listeners.size === 0 && listeners.size === 0) return
+    const whole = labelled({ name: this.policy, isShadow: this.#isShadow }, this.stage, event)
+    for (const listener of this.listeners) listener(whole)
+    if (isPolicyEvent(event)) for (const listener of listeners) listener(whole)
   }
 
   /** Logs through the logger that the stage was built with. It is for changes of state, never for single calls. */

@@ -14,6 +14,7 @@ import type { AnyFiber } from "../compat/fiber.js"
 import { uninterruptibleMask } from "../compat/regions.js"
 import { type Batch, fromPull, type Pull, toPull } from "../compat/stream.js"
 import type { Call, CallContext } from "./call.js"
+import { reportTimedOut } from "./callReporter.js"
 import { runUntil } from "./childFiber.js"
 import { contextOf, underContext, withContext } from "./context.js"
 import { localError, TimedOut } from "./errors.js"
@@ -159,7 +160,7 @@ export const afterRunningFor = (
 }
 
 export const idleTimedOut = (call: Call, idleMillis: number, cut: AnyExit): Exit.Exit<never, TimedOut> => {
-  call.state.policy.timeouts.emit(call, { _tag: "TimedOut", limit: "read" })
+  reportTimedOut(call, "read")
   const fields = { policy: call.policy, limit: "read", duration: Duration.millis(idleMillis) } as const
   return withDefectsOf(cut, Cause.fail(localError(TimedOut, fields, { owner: call.state })))
 }

@@ -21,14 +21,13 @@ const LONGEST_BEHIND_MILLIS = 600_000
 
 /** A policy as its stages in shadow see it. What they report through it is marked. */
 class ShadowPolicy extends PolicyState {
-  override readonly isShadow = true
   override readonly listeners: Set<Listener>
 
   constructor(
     private readonly real: PolicyState,
     classify: Classify | undefined
   ) {
-    super({ name: real.name, classify, hungAfterMillis: undefined }, false)
+    super({ name: real.name, classify, hungAfterMillis: undefined }, false, undefined, true)
     this.listeners = real.listeners
     this.startAtZero()
   }

@@ -28,8 +28,8 @@ type AnyEffect = Effect.Effect<unknown, unknown, unknown>
 const MOST_REPEATS = 16
 
 class ShadowState extends CallState {
-  override outwards(visit: (state: SharedState) => void): void {
-    visit(this)
+  override outwards(): ReadonlyArray<SharedState> {
+    return [this]
   }
 }
 

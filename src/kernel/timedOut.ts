@@ -5,6 +5,7 @@ import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
 import * as Exit from "effect/Exit"
 import type { Call, History } from "./call.js"
+import { reportTimedOut } from "./callReporter.js"
 import { isExcusedByPause } from "./classify.js"
 import { isLocalRefusal, isRefusal, localError, TimedOut } from "./errors.js"
 import { errorOf, withDefectsOf } from "./verdict.js"
@@ -24,11 +25,10 @@ export const wasCut = (call: Call, exit: AnyExit): boolean => {
 export const reportTimeout = (call: Call): TimedOut["limit"] => {
   const { deadline, state } = call
   const limit = deadline === undefined ? "attempt" : deadline.owner === state ? deadline.scope : "inherited"
-  if (deadline === undefined || state.reported !== deadline)
-    state.policy.timeouts.emit(call, { _tag: "TimedOut", limit })
+  if (deadline === undefined || state.reported !== deadline) reportTimedOut(call, limit)
   state.reported = deadline
   if (limit === "inherited") {
-    state.outwards((each) => (each.metInheritedDeadline ||= each.outside.deadline?.owner === deadline!.owner))
+    for (const each of state.outwards()) each.metInheritedDeadline ||= each.outside.deadline?.owner === deadline!.owner
   }
   return limit
 }

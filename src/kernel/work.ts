@@ -17,6 +17,9 @@ type AnyExit = Exit.Exit<unknown, unknown>
 export const perform = (view: Call): Effect.Effect<unknown, unknown, unknown> => {
   const { facts, state } = view
   const startedAt = view.now()
+  // Only eager stages that did not wait lead here with a shared reading. A success passes them again in one step.
+  const isInOneStep = state.sharedNow !== undefined
+  state.sharedNow = undefined
   if (view.isOverdue(startedAt)) return timedOut(view)
   const held = view.hold(true, startedAt)
   if (held !== undefined) return Effect.flatMap(held, () => perform(view))
@@ -29,13 +32,20 @@ export const perform = (view: Call): Effect.Effect<unknown, unknown, unknown> =>
   const { observer } = state.outside
   const mayWait = view.mayWait || !state.policy.shedsItsWork
   const context = new ContextRecord(view.deadline, view.priority, view, mayWait, observer)
-  const finish = (ended: AnyExit) => conclude(view, ended, startedAt, marked, writes)
+  const finish = (ended: AnyExit) => conclude(view, ended, startedAt, marked, writes, isInOneStep)
   const direct = facts.transport?.runWork?.(view, context)
   const attempt = direct === undefined ? expose(view, view.work, context, finish) : withExit(direct, finish)
   return observer === undefined ? attempt : observer.attempt(view, attempt)
 }
 
-const conclude = (view: Call, ended: AnyExit, startedAt: number, marked: Marked, writes: number): AnyExit => {
+const conclude = (
+  view: Call,
+  ended: AnyExit,
+  startedAt: number,
+  marked: Marked,
+  writes: number,
+  isInOneStep: boolean
+): AnyExit => {
   const { record, state } = view
   const now = view.now()
   state.workEnded(now)
@@ -47,11 +57,15 @@ const conclude = (view: Call, ended: AnyExit, startedAt: number, marked: Marked,
   } else state.failureRules?.markEnd(view, ended, marked, writes)
   const exit = isCut ? timedOut(view, ended) : ended
   const verdict = isUnstartedInside(view, exit) ? "ignore" : judge(view, exit, startedAt)
-  if (verdict !== "success") state.failureRules?.notePushback(view, exit, verdict)
-  else if (!view.isPacedByCaller && state.time.pausedMillisSince(startedAt, now) === 0)
-    state.policy.recordSuccess(now - startedAt)
-  if (verdict === "success") state.policy.trouble.succeeded()
-  else if (verdict === "transient" && !isCut) state.policy.trouble.failed(now)
+  if (verdict === "success") {
+    if (isInOneStep) state.sharedNow = now
+    state.policy.trouble.succeeded()
+    const isTypical = !view.isPacedByCaller && state.time.pausedMillisSince(startedAt, now) === 0
+    if (isTypical) state.policy.recordSuccess(now - startedAt)
+  } else {
+    state.failureRules?.notePushback(view, exit, verdict)
+    if (verdict === "transient" && !isCut) state.policy.trouble.failed(now)
+  }
   noteError(view, exit, verdict, startedAt)
   record.recordResult(exit, verdict)
   return exit

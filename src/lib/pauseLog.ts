@@ -10,11 +10,8 @@ const MAX_PAUSES = 64
 export class PauseLog {
   readonly #pauses: Array<{ readonly from: number; readonly to: number }> = []
   #lastBeatAt: number | undefined
-
   /** When the latest pause ended. */
-  get resumedAt(): number {
-    return this.#pauses.at(-1)?.to ?? -Infinity
-  }
+  resumedAt: number = -Infinity
 
   /** Whether a pause has ended that no beat has recorded yet. */
   isBeatOverdue(now: number): boolean {
@@ -22,8 +19,9 @@ export class PauseLog {
   }
 
   beat(now: number): void {
-    if (this.isBeatOverdue(now) && this.#pauses.push({ from: this.#lastBeatAt!, to: now }) > MAX_PAUSES) {
-      this.#pauses.shift()
+    if (this.isBeatOverdue(now)) {
+      this.resumedAt = now
+      if (this.#pauses.push({ from: this.#lastBeatAt!, to: now }) > MAX_PAUSES) this.#pauses.shift()
     }
     this.#lastBeatAt = now
   }

@@ -5,7 +5,7 @@
 import type * as Effect from "effect/Effect"
 import type * as Fiber from "effect/Fiber"
 import { forkVirtual, makeClock, type TimeSource } from "../compat/virtualFibers.js"
-import { withoutMetrics } from "../kernel/metrics.js"
+import { withoutMetrics } from "../kernel/series.js"
 import { type AnyFiber, type Cancel, SetTimer, type Time, timeOf } from "../kernel/time.js"
 import { TimerHeap } from "./timerHeap.js"
 

@@ -14,7 +14,6 @@ import { type Event, type Listener, listeners } from "../kernel/events.js"
 import { afterwards } from "../kernel/chain.js"
 import { checkOf } from "../kernel/options.js"
 import type { Verdict } from "../kernel/verdict.js"
-import { Reporter } from "../kernel/reporter.js"
 import { type AnyFiber, type Time, timeOf } from "../kernel/time.js"
 
 export interface Options {
@@ -85,10 +84,9 @@ const record = <A, E, R>(effect: Effect.Effect<A, E, R>, time: Time): Effect.Eff
     }
   }
   // A change of state names no call, so it is recorded if one of this call's fibers is running.
-  const listener: Listener = (event, source) => {
+  const listener: Listener = (event) => {
     const fiber = runningFiber()
-    const isOurs = fiber !== undefined && contextOf(fiber).observer === observer
-    if (isOurs && source instanceof Reporter) observer.event(event)
+    if (fiber !== undefined && contextOf(fiber).observer === observer) observer.event(event)
   }
   return Effect.acquireUseRelease(
     Effect.sync(() => listeners.add(listener)),

@@ -3,12 +3,12 @@
  * needs it can bring it, or `kernel/failureRules.ts`. A twin in `compat/v4` goes by the name of its original.
  */
 export const smallBundle = {
-  compat: "assume batching checkFibers clock fiber metric onExit regions stream",
+  compat: "assume batching checkFibers clock fiber joinSteps metric onExit regions stream",
   "compat/effect": "Cause Duration Effect ExecutionStrategy Fiber Schema",
   kernel:
-    "attempt callReporter callState callView chain childFiber classify context controls deadline dependencies " +
-    "engine errors eventStream events health hostClock hostTimers lastErrors latencies metrics openResult optionKinds options " +
-    "pause policy policyState readFields repeats scoped time timedOut unknownFacts verdict work",
+    "attempt bareEngine callReporter callState callView chain childFiber classify context controls deadline dependencies " +
+    "errors eventStream health hostClock hostTimers lastErrors latencies openResult optionKinds options " +
+    "pause policy policyState readFields repeats scoped series time timedOut unknownFacts verdict work",
   "kernel/diagnosis": "basic chain network",
   lib: "linkedList nearest pauseLog percentile recentMap shortKey status",
   "stages/timeout": "Timeout adaptive within"

@@ -7,8 +7,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import type * as Tracer from "effect/Tracer"
-import { onExit } from "../onExit.js"
-import { callback, later, withExit } from "./regions.js"
+import { later, withExit } from "./regions.js"
 
 export { later }
 
@@ -42,7 +41,7 @@ export const servicesOf = (fiber: AnyFiber): Context.Context<never> => fiber.con
 export const isInterruptible = (fiber: AnyFiber): boolean => internalsOf(fiber).interruptible
 
 /** A fiber loses its context as it ends, so this one is given it back. */
-export const frozenFiber: Effect.Effect<AnyFiber> = Effect.withFiberSucceed(({ context }) => {
+export const frozenFiber: Effect.Effect<AnyFiber> = /* @__PURE__ */ Effect.withFiberSucceed(({ context }) => {
   const fiber = Effect.runForkWith(context)(Effect.void)
   fiber.setContext(context)
   return fiber
@@ -55,17 +54,11 @@ export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => later(fiber, 
 const MAX_STACKED_FIBERS = 32
 let stackedFibers = 0
 
-/** An observer that resumes a waiting fiber with another's exit. */
-export const resuming =
-  <A, E>(fiber: Fiber.Fiber<A, E>, resume: (result: Effect.Effect<Exit.Exit<A, E>>) => void) =>
-  (exit: Exit.Exit<A, E>): void => {
-    if (++stackedFibers > MAX_STACKED_FIBERS) later(fiber, () => resume(Exit.succeed(exit)))
-    else resume(Exit.succeed(exit))
-    stackedFibers--
-  }
-
-export const awaitExit = <A, E>(fiber: Fiber.Fiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
-  callback((resume) => onExit(fiber, resuming(fiber, resume)))
+export const resumeAfter = <A>(child: AnyFiber, resume: (result: A) => void, result: A): void => {
+  if (++stackedFibers > MAX_STACKED_FIBERS) later(child, () => resume(result))
+  else resume(result)
+  stackedFibers--
+}
 
 export const firstError = <E>({ reasons }: Cause.Cause<E>): E | undefined => reasons.find(Cause.isFailReason)?.error
 

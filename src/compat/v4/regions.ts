@@ -3,6 +3,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Fiber from "effect/Fiber"
 import { assume } from "../assume.js"
+import { joined, type Next } from "../joinSteps.js"
 
 /** Effect 4's own put nothing in the old generation. */
 export { interruptible, uninterruptible, uninterruptibleMask } from "effect/Effect"
@@ -31,41 +32,48 @@ export const scheduledCallback = <A, E = never, R = never>(
     })
   )
 
+type AnyExit = Exit.Exit<unknown, unknown>
+
 const ARGS = "~effect/Effect/args"
 
 /** `Effect.exit` and `Effect.flatMap` as one instruction. It inherits the rest from that of `Effect.exit`. */
-class WithExit<A, E> {
+class WithExit {
   declare readonly [ARGS]: unknown
 
   constructor(
     effect: unknown,
-    private readonly next: (exit: Exit.Exit<A, E>) => unknown
+    readonly next: Next
   ) {
     this[ARGS] = effect
   }
 
-  "~effect/Effect/successCont"(value: A, _fiber: unknown, exit?: Exit.Exit<A, E>): unknown {
+  "~effect/Effect/successCont"(value: unknown, _fiber: unknown, exit?: AnyExit): unknown {
     return this.next(exit ?? Exit.succeed(value))
   }
 
-  "~effect/Effect/failureCont"(cause: Cause.Cause<E>, _fiber: unknown, exit?: Exit.Exit<A, E>): unknown {
+  "~effect/Effect/failureCont"(cause: Cause.Cause<unknown>, _fiber: unknown, exit?: AnyExit): unknown {
     return this.next(exit ?? Exit.failCause(cause))
   }
 }
 Object.setPrototypeOf(WithExit.prototype, Object.getPrototypeOf(Effect.exit(Effect.yieldNow)))
 
+const continued = (effect: unknown, next: Next): never => new WithExit(effect, next) as never
+
 export const withExit = <A, E, R, B, E2, R2>(
   effect: Effect.Effect<A, E, R>,
   f: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2, R2>
-): Effect.Effect<B, E2, R | R2> => new WithExit(effect, f) as never
+): Effect.Effect<B, E2, R | R2> =>
+  effect instanceof WithExit
+    ? continued(effect[ARGS], joined(effect.next, f as Next, continued))
+    : continued(effect, f as Next)
 
 export const afterwards = <A, E, R>(
   effect: Effect.Effect<A, E, R>,
   f: (exit: Exit.Exit<A, E>) => void
 ): Effect.Effect<A, E, R> =>
-  Effect.onExitPrimitive(effect, (exit) => {
+  withExit(effect, (exit) => {
     f(exit)
-    return undefined
+    return exit
   })
 
 export const checkRegions = (): void =>

@@ -190,6 +190,7 @@ const resendOf = (reporter: Reporter, { dependencies, settings }: SendQueue): Po
   policyOf({
     name: "resend",
     cooperative: true,
+    eager: true,
     reporter,
     explain: () => ({ repeats: resendRepeats }),
     state: () => (settings().perKey ? {} : { afterMillis: overdueMillis(dependencies.common.traffic) }),

@@ -102,6 +102,7 @@ const create = (stage: Stage.Instance<Settings>) =>
 
     return stage.policy({
       cooperative: true,
+      eager: true,
       settings: () => describe(settings),
       state: (now) => {
         const delayMillis = delayMillisAt(now)

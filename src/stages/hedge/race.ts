@@ -6,9 +6,9 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import { type AnyFiber, ChildFiber, exitOf, interrupt } from "../../compat/fiber.js"
+import { type AnyFiber, ChildFiber, exitOf, interrupt, resumeAfter, runningFiber } from "../../compat/fiber.js"
 import { onExit } from "../../compat/onExit.js"
-import { scheduledCallback, uninterruptible } from "../../compat/regions.js"
+import { callback, uninterruptibleMask } from "../../compat/regions.js"
 import type { Call, CallContext } from "../../kernel/call.js"
 import { withExit } from "../../kernel/chain.js"
 import { atDeadline, keepForks } from "../../kernel/childFiber.js"
@@ -49,14 +49,13 @@ const logDefects = (exit: Exit.Exit<unknown, unknown>): Effect.Effect<void> =>
     ? Effect.logError("a hedged attempt that was dropped had a defect", exit.cause)
     : Effect.void
 
-/** For a cooperative stage: yields the first success, or else the last real result. */
+/** For a cooperative stage, which may be eager: yields the first success, or else the last real result. */
 export const race = <A, E, R>(
   next: (call: Call) => Effect.Effect<A, E, R>,
   call: Call,
   trigger: Trigger,
   reporter: Reporter
-): Effect.Effect<A, E, R> =>
-  Effect.withFiberRuntime<A, E, R>((fiber) => new Race(next, call, trigger, reporter, fiber).run())
+): Effect.Effect<A, E, R> => new Race(next, call, trigger, reporter, runningFiber()!).run()
 
 class Race<A, E, R> implements Attempts {
   readonly views: Array<Call> = []
@@ -78,16 +77,17 @@ class Race<A, E, R> implements Attempts {
   ) {}
 
   run(): Effect.Effect<A, E, R> {
-    const over = scheduledCallback<void>((resume) => {
+    // The attempts start in a later step.
+    this.call.state.sharedNow = undefined
+    const over = callback<void>((resume) => {
       this.#start()
-      if (this.#isOver) return resume(Effect.void)
+      if (this.#isOver) return resume(Exit.void)
       this.#resume = resume
       this.#setTimer(this.trigger.firstWaitMillis)
     })
-    return Effect.matchCauseEffect(this.call.interruptible(over), {
-      onSuccess: () => this.#finish(),
-      onFailure: (cause) => Effect.zipRight(this.#stopAllBut(undefined), Effect.failCause(cause))
-    })
+    return withExit(this.call.restore(over), (waited) =>
+      waited._tag === "Success" ? this.#finish() : this.#stopAllBut(undefined, () => Exit.failCause(waited.cause))
+    )
   }
 
   add(): void {
@@ -123,11 +123,13 @@ class Race<A, E, R> implements Attempts {
 
     // The result is set aside, or an interruption as the fiber ends would lose it.
     let result: Exit.Exit<A, E> | undefined
-    const attempt = withExit(this.next(view), (exit) => {
-      result = exit
-      return exit._tag === "Success" ? keepForks(view, exit.value, this.call.state.fiber) : Effect.void
-    }) as Effect.Effect<void, never, R>
-    const child = new ChildFiber(this.fiber, uninterruptible(attempt), currentContext, contextOf(this.fiber))
+    const attempt = uninterruptibleMask(() =>
+      withExit(this.next(view), (exit) => {
+        result = exit
+        return exit._tag === "Success" ? keepForks(view, exit.value, this.call.state.fiber) : Effect.void
+      })
+    ) as Effect.Effect<void, never, R>
+    const child = new ChildFiber(this.fiber, attempt, currentContext, contextOf(this.fiber))
     this.#children.push(child)
     const report = (own: Exit.Exit<void>) => this.#ended(view, index, result ?? (own as Exit.Exit<never>))
     const finished = exitOf(child.fiber)
@@ -142,7 +144,7 @@ class Race<A, E, R> implements Attempts {
     const isServedByStage = exit._tag === "Success" && view.workStartedAt === undefined
     if (ending.verdict === "success" || isServedByStage) this.#winner ??= ending
     this.trigger.ended?.(view, index, ending.verdict)
-    if (this.#isOver) this.#resume?.(Effect.void)
+    if (this.#isOver && this.#resume !== undefined) resumeAfter(this.#children[index]!.fiber, this.#resume, Exit.void)
   }
 
   /** When no attempt succeeded, the caller gets the result with the highest weight: a real error before a refusal. */
@@ -156,7 +158,7 @@ class Race<A, E, R> implements Attempts {
     const chosen =
       this.#winner ?? this.#endings.reduce((best, each) => (this.#weightOf(each) >= this.#weightOf(best) ? each : best))
     const { exit, index, verdict } = chosen
-    return Effect.flatMap(this.#stopAllBut(chosen), () => {
+    return this.#stopAllBut(chosen, () => {
       const view = this.views[index]!
       // The stages further out measure latency from the start of the chosen attempt.
       if (view.workStartedAt !== undefined) call.record.recordStart(view.workStartedAt)
@@ -167,23 +169,23 @@ class Race<A, E, R> implements Attempts {
     })
   }
 
-  /** Interrupts the other attempts, waits for their finalizers, and frees their results. */
-  #stopAllBut(kept: Ending<A, E> | undefined): Effect.Effect<void> {
+  /** Interrupts the other attempts, waits for their finalizers, frees their results, and goes on. */
+  #stopAllBut(kept: Ending<A, E> | undefined, andThen: () => Effect.Effect<A, E>): Effect.Effect<A, E> {
     // Fibers that the attempt has left running in the background may still start unrepeatable work.
     this.#claimant ??= kept?.index ?? 0
     this.#resume = undefined
     this.#cancelTimer?.()
-    if (kept !== undefined && this.views.length === 1) return Exit.void
+    if (kept !== undefined && this.views.length === 1) return andThen()
     this.#interruptAllBut(kept?.index)
-    return Effect.flatMap(
-      Effect.forEach(this.#children, ({ fiber }) => Fiber.await(fiber), { discard: true }),
-      () =>
-        Effect.forEach(
-          this.#endings.filter((each) => each !== kept && !isInterruption(each.exit)),
-          ({ exit }) => Effect.zipRight(logDefects(exit), this.call.discard(exit)),
-          { discard: true }
-        )
+    const ended = Effect.forEach(this.#children, ({ fiber }) => Fiber.await(fiber), { discard: true })
+    const freed = Effect.flatMap(ended, () =>
+      Effect.forEach(
+        this.#endings.filter((each) => each !== kept && !isInterruption(each.exit)),
+        ({ exit }) => Effect.zipRight(logDefects(exit), this.call.discard(exit)),
+        { discard: true }
+      )
     )
+    return Effect.flatMap(freed, andThen)
   }
 
   #claim(index: number): boolean {

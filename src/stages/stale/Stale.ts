@@ -92,7 +92,7 @@ export const descriptor = Stage.define({
         if (stale === undefined) return exit
         return Effect.map(call.discard(exit), () => {
           call.record.recordResult(Exit.succeed(stale.value), "success")
-          call.state.outwards((each) => builtOnStale.add(each))
+          for (const each of call.state.outwards()) builtOnStale.add(each)
           const { onStale } = call.facts
           if (call.state.policy.isShadow) return stale.value as A
           const told: unknown = onStale?.({ ageMillis: stale.ageMillis, cause: payloadOf(exit) })

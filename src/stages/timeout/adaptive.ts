@@ -79,6 +79,7 @@ export const makeAdaptive = (
     name: "timeout",
     explain: () => ({ timeLimit: { usualMillis: settings.baseMillis, longestMillis: settings.maxMillis } }),
     cooperative: true,
+    eager: true,
     settings: () => ({ durationMillis: settings.maxMillis, adaptive: true, ...settings }),
     state: (now) => ({ limitMillis: limitMillisAt(now) }),
     run: (next, call) => {

@@ -1,12 +1,14 @@
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type * as Fiber from "effect/Fiber"
-import { interrupt, resuming } from "../fiber.js"
+import { interrupt, resumeAfter } from "../fiber.js"
 
 export * from "effect/Fiber"
 
 const awaitFiber = <A, E>(fiber: Fiber.Fiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
-  Effect.callback((resume) => Effect.sync(fiber.addObserver(resuming(fiber, resume))))
+  Effect.callback((resume) =>
+    Effect.sync(fiber.addObserver((exit) => resumeAfter(fiber, resume, Effect.succeed(exit))))
+  )
 
 export { awaitFiber as await }
 export type { Fiber as RuntimeFiber } from "effect/Fiber"
