@@ -17,10 +17,11 @@ import type { Call, CallContext } from "./call.js"
 import { reportTimedOut } from "./callReporter.js"
 import { runUntil } from "./childFiber.js"
 import { contextOf, underContext, withContext } from "./context.js"
-import { localError, TimedOut } from "./errors.js"
+import type { TimedOut } from "./errors.js"
 import { Held } from "./openResult.js"
 import { checkOf } from "./options.js"
 import type { Cancel } from "./time.js"
+import { makeTimedOut } from "./timedOutError.js"
 import { withDefectsOf } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
@@ -162,5 +163,5 @@ export const afterRunningFor = (
 export const idleTimedOut = (call: Call, idleMillis: number, cut: AnyExit): Exit.Exit<never, TimedOut> => {
   reportTimedOut(call, "read")
   const fields = { policy: call.policy, limit: "read", duration: Duration.millis(idleMillis) } as const
-  return withDefectsOf(cut, Cause.fail(localError(TimedOut, fields, { owner: call.state })))
+  return withDefectsOf(cut, Cause.fail(makeTimedOut(fields, { owner: call.state })))
 }

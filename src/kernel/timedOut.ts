@@ -7,7 +7,8 @@ import * as Exit from "effect/Exit"
 import type { Call, History } from "./call.js"
 import { reportTimedOut } from "./callReporter.js"
 import { isExcusedByPause } from "./classify.js"
-import { isLocalRefusal, isRefusal, localError, TimedOut } from "./errors.js"
+import { isLocalRefusal, isRefusal, type TimedOut } from "./errors.js"
+import { isTimedOut, makeTimedOut } from "./timedOutError.js"
 import { errorOf, withDefectsOf } from "./verdict.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
@@ -36,7 +37,7 @@ export const reportTimeout = (call: Call): TimedOut["limit"] => {
 /** An earlier timeout is skipped as a cause: it explains nothing, and the chain could grow without end. */
 export const historyForTimeout = (call: Call): History => {
   const history = call.history()
-  return history.cause instanceof TimedOut ? { ...history, cause: history.cause.cause } : history
+  return isTimedOut(history.cause) ? { ...history, cause: history.cause.cause } : history
 }
 
 /** Fails with `TimedOut`, keeping any defect that a finalizer raised as the work was cut. */
@@ -47,9 +48,9 @@ export const timedOut = (call: Call, cut: AnyExit = Exit.void): Exit.Exit<never>
   const history = historyForTimeout(call)
   // If the dependency only hangs, this timeout is the cause of later refusals. A copy is kept, which holds no call.
   const { lastErrors } = call.state.policy
-  if (counts && history.cause === undefined) lastErrors.failed(call, localError(TimedOut, fields), call.now())
+  if (counts && history.cause === undefined) lastErrors.failed(call, makeTimedOut(fields), call.now())
   const wasPaused = !counts && isExcusedByPause(call)
-  const error = localError(TimedOut, fields, { ...history, deadlineOwner: owner, counts, wasPaused })
+  const error = makeTimedOut(fields, { ...history, deadlineOwner: owner, counts, wasPaused })
   // The `Timeout` stage has put `TimedOut` in the policy's error type, so the stage that waited need not declare it.
   return withDefectsOf(cut, Cause.fail(error)) as Exit.Exit<never>
 }

@@ -25,12 +25,10 @@ for (const [major, folder] of [
   [4, "v4"]
 ] as const) {
   const bare = await bundle(folder, "")
-  const schema = await bundle(folder, 'import { TaggedError } from "effect/Schema"; console.log(TaggedError)')
   const timeout = await bundle(folder, 'import { Timeout } from "./dist/index.js"; console.log(Timeout.make)')
   const listed = await bundle(folder, 'import { Policy, Timeout } from "./dist/index.js"; console.log(Policy, Timeout)')
   console.log(
     `Effect ${major}: our own code ${kB(timeout(OURS))}, or ${kB(listed(OURS))} with Policy; ` +
-      `more of Effect ${kB(timeout(OF_EFFECT) - bare(OF_EFFECT))}, ` +
-      `of which Schema.TaggedError ${kB(schema(OF_EFFECT) - bare(OF_EFFECT))}`
+      `more of Effect ${kB(timeout(OF_EFFECT) - bare(OF_EFFECT))}, or ${kB(listed(OF_EFFECT) - bare(OF_EFFECT))}`
   )
 }

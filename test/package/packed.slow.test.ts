@@ -120,7 +120,7 @@ describe.each([
   ["effect-resilience", () => alone],
   ["effect-resilience/v4", () => four]
 ])("a bundle that uses only Timeout from %s", (entry, project) => {
-  it("holds the listed modules, in under 45 kB, and neither Effect's queues nor its schedules", async () => {
+  it("holds the listed modules, in under 42 kB, and none of Effect's queues, schedules and schemas", async () => {
     const stdin = { contents: `import { Timeout } from "${entry}"; console.log(Timeout.make)`, resolveDir: project() }
     const { metafile } = await build({ stdin, bundle: true, format: "esm", minify: true, write: false, metafile: true })
     const held = Object.entries(Object.values(metafile.outputs)[0].inputs).filter(([, each]) => each.bytesInOutput > 0)
@@ -132,10 +132,32 @@ describe.each([
 
     expect(names).toContain("stages/timeout/Timeout")
     expect(names.filter((name) => !allowed.includes(name))).toEqual([])
-    expect(own.reduce((sum, [, each]) => sum + each.bytesInOutput, 0)).toBeLessThan(45_000)
-    expect(held.map(([path]) => path).filter((path) => /effect\/dist\/.*\b(queue|schedule)\.js$/i.test(path))).toEqual(
-      []
-    )
+    expect(own.reduce((sum, [, each]) => sum + each.bytesInOutput, 0)).toBeLessThan(42_000)
+    expect(
+      held.map(([path]) => path).filter((path) => /effect\/dist\/.*\b(queue|schedule|schema)\.js$/i.test(path))
+    ).toEqual([])
+  })
+
+  it("fails with a TimedOut that looks the same as one with a schema", async () => {
+    const outputOf = async (more) => {
+      const contents = `import * as Effect from "effect/Effect"; import { Errors, Timeout } from "${entry}"; ${more}
+        const late = Effect.flatMap(Timeout.make(1), (timeout) => timeout(Effect.never))
+        const error = await Effect.runPromise(Effect.catchTag(late, "TimedOut", Effect.succeed))
+        console.log("fields" in error.constructor, Effect.isEffect(error), String(error), JSON.stringify(error))`
+      const outfile = join(project(), "bundle.js")
+      await build({ stdin: { contents, resolveDir: project() }, bundle: true, format: "esm", outfile })
+      return run(project(), process.execPath, outfile)
+    }
+    const [plain, withSchema] = [await outputOf(""), await outputOf("globalThis.kept = Errors.TimedOut")]
+    expect(plain).toMatch(/^false true TimedOut: unnamed: the overall timeout of 1ms ran out {"policy"/)
+    expect(withSchema).toBe(plain.replace("false", "true"))
+  })
+
+  it("makes errors that are instances of Errors.TimedOut once a later chunk has brought that", async () => {
+    const kernel = `./node_modules/${entry.replace(manifest.name, "$&/dist")}/kernel`
+    const program = `const error = (await import("${kernel}/timedOutError.js")).makeTimedOut({})
+      console.log("fields" in error.constructor, error instanceof (await import("${entry}")).Errors.TimedOut)`
+    expect(await run(project(), process.execPath, "--input-type=module", "--eval", program)).toBe("false true")
   })
 })
 

@@ -4,11 +4,11 @@
  */
 export const smallBundle = {
   compat: "assume batching checkFibers clock fiber joinSteps metric onExit regions stream",
-  "compat/effect": "Cause Duration Effect ExecutionStrategy Fiber Schema",
+  "compat/effect": "Cause Duration Effect ExecutionStrategy Fiber",
   kernel:
     "attempt bareEngine callReporter callState callView chain childFiber classify context controls deadline dependencies " +
-    "errors eventStream health hostClock hostTimers lastErrors latencies openResult optionKinds options " +
-    "pause policy policyState readFields repeats scoped series time timedOut unknownFacts verdict work",
+    "errors errorText eventStream health hostClock hostTimers lastErrors latencies openResult optionKinds options origin " +
+    "pause policy policyState readFields repeats scoped series time timedOut timedOutError unknownFacts verdict work",
   "kernel/diagnosis": "basic chain network",
   lib: "linkedList nearest pauseLog percentile recentMap shortKey status",
   "stages/timeout": "Timeout adaptive within"
