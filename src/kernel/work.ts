@@ -58,7 +58,7 @@ const conclude = (
   const exit = isCut ? timedOut(view, ended) : ended
   const verdict = isUnstartedInside(view, exit) ? "ignore" : judge(view, exit, startedAt)
   if (verdict === "success") {
-    if (isInOneStep) state.sharedNow = now
+    if (isInOneStep && exit._tag === "Success") state.sharedNow = now
     state.policy.trouble.succeeded()
     const isTypical = !view.isPacedByCaller && state.time.pausedMillisSince(startedAt, now) === 0
     if (isTypical) state.policy.recordSuccess(now - startedAt)

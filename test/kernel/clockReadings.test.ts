@@ -1,7 +1,7 @@
 /** The library's stages share readings of the clock. That must hide no time from anyone. */
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber, Option, Stream } from "effect"
-import { Breaker, ConcurrencyLimit, Hedge, Policy, Retry, Timeout } from "effect-resilience"
+import { Backoff, Breaker, ConcurrencyLimit, Hedge, Policy, Retry, Timeout } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
 
 const test = (name, body) => it.effect(name, () => Simulation.run(Effect.scoped(Effect.gen(body)), { seed: 1 }))
@@ -42,6 +42,16 @@ describe("time that passes in a call", () => {
     yield* Effect.fork(limit(Effect.sleep(31)))
     expect(yield* latencyOf(queued, Effect.sleep(5))).toBe(35)
   })
+
+  for (const inner of [[], [Hedge.make({ after: 100 })]]) {
+    test(`counts the backoff after an answer that is retried (hedged: ${inner.length > 0})`, function* () {
+      const retry = Retry.make({ times: 1, while: () => true, backoff: Backoff.fixed(20) })
+      const policy = yield* Policy.make([Timeout.make(1000), retry, ...inner, Timeout.make(15)])
+      let attempts = 0
+      const work = Effect.suspend(() => (++attempts === 1 ? Effect.fail({ transient: false }) : Effect.sleep(5)))
+      expect(yield* latencyOf(policy, work)).toBe(25)
+    })
+  }
 
   test("counts the finalizer of an attempt that lost a race", function* () {
     const policy = yield* Policy.make([Timeout.make(1000), Hedge.make({ after: 10, budget: false }), breaker])

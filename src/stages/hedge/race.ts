@@ -12,7 +12,7 @@ import { callback, uninterruptibleMask } from "../../compat/regions.js"
 import type { Call, CallContext } from "../../kernel/call.js"
 import { withExit } from "../../kernel/chain.js"
 import { atDeadline, keepForks } from "../../kernel/childFiber.js"
-import { contextOf, currentContext } from "../../kernel/context.js"
+import { contextOf, currentContext, millisLeft } from "../../kernel/context.js"
 import { isLocalRefusal } from "../../kernel/errors.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import type { Cancel } from "../../kernel/time.js"
@@ -77,8 +77,10 @@ class Race<A, E, R> implements Attempts {
   ) {}
 
   run(): Effect.Effect<A, E, R> {
-    // The attempts start in a later step.
-    this.call.state.sharedNow = undefined
+    // The attempts run in fibers of their own, so the stages inside take their own readings of the clock.
+    const { state } = this.call
+    const isInOneStep = state.sharedNow !== undefined
+    state.sharedNow = undefined
     const over = callback<void>((resume) => {
       this.#start()
       if (this.#isOver) return resume(Exit.void)
@@ -86,7 +88,9 @@ class Race<A, E, R> implements Attempts {
       this.#setTimer(this.trigger.firstWaitMillis)
     })
     return withExit(this.call.restore(over), (waited) =>
-      waited._tag === "Success" ? this.#finish() : this.#stopAllBut(undefined, () => Exit.failCause(waited.cause))
+      waited._tag === "Success"
+        ? this.#finish(isInOneStep)
+        : this.#stopAllBut(undefined, () => Exit.failCause(waited.cause))
     )
   }
 
@@ -102,16 +106,20 @@ class Race<A, E, R> implements Attempts {
 
   #setTimer(waitMillis: number): void {
     const { call, fiber } = this
-    if (call.isTimed && waitMillis >= call.remainingMillis()) {
+    const now = call.now()
+    if (call.isTimed && waitMillis >= millisLeft(call.deadline, now)) {
       this.#cancelTimer = atDeadline(call, fiber, () => this.#interruptAllBut(undefined))
     } else if (waitMillis !== Infinity) {
-      this.#cancelTimer = call.state.time.setTimer(fiber, waitMillis, () => {
-        if (this.#resume === undefined) return
-        const mayGrow = this.#claimant === undefined && call.mayHedge && call.remainingMillis() > 0
-        const nextMillis = mayGrow ? this.trigger.check(this, call.now()) : Infinity
-        if (!this.#isOver) this.#setTimer(nextMillis)
-      })
+      this.#cancelTimer = call.state.time.setTimer(fiber, waitMillis, () => this.#check(), now)
     }
+  }
+
+  #check(): void {
+    const { call } = this
+    if (this.#resume === undefined) return
+    const mayGrow = this.#claimant === undefined && call.mayHedge && call.remainingMillis() > 0
+    const nextMillis = mayGrow ? this.trigger.check(this, call.now()) : Infinity
+    if (!this.#isOver) this.#setTimer(nextMillis)
   }
 
   #start(): void {
@@ -136,6 +144,7 @@ class Race<A, E, R> implements Attempts {
     if (finished !== undefined) return report(finished)
     onExit(child.fiber, report)
     if ((this.#claimant ?? index) !== index) interrupt(child.fiber)
+    this.#resumeIfOver()
   }
 
   #ended(view: Call, index: number, exit: Exit.Exit<A, E>): void {
@@ -144,7 +153,13 @@ class Race<A, E, R> implements Attempts {
     const isServedByStage = exit._tag === "Success" && view.workStartedAt === undefined
     if (ending.verdict === "success" || isServedByStage) this.#winner ??= ending
     this.trigger.ended?.(view, index, ending.verdict)
-    if (this.#isOver && this.#resume !== undefined) resumeAfter(this.#children[index]!.fiber, this.#resume, Exit.void)
+    this.#resumeIfOver()
+  }
+
+  /** The start of one attempt may end another. The race then waits until it has the new one's fiber, to stop it. */
+  #resumeIfOver(): void {
+    const newest = this.#children[this.views.length - 1]
+    if (newest && this.#isOver && this.#resume) resumeAfter(newest.fiber, this.#resume, Exit.void)
   }
 
   /** When no attempt succeeded, the caller gets the result with the highest weight: a real error before a refusal. */
@@ -153,7 +168,7 @@ class Race<A, E, R> implements Attempts {
     return isLocalRefusal(errorOf(exit)) ? 1 : verdict === "ignore" ? 2 : 3
   }
 
-  #finish(): Effect.Effect<A, E> {
+  #finish(isInOneStep: boolean): Effect.Effect<A, E> {
     const { call } = this
     const chosen =
       this.#winner ?? this.#endings.reduce((best, each) => (this.#weightOf(each) >= this.#weightOf(best) ? each : best))
@@ -165,7 +180,9 @@ class Race<A, E, R> implements Attempts {
       if (index > 0 && verdict === "success") this.reporter.emit(call, { _tag: "HedgeWon", attempt: view.attempt })
       const result = wasCut(call, exit) ? timedOut(call, exit) : exit
       const inheriting = this.#children[index]!.inheritRefs()
-      return inheriting === undefined ? result : Effect.zipRight(inheriting, result)
+      if (inheriting !== undefined) return Effect.zipRight(inheriting, result)
+      if (isInOneStep && exit._tag === "Success" && verdict === "success") call.state.sharedNow = call.now()
+      return result
     })
   }
 

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Chunk, Duration, Effect, Exit, Fiber, FiberRef, Logger, Stream } from "effect"
+import { Chunk, Deferred, Duration, Effect, Exit, Fiber, FiberRef, Logger, Stream } from "effect"
 import { Breaker, Hedge, Policy, Retry, RetryBudget, Timeout } from "effect-resilience"
 import { readContext } from "../../../src/kernel/context.js"
 import { Simulation } from "effect-resilience/testing"
@@ -48,6 +48,13 @@ describe("Hedge: the race", () => {
     const stuck = Effect.ensuring(Effect.never, Effect.sleep(5))
     expect(yield* ending(hedge(script(stuck, ok(20, "hedge")).effect))).toEqual([125, "hedge"])
     expect(yield* ending(hedge(script(ok(110, "first"), stuck).effect))).toEqual([115, "first"])
+  })
+
+  test("waits for the finalizers of an attempt whose very start lets the first one win", function* () {
+    const hedge = yield* Hedge.make({ after: 100 })
+    const answer = yield* Deferred.make()
+    const answering = Effect.ensuring(Effect.zipRight(Deferred.succeed(answer, "first"), Effect.never), Effect.sleep(5))
+    expect(yield* ending(hedge(script(Deferred.await(answer), answering).effect))).toEqual([105, "first"])
   })
 
   test("waits for the other attempt after a failure, and gives the last failure if both fail", function* () {
