@@ -17,6 +17,7 @@ import * as RuntimeFlags from "effect/RuntimeFlags"
 import type * as Scheduler from "effect/Scheduler"
 import * as Supervisor from "effect/Supervisor"
 import type * as Tracer from "effect/Tracer"
+import { once } from "./onExit.js"
 import { withExit } from "./regions.js"
 
 export type AnyFiber = Fiber.RuntimeFiber<unknown, unknown>
@@ -85,9 +86,6 @@ export const frozenFiber: Effect.Effect<AnyFiber> = /* @__PURE__ */ Effect.forkD
 
 /** It does not wait: the fiber acts on it in a task of its own scheduler. */
 export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => fiber.unsafeInterruptAsFork(by?.id() ?? FiberId.none)
-
-/** For the observer of a child that has ended: resumes the fiber that waits for it in a `callback`. */
-export const resumeAfter = <A>(_child: AnyFiber, resume: (result: A) => void, result: A): void => resume(result)
 
 export const firstError = <E>(cause: Cause.Cause<E>): E | undefined =>
   cause._tag === "Fail" ? cause.error : Option.getOrUndefined(Cause.failureOption(cause))
@@ -160,9 +158,26 @@ export const dropperOf = <A>({ ref }: FiberLocal<A>): ((fiber: AnyFiber) => void
   }
 }
 
-/** Children start on their parent's stack, so past this depth they start from the scheduler. */
-const MAX_STACKED_CHILDREN = 32
-let stackedChildren = 0
+/** A child starts on its parent's stack, and the parent goes on from the child's. Past this depth the scheduler runs them. */
+const MAX_STACKED_FIBERS = 32
+let stackedFibers = 0
+
+let caught: Scheduler.Task | undefined
+const catching: Scheduler.Scheduler = { shouldYield: () => false, scheduleTask: (task) => (caught = task) }
+
+/** For the observer of a child that has ended: resumes the parent that waits in a `callback`, as a rule at once. */
+export const resumeNow = <A>(parent: AnyFiber, resume: (result: A) => void, result: A): void => {
+  if (stackedFibers >= MAX_STACKED_FIBERS) return resume(result)
+  const { currentScheduler } = parent
+  internalsOf(parent).currentScheduler = catching
+  resume(result)
+  internalsOf(parent).currentScheduler = currentScheduler
+  const task = caught
+  caught = undefined
+  stackedFibers++
+  task?.()
+  stackedFibers--
+}
 
 type FiberClass = new <A>(id: FiberId.Runtime, refs: FiberRefs.FiberRefs, flags: number) => Fiber.RuntimeFiber<A>
 
@@ -190,9 +205,9 @@ export const startFiber = <A, R>(
     supervisor.onStart(fiber.currentContext as Context.Context<R>, effect, Option.none(), fiber)
     fiber.addObserver((exit) => supervisor.onEnd(exit, fiber))
   }
-  if (++stackedChildren > MAX_STACKED_CHILDREN) internalsOf(fiber).resume(effect)
+  if (++stackedFibers > MAX_STACKED_FIBERS) internalsOf(fiber).resume(effect)
   else internalsOf(fiber).start(effect)
-  stackedChildren--
+  stackedFibers--
   return fiber
 }
 
@@ -213,7 +228,7 @@ class ParentScheduler implements Scheduler.Scheduler {
   }
 
   scheduleTask(task: Scheduler.Task, priority: number): void {
-    this.scheduler.scheduleTask(task, priority, this.parent)
+    this.scheduler.scheduleTask(once(task), priority, this.parent)
   }
 }
 

@@ -6,15 +6,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import { isBatching, ownRequests } from "../compat/batching.js"
-import {
-  type AnyFiber,
-  ChildFiber,
-  exitOf,
-  handForksTo,
-  interrupt,
-  resumeAfter,
-  runningFiber
-} from "../compat/fiber.js"
+import { type AnyFiber, ChildFiber, exitOf, handForksTo, interrupt, resumeNow, runningFiber } from "../compat/fiber.js"
 import { onExit } from "../compat/onExit.js"
 import { callback, withExit } from "../compat/regions.js"
 import type { Call, CallContext, Restore } from "./call.js"
@@ -114,7 +106,7 @@ export const runUntil = <A, E, R, B, E2>(
     let resume: ((ended: Effect.Effect<void>) => void) | undefined
     onExit(fiber, () => {
       cancel?.()
-      if (resume !== undefined) resumeAfter(fiber, resume, Exit.void)
+      if (resume !== undefined) resumeNow(parent, resume, Exit.void)
     })
     return callback<void>((wake) => {
       // This fiber may have yielded before this step.

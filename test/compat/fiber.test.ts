@@ -12,8 +12,10 @@ import {
   FiberLocal,
   frozenFiber,
   handForksTo,
-  isBoundTo
+  isBoundTo,
+  resumeNow
 } from "../../src/compat/fiber.js"
+import { callback } from "../../src/compat/regions.js"
 import { isEffect4 } from "../support/major.js"
 
 const self = Effect.withFiberRuntime((fiber) => Effect.succeed(fiber))
@@ -33,6 +35,18 @@ describe("Effect's fibers", () => {
       expect([child.fiber.unsafePoll().value, local.get(parent)]).toEqual(["inner", "outer"])
     })
   )
+
+  it("go on at once from a callback, and then yield to their own scheduler", async () => {
+    let resume
+    const steps = []
+    const step = (name) => Effect.sync(() => steps.push(name))
+    const waiting = callback((wake) => (resume = wake))
+    const fiber = Effect.runFork(Effect.all([waiting, step("resumed"), Effect.yieldNow(), step("yielded")]))
+    resumeNow(fiber, resume, Effect.void)
+    expect(steps).toEqual(["resumed"])
+    await Effect.runPromise(Fiber.join(fiber))
+    expect(steps).toEqual(["resumed", "yielded"])
+  })
 
   it.effect("keep their fiber refs in _fiberRefs, and a ref's stack of values as it is until the ref is set", () =>
     Effect.gen(function* () {

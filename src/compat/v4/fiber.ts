@@ -54,8 +54,8 @@ export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => later(fiber, 
 const MAX_STACKED_FIBERS = 32
 let stackedFibers = 0
 
-export const resumeAfter = <A>(child: AnyFiber, resume: (result: A) => void, result: A): void => {
-  if (++stackedFibers > MAX_STACKED_FIBERS) later(child, () => resume(result))
+export const resumeNow = <A>(fiber: AnyFiber, resume: (result: A) => void, result: A): void => {
+  if (++stackedFibers > MAX_STACKED_FIBERS) later(fiber, () => resume(result))
   else resume(result)
   stackedFibers--
 }

@@ -192,7 +192,6 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
       const state = () => stateOf(permits.local, stage.settings.limit)
       const policy = stage.policy<Overloaded | StoreUnavailable>({
         cooperative: true,
-        eager: true,
         settings: () => stage.settings.details,
         state: () => ({ ...state(), storeAvailable: member.isStoreAvailable }),
         run: (next, call) => permits.run(next, call)

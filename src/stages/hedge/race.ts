@@ -6,7 +6,7 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import { type AnyFiber, ChildFiber, exitOf, interrupt, resumeAfter, runningFiber } from "../../compat/fiber.js"
+import { type AnyFiber, ChildFiber, exitOf, interrupt, resumeNow, runningFiber } from "../../compat/fiber.js"
 import { onExit } from "../../compat/onExit.js"
 import { callback, uninterruptibleMask } from "../../compat/regions.js"
 import type { Call, CallContext } from "../../kernel/call.js"
@@ -158,8 +158,8 @@ class Race<A, E, R> implements Attempts {
 
   /** The start of one attempt may end another. The race then waits until it has the new one's fiber, to stop it. */
   #resumeIfOver(): void {
-    const newest = this.#children[this.views.length - 1]
-    if (newest && this.#isOver && this.#resume) resumeAfter(newest.fiber, this.#resume, Exit.void)
+    const isStarting = this.#children.length < this.views.length
+    if (this.#isOver && !isStarting && this.#resume !== undefined) resumeNow(this.fiber, this.#resume, Exit.void)
   }
 
   /** When no attempt succeeded, the caller gets the result with the highest weight: a real error before a refusal. */

@@ -1,14 +1,12 @@
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type * as Fiber from "effect/Fiber"
-import { interrupt, resumeAfter } from "../fiber.js"
+import { interrupt, resumeNow } from "../fiber.js"
 
 export * from "effect/Fiber"
 
 const awaitFiber = <A, E>(fiber: Fiber.Fiber<A, E>): Effect.Effect<Exit.Exit<A, E>> =>
-  Effect.callback((resume) =>
-    Effect.sync(fiber.addObserver((exit) => resumeAfter(fiber, resume, Effect.succeed(exit))))
-  )
+  Effect.callback((resume) => Effect.sync(fiber.addObserver((exit) => resumeNow(fiber, resume, Effect.succeed(exit)))))
 
 export { awaitFiber as await }
 export type { Fiber as RuntimeFiber } from "effect/Fiber"
