@@ -41,8 +41,13 @@ export const watchResponse = (request: NodeSource, responseOf: () => ServerRespo
   else if (stream !== undefined) stream.on("close", () => listener.onClose(stream.aborted || !stream.headersSent))
   else {
     const response = responseOf()
-    // A response can stay in memory long after its end, and its listeners with it.
-    response.once("close", () => listener.onClose(!response.writableEnded))
+    // A response can stay in memory long after its end, so it lets go of the listener. `once` does that at more cost.
+    let waiting: CloseListener | undefined = listener
+    response.on("close", () => {
+      const taken = waiting
+      waiting = undefined
+      taken?.onClose(!response.writableEnded)
+    })
     if (response.socket === null) closeWithSocket(response, socket)
   }
 }

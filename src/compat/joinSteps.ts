@@ -24,3 +24,9 @@ export const joined =
     }
     return result._tag === "Success" ? second(result) : continued(result, second)
   }
+
+/** An effect, and what follows its exit. */
+export interface Continuation {
+  readonly first: Effect.Effect<unknown, unknown, unknown>
+  readonly next: (exit: Exit.Exit<unknown, unknown>) => Effect.Effect<unknown, unknown, unknown>
+}

@@ -9,15 +9,35 @@ import * as FiberId from "effect/FiberId"
 import { constVoid } from "effect/Function"
 import * as Layer from "effect/Layer"
 import type * as Runtime from "effect/Runtime"
+import { assume } from "./assume.js"
 import { onExit as observe } from "./onExit.js"
 import { callback, withExit } from "./regions.js"
-import { captureRuntime, forkInCaller, manage, wakeNow } from "./rootRuntime.js"
-import { causeOfRejection, interrupt } from "./fiber.js"
+import { captureRuntime, CURRENT_FIBER, endedFiberOf, forkInCaller, manage, wakeNow } from "./rootRuntime.js"
+import { type AnyFiber, causeOfRejection, interrupt } from "./fiber.js"
 
 export interface Runner {
+  readonly isBuilt: boolean
+  /** Once it is built: calls `f` without starting a fiber, as if an ended one of the runtime's were running. */
+  asFiber<A, B>(f: (argument: A) => B, argument: A): B
   /** Starts a fiber at once, or as soon as the runtime is built. The result interrupts it. */
-  run<A>(effect: Effect.Effect<A, unknown, unknown>, onExit: (exit: Exit.Exit<A, unknown>) => void): () => void
+  run<A>(
+    effect: Effect.Effect<A, unknown, unknown>,
+    onExit: (exit: Exit.Exit<A, unknown>) => void,
+    isInterruptible?: boolean
+  ): () => void
   dispose(): Promise<void>
+}
+
+const host = globalThis as { [CURRENT_FIBER]?: AnyFiber | undefined }
+
+const asFiber = <A, B>(fiber: AnyFiber, f: (argument: A) => B, argument: A): B => {
+  const before = host[CURRENT_FIBER]
+  host[CURRENT_FIBER] = fiber
+  try {
+    return f(argument)
+  } finally {
+    host[CURRENT_FIBER] = before
+  }
 }
 
 /** The runners of one layer share its build, which is released when the last of them is disposed. */
@@ -28,6 +48,9 @@ export const makeRunner = (
   setUp: Effect.Effect<unknown, unknown, unknown>,
   layer: Layer.Layer<never, unknown> | undefined
 ): Runner => {
+  assume("the running fiber is kept in a global", () =>
+    Effect.runSync(Effect.withFiberRuntime<boolean>((fiber) => Exit.succeed(host[CURRENT_FIBER] === fiber)))
+  )
   let hasLayer = false
   const afterLayer = Effect.suspend(() => {
     hasLayer = true
@@ -36,29 +59,37 @@ export const makeRunner = (
   const all = Layer.provideMerge(Layer.scopedDiscard(afterLayer), layer ?? Layer.empty)
   const managed = manage(all as Layer.Layer<unknown, unknown>, layer && memoMaps.get(layer))
   if (layer !== undefined) memoMaps.set(layer, managed.memoMap)
-  let built: Exit.Exit<Runtime.Runtime<unknown>, unknown> | undefined
+  let built: Exit.Exit<readonly [Runtime.Runtime<unknown>, AnyFiber], unknown> | undefined
+  let standIn: AnyFiber | undefined
   /** The calls that came while the layer was being built. */
   const waiting = new Set<() => void>()
   const capture = () =>
-    managed.runFork(captureRuntime).addObserver((exit) => {
-      built ??= exit
-      // A later runner tries again, and does not get this failure.
-      if (layer !== undefined && !hasLayer) memoMaps.delete(layer)
-      for (const wake of waiting) wake()
-      waiting.clear()
-    })
+    managed
+      .runFork(Effect.map(captureRuntime, (runtime) => [runtime, endedFiberOf(runtime)] as const))
+      .addObserver((exit) => {
+        built ??= exit
+        if (Exit.isSuccess(built)) standIn = built.value[1]
+        // A later runner tries again, and does not get this failure.
+        if (layer !== undefined && !hasLayer) memoMaps.delete(layer)
+        for (const wake of waiting) wake()
+        waiting.clear()
+      })
   capture()
   // On Effect 3 the fiber that starts a build hears of its end on a later turn, even if it took no time.
   if (built === undefined) capture()
 
-  const run = <A>(effect: Effect.Effect<A, unknown, unknown>, onExit: (exit: Exit.Exit<A, unknown>) => void) => {
+  const run = <A>(
+    effect: Effect.Effect<A, unknown, unknown>,
+    onExit: (exit: Exit.Exit<A, unknown>) => void,
+    isInterruptible = true
+  ) => {
     if (built === undefined) return runLater(effect, onExit)
     if (Exit.isFailure(built)) {
       onExit(Exit.failCause(built.cause))
       return constVoid
     }
     // A fiber that ends in an error logs it as unhandled.
-    const fiber = forkInCaller(built.value, withExit(effect, Exit.succeed))
+    const fiber = forkInCaller(built.value[0], withExit(effect, Exit.succeed), isInterruptible)
     observe(fiber, (exit: Exit.Exit<Exit.Exit<A, unknown>>) =>
       onExit(Exit.isSuccess(exit) ? exit.value : Exit.failCause(exit.cause))
     )
@@ -84,6 +115,10 @@ export const makeRunner = (
   }
 
   return {
+    get isBuilt() {
+      return standIn !== undefined
+    },
+    asFiber: (f, argument) => asFiber(standIn!, f, argument),
     run,
     dispose: () => managed.dispose()
   }

@@ -12,7 +12,7 @@ import * as FiberId from "effect/FiberId"
 import * as RuntimeFlags from "effect/RuntimeFlags"
 import * as RuntimeFlagsPatch from "effect/RuntimeFlagsPatch"
 import { assume } from "./assume.js"
-import { joined, type Next } from "./joinSteps.js"
+import { type Continuation, joined, type Next } from "./joinSteps.js"
 
 interface Instruction {
   effect_instruction_i0: unknown
@@ -23,6 +23,7 @@ interface Instruction {
 }
 
 type Region = <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
+export type Masked<A = unknown, E = unknown, R = unknown> = (restore: Region) => Effect.Effect<A, E, R>
 
 const Instruction = Effect.interruptible(Effect.void).constructor as new (op: string) => Instruction
 const ENABLE = RuntimeFlagsPatch.enable(RuntimeFlags.Interruption)
@@ -43,10 +44,22 @@ export const interruptible: Region = (effect) => instruction("UpdateRuntimeFlags
 
 export const uninterruptible: Region = (effect) => instruction("UpdateRuntimeFlags", DISABLE, () => effect)
 
-export const uninterruptibleMask = <A, E, R>(f: (restore: Region) => Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
-  instruction("UpdateRuntimeFlags", DISABLE, (before: RuntimeFlags.RuntimeFlags) =>
-    f(RuntimeFlags.interruption(before) ? interruptible : uninterruptible)
-  )
+// A fiber calls this as a method of its instruction.
+function enterMask(this: Instruction, before: RuntimeFlags.RuntimeFlags): unknown {
+  return (this.effect_instruction_i2 as Masked)(RuntimeFlags.interruption(before) ? interruptible : uninterruptible)
+}
+
+export const uninterruptibleMask = <A, E, R>(f: Masked<A, E, R>): Effect.Effect<A, E, R> => {
+  const made: Instruction = instruction("UpdateRuntimeFlags", DISABLE, enterMask)
+  made.effect_instruction_i2 = f
+  return made as never
+}
+
+/** What an effect was made of, if `uninterruptibleMask` made it. */
+export const maskedOf = (effect: unknown): Masked | undefined =>
+  effect instanceof Instruction && effect.effect_instruction_i1 === enterMask
+    ? (effect.effect_instruction_i2 as Masked)
+    : undefined
 
 /** Waits until `register` calls back. An interruption runs no clean-up: `Effect.onInterrupt` adds one. */
 export const callback = <A, E = never>(
@@ -82,6 +95,12 @@ export const withExit = <A, E, R, B, E2, R2>(
   effect instanceof Instruction && effect.effect_instruction_i2 === onSuccess
     ? continued(effect.effect_instruction_i0, joined(effect.trace, f as Next, continued))
     : continued(effect, f as Next)
+
+/** What an effect was made of, if `withExit` made it. */
+export const continuationOf = (effect: unknown): Continuation | undefined =>
+  effect instanceof Instruction && effect.effect_instruction_i2 === onSuccess
+    ? ({ first: effect.effect_instruction_i0, next: effect.trace } as Continuation)
+    : undefined
 
 /** Like `withExit`, but passes the exit on. */
 export const afterwards = <A, E, R>(

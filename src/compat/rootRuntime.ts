@@ -15,6 +15,9 @@ import { asyncHooks } from "./asyncHooks.js"
 import { type AnyFiber, stackOf, startFiber } from "./fiber.js"
 import { EagerScheduler } from "./scheduler.js"
 
+/** The global in which Effect keeps the running fiber. */
+export const CURRENT_FIBER = "effect/FiberCurrent"
+
 /** Waking a fiber on a later turn costs a queue and a promise, and a call wakes two. */
 const eager = new EagerScheduler({ currentScheduler: Scheduler.defaultScheduler } as AnyFiber)
 
@@ -58,15 +61,20 @@ export const captureRuntime: Effect.Effect<Runtime.Runtime<unknown>, never, unkn
 /** Starts a fiber at once. It and its forks always run in the async context of the code that calls this. */
 export const forkInCaller = <A>(
   runtime: Runtime.Runtime<unknown>,
-  effect: Effect.Effect<A, never, unknown>
+  effect: Effect.Effect<A, never, unknown>,
+  isInterruptible: boolean
 ): Fiber.RuntimeFiber<A> => {
   const id = FiberId.unsafeMake()
   const refs = FiberRefs.forkAs(runtime.fiberRefs, id)
   // The refs are fresh, so writing in place is safe and saves a copy.
   refs.locals.set(FiberRef.currentContext, stackOf(id, runtime.context))
   refs.locals.set(FiberRef.currentScheduler, stackOf(id, new CallerScheduler()))
-  return startFiber(id, refs, runtime.runtimeFlags, effect)
+  const flags = isInterruptible ? runtime.runtimeFlags : runtime.runtimeFlags & ~RuntimeFlags.Interruption
+  return startFiber(id, refs, flags, effect)
 }
+
+/** A fiber that has ended, and keeps the runtime's services. */
+export const endedFiberOf = (runtime: Runtime.Runtime<unknown>): AnyFiber => Runtime.runFork(runtime)(Effect.void)
 
 /** Calls `wake`, and runs the fibers that it resumes. */
 export const wakeNow = (wake: () => void): void => eager.runNow(wake)

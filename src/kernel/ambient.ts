@@ -5,7 +5,7 @@
 import { mirror } from "../compat/asyncContext.js"
 import { asyncHooks } from "../compat/asyncHooks.js"
 import { type AnyFiber, exitOf, processWide, runningFiber } from "../compat/fiber.js"
-import type { Call, CallContext } from "./call.js"
+import type { CallContext, ChargedCall } from "./call.js"
 import { contextOf, currentContext, NO_CONTEXT } from "./context.js"
 import { inForce } from "./deadline.js"
 import { liveTime } from "./time.js"
@@ -18,10 +18,15 @@ const storage = /* @__PURE__ */ processWide(
 /** The least time for which a deadline that has passed still stops the code that ran on past it. */
 const LEAST_OVERRUN_MILLIS = 1000
 
-/** A context's call, if it or one around it has a charge to settle. No other is worth keeping in memory. */
-export const chargedCallOf = (context: CallContext): Call | undefined => {
-  const call = context.call ?? context.endedCall
-  return call && (call.charge !== undefined || chargedCallOf(call.state.outside) !== undefined) ? call : undefined
+/**
+ * What is worth keeping of a context's call, if it or one around it has a charge to settle. An idle socket's timer keeps
+ * the context of its last request, and the call itself would keep the request and the response.
+ */
+export const chargedCallOf = ({ call, endedCall }: CallContext): ChargedCall | undefined => {
+  if (call === undefined) return endedCall
+  const { charge, record, state } = call
+  const isCharged = charge !== undefined || chargedCallOf(state.outside) !== undefined
+  return isCharged ? { charge, record, state: { outside: state.outside } } : undefined
 }
 
 /** The context of an attempt of promise code. */
@@ -62,12 +67,12 @@ export const ambient = (): CallContext => {
   return fiber === undefined ? NO_CONTEXT : contextOf(fiber)
 }
 
-export const within = <A>(context: CallContext, f: () => A): A => {
-  if (storage !== undefined) return storage.run(context, f)
+export const within = <A, Context extends CallContext>(context: Context, f: (context: Context) => A): A => {
+  if (storage !== undefined) return storage.run(context, f, context)
   const outer = entered
   entered = { context, fiber: runningFiber() }
   try {
-    return f()
+    return f(context)
   } finally {
     entered = outer
   }

@@ -319,8 +319,13 @@ export interface CallContext {
   readonly priority: Level
   /** The call whose work is running. */
   readonly call: Call | undefined
-  /** Promise code can go on after its call has ended. This is that call, if it has a charge to settle. */
-  readonly endedCall?: Call | undefined
+  /** Promise code can go on after its call has ended. This is left of that call, if it has a charge to settle. */
+  readonly endedCall?: ChargedCall | undefined
   readonly mayWait: boolean
   readonly observer?: Observer | undefined
+}
+
+/** @internal What a settlement reads of a call. */
+export interface ChargedCall extends Pick<Call, "charge" | "record"> {
+  readonly state: Pick<SharedState, "outside">
 }

@@ -25,6 +25,15 @@ export interface Bounds {
   readonly isShielded?: (() => boolean) | undefined
 }
 
+/**
+ * `Effect.withFiberRuntime` without its step, for an effect that is run at once. A promise's call opens under an ended
+ * fiber, which lends it a clock and services, and gets one of its own only here.
+ */
+export const inFiber = <A, E, R>(f: (fiber: AnyFiber) => Effect.Effect<A, E, R>): Effect.Effect<A, E, R> => {
+  const fiber = runningFiber()!
+  return exitOf(fiber) === undefined ? f(fiber) : Effect.withFiberRuntime(f)
+}
+
 /** While a result is open, the fibers that its work forked may be feeding it. */
 export const isOpen = (call: Call, value: unknown): boolean => call.state.openResultOf(value)?.isReleased === false
 
@@ -65,10 +74,11 @@ export const expose = <A, E, R>(
   const isShielded = call.facts.transport?.isShielded
   const isWork = context.call === call
   if (!isTimed && isShielded === undefined) {
-    const fiber = runningFiber()!
-    if (isWork) call.fiber = fiber
-    const exposed = isBatching(fiber) ? ownRequests(restore(effect), call) : restore(effect)
-    return underContext(fiber, exposed, context, andThen)
+    return inFiber((fiber) => {
+      if (isWork) call.fiber = fiber
+      const exposed = isBatching(fiber) ? ownRequests(restore(effect), call) : restore(effect)
+      return underContext(fiber, exposed, context, andThen)
+    })
   }
   const run = Effect.withFiberRuntime<A, E, R>((fiber) => {
     if (isWork) call.fiber = fiber

@@ -54,12 +54,13 @@ export interface Options<Request> extends AsyncOptions<RequestOptions<Request>>,
 
 type Next = (error?: Error) => void
 
-const headerOf =
-  ({ headers }: AnyRequest): GetHeader =>
-  (name) => {
-    const value = typeof headers.get === "function" ? headers.get(name) : (headers as NodeRequest["headers"])[name]
-    return Array.isArray(value) ? value.join() : (value ?? undefined)
+const headerOf = ({ headers }: AnyRequest): GetHeader => {
+  if (typeof headers.get === "function") return (name) => (headers as Headers).get(name) ?? undefined
+  return (name) => {
+    const value = (headers as NodeRequest["headers"])[name]
+    return Array.isArray(value) ? value.join() : value
   }
+}
 
 const protocolOf = (owner: string): Protocol<NodeRequest> => ({
   owner,

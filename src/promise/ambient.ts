@@ -2,12 +2,13 @@
  * Runs promise code as the attempts of a call, each under a context of its own.
  */
 import * as Effect from "effect/Effect"
+import * as Effectable from "effect/Effectable"
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import { awaiting, CUT, unwrapRejection } from "../compat/promise.js"
 import { uninterruptibleMask } from "../compat/regions.js"
 import { chargedCallOf, within } from "../kernel/ambient.js"
-import type { Call, CallContext, Observer } from "../kernel/call.js"
+import type { Call, CallContext, ChargedCall, Observer, Restore } from "../kernel/call.js"
 import { afterwards } from "../kernel/chain.js"
 import { atDeadline } from "../kernel/childFiber.js"
 import { contextOf, type Deadline, type Level } from "../kernel/context.js"
@@ -19,7 +20,7 @@ export class AttemptContext implements CallContext {
   deadline: Deadline | undefined
   readonly priority: Level
   call: Call | undefined
-  endedCall: Call | undefined
+  endedCall: ChargedCall | undefined
   mayWait: boolean
   readonly observer: Observer | undefined
   #controller: AbortController | undefined
@@ -58,67 +59,117 @@ export type Work<A> = (context: AttemptContext) => A | PromiseLike<A>
 
 type Resume<A> = (exit: Exit.Exit<A, unknown>) => void
 
+/** One run of promise code, which can be interrupted where `restore` allows it. */
+export class PromiseAttempt<A> extends Effectable.Class<A, unknown> {
+  #hasStarted = false
+  /** Its result, or the interruption at its deadline. */
+  #exit: Exit.Exit<A, unknown> | undefined
+  #resume: Resume<A> | undefined
+  #cancelTimer: Cancel | undefined
+
+  constructor(
+    private readonly owner: PromiseWork<A>,
+    private readonly work: Work<A>,
+    private readonly context: AttemptContext,
+    private readonly restore: Restore,
+    /** The call whose deadline it must enforce, if any. */
+    private readonly timed: Call | undefined
+  ) {
+    super()
+  }
+
+  /** Starts the work, once. The result is its exit, if it has ended. */
+  start(): Exit.Exit<A, unknown> | undefined {
+    if (this.#hasStarted) return this.#exit
+    this.#hasStarted = true
+    const { context, timed } = this
+    try {
+      const result = within(context, this.work)
+      if (!Predicate.isPromiseLike(result)) this.#settle(Exit.succeed(result))
+      else
+        result.then(
+          (value) => this.#settle(Exit.succeed(value)),
+          (reason) => this.#fail(reason)
+        )
+    } catch (error) {
+      this.#fail(error)
+    }
+    if (this.#exit === undefined && timed !== undefined) {
+      this.#cancelTimer = atDeadline(timed, timed.state.fiber, () => this.#end(CUT))
+    }
+    return this.#exit
+  }
+
+  onEnd(resume: Resume<A>): void {
+    // A fiber may have yielded since the start.
+    if (this.#exit === undefined) this.#resume = resume
+    else resume(this.#exit)
+  }
+
+  /** Whoever ran it has gone on with this exit. */
+  leave(exit: Exit.Exit<A, unknown>): void {
+    this.#cancelTimer?.()
+    if (isInterruption(exit) && this.#hasStarted) this.context.abort(this.owner.callerSignal?.reason)
+  }
+
+  commit(): Effect.Effect<A, unknown> {
+    return this.restore(Effect.suspend(() => this.start() ?? awaiting<A>((resume) => this.onEnd(resume))))
+  }
+
+  /** Effect 4's name for `commit`. */
+  asEffect(): Effect.Effect<A, unknown> {
+    return this.commit()
+  }
+
+  #fail(reason: unknown): void {
+    this.#settle(Exit.fail(unwrapRejection(reason)))
+  }
+
+  #settle(exit: Exit.Exit<A, unknown>): void {
+    this.owner.settled(this.context, exit)
+    this.#end(exit)
+  }
+
+  #end(exit: Exit.Exit<A, unknown>): void {
+    if (this.#exit !== undefined) return
+    this.#exit = exit
+    this.#resume?.(exit)
+  }
+}
+
+/** An attempt that has settled, and those before it. */
+interface Settled<A> {
+  readonly context: AttemptContext
+  readonly exit: Exit.Exit<A, unknown>
+  readonly earlier: Settled<A> | undefined
+}
+
 /** Promise code as the work of one call. */
 export class PromiseWork<A> {
-  /** The attempts that have settled. `undefined` once the call has ended. */
-  #settled: Array<{ readonly context: AttemptContext; readonly exit: Exit.Exit<A, unknown> }> | undefined = []
+  #settled: Settled<A> | undefined
+  #hasEnded = false
 
-  constructor(private readonly callerSignal?: AbortSignal) {}
+  constructor(readonly callerSignal?: AbortSignal) {}
 
   attempt(work: Work<A>): Effect.Effect<A, unknown> {
-    return Effect.withFiberRuntime<A, unknown>((fiber) => {
-      const context = new AttemptContext(contextOf(fiber))
-      const settled = Effect.suspend(() => this.#start(work, context))
-      return uninterruptibleMask((restore) =>
-        afterwards(restore(settled), (exit) => {
-          if (isInterruption(exit)) context.abort(this.callerSignal?.reason)
-        })
-      )
-    })
+    return uninterruptibleMask((restore) =>
+      Effect.withFiberRuntime<A, unknown>((fiber) => this.#attempt(work, contextOf(fiber), restore, undefined))
+    )
   }
 
   /** The same for the `runWork` hook, which spares the attempt a fiber of its own. */
-  attemptDirectly(work: Work<A>, view: Call, given: CallContext): Effect.Effect<A, unknown> {
-    let context: AttemptContext | undefined
-    let cancel: Cancel | undefined
-    const setTimer = (resume: Resume<A>) => {
-      if (view.isTimed) cancel = atDeadline(view, view.state.fiber, () => resume(CUT))
-    }
-    const settled = Effect.suspend(() => this.#start(work, (context = new AttemptContext(given)), setTimer))
-    return afterwards(view.interruptible(settled), (exit) => {
-      cancel?.()
-      if (isInterruption(exit)) context?.abort(this.callerSignal?.reason)
-    })
+  attemptDirectly(work: Work<A>, view: Call, context: CallContext): Effect.Effect<A, unknown> {
+    return this.#attempt(work, context, view.restore, view.isTimed ? view : undefined)
   }
 
-  /** Starts the work. The result waits for it if need be, and then calls `onWait` first. */
-  #start(work: Work<A>, context: AttemptContext, onWait?: (resume: Resume<A>) => void): Effect.Effect<A, unknown> {
-    let ended: Exit.Exit<A, unknown> | undefined
-    let resume: Resume<A> | undefined
-    const settle = (exit: Exit.Exit<A, unknown>) => {
-      if (this.#settled === undefined) context.detach()
-      else this.#settled.push({ context, exit })
-      ended = exit
-      resume?.(exit)
-    }
-    const succeed = (value: A) => settle(Exit.succeed(value))
-    const fail = (reason: unknown) => settle(Exit.fail(unwrapRejection(reason)))
-    try {
-      const result = within(context, () => work(context))
-      if (Predicate.isPromiseLike(result)) result.then(succeed, fail)
-      else succeed(result)
-    } catch (error) {
-      fail(error)
-    }
-    return (
-      ended ??
-      awaiting<A>((wake) => {
-        // The fiber may have yielded before this step.
-        if (ended !== undefined) return wake(ended)
-        resume = wake
-        onWait?.(wake)
-      })
-    )
+  #attempt(work: Work<A>, context: CallContext, restore: Restore, timed: Call | undefined): Effect.Effect<A, unknown> {
+    const attempt = new PromiseAttempt(this, work, new AttemptContext(context), restore, timed)
+    return afterwards(attempt, (exit) => attempt.leave(exit))
+  }
+
+  settled(context: AttemptContext, exit: Exit.Exit<A, unknown>): void {
+    if (this.#hasEnded) context.detach()
+    else this.#settled = { context, exit, earlier: this.#settled }
   }
 
   /**
@@ -126,9 +177,12 @@ export class PromiseWork<A> {
    * aborted, which frees a response that was fetched with its signal.
    */
   end(result: Exit.Exit<unknown, unknown>): void {
-    for (const { context, exit } of this.#settled ?? []) {
+    this.#hasEnded = true
+    for (let each = this.#settled; each !== undefined; each = each.earlier) {
+      const { context, exit } = each
       context.detach()
-      if (Exit.isSuccess(exit) && !(Exit.isSuccess(result) && Object.is(result.value, exit.value))) context.abort()
+      if (exit._tag === "Success" && !(result._tag === "Success" && Object.is(result.value, exit.value)))
+        context.abort()
     }
     this.#settled = undefined
   }

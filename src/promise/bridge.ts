@@ -4,18 +4,19 @@
 import type * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { constVoid } from "effect/Function"
 import type * as Layer from "effect/Layer"
 import * as Scope from "effect/Scope"
 import { makeRunner, type Runner, thrownBy } from "../compat/promise.js"
 import { ambient, linkFibers, within } from "../kernel/ambient.js"
+import type { CallContext } from "../kernel/call.js"
 import { currentContext, NO_CONTEXT } from "../kernel/context.js"
 import { checkOf } from "../kernel/options.js"
 import { isPolicy, type Policy } from "../kernel/policy.js"
 import { isInterruption } from "../kernel/verdict.js"
-import { LinkedList } from "../lib/linkedList.js"
+import { IntrusiveList } from "../lib/linkedList.js"
 import { make as makePolicy, type Options } from "../Policy.js"
 import { noteHandlerError } from "../transport/serverCall.js"
+import { Root } from "./root.js"
 import { onAbort } from "./signals.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
@@ -43,7 +44,8 @@ const explainMissing = (defect: unknown) => {
   return Effect.die(new Error(message, { cause: defect }))
 }
 
-const disposed = () => new Error("PromisePolicy: the policy has been disposed")
+const stoppedBy = (signal: AbortSignal | undefined) =>
+  Exit.fail(signal?.aborted === true ? signal.reason : new Error("PromisePolicy: the policy has been disposed"))
 
 /** What a caller's promise is rejected with. */
 export const rejectionOf = (exit: { readonly cause: Cause.Cause<unknown> }): unknown =>
@@ -54,8 +56,7 @@ export class Bridge {
   #policy: Policy<unknown> | undefined
   #scope: Scope.Scope | undefined
   readonly #onBuilt = new Set<(policy: Policy<unknown>) => void>()
-  /** What stops each call that is under way. */
-  readonly #running = new LinkedList<() => void>()
+  readonly #running = new IntrusiveList<Root>()
   #disposal: Promise<void> | undefined
   #onIdle: (() => void) | undefined
 
@@ -88,39 +89,35 @@ export class Bridge {
     return () => void this.#onBuilt.delete(task)
   }
 
-  /**
-   * Starts an effect in the caller's context. If the signal aborts first, its exit is a failure with the reason. The
-   * result interrupts it.
-   */
-  start<A>(use: Use<A>, signal: AbortSignal | undefined, onExit: (exit: Exit.Exit<A, unknown>) => void): () => void {
-    const isStopped = () => signal?.aborted === true || this.#disposal !== undefined
-    const stopped = () => Exit.fail(signal?.aborted === true ? signal.reason : disposed())
-    if (isStopped()) {
-      onExit(stopped())
-      return constVoid
+  /** Starts an effect in the caller's context. If the signal aborts first, its exit is a failure with the reason. */
+  start<A>(
+    use: Use<A>,
+    signal: AbortSignal | undefined,
+    onExit: (exit: Exit.Exit<A, unknown>) => void,
+    context: CallContext = ambient()
+  ): Root | undefined {
+    if (this.#isStopped(signal)) {
+      onExit(stoppedBy(signal))
+      return undefined
     }
-    const context = ambient()
-    const effect =
-      context === NO_CONTEXT
-        ? Effect.suspend(() => use(this.#policy!))
-        : Effect.flatMap(currentContext.set(context), () => use(this.#policy!))
-
-    let interrupt: (() => void) | undefined
-    const stop = () => interrupt?.()
-    const unlisten = signal && onAbort(signal, stop)
-    const entry = this.#running.push(stop)
-    interrupt = (this.#runner ??= this.#build()).run(effect, (exit) => {
+    const root = new Root((this.#runner ??= this.#build()), (exit) => {
       unlisten?.()
-      this.#running.remove(entry)
+      this.#running.unlink(root)
       if (this.#running.size === 0) this.#onIdle?.()
-      if (Exit.isSuccess(exit)) return onExit(exit)
-      if (isInterruption(exit) && isStopped()) return onExit(stopped())
+      if (exit._tag === "Success") return onExit(exit as Exit.Exit<A>)
+      if (isInterruption(exit) && this.#isStopped(signal)) return onExit(stoppedBy(signal))
       noteHandlerError(context, thrownBy(exit.cause))
-      onExit(exit)
+      onExit(exit as Exit.Exit<never, unknown>)
     })
-    // The work starts at once, and may itself have stopped the call.
-    if (isStopped()) stop()
-    return stop
+    const unlisten = signal && onAbort(signal, () => root.stop())
+    this.#running.append(root)
+    const used = () => use(this.#policy!)
+    root.start(context === NO_CONTEXT ? used : () => Effect.flatMap(currentContext.set(context), used))
+    return root
+  }
+
+  #isStopped(signal: AbortSignal | undefined): boolean {
+    return signal?.aborted === true || this.#disposal !== undefined
   }
 
   run<A>(use: Use<A>, signal?: AbortSignal, onExit?: (exit: Exit.Exit<A, unknown>) => void): Promise<A> {
@@ -144,7 +141,7 @@ export class Bridge {
       this.#onIdle = resolve
       if (this.#running.size === 0) resolve()
       // A call leaves the list later, when its fiber has acted on the interruption.
-      for (let entry = this.#running.first; entry !== undefined; entry = entry.behind) entry.value()
+      for (let root = this.#running.first; root !== undefined; root = root.behind) root.stop()
     }).then(() => this.#runner?.dispose()))
   }
 }

@@ -20,6 +20,7 @@ import { Server } from "../transport/server.js"
 import { type Incoming, ServerCall } from "../transport/serverCall.js"
 import { type AttemptContext, PromiseWork } from "./ambient.js"
 import { type Bridge, bridgeOf } from "./bridge.js"
+import type { Root } from "./root.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
 type Respond<Request> = (problem: Problem, request: Request, usual: UsualResponse) => unknown
@@ -56,20 +57,6 @@ export interface Answer {
   readonly status: number
 }
 
-/** The part of a request that differs between Node's responses and the web's. */
-export interface Responder<A extends Answer> {
-  readonly session: Session | undefined
-  readonly upload: Upload | undefined
-  /** Runs the handler, and gives its answer. */
-  handle(context: AttemptContext, view: Call): A | Promise<A>
-  onAnswer(exit: AnyExit, view: Call): void
-  abort(): void
-  /** A call of the handler's was rejected with a problem, which may now be thrown to the framework. */
-  onProblem?(): void
-  /** The members by which the framework's default error handler makes this response out of an error. */
-  membersFor(response: ProblemResponse): object
-}
-
 /** A default error handler copies an error's headers. This one shows that it did, and is never sent. */
 export const UNHANDLED_HEADER = "x-unhandled-problem"
 
@@ -83,54 +70,59 @@ interface Marked {
 export const handlerCallOf = (request: object): HandlerCall<object, Answer> | undefined =>
   (request as Marked)[HANDLER_CALL] as HandlerCall<object, Answer> | undefined
 
-export class HandlerCall<Request extends object, A extends Answer> implements Incoming {
-  readonly call: ServerCall = new ServerCall(this, ambient())
+/** A subclass has the part that differs between Node's responses and the web's. */
+export abstract class HandlerCall<Request extends object, A extends Answer> implements Incoming {
+  readonly #outside = ambient()
+  readonly call: ServerCall = new ServerCall(this, this.#outside)
   /** The last error of this library that one of the handler's calls was rejected with. */
-  met: Problem | undefined
+  protected met: Problem | undefined
+  upload: Upload | undefined
+  protected hasClientLeft = false
   readonly #work = new PromiseWork<A>()
-  readonly #handle = (context: AttemptContext) => this.responder.handle(context, this.call.view!)
-  #stop: (() => void) | undefined
+  readonly #handle = (context: AttemptContext) => this.handle(context, this.call.view!)
+  #root: Root | undefined
   #isStopped = false
 
   constructor(
     readonly guard: Guard<Request>,
-    private readonly request: Request,
-    private readonly responder: Responder<A>
+    protected readonly request: Request,
+    readonly session: Session | undefined
   ) {
     ;(request as Marked)[HANDLER_CALL] = this
   }
 
-  start(onExit: (exit: Exit.Exit<A, unknown>) => void): void {
+  /** Runs the handler, and gives its answer. */
+  protected abstract handle(context: AttemptContext, view: Call): A | Promise<A>
+  abstract abort(): void
+  /** The members by which the framework's default error handler makes this response out of an error. */
+  protected abstract membersFor(response: ProblemResponse): object
+  /** A call of the handler's was rejected with a problem, which may now be thrown to the framework. */
+  protected onProblem(): void {}
+
+  protected start(onExit: (exit: Exit.Exit<A, unknown>) => void): void {
     const { call, guard } = this
     const admitted = () => guard.server!.admit(this.request, call, this.#work.attempt(this.#handle))
-    this.#stop = guard.bridge.start(admitted, undefined, (exit) => {
+    const end = (exit: Exit.Exit<A, unknown>) => {
       call.end(exit)
       // A handler that is still streaming stays a part of the call, and so can settle its costs.
       const detach = () => this.#work.end(exit)
       if (call.view?.handOver(exit, detach) !== true) detach()
       onExit(exit)
-    })
-    if (this.#isStopped) this.#stop()
+    }
+    this.#root = guard.bridge.start(admitted, undefined, end, this.#outside)
+    if (this.#isStopped) this.#root?.stop()
   }
 
   /** Gives up the request's queue place or permits. */
-  stop(): void {
+  protected stop(): void {
     this.#isStopped = true
-    this.#stop?.()
+    this.#root?.stop()
   }
 
   runWork(view: Call, context: CallContext): Effect.Effect<A, unknown> | undefined {
     // A stage may have put other work in the handler's place.
     const isHandler = view.work === view.state.work
     return isHandler ? this.#work.attemptDirectly(this.#handle, view, context) : undefined
-  }
-
-  get session(): Session | undefined {
-    return this.responder.session
-  }
-
-  get upload(): Upload | undefined {
-    return this.responder.upload
   }
 
   isPacedByCaller(): boolean {
@@ -144,21 +136,13 @@ export class HandlerCall<Request extends object, A extends Answer> implements In
     return isExcused ? "ignore" : unlessHeldUp(verdictOfOwnStatus(status), exit, this)
   }
 
-  onAnswer(exit: AnyExit, view: Call): void {
-    this.responder.onAnswer(exit, view)
-  }
-
-  abort(): void {
-    this.responder.abort()
-  }
-
   onHandlerError(error: unknown, isNested: boolean): void {
     const problem = problemBehind(error, this.met)
     if (problem === undefined) return
     this.met = problem
     // With a status, the error would pass for the dependency's response.
     if (error === problem && !isNested) this.explain(error)
-    this.responder.onProblem?.()
+    this.onProblem()
   }
 
   /**
@@ -170,7 +154,7 @@ export class HandlerCall<Request extends object, A extends Answer> implements In
     if (problem !== undefined || !hasStatus(error)) this.met = problem
     if (problem === undefined) return false
     const usual = problemResponse(problem, false, this.call.settings.retryAfterMillis)
-    const members = this.responder.membersFor({ ...usual, headers: { ...usual.headers, [UNHANDLED_HEADER]: "true" } })
+    const members = this.membersFor({ ...usual, headers: { ...usual.headers, [UNHANDLED_HEADER]: "true" } })
     for (const [name, value] of Object.entries(members)) {
       Reflect.defineProperty(error as object, name, { value, configurable: true, writable: true })
     }
@@ -178,7 +162,7 @@ export class HandlerCall<Request extends object, A extends Answer> implements In
   }
 
   /** The response to an error that is or stands for one of this library, or `undefined` for any other. */
-  responseTo(error: unknown): ProblemResponse | Promise<ProblemResponse> | undefined {
+  protected responseTo(error: unknown): ProblemResponse | Promise<ProblemResponse> | undefined {
     const problem = problemBehind(error, this.met)
     if (problem === undefined) return undefined
     const { call } = this

@@ -5,7 +5,7 @@
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http"
-import { type CloseListener, type Session, sessionOf, Upload, watchResponse } from "../compat/httpConnection.js"
+import { type CloseListener, sessionOf, Upload, watchResponse } from "../compat/httpConnection.js"
 import { within } from "../kernel/ambient.js"
 import type { Call } from "../kernel/call.js"
 import { liftDeadline } from "../kernel/context.js"
@@ -15,7 +15,7 @@ import { addedHeaders } from "../transport/http/retryHeaders.js"
 import { isProblem } from "../transport/problem.js"
 import type { AttemptContext } from "./ambient.js"
 import { rejectionOf } from "./bridge.js"
-import { type Answer, type Guard, HandlerCall, handlerCallOf, type Responder, UNHANDLED_HEADER } from "./handlerCall.js"
+import { type Answer, type Guard, HandlerCall, handlerCallOf, UNHANDLED_HEADER } from "./handlerCall.js"
 import { closeToHandler, headerAtHead, lateWriteError, withHeaders } from "./nodeResponse.js"
 import { type Reply, watchExpressErrors, watchFastifyErrors } from "./frameworkErrors.js"
 
@@ -51,10 +51,7 @@ const callBack = (args: ReadonlyArray<unknown>, error?: Error): void => {
   if (typeof callback === "function") queueMicrotask(() => callback(error))
 }
 
-export class NodeCall<Request extends object> implements Responder<Answer>, CloseListener {
-  readonly session: Session | undefined
-  upload: Upload | undefined
-  readonly #handler: HandlerCall<Request, Answer>
+export class NodeCall<Request extends object> extends HandlerCall<Request, Answer> implements CloseListener {
   readonly #response: ServerResponse
   /** The response as the middleware found it. */
   readonly #original: Methods
@@ -69,7 +66,6 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
   #isReplaced = false
   /** Whether the call ended before its handler had answered. */
   #wasCut = false
-  #hasClientLeft = false
 
   constructor(
     guard: Guard<Request>,
@@ -77,8 +73,7 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
     private readonly node: NodeParts,
     private readonly next: Next
   ) {
-    this.#handler = new HandlerCall(guard, request, this)
-    this.session = sessionOf(node.request)
+    super(guard, request, sessionOf(node.request))
     this.#response = node.response
     const { destroy, end, write, writeHead } = node.response as unknown as Methods
     this.#original = { destroy, end, write, writeHead }
@@ -87,25 +82,25 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
 
   serve(): void {
     watchResponse(this.node.request, () => this.#response, this)
-    if (this.#hasClientLeft) return
-    this.#handler.start((exit) => {
-      if (Exit.isSuccess(exit) || this.#hasClientLeft) return
-      this.#wasCut = this.#handler.call.hasStarted
+    if (this.hasClientLeft) return
+    this.start((exit) => {
+      if (Exit.isSuccess(exit) || this.hasClientLeft) return
+      this.#wasCut = this.call.hasStarted
       const error = rejectionOf(exit)
-      const response = this.#handler.responseTo(error)
+      const response = this.responseTo(error)
       if (response !== undefined) this.#replace(response)
       else if (this.#wasCut) this.#fail(error)
       else passOn(error, this.#response, this.next)
     })
   }
 
-  handle(context: AttemptContext, view: Call): Answer | Promise<Answer> {
+  protected handle(context: AttemptContext, view: Call): Answer | Promise<Answer> {
     const { reply, request } = this.node
     this.#context = context
     this.upload = Upload.ofNode(request, () => view.now())
     this.#intercept()
     if (reply === undefined) watchExpressErrors(request, explainToItsCall)
-    else watchFastifyErrors(reply, (error) => this.#handler.explain(error))
+    else watchFastifyErrors(reply, (error) => this.explain(error))
     // Only a bare handler throws, or returns a promise.
     try {
       const result = this.next()
@@ -156,7 +151,7 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
     const at = typeof args[1] === "string" || args[2] != null ? 2 : 1
     const given = args[at] ?? undefined
     if (this.#dropsWrite(given)) return response
-    const added = addedHeaders(this.#handler.call, status, (name) => headerAtHead(response, given, name))
+    const added = addedHeaders(this.call, status, (name) => headerAtHead(response, given, name))
     if (added !== undefined) args[at] = withHeaders(given, added)
     const result = this.#original.writeHead.apply(response, args)
     this.#answer({ status })
@@ -188,14 +183,14 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
 
   /** Whether a problem goes out in place of what the handler, or a default error handler, writes. */
   #dropsWrite(given?: unknown): boolean {
-    const { met } = this.#handler
+    const { met } = this
     if (!this.#isReplaced && met !== undefined && headerAtHead(this.#response, given, UNHANDLED_HEADER) !== undefined) {
-      this.#replace(this.#handler.responseTo(met)!)
+      this.#replace(this.responseTo(met)!)
     }
     return this.#isReplaced
   }
 
-  membersFor({ headers, status }: ProblemResponse): object {
+  protected membersFor({ headers, status }: ProblemResponse): object {
     const { "content-type": _, ...advice } = headers
     return { status, headers: advice }
   }
@@ -214,8 +209,8 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
   onClose(isEarly: boolean): void {
     this.#end(Exit.void)
     if (!isEarly) return
-    this.#hasClientLeft = true
-    this.#handler.stop()
+    this.hasClientLeft = true
+    this.stop()
     this.#context?.abort()
   }
 
@@ -243,7 +238,7 @@ export class NodeCall<Request extends object> implements Responder<Answer>, Clos
 
   #send({ body, cookies = [], headers, status }: ProblemResponse): void {
     const response = this.#response
-    const { call } = this.#handler
+    const { call } = this
     if (response.headersSent) return
     for (const name of response.getHeaderNames()) response.removeHeader(name)
     const added = addedHeaders(call, status, (name) => headers[name])

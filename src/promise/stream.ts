@@ -17,6 +17,7 @@ import { warnOfUnknownFacts } from "../kernel/unknownFacts.js"
 import { AttemptContext, type Work } from "./ambient.js"
 import { type Bridge, rejectionOf } from "./bridge.js"
 import { type Call, knownOptions, toWork, underCall, type UserWork } from "./execute.js"
+import type { Root } from "./root.js"
 
 export interface StreamCall<A = unknown> extends Call<A>, Pick<CallOptions, "idleTimeout"> {}
 
@@ -86,7 +87,7 @@ class Reader<A> {
   /** The calls of `next` that wait for an answer. */
   readonly #reads: Array<Read<A>> = []
   #resume: ((exit: Exit.Exit<void>) => void) | undefined
-  #stop: (() => void) | undefined
+  #root: Root | undefined
   #isDropped = false
   /** How the stream ended. A failure is reported once. */
   #exit: Exit.Exit<void, unknown> | undefined
@@ -119,7 +120,7 @@ class Reader<A> {
   async return(): Promise<IteratorReturnResult<undefined>> {
     this.#exit = Exit.void
     this.#answerAll()
-    this.#stop?.()
+    this.#root?.stop()
     await this.#ended
     await this.#cleanUp
     return DONE
@@ -134,14 +135,14 @@ class Reader<A> {
   #start(): void {
     this.#ended = new Promise((resolve) => (this.#onEnd = resolve))
     const use = (policy: Policy<unknown>) => underCall(check, this.work, this.call, this.#run(policy))
-    this.#stop = this.bridge.start(use, this.call.signal, (exit) => {
+    this.#root = this.bridge.start(use, this.call.signal, (exit) => {
       dropped?.unregister(this)
       this.#exit ??= exit
       this.#answerAll()
       this.#onEnd!()
     })
     // The work starts at once, and may itself have called `return`.
-    if (this.#exit !== undefined) this.#stop()
+    if (this.#exit !== undefined) this.#root?.stop()
   }
 
   #run(policy: Policy<unknown>): Effect.Effect<void, unknown> {

@@ -5,7 +5,7 @@
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import { type Content, contentOf, isBoundTo, plainHeadersOf } from "../compat/honoServer.js"
-import { type CloseListener, type Session, sessionOf, Upload, watchResponse } from "../compat/httpConnection.js"
+import { type CloseListener, sessionOf, Upload, watchResponse } from "../compat/httpConnection.js"
 import { CUT } from "../compat/promise.js"
 import type { Bindings } from "../compat/webHost.js"
 import { within } from "../kernel/ambient.js"
@@ -17,7 +17,7 @@ import type { ProblemResponse } from "../transport/http/refusalResponse.js"
 import { addedHeaders } from "../transport/http/retryHeaders.js"
 import type { AttemptContext } from "./ambient.js"
 import { rejectionOf } from "./bridge.js"
-import { type Guard, HandlerCall, type Responder, UNHANDLED_HEADER } from "./handlerCall.js"
+import { type Guard, HandlerCall, UNHANDLED_HEADER } from "./handlerCall.js"
 import { withHeaders } from "./nodeResponse.js"
 import { onAbort } from "./signals.js"
 import { isHonoErrorPage, loggedByHono, watchHonoErrors } from "./frameworkErrors.js"
@@ -59,10 +59,7 @@ class HandlerBody extends BodyBuffer {
   }
 }
 
-export class WebCall implements Responder<Response>, CloseListener {
-  readonly session: Session | undefined
-  upload: Upload | undefined
-  readonly #handler: HandlerCall<Request, Response>
+export class WebCall extends HandlerCall<Request, Response> implements CloseListener {
   #context: AttemptContext | undefined
   /** The response's body, if it was in memory from the start. */
   #content: Content | undefined
@@ -70,18 +67,16 @@ export class WebCall implements Responder<Response>, CloseListener {
   #body: BodyBuffer | undefined
   #reads = 0
   #isErrorPage = false
-  #hasClientLeft = false
   /** Whether the call and the response's body have both ended. */
   #isOver = false
 
   constructor(
     guard: Guard<Request>,
-    private readonly request: Request,
+    request: Request,
     private readonly run: () => Response | PromiseLike<Response>,
     private readonly bindings: Bindings | undefined
   ) {
-    this.#handler = new HandlerCall(guard, request, this)
-    this.session = sessionOf(bindings?.incoming)
+    super(guard, request, sessionOf(bindings?.incoming))
   }
 
   serve(): Promise<Response> {
@@ -100,8 +95,8 @@ export class WebCall implements Responder<Response>, CloseListener {
         if (this.#body === undefined) end()
         else this.#body.onSettled(end)
       }
-      if (this.#hasClientLeft) respond(CUT)
-      else this.#handler.start(respond)
+      if (this.hasClientLeft) respond(CUT)
+      else this.start(respond)
     })
   }
 
@@ -114,13 +109,13 @@ export class WebCall implements Responder<Response>, CloseListener {
 
   onClose(isEarly: boolean): void {
     if (!isEarly || this.#isOver) return
-    this.#hasClientLeft = true
-    this.#handler.stop()
+    this.hasClientLeft = true
+    this.stop()
     this.#body?.fail(ABANDONED)
     this.#context?.abort(this.request.signal.reason)
   }
 
-  handle(context: AttemptContext, view: Call): Response | Promise<Response> {
+  protected handle(context: AttemptContext, view: Call): Response | Promise<Response> {
     this.#context = context
     this.upload = Upload.ofWeb(this.request, () => view.now())
     const result = this.run()
@@ -129,12 +124,12 @@ export class WebCall implements Responder<Response>, CloseListener {
   }
 
   #take(response: Response, context: AttemptContext): Response | Promise<Response> {
-    const thrown = loggedByHono(this.#handler.call)
+    const thrown = loggedByHono(this.call)
     const checked = () => {
       this.#isErrorPage =
         thrown !== undefined && isHonoErrorPage(response.status, this.#content ?? this.#body?.bytes())
-          ? this.#handler.explain(thrown)
-          : this.#handler.met !== undefined && response.headers.has(UNHANDLED_HEADER)
+          ? this.explain(thrown)
+          : this.met !== undefined && response.headers.has(UNHANDLED_HEADER)
       return response
     }
     this.#content = contentOf(response)
@@ -156,19 +151,19 @@ export class WebCall implements Responder<Response>, CloseListener {
   /** The response to a call that failed, or whose handler gave Hono's error page. */
   async #replace(exit: Exit.Exit<Response, unknown>): Promise<Response> {
     this.#body?.fail(ABANDONED)
-    const error = Exit.isSuccess(exit) ? this.#handler.met : rejectionOf(exit)
-    const problem = await this.#handler.responseTo(error)
+    const error = Exit.isSuccess(exit) ? this.met : rejectionOf(exit)
+    const problem = await this.responseTo(error)
     if (problem !== undefined) return this.#toResponse(problem, Exit.isSuccess(exit) ? exit.value.headers : undefined)
-    if (this.#hasClientLeft) return new Response(null, { status: CLIENT_LEFT })
+    if (this.hasClientLeft) return new Response(null, { status: CLIENT_LEFT })
     throw error
   }
 
   /** Hono's default error handler sends this. */
-  membersFor({ body, headers, status }: ProblemResponse): object {
+  protected membersFor({ body, headers, status }: ProblemResponse): object {
     return { status, getResponse: () => new Response(body as BodyInit, { status, headers }) }
   }
 
-  onProblem(): void {
+  protected override onProblem(): void {
     watchHonoErrors()
   }
 
@@ -191,7 +186,7 @@ export class WebCall implements Responder<Response>, CloseListener {
   }
 
   abort(): void {
-    if (this.#body === undefined) this.#handler.stop()
+    if (this.#body === undefined) this.stop()
     else this.#body.fail(ABANDONED)
   }
 
@@ -199,7 +194,7 @@ export class WebCall implements Responder<Response>, CloseListener {
   #toResponse({ body, cookies = [], headers, status }: ProblemResponse, earlier?: Headers): Response {
     const all = new Headers(earlier)
     for (const name of BODY_HEADERS) all.delete(name)
-    const added = addedHeaders(this.#handler.call, status, (name) => headers[name])
+    const added = addedHeaders(this.call, status, (name) => headers[name])
     for (const [name, value] of Object.entries({ ...headers, ...added })) all.set(name, value)
     for (const cookie of cookies) all.append("set-cookie", cookie)
     return new Response(body.length === 0 ? null : (body as BodyInit), { status, headers: all })
@@ -209,7 +204,7 @@ export class WebCall implements Responder<Response>, CloseListener {
     if (response === UPGRADED) return undefined as never
     const body = this.#body
     const { status } = response
-    const added = addedHeaders(this.#handler.call, status, (name) => response.headers.get(name) ?? undefined)
+    const added = addedHeaders(this.call, status, (name) => response.headers.get(name) ?? undefined)
     if (status < 200 || (added === undefined && body === undefined)) return response
     // The handler may give the same response to other requests, or one whose headers cannot be changed.
     const plain = this.#content !== undefined ? plainHeadersOf(response) : undefined

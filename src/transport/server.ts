@@ -5,7 +5,7 @@
 import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import type { CallOptions, Costs, TransportHooks } from "../kernel/call.js"
+import type { CallOptions, Costs } from "../kernel/call.js"
 import { type Level, levels, withRemoteCaller } from "../kernel/context.js"
 import { localError, Overloaded, RateLimited, type TimedOut } from "../kernel/errors.js"
 import { followBlock } from "../kernel/fileBlocks.js"
@@ -28,23 +28,33 @@ const skipped: EventKind = {
   counter: { name: "skipped_total", description: "Requests that a server's skip let past its policy" }
 }
 
+/** The options that give a call's facts, in the order in which they are asked. */
+const FACTS = ["key", "costs", "cost", "permits"] as const
+
 /** The facts of a request that a server handles. */
 class RequestFacts implements CallOptions {
   readonly repeatable = false
+  key: string | undefined
+  costs: Costs | undefined
+  cost: number | undefined
+  permits: number | undefined
 
-  constructor(
-    readonly transport: TransportHooks,
-    readonly key: string | undefined,
-    readonly cost: number | undefined,
-    readonly permits: number | undefined,
-    readonly costs?: Costs | undefined
-  ) {}
+  constructor(readonly transport: ServerCall) {}
+
+  set(name: (typeof FACTS)[number], found: unknown): this {
+    if (name === "key") this.key = toKey(found as FoundKey)
+    else this[name] = found as never
+    return this
+  }
 }
+
+/** With the facts that they look up. */
+type ServerSettings<Request> = Settings<Request> & { readonly facts: ReadonlyArray<(typeof FACTS)[number]> }
 
 /** One middleware's way into its policy. Its options have passed `checkOptions`. */
 export class Server<Request, X> {
   readonly #requests: Requests
-  readonly #currentSettings: () => Settings<Request>
+  readonly #currentSettings: () => ServerSettings<Request>
 
   /** It throws if the policy's `server` block cannot apply to the protocol. */
   constructor(
@@ -88,24 +98,29 @@ export class Server<Request, X> {
       const { headerOf, owner, timeoutMillisOf } = this.protocol
       const priority = level === undefined ? undefined : checkOf(owner).oneOf("the result of priority", level, levels)
       const timeoutMillis = timeoutMillisOf ? timeoutMillisOf(request) : readTimeoutMillis(headerOf(request))
-      const ran = this.#run(request, call, handler, settings)
+      const ran = this.#run(request, handler, settings, new RequestFacts(call), 0)
       if (timeoutMillis === undefined && priority === undefined) return ran
       return withRemoteCaller(ran, (call.caller = { timeoutMillis, priority }))
     }) as Effect.Effect<A, E, R>
   }
 
-  #run(request: Request, call: ServerCall, handler: AnyEffect, settings: Settings<Request>): AnyEffect {
-    return withFound(settings.key?.(request), (key: FoundKey) =>
-      withFound(settings.costs?.(request), (costs: Costs | undefined) =>
-        withFound(settings.cost?.(request), (cost: number | undefined) =>
-          withFound(settings.permits?.(request), (permits: number | undefined): AnyEffect => {
-            call.isLookingUp = false
-            const ran = this.policy.run(call.watch(handler), new RequestFacts(call, toKey(key), cost, permits, costs))
-            return settings.keyOverloadStatus === 429 ? Effect.mapError(ran, (error) => blameKey(error, call)) : ran
-          })
-        )
-      )
-    )
+  /** Looks up the facts from the one at `index` on, and then runs the handler through the policy. */
+  #run(
+    request: Request,
+    handler: AnyEffect,
+    settings: ServerSettings<Request>,
+    facts: RequestFacts,
+    index: number
+  ): AnyEffect {
+    if (index < settings.facts.length) {
+      const name = settings.facts[index]!
+      const next = (found: unknown) => this.#run(request, handler, settings, facts.set(name, found), index + 1)
+      return withFound(settings[name]!(request), next)
+    }
+    const call = facts.transport
+    call.isLookingUp = false
+    const ran = this.policy.run(call.watch(handler), facts)
+    return settings.keyOverloadStatus === 429 ? Effect.mapError(ran, (error) => blameKey(error, call)) : ran
   }
 }
 
@@ -115,10 +130,11 @@ const followSettings = <Request>(
   policy: Policy<unknown>,
   options: AnyOptions<Request>
 ) => {
-  let last: Settings<Request> | undefined
+  let last: ServerSettings<Request> | undefined
   return followBlock(policy, "server", (block) => {
     try {
-      return (last = settingsOf(protocol, options, protocol.ignoresFile === true ? {} : block))
+      const settings = settingsOf(protocol, options, protocol.ignoresFile === true ? {} : block)
+      return (last = { ...settings, facts: FACTS.filter((name) => settings[name] !== undefined) })
     } catch (error) {
       if (last === undefined) throw error
       const { name } = policyStateOf(policy)

@@ -3,10 +3,22 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Fiber from "effect/Fiber"
 import { assume } from "../assume.js"
-import { joined, type Next } from "../joinSteps.js"
+import { type Continuation, joined, type Next } from "../joinSteps.js"
 
 /** Effect 4's own put nothing in the old generation. */
-export { interruptible, uninterruptible, uninterruptibleMask } from "effect/Effect"
+export { interruptible, uninterruptible } from "effect/Effect"
+
+export type Masked<A = unknown, E = unknown, R = unknown> = (
+  restore: typeof Effect.interruptible
+) => Effect.Effect<A, E, R>
+
+export const uninterruptibleMask = <A, E, R>(f: Masked<A, E, R>): Effect.Effect<A, E, R> => {
+  const made: Effect.Effect<A, E, R> & { masked?: Masked<A, E, R> } = Effect.uninterruptibleMask(f)
+  made.masked = f
+  return made
+}
+
+export const maskedOf = (effect: unknown): Masked | undefined => (effect as { readonly masked?: Masked }).masked
 
 /** Its function has no named parameter, so `batching.ts` tells it from a request without reading its source. */
 export const callback = <A, E = never>(
@@ -66,6 +78,9 @@ export const withExit = <A, E, R, B, E2, R2>(
   effect instanceof WithExit
     ? continued(effect[ARGS], joined(effect.next, f as Next, continued))
     : continued(effect, f as Next)
+
+export const continuationOf = (effect: unknown): Continuation | undefined =>
+  effect instanceof WithExit ? ({ first: effect[ARGS], next: effect.next } as Continuation) : undefined
 
 export const afterwards = <A, E, R>(
   effect: Effect.Effect<A, E, R>,

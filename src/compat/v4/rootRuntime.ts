@@ -5,6 +5,8 @@ import type * as Layer from "effect/Layer"
 import * as ManagedRuntime from "effect/ManagedRuntime"
 import * as Scheduler from "effect/Scheduler"
 
+export const CURRENT_FIBER = "~effect/Fiber/currentFiber"
+
 /** Fibers that keep waking each other let the event loop turn after this many microtasks. */
 const MOST_MICROTASKS = 2048
 let microtasks = 0
@@ -33,8 +35,16 @@ export const captureRuntime: Effect.Effect<Context.Context<unknown>, never, unkn
 /** Effect 4 keeps each fiber in its own async context. */
 export const forkInCaller = <A>(
   runtime: Context.Context<unknown>,
-  effect: Effect.Effect<A, never, unknown>
-): Fiber.Fiber<A> => Effect.runForkWith(runtime)(effect)
+  effect: Effect.Effect<A, never, unknown>,
+  isInterruptible: boolean
+): Fiber.Fiber<A> => Effect.runForkWith(runtime)(effect, { uninterruptible: !isInterruptible })
+
+/** A fiber loses its context as it ends, so this one is given it back. */
+export const endedFiberOf = (runtime: Context.Context<unknown>): Fiber.Fiber<unknown, unknown> => {
+  const fiber = Effect.runForkWith(runtime)(Effect.void)
+  fiber.setContext(runtime)
+  return fiber
+}
 
 /** Effect 4 resumes a fiber at once. */
 export const wakeNow = (wake: () => void): void => wake()

@@ -105,7 +105,8 @@ export class Permits {
     hasLease = false
   ): Effect.Effect<A, E | Overloaded, R> {
     const { maxKeys, perKey, limitOf } = this.#settings
-    const now = (this.#time = call.state.time).now()
+    this.#time = call.state.time
+    const now = call.now()
     const key = perKey ? call.key : undefined
     let known = this.#semaphores.get(key)
     if (known === undefined) {

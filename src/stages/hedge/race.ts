@@ -6,12 +6,12 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import { type AnyFiber, ChildFiber, exitOf, interrupt, resumeNow, runningFiber } from "../../compat/fiber.js"
+import { type AnyFiber, ChildFiber, exitOf, interrupt, resumeNow } from "../../compat/fiber.js"
 import { onExit } from "../../compat/onExit.js"
 import { callback, uninterruptibleMask } from "../../compat/regions.js"
 import type { Call, CallContext } from "../../kernel/call.js"
 import { withExit } from "../../kernel/chain.js"
-import { atDeadline, keepForks } from "../../kernel/childFiber.js"
+import { atDeadline, inFiber, keepForks } from "../../kernel/childFiber.js"
 import { contextOf, currentContext, millisLeft } from "../../kernel/context.js"
 import { isLocalRefusal } from "../../kernel/errors.js"
 import type { Reporter } from "../../kernel/reporter.js"
@@ -55,7 +55,7 @@ export const race = <A, E, R>(
   call: Call,
   trigger: Trigger,
   reporter: Reporter
-): Effect.Effect<A, E, R> => new Race(next, call, trigger, reporter, runningFiber()!).run()
+): Effect.Effect<A, E, R> => inFiber((fiber) => new Race(next, call, trigger, reporter, fiber).run())
 
 class Race<A, E, R> implements Attempts {
   readonly views: Array<Call> = []

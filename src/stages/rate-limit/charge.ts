@@ -2,7 +2,7 @@
  * What an admitted call was charged, and its correction once the work knows the true cost.
  */
 import * as Effect from "effect/Effect"
-import type { Call, CallContext, Charge, Costs } from "../../kernel/call.js"
+import type { CallContext, Charge, ChargedCall, Costs } from "../../kernel/call.js"
 import { contextOf } from "../../kernel/context.js"
 import { checkOf } from "../../kernel/options.js"
 import { isGroupValue } from "../../kernel/readOptions.js"
@@ -164,7 +164,7 @@ export const checkedAmounts = (owner: string, { cost, costs = {} }: Settlement):
 const isSettlement = (given: unknown): boolean =>
   isGroupValue(given) && ("cost" in given || "costs" in given || Object.keys(given).length === 0)
 
-const chargesOf = (call: Call): ReadonlyArray<Charge> => {
+const chargesOf = (call: ChargedCall): ReadonlyArray<Charge> => {
   const charges: Array<Charge> = []
   for (let charge = call.charge; charge !== undefined; charge = charge.outer) charges.push(charge)
   return charges
