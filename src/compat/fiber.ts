@@ -238,20 +238,21 @@ const hasChanged = (before: FiberRefs.FiberRefs, after: FiberRefs.FiberRefs): bo
       ref !== FiberRef.currentRuntimeFlags && !Object.is(value, FiberRefs.getOrDefault(before, ref))
   )
 
-/** An interruptible fiber that starts at once with its parent's services and refs, but for one. */
+/** A fiber that starts at once with its parent's services and refs, but for one. */
 export class ChildFiber<A, R, Local> {
   readonly fiber: Fiber.RuntimeFiber<A>
   readonly #parentRefs: FiberRefs.FiberRefs
   readonly #firstRefs: FiberRefs.FiberRefs
 
-  constructor(parent: AnyFiber, effect: Effect.Effect<A, never, R>, local: FiberLocal<Local>, value: Local) {
+  constructor(parent: AnyFiber, effect: Effect.Effect<A, never, R>, local: FiberLocal<Local>, value: Local, isInterruptible = true) {
     const id = FiberId.unsafeMake()
     const { _fiberRefs: parentRefs, currentRuntimeFlags } = internalsOf(parent)
     this.#parentRefs = parentRefs
     this.#firstRefs = FiberRefs.forkAs(parentRefs, id)
     // The refs are fresh, so writing in place is safe and saves a copy.
     this.#firstRefs.locals.set(local.ref, stackOf(id, value))
-    const flags = (currentRuntimeFlags | RuntimeFlags.Interruption) & ~RuntimeFlags.WindDown
+    const inherited = currentRuntimeFlags & ~(RuntimeFlags.Interruption | RuntimeFlags.WindDown)
+    const flags = isInterruptible ? inherited | RuntimeFlags.Interruption : inherited
     this.fiber = startFiber(id, this.#firstRefs, flags, effect, ParentScheduler.of(parent))
   }
 

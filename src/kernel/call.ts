@@ -199,6 +199,7 @@ export type Enforcement = "none" | "due" | "done"
 export interface Changeable {
   /** The call's facts, as they stand under this view. */
   facts: CallOptions
+  /** A failure or delay that a stage adds to it counts against the dependency. */
   work: AnyEffect
   /** Marks where the caller may interrupt. */
   restore: Restore

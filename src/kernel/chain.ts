@@ -7,7 +7,7 @@ import type { Call, CallOptions } from "./call.js"
 import type { Effects } from "./explain.js"
 import type { Problem } from "./health.js"
 import type { Reporter } from "./reporter.js"
-import { insideWait, withFacts, withRestore } from "./views.js"
+import { changed, insideWait } from "./views.js"
 
 export { afterwards, withExit } from "../compat/regions.js"
 
@@ -80,7 +80,7 @@ const join = (stage: StageDefinition<unknown>, inner: Step): Step => {
       return stage.run(next, call)
     }
   }
-  const resume: Step = (call) => uninterruptibleMask((restore) => next(withRestore(call, restore)))
+  const resume: Step = (call) => uninterruptibleMask((restore) => next(changed(call, { restore })))
   return (call) => call.wait(Effect.suspend(() => stage.run(resume, insideWait(call))))
 }
 
@@ -145,6 +145,6 @@ export const withOwnFacts = (stages: Stages, facts: CallOptions): StageDefinitio
       costs: outer.costs,
       permits: outer.permits
     }
-    return chain(stages, (inner) => next(withFacts(inner, below)))(withFacts(call, own))
+    return chain(stages, (inner) => next(changed(inner, { facts: below })))(changed(call, { facts: own }))
   }
 })

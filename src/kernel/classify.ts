@@ -54,7 +54,7 @@ export const judge = (view: Call, exit: AnyExit, startedAt: number): Verdict => 
   }
 
   const asked = exit._tag === "Success" && exit.value instanceof Held ? exit.value.answer : exit
-  const chosen = asked && (facts.classify?.(asked) ?? state.policy.classify?.(asked))
+  const chosen = asked && (facts.classify?.(asked) ?? state.policy.settings.classify?.(asked))
   if (chosen !== undefined) return checkOf(state.policy.name).oneOf("the result of classify", chosen, verdicts)
 
   const known = facts.transport?.classify?.(exit)

@@ -30,7 +30,6 @@ export type Pauses = readonly [Pause, ...Array<Pause>]
 
 export class PolicyState {
   readonly name: string
-  readonly classify: Classify | undefined
   readonly meters: CallMeters
   /** The readers of the events of this policy's calls. */
   readonly listeners: Set<Listener> = new Set()
@@ -54,7 +53,6 @@ export class PolicyState {
     readonly isShadow: boolean = false
   ) {
     this.name = settings.name ?? UNNAMED
-    this.classify = settings.classify
     this.meters = callMetersOf(this)
   }
 

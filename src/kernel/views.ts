@@ -1,16 +1,9 @@
 /**
  * The changes that the library's own stages make to a call's view.
  */
-import type * as Effect from "effect/Effect"
-import type { Call, CallOptions, Charge, Hold, Restore } from "./call.js"
+import type { Call, Changeable, Charge, Hold } from "./call.js"
 
-type AnyEffect = Effect.Effect<unknown, unknown, unknown>
-
-export const withFacts = (call: Call, facts: CallOptions): Call => {
-  const view = call.copy()
-  view.facts = facts
-  return view
-}
+export const changed = (call: Call, changes: Partial<Changeable>): Call => Object.assign(call.copy(), changes)
 
 /** The view with a default for `repeatable`, unless it has one. */
 export const withDefaultRepeatable = (call: Call, repeatable: boolean): Call => {
@@ -30,19 +23,6 @@ export const withHold = (call: Call, hold: Hold): Call => {
 export const withCharge = (call: Call, charge: Charge): Call => {
   const view = call.copy()
   view.charge = charge
-  return view
-}
-
-/** The view with changed work. A failure or delay that the change adds counts against the dependency. */
-export const withWork = (call: Call, change: (work: AnyEffect) => AnyEffect): Call => {
-  const view = call.copy()
-  view.work = change(call.work)
-  return view
-}
-
-export const withRestore = (call: Call, restore: Restore): Call => {
-  const view = call.copy()
-  view.restore = restore
   return view
 }
 

@@ -13,7 +13,7 @@ import type { Fields } from "../kernel/optionKinds.js"
 import { toMillis } from "../kernel/options.js"
 import { combine, NO_SETTINGS } from "../kernel/policy.js"
 import { sleep } from "../kernel/time.js"
-import { withWork } from "../kernel/views.js"
+import { changed } from "../kernel/views.js"
 import * as Policy from "../Policy.js"
 import * as Stage from "../Stage.js"
 
@@ -71,12 +71,10 @@ const inject = <Own extends Fields, X>(
         return policy<X>({
           cooperative: true,
           state: () => ({ injected }),
-          run: (next, call) =>
-            next(
-              withWork(call, (work) =>
-                Effect.flatMap(random, (draw) => (draw < rate ? Effect.zipRight(strike(call), work) : work))
-              )
-            )
+          run: (next, call) => {
+            const work = Effect.flatMap(random, (draw) => (draw < rate ? Effect.zipRight(strike(call), call.work) : call.work))
+            return next(changed(call, { work }))
+          }
         })
       })
   }).make(options)

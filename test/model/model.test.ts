@@ -3,7 +3,7 @@ import { Effect } from "effect"
 import { ConcurrencyLimit, Policy, RateLimit } from "effect-resilience"
 import { faultsOf } from "./model.js"
 import { makers } from "./stages.js"
-import { withFacts } from "../../src/kernel/views.js"
+import { changed } from "../../src/kernel/views.js"
 
 const seeds = (count) => Array.from({ length: count }, (_, index) => index + 1)
 
@@ -55,7 +55,7 @@ describe("the model notices", () => {
     ["a wait that the deadline cannot cut", broken(() => (next, call) => Effect.delay(next(call), 50)), "ended late"],
     [
       "work that the deadline cannot cut",
-      broken(() => (next, call) => next(withFacts(call, { transport: { isShielded: () => true } }))),
+      broken(() => (next, call) => next(changed(call, { facts: { transport: { isShielded: () => true } } }))),
       /work ran|stuck/
     ],
     [

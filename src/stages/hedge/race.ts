@@ -8,7 +8,7 @@ import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import { type AnyFiber, ChildFiber, exitOf, interrupt, resumeNow } from "../../compat/fiber.js"
 import { onExit } from "../../compat/onExit.js"
-import { callback, uninterruptibleMask } from "../../compat/regions.js"
+import { callback } from "../../compat/regions.js"
 import type { Call, CallContext } from "../../kernel/call.js"
 import { withExit } from "../../kernel/chain.js"
 import { atDeadline, inFiber, keepForks } from "../../kernel/childFiber.js"
@@ -129,15 +129,15 @@ class Race<A, E, R> implements Attempts {
     const view = index === 0 ? racing : racing.withoutWaiting()
     this.views.push(view)
 
-    // The result is set aside, or an interruption as the fiber ends would lose it.
+    // The result is set aside, since a fiber that ends in an error logs it as unhandled.
     let result: Exit.Exit<A, E> | undefined
-    const attempt = uninterruptibleMask(() =>
+    const attempt = Effect.suspend(() =>
       withExit(this.next(view), (exit) => {
         result = exit
         return exit._tag === "Success" ? keepForks(view, exit.value, this.call.state.fiber) : Effect.void
       })
     ) as Effect.Effect<void, never, R>
-    const child = new ChildFiber(this.fiber, attempt, currentContext, contextOf(this.fiber))
+    const child = new ChildFiber(this.fiber, attempt, currentContext, contextOf(this.fiber), false)
     this.#children.push(child)
     const report = (own: Exit.Exit<void>) => this.#ended(view, index, result ?? (own as Exit.Exit<never>))
     const finished = exitOf(child.fiber)
