@@ -244,7 +244,13 @@ export class ChildFiber<A, R, Local> {
   readonly #parentRefs: FiberRefs.FiberRefs
   readonly #firstRefs: FiberRefs.FiberRefs
 
-  constructor(parent: AnyFiber, effect: Effect.Effect<A, never, R>, local: FiberLocal<Local>, value: Local, isInterruptible = true) {
+  constructor(
+    parent: AnyFiber,
+    effect: Effect.Effect<A, never, R>,
+    local: FiberLocal<Local>,
+    value: Local,
+    isInterruptible = true
+  ) {
     const id = FiberId.unsafeMake()
     const { _fiberRefs: parentRefs, currentRuntimeFlags } = internalsOf(parent)
     this.#parentRefs = parentRefs

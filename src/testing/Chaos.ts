@@ -72,7 +72,9 @@ const inject = <Own extends Fields, X>(
           cooperative: true,
           state: () => ({ injected }),
           run: (next, call) => {
-            const work = Effect.flatMap(random, (draw) => (draw < rate ? Effect.zipRight(strike(call), call.work) : call.work))
+            const work = Effect.flatMap(random, (draw) =>
+              draw < rate ? Effect.zipRight(strike(call), call.work) : call.work
+            )
             return next(changed(call, { work }))
           }
         })

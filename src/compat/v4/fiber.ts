@@ -133,10 +133,18 @@ export const dropperOf =
 export class ChildFiber<A, R, Local> {
   readonly fiber: Fiber.Fiber<A>
 
-  constructor(parent: AnyFiber, effect: Effect.Effect<A, never, R>, local: FiberLocal<Local>, value: Local, isInterruptible = true) {
+  constructor(
+    parent: AnyFiber,
+    effect: Effect.Effect<A, never, R>,
+    local: FiberLocal<Local>,
+    value: Local,
+    isInterruptible = true
+  ) {
     const context = addLocal(parent.context, local.ref.key, value) as Context.Context<R>
     const isDeep = ++stackedFibers > MAX_STACKED_FIBERS
-    this.fiber = Effect.runForkWith(context)(isDeep ? Effect.andThen(Effect.yieldNow, effect) : effect, { uninterruptible: !isInterruptible })
+    this.fiber = Effect.runForkWith(context)(isDeep ? Effect.andThen(Effect.yieldNow, effect) : effect, {
+      uninterruptible: !isInterruptible
+    })
     stackedFibers--
   }
 

@@ -275,13 +275,13 @@ describe("Breaker: operating it", () => {
   test("logs each change once and shows its state in a gauge", function* () {
     const lines = []
     const logger = Logger.add(Logger.make(({ message }) => lines.push(String(message))))
-    const policy = yield* Effect.provide(Policy.make([Breaker.make({ openFor: 10 })], { name: "logged" }), logger)
+    const policy = yield* Effect.provide(Policy.make([Breaker.make({ openFor: 10 })], { name: "gauged" }), logger)
     const gauge = Effect.map(
       Metric.snapshot,
       (all) =>
         all.find(
           ({ metricKey: { name, tags } }) =>
-            name === "resilience_breaker_state" && tags.some(({ value }) => value === "logged")
+            name === "resilience_breaker_state" && tags.some(({ value }) => value === "gauged")
         ).metricState.value
     )
     yield* repeat(50, policy(down))
@@ -290,9 +290,9 @@ describe("Breaker: operating it", () => {
     expect(Exit.isSuccess(yield* Effect.exit(policy(Effect.void)))).toBe(true)
     expect(yield* gauge).toBe(0)
     expect(lines).toEqual([
-      "logged: the breaker was closed and is now open",
-      "logged: the breaker was open and is now half-open",
-      "logged: the breaker was half-open and is now closed"
+      "gauged: the breaker was closed and is now open",
+      "gauged: the breaker was open and is now half-open",
+      "gauged: the breaker was half-open and is now closed"
     ])
   })
 })
