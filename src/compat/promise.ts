@@ -43,10 +43,14 @@ const asFiber = <A, B>(fiber: AnyFiber, f: (argument: A) => B, argument: A): B =
 /** The runners of one layer share its build, which is released when the last of them is disposed. */
 const memoMaps = new WeakMap<object, Layer.MemoMap>()
 
-/** Begins to build the layer, and then to run `setUp` in a scope that lasts until `dispose`. */
+/**
+ * Begins to build the layer, and then to run `setUp` in a scope that lasts until `dispose`. `onBuilt` is given the ended
+ * fiber of `asFiber`.
+ */
 export const makeRunner = (
   setUp: Effect.Effect<unknown, unknown, unknown>,
-  layer: Layer.Layer<never, unknown> | undefined
+  layer: Layer.Layer<never, unknown> | undefined,
+  onBuilt?: (standIn: AnyFiber) => void
 ): Runner => {
   assume("the running fiber is kept in a global", () =>
     Effect.runSync(Effect.withFiberRuntime<boolean>((fiber) => Exit.succeed(host[CURRENT_FIBER] === fiber)))
@@ -69,6 +73,7 @@ export const makeRunner = (
       .addObserver((exit) => {
         built ??= exit
         if (Exit.isSuccess(built)) standIn = built.value[1]
+        if (standIn !== undefined) onBuilt?.(standIn)
         // A later runner tries again, and does not get this failure.
         if (layer !== undefined && !hasLayer) memoMaps.delete(layer)
         for (const wake of waiting) wake()

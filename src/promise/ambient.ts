@@ -2,7 +2,6 @@
  * Runs promise code as the attempts of a call, each under a context of its own.
  */
 import * as Effect from "effect/Effect"
-import * as Effectable from "effect/Effectable"
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import { awaiting, CUT, unwrapRejection } from "../compat/promise.js"
@@ -12,6 +11,7 @@ import type { Call, CallContext, ChargedCall, Observer, Restore } from "../kerne
 import { afterwards } from "../kernel/chain.js"
 import { atDeadline } from "../kernel/childFiber.js"
 import { contextOf, type Deadline, type Level } from "../kernel/context.js"
+import { Wait } from "../kernel/fiberless.js"
 import type { Cancel } from "../kernel/time.js"
 import { isInterruption } from "../kernel/verdict.js"
 
@@ -57,14 +57,8 @@ export class AttemptContext implements CallContext {
 /** A plain value ends the attempt at once, with no timer. */
 export type Work<A> = (context: AttemptContext) => A | PromiseLike<A>
 
-type Resume<A> = (exit: Exit.Exit<A, unknown>) => void
-
 /** One run of promise code, which can be interrupted where `restore` allows it. */
-export class PromiseAttempt<A> extends Effectable.Class<A, unknown> {
-  #hasStarted = false
-  /** Its result, or the interruption at its deadline. */
-  #exit: Exit.Exit<A, unknown> | undefined
-  #resume: Resume<A> | undefined
+export class PromiseAttempt<A> extends Wait<A, unknown> {
   #cancelTimer: Cancel | undefined
 
   constructor(
@@ -78,10 +72,7 @@ export class PromiseAttempt<A> extends Effectable.Class<A, unknown> {
     super()
   }
 
-  /** Starts the work, once. The result is its exit, if it has ended. */
-  start(): Exit.Exit<A, unknown> | undefined {
-    if (this.#hasStarted) return this.#exit
-    this.#hasStarted = true
+  protected begin(): void {
     const { context, timed } = this
     try {
       const result = within(context, this.work)
@@ -94,31 +85,19 @@ export class PromiseAttempt<A> extends Effectable.Class<A, unknown> {
     } catch (error) {
       this.#fail(error)
     }
-    if (this.#exit === undefined && timed !== undefined) {
-      this.#cancelTimer = atDeadline(timed, timed.state.fiber, () => this.#end(CUT))
+    if (!this.hasEnded && timed !== undefined) {
+      this.#cancelTimer = atDeadline(timed, timed.state.fiber, () => this.end(CUT))
     }
-    return this.#exit
-  }
-
-  onEnd(resume: Resume<A>): void {
-    // A fiber may have yielded since the start.
-    if (this.#exit === undefined) this.#resume = resume
-    else resume(this.#exit)
   }
 
   /** Whoever ran it has gone on with this exit. */
   leave(exit: Exit.Exit<A, unknown>): void {
     this.#cancelTimer?.()
-    if (isInterruption(exit) && this.#hasStarted) this.context.abort(this.owner.callerSignal?.reason)
+    if (isInterruption(exit) && this.hasStarted) this.context.abort(this.owner.callerSignal?.reason)
   }
 
   commit(): Effect.Effect<A, unknown> {
     return this.restore(Effect.suspend(() => this.start() ?? awaiting<A>((resume) => this.onEnd(resume))))
-  }
-
-  /** Effect 4's name for `commit`. */
-  asEffect(): Effect.Effect<A, unknown> {
-    return this.commit()
   }
 
   #fail(reason: unknown): void {
@@ -127,13 +106,7 @@ export class PromiseAttempt<A> extends Effectable.Class<A, unknown> {
 
   #settle(exit: Exit.Exit<A, unknown>): void {
     this.owner.settled(this.context, exit)
-    this.#end(exit)
-  }
-
-  #end(exit: Exit.Exit<A, unknown>): void {
-    if (this.#exit !== undefined) return
-    this.#exit = exit
-    this.#resume?.(exit)
+    this.end(exit)
   }
 }
 

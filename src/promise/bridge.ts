@@ -10,8 +10,10 @@ import { makeRunner, type Runner, thrownBy } from "../compat/promise.js"
 import { ambient, linkFibers, within } from "../kernel/ambient.js"
 import type { CallContext } from "../kernel/call.js"
 import { currentContext, NO_CONTEXT } from "../kernel/context.js"
+import { standIns } from "../kernel/fiberless.js"
 import { checkOf } from "../kernel/options.js"
 import { isPolicy, type Policy } from "../kernel/policy.js"
+import type { AnyFiber } from "../kernel/time.js"
 import { isInterruption } from "../kernel/verdict.js"
 import { IntrusiveList } from "../lib/linkedList.js"
 import { make as makePolicy, type Options } from "../Policy.js"
@@ -79,7 +81,13 @@ export class Bridge {
       for (const task of this.#onBuilt) task(built)
       this.#onBuilt.clear()
     })
-    return within(NO_CONTEXT, () => makeRunner(Effect.catchAllDefect(setUp, explainMissing), layer))
+    const lend = (standIn: AnyFiber) =>
+      standIns.set(standIn, (effect, onExit) => {
+        const root = new Root(this.#runner!, onExit)
+        root.start(() => effect)
+        return root
+      })
+    return within(NO_CONTEXT, () => makeRunner(Effect.catchAllDefect(setUp, explainMissing), layer, lend))
   }
 
   /** Runs `task` now if the policy is built, and otherwise before its first call. The result cancels that. */

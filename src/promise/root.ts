@@ -1,7 +1,7 @@
 /**
  * Runs an effect for a promise, and starts its fiber only at the first step that needs one.
  *
- * A call that no stage holds up is one attempt of promise code, followed by what the stages do with its exit. Those are
+ * A call that no stage holds up is one attempt of promise code or one race, followed by what the stages do with its exit. Those are
  * plain functions, and a fiber to call them would cost more than they do.
  */
 import * as Effect from "effect/Effect"
@@ -11,8 +11,8 @@ import type { Runner } from "../compat/promise.js"
 import { continuationOf, interruptible, type Masked, maskedOf, withExit } from "../compat/regions.js"
 import { within } from "../kernel/ambient.js"
 import { NO_CONTEXT } from "../kernel/context.js"
+import { Wait } from "../kernel/fiberless.js"
 import type { Links } from "../lib/linkedList.js"
-import { PromiseAttempt } from "./ambient.js"
 
 type AnyEffect = Effect.Effect<unknown, unknown, unknown>
 type AnyExit = Exit.Exit<unknown, unknown>
@@ -21,7 +21,7 @@ type AnyExit = Exit.Exit<unknown, unknown>
 const advance = (effect: AnyEffect): AnyEffect => {
   const step = continuationOf(effect)
   if (step === undefined) return effect
-  const first = step.first instanceof PromiseAttempt ? (step.first.start() ?? step.first) : advance(step.first)
+  const first = step.first instanceof Wait ? (step.first.start() ?? step.first) : advance(step.first)
   if (!Exit.isExit(first)) return first === step.first ? effect : withExit(first, step.next)
   try {
     return advance(step.next(first))
@@ -42,7 +42,7 @@ const interrupted = (effect: AnyEffect): AnyEffect =>
 export class Root implements Links<Root> {
   ahead: Root | undefined
   behind: Root | undefined
-  /** What is left to run, while it waits for an attempt without a fiber. */
+  /** What is left to run, while it waits without a fiber. */
   #rest: AnyEffect | undefined
   #interrupt: (() => void) | undefined
   #isStopped = false
@@ -80,7 +80,7 @@ export class Root implements Links<Root> {
     if (this.#isStopped) return this.#fork(withExit(interrupted(rest), interruptible), false)
     if (Exit.isExit(rest)) return this.onExit(rest)
     const first = continuationOf(rest)?.first
-    if (!(first instanceof PromiseAttempt)) return this.#fork(withExit(rest, interruptible), false)
+    if (!(first instanceof Wait)) return this.#fork(withExit(rest, interruptible), false)
     this.#rest = rest
     first.onEnd(() => {
       if (this.#rest === undefined) return

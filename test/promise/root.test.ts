@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from "node:async_hooks"
 import { describe, expect, it } from "vitest"
-import { ConcurrencyLimit, Timeout } from "effect-resilience"
+import { ConcurrencyLimit, Hedge, Timeout } from "effect-resilience"
 import { latch, never, policyOf, rejection, retry, transient, turn } from "./support.js"
 
 const inFlightOf = async (policy) => (await policy.snapshot()).stages.at(-1).state.inFlight
@@ -47,5 +47,62 @@ describe("a call that starts without a fiber", () => {
     const work = ({ attempt }) => (attempt === 1 ? never() : storage.getStore())
     const calls = ["a", "b"].map((name) => storage.run(name, () => policy.execute(work, { repeatable: true })))
     expect(await Promise.all(calls)).toEqual(["a", "b"])
+  })
+})
+
+describe.each([
+  ["without a fiber", {}],
+  ["with a fiber", { priority: "high" }]
+])("a race that starts %s", (_, facts) => {
+  const hedged = (...outer) =>
+    policyOf(...outer, Hedge.make({ after: 2, budget: false }), ConcurrencyLimit.make({ limit: 9 }))
+
+  /** Work that does the next of these each time that it runs. */
+  const script = (...attempts) => {
+    const signals = []
+    const work = ({ signal }) => attempts[signals.push(signal) - 1]()
+    return { work, aborted: () => signals.map(({ aborted }) => aborted) }
+  }
+
+  it("gives the first attempt's answer, even if the second one's start brings it", async () => {
+    const [policy, answer] = [hedged(), latch()]
+    const { aborted, work } = script(
+      () => answer.then(() => "first"),
+      () => (answer.open(), never())
+    )
+    expect(await policy.execute(work, facts)).toBe("first")
+    expect([aborted(), await inFlightOf(policy)]).toEqual([[false, true], 0])
+  })
+
+  it("gives a second attempt's plain value, in its caller's async context", async () => {
+    const [policy, storage] = [hedged(), new AsyncLocalStorage()]
+    const call = (name) => storage.run(name, () => policy.execute(script(never, () => storage.getStore()).work, facts))
+    expect(await Promise.all(["a", "b"].map(call))).toEqual(["a", "b"])
+    expect(await inFlightOf(policy)).toBe(0)
+  })
+
+  it("is retried as a whole when all its attempts fail", async () => {
+    const [policy, second] = [hedged(retry()), latch()]
+    const { work } = script(
+      () => second.then(() => Promise.reject(transient())),
+      () => (second.open(), Promise.reject(transient())),
+      () => "third"
+    )
+    expect(await policy.execute(work, facts)).toBe("third")
+  })
+
+  it("stops every attempt at the timeout", async () => {
+    const policy = hedged(Timeout.make(300))
+    const { aborted, work } = script(never, never)
+    expect((await rejection(policy.execute(work, facts)))._tag).toBe("TimedOut")
+    expect([aborted(), await inFlightOf(policy)]).toEqual([[true, true], 0])
+  })
+
+  it.each([1, 2])("stops every attempt when its caller leaves as attempt %i starts", async (count) => {
+    const [policy, controller] = [hedged(), new AbortController()]
+    const leave = () => (controller.abort("left"), never())
+    const { aborted, work } = script(...[never, leave].slice(-count))
+    expect(await rejection(policy.execute(work, { ...facts, signal: controller.signal }))).toBe("left")
+    expect([aborted(), await inFlightOf(policy)]).toEqual([Array(count).fill(true), 0])
   })
 })

@@ -1,19 +1,19 @@
 /**
- * The attempts of one call that may run at once, each in a fiber of its own. `Hedge` and `Resend` differ only in the
+ * The attempts of one call that may run at once, each on its own. `Hedge` and `Resend` differ only in the
  * trigger that starts a further attempt. The race enforces the deadline for all its attempts, so a call that needs no
  * second one costs what it would under a timeout alone: one fiber and one timer.
  */
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import * as Fiber from "effect/Fiber"
-import { type AnyFiber, ChildFiber, exitOf, interrupt, resumeNow } from "../../compat/fiber.js"
+import { type AnyFiber, ChildFiber, interrupt, resumeNow, runningFiber } from "../../compat/fiber.js"
 import { onExit } from "../../compat/onExit.js"
-import { callback } from "../../compat/regions.js"
-import type { Call, CallContext } from "../../kernel/call.js"
+import { callback, scheduledCallback, uninterruptibleMask } from "../../compat/regions.js"
+import type { Call } from "../../kernel/call.js"
 import { withExit } from "../../kernel/chain.js"
-import { atDeadline, inFiber, keepForks } from "../../kernel/childFiber.js"
+import { atDeadline, keepForks } from "../../kernel/childFiber.js"
 import { contextOf, currentContext, millisLeft } from "../../kernel/context.js"
 import { isLocalRefusal } from "../../kernel/errors.js"
+import { standIns, Wait } from "../../kernel/fiberless.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import type { Cancel } from "../../kernel/time.js"
 import { timedOut, wasCut } from "../../kernel/timedOut.js"
@@ -55,18 +55,39 @@ export const race = <A, E, R>(
   call: Call,
   trigger: Trigger,
   reporter: Reporter
-): Effect.Effect<A, E, R> => inFiber((fiber) => new Race(next, call, trigger, reporter, fiber).run())
+): Effect.Effect<A, E, R> => new Race(next, call, trigger, reporter, runningFiber()!).run()
 
-class Race<A, E, R> implements Attempts {
+/** An attempt under way. */
+interface Child {
+  stop(): void
+  inheritRefs?(): Effect.Effect<void> | undefined
+}
+
+/** Runs uninterruptible code beside its parent: in a child fiber, or without a fiber if the parent has none. */
+const fork = (
+  parent: AnyFiber,
+  make: () => Effect.Effect<void, never, unknown>,
+  onEnd: (exit: Exit.Exit<unknown, unknown>) => void
+): Child => {
+  const start = standIns.get(parent)
+  if (start !== undefined) return start(uninterruptibleMask(make), onEnd)
+  const child = new ChildFiber(parent, Effect.suspend(make), currentContext, contextOf(parent), false)
+  onExit(child.fiber, onEnd)
+  return { stop: () => interrupt(child.fiber), inheritRefs: () => child.inheritRefs() }
+}
+
+/** The wait ends when an attempt has succeeded, or all have ended. */
+class Race<A, E, R> extends Wait<void> implements Attempts {
   readonly views: Array<Call> = []
-  readonly #children: Array<ChildFiber<void, R, CallContext>> = []
+  readonly #children: Array<Child> = []
   /** In order of ending. */
   readonly #endings: Array<Ending<A, E>> = []
   #winner: Ending<A, E> | undefined
   /** The one attempt that may start unrepeatable work. */
   #claimant: number | undefined
   #cancelTimer: Cancel | undefined
-  #resume: ((over: Effect.Effect<void>) => void) | undefined
+  #isStopping = false
+  #onAllEnded: (() => void) | undefined
 
   constructor(
     private readonly next: (call: Call) => Effect.Effect<A, E, R>,
@@ -74,34 +95,36 @@ class Race<A, E, R> implements Attempts {
     private readonly trigger: Trigger,
     private readonly reporter: Reporter,
     private readonly fiber: AnyFiber
-  ) {}
+  ) {
+    super()
+  }
 
   run(): Effect.Effect<A, E, R> {
-    // The attempts run in fibers of their own, so the stages inside take their own readings of the clock.
+    // The attempts start in a later step, so the stages inside take their own readings of the clock.
     const { state } = this.call
     const isInOneStep = state.sharedNow !== undefined
     state.sharedNow = undefined
-    const over = callback<void>((resume) => {
-      this.#start()
-      if (this.#isOver) return resume(Exit.void)
-      this.#resume = resume
-      this.#setTimer(this.trigger.firstWaitMillis)
-    })
-    return withExit(this.call.restore(over), (waited) =>
+    return withExit(this, (waited) =>
       waited._tag === "Success"
         ? this.#finish(isInOneStep)
         : this.#stopAllBut(undefined, () => Exit.failCause(waited.cause))
     )
   }
 
+  protected begin(): void {
+    this.#start()
+    if (!this.hasEnded) this.#setTimer(this.trigger.firstWaitMillis)
+  }
+
+  commit(): Effect.Effect<void> {
+    const waiting = (fiber: AnyFiber) =>
+      callback<void>((resume) => this.onEnd((exit) => resumeNow(fiber, resume, exit)))
+    return this.call.restore(Effect.withFiberRuntime<void>((fiber) => this.start() ?? waiting(fiber)))
+  }
+
   add(): void {
     this.reporter.emit(this.call, { _tag: "HedgeSent", attempt: this.call.attempt + this.views.length })
     this.#start()
-  }
-
-  /** Whether an attempt has succeeded, or all have ended. */
-  get #isOver(): boolean {
-    return this.#winner !== undefined || this.#endings.length === this.views.length
   }
 
   #setTimer(waitMillis: number): void {
@@ -116,10 +139,10 @@ class Race<A, E, R> implements Attempts {
 
   #check(): void {
     const { call } = this
-    if (this.#resume === undefined) return
+    if (this.#isStopping) return
     const mayGrow = this.#claimant === undefined && call.mayHedge && call.remainingMillis() > 0
     const nextMillis = mayGrow ? this.trigger.check(this, call.now()) : Infinity
-    if (!this.#isOver) this.#setTimer(nextMillis)
+    if (!this.hasEnded) this.#setTimer(nextMillis)
   }
 
   #start(): void {
@@ -131,20 +154,15 @@ class Race<A, E, R> implements Attempts {
 
     // The result is set aside, since a fiber that ends in an error logs it as unhandled.
     let result: Exit.Exit<A, E> | undefined
-    const attempt = Effect.suspend(() =>
+    const attempt = () =>
       withExit(this.next(view), (exit) => {
         result = exit
         return exit._tag === "Success" ? keepForks(view, exit.value, this.call.state.fiber) : Effect.void
-      })
-    ) as Effect.Effect<void, never, R>
-    const child = new ChildFiber(this.fiber, attempt, currentContext, contextOf(this.fiber), false)
+      }) as Effect.Effect<void, never, R>
+    const child = fork(this.fiber, attempt, (own) => this.#ended(view, index, result ?? (own as Exit.Exit<never>)))
     this.#children.push(child)
-    const report = (own: Exit.Exit<void>) => this.#ended(view, index, result ?? (own as Exit.Exit<never>))
-    const finished = exitOf(child.fiber)
-    if (finished !== undefined) return report(finished)
-    onExit(child.fiber, report)
-    if ((this.#claimant ?? index) !== index) interrupt(child.fiber)
-    this.#resumeIfOver()
+    if ((this.#claimant ?? index) !== index) child.stop()
+    this.#endIfOver()
   }
 
   #ended(view: Call, index: number, exit: Exit.Exit<A, E>): void {
@@ -153,13 +171,15 @@ class Race<A, E, R> implements Attempts {
     const isServedByStage = exit._tag === "Success" && view.workStartedAt === undefined
     if (ending.verdict === "success" || isServedByStage) this.#winner ??= ending
     this.trigger.ended?.(view, index, ending.verdict)
-    this.#resumeIfOver()
+    this.#endIfOver()
   }
 
-  /** The start of one attempt may end another. The race then waits until it has the new one's fiber, to stop it. */
-  #resumeIfOver(): void {
-    const isStarting = this.#children.length < this.views.length
-    if (this.#isOver && !isStarting && this.#resume !== undefined) resumeNow(this.fiber, this.#resume, Exit.void)
+  #endIfOver(): void {
+    // The start of one attempt may end another. The race goes on only once it can stop the new one.
+    if (this.#children.length < this.views.length) return
+    const haveAllEnded = this.#endings.length === this.views.length
+    if (haveAllEnded) this.#onAllEnded?.()
+    if (haveAllEnded || this.#winner !== undefined) this.end(Exit.void)
   }
 
   /** When no attempt succeeded, the caller gets the result with the highest weight: a real error before a refusal. */
@@ -179,7 +199,7 @@ class Race<A, E, R> implements Attempts {
       if (view.workStartedAt !== undefined) call.record.recordStart(view.workStartedAt)
       if (index > 0 && verdict === "success") this.reporter.emit(call, { _tag: "HedgeWon", attempt: view.attempt })
       const result = wasCut(call, exit) ? timedOut(call, exit) : exit
-      const inheriting = this.#children[index]!.inheritRefs()
+      const inheriting = this.#children[index]!.inheritRefs?.()
       if (inheriting !== undefined) return Effect.zipRight(inheriting, result)
       if (isInOneStep && exit._tag === "Success" && verdict === "success") call.state.sharedNow = call.now()
       return result
@@ -190,11 +210,14 @@ class Race<A, E, R> implements Attempts {
   #stopAllBut(kept: Ending<A, E> | undefined, andThen: () => Effect.Effect<A, E>): Effect.Effect<A, E> {
     // Fibers that the attempt has left running in the background may still start unrepeatable work.
     this.#claimant ??= kept?.index ?? 0
-    this.#resume = undefined
+    this.#isStopping = true
     this.#cancelTimer?.()
     if (kept !== undefined && this.views.length === 1) return andThen()
     this.#interruptAllBut(kept?.index)
-    const ended = Effect.forEach(this.#children, ({ fiber }) => Fiber.await(fiber), { discard: true })
+    const ended = scheduledCallback<void>((resume) => {
+      this.#onAllEnded = () => resume(Exit.void)
+      this.#endIfOver()
+    })
     const freed = Effect.flatMap(ended, () =>
       Effect.forEach(
         this.#endings.filter((each) => each !== kept && !isInterruption(each.exit)),
@@ -216,7 +239,7 @@ class Race<A, E, R> implements Attempts {
   /** The oldest attempt is interrupted last, so that the stages further out see its verdict if the call times out. */
   #interruptAllBut(kept: number | undefined): void {
     for (let index = this.#children.length - 1; index >= 0; index--) {
-      if (index !== kept) interrupt(this.#children[index]!.fiber)
+      if (index !== kept) this.#children[index]!.stop()
     }
   }
 }

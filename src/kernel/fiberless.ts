@@ -1,0 +1,61 @@
+/**
+ * A promise's call opens under a stand-in, an ended fiber that lends it a clock and services, and gets a fiber of its own
+ * only when a step needs one (`promise/root.ts`). These let a stage wait, and run effects side by side, without one.
+ */
+import type * as Effect from "effect/Effect"
+import * as Effectable from "effect/Effectable"
+import type * as Exit from "effect/Exit"
+import type { AnyFiber } from "./time.js"
+
+/** A wait that needs no fiber. `commit` is how a fiber runs it. */
+export abstract class Wait<A, E = never> extends Effectable.Class<A, E> {
+  #hasStarted = false
+  #exit: Exit.Exit<A, E> | undefined
+  #resume: ((exit: Exit.Exit<A, E>) => void) | undefined
+
+  /** Starts whatever later calls `end`. */
+  protected abstract begin(): void
+
+  get hasStarted(): boolean {
+    return this.#hasStarted
+  }
+
+  get hasEnded(): boolean {
+    return this.#exit !== undefined
+  }
+
+  /** Begins it, once. The result is its exit, if it has ended. */
+  start(): Exit.Exit<A, E> | undefined {
+    if (!this.#hasStarted) {
+      this.#hasStarted = true
+      this.begin()
+    }
+    return this.#exit
+  }
+
+  onEnd(resume: (exit: Exit.Exit<A, E>) => void): void {
+    // A fiber may have yielded since the start.
+    if (this.#exit === undefined) this.#resume = resume
+    else resume(this.#exit)
+  }
+
+  /** Only the first end counts. */
+  protected end(exit: Exit.Exit<A, E>): void {
+    if (this.#exit !== undefined) return
+    this.#exit = exit
+    this.#resume?.(exit)
+  }
+
+  /** Effect 4's name for `commit`. */
+  asEffect(): Effect.Effect<A, E> {
+    return this.commit()
+  }
+}
+
+/** Starts an effect at once, as a promise's call is started. */
+type Start = (
+  effect: Effect.Effect<unknown, unknown, unknown>,
+  onExit: (exit: Exit.Exit<unknown, unknown>) => void
+) => { stop(): void }
+
+export const standIns: WeakMap<AnyFiber, Start> = new WeakMap()
