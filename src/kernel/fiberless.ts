@@ -7,7 +7,7 @@ import * as Effectable from "effect/Effectable"
 import type * as Exit from "effect/Exit"
 import type { AnyFiber } from "./time.js"
 
-/** A wait that needs no fiber. `commit` is how a fiber runs it. */
+/** A wait that needs no fiber. */
 export abstract class Wait<A, E = never> extends Effectable.Class<A, E> {
   #hasStarted = false
   #exit: Exit.Exit<A, E> | undefined
@@ -15,6 +15,9 @@ export abstract class Wait<A, E = never> extends Effectable.Class<A, E> {
 
   /** Starts whatever later calls `end`. */
   protected abstract begin(): void
+
+  /** How a fiber runs it. */
+  protected abstract inFiber(): Effect.Effect<A, E>
 
   get hasStarted(): boolean {
     return this.#hasStarted
@@ -46,9 +49,13 @@ export abstract class Wait<A, E = never> extends Effectable.Class<A, E> {
     this.#resume?.(exit)
   }
 
+  commit(): Effect.Effect<A, E> {
+    return this.inFiber()
+  }
+
   /** Effect 4's name for `commit`. */
   asEffect(): Effect.Effect<A, E> {
-    return this.commit()
+    return this.inFiber()
   }
 }
 

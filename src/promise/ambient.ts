@@ -96,7 +96,7 @@ export class PromiseAttempt<A> extends Wait<A, unknown> {
     if (isInterruption(exit) && this.hasStarted) this.context.abort(this.owner.callerSignal?.reason)
   }
 
-  commit(): Effect.Effect<A, unknown> {
+  protected inFiber(): Effect.Effect<A, unknown> {
     return this.restore(Effect.suspend(() => this.start() ?? awaiting<A>((resume) => this.onEnd(resume))))
   }
 

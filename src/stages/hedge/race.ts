@@ -116,7 +116,7 @@ class Race<A, E, R> extends Wait<void> implements Attempts {
     if (!this.hasEnded) this.#setTimer(this.trigger.firstWaitMillis)
   }
 
-  commit(): Effect.Effect<void> {
+  protected inFiber(): Effect.Effect<void> {
     const waiting = (fiber: AnyFiber) =>
       callback<void>((resume) => this.onEnd((exit) => resumeNow(fiber, resume, exit)))
     return this.call.restore(Effect.withFiberRuntime<void>((fiber) => this.start() ?? waiting(fiber)))
