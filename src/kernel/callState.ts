@@ -89,7 +89,8 @@ export class CallState implements SharedState {
   }
 
   outwards(): ReadonlyArray<SharedState> {
-    const states = [this]
+    // An attempt keeps this array, and V8 may then put those of a literal in its old generation.
+    const states = Array.of<SharedState>(this)
     addFrom(this.outside.call, states)
     if (isResolving(this.fiber)) for (const owner of ownersOfBatch(this.fiber, callOf)) addFrom(owner, states)
     return states
