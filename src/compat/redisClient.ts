@@ -37,6 +37,7 @@ export interface NodeRedis {
   on(event: string, listener: (error: unknown) => void): unknown
   connect(): Promise<unknown>
   duplicate?(): NodeRedis
+  withCommandOptions?(options: object): NodeRedis
   destroy?(): unknown
   disconnect(): unknown
   sendCommand(...command: Array<unknown>): Promise<unknown>
@@ -82,7 +83,9 @@ const nodeRedisDriver = (client: NodeRedis): Driver | string => {
   const isPool = "totalClients" in client
   const isSentinel = "getSentinelNode" in client
   if (!isCluster && !isPool && !("isReady" in client)) return "this node-redis is too old; use 4.6 or later"
-  const commands = client.options?.legacyMode === true ? (client.v4 ?? client) : client
+  const modern = client.options?.legacyMode === true ? (client.v4 ?? client) : client
+  // A client copies its own options for each command and adds ours. If that adds a member, V8 makes a new hidden class.
+  const commands = isCluster || isPool || isSentinel ? modern : (modern.withCommandOptions?.(AS_BUFFERS) ?? modern)
   const isOpen = () => client.isOpen !== false
   return {
     isOpen,
