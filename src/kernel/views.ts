@@ -13,7 +13,7 @@ export const withDefaultRepeatable = (call: Call, repeatable: boolean): Call => 
 }
 
 /** The view with one more hold. The transport's hold is asked first, and then the stages', from the innermost. */
-export const withHold = (call: Call, hold: Hold): Call => {
+export const withHold = (call: Call, hold: Hold): Call & Changeable => {
   const view = call.copy()
   const outer = call.stageHold
   view.stageHold = outer === undefined ? hold : (...asked) => hold(...asked) ?? outer(...asked)

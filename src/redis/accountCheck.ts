@@ -36,7 +36,7 @@ end`
 const checkOf = (kind: Kind): Operation<undefined, undefined> => ({
   inMemory: () => undefined,
   lua: LUA,
-  parameters: ["DEL", "SET", ...COMMANDS[kind]],
+  parameters: ["DEL", "SET", ...COMMANDS[kind]].join(" "),
   encode: () => [],
   decode: () => undefined
 })

@@ -106,7 +106,7 @@ export class RedisBackend implements Backend {
     const sentAt = performance.now()
     const wasIdle = sentAt - this.#heardAt > IDLE_MILLIS
     try {
-      const replies = (await this.#evaluate(items, isScriptLost)) as Array<unknown>
+      const replies = (await this.#evaluate(items, isScriptLost, sentAt)) as Array<unknown>
       const serverMillis = Number(replies[0]) / 1000
       const heardAt = performance.now()
       const unreadMillis = heardAt - Math.max(sentAt, serverMillis - (this.#offsetMillis ?? -Infinity))
@@ -136,7 +136,7 @@ export class RedisBackend implements Backend {
     }
   }
 
-  #evaluate(items: ReadonlyArray<Item>, isScriptLost: boolean): Promise<unknown> {
+  #evaluate(items: ReadonlyArray<Item>, isScriptLost: boolean, sentAt: number): Promise<unknown> {
     const { key, request } = items[0]!
     const { lua, parameters } = request.operation
     const known = this.#scripts.get(lua)
@@ -149,9 +149,9 @@ export class RedisBackend implements Backend {
       args.push(item.key)
       millisLeft = Math.min(millisLeft, item.request.millisLeft())
     }
-    const serverMillis = this.#offsetMillis === undefined ? Date.now() : performance.now() + this.#offsetMillis
+    const serverMillis = this.#offsetMillis === undefined ? Date.now() : sentAt + this.#offsetMillis
     const notAfter = this.#offsetMillis === undefined ? 0 : Math.ceil((serverMillis + millisLeft) * 1000)
-    args.push(String(notAfter), parameters.join(" "))
+    args.push(String(notAfter), parameters)
     for (const item of items) {
       for (const value of request.operation.encode(item.request.input, serverMillis * 1000)) {
         args.push(typeof value === "string" ? value : Buffer.from(value))

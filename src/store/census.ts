@@ -86,7 +86,7 @@ export const reportCalls: Operation<Report, Census> = {
     return { instances: state.byInstance.size, own: own.calls, all: state.all.calls }
   },
   lua: LUA,
-  parameters: [],
+  parameters: "",
   encode: ({ calls, instance }) => [instance, packDoubles(calls)],
   decode: (reply) => {
     const countsFrom = (first: number) => {

@@ -98,7 +98,7 @@ export const stateLease: Operation<Statement, Grant> = {
     return grant
   },
   lua: LUA,
-  parameters: [],
+  parameters: "",
   encode: ({ asks, heardBelow, held, holder, isWaiting, life, limit, sequence }) => {
     const numbers = [sequence, held, heardBelow, limit, life, Number(isWaiting)]
     for (const { permits, waited } of asks) numbers.push(permits, waited)

@@ -17,11 +17,11 @@ export interface Operation<Input, Output> {
   inMemory(cell: Cell, input: Input, now: number): Output
   /**
    * Defines `local function apply(key, ...)`, which is given the encoded input, returns a string, and leaves its key
-   * with an expiry. It can read `now`, in microseconds, and `parameters`, joined by spaces.
+   * with an expiry. It can read `now`, in microseconds, and `parameters`.
    */
   readonly lua: string
   /** Words that are the same for every input. They go as one argument, since each costs both ends time. */
-  readonly parameters: ReadonlyArray<string>
+  readonly parameters: string
   /** The same number of values for every input. `now` is about the time that the script will read. */
   encode(input: Input, now: number): ReadonlyArray<string | Uint8Array>
   /** It gets the bytes of Lua's string, so `struct.pack` can return numbers exactly. */
@@ -94,7 +94,7 @@ local function apply(key)
   if redis.call("SET", key, "", "NX") then redis.call("DEL", key) end
   return ""
 end`,
-  parameters: [],
+  parameters: "",
   encode: () => [],
   decode: () => undefined
 }

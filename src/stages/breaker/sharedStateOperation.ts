@@ -120,7 +120,7 @@ export const updateBreaker: Operation<BreakerUpdate, BreakerSnapshot> = {
   },
   validMillis: ({ action }) => (action.type === "read" ? 0 : action.type === "turn" ? action.length / 1000 : Infinity),
   lua: LUA,
-  parameters: [],
+  parameters: "",
   encode: ({ action, knownVersion }) => {
     const all = { circuit: "", holder: "", id: 0, length: 0, breaks: 0, probes: 0, ...action }
     const count = action.type === "open" ? all.breaks : all.probes

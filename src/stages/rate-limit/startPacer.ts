@@ -75,12 +75,12 @@ export class StartPacer {
   ): Effect.Effect<A, E, R> {
     receipt.outer = admitted.charge
     receipt.resetKey = this.resetKey
-    const call = withCharge(admitted, receipt)
-    if (receipt.limits.isFree(claim.cost)) return next(call)
-    if (this.#latest !== undefined) this.#noteHeldUp(this.#latest, call.now())
+    if (receipt.limits.isFree(claim.cost)) return next(withCharge(admitted, receipt))
+    if (this.#latest !== undefined) this.#noteHeldUp(this.#latest, admitted.now())
     const pending: Pending = { claim, receipt, admittedAt, backlog: undefined, isOver: false }
     this.#latest = pending
-    const view = withHold(call, (inner, isLast, now) => this.#hold(pending, inner, isLast, now))
+    const view = withHold(admitted, (inner, isLast, now) => this.#hold(pending, inner, isLast, now))
+    view.charge = receipt
     const inner = next(view)
     // Most calls have started by now.
     return pending.isOver ? inner : afterwards(inner, () => this.#end(pending))

@@ -69,7 +69,7 @@ export const updateBudget: Operation<BudgetUpdate, BudgetAnswer> = {
     return { isPaid, balance: balance - Number(isPaid) }
   },
   lua: LUA,
-  parameters: [],
+  parameters: "",
   encode: ({ calls, settings: { minPerSecond, ratio, windowMillis }, wantsRetry }) => [
     packDoubles([ratio, minPerSecond, windowMillis, calls, Number(wantsRetry)])
   ],

@@ -74,10 +74,7 @@ export const operationsOf = (limits: Limits, prefix = "", leases = false): Opera
   const stored = leaseMicros === 0 ? limits : allowingFor(limits, leaseMicros)
   const { rules } = stored
   const ids = accountIds(limits.rules).map((id) => prefix + id)
-  const parameters = rules.flatMap((rule, index) => [
-    ids[index]!,
-    ...[rule.limit, rule.perMicros, rule.capacity].map(String)
-  ])
+  const parameters = rules.flatMap((rule, index) => [ids[index]!, rule.limit, rule.perMicros, rule.capacity]).join(" ")
   const units = [...new Set([undefined, ...limits.units])]
   const shapes = rules.map(({ algorithm, unit }) => ({ algorithm, unit: units.indexOf(unit) }))
   const amounts = (cost: Cost) => units.map((unit) => String(amountOf(cost, unit)))
@@ -130,7 +127,7 @@ export const giveBack: Operation<ReadonlyArray<Reversal>, number> = {
     return failed < 0 ? reversals.length : failed
   },
   lua: GIVE_BACK,
-  parameters: [],
+  parameters: "",
   // A zero ends each.
   encode: (reversals) => [Uint8Array.from(reversals.flatMap((reversal) => [...(reversal as Uint8Array), 0]))],
   decode: (reply) => doublesOf(reply)(0)
