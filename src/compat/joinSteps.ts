@@ -26,7 +26,9 @@ export const joined =
   }
 
 /** An effect, and what follows its exit. */
-export interface Continuation {
-  readonly first: Effect.Effect<unknown, unknown, unknown>
-  readonly next: (exit: Exit.Exit<unknown, unknown>) => Effect.Effect<unknown, unknown, unknown>
+export class Continuation {
+  constructor(
+    readonly first: Effect.Effect<unknown, unknown, unknown>,
+    readonly next: (exit: AnyExit) => Effect.Effect<unknown, unknown, unknown>
+  ) {}
 }

@@ -12,7 +12,7 @@ import * as FiberId from "effect/FiberId"
 import * as RuntimeFlags from "effect/RuntimeFlags"
 import * as RuntimeFlagsPatch from "effect/RuntimeFlagsPatch"
 import { assume } from "./assume.js"
-import { type Continuation, joined, type Next } from "./joinSteps.js"
+import { Continuation, joined, type Next } from "./joinSteps.js"
 
 interface Instruction {
   effect_instruction_i0: unknown
@@ -99,7 +99,7 @@ export const withExit = <A, E, R, B, E2, R2>(
 /** What an effect was made of, if `withExit` made it. */
 export const continuationOf = (effect: unknown): Continuation | undefined =>
   effect instanceof Instruction && effect.effect_instruction_i2 === onSuccess
-    ? ({ first: effect.effect_instruction_i0, next: effect.trace } as Continuation)
+    ? new Continuation(effect.effect_instruction_i0 as never, effect.trace as never)
     : undefined
 
 /** Like `withExit`, but passes the exit on. */

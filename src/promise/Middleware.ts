@@ -14,7 +14,7 @@ import type { ResponseParts, UsualResponse } from "../transport/http/customRespo
 import { quotaOf } from "../transport/quota.js"
 import type { HeaderOptions, Protocol, RequestOptions } from "../transport/requestOptions.js"
 import { Guard, handlerCallOf } from "./handlerCall.js"
-import { NodeCall, type NodeParts, passOn } from "./nodeCall.js"
+import { NodeCall, NodeParts, passOn } from "./nodeCall.js"
 import type { PromisePolicy } from "./PromisePolicy.js"
 import { needingParsedBody } from "./unparsedBody.js"
 import { WebCall } from "./webCall.js"
@@ -114,7 +114,7 @@ export const express = <Request extends NodeRequest = NodeRequest>(
   const serve = nodeMiddleware("Middleware.express", policy, options)
   return (request, response, next) => {
     prepareExpressObjects(request, response)
-    serve(request, { request: request as object as IncomingMessage, response: response as ServerResponse }, next)
+    serve(request, new NodeParts(request as object as IncomingMessage, response as ServerResponse), next)
   }
 }
 
@@ -145,7 +145,7 @@ export const fastify = <Request extends FastifyRequest = FastifyRequest>(
 ): FastifyPlugin<NoInfer<Request>> => {
   const serve = nodeMiddleware("Middleware.fastify", policy, options)
   const hook = (request: Request, reply: FastifyReply, done: Next) =>
-    serve(request, { request: request.raw as IncomingMessage, response: reply.raw as ServerResponse, reply }, done)
+    serve(request, new NodeParts(request.raw as IncomingMessage, reply.raw as ServerResponse, reply), done)
   const plugin = (first: Request | { readonly addHook: unknown }, second: unknown, done: Next) => {
     if (!("addHook" in first)) return hook(first, second as FastifyReply, done)
     ;(first as { addHook(name: string, f: unknown): void }).addHook("onRequest", hook)

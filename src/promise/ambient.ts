@@ -111,10 +111,12 @@ export class PromiseAttempt<A> extends Wait<A, unknown> {
 }
 
 /** An attempt that has settled, and those before it. */
-interface Settled<A> {
-  readonly context: AttemptContext
-  readonly exit: Exit.Exit<A, unknown>
-  readonly earlier: Settled<A> | undefined
+class Settled<A> {
+  constructor(
+    readonly context: AttemptContext,
+    readonly exit: Exit.Exit<A, unknown>,
+    readonly earlier: Settled<A> | undefined
+  ) {}
 }
 
 /** Promise code as the work of one call. */
@@ -142,7 +144,7 @@ export class PromiseWork<A> {
 
   settled(context: AttemptContext, exit: Exit.Exit<A, unknown>): void {
     if (this.#hasEnded) context.detach()
-    else this.#settled = { context, exit, earlier: this.#settled }
+    else this.#settled = new Settled(context, exit, this.#settled)
   }
 
   /**

@@ -25,10 +25,12 @@ type Methods = Record<"writeHead" | "write" | "end" | "destroy", Method>
 export type Next = (error?: Error) => unknown
 
 /** A request as Node has it. Fastify also has a `reply`, which keeps the headers until they are sent. */
-export interface NodeParts {
-  readonly request: IncomingMessage
-  readonly response: ServerResponse
-  readonly reply?: (Reply & { getHeaders(): object }) | undefined
+export class NodeParts {
+  constructor(
+    readonly request: IncomingMessage,
+    readonly response: ServerResponse,
+    readonly reply?: (Reply & { getHeaders(): object }) | undefined
+  ) {}
 }
 
 const SERVER_ERROR: ProblemResponse = {

@@ -3,7 +3,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Fiber from "effect/Fiber"
 import { assume } from "../assume.js"
-import { type Continuation, joined, type Next } from "../joinSteps.js"
+import { Continuation, joined, type Next } from "../joinSteps.js"
 
 /** Effect 4's own put nothing in the old generation. */
 export { interruptible, uninterruptible } from "effect/Effect"
@@ -80,7 +80,7 @@ export const withExit = <A, E, R, B, E2, R2>(
     : continued(effect, f as Next)
 
 export const continuationOf = (effect: unknown): Continuation | undefined =>
-  effect instanceof WithExit ? ({ first: effect[ARGS], next: effect.next } as Continuation) : undefined
+  effect instanceof WithExit ? new Continuation(effect[ARGS] as never, effect.next as never) : undefined
 
 export const afterwards = <A, E, R>(
   effect: Effect.Effect<A, E, R>,

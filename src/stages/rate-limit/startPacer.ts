@@ -39,13 +39,16 @@ interface Backlog {
 }
 
 /** An admitted call, until its work starts. */
-interface Pending {
-  readonly claim: Claim
-  readonly receipt: Receipt
-  /** `-Infinity` if it is already late. */
-  readonly admittedAt: number
+class Pending {
   backlog: Backlog | undefined
-  isOver: boolean
+  isOver = false
+
+  constructor(
+    readonly claim: Claim,
+    readonly receipt: Receipt,
+    /** `-Infinity` if it is already late. */
+    readonly admittedAt: number
+  ) {}
 }
 
 const idleAt = ({ heldUp, until }: Backlog): number => (heldUp > 0 ? Infinity : until)
@@ -77,7 +80,7 @@ export class StartPacer {
     receipt.resetKey = this.resetKey
     if (receipt.limits.isFree(claim.cost)) return next(withCharge(admitted, receipt))
     if (this.#latest !== undefined) this.#noteHeldUp(this.#latest, admitted.now())
-    const pending: Pending = { claim, receipt, admittedAt, backlog: undefined, isOver: false }
+    const pending = new Pending(claim, receipt, admittedAt)
     this.#latest = pending
     const view = withHold(admitted, (inner, isLast, now) => this.#hold(pending, inner, isLast, now))
     view.charge = receipt
