@@ -7,7 +7,7 @@ import { LOAD_STEP, type Sample } from "./rounds.js"
 export type Finding = "follows" | "flat" | "moved" | undefined
 
 /** Latency moves by about this share for no reason, however many attempts are measured. */
-export const DRIFT = 0.1
+const DRIFT = 0.1
 /** The log of the odds at which a finding is believed, and at which one that gives a cut back is. */
 const ODDS = { usual: 2, sure: 3 }
 

@@ -1,23 +1,39 @@
 /**
- * Keeps attempts to a limit that is learnt from latency and from shed attempts. Until a queue or shedding is proven, a
- * full limit only spreads calls out: a waiter passes it before the wait could cost its deadline.
+ * Holds back the attempts that would miss their deadline in the dependency's queue. The others go, as they would under
+ * a bare timeout: holding them would hide the demand from a dependency that scales, and leave a shared queue to others.
+ * Only when a queue lasts, or the dependency thrashes, is it kept short.
+ *
+ * Without evidence of a queue, the limit only spreads a burst out: a waiter passes it before that could cost the call.
  */
 import type { Ending, RuleState, Send, SendRule, Traffic } from "../send-queue/traffic.js"
-import { MEMORY, QueueLimit } from "./queueLimit.js"
-import { type RoundLength, Rounds } from "./rounds.js"
+import { MEMORY, QueueEvidence } from "./queueEvidence.js"
+import { type RoundLength, Rounds, type Sample } from "./rounds.js"
 import { ShedCeiling } from "./shedCeiling.js"
+import { ThrashCeiling } from "./thrashCeiling.js"
+import { Throughput } from "./throughput.js"
 
-/** A waiter passes when it has only this much time left: in slow answers, in the present silence, or in time scales. */
-const RESERVE = { answers: 1.8, silences: 3, scales: 1 / 4 }
-/** Behind a suspected queue, it passes only if the attempts in flight need less than this share of its time. */
-const IN_TIME = 0.9
-/** An attempt that was cut counts as this many times as long as it had taken. */
-const CUT_WEIGHT = 1.5
+/** In time scales: a queue is kept short once it has stood so long, if it is this long or calls wait for it. */
+const LASTING = { after: 1.25, length: 0.8 }
+/** A waiter passes when it has only this much time left: in slow answers, or in the present silence. */
+const RESERVE = { answers: 2, silences: 3 }
+/** A backlog may double the load in each round and add this much, as in TCP's slow start. */
+const SPARE = 4
 
 export class LimitRule implements SendRule, RoundLength {
   readonly #rounds = new Rounds(this)
-  readonly #queue = new QueueLimit()
-  readonly #ceiling = new ShedCeiling()
+  readonly #throughput = new Throughput()
+  readonly #evidence = new QueueEvidence()
+  readonly #thrashing = new ThrashCeiling()
+  readonly #shedding = new ShedCeiling()
+  /** The load that keeps the queue short, and that of the last sample. */
+  #shortLimit = 0
+  #sampledLoad = Infinity
+  /** Permits of attempts that have timed out since the last answer. The dependency may still be working on them. */
+  #abandoned = 0
+  /** When no call last waited, here or for long in the dependency. */
+  #calmAt = 0
+  /** Whether this rule has held a call back since the last sample. Others may wait for another rule. */
+  #hasHeld = false
 
   constructor(
     private readonly traffic: Traffic,
@@ -25,7 +41,7 @@ export class LimitRule implements SendRule, RoundLength {
   ) {}
 
   get shortestRoundMillis(): number {
-    return this.traffic.latency.meanMillis / 2
+    return this.traffic.latency.meanMillis / 8
   }
 
   get longestRoundMillis(): number {
@@ -33,18 +49,39 @@ export class LimitRule implements SendRule, RoundLength {
   }
 
   opensAt(send: Send, now: number): number {
-    const { traffic } = this
-    const load = traffic.inFlight + send.permits
-    if (traffic.inFlight === 0 || send.permits === 0 || load <= this.#limitAt(now)) return now
-    const { lastSentAt, lastSuccessAt, neededMillis, scaleMillis } = traffic
-    // The attempts that fill the limit may all have been lost.
-    const silenceMillis = Math.max(scaleMillis / 16, 2 * neededMillis, (lastSentAt - lastSuccessAt) / 6)
-    const probeAt = Math.max(lastSentAt, lastSuccessAt) + Math.min(silenceMillis, scaleMillis / 4)
-    return load > this.#ceiling.valueAt(now) ? probeAt : Math.min(probeAt, this.#passesAt(send, now))
+    const { heldUntil, inFlight } = this.traffic
+    if (inFlight === 0 || send.permits === 0) return now
+    const load = this.#load + send.permits
+    const arrivedAt = send.state === "waiting" ? send.queuedAt : now
+    const isAfterOutage = arrivedAt < heldUntil
+    const isShed = inFlight + send.permits > this.#shedding.valueAt(now)
+    const isBarred = isShed || (isAfterOutage && load > 2 * this.#sampledLoad + SPARE)
+    if (!isBarred && (load <= this.#shortLimit || load <= this.#limitFor(send.deadlineAt - now, now))) return now
+    // The backlog of an overload or an outage never passes, since a bare timeout would have lost those calls too.
+    const isBacklog = isAfterOutage || arrivedAt < this.#evidence.queuedAt || this.#evidence.isQueuedAt(now)
+    const at = isShed || isBacklog ? this.#probeAt : Math.min(this.#probeAt, this.#passesAt(send))
+    this.#hasHeld ||= at > now
+    return at
   }
 
-  isOverloaded(now: number): boolean {
-    return this.#queue.evidenceAt(now) === "proven" || this.#ceiling.valueAt(now) < Infinity
+  /** The oldest waiter holds the others up until the queue is short enough for it, so none is overtaken needlessly. */
+  neededMillis(now: number): number | undefined {
+    const { restMillis } = this.#evidence
+    if (!this.#evidence.isQueuedAt(now) || restMillis === Infinity) return undefined
+    const { backlog, scaleMillis } = this.traffic
+    const soonestMillis = Math.min(this.#queueMillis, this.#evidence.targetMillis(scaleMillis))
+    // If more calls wait than can be served, skipping those with little time left loses nothing.
+    const hasSurplus = backlog.isOutpaced && backlog.size > this.#throughput.value * scaleMillis
+    const likelyMillis = this.#margin * Math.max(restMillis, soonestMillis) + scaleMillis / 64
+    return Math.max(likelyMillis, hasSurplus ? scaleMillis / 2 : 0)
+  }
+
+  overloadedSince(now: number): number {
+    return this.#evidence.isQueuedAt(now) || this.#shedding.valueAt(now) < Infinity ? this.#calmAt : Infinity
+  }
+
+  arrived(_: Send, now: number): void {
+    if (this.traffic.inFlight === 0 && this.traffic.backlog.size === 0) this.#calmAt = now
   }
 
   admitted(send: Send): void {
@@ -54,20 +91,22 @@ export class LimitRule implements SendRule, RoundLength {
   ended(send: Send, { kind, millis, retryAfterMillis }: Ending, now: number): void {
     if (send.round === undefined) return
     const { answeredUpTo, latency, scaleMillis } = this.traffic
-    if (kind === "succeeded") this.#ceiling.succeeded(send)
+    if (kind === "succeeded") this.#answered(send, millis, now)
     else if (kind === "failed" && retryAfterMillis === 0) {
       // Where attempts are slow, a cut that proves wrong would have cost the waiters their deadlines.
       const mayCut = latency.likelyMillis < scaleMillis / 4
-      this.#ceiling.failed(send, mayCut ? MEMORY * scaleMillis : 0, now)
+      this.#shedding.failed(send, mayCut ? MEMORY * scaleMillis : 0, now)
+    } else if (kind === "cut" && answeredUpTo <= send.sentAt && (millis ?? 0) > scaleMillis / 2) {
+      // It was long awaited, and no later attempt has overtaken it.
+      this.#abandoned += send.permits
+      this.#evidence.timedOut(send.load, scaleMillis, now)
     }
-    if (kind === "failed" && this.traffic.inFlight <= send.permits) this.#queue.restart()
-    const wasCutLate = kind === "cut" && millis !== undefined && millis > Math.max(latency.meanMillis, scaleMillis / 16)
-    const countedMillis = kind === "succeeded" ? millis : wasCutLate ? CUT_WEIGHT * millis : undefined
-    const sample = this.#rounds.leave(send.round, send, countedMillis, kind === "succeeded", now)
-    // Unanswered attempts show a queue only if they were long awaited, and no later one has overtaken them.
-    const showsQueue = answeredUpTo <= send.sentAt && (millis ?? 0) > scaleMillis / 2
-    if (sample !== undefined && (sample.answers > 0 || showsQueue))
-      this.#queue.add(sample, latency.variance, scaleMillis, now)
+    const sample = this.#rounds.leave(send.round, send, kind === "succeeded" ? millis : undefined, now)
+    if (sample !== undefined) this.#sampled(sample, now)
+    if (this.#sampledLoad < Infinity) {
+      const atTarget = Math.ceil(this.#throughput.value * this.#evidence.targetMillis(scaleMillis))
+      this.#shortLimit = Math.max(this.#evidence.safeLoad, Math.min(atTarget, this.#thrashing.value))
+    }
     this.onLimit?.(this.#limitAt(now))
   }
 
@@ -75,36 +114,74 @@ export class LimitRule implements SendRule, RoundLength {
     return { limit: Math.floor(this.#limitAt(now)) }
   }
 
-  #limitAt(now: number): number {
-    return Math.min(this.#queue.limit, this.#ceiling.valueAt(now))
+  #answered(send: Send, millis: number | undefined, now: number): void {
+    this.#shedding.succeeded(send)
+    this.#abandoned = 0
+    if (millis === undefined) return
+    const weight = this.#throughput.add(send.load, millis)
+    if (this.#evidence.hasRisen) this.#thrashing.add(this.#throughput, weight, this.#evidence.isQueuedAt(now))
   }
 
-  /** The backlog of an overload or an outage never passes, since a bare timeout would have lost those calls too. */
-  #passesAt({ deadlineAt, queuedAt, state }: Send, now: number): number {
-    const { answeredUpTo, busySince, heldUntil, latency, scaleMillis } = this.traffic
-    const arrivedAt = state === "waiting" ? queuedAt : now
-    const isBacklog = this.#queue.evidenceAt(arrivedAt) === "proven" || arrivedAt < heldUntil
-    if (isBacklog || deadlineAt - now < 0.7 * latency.meanMillis) return Infinity
-    if (this.#wouldBeLate(arrivedAt, deadlineAt - now, now)) return Infinity
+  #sampled(sample: Sample, now: number): void {
+    const { latency, scaleMillis } = this.traffic
+    const evidence = this.#evidence
+    const { restMillis } = evidence
+    this.#sampledLoad = sample.load
+    if (!this.#hasHeld && sample.millis <= evidence.targetMillis(scaleMillis)) this.#calmAt = now
+    const hasMoved = evidence.add(sample, latency.variance, scaleMillis, this.#hasHeld, now)
+    this.#hasHeld = false
+    if (hasMoved || !evidence.hasRisen) this.#thrashing.forgetBest()
+    if (!evidence.isQueuedAt(now) || evidence.restMillis > restMillis) this.#thrashing.value = Infinity
+  }
+
+  get #load(): number {
+    return this.traffic.inFlight + this.#abandoned
+  }
+
+  /** How long an attempt would take now, if the dependency is at its capacity. */
+  get #queueMillis(): number {
+    return this.#load / this.#throughput.value
+  }
+
+  /** By how much an attempt may take longer than expected. */
+  get #margin(): number {
+    return 1.05 + Math.sqrt(this.traffic.latency.variance)
+  }
+
+  /** The limit for a new call. */
+  #limitAt(now: number): number {
+    const limit = Math.max(this.#shortLimit, this.#limitFor(Infinity, now))
+    return Math.min(limit, this.#shedding.valueAt(now))
+  }
+
+  /** The most load behind which a call with so much time left may be sent, beyond that of a short queue. */
+  #limitFor(remainingMillis: number, now: number): number {
+    const { backlog, scaleMillis } = this.traffic
+    const isQueued = this.#evidence.isQueuedAt(now)
+    if (this.#sampledLoad === Infinity) return isQueued ? 0 : Infinity
+    const inTime = this.#throughput.value * Math.min(remainingMillis, scaleMillis)
+    if (!isQueued) return inTime
+    const isLong = backlog.size > 0 || this.#queueMillis > LASTING.length * scaleMillis
+    const isLasting = isLong && now - this.#calmAt > LASTING.after * scaleMillis
+    return isLasting || this.#thrashing.value < Infinity ? 0 : inTime / this.#margin
+  }
+
+  /** The attempts that fill the limit may all have been lost, so after a silence one more goes, at an eighth of the pace. */
+  get #probeAt(): number {
+    const { lastSentAt, lastSuccessAt, scaleMillis } = this.traffic
+    const gapMillis = Math.max(scaleMillis / 32, this.#sampledLoad === Infinity ? Infinity : 8 / this.#throughput.value)
+    return Math.max(lastSentAt, lastSuccessAt) + Math.min(gapMillis, scaleMillis / 4)
+  }
+
+  #passesAt({ deadlineAt }: Send): number {
+    const { answeredUpTo, busySince, latency } = this.traffic
     // About the 95th percentile of a log-normal latency.
     const slowMillis = latency.meanMillis * Math.exp(1.7 * Math.sqrt(latency.variance))
     // Answers to later attempts have been due since then.
     const silentSince = Math.max(busySince, answeredUpTo + latency.meanMillis)
     return Math.min(
-      deadlineAt - Math.max(RESERVE.answers * slowMillis, RESERVE.scales * scaleMillis),
+      deadlineAt - RESERVE.answers * slowMillis,
       silentSince + (deadlineAt - silentSince) / (1 + RESERVE.silences)
     )
-  }
-
-  /** Whether a waiter would miss its deadline in the queue that is suspected. If that is likely, the loss proves it. */
-  #wouldBeLate(arrivedAt: number, remainingMillis: number, now: number): boolean {
-    const queue = this.#queue
-    const evidence = queue.evidenceAt(now)
-    if (evidence === "none" || arrivedAt <= queue.sparesUntil) return false
-    const queuedMillis = this.traffic.inFlight / queue.throughput
-    if (queuedMillis <= IN_TIME * remainingMillis) return false
-    const isLong = queuedMillis > RESERVE.scales * this.traffic.scaleMillis
-    if (isLong && evidence === "likely") queue.prove()
-    return true
   }
 }

@@ -7,13 +7,8 @@ export interface Sample {
   /** The mean of the permits in use as its attempts started. */
   readonly load: number
   readonly millis: number
-  readonly longestMillis: number
   readonly attempts: number
-  readonly answers: number
 }
-
-/** By Little's law, in permits a millisecond. */
-export const throughputOf = ({ load, millis }: Sample): number => load / millis
 
 /** An attempt as a round counts it. */
 export interface Member {
@@ -32,9 +27,7 @@ export const LOAD_STEP = 1.4
 export class Round {
   attempts = 0
   ended = 0
-  answers = 0
   totalLoad = 0
-  longestMillis = 0
   /** The latencies of the attempts that have ended, less the time from `openedAt` to the start of each other one. */
   totalMillis = 0
 
@@ -70,18 +63,14 @@ export class Rounds {
     return round
   }
 
-  /** Records an attempt's end, or without `millis` takes it out of its round. Returns the round's sample if it is due. */
-  leave(round: Round, member: Member, millis: number | undefined, isAnswer: boolean, now: number): Sample | undefined {
+  /** Records an attempt's answer, or without `millis` takes it out of its round. Returns the round's sample if it is due. */
+  leave(round: Round, member: Member, millis: number | undefined, now: number): Sample | undefined {
     round.totalMillis += member.sentAt - round.openedAt + (millis ?? 0)
     if (millis === undefined) {
       round.attempts--
       round.totalLoad -= member.load
-    } else {
-      round.ended++
-      round.longestMillis = Math.max(round.longestMillis, millis)
-      round.answers += Number(isAnswer)
-    }
-    const { answers, attempts, ended, longestMillis } = round
+    } else round.ended++
+    const { attempts, ended } = round
     if (round.number <= this.#measured || ended === 0 || ended < ENDED_SHARE * attempts) return undefined
     if (round === this.#open) {
       if (!this.#isFull(round, 0, now)) return undefined
@@ -91,7 +80,7 @@ export class Rounds {
     const totalMillis = round.totalMillis + (attempts - ended) * (now - round.openedAt)
     // Samples are compared by ratio, so none may be 0.
     const meanMillis = Math.max(Number.EPSILON, totalMillis / attempts)
-    return { load: round.totalLoad / attempts, millis: meanMillis, longestMillis, attempts, answers }
+    return { load: round.totalLoad / attempts, millis: meanMillis, attempts }
   }
 
   #isFull(round: Round, load: number, now: number): boolean {

@@ -4,8 +4,9 @@
  * on under the ceiling and push it as far down again, and then the cut is given back.
  */
 import type { Send } from "../send-queue/traffic.js"
-import { CUT } from "./queueLimit.js"
 
+/** The share of the load that a cut leaves. */
+const CUT = 0.75
 /** The share of failures, among about this many attempts, that calls for a cut. */
 const MANY = { share: 0.3, among: 16 }
 /** Each success raises the ceiling by a share of its permits, so about one attempt in twenty looks for more room. */

@@ -1,36 +1,32 @@
 /**
  * Finds the load above which a dependency does less work, as when it swaps or fights over locks.
  */
-import { type Sample, throughputOf } from "./rounds.js"
+import type { Throughput } from "./throughput.js"
 
-/** It thrashes if a load of so many times that of the best sample leaves less than this share of its throughput. */
-const THRASHING = { load: 1.2, throughput: 0.75 }
-/** Each sample raises the ceiling by this factor, since the loss may have had another cause. */
-const GROWTH = 1.03
+/** It thrashes if so many times the best load leaves less than this share of the best throughput. */
+const THRASHING = { load: 1.2, throughput: 2 / 3 }
+/** The ceiling rises by this share in each mean's worth of answers, since the loss may have had another cause. */
+const GROWTH = 0.03
 
 export class ThrashCeiling {
   value = Infinity
-  #best: Sample | undefined
+  #best = 0
+  #bestLoad = 0
 
-  /** Notes a sample from before a queue is suspected, when less throughput is as likely to be a slowdown. */
-  keepIfBest(sample: Sample): void {
-    if (this.#best === undefined || throughputOf(sample) > throughputOf(this.#best)) this.#best = sample
+  /** `weight` is that of the answer that has just changed the throughput. Only a queue can lower the ceiling. */
+  add({ load, value: throughput }: Throughput, weight: number, isQueued: boolean): void {
+    this.value *= 1 + GROWTH * weight
+    const hasFallen = throughput < THRASHING.throughput * this.#best
+    if (hasFallen && load > THRASHING.load * this.#bestLoad) {
+      if (isQueued) this.value = Math.min(this.value, Math.max(this.#bestLoad, load / 2))
+    } else if (hasFallen || throughput > this.#best) {
+      this.#best = throughput
+      this.#bestLoad = load
+    }
   }
 
-  /** Returns whether the sample shows thrashing. */
-  add(sample: Sample): boolean {
-    this.keepIfBest(sample)
-    this.value *= GROWTH
-    const best = this.#best!
-    if (throughputOf(sample) >= THRASHING.throughput * throughputOf(best)) return false
-    const isThrashing = sample.load > THRASHING.load * best.load
-    if (isThrashing) this.value = Math.max(best.load, Math.min(this.value, sample.load) / 2)
-    else this.#best = sample
-    return isThrashing
-  }
-
-  forget(): void {
-    this.#best = undefined
-    this.value = Infinity
+  /** Throughput from before a change of speed says nothing of the load. */
+  forgetBest(): void {
+    this.#best = 0
   }
 }

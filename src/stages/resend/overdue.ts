@@ -10,7 +10,7 @@ import type { Traffic } from "../send-queue/traffic.js"
 /** An attempt is overdue at this many times the longest recent latency, and no sooner than this share of the scale. */
 const OVERDUE = { times: 1.5, soonest: 1 / 8 }
 /** A quiet caller resends after this share of its call's time, and with so many answers since it last did. */
-const QUIET = { after: 3 / 4, answers: 4 }
+const QUIET = { after: 7 / 8, answers: 4 }
 
 /** The age at which an attempt is overdue. */
 export const overdueMillis = ({ latency, scaleMillis }: Traffic): number => {

@@ -7,15 +7,10 @@
 import { Gate, type Order, type Rule } from "../../lib/gate.js"
 import { type Denial, type Ending, type RuleMaker, type Send, type SendRule, Traffic } from "./traffic.js"
 
-/** In time scales: the age of a backlog, and the least time that its oldest have to spare, in a lasting overload. */
+/** In time scales: the age of an overload, and the least time that its oldest waiters have to spare, once it is lasting. */
 const LASTING = { after: 1.75, spare: 1 / 8 }
 /** One turn in this many still goes to the oldest. That keeps a backlog to serve when the overload ends. */
 const OLDEST_EVERY = 3
-/**
- * Arrivals outpace sends once they are ahead by `least` and half of those in flight. A send counts for a little more
- * than an arrival, so that a batch whose workers wait for their answers is not taken to outpace them.
- */
-const LEAD = { least: 4, bySend: 1.1 }
 
 interface Host {
   readonly settings: () => { readonly timeoutMillis: number }
@@ -30,19 +25,15 @@ export class Dependency implements Order, Rule<Send> {
   readonly traffic: Traffic
   readonly rules: ReadonlyArray<SendRule>
   readonly gate: Gate<Send>
-  #backlogSince = 0
   #isLosingCalls = false
   #sends = 0
-  /** How far arrivals are ahead of sends, up to the lead that settles it. */
-  #lead = 0
-  #isOutpaced = false
 
   constructor(
     private readonly host: Host,
     makers: ReadonlyArray<RuleMaker>,
     isCommon: boolean
   ) {
-    this.traffic = new Traffic(host.settings)
+    this.traffic = new Traffic(host.settings, () => this.gate.queued)
     this.rules = makers.map((make) => make(this.traffic, isCommon))
     this.gate = new Gate([this], this)
   }
@@ -52,24 +43,22 @@ export class Dependency implements Order, Rule<Send> {
   }
 
   get standingAfterMillis(): number {
-    const now = this.lastUsedAt
-    const isLasting = this.#isLosingCalls && now - this.#backlogSince >= LASTING.after * this.traffic.scaleMillis
-    const isOverloaded = isLasting && this.#isOutpaced && this.rules.some((rule) => rule.isOverloaded?.(now))
-    return isOverloaded && this.#sends % OLDEST_EVERY !== 0 ? 0 : Infinity
+    const { backlog, lastUsedAt: now, scaleMillis } = this.traffic
+    if (!this.#isLosingCalls || !backlog.isOutpaced || this.#sends % OLDEST_EVERY === 0) return Infinity
+    const since = now - LASTING.after * scaleMillis
+    return this.rules.some((rule) => (rule.overloadedSince?.(now) ?? Infinity) <= since) ? 0 : Infinity
   }
 
   get neededMillis(): number {
-    return this.traffic.neededMillis
+    let millis: number | undefined
+    for (const rule of this.rules) millis ??= rule.neededMillis?.(this.lastUsedAt)
+    return millis ?? this.traffic.neededMillis
   }
 
   arrived(send: Send, now: number): void {
     send.goesFirst = send.isRetry
     this.traffic.arrived(send, now)
-    this.#count(1)
-    if (this.gate.queued === 0) {
-      this.#backlogSince = now
-      this.#isLosingCalls = false
-    }
+    if (this.gate.queued === 0) this.#isLosingCalls = false
     for (const rule of this.rules) rule.arrived?.(send, now)
   }
 
@@ -102,18 +91,11 @@ export class Dependency implements Order, Rule<Send> {
     traffic.sent(send, this.gate.inFlight, now)
     for (const rule of this.rules) rule.admitted(send, now)
     this.#sends++
-    this.#count(-LEAD.bySend)
     if (send.state !== "waiting") return
-    this.#isLosingCalls ||= send.deadlineAt - now < traffic.neededMillis + LASTING.spare * traffic.scaleMillis
+    this.#isLosingCalls ||= send.deadlineAt - now < this.neededMillis + LASTING.spare * traffic.scaleMillis
   }
 
   released(): void {
     this.traffic.inFlight = this.gate.inFlight
-  }
-
-  #count(change: number): void {
-    const most = LEAD.least + this.traffic.inFlight / 2
-    this.#lead = Math.min(most, Math.max(0, this.#lead + change))
-    if (this.#lead === 0 || this.#lead === most) this.#isOutpaced = this.#lead > 0
   }
 }

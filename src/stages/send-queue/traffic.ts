@@ -4,6 +4,7 @@
 import { Ticket } from "../../lib/gate.js"
 import { Latency } from "../../lib/latency.js"
 import type { Round } from "../deadline-limit/rounds.js"
+import { Backlog } from "./backlog.js"
 import { ExtraAttempts } from "./extraAttempts.js"
 
 /** One attempt, from its arrival at a send queue to its end. */
@@ -49,8 +50,10 @@ export interface SendRule {
   ended(send: Send, ending: Ending, now: number): void
   /** Refuses a call that cannot be sent now, if it should not wait either. The call must then end. */
   deny?(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined
-  /** Whether the rule holds calls back because the dependency has no capacity for them. */
-  isOverloaded?(now: number): boolean
+  /** The least time that a waiter must have left to go before newer ones, if the rule knows better than `Traffic`. */
+  neededMillis?(now: number): number | undefined
+  /** Since when the dependency has had no capacity for all calls, or `Infinity`. */
+  overloadedSince?(now: number): number
   /** Its key has been evicted, or an operator has overruled it. */
   forget?(): void
   state(now: number): RuleState
@@ -67,6 +70,7 @@ const REMEMBERED_CALLS = 64
 export class Traffic {
   readonly latency = new Latency()
   readonly budget: ExtraAttempts
+  readonly backlog: Backlog
   lastUsedAt = 0
   /** Permits in use, and when there last were none. */
   inFlight = 0
@@ -83,8 +87,12 @@ export class Traffic {
   #allowedShare = 1
   #calls = 0
 
-  constructor(private readonly settings: () => { readonly timeoutMillis: number }) {
+  constructor(
+    private readonly settings: () => { readonly timeoutMillis: number },
+    countWaiting: () => number = () => 0
+  ) {
     this.budget = new ExtraAttempts(settings)
+    this.backlog = new Backlog(countWaiting)
   }
 
   get timeoutMillis(): number {
@@ -112,6 +120,7 @@ export class Traffic {
 
   arrived({ deadlineAt, isRetry }: Send, now: number): void {
     this.lastUsedAt = now
+    this.backlog.arrived(this.inFlight)
     if (isRetry) return
     this.budget.deposit(now)
     const share = Math.min(1, Math.max(0, deadlineAt - now) / this.timeoutMillis)
@@ -123,6 +132,7 @@ export class Traffic {
     if (this.inFlight === 0) this.busySince = now
     send.load = this.inFlight = inFlight
     send.sentAt = this.lastSentAt = this.lastUsedAt = now
+    this.backlog.sent(inFlight)
   }
 
   ended(send: Send, { kind, millis }: Ending, now: number): void {

@@ -1,0 +1,35 @@
+/**
+ * The calls that wait for one dependency, and whether new ones come faster than they are sent.
+ */
+
+/**
+ * Arrivals outpace sends once they are ahead by `least` and half of those in flight. A send counts for a little more
+ * than an arrival, so that a batch whose workers wait for their answers is not taken to outpace them.
+ */
+const LEAD = { least: 4, bySend: 1.1 }
+
+export class Backlog {
+  isOutpaced = false
+  /** How far arrivals are ahead of sends, up to the lead that settles it. */
+  #lead = 0
+
+  constructor(private readonly count: () => number) {}
+
+  get size(): number {
+    return this.count()
+  }
+
+  arrived(inFlight: number): void {
+    this.#add(1, inFlight)
+  }
+
+  sent(inFlight: number): void {
+    this.#add(-LEAD.bySend, inFlight)
+  }
+
+  #add(change: number, inFlight: number): void {
+    const most = LEAD.least + inFlight / 2
+    this.#lead = Math.min(most, Math.max(0, this.#lead + change))
+    if (this.#lead === 0 || this.#lead === most) this.isOutpaced = this.#lead > 0
+  }
+}
