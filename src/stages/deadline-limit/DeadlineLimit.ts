@@ -14,8 +14,8 @@ import { limitRules } from "./reported.js"
 export type Options = WaitingOptions
 
 /**
- * Limits concurrency once calls queue in the dependency for a sixth of `timeout`, or once it sheds them. Other calls
- * wait until their deadline, and those with time to finish go first.
+ * Limits concurrency once calls would miss their deadline in the dependency's queue, or once it thrashes or sheds them.
+ * Other calls wait until their deadline, and those with time to finish go first.
  *
  * @example
  * Policy.make([Timeout.make("4 seconds"), DeadlineLimit.make({ timeout: "4 seconds" })])
@@ -26,7 +26,7 @@ export const make = (options: Options): Effect.Effect<Policy.Policy<Overloaded>>
 export const descriptor = Stage.define({
   name: "deadline-limit",
   constructorName: "DeadlineLimit.make",
-  meaning: "Limits concurrency so that calls are answered well within the timeout.",
+  meaning: "Limits concurrency so that calls are answered within the timeout.",
   options: waitingOptions,
   refusals: [Overloaded],
   explain: ({ timeoutMillis }) => ({ waitMillis: timeoutMillis, waitYields: true }),

@@ -23,6 +23,7 @@ export class LimitRule implements SendRule, RoundLength {
   readonly #rounds = new Rounds(this)
   readonly #throughput = new Throughput()
   readonly #evidence = new QueueEvidence()
+  readonly #baseline = this.#evidence.baseline
   readonly #thrashing = new ThrashCeiling()
   readonly #shedding = new ShedCeiling()
   /** The load that keeps the queue short, and that of the last sample. */
@@ -66,10 +67,10 @@ export class LimitRule implements SendRule, RoundLength {
 
   /** The oldest waiter holds the others up until the queue is short enough for it, so none is overtaken needlessly. */
   neededMillis(now: number): number | undefined {
-    const { restMillis } = this.#evidence
+    const { restMillis } = this.#baseline
     if (!this.#evidence.isQueuedAt(now) || restMillis === Infinity) return undefined
     const { backlog, scaleMillis } = this.traffic
-    const soonestMillis = Math.min(this.#queueMillis, this.#evidence.targetMillis(scaleMillis))
+    const soonestMillis = Math.min(this.#queueMillis, this.#baseline.targetMillis(scaleMillis))
     // If more calls wait than can be served, skipping those with little time left loses nothing.
     const hasSurplus = backlog.isOutpaced && backlog.size > this.#throughput.value * scaleMillis
     const likelyMillis = this.#margin * Math.max(restMillis, soonestMillis) + scaleMillis / 64
@@ -85,11 +86,12 @@ export class LimitRule implements SendRule, RoundLength {
   }
 
   admitted(send: Send): void {
-    if (send.permits > 0) send.round = this.#rounds.join(send)
+    // Behind abandoned attempts, its load would not tell what the dependency holds.
+    if (send.permits > 0 && this.#abandoned === 0) send.round = this.#rounds.join(send)
   }
 
   ended(send: Send, { kind, millis, retryAfterMillis }: Ending, now: number): void {
-    if (send.round === undefined) return
+    if (send.permits === 0) return
     const { answeredUpTo, latency, scaleMillis } = this.traffic
     if (kind === "succeeded") this.#answered(send, millis, now)
     else if (kind === "failed" && retryAfterMillis === 0) {
@@ -101,11 +103,11 @@ export class LimitRule implements SendRule, RoundLength {
       this.#abandoned += send.permits
       this.#evidence.timedOut(send.load, scaleMillis, now)
     }
-    const sample = this.#rounds.leave(send.round, send, kind === "succeeded" ? millis : undefined, now)
+    const sample = send.round && this.#rounds.leave(send.round, send, kind === "succeeded" ? millis : undefined, now)
     if (sample !== undefined) this.#sampled(sample, now)
     if (this.#sampledLoad < Infinity) {
-      const atTarget = Math.ceil(this.#throughput.value * this.#evidence.targetMillis(scaleMillis))
-      this.#shortLimit = Math.max(this.#evidence.safeLoad, Math.min(atTarget, this.#thrashing.value))
+      const atTarget = Math.ceil(this.#throughput.value * this.#baseline.targetMillis(scaleMillis))
+      this.#shortLimit = Math.max(this.#baseline.safeLoad, Math.min(atTarget, this.#thrashing.value))
     }
     this.onLimit?.(this.#limitAt(now))
   }
@@ -117,7 +119,7 @@ export class LimitRule implements SendRule, RoundLength {
   #answered(send: Send, millis: number | undefined, now: number): void {
     this.#shedding.succeeded(send)
     this.#abandoned = 0
-    if (millis === undefined) return
+    if (millis === undefined || send.round === undefined) return
     const weight = this.#throughput.add(send.load, millis)
     if (this.#evidence.hasRisen) this.#thrashing.add(this.#throughput, weight, this.#evidence.isQueuedAt(now))
   }
@@ -125,13 +127,13 @@ export class LimitRule implements SendRule, RoundLength {
   #sampled(sample: Sample, now: number): void {
     const { latency, scaleMillis } = this.traffic
     const evidence = this.#evidence
-    const { restMillis } = evidence
+    const { restMillis } = this.#baseline
     this.#sampledLoad = sample.load
-    if (!this.#hasHeld && sample.millis <= evidence.targetMillis(scaleMillis)) this.#calmAt = now
+    if (!this.#hasHeld && sample.millis <= this.#baseline.targetMillis(scaleMillis)) this.#calmAt = now
     const hasMoved = evidence.add(sample, latency.variance, scaleMillis, this.#hasHeld, now)
     this.#hasHeld = false
     if (hasMoved || !evidence.hasRisen) this.#thrashing.forgetBest()
-    if (!evidence.isQueuedAt(now) || evidence.restMillis > restMillis) this.#thrashing.value = Infinity
+    if (!evidence.isQueuedAt(now) || this.#baseline.restMillis > restMillis) this.#thrashing.value = Infinity
   }
 
   get #load(): number {
@@ -166,11 +168,10 @@ export class LimitRule implements SendRule, RoundLength {
     return isLasting || this.#thrashing.value < Infinity ? 0 : inTime / this.#margin
   }
 
-  /** The attempts that fill the limit may all have been lost, so after a silence one more goes, at an eighth of the pace. */
+  /** The attempts that fill the limit may all have been lost, so after a silence one more goes. */
   get #probeAt(): number {
     const { lastSentAt, lastSuccessAt, scaleMillis } = this.traffic
-    const gapMillis = Math.max(scaleMillis / 32, this.#sampledLoad === Infinity ? Infinity : 8 / this.#throughput.value)
-    return Math.max(lastSentAt, lastSuccessAt) + Math.min(gapMillis, scaleMillis / 4)
+    return Math.max(lastSentAt, lastSuccessAt) + scaleMillis / 4
   }
 
   #passesAt({ deadlineAt }: Send): number {
