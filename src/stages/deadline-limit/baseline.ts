@@ -28,7 +28,8 @@ export class Baseline {
   }
 
   /** An attempt has timed out behind this load, so no more than half of that is safe. */
-  timedOut(load: number): void {
+  timedOut(load: number, now: number): void {
+    this.#onTargetAt = now
     this.#usualLoad = Math.min(this.#usualLoad, 1 + load / 4)
   }
 

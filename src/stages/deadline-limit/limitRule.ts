@@ -1,7 +1,7 @@
 /**
  * Holds back the attempts that would miss their deadline in the dependency's queue. The others go, as they would under
  * a bare timeout: holding them would hide the demand from a dependency that scales, and leave a shared queue to others.
- * Only when a queue lasts, or the dependency thrashes, is it kept short.
+ * The queue is kept short only once it has lasted, or attempts time out in it, or the dependency thrashes.
  *
  * Without evidence of a queue, the limit only spreads a burst out: a waiter passes it before that could cost the call.
  */
@@ -101,6 +101,7 @@ export class LimitRule implements SendRule, RoundLength {
     } else if (kind === "cut" && answeredUpTo <= send.sentAt && (millis ?? 0) > scaleMillis / 2) {
       // It was long awaited, and no later attempt has overtaken it.
       this.#abandoned += send.permits
+      this.#throughput.restart()
       this.#evidence.timedOut(send.load, scaleMillis, now)
     }
     const sample = send.round && this.#rounds.leave(send.round, send, kind === "succeeded" ? millis : undefined, now)
@@ -165,7 +166,7 @@ export class LimitRule implements SendRule, RoundLength {
     if (!isQueued) return inTime
     const isLong = backlog.size > 0 || this.#queueMillis > LASTING.length * scaleMillis
     const isLasting = isLong && now - this.#calmAt > LASTING.after * scaleMillis
-    return isLasting || this.#thrashing.value < Infinity ? 0 : inTime / this.#margin
+    return isLasting || this.#abandoned > 0 || this.#thrashing.value < Infinity ? 0 : inTime / this.#margin
   }
 
   /** The attempts that fill the limit may all have been lost, so after a silence one more goes. */

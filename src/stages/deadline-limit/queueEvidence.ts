@@ -33,7 +33,7 @@ export class QueueEvidence {
   }
 
   timedOut(load: number, scaleMillis: number, now: number): void {
-    this.baseline.timedOut(load)
+    this.baseline.timedOut(load, now)
     this.#rises = Math.min(RISES.most, this.#rises + RISES.enough)
     this.#lapsesAt = now + MEMORY * scaleMillis
   }

@@ -13,6 +13,11 @@ export class Throughput {
   #millis = 0
   #count = 0
 
+  /** The next answer replaces the means. */
+  restart(): void {
+    this.#count = 0
+  }
+
   /** Returns the answer's weight in the means. */
   add(load: number, millis: number): number {
     const weight = 1 / Math.min(++this.#count, Math.max(RECENT.answers, RECENT.share * this.load))
