@@ -28,7 +28,7 @@ describe.skipIf(!hasRedis)("the Lua algorithms", () => {
   /** The shipped script, at a time of the test's choosing, which goes in negated as its deadline. */
   const inRedis = async (operation, key, input, now) => {
     const { source } = scriptOf(`now = -notAfter\n${operation.lua}`)
-    const args = [`-${now}`, operation.parameters.join(" "), ...operation.encode(input, now)]
+    const args = [`-${now}`, operation.parameters, ...operation.encode(input, now)]
     // Redis expires keys by its real clock, so the expiry is taken off again.
     const evaluate = ["evalBuffer", source, 1, key, ...args.map((arg) => Buffer.from(arg))]
     const [[, [, reply]]] = await client.multi([evaluate, ["persist", key]]).exec()
