@@ -1,7 +1,7 @@
 /**
- * Effect keeps a fiber's observers and a scheduler's tasks in arrays. Once a program has had a few hundred long-lived fibers, V8 allocates
- * those arrays in the old generation, where each keeps what these refer to until a full collection. With whole
- * calls kept that way, a call takes up to twice as long.
+ * Effect keeps a fiber's observers and a scheduler's tasks in arrays. Once a program has had a few hundred long-lived
+ * fibers, V8 allocates those arrays in the old generation, where each keeps what these refer to until a full collection.
+ * With whole calls kept that way, a call takes up to twice as long.
  */
 
 /** A function that lets go of `f` once it has been called. */

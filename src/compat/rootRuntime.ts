@@ -11,7 +11,7 @@ import * as ManagedRuntime from "effect/ManagedRuntime"
 import * as Runtime from "effect/Runtime"
 import * as RuntimeFlags from "effect/RuntimeFlags"
 import * as Scheduler from "effect/Scheduler"
-import { asyncHooks } from "./asyncHooks.js"
+import { asyncScope } from "./asyncHooks.js"
 import { type AnyFiber, stackOf, startFiber } from "./fiber.js"
 import { EagerScheduler } from "./scheduler.js"
 
@@ -26,15 +26,14 @@ const FEW_STEPS = 64
 
 /** Resumes the fibers of one call in its caller's async context. Effect 3 would leave them in that of their waker. */
 class CallerScheduler implements Scheduler.Scheduler {
-  readonly #caller = asyncHooks && new asyncHooks.AsyncResource("effect-resilience")
+  readonly #caller = asyncScope()
 
   shouldYield(fiber: AnyFiber): number | false {
     return fiber.currentOpCount > FEW_STEPS && Scheduler.defaultScheduler.shouldYield(fiber)
   }
 
   scheduleTask(task: Scheduler.Task, priority: number, fiber?: AnyFiber): void {
-    const caller = this.#caller
-    eager.scheduler.scheduleTask(caller === undefined ? task : () => caller.runInAsyncScope(task), priority, fiber)
+    eager.scheduler.scheduleTask(() => this.#caller.runInAsyncScope(task), priority, fiber)
   }
 }
 

@@ -29,7 +29,7 @@ export interface Bounds {
  * `Effect.withFiberRuntime` without its step, for an effect that is run at once. A promise's call opens under an ended
  * fiber, which lends it a clock and services, and gets one of its own only here.
  */
-export const inFiber = <A, E, R>(f: (fiber: AnyFiber) => Effect.Effect<A, E, R>): Effect.Effect<A, E, R> => {
+const inFiber = <A, E, R>(f: (fiber: AnyFiber) => Effect.Effect<A, E, R>): Effect.Effect<A, E, R> => {
   const fiber = runningFiber()!
   return exitOf(fiber) === undefined ? f(fiber) : Effect.withFiberRuntime(f)
 }

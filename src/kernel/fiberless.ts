@@ -4,7 +4,7 @@
  */
 import type * as Effect from "effect/Effect"
 import * as Effectable from "effect/Effectable"
-import type * as Exit from "effect/Exit"
+import * as Exit from "effect/Exit"
 import type { AnyFiber } from "./time.js"
 
 /** A wait that needs no fiber. */
@@ -31,7 +31,12 @@ export abstract class Wait<A, E = never> extends Effectable.Class<A, E> {
   start(): Exit.Exit<A, E> | undefined {
     if (!this.#hasStarted) {
       this.#hasStarted = true
-      this.begin()
+      try {
+        this.begin()
+      } catch (defect) {
+        // No fiber would catch it, and the stages outside must still clean up.
+        this.end(Exit.die(defect))
+      }
     }
     return this.#exit
   }

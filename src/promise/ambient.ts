@@ -58,7 +58,7 @@ export class AttemptContext implements CallContext {
 export type Work<A> = (context: AttemptContext) => A | PromiseLike<A>
 
 /** One run of promise code, which can be interrupted where `restore` allows it. */
-export class PromiseAttempt<A> extends Wait<A, unknown> {
+class PromiseAttempt<A> extends Wait<A, unknown> {
   #cancelTimer: Cancel | undefined
 
   constructor(

@@ -1,16 +1,15 @@
 /**
  * Runs an effect for a promise, and starts its fiber only at the first step that needs one.
  *
- * A call that no stage holds up is one attempt of promise code or one race, followed by what the stages do with its exit. Those are
- * plain functions, and a fiber to call them would cost more than they do.
+ * A call that no stage holds up is one attempt of promise code or one race, followed by what the stages do with its
+ * exit. Those are plain functions, and a fiber to call them would cost more than they do.
  */
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import { type AsyncScope, asyncScope } from "../compat/asyncHooks.js"
 import { interrupt } from "../compat/fiber.js"
 import type { Runner } from "../compat/promise.js"
 import { continuationOf, interruptible, type Masked, maskedOf, withExit } from "../compat/regions.js"
-import { within } from "../kernel/ambient.js"
-import { NO_CONTEXT } from "../kernel/context.js"
 import { Wait } from "../kernel/fiberless.js"
 import type { Links } from "../lib/linkedList.js"
 
@@ -44,6 +43,8 @@ export class Root implements Links<Root> {
   behind: Root | undefined
   /** What is left to run, while it waits without a fiber. */
   #rest: AnyEffect | undefined
+  /** A wait can be ended by another call, a shared signal or a test's clock, each in an async context of its own. */
+  #caller: AsyncScope | undefined
   #interrupt: (() => void) | undefined
   #isStopped = false
 
@@ -56,7 +57,7 @@ export class Root implements Links<Root> {
     if (!this.runner.isBuilt) return this.#fork(Effect.suspend(make), true)
     let effect, masked
     try {
-      effect = make()
+      effect = this.runner.asFiber(make, undefined)
       masked = maskedOf(effect)
       if (masked !== undefined) effect = this.runner.asFiber(open, masked)
     } catch (defect) {
@@ -70,23 +71,28 @@ export class Root implements Links<Root> {
   stop(): void {
     this.#isStopped = true
     this.#interrupt?.()
-    // Whoever stops it may be a part of another call.
-    if (this.#rest !== undefined) within(NO_CONTEXT, () => this.#proceed(this.#rest!))
+    this.#wake()
+  }
+
+  #wake(): void {
+    if (this.#rest !== undefined) this.#caller!.runInAsyncScope(this.#resume, this)
+  }
+
+  #resume(): void {
+    const rest = this.#rest!
+    this.#rest = undefined
+    this.#proceed(this.#isStopped ? rest : this.runner.asFiber(advance, rest))
   }
 
   /** Goes on with what is left of an uninterruptible region. An interruption that comes in it acts at its end. */
   #proceed(rest: AnyEffect): void {
-    this.#rest = undefined
     if (this.#isStopped) return this.#fork(withExit(interrupted(rest), interruptible), false)
     if (Exit.isExit(rest)) return this.onExit(rest)
     const first = continuationOf(rest)?.first
     if (!(first instanceof Wait)) return this.#fork(withExit(rest, interruptible), false)
     this.#rest = rest
-    first.onEnd(() => {
-      if (this.#rest === undefined) return
-      this.#rest = undefined
-      this.#proceed(this.runner.asFiber(advance, rest))
-    })
+    this.#caller ??= asyncScope()
+    first.onEnd(() => this.#wake())
   }
 
   #fork(effect: AnyEffect, isInterruptible: boolean): void {

@@ -41,6 +41,28 @@ describe("a call that starts without a fiber", () => {
     expect(await inFlightOf(policy)).toBe(0)
   })
 
+  it("returns its permit if its work throws something that cannot be read", async () => {
+    const policy = policyOf(ConcurrencyLimit.make({ limit: 1 }))
+    const { proxy, revoke } = Proxy.revocable({}, {})
+    revoke()
+    const work = () => {
+      throw proxy
+    }
+    expect(await rejection(policy.execute(work))).toBeInstanceOf(TypeError)
+    expect(await inFlightOf(policy)).toBe(0)
+  })
+
+  it("ends in its caller's async context, whoever stops it", async () => {
+    const [storage, controller, seen] = [new AsyncLocalStorage(), new AbortController(), []]
+    const note = () => void seen.push(storage.getStore())
+    const policy = policyOf(Timeout.make("1 minute"))
+    policy.on(note)
+    const work = ({ signal }) => (signal.addEventListener("abort", note), never())
+    const call = storage.run("mine", () => rejection(policy.execute(work, { signal: controller.signal })))
+    storage.run("another", () => controller.abort("left"))
+    expect([await call, seen]).toEqual(["left", ["mine", "mine"]])
+  })
+
   it("retries in its caller's async context after a timeout", async () => {
     const storage = new AsyncLocalStorage()
     const policy = policyOf(retry(), Timeout.make(5))

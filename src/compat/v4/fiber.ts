@@ -41,11 +41,15 @@ export const servicesOf = (fiber: AnyFiber): Context.Context<never> => fiber.con
 export const isInterruptible = (fiber: AnyFiber): boolean => internalsOf(fiber).interruptible
 
 /** A fiber loses its context as it ends, so this one is given it back. */
-export const frozenFiber: Effect.Effect<AnyFiber> = /* @__PURE__ */ Effect.withFiberSucceed(({ context }) => {
+export const endedFiberOf = (context: Context.Context<never>): AnyFiber => {
   const fiber = Effect.runForkWith(context)(Effect.void)
   fiber.setContext(context)
   return fiber
-})
+}
+
+export const frozenFiber: Effect.Effect<AnyFiber> = /* @__PURE__ */ Effect.withFiberSucceed(({ context }) =>
+  endedFiberOf(context)
+)
 
 /** Effect 4 would run the fiber's finalizers on the caller's stack. */
 export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => later(fiber, () => fiber.interruptUnsafe(by?.id))

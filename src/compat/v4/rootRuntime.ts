@@ -5,6 +5,8 @@ import type * as Layer from "effect/Layer"
 import * as ManagedRuntime from "effect/ManagedRuntime"
 import * as Scheduler from "effect/Scheduler"
 
+export { endedFiberOf } from "./fiber.js"
+
 export const CURRENT_FIBER = "~effect/Fiber/currentFiber"
 
 /** Fibers that keep waking each other let the event loop turn after this many microtasks. */
@@ -38,13 +40,6 @@ export const forkInCaller = <A>(
   effect: Effect.Effect<A, never, unknown>,
   isInterruptible: boolean
 ): Fiber.Fiber<A> => Effect.runForkWith(runtime)(effect, { uninterruptible: !isInterruptible })
-
-/** A fiber loses its context as it ends, so this one is given it back. */
-export const endedFiberOf = (runtime: Context.Context<unknown>): Fiber.Fiber<unknown, unknown> => {
-  const fiber = Effect.runForkWith(runtime)(Effect.void)
-  fiber.setContext(runtime)
-  return fiber
-}
 
 /** Effect 4 resumes a fiber at once. */
 export const wakeNow = (wake: () => void): void => wake()
