@@ -1,5 +1,5 @@
 /**
- * The runtime from which the promise API starts a fiber for each call.
+ * The runtime from which the promise API starts its fibers.
  */
 import * as Effect from "effect/Effect"
 import type * as Fiber from "effect/Fiber"

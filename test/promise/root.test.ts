@@ -1,6 +1,8 @@
 import { AsyncLocalStorage } from "node:async_hooks"
+import { Effect, Layer, TestClock, TestContext } from "effect"
 import { describe, expect, it } from "vitest"
-import { ConcurrencyLimit, Hedge, Timeout } from "effect-resilience"
+import { ConcurrencyLimit, Hedge, Policy, Timeout } from "effect-resilience"
+import { PromisePolicy } from "effect-resilience/promise"
 import { latch, never, policyOf, rejection, retry, transient, turn } from "./support.js"
 
 const inFlightOf = async (policy) => (await policy.snapshot()).stages.at(-1).state.inFlight
@@ -69,6 +71,25 @@ describe("a call that starts without a fiber", () => {
     const work = ({ attempt }) => (attempt === 1 ? never() : storage.getStore())
     const calls = ["a", "b"].map((name) => storage.run(name, () => policy.execute(work, { repeatable: true })))
     expect(await Promise.all(calls)).toEqual(["a", "b"])
+  })
+
+  it("hedges, times out and retries on its layer's clock, in its caller's async context", async () => {
+    const [storage, seen] = [new AsyncLocalStorage(), []]
+    let clock
+    const found = Layer.effectDiscard(Effect.map(TestClock.testClock(), (each) => (clock = each)))
+    const stages = [retry(1), Timeout.make("2 hours"), Hedge.make({ after: "1 hour", budget: false })]
+    const policy = PromisePolicy.make(Policy.make(stages), {
+      layer: Layer.provideMerge(found, TestContext.TestContext)
+    })
+    await policy.snapshot()
+    const work = () => (seen.push(storage.getStore()), never())
+    const call = storage.run("mine", () => rejection(policy.execute(work, { repeatable: true })))
+    for (let hour = 0; hour < 4; hour++) {
+      await turn()
+      await Effect.runPromise(clock.adjust("1 hour"))
+    }
+    expect([(await call)._tag, seen]).toEqual(["TimedOut", Array(4).fill("mine")])
+    await policy.dispose()
   })
 })
 
