@@ -4,10 +4,10 @@ import type * as AsyncHooks from "node:async_hooks"
 export const asyncHooks: typeof AsyncHooks | undefined = globalThis.process?.getBuiltinModule?.("node:async_hooks")
 
 export interface AsyncScope {
-  runInAsyncScope<This>(f: (this: This) => void, self?: This): void
+  runInAsyncScope(f: () => void): void
 }
 
-const NO_SCOPE: AsyncScope = { runInAsyncScope: (f, self) => f.call(self!) }
+const NO_SCOPE: AsyncScope = { runInAsyncScope: (f) => f() }
 
 /** The async context of the code that calls this, for running other code in it later. */
 export const asyncScope = (): AsyncScope =>

@@ -75,13 +75,10 @@ export class Root implements Links<Root> {
   }
 
   #wake(): void {
-    if (this.#rest !== undefined) this.#caller!.runInAsyncScope(this.#resume, this)
-  }
-
-  #resume(): void {
-    const rest = this.#rest!
+    const rest = this.#rest
+    if (rest === undefined) return
     this.#rest = undefined
-    this.#proceed(this.#isStopped ? rest : this.runner.asFiber(advance, rest))
+    this.#caller!.runInAsyncScope(() => this.#proceed(this.#isStopped ? rest : this.runner.asFiber(advance, rest)))
   }
 
   /** Goes on with what is left of an uninterruptible region. An interruption that comes in it acts at its end. */

@@ -42,7 +42,7 @@ const scenarioOf = (seed) => {
 const traceOf = async (seed, facts) => {
   const { callers, disposeAt, stages } = scenarioOf(seed)
   const clock = FakeTimers.install({ toFake: ["setTimeout", "clearTimeout", "performance", "Date"] })
-  const trace = []
+  const trace: Array<string> = []
   const note = (...words) => void trace.push([clock.now, ...words].join(" "))
   const policy = PromisePolicy.make(Policy.make(stages))
   policy.on(({ _tag, stage, verdict }) => note("event", stage, _tag, verdict))
@@ -74,7 +74,7 @@ const traceOf = async (seed, facts) => {
   }
 
   callers.forEach((caller, name) => setTimeout(() => storage.run(name, call, name, caller), caller.at))
-  let disposal
+  let disposal = Promise.resolve()
   setTimeout(() => {
     disposal = policy.snapshot().then(({ stages }) => {
       note("in flight", ...stages.map(({ state }) => state.inFlight))
