@@ -33,6 +33,10 @@ export class Baseline {
     this.#usualLoad = Math.min(this.#usualLoad, 1 + load / 4)
   }
 
+  raiseRest(millis: number): void {
+    this.restMillis = Math.max(this.restMillis, millis)
+  }
+
   /** Notes any sample. `variance` is that of `Latency`. */
   add({ attempts, millis }: Sample, variance: number): void {
     // The lowest of many samples is too low by chance.

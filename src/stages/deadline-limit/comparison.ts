@@ -27,3 +27,7 @@ export const compare = (sample: Sample, earlier: Sample, variance: number, isSus
   const odds = (step * (rise - step / (isSuspected ? 4 : 2))) / spread
   return odds > ODDS.usual ? "follows" : odds < -ODDS[isSuspected ? "sure" : "usual"] ? "flat" : undefined
 }
+
+/** Whether the load has fallen by a quarter, and latency has not. */
+export const isNoQuicker = (sample: Sample, earlier: Sample): boolean =>
+  sample.load < 0.75 * earlier.load && sample.millis > (1 - DRIFT) * earlier.millis

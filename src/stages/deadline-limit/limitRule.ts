@@ -128,13 +128,13 @@ export class LimitRule implements SendRule, RoundLength {
   #sampled(sample: Sample, now: number): void {
     const { latency, scaleMillis } = this.traffic
     const evidence = this.#evidence
-    const { restMillis } = this.#baseline
     this.#sampledLoad = sample.load
-    if (!this.#hasHeld && sample.millis <= this.#baseline.targetMillis(scaleMillis)) this.#calmAt = now
-    const hasMoved = evidence.add(sample, latency.variance, scaleMillis, this.#hasHeld, now)
+    const isCalm = !this.#hasHeld && sample.millis <= this.#baseline.targetMillis(scaleMillis)
+    const change = evidence.add(sample, latency.variance, scaleMillis, this.#hasHeld, now)
     this.#hasHeld = false
-    if (hasMoved || !evidence.hasRisen) this.#thrashing.forgetBest()
-    if (!evidence.isQueuedAt(now) || this.#baseline.restMillis > restMillis) this.#thrashing.value = Infinity
+    if (isCalm || change === "slower") this.#calmAt = now
+    if (change !== undefined || !evidence.hasRisen) this.#thrashing.forgetBest()
+    if (change === "slower" || !evidence.isQueuedAt(now)) this.#thrashing.value = Infinity
   }
 
   get #load(): number {

@@ -4,7 +4,7 @@
 import type { Throughput } from "./throughput.js"
 
 /** It thrashes if so many times the best load leaves less than this share of the best throughput. */
-const THRASHING = { load: 1.2, throughput: 2 / 3 }
+const THRASHING = { load: 1.2, throughput: 0.7 }
 /** The ceiling rises by this share in each mean's worth of answers, since the loss may have had another cause. */
 const GROWTH = 0.03
 
@@ -14,7 +14,9 @@ export class ThrashCeiling {
   #bestLoad = 0
 
   /** `weight` is that of the answer that has just changed the throughput. Only a queue can lower the ceiling. */
-  add({ load, value: throughput }: Throughput, weight: number, isQueued: boolean): void {
+  add({ load, value }: Throughput, weight: number, isQueued: boolean): void {
+    // The load includes each attempt itself, which overstates the throughput of a light one.
+    const throughput = value * Math.max(0, 1 - 1 / load)
     this.value *= 1 + GROWTH * weight
     const hasFallen = throughput < THRASHING.throughput * this.#best
     if (hasFallen && load > THRASHING.load * this.#bestLoad) {
