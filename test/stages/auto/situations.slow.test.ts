@@ -50,6 +50,23 @@ const harmless: Record<string, World> = {
     change: { badRoute: { share: 0.95 } }
   },
   "a dependency that scales, turning slower by degrees": { ...elastic, change: { service: 0.4, isGradual: true } },
+  "a dependency that scales, turning thirty times slower by degrees": {
+    ...elastic,
+    rate: 150,
+    service: 0.01,
+    until: 3.7,
+    change: { service: 0.3, isGradual: true }
+  },
+  "a spike at a dependency that scales only on a long queue": {
+    ...pool,
+    autoscale: { queuedPerWorker: 40, delay: 0.25 },
+    change: { rate: 300 }
+  },
+  "a spike into a queue that another client keeps up": {
+    ...pool,
+    until: 4.5,
+    change: { sharedWait: 0.3, rate: 260 }
+  },
   "a batch whose workers all get their turn in time": {
     ...pool,
     rate: 20,
