@@ -6,7 +6,8 @@
  * and shows only when calls are first held back and latency does not fall.
  */
 import { Baseline } from "./baseline.js"
-import { compare, isNoQuicker } from "./comparison.js"
+import { compare, type Finding, isNoQuicker } from "./comparison.js"
+import { Overshoot } from "./overshoot.js"
 import type { Sample } from "./rounds.js"
 
 /** The count from which there is a queue, and the highest. */
@@ -21,6 +22,7 @@ export class QueueEvidence {
   readonly baseline = new Baseline()
   /** When a sample last found a queue. */
   queuedAt = -Infinity
+  readonly #overshoot = new Overshoot()
   #rises = 0
   /** Whether latency has also fallen with the load, which proves the queue. */
   #hasFallen = false
@@ -37,37 +39,61 @@ export class QueueEvidence {
   }
 
   timedOut(load: number, scaleMillis: number, now: number): void {
-    this.baseline.timedOut(load, now)
+    this.baseline.timedOut(load)
     this.#count(RISES.enough)
     this.#lapsesAt = now + MEMORY * scaleMillis
   }
 
   /** `variance` is that of `Latency`. */
   add(sample: Sample, variance: number, scaleMillis: number, hasHeld: boolean, now: number): Change {
-    const { baseline } = this
     if (now >= this.#lapsesAt) this.#rises = 0
     const [rises, isQueued] = [this.#rises, this.isQueuedAt(now)]
-    baseline.add(sample, variance)
-    if (!isQueued) baseline.addUnqueued(sample, now)
-    const hasSlowed = isQueued && baseline.addQueued(sample, scaleMillis, hasHeld, now)
+    this.baseline.add(sample, variance)
     const earlier = (this.#reference ??= sample)
     const finding = compare(sample, earlier, variance, isQueued)
-    const isBusier = sample.load > earlier.load
-    this.#hasFallen = isQueued && (this.#hasFallen || (finding === "follows" && !isBusier))
-    const isRefuted = isQueued && hasHeld && !this.#hasFallen && isNoQuicker(sample, earlier)
-    if (isRefuted || (finding === "flat" && !isQueued)) baseline.raiseRest(Math.min(sample.millis, earlier.millis))
-
-    if (finding === "follows" && isBusier) this.#count(1)
-    // Under a lower load, latency is also flat where the queue has emptied, or other instances keep it at the target.
-    if (finding === "flat" && (isBusier || !isQueued)) this.#count(-1)
-    if (isRefuted) this.#count(-RISES.enough)
-    // A dependency that has just slowed down is likely to be short of workers.
-    if (finding === "moved" && !isQueued) this.#rises = Number(sample.millis > earlier.millis)
-
+    if (finding === "follows" && sample.load > earlier.load) this.#count(1)
+    let isSlower = false
+    if (isQueued) isSlower = this.#test(sample, earlier, finding, scaleMillis, hasHeld, now)
+    else this.#watch(sample, earlier, finding, now)
     if (finding !== undefined) this.#reference = sample
     if (hasHeld || finding === "follows" || this.#rises > rises) this.#lapsesAt = now + MEMORY * scaleMillis
     if (this.isQueuedAt(now)) this.queuedAt = now
-    return isRefuted || hasSlowed ? "slower" : finding === "moved" ? finding : undefined
+    return isSlower ? "slower" : finding === "moved" ? finding : undefined
+  }
+
+  /** Notes a sample while there is no queue. */
+  #watch(sample: Sample, earlier: Sample, finding: Finding, now: number): void {
+    this.baseline.addUnqueued(sample)
+    this.#overshoot.reset(now)
+    this.#hasFallen = false
+    // A dependency that has just slowed down is likely to be short of workers.
+    if (finding === "moved") this.#rises = Number(sample.millis > earlier.millis)
+    if (finding !== "flat") return
+    this.baseline.raiseRest(Math.min(sample.millis, earlier.millis))
+    this.#count(-1)
+  }
+
+  /** Notes a sample while there is a queue, and returns whether attempts are slow for another reason. */
+  #test(
+    sample: Sample,
+    earlier: Sample,
+    finding: Finding,
+    scaleMillis: number,
+    hasHeld: boolean,
+    now: number
+  ): boolean {
+    const { baseline } = this
+    const ratio = sample.millis / baseline.targetMillis(scaleMillis)
+    const isInVain = this.#overshoot.add(hasHeld ? ratio : 1, hasHeld && this.#hasFallen, scaleMillis, now)
+    const isBusier = sample.load > earlier.load
+    this.#hasFallen ||= finding === "follows" && !isBusier
+    // Latency is also flat where a cut has emptied the queue, and where other instances keep it at the target.
+    if (finding === "flat" && isBusier && !(this.#hasFallen && ratio > 0.8)) this.#count(-1)
+    const isRefuted = hasHeld && !this.#hasFallen && isNoQuicker(sample, earlier)
+    if (isRefuted || isInVain) this.#count(isInVain ? -RISES.most : -RISES.enough)
+    const isAtRest = isInVain || (ratio > 1 && baseline.isLight(sample))
+    if (isAtRest) baseline.raiseRest(sample.millis)
+    return isRefuted || isAtRest
   }
 
   #count(rises: number): void {

@@ -5,6 +5,7 @@ import type * as Effect from "effect/Effect"
 import type { Call } from "../../kernel/call.js"
 import { pushbackMillis } from "../../kernel/pushback.js"
 import type { Reporter } from "../../kernel/reporter.js"
+import type { Verdict } from "../../kernel/verdict.js"
 import { type Attempts, race, type Trigger } from "../hedge/race.js"
 import type { Traffic } from "../send-queue/traffic.js"
 import { overdueMillis, takeResend } from "./overdue.js"
@@ -50,5 +51,9 @@ class ResendTrigger implements Trigger {
       attempts.add()
     }
     return afterMillis / CHECKS
+  }
+
+  ended(_: Call, index: number, verdict: Verdict): void {
+    if (index > 0) this.traffic.budget.resendEnded(verdict === "success")
   }
 }

@@ -8,10 +8,12 @@ export const PER_CALL = 0.6
 const RESERVE = 20
 /** Savings above the reserve fade over this many timeouts. */
 const KEPT_FOR = 2
+const REMEMBERED_RESENDS = 8
 
 export class ExtraAttempts {
   balance = RESERVE
   #depositedAt = 0
+  #winShare = 1
 
   constructor(private readonly settings: () => { readonly timeoutMillis: number }) {}
 
@@ -25,9 +27,21 @@ export class ExtraAttempts {
     this.#depositedAt = now
   }
 
-  withdraw(): boolean {
-    if (this.balance < 1) return false
-    this.balance--
+  withdraw(price = 1): boolean {
+    if (this.balance < price) return false
+    this.balance -= price
     return true
+  }
+
+  /**
+   * A resend costs as many attempts as it has lately taken for one to answer its call. Where quick calls overtake a
+   * queue, as cache hits do, every queued attempt looks lost, and resends would only add to the overload.
+   */
+  withdrawResend(): boolean {
+    return this.withdraw(Math.min(RESERVE - 1, 1 / this.#winShare))
+  }
+
+  resendEnded(hasWon: boolean): void {
+    this.#winShare += (Number(hasWon) - this.#winShare) / REMEMBERED_RESENDS
   }
 }
