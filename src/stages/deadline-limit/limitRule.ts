@@ -106,10 +106,7 @@ export class LimitRule implements SendRule, RoundLength {
     }
     const sample = send.round && this.#rounds.leave(send.round, send, kind === "succeeded" ? millis : undefined, now)
     if (sample !== undefined) this.#sampled(sample, now)
-    if (this.#sampledLoad < Infinity) {
-      const atTarget = Math.ceil(this.#throughput.value * this.#baseline.targetMillis(scaleMillis))
-      this.#shortLimit = Math.max(this.#baseline.safeLoad, Math.min(atTarget, this.#thrashing.value))
-    }
+    if (this.#sampledLoad < Infinity) this.#shortLimit = this.#limitAtTarget(scaleMillis)
     this.onLimit?.(this.#limitAt(now))
   }
 
@@ -135,6 +132,14 @@ export class LimitRule implements SendRule, RoundLength {
     if (isCalm || change === "slower") this.#calmAt = now
     if (change !== undefined || !evidence.hasRisen) this.#thrashing.forgetBest()
     if (change === "slower" || !evidence.isQueuedAt(now)) this.#thrashing.value = Infinity
+  }
+
+  #limitAtTarget(scaleMillis: number): number {
+    const { load, value } = this.#throughput
+    const exact = value * this.#baseline.targetMillis(scaleMillis)
+    // It is rounded away from the load. A small limit that could not move would never show that the queue has gone.
+    const rounded = exact < 0.95 * load ? Math.floor(exact) : Math.ceil(exact)
+    return Math.max(this.#baseline.safeLoad, Math.min(rounded, this.#thrashing.value))
   }
 
   get #load(): number {
