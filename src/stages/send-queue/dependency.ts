@@ -8,7 +8,7 @@ import { Gate, type Order, type Rule } from "../../lib/gate.js"
 import { type Denial, type Ending, type RuleMaker, type Send, type SendRule, Traffic } from "./traffic.js"
 
 /** In time scales: the age of an overload, and the least time that its oldest waiters have to spare, once it is lasting. */
-const LASTING = { after: 1.75, spare: 1 / 8 }
+const LASTING = { after: 2, spare: 1 / 8 }
 /** One turn in this many still goes to the oldest. That keeps a backlog to serve when the overload ends. */
 const OLDEST_EVERY = 3
 
