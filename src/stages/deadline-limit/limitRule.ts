@@ -129,7 +129,7 @@ export class LimitRule implements SendRule, RoundLength {
     const isCalm = !this.#hasHeld && sample.millis <= this.#baseline.targetMillis(scaleMillis)
     const change = evidence.add(sample, latency.variance, scaleMillis, this.#hasHeld, now)
     this.#hasHeld = false
-    if (isCalm || change === "slower") this.#calmAt = now
+    if (isCalm) this.#calmAt = now
     if (change !== undefined || !evidence.hasRisen) this.#thrashing.forgetBest()
     if (change === "slower" || !evidence.isQueuedAt(now)) this.#thrashing.value = Infinity
   }
@@ -153,7 +153,7 @@ export class LimitRule implements SendRule, RoundLength {
 
   /** By how much an attempt may take longer than expected. */
   get #margin(): number {
-    return 1.05 + Math.sqrt(this.traffic.latency.variance)
+    return 1.05 + 1.25 * Math.sqrt(this.traffic.latency.variance)
   }
 
   /** The limit for a new call. */

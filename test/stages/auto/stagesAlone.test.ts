@@ -99,6 +99,18 @@ describe("DeadlineLimit", () => {
       expect(sent.length - successes(outcomes)).toBeLessThan(5)
     }))
 
+  it.each([1000, 1600, 2600])(
+    "lets a healthy route of %i ms through within seven timeouts of an overload on another",
+    (millis) =>
+      simulate(function* () {
+        const policy = yield* timed(DeadlineLimit.make({ timeout }))
+        const { work } = oneWorker(() => 100)
+        const outcomes = yield* callEvery(50, 1360, (index) => policy(index < 400 ? work : Effect.sleep(millis)))
+        expect(successes(outcomes.slice(0, 400))).toBeLessThan(260)
+        expect(successes(outcomes.slice(960))).toBe(400)
+      })
+  )
+
   it.each([10, 20])("keeps it so when it slows down under a batch of %i workers that has run for long", (workers) =>
     simulate(function* () {
       const policy = yield* timed(DeadlineLimit.make({ timeout }))
@@ -141,6 +153,24 @@ describe("Resend", () => {
       const outcomes = yield* callEvery(100, 10, (index) => policy(index === 2 ? slow.work : answer))
       expect(outcomes[2]).toMatchObject({ result: "ok", took: 800 })
       expect(slow.sent).toHaveLength(2)
+    }))
+
+  it("soon stops sending queued attempts again, though cache hits overtake them", () =>
+    simulate(function* () {
+      const policy = yield* timed(Resend.make({ timeout }))
+      const { sent, work } = oneWorker(() => 120)
+      yield* callEvery(50, 2000, (index) => policy(index % 2 === 0 ? work : Effect.sleep(1)))
+      expect(sent.length).toBeGreaterThan(1000)
+      expect(sent.length).toBeLessThan(1200)
+    }))
+
+  it("sends a quiet caller's attempt again when the call is about to be lost", () =>
+    simulate(function* () {
+      const policy = yield* timed(Resend.make({ timeout }))
+      const { sent, work } = dependency((_, attempt) => (attempt === 1 ? Effect.never : answer))
+      expect(successes(yield* callEvery(0, 1, () => policy(work)))).toBe(1)
+      expect(sent).toHaveLength(2)
+      expect(sent[1]).toBeGreaterThanOrEqual(3500)
     }))
 
   it("sends nothing again while attempts wait in the dependency's queue", () =>
