@@ -1,7 +1,7 @@
 /**
  * Whether attempts wait in a queue that this caller helps to build.
  *
- * Each time that latency rises with the load counts for a queue, and each time that it stays flat counts against one.
+ * Each timeout, and each time that latency rises with the load, counts for a queue. Flat latency counts against one.
  * One rise is not enough, since a change to slower calls looks the same. A gradual slowdown looks the same throughout,
  * and shows only when calls are first held back and latency does not fall.
  */
@@ -10,8 +10,8 @@ import { compare, type Finding, isNoQuicker } from "./comparison.js"
 import { Overshoot } from "./overshoot.js"
 import type { Sample } from "./rounds.js"
 
-/** The count from which there is a queue, and the highest. */
-const RISES = { enough: 2, most: 4 }
+/** The score from which there is a queue, and the highest. */
+const SCORE = { enough: 2, most: 4 }
 /** In time scales: how long evidence lasts once no call is held back. */
 export const MEMORY = 2
 
@@ -23,7 +23,7 @@ export class QueueEvidence {
   /** When a sample last found a queue. */
   queuedAt = -Infinity
   readonly #overshoot = new Overshoot()
-  #rises = 0
+  #score = 0
   /** Whether latency has also fallen with the load, which proves the queue. */
   #hasFallen = false
   #lapsesAt = -Infinity
@@ -31,23 +31,24 @@ export class QueueEvidence {
   #reference: Sample | undefined
 
   get hasRisen(): boolean {
-    return this.#rises > 0
+    return this.#score > 0
   }
 
   isQueuedAt(now: number): boolean {
-    return this.#rises >= RISES.enough && now < this.#lapsesAt
+    return this.#score >= SCORE.enough && now < this.#lapsesAt
   }
 
   timedOut(load: number, scaleMillis: number, now: number): void {
     this.baseline.timedOut(load)
-    this.#count(RISES.enough)
+    if (now >= this.#lapsesAt) this.#score = 0
+    this.#count(1)
     this.#lapsesAt = now + MEMORY * scaleMillis
   }
 
   /** `variance` is that of `Latency`. */
   add(sample: Sample, variance: number, scaleMillis: number, hasHeld: boolean, now: number): Change {
-    if (now >= this.#lapsesAt) this.#rises = 0
-    const [rises, isQueued] = [this.#rises, this.isQueuedAt(now)]
+    if (now >= this.#lapsesAt) this.#score = 0
+    const [score, isQueued] = [this.#score, this.isQueuedAt(now)]
     this.baseline.add(sample, variance)
     const earlier = (this.#reference ??= sample)
     const finding = compare(sample, earlier, variance, isQueued)
@@ -56,7 +57,7 @@ export class QueueEvidence {
     if (isQueued) isSlower = this.#test(sample, earlier, finding, scaleMillis, hasHeld, now)
     else this.#watch(sample, earlier, finding, now)
     if (finding !== undefined) this.#reference = sample
-    if (hasHeld || finding === "follows" || this.#rises > rises) this.#lapsesAt = now + MEMORY * scaleMillis
+    if (hasHeld || finding === "follows" || this.#score > score) this.#lapsesAt = now + MEMORY * scaleMillis
     if (this.isQueuedAt(now)) this.queuedAt = now
     return isSlower ? "slower" : finding === "moved" ? finding : undefined
   }
@@ -67,7 +68,7 @@ export class QueueEvidence {
     this.#overshoot.reset(now)
     this.#hasFallen = false
     // A dependency that has just slowed down is likely to be short of workers.
-    if (finding === "moved") this.#rises = Number(sample.millis > earlier.millis)
+    if (finding === "moved") this.#score = Number(sample.millis > earlier.millis)
     if (finding !== "flat") return
     this.baseline.raiseRest(Math.min(sample.millis, earlier.millis))
     this.#count(-1)
@@ -90,13 +91,13 @@ export class QueueEvidence {
     // Latency is also flat where a cut has emptied the queue, and where other instances keep it at the target.
     if (finding === "flat" && isBusier && !(this.#hasFallen && ratio > 0.8)) this.#count(-1)
     const isRefuted = hasHeld && !this.#hasFallen && isNoQuicker(sample, earlier)
-    if (isRefuted || isInVain) this.#count(isInVain ? -RISES.most : -RISES.enough)
+    if (isRefuted || isInVain) this.#count(isInVain ? -SCORE.most : -SCORE.enough)
     const isAtRest = isInVain || (ratio > 1 && baseline.isLight(sample))
     if (isAtRest) baseline.raiseRest(sample.millis)
     return isRefuted || isAtRest
   }
 
-  #count(rises: number): void {
-    this.#rises = Math.max(0, Math.min(RISES.most, this.#rises + rises))
+  #count(points: number): void {
+    this.#score = Math.max(0, Math.min(SCORE.most, this.#score + points))
   }
 }

@@ -80,6 +80,14 @@ describe("DeadlineLimit", () => {
       expect(successes(yield* callEvery(0, 200, () => policy(Effect.sleep(1000))))).toBe(200)
     }))
 
+  it("does so after one of its calls has hung", () =>
+    simulate(function* () {
+      const policy = yield* timed(DeadlineLimit.make({ timeout }))
+      yield* callEvery(1000, 20, () => policy(Effect.sleep(1000)))
+      yield* callEvery(0, 1, () => policy(Effect.never))
+      expect(successes(yield* callEvery(0, 200, () => policy(Effect.sleep(1000))))).toBe(200)
+    }))
+
   it.each([500, 1000, 2400])("gets a steady stream of %i ms calls through, whenever they follow quick ones", (millis) =>
     simulate(function* () {
       for (const quick of [40, 42, 44]) {
