@@ -4,8 +4,11 @@
  */
 import type { Sample } from "./rounds.js"
 
-/** The share of the time beyond the latency at rest that an attempt spends in a short queue. */
-const QUEUE_SHARE = 1 / 6
+/**
+ * In a short queue an attempt spends this share of the time beyond the latency at rest, and takes no more than `most`
+ * of the time scale. Other instances' queues can raise what seems to be the latency at rest, until attempts time out.
+ */
+const SHORT_QUEUE = { share: 1 / 6, most: 0.6 }
 /** The most by which one sample raises the usual load. */
 const USUAL_RISE = 1.05
 
@@ -21,7 +24,8 @@ export class Baseline {
 
   /** The latency with a short queue. It leaves the limit of a slow dependency room to grow by half in each round. */
   targetMillis(scaleMillis: number): number {
-    return this.restMillis + Math.max(QUEUE_SHARE * (scaleMillis - this.restMillis), this.restMillis / 2)
+    const queuedMillis = Math.max(SHORT_QUEUE.share * (scaleMillis - this.restMillis), this.restMillis / 2)
+    return Math.min(this.restMillis + queuedMillis, SHORT_QUEUE.most * scaleMillis)
   }
 
   /** An attempt has timed out behind this load, so no more than half of that is safe. */
