@@ -21,6 +21,8 @@ const LEAST_OVERRUN_MILLIS = 1000
 /**
  * What is worth keeping of a context's call, if it or one around it has a charge to settle. An idle socket's timer keeps
  * the context of its last request, and the call itself would keep the request and the response.
+ *
+ * @internal
  */
 export const chargedCallOf = ({ call, endedCall }: CallContext): ChargedCall | undefined => {
   if (call === undefined) return endedCall

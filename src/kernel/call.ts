@@ -320,7 +320,7 @@ export interface CallContext {
   readonly priority: Level
   /** The call whose work is running. */
   readonly call: Call | undefined
-  /** Promise code can go on after its call has ended. This is left of that call, if it has a charge to settle. */
+  /** @internal Promise code can go on after its call has ended. This is left of it, if it has a charge to settle. */
   readonly endedCall?: ChargedCall | undefined
   readonly mayWait: boolean
   readonly observer?: Observer | undefined

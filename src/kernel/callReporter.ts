@@ -70,24 +70,16 @@ export const callMetersOf = ({ isShadow, name }: Source): CallMeters => {
 export const labelled = ({ isShadow, name }: Source, stage: string, event: Tagged): Event =>
   ({ ...event, policy: name, stage, ...(isShadow && { shadow: true }) }) as Event
 
-export const addToSpan = (
-  { state: { policy, span, time } }: ReportedCall,
-  name: string,
-  stage: string,
-  event: Tagged
-): void => {
+export const addToSpan = (call: ReportedCall, name: string, stage: string, event: Tagged): void => {
+  const { policy, span, time } = call.state
   if (span?._tag !== "Span") return
   const { _tag, ...attributes } = labelled(policy, stage, event)
   span.event(name, nanosOf(time.clock), attributes)
 }
 
 /** Tells an event to the readers of the call's policy. Its observer hears only the kinds of `policy.events`. */
-export const publish = (
-  { state: { outside, policy } }: ReportedCall,
-  stage: string,
-  event: Tagged,
-  isPolicyEvent = true
-): void => {
+export const publish = (call: ReportedCall, stage: string, event: Tagged, isPolicyEvent = true): void => {
+  const { outside, policy } = call.state
   const observer = isPolicyEvent ? outside.observer : undefined
   if (policy.listeners.size === 0 && observer === undefined) return
   const whole = labelled(policy, stage, event)

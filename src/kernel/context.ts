@@ -133,7 +133,8 @@ export const withRemoteCaller = <A, E, R>(
     : changeContext(effect, (context, now) => calledBy(caller, context, now))
 
 /** For a server whose answer has begun to stream: its timeouts and its caller's deadline end here. */
-export const liftDeadline = ({ state }: Call): void => {
+export const liftDeadline = (call: Call): void => {
+  const { state } = call
   state.isAnswered = true
   const owner = state.outside.deadline?.owner
   // Only a remote caller's deadline is lifted here. An enclosing call lifts its own.

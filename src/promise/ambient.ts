@@ -20,6 +20,7 @@ export class AttemptContext implements CallContext {
   deadline: Deadline | undefined
   readonly priority: Level
   call: Call | undefined
+  /** @internal */
   endedCall: ChargedCall | undefined
   mayWait: boolean
   readonly observer: Observer | undefined

@@ -92,7 +92,7 @@ export class QueueEvidence {
     if (finding === "flat" && isBusier && !(this.#hasFallen && ratio > 0.8)) this.#count(-1)
     const isRefuted = hasHeld && !this.#hasFallen && isNoQuicker(sample, earlier)
     if (isRefuted || isInVain) this.#count(isInVain ? -SCORE.most : -SCORE.enough)
-    const isAtRest = isInVain || (ratio > 1.2 && baseline.isLight(sample))
+    const isAtRest = isInVain || (ratio > 1 && baseline.isLight(sample))
     if (isAtRest) baseline.raiseRest(sample.millis)
     return isRefuted || isAtRest
   }
