@@ -146,7 +146,8 @@ describe.each([
         console.log("fields" in error.constructor, Effect.isEffect(error), String(error), JSON.stringify(error))`
       const outfile = join(project(), "bundle.js")
       await build({ stdin: { contents, resolveDir: project() }, bundle: true, format: "esm", outfile })
-      return run(project(), process.execPath, outfile)
+      // On a busy machine, the message also says where the time went.
+      return (await run(project(), process.execPath, outfile)).replace(/ \([^)]*\)/, "")
     }
     const [plain, withSchema] = [await outputOf(""), await outputOf("globalThis.kept = Errors.TimedOut")]
     expect(plain).toMatch(/^false true TimedOut: unnamed: the overall timeout of 1ms ran out {"policy"/)
