@@ -4,6 +4,9 @@
  */
 import { WindowedSum } from "./window.js"
 
+/** The origins that have a retry or hedge budget of their own. */
+export const MAX_BUDGETS = 1000
+
 export interface Budget {
   /** Notes a first attempt. */
   deposit(now: number): void
@@ -51,10 +54,6 @@ export class RatioBudget implements Budget {
     }
   }
 
-  get settings(): RatioSettings {
-    return this.#settings
-  }
-
   configure(settings: RatioSettings): void {
     const { windowMillis } = (this.#settings = settings)
     if (windowMillis === this.#counts.windowMillis) return
@@ -98,10 +97,6 @@ export class RefillingBudget implements Budget {
   constructor(settings: RefillSettings) {
     this.#settings = settings
     this.#tokens = settings.capacity
-  }
-
-  get settings(): RefillSettings {
-    return this.#settings
   }
 
   configure(settings: RefillSettings): void {

@@ -23,29 +23,27 @@ const capacityOf = ({ keep, minimumCalls, percentile }: PercentileSettings): num
   Math.max(LEAST_CAPACITY, keep, minimumCalls, Math.min(MOST_CAPACITY, Math.round(TAIL_SAMPLES / (1 - percentile))))
 
 export class RecentPercentile {
-  readonly #settings: PercentileSettings
-  readonly #times: Float64Array
-  readonly #values: Float64Array
-  readonly #sorted: Float64Array
+  #settings!: PercentileSettings
+  #times = new Float64Array()
+  #values = new Float64Array()
+  #sorted = new Float64Array()
   #oldest = 0
   #size = 0
 
   constructor(settings: PercentileSettings) {
+    this.configure(settings)
+  }
+
+  /** Keeps the newest samples that fit. */
+  configure(settings: PercentileSettings): void {
+    const [times, values, oldest, size] = [this.#times, this.#values, this.#oldest, this.#size]
     const capacity = capacityOf(settings)
     this.#settings = settings
     this.#times = new Float64Array(capacity)
     this.#values = new Float64Array(capacity)
     this.#sorted = new Float64Array(capacity)
-  }
-
-  /** A copy with other settings, and the newest samples that fit. */
-  withSettings(settings: PercentileSettings): RecentPercentile {
-    const fresh = new RecentPercentile(settings)
-    for (let age = 0; age < this.#size; age++) {
-      const slot = (this.#oldest + age) % this.#values.length
-      fresh.add(this.#times[slot]!, this.#values[slot]!)
-    }
-    return fresh
+    this.#oldest = this.#size = 0
+    for (let at = oldest; at < oldest + size; at++) this.add(times[at % times.length]!, values[at % values.length]!)
   }
 
   add(now: number, value: number): void {

@@ -12,7 +12,7 @@ it("RecentPercentile agrees with sorting a list of the recent samples, through r
   fc.assert(
     fc.property(fc.array(run, { maxLength: 30, size: "max" }), (runs) => {
       const settings = { percentile: 0.5, windowMillis: 100, minimumCalls: 3, keep: 5 }
-      let recent = new RecentPercentile(settings)
+      const recent = new RecentPercentile(settings)
       let samples = []
       let now = 0
       for (const { count, gap, percent, value } of runs) {
@@ -21,7 +21,7 @@ it("RecentPercentile agrees with sorting a list of the recent samples, through r
           recent.add(now, (value * (index + 1)) % 97)
           samples.push({ at: now, value: (value * (index + 1)) % 97 })
         }
-        recent = recent.withSettings({ ...settings, percentile: percent / 100 })
+        recent.configure({ ...settings, percentile: percent / 100 })
         samples = samples.slice(-1000).filter(({ at }, index, all) => now - at < 100 || index >= all.length - 5)
         const sorted = samples.map((each) => each.value).sort((a, b) => a - b)
         const expected = sorted.length < 3 ? undefined : sorted[Math.ceil((percent * sorted.length) / 100) - 1]

@@ -5,9 +5,9 @@
  */
 import * as Effect from "effect/Effect"
 import { HedgeBudget } from "./budget.js"
-import { KeyTable } from "../../lib/keyTable.js"
-import { makeDependencyOf } from "../../kernel/dependencies.js"
-import { Latencies } from "../../kernel/latencies.js"
+import { MAX_BUDGETS, type RatioSettings } from "../../lib/budget.js"
+import { PerOrigin } from "../../kernel/dependencies.js"
+import { makeLatencies } from "../../kernel/latencies.js"
 import { gauges } from "../../kernel/metrics.js"
 import { pushbackMillis } from "../../kernel/pushback.js"
 import { race, type Trigger } from "./race.js"
@@ -20,8 +20,6 @@ export type { Options } from "./options.js"
 
 /** A call that the budget refused asks again after one delay, or after this share of its lateness if that is longer. */
 const ASKING_GROWTH = 0.25
-/** Each origin has a budget of its own. */
-const MAX_ORIGINS = 1000
 
 /**
  * Starts another attempt when a repeatable call is late. The first success wins, and the other attempts are interrupted.
@@ -35,28 +33,27 @@ const MAX_ORIGINS = 1000
  */
 export const make = (options: Options): Effect.Effect<Policy.Policy> => descriptor.make(options)
 
+const makeBudgets = (settings: RatioSettings) =>
+  new PerOrigin(MAX_BUDGETS, settings, (current) => new HedgeBudget(current))
+
 const create = (stage: Stage.Instance<Settings>) =>
   Effect.sync(() => {
     const { reporter } = stage
     let { settings } = stage
-    const dependencyOf = makeDependencyOf()
-    const budgets = new KeyTable<HedgeBudget>({ maxKeys: MAX_ORIGINS, idleAt: () => Infinity })
-    const createBudget = () => new HedgeBudget(settings.budget!)
-    /** Without a call, it is that of the first origin. */
-    const budgetOf = (now: number, call?: Policy.Call) =>
-      settings.budget && budgets.obtain(call && dependencyOf(call, false), now, createBudget)
-    const balanceAt = (now: number) => budgetOf(now)?.balance(now)
-    let latencies = settings.recent && new Latencies(settings.recent)
+    let budgets = settings.budget && makeBudgets(settings.budget)
+    let latencies = settings.recent && makeLatencies(settings.recent)
+    const budgetOf = (call?: Policy.Call) => settings.budget && budgets!.of(call)
+    const balanceAt = (now: number) => budgetOf()?.balance(now)
     const showBudget = reporter.gauge(gauges.budget, (now) => balanceAt(now) ?? 0)
 
     /** Strictly above the percentile, or calls that all take the same time would all be hedged. */
     const delayMillisAt = (now: number, call?: Policy.Call): number => {
-      const millis = Math.floor((latencies?.value(now, call) ?? Infinity) + 0.001) + 1
+      const millis = Math.floor((latencies?.of(call).value(now) ?? Infinity) + 0.001) + 1
       return Math.min(settings.maxMillis, Math.max(settings.minMillis, millis))
     }
 
     const pay = (call: Policy.Call, now: number, lateness: number): boolean => {
-      const isPaid = budgetOf(now, call)?.withdraw(now, lateness) ?? true
+      const isPaid = budgetOf(call)?.withdraw(now, lateness) ?? true
       if (settings.budget !== undefined) showBudget(balanceAt(now)!)
       return isPaid
     }
@@ -88,16 +85,16 @@ const create = (stage: Stage.Instance<Settings>) =>
         ended: (_, index, verdict) => {
           const now = call.now()
           const isSample = index === 0 && (verdict === "success" || now - at >= delayMillis)
-          if (isSample && !call.wasPausedSince(at)) latencies?.add(call, now, now - at)
+          if (isSample && !call.wasPausedSince(at)) latencies?.of(call).add(now, now - at)
         }
       }
     }
 
     stage.onReload((changed) => {
       settings = changed
-      if (changed.budget !== undefined) for (const budget of budgets.values()) budget.configure(changed.budget)
+      if (changed.budget !== undefined) (budgets ??= makeBudgets(changed.budget)).configure(changed.budget)
       if (changed.recent !== undefined) latencies?.configure(changed.recent)
-      latencies = changed.recent && (latencies ?? new Latencies(changed.recent))
+      latencies = changed.recent && (latencies ?? makeLatencies(changed.recent))
     })
 
     return stage.policy({
@@ -110,7 +107,7 @@ const create = (stage: Stage.Instance<Settings>) =>
       },
       run: (next, call) => {
         const now = call.now()
-        budgetOf(now, call)?.deposit(now)
+        budgetOf(call)?.deposit(now)
         if (settings.budget !== undefined) showBudget(balanceAt(now)!)
         return call.mayHedge && settings.times > 0
           ? race(next, call, triggerOf(call, now), reporter)

@@ -87,7 +87,7 @@ export const withinBudget: {
   <Out, In, R>(schedule: Schedule.Schedule<Out, In, R>, budget: RetryBudget): Schedule.Schedule<Out, In, R>
 } = dual(2, <Out, In, R>(schedule: Schedule.Schedule<Out, In, R>, budget: RetryBudget) =>
   reviseDelays(schedule, (delayMillis) =>
-    Effect.map(budget.account.withdraw, (isPaid) => (isPaid ? delayMillis : undefined))
+    Effect.map(budget.accounts.of().withdraw, (isPaid) => (isPaid ? delayMillis : undefined))
   )
 )
 

@@ -8,7 +8,6 @@ import * as Exit from "effect/Exit"
 import { backoffSettings } from "../../lib/backoff.js"
 import { isRetryable } from "../../kernel/classify.js"
 import { readContext } from "../../kernel/context.js"
-import { makeDependencyOf } from "../../kernel/dependencies.js"
 import { gauges } from "../../kernel/metrics.js"
 import { checkAnswer } from "../../kernel/predicates.js"
 import { errorOf } from "../../kernel/verdict.js"
@@ -46,15 +45,10 @@ const retriesOf = (settings: Settings) => ({ ...settings, backoff: backoffSettin
 const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
   Effect.gen(function* () {
     const { backoff, budget, maxRetryAfterMillis, times, while: isRetried } = settings
-    const account = budget === false ? undefined : (yield* budget).account
+    const accounts = budget === false ? undefined : (yield* budget).accounts
+    const shown = accounts?.of()
     const context = yield* Effect.context<unknown>()
-    const showBudget = reporter.gauge(gauges.budget, account && ((now) => account.balance(now)))
-
-    const dependencyOf = makeDependencyOf()
-    const accountOf = (call: Policy.Call) => {
-      const origin = dependencyOf(call, false)
-      return origin === undefined ? account : (account?.forOrigin?.(origin) ?? account)
-    }
+    const showBudget = reporter.gauge(gauges.budget, shown && ((now) => shown.balance(now)))
 
     const step = (call: Policy.Call, exit: AnyExit, state: unknown) => {
       const input = (Exit.isSuccess(exit) ? exit.value : (errorOf(exit) ?? Cause.squash(exit.cause))) as never
@@ -66,7 +60,7 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
     }
 
     const plan = (call: Policy.Call): Plan => {
-      const own = accountOf(call)
+      const own = accounts?.of(call)
       let state: unknown
       return {
         next: (_, exit, leastMillis) =>
@@ -79,7 +73,7 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
             const delayMillis = Math.max(wait.delayMillis, leastMillis)
             if (own !== undefined && delayMillis < call.remainingMillis()) {
               const isPaid = yield* own.isRemote ? call.wait(own.withdraw) : own.withdraw
-              if (own === account) showBudget(own.balance(call.now()))
+              if (own === shown) showBudget(own.balance(call.now()))
               if (!isPaid) return "budget"
             }
             return delayMillis < call.remainingMillis() ? delayMillis : "deadline"
@@ -105,15 +99,15 @@ const create = ({ policy, reporter, settings }: Stage.Instance<Settings>) =>
         times,
         maxRetryAfterMillis,
         ...describeBackoff(retriesOf(settings)),
-        budget: account !== undefined,
-        ...flatDetails(account?.settings() ?? {}, "budget")
+        budget: accounts !== undefined,
+        ...flatDetails(accounts?.settings ?? {}, "budget")
       }),
-      state: (now) => ({ budgetLeft: account?.balance(now) }),
+      state: (now) => ({ budgetLeft: shown?.balance(now) }),
       run: (next, call) => {
         const { startedAt } = call.state
-        const own = accountOf(call)
+        const own = accounts?.of(call)
         own?.deposit(startedAt)
-        if (own !== undefined && own === account) showBudget(own.balance(startedAt))
+        if (own !== undefined && own === shown) showBudget(own.balance(startedAt))
         return loop(next, call)
       }
     })

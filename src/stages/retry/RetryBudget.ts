@@ -1,13 +1,13 @@
 /**
  * A count of retries for each call still multiplies the load just when a dependency can bear it least, and each layer
  * multiplies it again. A budget bounds the retries of all calls together. The idea is Finagle's.
+ * Every kind is kept for each origin of an HTTP client, so that a dead server does not use up another's retries.
  */
 import * as Context from "effect/Context"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { RatioBudget, RefillingBudget } from "../../lib/budget.js"
-import { RecentMap } from "../../lib/recentMap.js"
 import * as internal from "./account.js"
 import type { Store } from "../../store/service.js"
 import type { OnStoreFailure, StoreOptions } from "../../store/options.js"
@@ -55,8 +55,7 @@ export interface SharedOptions extends Options, StoreOptions {
 }
 
 /**
- * Allows retries in proportion to recent calls, or up to the floor if that is more. Each origin of a policy's HTTP client
- * earns and spends its own.
+ * Allows retries in proportion to recent calls, or up to the floor if that is more.
  *
  * @example
  * Retry.make({ times: 3, budget: RetryBudget.make({ ratio: 0.2 }) })
@@ -88,26 +87,13 @@ export const shared = (options: SharedOptions): Effect.Effect<RetryBudget, never
 /** One budget for every `Retry` that is built under this Layer and names no other. */
 export const layer = (options: Options = {}): Layer.Layer<RetryBudget> => Layer.effect(RetryBudget, make(options))
 
-/** An origin that is dropped starts again with an unspent budget. */
-const MAX_ORIGINS = 1000
-
 /** @internal */
 export const ratioDescriptor = Stage.define({
   name: "retry-budget",
   constructorName: "RetryBudget.make",
   options: internal.ratioOptions,
   create: (stage) =>
-    Effect.sync(() => {
-      const first = new RatioBudget(stage.settings)
-      const others = new RecentMap<string, RatioBudget>(MAX_ORIGINS)
-      stage.onReload((settings) => [first, ...others.values()].forEach((budget) => budget.configure(settings)))
-      const forOrigin = (origin: string) => {
-        const budget = others.get(origin) ?? new RatioBudget(stage.settings)
-        others.set(origin, budget)
-        return internal.localAccount(budget)
-      }
-      return internal.fromAccount({ ...internal.localAccount(first), forOrigin })
-    })
+    Effect.sync(() => internal.makeBudget(stage, (settings) => internal.localAccount(new RatioBudget(settings))))
 })
 
 /** @internal */
@@ -120,9 +106,5 @@ export const refillingDescriptor = Stage.define({
     every: Stage.duration({ above: 0, required: true }, "The time between steps.")
   },
   create: (stage) =>
-    Effect.sync(() => {
-      const budget = new RefillingBudget(stage.settings)
-      stage.onReload((settings) => budget.configure(settings))
-      return internal.fromAccount(internal.localAccount(budget))
-    })
+    Effect.sync(() => internal.makeBudget(stage, (settings) => internal.localAccount(new RefillingBudget(settings))))
 })

@@ -2,8 +2,8 @@
  * A retry budget as `Retry` uses it, whether it is kept in this process or in a store.
  */
 import * as Effect from "effect/Effect"
-import type { Budget, RatioBudget, RefillingBudget } from "../../lib/budget.js"
-import type { Details } from "../../kernel/chain.js"
+import { type Budget, MAX_BUDGETS } from "../../lib/budget.js"
+import { PerOrigin } from "../../kernel/dependencies.js"
 import { withNow } from "../../kernel/time.js"
 import * as Stage from "../../Stage.js"
 
@@ -13,18 +13,22 @@ export interface RetryBudget {
   /** How many retries it would allow now. If a client calls several origins, they are the first one's. */
   readonly remaining: Effect.Effect<number>
   /** @internal */
-  readonly account: Account
+  readonly accounts: Accounts
 }
 
-export interface Account extends Omit<Budget, "withdraw"> {
+/** The budget of one origin. */
+export interface Account<Settings = never> extends Omit<Budget, "withdraw"> {
   /** Pays for one retry, if it can. */
   readonly withdraw: Effect.Effect<boolean>
+  /** Unlike `balance`, it asks the store. */
+  readonly remaining: Effect.Effect<number>
   /** Whether `withdraw` can take time. */
   readonly isRemote: boolean
-  readonly settings: () => Details
-  /** The account of an HTTP client's origin after its first. Without it, all origins draw on this one. */
-  readonly forOrigin?: (origin: string) => Account
+  configure(settings: Settings): void
 }
+
+/** The budget owns them, so that all the policies that share it mean the same account by an origin. */
+export type Accounts = Pick<PerOrigin<object, Account>, "of" | "settings">
 
 export const ratioOptions = {
   ratio: Stage.number({ min: 0, default: 0.1 }, "The retries that each call earns."),
@@ -32,20 +36,28 @@ export const ratioOptions = {
   window: Stage.duration({ above: 0, default: "10 seconds" }, "How long calls and retries are remembered.")
 }
 
-export const fromAccount = (account: Account): RetryBudget => ({
-  account,
-  remaining: withNow((now) => Effect.succeed(account.balance(now))),
-  track: (effect) =>
-    withNow((now) => {
-      account.deposit(now)
-      return effect
-    })
-})
+export const makeBudget = <Settings extends object>(
+  stage: Pick<Stage.Instance<Settings>, "settings" | "onReload">,
+  open: (settings: Settings) => Account<Settings>
+): RetryBudget => {
+  const accounts = new PerOrigin(MAX_BUDGETS, stage.settings, open)
+  stage.onReload((settings) => accounts.configure(settings))
+  return {
+    accounts,
+    remaining: accounts.of().remaining,
+    track: (effect) =>
+      withNow((now) => {
+        accounts.of().deposit(now)
+        return effect
+      })
+  }
+}
 
-export const localAccount = (budget: RatioBudget | RefillingBudget): Account => ({
+export const localAccount = <Settings>(budget: Budget & Pick<Account<Settings>, "configure">): Account<Settings> => ({
   deposit: (now) => budget.deposit(now),
   balance: (now) => budget.balance(now),
+  configure: (settings) => budget.configure(settings),
   withdraw: withNow((now) => Effect.succeed(budget.withdraw(now))),
-  isRemote: false,
-  settings: () => ({ ...budget.settings })
+  remaining: withNow((now) => Effect.succeed(budget.balance(now))),
+  isRemote: false
 })

@@ -1,53 +1,50 @@
 /**
- * A retry budget whose counts are in a store. A call only adds to a counter here, which goes to the store with the
+ * One origin's retry budget, whose counts are in a store. A call only adds to a counter here, which goes to the store with the
  * next retry or after a short time. A retry is one round trip.
  */
 import * as Effect from "effect/Effect"
 import { allowance, BUCKETS, RatioBudget, type RatioSettings } from "../../lib/budget.js"
 import type { Account } from "./account.js"
-import type { Details } from "../../kernel/chain.js"
 import { StoreFailure, type StoreKey } from "../../store/operation.js"
 import { updateBudget } from "./budgetOperation.js"
 import type { Member } from "../../store/member.js"
-import { FleetShare } from "../../store/fleetShare.js"
+import type { FleetShare } from "../../store/fleetShare.js"
 import type { ShareSettings } from "../../store/options.js"
 
 export interface SharedBudgetSettings extends RatioSettings, ShareSettings {}
 
 const LONGEST_BATCH_MILLIS = 250
 
-export class SharedAccount implements Account {
+export class SharedAccount implements Account<SharedBudgetSettings> {
   readonly isRemote = true
   readonly #member: Member
   /** It sees every call and retry of this instance, so that an outage does not begin with a fresh budget. */
   readonly #fallback: RatioBudget
   readonly #share: FleetShare
   #settings: SharedBudgetSettings
+  /** It is part of the key, also for the first origin, since instances meet origins in different orders. */
+  origin: string | undefined
   #unsentCalls = 0
   #lastCallAt = -Infinity
   #isFlushDue = false
   #lastHeard: { readonly balance: number; readonly at: number } | StoreFailure | undefined
 
-  constructor(member: Member, settings: SharedBudgetSettings) {
-    member.require("budget")
+  constructor(member: Member, share: FleetShare, settings: SharedBudgetSettings) {
     this.#member = member
     this.#settings = settings
     this.#fallback = new RatioBudget(settings)
-    this.#share = new FleetShare(member, "budget", () => this.#settings)
+    this.#share = share
     this.#configureFallback()
   }
 
-  readonly settings = (): Details => ({ ...this.#settings })
-
   configure(settings: SharedBudgetSettings): void {
     this.#settings = settings
-    this.#member.configure(settings)
     this.#configureFallback()
   }
 
   deposit(): void {
     const now = this.#member.now()
-    this.#share.count(undefined)
+    this.#share.count(this.origin)
     this.#fallback.deposit(now)
     this.#unsentCalls = this.#unsentCallsAt(now) + 1
     this.#lastCallAt = now
@@ -81,7 +78,7 @@ export class SharedAccount implements Account {
 
   /** An instance's own calls already earn it its share of the ratio. Only the floor would multiply with the fleet. */
   #configureFallback(): void {
-    const minPerSecond = this.#settings.minPerSecond * this.#share.of(undefined)
+    const minPerSecond = this.#settings.minPerSecond * this.#share.of(this.origin)
     this.#fallback.configure({ ...this.#settings, minPerSecond })
   }
 
@@ -96,7 +93,8 @@ export class SharedAccount implements Account {
     const update = { settings, calls: this.#unsentCallsAt(this.#member.now()), wantsRetry }
     this.#unsentCalls = 0
     // Counts mean the same under any ratio, but not under another window.
-    const key: StoreKey = { kind: "budget", name: settings.name, key: String(settings.windowMillis) }
+    const suffix = this.origin === undefined ? "" : `@${this.origin}`
+    const key: StoreKey = { kind: "budget", name: settings.name, key: `${settings.windowMillis}${suffix}` }
     this.#member.send(updateBudget, key, update, (result) => {
       const now = this.#member.now()
       if (result instanceof StoreFailure) {

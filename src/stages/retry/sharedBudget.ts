@@ -4,9 +4,10 @@
 import * as Effect from "effect/Effect"
 import { commonEvents } from "../../kernel/metrics.js"
 import * as Stage from "../../Stage.js"
+import { FleetShare } from "../../store/fleetShare.js"
 import { makeMember } from "../../store/member.js"
 import { localShare, storeOptions } from "../../store/options.js"
-import { fromAccount, ratioOptions } from "./account.js"
+import { makeBudget, ratioOptions } from "./account.js"
 import { SharedAccount } from "./sharedAccount.js"
 
 export const sharedDescriptor = Stage.define({
@@ -24,13 +25,16 @@ export const sharedDescriptor = Stage.define({
     localShare: { ...localShare, meaning: 'The share of `minPerSecond` that `"local"` keeps.' }
   },
   events: { StoreFailed: commonEvents.StoreFailed },
-  create: ({ onReload, reporter, settings }) =>
+  create: (stage) =>
     Effect.gen(function* () {
+      const { reporter, settings } = stage
       // It may serve many policies, so it reports under its own name.
       reporter.adopt(settings.name, true)
       reporter.startAtZero(settings.name)
-      const account = new SharedAccount(yield* makeMember(reporter, settings), settings)
-      onReload((changed) => account.configure(changed))
-      return { ...fromAccount(account), remaining: account.remaining }
+      const member = yield* makeMember(reporter, settings)
+      member.require("budget")
+      stage.onReload((changed) => member.configure(changed))
+      const share = new FleetShare(member, "budget", () => stage.settings)
+      return makeBudget(stage, (current) => new SharedAccount(member, share, current))
     })
 })

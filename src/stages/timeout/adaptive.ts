@@ -5,7 +5,7 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type { TimedOut } from "../../Errors.js"
 import { afterwards } from "../../kernel/chain.js"
-import { Latencies } from "../../kernel/latencies.js"
+import { makeLatencies } from "../../kernel/latencies.js"
 import { duration, integer, number, type ValuesOf } from "../../kernel/optionKinds.js"
 import { barePolicyOf } from "../../kernel/policy.js"
 import { withNow } from "../../kernel/time.js"
@@ -62,7 +62,7 @@ export const makeAdaptive = (
   initial: Settings
 ): { readonly policy: Adaptive; readonly configure: (changed: Settings) => void } => {
   let settings = initial
-  const latencies = new Latencies({ ...settings, keep: ALWAYS_RECENT })
+  const latencies = makeLatencies({ ...settings, keep: ALWAYS_RECENT })
   const configure = (changed: Settings) => {
     settings = changed
     latencies.configure({ ...settings, keep: ALWAYS_RECENT })
@@ -70,7 +70,7 @@ export const makeAdaptive = (
 
   const limitMillisAt = (now: number, call?: Policy.Call): number => {
     const { baseMillis, factor, maxMillis, minMillis } = settings
-    const recent = latencies.value(now, call)
+    const recent = latencies.of(call).value(now)
     if (recent === undefined) return baseMillis
     return Math.min(maxMillis, Math.max(minMillis, Math.ceil(factor * recent - TOLERANCE_MILLIS)))
   }
@@ -89,8 +89,8 @@ export const makeAdaptive = (
       return afterwards(within(limitMillis, next, call), (exit) => {
         const now = call.now()
         const tookMillis = now - startedAt
-        if (isBinding && tookMillis >= limitMillis - TOLERANCE_MILLIS) latencies.add(call, now, limitMillis)
-        else if (call.verdict(exit) === "success") latencies.add(call, now, tookMillis)
+        if (isBinding && tookMillis >= limitMillis - TOLERANCE_MILLIS) latencies.of(call).add(now, limitMillis)
+        else if (call.verdict(exit) === "success") latencies.of(call).add(now, tookMillis)
       })
     }
   })
