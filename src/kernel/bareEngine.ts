@@ -14,13 +14,14 @@ import { CallState } from "./callState.js"
 import { CallView } from "./callView.js"
 import { type Details, flatten, type Stages, type Step, withExit } from "./chain.js"
 import { type Controls, controlsOf } from "./controls.js"
+import { millisLeft } from "./deadline.js"
 import type { Event, Listener } from "./events.js"
 import { eventStream } from "./eventStream.js"
 import { checkKey, checkOf } from "./options.js"
 import type { PolicyState } from "./policyState.js"
 import { withNow } from "./time.js"
 import { timedOut } from "./timedOut.js"
-import { errorOf, payloadOf } from "./verdict.js"
+import { errorOf, isInterruption, payloadOf } from "./verdict.js"
 
 /** A policy's stages at one instant, outermost first. A value that is unknown or infinite is left out. */
 export interface Snapshot {
@@ -100,6 +101,13 @@ export class BareEngine {
   }
 }
 
+/** One that arrived with no time left says nothing of the policy. */
+const ranOutOfTime = (call: Call, exit: Exit.Exit<unknown, unknown>): boolean => {
+  const { outside, reported, startedAt } = call.state
+  const isLate = reported !== undefined || (isInterruption(exit) && call.remainingMillis() === 0)
+  return isLate && millisLeft(outside.deadline, startedAt) > 0
+}
+
 const finish = <A, E>(call: Call, exit: Exit.Exit<A, E>): Effect.Effect<A, E> => {
   const { state } = call
   const latencyMillis = call.now() - state.startedAt
@@ -108,7 +116,12 @@ const finish = <A, E>(call: Call, exit: Exit.Exit<A, E>): Effect.Effect<A, E> =>
   const hasStarted = call.workStartedAt !== undefined
   // A call that a stage answered, as from a cache, has the verdict `ignore`, but is reported as a success.
   const isServed = !hasStarted && exit._tag === "Success"
-  call.whenReleased(exit, (verdict) => reportEnd(call, isServed ? "success" : verdict, latencyMillis))
+  call.whenReleased(exit, (verdict) => {
+    const hasFailedLate = verdict === "transient" && call.verdict(exit) === "success"
+    if (hasFailedLate || (!hasStarted && ranOutOfTime(call, exit)))
+      state.policy.trouble.failed(call.now(), latencyMillis)
+    reportEnd(call, isServed ? "success" : verdict, latencyMillis)
+  })
   const error = hasStarted ? undefined : errorOf(exit)
   if (error !== undefined && state.outside.call !== undefined) state.outside.call.state.unstarted = { error }
   const result = (state.actingStarts > 0 && exit._tag === "Failure" && state.failureRules?.afterActing(exit)) || exit

@@ -1,6 +1,7 @@
 /**
  * How a policy's dependency is doing, for readiness probes and status pages.
  */
+import { WindowedSum } from "../lib/window.js"
 
 /** One thing that is wrong. Its `reason` is a sentence for a person, and never holds a key or an error's text. */
 export interface Problem {
@@ -31,22 +32,34 @@ export const healthOf = (problems: ReadonlyArray<Problem>): Health => {
 
 /** How long trouble is remembered, so that health recovers without traffic. */
 const RECENT_MILLIS = 10_000
-const FAILING_RUN = 5
+const LEAST_FAILURES = 5
+const FAILING_SHARE = 0.1
+const LONGEST_GAP_MILLIS = 300_000
 
-/** The trouble that any policy can see, whatever its stages are. */
+/**
+ * The trouble that any policy can see, whatever its stages are. A run of failures shows an outage at once, and their
+ * share shows one that lets some calls through.
+ */
 export class RecentTrouble {
   #failuresInARow = 0
-  #failedAt = -Infinity
+  #runEndsAt = -Infinity
+  #attempts = new WindowedSum(RECENT_MILLIS)
+  #failures = new WindowedSum(RECENT_MILLIS)
   /** When a call was last refused, by the error's tag. */
   readonly #refusedAt = new Map<string, number>()
 
-  succeeded(): void {
+  succeeded(now: number): void {
     this.#failuresInARow = 0
+    this.#attempts.add(now, 1)
   }
 
-  failed(now: number): void {
-    this.#failuresInARow = now - this.#failedAt < RECENT_MILLIS ? this.#failuresInARow + 1 : 1
-    this.#failedAt = now
+  /** The next failure may take as long to come as this one did, so a run of slow ones is remembered for longer. */
+  failed(now: number, tookMillis: number): void {
+    this.#failuresInARow = now < this.#runEndsAt ? this.#failuresInARow + 1 : 1
+    const gapMillis = Math.min(Math.max(RECENT_MILLIS, 2 * tookMillis), LONGEST_GAP_MILLIS)
+    this.#runEndsAt = Math.max(this.#runEndsAt, now + gapMillis)
+    this.#attempts.add(now, 1)
+    this.#failures.add(now, 1)
   }
 
   refused(tag: string, now: number): void {
@@ -55,13 +68,18 @@ export class RecentTrouble {
 
   forget(): void {
     this.#failuresInARow = 0
+    this.#attempts = new WindowedSum(RECENT_MILLIS)
+    this.#failures = new WindowedSum(RECENT_MILLIS)
     this.#refusedAt.clear()
   }
 
   problems(now: number): ReadonlyArray<Problem> {
-    const isFailing = this.#failuresInARow >= FAILING_RUN && now - this.#failedAt < RECENT_MILLIS
+    const [failures, attempts] = [this.#failures.sum(now), this.#attempts.sum(now)]
+    const isRun = this.#failuresInARow >= LEAST_FAILURES && now < this.#runEndsAt
+    const isMany = failures >= Math.max(LEAST_FAILURES, attempts * FAILING_SHARE)
+    const which = isRun ? `the last ${this.#failuresInARow}` : `${failures} of the last ${attempts}`
     return [
-      ...problemIf(isFailing, "degraded", `the last ${this.#failuresInARow} attempts have failed`),
+      ...problemIf(isRun || isMany, "degraded", `${which} attempts have failed`),
       ...[...this.#refusedAt].flatMap(([tag, at]) =>
         problemIf(now - at < RECENT_MILLIS, "degraded", `calls are being refused with ${tag}`)
       )

@@ -52,19 +52,21 @@ const conclude = (
   const isCut = wasCut(view, ended)
   if (isCut || isInterruption(ended)) {
     record.recordCut(judgeCut(view, ended, startedAt))
-    if (record.cutVerdict === "transient") state.policy.trouble.failed(now)
+    // Its caller's deadline is not held against the dependency, but a call that misses it is trouble all the same.
+    const isTrouble = record.cutVerdict === "transient" || view.remainingMillis() === 0
+    if (isTrouble) state.policy.trouble.failed(now, now - startedAt)
     if (!isCut) return ended
   } else state.failureRules?.markEnd(view, ended, marked, writes)
   const exit = isCut ? timedOut(view, ended) : ended
   const verdict = isUnstartedInside(view, exit) ? "ignore" : judge(view, exit, startedAt)
   if (verdict === "success") {
     if (isInOneStep && exit._tag === "Success") state.sharedNow = now
-    state.policy.trouble.succeeded()
+    state.policy.trouble.succeeded(now)
     const isTypical = !view.isPacedByCaller && state.time.pausedMillisSince(startedAt, now) === 0
     if (isTypical) state.policy.recordSuccess(now - startedAt)
   } else {
     state.failureRules?.notePushback(view, exit, verdict)
-    if (verdict === "transient" && !isCut) state.policy.trouble.failed(now)
+    if (verdict === "transient" && !isCut) state.policy.trouble.failed(now, now - startedAt)
   }
   noteError(view, exit, verdict, startedAt)
   record.recordResult(exit, verdict)

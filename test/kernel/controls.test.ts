@@ -1,9 +1,10 @@
-import { Effect, Fiber } from "effect"
+import { Effect, Fiber, Stream } from "effect"
 import {
   Auto,
   Backoff,
   Breaker,
   ConcurrencyLimit,
+  Deadline,
   LoadShed,
   Policy,
   RateLimit,
@@ -128,6 +129,12 @@ describe("a pause", () => {
 })
 
 describe("health", () => {
+  /** The distinct statuses of so many readings, one after each gap. */
+  const statusesOf = (policy, gap, count) =>
+    Effect.map(Effect.replicateEffect(Effect.delay(policy.health, gap), count), (all) => [
+      ...new Set(all.map(({ status }) => status))
+    ])
+
   it("is degraded while attempts fail or calls are refused, and not by a spent quota or an unknown error", () =>
     simulate(function* () {
       const statusAfter = (stage, work) =>
@@ -142,6 +149,50 @@ describe("health", () => {
       expect(yield* statusAfter(ConcurrencyLimit.make({ limit: 1 }), answer)).toEqual(["degraded", "healthy"])
       expect(yield* statusAfter(RateLimit.make({ limit: 1, per: HOUR }), answer)).toEqual(["healthy", "healthy"])
       expect(yield* statusAfter(Timeout.make(100), Effect.fail("no"))).toEqual(["healthy", "healthy"])
+    }))
+
+  const late = Effect.sleep(HOUR)
+  it.each([
+    ["every other call times out", [Timeout.make(100)], (policy, index) => policy(index % 2 ? late : answer)],
+    ["a fifth time out", [Auto.make({ timeout: 100 })], (policy, index) => policy(index % 5 ? answer : late)],
+    ["calls outlast their caller's deadline", [], (policy) => Deadline.set(Effect.timeout(policy(late), 100), 100)],
+    [
+      "calls time out in a queue",
+      [
+        Timeout.make(100),
+        Effect.succeed(Policy.stage({ name: "queue", run: (next, call) => Effect.delay(next(call), HOUR) }))
+      ],
+      (policy) => policy(answer)
+    ],
+    [
+      "streams stall after their first element",
+      [],
+      (policy) => Stream.runDrain(policy.stream(Stream.concat(Stream.make(1), Stream.never), { idleTimeout: 100 }))
+    ]
+  ])("stays degraded while %s, and then recovers without traffic", (_, stages, call) =>
+    simulate(function* () {
+      const policy = yield* Policy.make(stages)
+      const readings = yield* Effect.fork(Effect.delay(statusesOf(policy, 370, 30), 3000))
+      yield* callEvery(100, 150, (index) => call(policy, index))
+      expect(yield* Fiber.join(readings)).toEqual(["degraded"])
+      expect(yield* Effect.delay(policy.health, 11_000)).toEqual(healthy)
+    })
+  )
+
+  it("stays degraded while one call after another meets a long timeout", () =>
+    simulate(function* () {
+      const policy = yield* Timeout.make(30_000)
+      yield* Effect.fork(Effect.forever(Effect.exit(policy(late))))
+      expect(yield* Effect.delay(statusesOf(policy, 7000, 20), 151_000)).toEqual(["degraded"])
+    }))
+
+  it("stays healthy while one call in fifty times out, or calls arrive with no time left", () =>
+    simulate(function* () {
+      const policy = yield* Timeout.make(100)
+      const readings = yield* Effect.fork(statusesOf(policy, 370, 40))
+      const [lateOne, spent] = [policy(late), Deadline.set(policy(answer), 0)]
+      yield* callEvery(20, 750, (index) => (index % 50 === 0 ? lateOne : index % 2 ? spent : policy(answer)))
+      expect(yield* Fiber.join(readings)).toEqual(["healthy"])
     }))
 
   it("is only degraded by one key's open breaker, and does not name the key", () =>
