@@ -12,3 +12,8 @@ const NO_SCOPE: AsyncScope = { runInAsyncScope: (f) => f() }
 /** The async context of the code that calls this, for running other code in it later. */
 export const asyncScope = (): AsyncScope =>
   asyncHooks === undefined ? NO_SCOPE : new asyncHooks.AsyncResource("effect-resilience")
+
+export const inPresentScope = (task: () => void): (() => void) => {
+  const scope = asyncScope()
+  return () => scope.runInAsyncScope(task)
+}

@@ -7,7 +7,6 @@ import * as DefaultServices from "effect/DefaultServices"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Runtime from "effect/Runtime"
-import { asyncScope } from "./asyncHooks.js"
 import type { AnyFiber } from "./fiber.js"
 
 /** An object that stays the same for as long as the fiber's clock does, and is cheaper to get. */
@@ -22,7 +21,7 @@ export const millisOf = (clock: Clock.Clock): number => clock.unsafeCurrentTimeM
 
 export const nanosOf = (clock: Clock.Clock): bigint => clock.unsafeCurrentTimeNanos()
 
-/** Runs `task` after a sleep, on the scheduler of `fiber` and in the present async context. The result cancels it. */
+/** Runs `task` after a sleep, on the scheduler of `fiber`. The result cancels it. */
 export const afterSleep = (
   fiber: AnyFiber,
   clock: Clock.Clock,
@@ -30,9 +29,8 @@ export const afterSleep = (
   task: () => void
 ): (() => void) => {
   let isCancelled = false
-  const scope = asyncScope()
   const sleeper = Runtime.runFork(Runtime.make({ ...Runtime.defaultRuntime, fiberRefs: fiber.getFiberRefs() }))(
-    Effect.map(clock.sleep(Duration.millis(delayMillis)), () => isCancelled || scope.runInAsyncScope(task)),
+    Effect.map(clock.sleep(Duration.millis(delayMillis)), () => isCancelled || task()),
     { immediate: delayMillis > 0 }
   )
   return () => {

@@ -38,6 +38,10 @@ export class HostTimers {
 
   constructor(private readonly now: () => number) {}
 
+  get isFake(): boolean {
+    return this.#reach !== undefined
+  }
+
   watch(now: number): void {
     this.#watchers++
     if (this.#reach !== undefined) return

@@ -3,6 +3,7 @@
  */
 import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
+import { inPresentScope } from "../compat/asyncHooks.js"
 import { afterSleep, clockKeyOf, clockOf, isLiveClock, millisOf, nanosOf } from "../compat/clock.js"
 import { type AnyFiber, processWide } from "../compat/fiber.js"
 import { HostClock } from "./hostClock.js"
@@ -54,15 +55,18 @@ export class Time {
   }
 
   /**
-   * Runs `task` after a delay, and never before it. On a clock that can only sleep, it runs on the scheduler of `fiber`.
-   * A caller that has just read the clock passes `now`, to save a reading.
+   * Runs `task` in the present async context after a delay, and never before it. On a clock that can only sleep, it runs
+   * on the scheduler of `fiber`. A caller that has just read the clock passes `now`, to save a reading.
    */
   setTimer(fiber: AnyFiber, delayMillis: number, task: () => void, now?: number): Cancel {
-    return (
-      this.host?.set(delayMillis, task, now) ??
-      this.clock[SetTimer]?.(delayMillis, task) ??
-      afterSleep(fiber, this.clock, delayMillis, task)
-    )
+    const { clock, host } = this
+    if (host === undefined) {
+      const bound = inPresentScope(task)
+      return clock[SetTimer]?.(delayMillis, bound) ?? afterSleep(fiber, clock, delayMillis, bound)
+    }
+    // Reading the clock notices fake timers. Only real ones keep the async context by themselves.
+    now ??= this.now()
+    return host.set(delayMillis, host.isFake ? inPresentScope(task) : task, now)
   }
 }
 

@@ -2,6 +2,7 @@
  * A user's unit tests, under each runner's fake timers. Every test installs them and restores the real ones.
  */
 import FakeTimers from "@sinonjs/fake-timers"
+import { AsyncLocalStorage } from "node:async_hooks"
 import { mock } from "node:test"
 import { afterEach, describe, expect, it, vi } from "vitest"
 import { Auto, Backoff, Breaker, ConcurrencyLimit, Hedge, RateLimit, Retry, Timeout } from "effect-resilience"
@@ -66,6 +67,19 @@ describe.each(Object.entries({ ...runners, "node:test, without Date": nodeTest({
       await advance(1)
       expect(call.outcome).toBe("TimedOut")
     })
+
+    it.each([{}, { priority: "high" }])(
+      "hedge, time out and retry in the caller's async context: %o",
+      async (facts) => {
+        const [advance, storage, seen] = [install(runner), new AsyncLocalStorage(), []]
+        const retry = Retry.make({ times: 1, backoff: Backoff.fixed(100) })
+        const policy = policyOf(retry, Timeout.make(200), Hedge.make({ after: 100 }))
+        const work = () => (seen.push(storage.getStore()), never())
+        const call = watch(storage.run("caller", () => policy.execute(work, { ...facts, repeatable: true })))
+        for (let step = 0; step < 5; step++) await storage.run("test", () => advance(100))
+        expect([call.outcome, seen]).toEqual(["TimedOut", Array(4).fill("caller")])
+      }
+    )
 
     it("end each backoff, and send a hedge", async () => {
       const advance = install(runner)
