@@ -2,7 +2,7 @@
 import { DynamoDBClient, PutItemCommand } from "@aws-sdk/client-dynamodb"
 import { FetchHttpClient, HttpClient } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
-import { Effect } from "effect"
+import { Effect, Random, TestClock } from "effect"
 import { Auto, Breaker, Policy } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 import { PromisePolicy } from "effect-resilience/promise"
@@ -281,7 +281,21 @@ it.scopedLive.skipIf(!hasRedis)("ioredis", () =>
   })
 )
 
-it.scopedLive.skipIf(!hasPostgres())("pg", () =>
+/** Runs promise code through a policy, with a seed, on a test clock that moves only between attempts. */
+const runOnTestClock = (policy, work) =>
+  Effect.gen(function* () {
+    const attempts = []
+    let exit
+    const call = policy.run(Effect.async((resume) => void attempts.push(resume)))
+    yield* Effect.fork(Effect.map(Effect.exit(Effect.withRandom(call, Random.make(1))), (ended) => (exit = ended)))
+    while (exit === undefined) {
+      for (const resume of attempts.splice(0)) resume(yield* Effect.exit(Effect.tryPromise(work)))
+      yield* TestClock.adjust(100)
+    }
+    return yield* exit
+  })
+
+it.scoped.skipIf(!hasPostgres())("pg", () =>
   Effect.gen(function* () {
     const server = { ...(yield* postgres), user: "test" }
     const connect = (options) => new pg.Client({ ...server, ...options }).on("error", () => {}).connect()
@@ -304,13 +318,14 @@ it.scopedLive.skipIf(!hasPostgres())("pg", () =>
       if (++attempts <= 6) await second.query(take)
       await first.query(`${take}; COMMIT`)
     }
-    yield* (yield* Policy.make([Auto.make({ timeout: "1 minute" })])).run(Effect.tryPromise(transaction))
+    yield* runOnTestClock(yield* Policy.make([Auto.make({ timeout: "1 minute" })]), transaction)
     expect([attempts, (yield* run(first, "SELECT count FROM stock")).rows]).toEqual([7, [{ count: 93 }]])
 
     // The server stops the session after its COMMIT.
-    expect(yield* fail(second, `BEGIN; ${take}; COMMIT; SELECT pg_terminate_backend(pg_backend_pid())`)).toBe(
-      "transient"
-    )
+    const closed = new Promise((resolve) => second.once("end", resolve))
+    const stop = "SELECT pg_terminate_backend(pg_backend_pid()); SELECT pg_sleep(60)"
+    expect(yield* fail(second, `BEGIN; ${take}; COMMIT; ${stop}`)).toBe("transient")
+    yield* Effect.promise(() => closed)
     expect(yield* fail(second, "SELECT 1")).toBe("transient")
     expect((yield* run(first, "SELECT count FROM stock")).rows).toEqual([{ count: 92 }])
     yield* Effect.promise(() => first.end())

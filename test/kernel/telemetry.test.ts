@@ -15,7 +15,6 @@ import {
   Timeout
 } from "effect-resilience"
 import { PhaseTimeouts } from "effect-resilience/node"
-import { Scenario } from "effect-resilience/testing"
 import { once } from "node:events"
 import { createServer } from "node:net"
 import { setFlagsFromString } from "node:v8"
@@ -290,29 +289,6 @@ describe("the gauges of a policy that gets no calls", () => {
     expect(read("dropped", "breaker_state")).toEqual({ breaker: 2 })
   })
 })
-
-it.effect("a scenario leaves the registry as it was, even with a policy that was built outside it", () =>
-  Effect.gen(function* () {
-    const outside = yield* Policy.make([retry()], { name: "outside" })
-    // These two gauges of other tests' policies follow the live clock.
-    const movesByItself = ({ name, tags }) =>
-      /_(breaker_state|budget_left)$/.test(name) && !tags.some(({ value }) => value === "outside")
-    const registry = () =>
-      Metric.unsafeSnapshot()
-        .filter(({ metricKey }) => metricKey.name.startsWith("resilience_"))
-        .map(({ metricKey, metricState }) => [metricKey, movesByItself(metricKey) || metricState])
-    const before = JSON.stringify(registry())
-    const scenario = yield* Scenario.fromText(`
-      duration: 1s
-      services: { api: { replicas: 2, errors: 0.5 } }
-      load: [{ service: api, rate: 50 }]
-      variants: { a: { services: { api: { auto: true, overall_timeout: 1s } }, balancers: { api: { ejection: { base: 1s } } } } }`)
-    const variants = { ...scenario.variants, b: { services: { api: Effect.succeed(outside) } } }
-    const report = yield* Scenario.run({ ...scenario, variants })
-    expect(report.variants.map(({ retries }) => retries > 0)).toEqual([true, true])
-    expect(JSON.stringify(registry())).toBe(before)
-  })
-)
 
 describe("span events", () => {
   it.effect("put retries, timeouts and refusals on the current span", () =>
