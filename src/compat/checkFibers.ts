@@ -1,21 +1,13 @@
 /**
- * Tries each private part of Effect's fibers that `fiber.ts` and `batching.ts` use. No trial depends on the order in
- * which fibers are scheduled, since Effect is free to change that.
+ * Tries each private part of Effect's fibers that `fiber.ts`, `forks.ts` and `batching.ts` use. No trial depends on the
+ * order in which fibers are scheduled, since Effect is free to change that.
  */
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import { assume } from "./assume.js"
 import { isResolving } from "./batching.js"
-import {
-  type AnyFiber,
-  ChildFiber,
-  exitOf,
-  FiberLocal,
-  handForksTo,
-  isBoundTo,
-  isInterruptible,
-  PRIVATE_MEMBERS
-} from "./fiber.js"
+import { type AnyFiber, exitOf, FiberLocal, isInterruptible, PRIVATE_MEMBERS } from "./fiber.js"
+import { ChildFiber, handForksTo, isBoundTo } from "./forks.js"
 import { checkRegions } from "./regions.js"
 
 type Trial = (root: AnyFiber) => Effect.Effect<boolean>
@@ -29,7 +21,6 @@ const start = <A>(root: AnyFiber, effect: Effect.Effect<A>) => new ChildFiber(ro
 
 let fibersHavePassed = false
 
-/** What every call relies on. */
 export const checkFibers = (): void => {
   if (fibersHavePassed) return
   for (const name of PRIVATE_MEMBERS) assumeOfFibers(`a fiber has "${name}"`, () => ask((fiber) => name in fiber))
@@ -43,12 +34,6 @@ export const checkFibers = (): void => {
     return Effect.succeed(seen === "inner" && local.get(root) === "outer" && child.inheritRefs() === undefined)
   })
 
-  checkRegions()
-  fibersHavePassed = true
-}
-
-/** How fibers belong to each other, which decides what may be repeated. */
-export const checkForks = (): void => {
   assumeOfFibers("a fiber shows whether it is interruptible", (root) =>
     Effect.map(Effect.uninterruptible(ask(isInterruptible)), (inside) => !inside && isInterruptible(root))
   )
@@ -66,4 +51,7 @@ export const checkForks = (): void => {
   })
 
   assumeOfFibers("a fiber shows the batch of requests that it resolves", () => ask((fiber) => !isResolving(fiber)))
+
+  checkRegions()
+  fibersHavePassed = true
 }

@@ -12,7 +12,8 @@ import * as Runtime from "effect/Runtime"
 import * as RuntimeFlags from "effect/RuntimeFlags"
 import * as Scheduler from "effect/Scheduler"
 import { asyncScope } from "./asyncHooks.js"
-import { type AnyFiber, stackOf, startFiber } from "./fiber.js"
+import { type AnyFiber, stackOf } from "./fiber.js"
+import { startFiber } from "./forks.js"
 import { EagerScheduler } from "./scheduler.js"
 
 /** The global in which Effect keeps the running fiber. */

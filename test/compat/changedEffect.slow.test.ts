@@ -22,7 +22,10 @@ globalThis.main = async (work) => {
   await policy.snapshot()
   HttpClientPolicy.wrap(HttpClient.make(() => Effect.never), Effect.runSync(Timeout.make(1)))
   return policy.execute(work)
-}`
+}
+
+globalThis.loneTimeout = async (work) =>
+  Effect.runPromise(Effect.flatMap(Timeout.make("1 minute"), (timeout) => timeout(Effect.sync(work))))`
 
 /** Each names a change, with the text that it replaces in Effect and the replacement. */
 const renamed = (name) => [`${name} is renamed`, new RegExp(`\\b${name}\\b`, "g"), `${name}Renamed`]
@@ -78,7 +81,7 @@ describe(`a program on Effect ${getCurrentVersion()}`, () => {
     modules = outputFiles[0].text.split(/^(?=\/\/ \S+\.[jt]s$)/m)
   })
 
-  const start = (change, work) => {
+  const start = (change, work, entry = "main") => {
     const code = modules
       .map((text) => (/^\S+ \S*node_modules\/(effect|@effect\/platform)\//.test(text) ? change(text) : text))
       .join("")
@@ -94,7 +97,7 @@ describe(`a program on Effect ${getCurrentVersion()}`, () => {
       Headers
     }
     const timers = { setTimeout, clearTimeout, setInterval, clearInterval, setImmediate, clearImmediate }
-    return { code, result: runInNewContext(`${code}\nmain`, { ...host, ...timers })(work) }
+    return { code, result: runInNewContext(`${code}\n${entry}`, { ...host, ...timers })(work) }
   }
 
   it("runs as Effect is", async () => {
@@ -105,18 +108,22 @@ describe(`a program on Effect ${getCurrentVersion()}`, () => {
     expect(await result).toBe("ran")
   })
 
-  it.each([...changes, ...httpChanges])(
-    "stops before any work, and names that version, if %s",
-    async (_, pattern, replacement) => {
-      let hasRun = false
-      const { code, result } = start(
-        (text) => text.replace(pattern, replacement),
-        () => (hasRun = true)
-      )
-      const error = await result.catch((reason) => reason)
-      expect(code === modules.join(""), "the change found nothing to replace").toBe(false)
-      expect(error.message).toContain(`effect-resilience does not work with Effect ${getCurrentVersion()}`)
-      expect(hasRun).toBe(false)
-    }
-  )
+  const expectStop = (entry) => async (_, pattern, replacement) => {
+    let hasRun = false
+    const { code, result } = start(
+      (text) => text.replace(pattern, replacement),
+      () => (hasRun = true),
+      entry
+    )
+    const error = await result.catch((reason) => reason)
+    expect(code === modules.join(""), "the change found nothing to replace").toBe(false)
+    expect(error.message).toContain(`effect-resilience does not work with Effect ${getCurrentVersion()}`)
+    expect(hasRun).toBe(false)
+  }
+
+  it.each([...changes, ...httpChanges])("stops before any work, and names that version, if %s", expectStop("main"))
+
+  // Only the promise entry and gauges use these.
+  const unused = /^(runLoop|refreshRefCache|setFiberRef|setContext) |^a snapshot/
+  it.each(changes.filter(([name]) => !unused.test(name)))("stops a lone Timeout too, if %s", expectStop("loneTimeout"))
 })

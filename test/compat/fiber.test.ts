@@ -1,20 +1,12 @@
 /**
- * What `compat/fiber.ts`, `batching.ts` and `clock.ts` assume of Effect. A failure here names what a new version changed.
+ * What `compat/fiber.ts`, `forks.ts`, `batching.ts` and `clock.ts` assume of Effect. A failure here names what a new version changed.
  */
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber, FiberRef, Request, RequestResolver, TestClock } from "effect"
 import { isBatching, isResolving, ownersOfBatch, ownRequests } from "../../src/compat/batching.js"
 import { afterSleep, clockKeyOf, clockOf, isLiveClock } from "../../src/compat/clock.js"
-import {
-  ChildFiber,
-  exitOf,
-  dropperOf,
-  FiberLocal,
-  frozenFiber,
-  handForksTo,
-  isBoundTo,
-  resumeNow
-} from "../../src/compat/fiber.js"
+import { exitOf, dropperOf, FiberLocal, frozenFiber } from "../../src/compat/fiber.js"
+import { ChildFiber, handForksTo, isBoundTo, resumeNow } from "../../src/compat/forks.js"
 import { callback } from "../../src/compat/regions.js"
 import { isEffect4 } from "../support/major.js"
 

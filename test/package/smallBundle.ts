@@ -3,7 +3,7 @@
  * needs it can bring it, or `kernel/failureRules.ts`. A twin in `compat/v4` goes by the name of its original.
  */
 export const smallBundle = {
-  compat: "assume asyncHooks batching checkFibers clock fiber joinSteps metric onExit regions stream",
+  compat: "assume asyncHooks batching checkFibers clock fiber forks joinSteps metric onExit regions stream",
   "compat/effect": "Cause Duration Effect ExecutionStrategy Fiber",
   kernel:
     "attempt bareEngine callReporter callState callView chain childFiber classify context controls deadline dependencies " +

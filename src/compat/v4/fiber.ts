@@ -4,7 +4,7 @@
 import * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import * as Exit from "effect/Exit"
+import type * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import type * as Tracer from "effect/Tracer"
 import { later, withExit } from "./regions.js"
@@ -22,7 +22,7 @@ interface Internals {
 
 export const PRIVATE_MEMBERS: ReadonlyArray<keyof Internals> = ["interruptible", "_observers", "_parent", "children"]
 
-const internalsOf = (fiber: AnyFiber): Internals => fiber as unknown as Internals
+export const internalsOf = (fiber: AnyFiber): Internals => fiber as unknown as Internals
 
 const shared = ((globalThis as Record<symbol, unknown>)[Symbol.for("effect-resilience/v4")] ??= new Map()) as Map<
   string,
@@ -54,16 +54,6 @@ export const frozenFiber: Effect.Effect<AnyFiber> = /* @__PURE__ */ Effect.withF
 /** Effect 4 would run the fiber's finalizers on the caller's stack. */
 export const interrupt = (fiber: AnyFiber, by?: AnyFiber): void => later(fiber, () => fiber.interruptUnsafe(by?.id))
 
-/** A child starts on its parent's stack, and the parent goes on from the child's. Past this depth the scheduler runs them. */
-const MAX_STACKED_FIBERS = 32
-let stackedFibers = 0
-
-export const resumeNow = <A>(fiber: AnyFiber, resume: (result: A) => void, result: A): void => {
-  if (++stackedFibers > MAX_STACKED_FIBERS) later(fiber, () => resume(result))
-  else resume(result)
-  stackedFibers--
-}
-
 export const firstError = <E>({ reasons }: Cause.Cause<E>): E | undefined => reasons.find(Cause.isFailReason)?.error
 
 /** `Effect.runPromise` rejects with the error itself. */
@@ -76,7 +66,7 @@ export const locals: Array<Context.Key<never, unknown>> = []
  * `Context.add` keeps the value in an object literal, which V8 allocates in the old generation once a program has had a
  * few hundred long-lived fibers. Each would keep its call in memory until a full collection, so the value moves to a copy.
  */
-const addLocal = (context: Context.Context<never>, key: string, value: unknown): Context.Context<never> => {
+export const addLocal = (context: Context.Context<never>, key: string, value: unknown): Context.Context<never> => {
   const added: Context.Context<never> & { overlay?: { key: string; value: unknown } } = Context.addUnsafe(
     context,
     key,
@@ -133,50 +123,3 @@ export class FiberLocal<A> {
 export const dropperOf =
   <A>(_local: FiberLocal<A>): ((fiber: AnyFiber) => void) =>
   () => {}
-
-export class ChildFiber<A, R, Local> {
-  readonly fiber: Fiber.Fiber<A>
-
-  constructor(
-    parent: AnyFiber,
-    effect: Effect.Effect<A, never, R>,
-    local: FiberLocal<Local>,
-    value: Local,
-    isInterruptible = true
-  ) {
-    const context = addLocal(parent.context, local.ref.key, value) as Context.Context<R>
-    const isDeep = ++stackedFibers > MAX_STACKED_FIBERS
-    this.fiber = Effect.runForkWith(context)(isDeep ? Effect.andThen(Effect.yieldNow, effect) : effect, {
-      uninterruptible: !isInterruptible
-    })
-    stackedFibers--
-  }
-
-  inheritRefs(): Effect.Effect<void> | undefined {
-    return undefined
-  }
-}
-
-export const handForksTo = (heir: AnyFiber): Effect.Effect<void> =>
-  Effect.withFiberSucceed((fiber) => {
-    const children = internalsOf(fiber).children()
-    for (const child of children) {
-      internalsOf(child)._parent = heir
-      internalsOf(heir).children().add(child)
-    }
-    children.clear()
-  })
-
-/**
- * The fibers of a race or a concurrent `Effect.all` have no parent, like detached ones. They differ in that something
- * watches for their end, from just after they have started.
- */
-export const isBoundTo = (root: AnyFiber, fiber: AnyFiber): Effect.Effect<boolean> => {
-  const { _parent: parent } = internalsOf(fiber)
-  if (fiber === root) return Exit.succeed(true)
-  if (parent !== undefined) return isBoundTo(root, parent)
-  return Effect.map(
-    Effect.yieldNow,
-    () => exitOf(root) === undefined && (internalsOf(fiber)._observers?.length ?? 0) > 0
-  )
-}

@@ -5,7 +5,8 @@
  */
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import { type AnyFiber, ChildFiber, interrupt, resumeNow, runningFiber } from "../../compat/fiber.js"
+import { type AnyFiber, interrupt, runningFiber } from "../../compat/fiber.js"
+import { ChildFiber, resumeNow } from "../../compat/forks.js"
 import { onExit } from "../../compat/onExit.js"
 import { callback, scheduledCallback, uninterruptibleMask } from "../../compat/regions.js"
 import type { Call } from "../../kernel/call.js"

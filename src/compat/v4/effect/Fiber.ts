@@ -1,7 +1,8 @@
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type * as Fiber from "effect/Fiber"
-import { interrupt, resumeNow } from "../fiber.js"
+import { interrupt } from "../fiber.js"
+import { resumeNow } from "../forks.js"
 
 export * from "effect/Fiber"
 
