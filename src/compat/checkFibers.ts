@@ -19,10 +19,10 @@ const local = /* @__PURE__ */ new FiberLocal("effect-resilience/Trial", "outer")
 const ask = <A>(f: (fiber: AnyFiber) => A) => Effect.withFiberRuntime<A>((fiber) => Effect.succeed(f(fiber)))
 const start = <A>(root: AnyFiber, effect: Effect.Effect<A>) => new ChildFiber(root, effect, local, "inner")
 
-let fibersHavePassed = false
+const forking = /* @__PURE__ */ Effect.fork(/* @__PURE__ */ Effect.async<never>(() => {}))
 
+/** What every policy relies on. */
 export const checkFibers = (): void => {
-  if (fibersHavePassed) return
   for (const name of PRIVATE_MEMBERS) assumeOfFibers(`a fiber has "${name}"`, () => ask((fiber) => name in fiber))
 
   assumeOfFibers("a fiber starts at once, with the refs that it is given", (root) => {
@@ -34,24 +34,27 @@ export const checkFibers = (): void => {
     return Effect.succeed(seen === "inner" && local.get(root) === "outer" && child.inheritRefs() === undefined)
   })
 
-  assumeOfFibers("a fiber shows whether it is interruptible", (root) =>
-    Effect.map(Effect.uninterruptible(ask(isInterruptible)), (inside) => !inside && isInterruptible(root))
-  )
-
-  const forking = Effect.fork(Effect.async<never>(() => {}))
-  assumeOfFibers("a fiber shows which other forked it", (root) =>
-    Effect.flatMap(forking, (child) => isBoundTo(root, child))
-  )
-
   assumeOfFibers("a fiber can hand its children to another", (root) => {
     const handing = Effect.tap(forking, () => handForksTo(root))
-    return Effect.flatMap(Fiber.join(start(root, handing).fiber), (child) =>
-      Effect.map(isBoundTo(root, child), (isBound) => isBound && exitOf(child) === undefined)
-    )
+    return Effect.map(Fiber.join(start(root, handing).fiber), (child) => exitOf(child) === undefined)
   })
 
   assumeOfFibers("a fiber shows the batch of requests that it resolves", () => ask((fiber) => !isResolving(fiber)))
 
   checkRegions()
-  fibersHavePassed = true
+}
+
+/** What a timeout by itself never asks of a fiber. Which fiber a fork belongs to decides what may be repeated. */
+export const checkForks = (): void => {
+  assumeOfFibers("a fiber shows whether it is interruptible", (root) =>
+    Effect.map(Effect.uninterruptible(ask(isInterruptible)), (inside) => !inside && isInterruptible(root))
+  )
+
+  assumeOfFibers("a fiber shows which other forked it, or was handed it", (root) => {
+    const handing = Effect.tap(forking, () => handForksTo(root))
+    const forks = Effect.all([forking, Fiber.join(start(root, handing).fiber)])
+    return Effect.flatMap(forks, ([own, handed]) =>
+      Effect.zipWith(isBoundTo(root, own), isBoundTo(root, handed), (first, second) => first && second)
+    )
+  })
 }

@@ -102,16 +102,6 @@ export const continuationOf = (effect: unknown): Continuation | undefined =>
     ? new Continuation(effect.effect_instruction_i0 as never, effect.trace as never)
     : undefined
 
-/** Like `withExit`, but passes the exit on. */
-export const afterwards = <A, E, R>(
-  effect: Effect.Effect<A, E, R>,
-  f: (exit: Exit.Exit<A, E>) => void
-): Effect.Effect<A, E, R> =>
-  withExit(effect, (exit) => {
-    f(exit)
-    return exit
-  })
-
 export const checkRegions = (): void =>
   assume("a fiber runs the instructions that this package makes for each call", () => {
     const isOpen = Effect.withFiberRuntime<boolean>((_, { runtimeFlags }) =>

@@ -230,15 +230,13 @@ export interface Call extends Readonly<Changeable> {
   /** The open result of a scoped attempt under this view. What the attempt uses, such as an endpoint, is held until its release. */
   readonly held: OpenResult | undefined
   copy(): Call & Changeable
-  withTimeoutFrom(now: number, millis: number): Call
+  withTimeout(millis: number, now: number): Call
   /** The wait, if any, before an attempt's timeout starts or, with `isLast`, before its work does. */
   hold(isLast: boolean, now: number): Effect.Effect<void, unknown> | undefined
   /** Whether the deadline has passed and is this policy's to enforce. */
   isOverdue(now: number): boolean
   /** What an error that ends the call says of it: the dependency's last error, and where the time went. */
   history(now?: number): History
-  /** Like `wait`, but only the caller can interrupt it. The stage must enforce the deadline itself. */
-  interruptible<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R>
   /** Called by the work to say that the value or error which it is about to return stays in use after the answer. */
   keepOpen(payload: unknown, free?: Effect.Effect<void>): OpenResult
 }
@@ -302,6 +300,7 @@ export interface FailureRules {
   retryAfterMillis(call: Call, exit: AnyExit): number
   notePushback(call: Call, exit: AnyExit, verdict: Verdict): void
   countWrites(): number
+  ownRequests<A, E, R>(fiber: AnyFiber, effect: Effect.Effect<A, E, R>, owner: Call): Effect.Effect<A, E, R>
   markEnd(call: Call, exit: AnyExit, marked: ReadonlyArray<SharedState> | undefined, writes: number): void
   afterActing<A, E>(exit: Exit.Exit<A, E>): Exit.Exit<A, E>
   refuseInPause(policy: string, owner: object, hasBreaker: boolean): Effect.Effect<never>

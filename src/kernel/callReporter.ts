@@ -41,8 +41,8 @@ export interface Tagged {
 
 export const UNNAMED = "unnamed"
 
-export const CALLS = { name: "calls_total", description: "Calls that ended" }
-export const CALL_DURATION = { name: "call_duration_seconds", description: "Time from entering a policy to leaving it" }
+const CALLS = { name: "calls_total", description: "Calls that ended" }
+const CALL_DURATION = { name: "call_duration_seconds", description: "Time from entering a policy to leaving it" }
 export const TIMEOUTS = { name: "timeouts_total", description: "Time limits that ran out" }
 export const TIMEOUT_SPAN_EVENT = "resilience.timeout"
 

@@ -167,10 +167,6 @@ export class CallView implements Call, Changeable {
     return result?.discard() ?? Effect.void
   }
 
-  interruptible<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
-    return this.restore(effect)
-  }
-
   copy(): CallView {
     const { defaultRepeatable, enforcement, facts, mayWait, record, restore, state, work } = this
     const view = new CallView(state, facts, enforcement, restore, record, mayWait, work, defaultRepeatable)
@@ -180,11 +176,7 @@ export class CallView implements Call, Changeable {
     return view
   }
 
-  withTimeout(durationMillis: number): CallView {
-    return this.withTimeoutFrom(this.now(), durationMillis)
-  }
-
-  withTimeoutFrom(now: number, durationMillis: number): CallView {
+  withTimeout(durationMillis: number, now = this.now()): CallView {
     const view = this.copy()
     const at = now + durationMillis
     if (at !== Infinity && at <= (this.ownDeadline?.at ?? Infinity)) {

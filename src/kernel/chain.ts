@@ -2,14 +2,25 @@
  * A stage as a policy holds it, and the joining of stages into one function.
  */
 import * as Effect from "effect/Effect"
-import { uninterruptibleMask } from "../compat/regions.js"
+import type * as Exit from "effect/Exit"
+import { uninterruptibleMask, withExit } from "../compat/regions.js"
 import type { Call, CallOptions } from "./call.js"
 import type { Effects } from "./explain.js"
 import type { Problem } from "./health.js"
 import type { Reporter } from "./reporter.js"
 import { changed, insideWait } from "./views.js"
 
-export { afterwards, withExit } from "../compat/regions.js"
+export { withExit }
+
+/** Like `withExit`, but passes the exit on. */
+export const afterwards = <A, E, R>(
+  effect: Effect.Effect<A, E, R>,
+  f: (exit: Exit.Exit<A, E>) => void
+): Effect.Effect<A, E, R> =>
+  withExit(effect, (exit) => {
+    f(exit)
+    return exit
+  })
 
 /** Plain values that describe a stage, fit for JSON. */
 export type Details = Readonly<Record<string, string | number | boolean | undefined>>

@@ -5,13 +5,12 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import { isBatching, ownRequests } from "../compat/batching.js"
 import { type AnyFiber, exitOf, interrupt, runningFiber } from "../compat/fiber.js"
 import { ChildFiber, handForksTo, resumeNow } from "../compat/forks.js"
 import { onExit } from "../compat/onExit.js"
 import { callback, withExit } from "../compat/regions.js"
 import type { Call, CallContext, Restore } from "./call.js"
-import { currentContext, underContext } from "./context.js"
+import { currentContext } from "./context.js"
 import type { Cancel } from "./time.js"
 import { withDefectsOf } from "./verdict.js"
 
@@ -77,8 +76,9 @@ export const expose = <A, E, R>(
   if (!isTimed && isShielded === undefined) {
     return inFiber((fiber) => {
       if (isWork) call.fiber = fiber
-      const exposed = isBatching(fiber) ? ownRequests(restore(effect), call) : restore(effect)
-      return underContext(fiber, exposed, context, andThen)
+      const exposed = restore(effect)
+      const owned = call.state.failureRules?.ownRequests(fiber, exposed, call)
+      return currentContext.during(fiber, context, owned ?? exposed, andThen)
     })
   }
   const run = Effect.withFiberRuntime<A, E, R>((fiber) => {

@@ -8,6 +8,7 @@ import * as Predicate from "effect/Predicate"
 import type { Call } from "./call.js"
 import { hasPassed } from "./deadline.js"
 import { basicVerdictOf } from "./diagnosis/basic.js"
+import { orElse } from "./diagnosis/chain.js"
 import { isLocalRefusal, isRefusal, originOf } from "./errors.js"
 import { Held } from "./openResult.js"
 import { checkOf } from "./options.js"
@@ -70,13 +71,8 @@ export const isUnstartedInside = ({ state: { unstarted } }: Call, exit: AnyExit)
   unstarted !== undefined && unstarted.error === errorOf(exit) && originOf(unstarted.error) === undefined
 
 /** If a user's `classify` throws, the call has already died of it. A stage that asks again must still clean up. */
-const judgeOrFail = (view: Call, exit: AnyExit, startedAt: number): Verdict => {
-  try {
-    return judge(view, exit, startedAt)
-  } catch {
-    return "failure"
-  }
-}
+const judgeOrFail = (view: Call, exit: AnyExit, startedAt: number): Verdict =>
+  orElse(() => judge(view, exit, startedAt), "failure")
 
 const judgeSafely = (view: Call, exit: AnyExit, startedAt: number): Verdict =>
   isUnstartedInside(view, exit) ? "ignore" : judgeOrFail(view, exit, startedAt)

@@ -2,8 +2,8 @@
  * Reads and changes the `CallContext` of the running fiber. The context is a single fiber ref, because updates are slow.
  */
 import * as Effect from "effect/Effect"
-import type * as Exit from "effect/Exit"
 import { isResolving } from "../compat/batching.js"
+import { checkForks } from "../compat/checkFibers.js"
 import { type AnyFiber, dropperOf, FiberLocal, processWide } from "../compat/fiber.js"
 import { isBoundTo } from "../compat/forks.js"
 import { uninterruptibleMask } from "../compat/regions.js"
@@ -48,21 +48,13 @@ export const contextOf = (fiber: AnyFiber): CallContext => currentContext.get(fi
 export const readContext = <A>(f: (context: CallContext, now: number) => A): Effect.Effect<A> =>
   Effect.withFiberRuntime<A>((fiber) => Effect.succeed(f(contextOf(fiber), timeOf(fiber).now())))
 
-/** Continues with an effect's exit under another context. `fiber` must run it at once, uninterruptibly. */
-export const underContext = <A, E, R, B, E2>(
-  fiber: AnyFiber,
-  effect: Effect.Effect<A, E, R>,
-  context: CallContext,
-  andThen: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2>
-): Effect.Effect<B, E2, R> => currentContext.during(fiber, context, effect, andThen)
-
 export const changeContext = <A, E, R>(
   effect: Effect.Effect<A, E, R>,
   change: (context: CallContext, now: number) => CallContext
 ): Effect.Effect<A, E, R> =>
   uninterruptibleMask((restore) =>
     Effect.withFiberRuntime<A, E, R>((fiber) =>
-      underContext(fiber, restore(effect), change(contextOf(fiber), timeOf(fiber).now()), (exit) => exit)
+      currentContext.during(fiber, change(contextOf(fiber), timeOf(fiber).now()), restore(effect), (exit) => exit)
     )
   )
 
@@ -76,6 +68,7 @@ export const withContext = <A, E, R>(effect: Effect.Effect<A, E, R>, context: Ca
 export const detach = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
   uninterruptibleMask((restore) =>
     Effect.withFiberRuntime<A, E, R>((fiber) => {
+      checkForks()
       const outer = contextOf(fiber)
       const workFiber = outer.call?.fiber
       if (workFiber !== undefined) for (const each of [workFiber, fiber]) dropWhenEnded(each)

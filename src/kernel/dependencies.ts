@@ -22,7 +22,7 @@ interface OriginState<Settings> {
   configure(settings: Settings): void
 }
 
-/** A state for each origin. Past `most`, the one that was used longest ago is dropped, and starts afresh. */
+/** A state for each origin. Past `most` after the first, the one that was used longest ago is dropped, and starts afresh. */
 export class PerOrigin<Settings, State extends OriginState<Settings>> {
   readonly #common: State
   readonly #others: RecentMap<string, State>
@@ -33,7 +33,7 @@ export class PerOrigin<Settings, State extends OriginState<Settings>> {
     private readonly create: (settings: Settings) => State
   ) {
     this.#common = create(settings)
-    this.#others = new RecentMap(most - 1)
+    this.#others = new RecentMap(most)
   }
 
   /** The first origin has the common state, as do calls that name none. */

@@ -4,6 +4,7 @@
 import * as Effect from "effect/Effect"
 import type * as Stream from "effect/Stream"
 import { watchRequests } from "../compat/batching.js"
+import { checkForks } from "../compat/checkFibers.js"
 import { BareEngine } from "./bareEngine.js"
 import type { Tagged } from "./callReporter.js"
 import { chain, flatten, type Stages, type Step } from "./chain.js"
@@ -20,6 +21,7 @@ export class Engine extends BareEngine {
   constructor(stages: Stages, settings: PolicySettings, pauses?: Pauses) {
     const policyState = new PolicyState(settings, stages.at(-1)?.explain?.().forbidsWaiting === true, pauses)
     super(stages, policyState, enterUnlessPaused(stages, policyState), failureRules)
+    checkForks()
     watchRequests()
     policyState.healthChecks.add((now) => problemsOf(flatten(stages), now))
     // An unnamed policy waits for its first call, since it may yet become part of a named one.

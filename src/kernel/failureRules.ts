@@ -2,6 +2,7 @@
  * What a call does about a failure that may be retried. These rules and the table of known errors behind them are a
  * third of a small bundle, so the path of a call does not import them: a policy or a transport hands them to it.
  */
+import { isBatching, ownRequests } from "../compat/batching.js"
 import type { FailureRules } from "./call.js"
 import { countWrites } from "./diagnosis/requestWatch.js"
 import { afterActing } from "./lateRefusal.js"
@@ -16,6 +17,7 @@ export const failureRules: FailureRules = {
   retryAfterMillis,
   notePushback,
   countWrites,
+  ownRequests: (fiber, effect, owner) => (isBatching(fiber) ? ownRequests(effect, owner) : effect),
   markEnd,
   afterActing,
   refuseInPause

@@ -1,7 +1,6 @@
 /**
  * How a policy's dependency is doing, for readiness probes and status pages.
  */
-import { WindowedSum } from "../lib/window.js"
 
 /** One thing that is wrong. Its `reason` is a sentence for a person, and never holds a key or an error's text. */
 export interface Problem {
@@ -42,24 +41,26 @@ const LONGEST_GAP_MILLIS = 300_000
  */
 export class RecentTrouble {
   #failuresInARow = 0
-  #runEndsAt = -Infinity
-  #attempts = new WindowedSum(RECENT_MILLIS)
-  #failures = new WindowedSum(RECENT_MILLIS)
+  /** Until when the last failure is recent. */
+  #failingUntil = -Infinity
+  /** These two counts fade with time. */
+  #attempts = 0
+  #failures = 0
+  #countedAt = -Infinity
   /** When a call was last refused, by the error's tag. */
   readonly #refusedAt = new Map<string, number>()
 
   succeeded(now: number): void {
     this.#failuresInARow = 0
-    this.#attempts.add(now, 1)
+    this.#count(now, 0)
   }
 
-  /** The next failure may take as long to come as this one did, so a run of slow ones is remembered for longer. */
+  /** The next failure may take as long to come as this one did, so a slow one stays recent for longer. */
   failed(now: number, tookMillis: number): void {
-    this.#failuresInARow = now < this.#runEndsAt ? this.#failuresInARow + 1 : 1
     const gapMillis = Math.min(Math.max(RECENT_MILLIS, 2 * tookMillis), LONGEST_GAP_MILLIS)
-    this.#runEndsAt = Math.max(this.#runEndsAt, now + gapMillis)
-    this.#attempts.add(now, 1)
-    this.#failures.add(now, 1)
+    this.#failuresInARow = now < this.#failingUntil ? this.#failuresInARow + 1 : 1
+    this.#failingUntil = Math.max(this.#failingUntil, now + gapMillis)
+    this.#count(now, 1)
   }
 
   refused(tag: string, now: number): void {
@@ -67,22 +68,28 @@ export class RecentTrouble {
   }
 
   forget(): void {
-    this.#failuresInARow = 0
-    this.#attempts = new WindowedSum(RECENT_MILLIS)
-    this.#failures = new WindowedSum(RECENT_MILLIS)
+    this.#failuresInARow = this.#failures = 0
     this.#refusedAt.clear()
   }
 
   problems(now: number): ReadonlyArray<Problem> {
-    const [failures, attempts] = [this.#failures.sum(now), this.#attempts.sum(now)]
-    const isRun = this.#failuresInARow >= LEAST_FAILURES && now < this.#runEndsAt
-    const isMany = failures >= Math.max(LEAST_FAILURES, attempts * FAILING_SHARE)
-    const which = isRun ? `the last ${this.#failuresInARow}` : `${failures} of the last ${attempts}`
+    const isRun = this.#failuresInARow >= LEAST_FAILURES
+    const isMany = this.#failures >= Math.max(LEAST_FAILURES, this.#attempts * FAILING_SHARE)
+    const which = isRun
+      ? `the last ${this.#failuresInARow}`
+      : `${Math.round((100 * this.#failures) / this.#attempts)}% of recent`
     return [
-      ...problemIf(isRun || isMany, "degraded", `${which} attempts have failed`),
+      ...problemIf((isRun || isMany) && now < this.#failingUntil, "degraded", `${which} attempts have failed`),
       ...[...this.#refusedAt].flatMap(([tag, at]) =>
         problemIf(now - at < RECENT_MILLIS, "degraded", `calls are being refused with ${tag}`)
       )
     ]
+  }
+
+  #count(now: number, failures: number): void {
+    const kept = Math.exp(-Math.abs(now - this.#countedAt) / RECENT_MILLIS)
+    this.#countedAt = now
+    this.#attempts = this.#attempts * kept + 1
+    this.#failures = this.#failures * kept + failures
   }
 }

@@ -1,6 +1,7 @@
 /**
  * Timers on the live clock, and the heartbeat that tells a pause of this process from a slow dependency.
  */
+import { inPresentScope } from "../compat/asyncHooks.js"
 import { IntrusiveList } from "../lib/linkedList.js"
 import { HEARTBEAT_MILLIS, PauseLog } from "../lib/pauseLog.js"
 
@@ -38,10 +39,6 @@ export class HostTimers {
 
   constructor(private readonly now: () => number) {}
 
-  get isFake(): boolean {
-    return this.#reach !== undefined
-  }
-
   watch(now: number): void {
     this.#watchers++
     if (this.#reach !== undefined) return
@@ -57,7 +54,8 @@ export class HostTimers {
   }
 
   set(delayMillis: number, task: () => void, now = this.now()): () => void {
-    const timer = new Timer(now + delayMillis, task)
+    // Only real timers keep the async context by themselves.
+    const timer = new Timer(now + delayMillis, this.#reach === undefined ? task : inPresentScope(task))
     this.#pending.append(timer)
     this.#arm(timer, now, Math.max(0, delayMillis))
     this.watch(now)

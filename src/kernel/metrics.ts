@@ -7,9 +7,8 @@
  * each call under that call's policy, and reports its own state under the first named one that uses it.
  */
 import { readHook } from "../compat/readHook.js"
-import { CALL_DURATION, CALLS, TIMEOUT_SPAN_EVENT, TIMEOUTS } from "./callReporter.js"
+import { TIMEOUT_SPAN_EVENT, TIMEOUTS } from "./callReporter.js"
 import { type Family, familyOf, isMuted, type Labels, type MetricName, type Update } from "./series.js"
-import { verdicts } from "./verdict.js"
 
 export type { MetricName, Update }
 
@@ -54,11 +53,6 @@ const StoreFailed = {
 
 /** The kinds that any stage may report. A stage lists those whose counters should start at zero. */
 export const commonEvents = {
-  CallEnded: {
-    counter: CALLS,
-    histogram: { ...CALL_DURATION, field: "latencyMillis" },
-    label: { name: "outcome", field: "verdict", values: verdicts }
-  },
   TimedOut: /* @__PURE__ */ timedOut([]),
   Refused: /* @__PURE__ */ refused([]),
   Queued: {

@@ -15,7 +15,7 @@ import type { Event } from "./events.js"
 import { Pause } from "./pause.js"
 import { type Pauses, type PolicySettings, PolicyState } from "./policyState.js"
 import { countingRefusals } from "./refusals.js"
-import { type Run, scoped, stream } from "./scoped.js"
+import { scoped, stream } from "./scoped.js"
 import { knownFacts, warnOfUnknownFacts } from "./unknownFacts.js"
 import { perform } from "./work.js"
 
@@ -79,14 +79,10 @@ export const fromEngine = <X>(engine: BareEngine, facts: CallOptions = NO_FACTS)
   policy.with = (call: CallOptions) => fromEngine<X>(engine, merged(call))
   policy.run = <A, E, R>(effect: Effect.Effect<A, E, R>, call?: CallOptions<A, E | TimedOut>) =>
     engine.execute(effect, call === undefined ? facts : merged(call as CallOptions))
-  const runWith =
-    (call: CallOptions): Run<X> =>
-    (work) =>
-      engine.execute(work, call)
   policy.stream = (source: Stream.Stream<unknown>, call: CallOptions = NO_FACTS) =>
-    stream(runWith(merged(call)), source, merged(call).idleTimeout)
-  policy.scoped = (effect: Effect.Effect<unknown>, call: CallOptions = NO_FACTS) =>
-    scoped(runWith(merged(call)), effect)
+    stream((work) => policy.run(work, call), source, merged(call).idleTimeout)
+  policy.scoped = (effect: Effect.Effect<unknown>, call?: CallOptions) =>
+    scoped((work) => policy.run(work, call), effect)
   policy.snapshot = engine.snapshot
   policy.events = engine.events
   policy[Parts] = { engine, facts }

@@ -16,7 +16,7 @@ import { type Batch, fromPull, type Pull, toPull } from "../compat/stream.js"
 import type { Call, CallContext } from "./call.js"
 import { reportTimedOut } from "./callReporter.js"
 import { runUntil } from "./childFiber.js"
-import { contextOf, underContext, withContext } from "./context.js"
+import { contextOf, currentContext, withContext } from "./context.js"
 import type { TimedOut } from "./errors.js"
 import { Held } from "./openResult.js"
 import { checkOf } from "./options.js"
@@ -27,7 +27,7 @@ import { withDefectsOf } from "./verdict.js"
 type AnyExit = Exit.Exit<unknown, unknown>
 
 /** Runs work through a policy, with the facts of this call. */
-export type Run<X> = <A, E, R>(work: Effect.Effect<A, E, R>) => Effect.Effect<A, E | X, R>
+type Run<X> = <A, E, R>(work: Effect.Effect<A, E, R>) => Effect.Effect<A, E | X, R>
 
 const scopedWork = new WeakSet<object>()
 
@@ -133,7 +133,7 @@ const pullUnder = <A, E, R>(
       return Effect.zipRight<void, never, never, Batch<A> | undefined, E | TimedOut, never>(close(exit), exit)
     }
     if (idleMillis === Infinity) {
-      return Effect.withFiberRuntime((fiber) => underContext(fiber, restore(pull), context, finish))
+      return Effect.withFiberRuntime((fiber) => currentContext.during(fiber, context, restore(pull), finish))
     }
     const setTimer = (fiber: AnyFiber, cut: () => void) =>
       afterRunningFor(call, fiber, idleMillis, () => {

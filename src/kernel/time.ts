@@ -59,14 +59,9 @@ export class Time {
    * on the scheduler of `fiber`. A caller that has just read the clock passes `now`, to save a reading.
    */
   setTimer(fiber: AnyFiber, delayMillis: number, task: () => void, now?: number): Cancel {
-    const { clock, host } = this
-    if (host === undefined) {
-      const bound = inPresentScope(task)
-      return clock[SetTimer]?.(delayMillis, bound) ?? afterSleep(fiber, clock, delayMillis, bound)
-    }
-    // Reading the clock notices fake timers. Only real ones keep the async context by themselves.
-    now ??= this.now()
-    return host.set(delayMillis, host.isFake ? inPresentScope(task) : task, now)
+    if (this.host !== undefined) return this.host.set(delayMillis, task, now)
+    const bound = inPresentScope(task)
+    return this.clock[SetTimer]?.(delayMillis, bound) ?? afterSleep(fiber, this.clock, delayMillis, bound)
   }
 }
 

@@ -13,20 +13,17 @@ export class IntrusiveList<N extends Links<N>> {
   size = 0
 
   append(node: N): void {
-    node.ahead = this.last
-    node.behind = undefined
-    if (this.last === undefined) this.first = node
-    else this.last.behind = node
-    this.last = node
-    this.size++
+    this.insertBetween(this.last, undefined, node)
   }
 
-  prepend(node: N): void {
-    node.ahead = undefined
-    node.behind = this.first
-    if (this.first === undefined) this.last = node
-    else this.first.ahead = node
-    this.first = node
+  /** The two must be neighbours. `undefined` is an end of the list. */
+  insertBetween(ahead: N | undefined, behind: N | undefined, node: N): void {
+    node.ahead = ahead
+    node.behind = behind
+    if (ahead === undefined) this.first = node
+    else ahead.behind = node
+    if (behind === undefined) this.last = node
+    else behind.ahead = node
     this.size++
   }
 

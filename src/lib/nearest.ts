@@ -26,12 +26,15 @@ const bare = (word: string): string => word.slice(0, LONGEST_COMPARED).toLowerCa
 /** Past this share of edits, a candidate is another word. */
 const NEAR = 0.45
 
-/** The candidate most like a word, among those with at most this share of edits. */
-const search = (
+/**
+ * The candidate that a word is likely to be a typo of. One that holds the word, or is held in it, counts as close.
+ * `otherNamesOf` gives what else a candidate is known as, in lower case without separators.
+ */
+export const nearMiss = (
   word: string,
   among: Iterable<string>,
-  mostShare: number,
-  otherNamesOf?: (candidate: string) => RegExp | undefined
+  otherNamesOf?: (candidate: string) => RegExp | undefined,
+  mostShare: number = NEAR
 ): string | undefined => {
   const given = bare(word)
   let best: { readonly candidate: string; readonly score: number } | undefined
@@ -45,15 +48,6 @@ const search = (
   return best?.candidate
 }
 
-/** The candidate most like a word. One that holds the word, or is held in it, counts as close. */
-export const nearest = (word: string, among: Iterable<string>): string | undefined => search(word, among, Infinity)
-
-/**
- * Like `nearest`, but only a candidate that the word is likely to be a typo of. `otherNamesOf` gives what else a candidate
- * is known as, in lower case without separators.
- */
-export const nearMiss = (
-  word: string,
-  among: Iterable<string>,
-  otherNamesOf?: (candidate: string) => RegExp | undefined
-): string | undefined => search(word, among, NEAR, otherNamesOf)
+/** The candidate most like a word, however unlike it is. */
+export const nearest = (word: string, among: Iterable<string>): string | undefined =>
+  nearMiss(word, among, undefined, Infinity)

@@ -148,7 +148,7 @@ export class WaitQueue<W extends Waiter = Waiter> {
       level.inTurn.append(line)
       level.longestFirst.add(line)
     }
-    if (waiter.goesFirst) line.prepend(waiter)
+    if (waiter.goesFirst) line.insertBetween(undefined, line.first, waiter)
     else line.append(waiter)
     level.longestFirst.rerank(line, -line.size)
     this.size++

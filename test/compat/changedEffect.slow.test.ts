@@ -123,7 +123,7 @@ describe(`a program on Effect ${getCurrentVersion()}`, () => {
 
   it.each([...changes, ...httpChanges])("stops before any work, and names that version, if %s", expectStop("main"))
 
-  // Only the promise entry and gauges use these.
-  const unused = /^(runLoop|refreshRefCache|setFiberRef|setContext) |^a snapshot/
+  // Only the promise entry, gauges and `Deadline.clear` use these.
+  const unused = /^(runLoop|refreshRefCache|setFiberRef|setContext) |^a (snapshot|fork scope hides|fork forgets)/
   it.each(changes.filter(([name]) => !unused.test(name)))("stops a lone Timeout too, if %s", expectStop("loneTimeout"))
 })

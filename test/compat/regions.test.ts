@@ -1,6 +1,7 @@
 import { Cause, Effect, Exit } from "effect"
 import { describe, expect, it } from "vitest"
-import { afterwards, withExit } from "../../src/compat/regions.js"
+import { withExit } from "../../src/compat/regions.js"
+import { afterwards } from "../../src/kernel/chain.js"
 
 describe("steps that follow one exit", () => {
   const seen = (exit) => Effect.succeed(Exit.isSuccess(exit) ? exit.value : `failed: ${Cause.squash(exit.cause)}`)

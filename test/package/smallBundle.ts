@@ -10,6 +10,6 @@ export const smallBundle = {
     "errors errorText eventStream health hostClock hostTimers lastErrors latencies openResult optionKinds options origin " +
     "pause policy policyState readFields repeats scoped series time timedOut timedOutError unknownFacts verdict work",
   "kernel/diagnosis": "basic chain network",
-  lib: "linkedList nearest pauseLog percentile recentMap shortKey status window",
+  lib: "linkedList nearest pauseLog percentile recentMap shortKey status",
   "stages/timeout": "Timeout adaptive within"
 }

@@ -82,15 +82,6 @@ export const withExit = <A, E, R, B, E2, R2>(
 export const continuationOf = (effect: unknown): Continuation | undefined =>
   effect instanceof WithExit ? new Continuation(effect[ARGS] as never, effect.next as never) : undefined
 
-export const afterwards = <A, E, R>(
-  effect: Effect.Effect<A, E, R>,
-  f: (exit: Exit.Exit<A, E>) => void
-): Effect.Effect<A, E, R> =>
-  withExit(effect, (exit) => {
-    f(exit)
-    return exit
-  })
-
 export const checkRegions = (): void =>
   assume("a fiber runs the instructions that this package makes for each call", () => {
     const tagOf = (effect: Effect.Effect<unknown, unknown>) =>

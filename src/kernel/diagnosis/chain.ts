@@ -14,13 +14,8 @@ export type Link = Readonly<Record<string, unknown>>
 export const MAX_LINKS = 32
 
 /** The value at a path of fields, or `undefined` if it cannot be read. */
-export const at = (root: unknown, ...path: ReadonlyArray<PropertyKey>): unknown => {
-  try {
-    return path.reduce((value, key) => (value as Record<PropertyKey, unknown> | null | undefined)?.[key], root)
-  } catch {
-    return undefined
-  }
-}
+export const at = (root: unknown, ...path: ReadonlyArray<PropertyKey>): unknown =>
+  orElse(() => path.reduce((value, key) => (value as Record<PropertyKey, unknown> | null)?.[key], root), undefined)
 
 /** A proxy, or a method of an error's headers, may throw. Such an error is an unknown one. */
 export const orElse = <A>(read: () => A, fallback: A): A => {

@@ -14,7 +14,7 @@ export const within = <A, E, R>(
   const now = call.now()
   const held = call.hold(false, now) as Effect.Effect<void> | undefined
   if (held !== undefined) return Effect.flatMap(held, () => within(durationMillis, next, call))
-  const bounded = call.withTimeoutFrom(now, durationMillis)
+  const bounded = call.withTimeout(durationMillis, now)
   if (bounded.isOverdue(now)) return timedOut(bounded)
   const { pause } = call.state.policy
   return pause === undefined ? next(bounded) : Effect.flatMap(pause.wait(bounded), () => next(bounded))
