@@ -112,11 +112,6 @@ export class FiberLocal<A> {
     return FiberRef.set(this.ref, value)
   }
 
-  /** Like `set`, and also lets go of the values of the fiber's ancestors, which Effect keeps beneath its own. */
-  reset(value: A): Effect.Effect<void> {
-    return Effect.zipRight(FiberRef.delete(this.ref), this.set(value))
-  }
-
   /** Runs an effect under another value, at less cost than `Effect.locally`. `fiber` must run it at once, uninterruptibly. */
   during<B, E, R, C, E2>(
     fiber: AnyFiber,
@@ -144,6 +139,10 @@ export class FiberLocal<A> {
     return refs
   }
 }
+
+/** Like `local.set`, and also lets go of the values of the fiber's ancestors, which Effect keeps beneath its own. */
+export const reset = <A>(local: FiberLocal<A>, value: A): Effect.Effect<void> =>
+  Effect.zipRight(FiberRef.delete(local.ref), local.set(value))
 
 /** Makes a function that drops a fiber's value at its end. A fork keeps its parent in memory, and would keep the value too. */
 export const dropperOf = <A>({ ref }: FiberLocal<A>): ((fiber: AnyFiber) => void) => {

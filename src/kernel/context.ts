@@ -4,7 +4,7 @@
 import * as Effect from "effect/Effect"
 import { isResolving } from "../compat/batching.js"
 import { checkForks } from "../compat/checkFibers.js"
-import { type AnyFiber, dropperOf, FiberLocal, processWide } from "../compat/fiber.js"
+import { type AnyFiber, dropperOf, FiberLocal, processWide, reset } from "../compat/fiber.js"
 import { isBoundTo } from "../compat/forks.js"
 import { uninterruptibleMask } from "../compat/regions.js"
 import type { Call, CallContext, Observer } from "./call.js"
@@ -86,7 +86,7 @@ export const detach = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A
 const withoutDeadline = <A, E, R>(effect: Effect.Effect<A, E, R>, context: CallContext): Effect.Effect<A, E, R> => {
   const cleared = { ...context, deadline: undefined }
   return Effect.ensuring(
-    Effect.zipRight(currentContext.reset(cleared), effect),
+    Effect.zipRight(reset(currentContext, cleared), effect),
     Effect.suspend(() => {
       // Whatever still runs under this context was forked by the effect, and is background work from here on.
       Object.assign(cleared, withoutCall(cleared))

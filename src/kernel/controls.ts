@@ -26,19 +26,13 @@ export const controlNames = ["health", "forceOpen", "forceClosed", "release", "p
 
 const breakersOf = (stages: Stages): Stages => flatten(stages).filter(({ force }) => force !== undefined)
 
-/** `undefined` ends a forced state. It returns whether there was a stage to force. */
-const force = (stages: Stages, state: Forced | undefined): boolean => {
-  const breakers = breakersOf(stages)
-  for (const stage of breakers) stage.force!(state)
-  return breakers.length > 0
-}
-
 export const controlsOf = (stages: Stages, policy: PolicyState): Controls => {
+  const force = (state: Forced | undefined) => breakersOf(stages).forEach((stage) => stage.force!(state))
   // A policy without stages is a test's `Noop`, so forcing it is no defect.
   const forcing = (state: Forced) =>
     Effect.suspend(() =>
-      force(stages, state) || stages.length === 0
-        ? Effect.void
+      breakersOf(stages).length > 0 || stages.length === 0
+        ? Effect.sync(() => force(state))
         : Effect.die(new Error(`${policy.name}: it has no Breaker and no Auto, so it cannot be forced ${state}`))
     )
   const pausing = (isPaused: boolean) =>
@@ -62,7 +56,7 @@ export const controlsOf = (stages: Stages, policy: PolicyState): Controls => {
     forceOpen: forcing("open"),
     forceClosed: forcing("closed"),
     release: Effect.sync(() => {
-      force(stages, undefined)
+      force(undefined)
       policy.trouble.forget()
     }),
     pause: pausing(true),

@@ -18,7 +18,6 @@ import { CallState } from "./callState.js"
 import type { AnyFiber } from "./time.js"
 
 export interface Standalone {
-  readonly reporter: Reporter
   readonly policyState: PolicyState
   readonly events: Stream.Stream<Event>
   /** The call that encloses a fiber, or else a new one. */
@@ -40,5 +39,5 @@ export const makeStandalone = (reporter: Reporter, name: string | undefined): St
   const callOf = (fiber: AnyFiber) =>
     contextOf(fiber).call ??
     CallView.open(new CallState(policyState, Effect.void, fiber, undefined, failureRules), {}, Effect.interruptible)
-  return { reporter, policyState, events, callOf }
+  return { policyState, events, callOf }
 }

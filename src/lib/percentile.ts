@@ -24,9 +24,9 @@ const capacityOf = ({ keep, minimumCalls, percentile }: PercentileSettings): num
 
 export class RecentPercentile {
   #settings!: PercentileSettings
-  #times = new Float64Array()
-  #values = new Float64Array()
-  #sorted = new Float64Array()
+  #times!: Float64Array
+  #values!: Float64Array
+  #sorted!: Float64Array
   #oldest = 0
   #size = 0
 

@@ -5,7 +5,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber, FiberRef, Request, RequestResolver, TestClock } from "effect"
 import { isBatching, isResolving, ownersOfBatch, ownRequests } from "../../src/compat/batching.js"
 import { afterSleep, clockKeyOf, clockOf, isLiveClock } from "../../src/compat/clock.js"
-import { exitOf, dropperOf, FiberLocal, frozenFiber } from "../../src/compat/fiber.js"
+import { exitOf, dropperOf, FiberLocal, frozenFiber, reset } from "../../src/compat/fiber.js"
 import { ChildFiber, handForksTo, isBoundTo, resumeNow } from "../../src/compat/forks.js"
 import { callback } from "../../src/compat/regions.js"
 import { isEffect4 } from "../support/major.js"
@@ -55,7 +55,7 @@ describe("Effect's fibers", () => {
       yield* local.set("parent")
       const stack = Effect.map(Effect.getFiberRefs, (refs) => refs.locals.get(local.ref).map(([, value]) => value))
       expect(yield* joined(Effect.fork, Effect.zipRight(local.set("child"), stack))).toEqual(["child", "parent"])
-      expect(yield* joined(Effect.fork, Effect.zipRight(local.reset("child"), stack))).toEqual(["child"])
+      expect(yield* joined(Effect.fork, Effect.zipRight(reset(local, "child"), stack))).toEqual(["child"])
     })
   )
 

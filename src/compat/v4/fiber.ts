@@ -99,11 +99,6 @@ export class FiberLocal<A> {
     return Effect.withFiberSucceed((fiber) => fiber.setContext(change(fiber.context)))
   }
 
-  /** `Context.add` alone can keep an earlier context beneath the new one. */
-  reset(value: A): Effect.Effect<void> {
-    return Effect.andThen(this.set(this.ref.defaultValue()), this.set(value))
-  }
-
   during<B, E, R, C, E2>(
     fiber: AnyFiber,
     value: A,
@@ -118,6 +113,10 @@ export class FiberLocal<A> {
     })
   }
 }
+
+/** `Context.add` alone can keep an earlier context beneath the new one. */
+export const reset = <A>(local: FiberLocal<A>, value: A): Effect.Effect<void> =>
+  Effect.andThen(local.set(local.ref.defaultValue()), local.set(value))
 
 /** Effect 4 empties the context of a fiber that ends. */
 export const dropperOf =

@@ -70,11 +70,6 @@ export const gen = ((...args: [never] | [unknown, never]) =>
 export const cause = <A, E, R>(effect: Effect<A, E, R>): Effect<Cause.Cause<E>, never, R> =>
   Four.matchCause(effect, { onFailure: (failure) => failure, onSuccess: () => Cause.empty })
 
-export const orDieWith =
-  <E>(f: (error: E) => unknown) =>
-  <A, R>(effect: Effect<A, E, R>): Effect<A, never, R> =>
-    Four.orDie(Four.mapError(effect, f))
-
 export const timeoutFail =
   <E2>({ duration, onTimeout }: { duration: number; onTimeout: () => E2 }) =>
   <A, E, R>(effect: Effect<A, E, R>): Effect<A, E | E2, R> =>

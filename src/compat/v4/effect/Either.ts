@@ -50,5 +50,3 @@ export const all = <A, E>(eithers: ReadonlyArray<Either<A, E>>): Either<Array<A>
   const failed = eithers.find(isLeft)
   return failed ? left(failed.left) : right(eithers.filter(isRight).map((each) => each.right))
 }
-
-export const getOrUndefined = <A, E>(either: Either<A, E>): A | undefined => getOrElse(either, () => undefined)
