@@ -20,14 +20,14 @@ const retrierOf = (budget) =>
 const withStore = (effect) => Effect.flatMap(Layer.build(Store.layerMemory), (store) => Effect.provide(effect, store))
 
 const ratio = (retries) => ({ ratio: 0, minPerSecond: retries / 100, window: "100 seconds" })
-const kinds = {
-  make: ratio,
-  refilling: (capacity) => ({ capacity, refill: 1, every: "1 hour" }),
-  shared: (retries) => ({ ...ratio(retries), name: "partners" })
-}
+const named = (retries) => ({ ...ratio(retries), name: "partners" })
 
-describe.each(Object.entries(kinds))("RetryBudget.%s", (kind, holding) => {
-  const budgetOf = (retries) => withStore(RetryBudget[kind](holding(retries)))
+describe.each([
+  ["make", RetryBudget.make, ratio],
+  ["refilling", RetryBudget.refilling, (capacity) => ({ capacity, refill: 1, every: "1 hour" })],
+  ["shared", RetryBudget.shared, named]
+])("RetryBudget.%s", (_, make, holding) => {
+  const budgetOf = (retries) => withStore(make(holding(retries)))
 
   it("keeps one origin's retries from another", () =>
     simulate(function* () {
@@ -53,7 +53,7 @@ describe.each(Object.entries(kinds))("RetryBudget.%s", (kind, holding) => {
 
 it("instances share a budget by origin, whichever each calls first", () =>
   simulate(function* () {
-    const instances = Effect.replicateEffect(retrierOf(RetryBudget.shared(kinds.shared(2))), 2)
+    const instances = Effect.replicateEffect(retrierOf(RetryBudget.shared(named(2))), 2)
     const [one, other] = yield* withStore(instances)
     expect(yield* Effect.all([one("a"), other("b"), other("a"), one("b")])).toEqual([2, 2, 0, 0])
   }))
