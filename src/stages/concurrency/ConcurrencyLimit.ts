@@ -11,6 +11,7 @@ import { type AdaptiveOptions, adaptiveOptions, adaptiveSettingsOf, describeAdap
 import { Permits, type PermitSettings } from "./permits.js"
 import { makeMember } from "../../store/member.js"
 import { SharedPermits } from "./sharedPermits.js"
+import { makeDependencyOf } from "../../kernel/dependencies.js"
 import { gauges, keyAndStoreEvents } from "../../kernel/metrics.js"
 import { describeQueue, type NewestFirst, queueOptions, queueSettingsOf } from "./queueOptions.js"
 import type { Store } from "../../store/service.js"
@@ -58,7 +59,7 @@ export interface SharedOptions<Mode extends OnStoreFailure = OnStoreFailure>
 export interface State {
   /** The permits in total. With `perKey`, those of one key; for an adaptive limit, of the key that changed last. */
   readonly limit: number
-  /** The key whose adaptive limit that is, if it is a key's. */
+  /** The key, or the origin after the first, whose adaptive limit that is. */
   readonly key?: string
   /** Permits in use in this process, over all keys. */
   readonly inFlight: number
@@ -206,7 +207,7 @@ export const sharedDescriptor = /* @__PURE__ */ Stage.define({
  *
  * Calls that are ignored, are paced by their caller or span a pause of the process are not timed. An error rate of up
  * to a half that a lower load does not cure is accepted as usual, and an outage takes the limit to `minLimit`. Overload
- * counts as lasting once a backlog is 5 seconds old.
+ * counts as lasting once a backlog is 5 seconds old. Each origin of an HTTP client has a limit and a queue of its own.
  *
  * @example
  * const search = yield* Policy.make([Timeout.make("2 seconds"), ConcurrencyLimit.adaptive()])
@@ -234,27 +235,20 @@ export const adaptiveDescriptor = /* @__PURE__ */ Stage.define({
       }
       setLimit(settings.initialLimit)
 
-      const keyless = new AdaptiveLimitSource(settings, setLimit)
       const byKey = new KeyTable<AdaptiveLimitSource>({
         maxKeys: settings.maxKeys,
         idleAt: () => Infinity,
         onEvict: () => reporter.announce({ _tag: "KeyEvicted" })
       })
-      const limitOf: PermitSettings["limitOf"] = (key, now) => {
-        if (key === undefined) return keyless
-        let source = byKey.get(key)
-        if (source === undefined) {
-          source = new AdaptiveLimitSource(stage.settings, (limit) => setLimit(limit, key))
-          byKey.set(key, source, now)
-        }
-        return source
-      }
-      const permits = new Permits(reporter, { ...settings, limitOf })
+      const create = (key?: string) => new AdaptiveLimitSource(stage.settings, (limit) => setLimit(limit, key))
+      const limitOf: PermitSettings["limitOf"] = (key, now) => byKey.obtain(key, now, create)
+      const common = byKey.obtain(undefined, 0, create)
+      const permits = new Permits(reporter, { ...settings, limitOf }, makeDependencyOf())
 
       stage.onReload((changed) => {
         byKey.resize(changed.maxKeys, 0)
-        for (const source of [keyless, ...byKey.values()]) source.configure(changed)
-        setLimit(keyless.rule.limit)
+        for (const source of byKey.values()) source.configure(changed)
+        setLimit(common.rule.limit)
         permits.configure({ ...changed, limitOf })
       })
       const state = () => ({ ...stateOf(permits, shown.limit), ...shown })

@@ -27,13 +27,13 @@ export interface PermitSettings {
   readonly perKey: boolean
   /** The most keys that may have calls running or waiting at once. */
   readonly maxKeys: number
-  /** Asked when a key comes into use, and again after `configure`. Without `perKey`, the key is `undefined`. */
+  /** Asked when a key comes into use, and again after `configure`. The common semaphore's key is `undefined`. */
   readonly limitOf: (key: string | undefined, now: number) => LimitSource
 }
 
 /** Notes a refusal by a key's own semaphore, which a server may blame on that caller. */
-const asKeysOwn = <A>(key: string | undefined, entry: Effect.Effect<A, Overloaded>): Effect.Effect<A, Overloaded> =>
-  key === undefined ? entry : Effect.tapError(entry, (error) => Effect.sync(() => keyOverloads.add(error)))
+const asKeysOwn = <A>(entry: Effect.Effect<A, Overloaded>): Effect.Effect<A, Overloaded> =>
+  Effect.tapError(entry, (error) => Effect.sync(() => keyOverloads.add(error)))
 
 /** The semaphore of one key, which tells its owner of every change. */
 class KeySemaphore extends PrioritySemaphore<LimitSource> {
@@ -66,7 +66,13 @@ export class Permits {
   readonly #showInFlight: Update
   readonly #room: WaitingRoom
 
-  constructor(reporter: Reporter, settings: PermitSettings) {
+  /** `keyOf` names a call's semaphore. */
+  constructor(
+    reporter: Reporter,
+    settings: PermitSettings,
+    private readonly keyOf: (call: Call, perKey: boolean) => string | undefined = (call, perKey) =>
+      perKey ? call.key : undefined
+  ) {
     this.#reporter = reporter
     this.#settings = settings
     this.#showInFlight = reporter.gauge(gauges.inFlight)
@@ -107,7 +113,7 @@ export class Permits {
     const { maxKeys, perKey, limitOf } = this.#settings
     this.#time = call.state.time
     const now = call.now()
-    const key = perKey ? call.key : undefined
+    const key = this.keyOf(call, perKey)
     let known = this.#semaphores.get(key)
     if (known === undefined) {
       if (this.keys >= maxKeys) return this.#reporter.refuse(call, Overloaded, { reason: "keys" })
@@ -128,7 +134,8 @@ export class Permits {
       })
     }
     if (ticket.state === "admitted") return proceed()
-    return Effect.flatMap(asKeysOwn(key, this.#room.awaitTurn(call, gate, ticket)), proceed)
+    const entry = this.#room.awaitTurn(call, gate, ticket)
+    return Effect.flatMap(perKey && call.key !== undefined ? asKeysOwn(entry) : entry, proceed)
   }
 
   /** Keeps the totals, and drops the semaphore of a key that falls idle. */
