@@ -3,18 +3,23 @@
  * and runs them both ways on fake timers.
  */
 import FakeTimers from "@sinonjs/fake-timers"
-import { AsyncLocalStorage } from "node:async_hooks"
-import { expect, it } from "vitest"
-import { Backoff, Breaker, ConcurrencyLimit, Hedge, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
-import { PromisePolicy } from "effect-resilience/promise"
+import { Effect, Layer, Random } from "effect"
+import { AsyncLocalStorage, AsyncResource } from "node:async_hooks"
+import { createServer } from "node:http"
+import { Duplex } from "node:stream"
+import { setTimeout as sleep } from "node:timers/promises"
+import { describe, expect, it, vi } from "vitest"
+import { Auto, Backoff, Breaker, ConcurrencyLimit, Hedge, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
+import { Middleware, PromisePolicy } from "effect-resilience/promise"
+import { Root } from "../../src/promise/root.js"
 import { seeded } from "../support/auto/dependency.js"
 import { never, transient } from "./support.js"
 
-const SEEDS = 300
+const SEEDS = 60
 const storage = new AsyncLocalStorage()
 const flush = () => new Promise((resolve) => setImmediate(resolve))
 
-const scenarioOf = (seed) => {
+const scenarioOf = (seed, isAuto) => {
   const random = seeded(seed)
   const pick = (...choices) => choices[Math.floor(random() * choices.length)]
   const some = (most, draw) => Array.from({ length: 1 + Math.floor(random() * most) }, draw)
@@ -27,49 +32,130 @@ const scenarioOf = (seed) => {
       Hedge.make({ after: millis(), budget: false }),
       Breaker.make({ consecutiveFailures: 3, openFor: millis() }),
       ConcurrencyLimit.make({ limit: pick(1, 3), queue: pick(0, 4) }),
-      RateLimit.make({ algorithm: "token-bucket", limit: 3, per: millis() })
+      RateLimit.make({ algorithm: "token-bucket", limit: 3, per: millis(), maxWait: pick(0, millis()) })
     )
-  const attempt = () => ({ does: pick("succeed", "succeed", "fail", "fail", "throw", "hang", "leave"), for: millis() })
+  const auto = () =>
+    Auto.make({ timeout: 8 * millis(), rateLimit: pick(undefined, undefined, { limit: 3, per: millis() }) })
+  const attempt = () => ({
+    does: pick("succeed", "succeed", "succeed", "fail", "fail", "throw", "hang", "leave"),
+    for: pick(0, millis(), millis(), millis()),
+    bodyFor: pick(0, 0, millis())
+  })
   const caller = () => ({
-    at: millis(),
+    at: pick(1, 10) * millis(),
     leavesAfter: pick(undefined, undefined, millis()),
     repeatable: pick(true, true, false, undefined),
     attempts: some(4, attempt)
   })
-  return { stages: some(5, stage), callers: some(6, caller), disposeAt: pick(4 * millis(), 2_000_000) }
+  return {
+    stages: isAuto ? [auto()] : some(5, stage),
+    // Auto queues and resends only once it has seen some calls.
+    callers: some(isAuto ? 40 : 12, caller),
+    disposeAt: pick(10 * millis(), 4_000_000)
+  }
 }
 
-const traceOf = async (seed, facts) => {
-  const { callers, disposeAt, stages } = scenarioOf(seed)
+const after = (millis, task) => (millis === 0 ? task() : setTimeout(() => task(), millis))
+
+/** `Middleware.fetch` waits on a real timer for the end of a body. Fake time stands still until that has fired. */
+let hasNewBody = false
+
+const responseOf = ({ bodyFor }) => {
+  hasNewBody ||= bodyFor > 0
+  const pull = (body) => new Promise((end) => after(bodyFor, end)).then(() => body.close())
+  return new Response(new ReadableStream({ pull }))
+}
+
+const settle = async () => {
+  for (let turn = 0; turn < 3; turn++) await flush()
+  if (!hasNewBody) return
+  hasNewBody = false
+  await sleep(1)
+  await settle()
+}
+
+const adviceIn = ({ headers, status }) => [status, ...["ratelimit", "retry-after-ms"].map((name) => headers.get(name))]
+
+/** Each way into a policy makes one call. `work` takes an attempt's signal, and gives its plan or a promise of that. */
+const entries = {
+  execute: (policy, work, { note, repeatable, signal }) =>
+    policy
+      .execute((attempt) => work(attempt.signal), { classify: () => note("is classified"), repeatable, signal })
+      .then(({ number }) => number),
+
+  "policy.fetch": async (policy, work, { repeatable, signal }) => {
+    const send = policy.fetchWith({ fetch: async (_, init) => responseOf(await work(init.signal)) })
+    const response = await send("http://peer.test/", { method: repeatable === true ? "GET" : "POST", signal })
+    return [response.status, await response.text()]
+  },
+
+  "Middleware.fetch": async (policy, work, { signal }) => {
+    const handle = Middleware.fetch(policy)(() => {
+      const plan = work(PromisePolicy.current().signal)
+      return plan instanceof Promise ? plan.then(responseOf) : responseOf(plan)
+    })
+    const response = await handle(new Request("http://server.test/", { signal }))
+    return [...adviceIn(response), await response.text()]
+  },
+
+  /** Node's server, on a connection in memory. The result is all that the client was sent. */
+  "Middleware.express": (policy, work, { signal }) => {
+    const admit = Middleware.express(policy)
+    const server = createServer((request, response) => {
+      response.sendDate = false
+      const answer = ({ bodyFor }) => after(bodyFor, response.writeHead(200).end.bind(response, "body"))
+      admit(request, response, () => {
+        const plan = work(PromisePolicy.current().signal)
+        return plan instanceof Promise ? plan.then(answer) : answer(plan)
+      })
+    })
+    let sent = ""
+    const socket = new Duplex({ read: () => {}, write: (chunk, _, done) => ((sent += chunk), done()) })
+    socket.on("finish", () => socket.destroy())
+    signal.addEventListener("abort", () => socket.destroy())
+    server.emit("connection", socket)
+    socket.push("GET / HTTP/1.1\r\nhost: server.test\r\nconnection: close\r\n\r\n")
+    return new Promise((resolve) => socket.on("close", () => resolve(sent)))
+  }
+}
+
+/** Like real ones, its timers keep the async context in which they were set. */
+const installClock = () => {
   const clock = FakeTimers.install({ toFake: ["setTimeout", "clearTimeout", "performance", "Date"] })
+  const fake = setTimeout
+  globalThis.setTimeout = Object.assign((task, millis) => fake(AsyncResource.bind(task), millis), fake)
+  return clock
+}
+
+const traceOf = async (enter, { callers, disposeAt, stages }) => {
+  const clock = installClock()
   const trace: Array<string> = []
-  const note = (...words) => void trace.push([clock.now, ...words].join(" "))
-  const policy = PromisePolicy.make(Policy.make(stages))
-  policy.on(({ _tag, stage, verdict }) => note("event", stage, _tag, verdict))
-  const isHedged = (await policy.snapshot()).stages.some(({ stage }) => stage === "hedge")
-  // A hedge starts from a timer, and fake ones keep no async context.
-  const context = () => (isHedged ? "" : storage.getStore())
+  const record = (...words) => void trace.push([clock.now, ...words].join(" "))
+  const policy = PromisePolicy.make(Policy.make(stages), { layer: Layer.setRandom(Random.make(1)) })
+  policy.on(({ _tag, stage, verdict }) => record("event", stage, _tag, verdict))
+  await policy.snapshot()
 
   const call = (name, { attempts, leavesAfter, repeatable }) => {
+    const note = (...words) => record(name, ...words, storage.getStore() === name ? "" : "in another's context")
     const controller = new AbortController()
     const leave = () => storage.run("another", () => controller.abort("left"))
     if (leavesAfter !== undefined) setTimeout(leave, leavesAfter)
     let started = 0
-    const work = ({ attempt, signal }) => {
-      const { does, for: millis } = attempts[started++ % attempts.length]
-      note(name, "starts", attempt, context())
-      signal.addEventListener("abort", () => note(name, "aborts", attempt, context()))
-      if (does === "throw") throw transient()
-      if (does === "leave") leave()
-      if (does === "hang" || does === "leave") return never()
+    const work = (signal) => {
+      const plan = { ...attempts[started++ % attempts.length], number: started }
+      note("starts", plan.number)
+      signal.addEventListener("abort", () => note("aborts", plan.number))
+      if (plan.does === "throw") throw transient()
+      if (plan.does === "leave") leave()
+      if (plan.does === "hang" || plan.does === "leave") return never()
+      if (plan.does === "succeed" && plan.for === 0) return plan
       return new Promise((resolve, reject) =>
-        setTimeout(() => (does === "fail" ? reject(transient()) : resolve(attempt)), millis)
+        after(plan.for, () => (plan.does === "fail" ? reject(transient()) : resolve(plan)))
       )
     }
-    const classify = () => note(name, "is classified", context())
-    policy.execute(work, { ...facts, classify, repeatable, signal: controller.signal }).then(
-      (value) => note(name, "gives", value),
-      (error) => note(name, "fails with", error.message ?? error)
+    enter(policy, work, { note, repeatable, signal: controller.signal }).then(
+      (value) => note("gives", value),
+      (error) => note("fails with", error.message ?? error)
     )
   }
 
@@ -77,15 +163,14 @@ const traceOf = async (seed, facts) => {
   let disposal = Promise.resolve()
   setTimeout(() => {
     disposal = policy.snapshot().then(({ stages }) => {
-      note("in flight", ...stages.map(({ state }) => state.inFlight))
+      record("in flight", ...stages.map(({ state }) => state.inFlight))
       return policy.dispose()
     })
   }, disposeAt)
   try {
     while (clock.countTimers() > 0) {
       clock.next()
-      await flush()
-      await flush()
+      await settle()
     }
     await disposal
   } finally {
@@ -94,9 +179,29 @@ const traceOf = async (seed, facts) => {
   return trace.sort()
 }
 
-it("does the same with and without a fiber", async () => {
-  for (let seed = 1; seed <= SEEDS; seed++) {
-    // A priority is a change of context, which takes a fiber.
-    expect(await traceOf(seed, {}), `seed ${seed}`).toEqual(await traceOf(seed, { priority: "normal" }))
-  }
+/** A root does without a fiber only if its effect opens a policy's call at once. */
+const withFibers = async (run) => {
+  const { start } = Root.prototype as { start: (this: Root, make: unknown) => void }
+  const spy = vi.spyOn(Root.prototype, "start").mockImplementation(function (this: Root, make) {
+    start.call(this, () => Effect.suspend(make))
+  })
+  return run().finally(() => spy.mockRestore())
+}
+
+describe.each(Object.entries(entries))("%s does the same with and without a fiber", (_, enter) => {
+  it.each([
+    ["random stages", false],
+    ["Auto", true]
+  ])("through %s", async (_, isAuto) => {
+    for (const method of ["error", "log"] as const) vi.spyOn(console, method).mockImplementation(() => {})
+    for (let seed = 1; seed <= SEEDS; seed++) {
+      const run = () => traceOf(enter, scenarioOf(seed, isAuto))
+      const trace = await run()
+      expect(trace, `seed ${seed}`).toEqual(await withFibers(run))
+      expect(
+        trace.filter((line) => /starts.*another/.test(line)),
+        `seed ${seed}`
+      ).toEqual([])
+    }
+  })
 })

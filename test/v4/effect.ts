@@ -142,7 +142,11 @@ export const Fiber = {
   interrupt: (fiber) => E.andThen(Four.Fiber.interrupt(fiber), Four.Fiber.await(fiber)),
   poll: (fiber) => E.sync(() => Four.Option.fromUndefinedOr(fiber.pollUnsafe()))
 }
-export const Layer = { ...LayerNames, unwrapScoped: Four.Layer.unwrap }
+export const Layer = {
+  ...LayerNames,
+  setRandom: (random) => Four.Layer.succeed(Four.Random.Random, random),
+  unwrapScoped: Four.Layer.unwrap
+}
 export const LogLevel = Object.fromEntries(Four.LogLevel.values.map((level) => [level, level]))
 
 const levelOf = (level) => {
