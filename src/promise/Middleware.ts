@@ -13,7 +13,8 @@ import { type GetHeader, readPriority } from "../lib/headers.js"
 import type { ResponseParts, UsualResponse } from "../transport/http/customResponse.js"
 import { quotaOf } from "../transport/quota.js"
 import type { HeaderOptions, Protocol, RequestOptions } from "../transport/requestOptions.js"
-import { Guard, handlerCallOf } from "./handlerCall.js"
+import { watchHonoErrors } from "./frameworkErrors.js"
+import { explainToItsCall, Guard, handlerCallOf } from "./handlerCall.js"
 import { NodeCall, NodeParts, passOn } from "./nodeCall.js"
 import type { PromisePolicy } from "./PromisePolicy.js"
 import { needingParsedBody } from "./unparsedBody.js"
@@ -156,25 +157,32 @@ export const fastify = <Request extends FastifyRequest = FastifyRequest>(
 }
 
 /**
- * Wraps a handler from `Request` to `Response`, such as a Hono app's `fetch`. Further arguments are passed on.
+ * Wraps a handler from `Request` to `Response`, or an app with one as its `fetch`. Further arguments are passed on.
+ *
+ * Pass a Hono app itself. Behind `app.fetch`, a refusal that an SDK has wrapped in an error of its own stays a 500.
  *
  * A response's body is read up to 64 KiB ahead. Its permits return once its source has ended, or has lain unread for 30
- * to 60 seconds. Hono only logs its handlers' errors, so `console.error` is watched for the rest of the event loop's turn
- * in which a handler meets a refusal or timeout. If the error behind Hono's default 500 wraps that, it is answered as such.
+ * to 60 seconds.
  *
  * @example
- * serve({ fetch: Middleware.fetch(admission)(app.fetch) })
+ * serve({ fetch: Middleware.fetch(admission)(app) })
  */
 export const fetch = (
   policy: PromisePolicy,
   options: Options<Request> = {}
 ): (<Given extends Request, Rest extends ReadonlyArray<unknown>>(
-  handler: (request: Given, ...rest: Rest) => Response | PromiseLike<Response>
+  handler:
+    | ((request: Given, ...rest: Rest) => Response | PromiseLike<Response>)
+    | { fetch(request: Given, ...rest: Rest): Response | PromiseLike<Response> }
 ) => (request: Given, ...rest: Rest) => Promise<Response>) => {
   const guard = new Guard(webProtocol, policy, options)
   return (handler) =>
     (request, ...rest) => {
-      const run = () => handler(request, ...rest)
+      const run = () => {
+        if (typeof handler === "function") return handler(request, ...rest)
+        watchHonoErrors(handler, explainToItsCall)
+        return handler.fetch(request, ...rest)
+      }
       try {
         const bindings = bind(request, rest[0])
         const serve = (skips: boolean) => (skips ? run() : new WebCall(guard, request, run, bindings).serve())
