@@ -20,8 +20,8 @@ if (major === undefined) {
 const { Duration, Effect, ours } = await load(major === "4" ? 4 : 3)
 const { Policy, RateLimit } = ours
 const keys = Array.from({ length: 10_000 }, (_, index) => `user-${index}`)
-const ROUNDS = { count: 20_000, rounds: 15, now: cpuMillis }
-const SLOW_ROUNDS = { ...ROUNDS, count: keys.length, rounds: 9 }
+const ROUNDS = { count: keys.length, rounds: 41, now: cpuMillis }
+const SLOW_ROUNDS = { ...ROUNDS, rounds: 21 }
 
 const limiterOf = (limit: number) => {
   const period = algorithm === "calendar" ? { every: "month" } : { per: "1 hour" }

@@ -71,7 +71,7 @@ const compare = async (label: string, store: RedisEntry.RedisStore.Options, stor
             runtime.runPromise(Effect.replicateEffect(ourCaller(count / callers), callers, { concurrency: callers })),
           theirs: (count) => Promise.all(Array.from({ length: callers }, () => theirCaller(count / callers)))
         },
-        callers === 1 ? { count: 1000, rounds: 15 } : { count: 8000 }
+        callers === 1 ? { count: 100, rounds: 301 } : { count: 8000 }
       )
       printRatio(`${label}, ${outcome}, ${callers} at once / rate-limiter-flexible`, ours, theirs, atMost)
       if (hasFloor) printRatio("  an Effect that sends its three commands / the same", floor, theirs)
