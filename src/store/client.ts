@@ -4,7 +4,6 @@
  */
 import type { Reporter } from "../kernel/reporter.js"
 import { type AnyFiber, timeOf } from "../kernel/time.js"
-import type { Task } from "../lib/runAll.js"
 import { type Kind, type Operation, probe, StoreFailure, type StoreKey, UnusableStore } from "./operation.js"
 import { CLOSED, type Service } from "./service.js"
 import { type Done, PendingRequest, RequestTimeouts } from "./requestTimeouts.js"
@@ -17,7 +16,6 @@ const RECONNECT_AFTER_MILLIS = 3000
 const REMINDER_MILLIS = 60_000
 
 export class StoreClient {
-  readonly #store: Service
   readonly #reporter: Reporter
   readonly #timeouts: RequestTimeouts
   /** The servers whose operations fail at once. A store that is not a cluster has one, named `undefined`. */
@@ -27,43 +25,38 @@ export class StoreClient {
   #remindAt = -Infinity
 
   constructor(
-    store: Service,
+    readonly store: Service,
     reporter: Reporter,
     /** A reload may change it. */
     public timeoutMillis: number
   ) {
-    this.#store = store
     this.#reporter = reporter
     this.#timeouts = new RequestTimeouts(store.timeouts)
   }
 
   /** Throws if the store is known not to allow this kind of stage. */
   require(kind: Kind): void {
-    const failure = this.#store.forbidden.get(kind)
+    const failure = this.store.forbidden.get(kind)
     if (failure !== undefined) throw new UnusableStore(failure)
   }
 
   get isEmbedded(): boolean {
-    return this.#store.backend.isEmbedded === true
+    return this.store.backend.isEmbedded === true
   }
 
   get hasUnixClock(): boolean {
-    return this.#store.backend.hasUnixClock === true
-  }
-
-  get beforeClose(): Set<Task> {
-    return this.#store.beforeClose
+    return this.store.backend.hasUnixClock === true
   }
 
   /** `false` while the operations on any key fail at once. */
   get isAvailable(): boolean {
-    return this.#outages.size === 0 && !this.#store.isClosed
+    return this.#outages.size === 0 && !this.store.isClosed
   }
 
   /** Why operations on a key fail at once, if they do. */
   outageOf(key: StoreKey): StoreFailure | undefined {
-    if (this.#store.isClosed) return CLOSED
-    return this.#outages.size === 0 ? undefined : this.#outages.get(this.#store.backend.nodeOf?.(key))
+    if (this.store.isClosed) return CLOSED
+    return this.#outages.size === 0 ? undefined : this.#outages.get(this.store.backend.nodeOf?.(key))
   }
 
   /** Starts an operation. `done` is called exactly once, perhaps before this returns. `fiber` lends its clock. */
@@ -76,12 +69,10 @@ export class StoreClient {
   ): void {
     const finish: Done<Output> = (result) => {
       if (result instanceof StoreFailure) this.#failed(fiber, key, result)
-      else if (this.#outages.size === 0 && (this.#hasFailed || this.#store.isFailing)) this.#recovered()
+      else if (this.#outages.size === 0 && (this.#hasFailed || this.store.isFailing)) this.#recovered()
       done?.(result)
     }
-    const outage = this.outageOf(key)
-    if (outage !== undefined) return finish(outage)
-    this.#execute(new PendingRequest(fiber, operation, key, input, this.timeoutMillis, finish), this.#timeouts)
+    this.sendAside(fiber, operation, key, input, finish)
   }
 
   /** Like `send`, for an operation that no call depends on. Its failure is not reported, and begins no outage. */
@@ -98,7 +89,7 @@ export class StoreClient {
   }
 
   #execute<Input, Output>(request: PendingRequest<Input, Output>, timeouts: RequestTimeouts): void {
-    this.#store.backend.execute(request)
+    this.store.backend.execute(request)
     if (!request.isSettled) timeouts.add(request as PendingRequest)
   }
 
@@ -114,9 +105,9 @@ export class StoreClient {
     this.#hasFailed = true
     // Other commands may succeed beside one that is denied, and the log would then alternate between lost and back.
     if (misconfiguration !== undefined) this.#logMisconfiguration(fiber, failure)
-    else if (!this.#store.isFailing) {
+    else if (!this.store.isFailing) {
       this.#reporter.log("warning", `the shared store is unavailable (${reason})`)
-      this.#store.isFailing = true
+      this.store.isFailing = true
     }
     this.#beginOutage(fiber, key, failure)
   }
@@ -132,17 +123,17 @@ export class StoreClient {
   #recovered(): void {
     if (this.#hasFailed) this.#reporter.announce({ _tag: "StoreRecovered" })
     this.#hasFailed = false
-    if (!this.#store.isFailing || this.#store.outages.size > 0) return
-    this.#store.isFailing = false
+    if (!this.store.isFailing || this.store.outages.size > 0) return
+    this.store.isFailing = false
     this.#reporter.log("info", "the shared store is back")
   }
 
   /** Probes the key that failed, until its server answers within the timeout or the key has moved to another. */
   #beginOutage(fiber: AnyFiber, key: StoreKey, failure: StoreFailure): void {
-    const { backend, outages } = this.#store
+    const { backend, outages } = this.store
     const node = backend.nodeOf?.(key)
     const time = timeOf(fiber)
-    const timeouts = new RequestTimeouts(this.#store.timeouts)
+    const timeouts = new RequestTimeouts(this.store.timeouts)
     const outage = { stop: (): void => {} }
     let connectedAt = time.now()
     const probeAfter = (gapMillis: number): void => {
@@ -156,7 +147,7 @@ export class StoreClient {
     }
     const runningMillisSince = (at: number) => time.now() - at - time.pausedMillisSince(at)
     const judge = (failed: StoreFailure | undefined, sentAt: number, gapMillis: number): void => {
-      if (this.#store.isClosed) return
+      if (this.store.isClosed) return
       const isWell = failed === undefined && runningMillisSince(sentAt) <= this.timeoutMillis
       if (isWell || backend.nodeOf?.(key) !== node) {
         this.#outages.delete(node)

@@ -11,7 +11,7 @@ import { StoreClient } from "./client.js"
 import type { MemberSettings } from "./options.js"
 import type { Kind, Operation, StoreKey } from "./operation.js"
 import type { Done } from "./requestTimeouts.js"
-import { type Service, Store } from "./service.js"
+import { Store } from "./service.js"
 import { type AnyFiber, type Cancel, type Time, timeOf } from "../kernel/time.js"
 import type { Signal } from "./pendingAnswer.js"
 
@@ -23,14 +23,12 @@ const LONGEST_RELEASE_WAIT_MILLIS = 100
 export class Member {
   /** Not from Effect's `Random`, which two processes may have seeded alike. It decides nothing. */
   readonly #id = crypto.randomUUID().slice(-17).replace("-", "")
-  readonly #store: Service
   readonly client: StoreClient
   readonly #fiber: AnyFiber
   readonly #time: Time
   #names = 0
 
-  constructor(store: Service, client: StoreClient, fiber: AnyFiber) {
-    this.#store = store
+  constructor(client: StoreClient, fiber: AnyFiber) {
     this.client = client
     this.#fiber = fiber
     this.#time = timeOf(fiber)
@@ -50,7 +48,7 @@ export class Member {
   }
 
   get isStoreClosed(): boolean {
-    return this.#store.isClosed
+    return this.client.store.isClosed
   }
 
   configure(settings: MemberSettings): void {
@@ -120,5 +118,5 @@ export const makeMember = (reporter: Reporter, settings: MemberSettings): Effect
   Effect.zipWith(
     Store,
     frozenFiber,
-    (store, fiber) => new Member(store, new StoreClient(store, reporter, settings.storeTimeoutMillis), fiber)
+    (store, fiber) => new Member(new StoreClient(store, reporter, settings.storeTimeoutMillis), fiber)
   )

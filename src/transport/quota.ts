@@ -5,6 +5,7 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type { Charge, Quota as Standing } from "../kernel/call.js"
 import { readContext } from "../kernel/context.js"
+import { chargesFrom } from "../stages/rate-limit/charge.js"
 import { type ServerCall, serverCallOf } from "./serverCall.js"
 
 /** The request's tightest rate limit, as it stood once the request had been charged. */
@@ -22,9 +23,6 @@ export interface Quota {
 }
 
 const UNLIMITED = { limit: Infinity, remaining: Infinity, resetAfterMillis: 0 }
-
-const chargesFrom = (charge: Charge | undefined): ReadonlyArray<Charge> =>
-  charge === undefined ? [] : [charge, ...chargesFrom(charge.outer)]
 
 /** Of nested middlewares it is the innermost with a rate limit, so that a login does not reset the limit of a whole site. */
 export const quotaOf = (call: ServerCall | undefined): Quota => {

@@ -2,7 +2,7 @@
  * What an admitted call was charged, and its correction once the work knows the true cost.
  */
 import * as Effect from "effect/Effect"
-import type { CallContext, Charge, ChargedCall, Costs } from "../../kernel/call.js"
+import type { CallContext, Charge, Costs } from "../../kernel/call.js"
 import { contextOf } from "../../kernel/context.js"
 import { checkOf } from "../../kernel/options.js"
 import { isGroupValue } from "../../kernel/readOptions.js"
@@ -164,17 +164,15 @@ export const checkedAmounts = (owner: string, { cost, costs = {} }: Settlement):
 const isSettlement = (given: unknown): boolean =>
   isGroupValue(given) && ("cost" in given || "costs" in given || Object.keys(given).length === 0)
 
-const chargesOf = (call: ChargedCall): ReadonlyArray<Charge> => {
-  const charges: Array<Charge> = []
-  for (let charge = call.charge; charge !== undefined; charge = charge.outer) charges.push(charge)
-  return charges
-}
+/** A charge, and those of the limiters around its own. */
+export const chargesFrom = (charge: Charge | undefined): ReadonlyArray<Charge> =>
+  charge === undefined ? [] : [charge, ...chargesFrom(charge.outer)]
 
 /** Each unit goes to the innermost policy that limits it. */
 const settleFrom = (context: CallContext, amounts: Amounts): Effect.Effect<void> => {
   const call = context.call ?? context.endedCall
   if (call === undefined || amounts.size === 0) return Effect.void
-  const charges = chargesOf(call)
+  const charges = chargesFrom(call.charge)
   const rest = new Map([...amounts].filter(([unit]) => !charges.some((charge) => charge.counts(unit))))
   return Effect.zipRight(
     Effect.forEach(charges, (charge) => charge.settle(call.record, amounts), { discard: true }),

@@ -61,14 +61,14 @@ export class Plans {
     this.#settings = settings
     this.#byObject = new WeakMap()
     this.#entries ??= new KeyTable({ maxKeys: settings.maxKeys, idleAt: ({ expiresAt }) => expiresAt })
-    for (const entry of this.#entries.values()) this.#expire(entry)
+    for (const entry of this.#entries.values()) entry.expiresAt = -Infinity
     this.#entries.resize(settings.maxKeys, 0)
   }
 
   /** Has the key's next call look its plan up again. */
   refresh(key: string | undefined): void {
     const entry = key === undefined ? undefined : this.#entries.peek(key)
-    if (entry !== undefined) this.#expire(entry)
+    if (entry !== undefined) entry.expiresAt = -Infinity
   }
 
   appliesTo(key: string | undefined): key is string {
@@ -111,10 +111,6 @@ export class Plans {
       listeners.add(wake)
       return Effect.sync(leave)
     })
-  }
-
-  #expire(entry: Entry): void {
-    entry.expiresAt = -Infinity
   }
 
   #lookUp(fiber: AnyFiber, key: string, lookup: Effect.Effect<unknown, unknown>, last: Entry | undefined): Entry {

@@ -152,7 +152,7 @@ export class Leases {
     const end = (done?: () => void) => {
       holding.lease = undefined
       cancel()
-      this.client.beforeClose.delete(end)
+      this.client.store.beforeClose.delete(end)
       // The store applies an operation within its timeout or not at all.
       const age = toMicros(time.now() + this.client.timeoutMillis) - sentAt
       const cost = new Map(limits.units.map((unit, index) => [unit, -returnable(limits, unit, left[index]!, age)]))
@@ -162,6 +162,6 @@ export class Leases {
     }
     const cancel: Cancel = time.setTimer(fiber, millisUntil(endsAt, toMicros(time.now())), () => end())
     holding.lease = { ...terms, end }
-    this.client.beforeClose.add(end)
+    this.client.store.beforeClose.add(end)
   }
 }
