@@ -16,9 +16,8 @@ import { captureRuntime, CURRENT_FIBER, endedFiberOf, forkInCaller, manage, wake
 import { type AnyFiber, causeOfRejection, interrupt } from "./fiber.js"
 
 export interface Runner {
-  readonly isBuilt: boolean
-  /** Once it is built: calls `f` without starting a fiber, as if an ended one of the runtime's were running. */
-  asFiber<A, B>(f: (argument: A) => B, argument: A): B
+  /** An ended fiber that has the runtime's services, once that is built. */
+  readonly standIn: AnyFiber | undefined
   /** Starts a fiber at once, or as soon as the runtime is built. The result interrupts it. */
   run<A>(
     effect: Effect.Effect<A, unknown, unknown>,
@@ -30,23 +29,17 @@ export interface Runner {
 
 const host = globalThis as { [CURRENT_FIBER]?: AnyFiber | undefined }
 
-const asFiber = <A, B>(fiber: AnyFiber, f: (argument: A) => B, argument: A): B => {
+/** Makes a fiber the running one without running it, and gives the one before. */
+export const setRunningFiber = (fiber: AnyFiber | undefined): AnyFiber | undefined => {
   const before = host[CURRENT_FIBER]
   host[CURRENT_FIBER] = fiber
-  try {
-    return f(argument)
-  } finally {
-    host[CURRENT_FIBER] = before
-  }
+  return before
 }
 
 /** The runners of one layer share its build, which is released when the last of them is disposed. */
 const memoMaps = new WeakMap<object, Layer.MemoMap>()
 
-/**
- * Begins to build the layer, and then to run `setUp` in a scope that lasts until `dispose`. `onBuilt` is given the ended
- * fiber of `asFiber`.
- */
+/** Begins to build the layer, and then to run `setUp` in a scope that lasts until `dispose`. */
 export const makeRunner = (
   setUp: Effect.Effect<unknown, unknown, unknown>,
   layer: Layer.Layer<never, unknown> | undefined,
@@ -120,10 +113,9 @@ export const makeRunner = (
   }
 
   return {
-    get isBuilt() {
-      return standIn !== undefined
+    get standIn() {
+      return standIn
     },
-    asFiber: (f, argument) => asFiber(standIn!, f, argument),
     run,
     dispose: () => managed.dispose()
   }

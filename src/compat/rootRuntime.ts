@@ -12,7 +12,7 @@ import * as Runtime from "effect/Runtime"
 import * as RuntimeFlags from "effect/RuntimeFlags"
 import * as Scheduler from "effect/Scheduler"
 import { asyncScope } from "./asyncHooks.js"
-import { type AnyFiber, stackOf } from "./fiber.js"
+import { type AnyFiber, type FiberLocal, stackOf } from "./fiber.js"
 import { startFiber } from "./forks.js"
 import { EagerScheduler } from "./scheduler.js"
 
@@ -75,6 +75,12 @@ export const forkInCaller = <A>(
 
 /** A fiber that has ended, and keeps the runtime's services. */
 export const endedFiberOf = (runtime: Runtime.Runtime<unknown>): AnyFiber => Runtime.runFork(runtime)(Effect.void)
+
+/** From now on, an ended fiber's value of a local is whatever `current` gives. */
+export const overrideLocal = <A>(fiber: AnyFiber, local: FiberLocal<A>, current: () => A): void => {
+  const own = fiber.getFiberRef.bind(fiber)
+  fiber.getFiberRef = (ref) => ((ref as unknown) === local.ref ? (current() as never) : own(ref))
+}
 
 /** Calls `wake`, and runs the fibers that it resumes. */
 export const wakeNow = (wake: () => void): void => eager.runNow(wake)

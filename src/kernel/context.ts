@@ -118,14 +118,6 @@ export const calledBy = (caller: RemoteCaller, context: CallContext, now: number
   return new ContextRecord(deadline, priority, context.call, context.mayWait, context.observer)
 }
 
-export const withRemoteCaller = <A, E, R>(
-  effect: Effect.Effect<A, E, R>,
-  caller: RemoteCaller
-): Effect.Effect<A, E, R> =>
-  caller.timeoutMillis === undefined && caller.priority === undefined
-    ? effect
-    : changeContext(effect, (context, now) => calledBy(caller, context, now))
-
 /** For a server whose answer has begun to stream: its timeouts and its caller's deadline end here. */
 export const liftDeadline = (call: Call): void => {
   const { state } = call

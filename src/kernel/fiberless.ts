@@ -1,10 +1,11 @@
 /**
- * A promise's call opens under a stand-in, an ended fiber that lends it a clock and services, and gets a fiber of its own
+ * A promise's call opens under a stand-in, an ended fiber that lends it a clock, services and its context, and gets a fiber of its own
  * only when a step needs one (`promise/root.ts`). These let a stage wait, and run effects side by side, without one.
  */
 import type * as Effect from "effect/Effect"
 import * as Effectable from "effect/Effectable"
 import * as Exit from "effect/Exit"
+import { type CallContext, calledBy, changeContext, type RemoteCaller } from "./context.js"
 import type { AnyFiber } from "./time.js"
 
 /** A wait that needs no fiber. */
@@ -64,9 +65,28 @@ export abstract class Wait<A, E = never> extends Effectable.Class<A, E> {
   }
 }
 
+/** An effect under its caller's deadline and priority. It shows its parts, so that they can apply without a fiber. */
+export class WithCaller<A, E, R> extends Effectable.Class<A, E, R> {
+  constructor(
+    readonly inner: Effect.Effect<A, E, R>,
+    readonly caller: RemoteCaller
+  ) {
+    super()
+  }
+
+  commit(): Effect.Effect<A, E, R> {
+    return changeContext(this.inner, (context, now) => calledBy(this.caller, context, now))
+  }
+
+  asEffect(): Effect.Effect<A, E, R> {
+    return this.commit()
+  }
+}
+
 /** Starts an effect at once, as a promise's call is started. */
 type Start = (
   effect: Effect.Effect<unknown, unknown, unknown>,
+  context: CallContext,
   onExit: (exit: Exit.Exit<unknown, unknown>) => void
 ) => { stop(): void }
 

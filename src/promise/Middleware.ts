@@ -13,9 +13,9 @@ import { type GetHeader, readPriority } from "../lib/headers.js"
 import type { ResponseParts, UsualResponse } from "../transport/http/customResponse.js"
 import { quotaOf } from "../transport/quota.js"
 import type { HeaderOptions, Protocol, RequestOptions } from "../transport/requestOptions.js"
-import { watchHonoErrors } from "./frameworkErrors.js"
+import { type Reply, watchHonoErrors } from "./frameworkErrors.js"
 import { explainToItsCall, Guard, handlerCallOf } from "./handlerCall.js"
-import { NodeCall, NodeParts, passOn } from "./nodeCall.js"
+import { NodeCall, passOn } from "./nodeCall.js"
 import type { PromisePolicy } from "./PromisePolicy.js"
 import { needingParsedBody } from "./unparsedBody.js"
 import { WebCall } from "./webCall.js"
@@ -63,22 +63,19 @@ const headerOf = ({ headers }: AnyRequest): GetHeader => {
   }
 }
 
-const protocolOf = (owner: string): Protocol<NodeRequest> => ({
+const protocolOf = <R extends AnyRequest>(owner: string, pathOf: (request: R) => string): Protocol<R> => ({
   owner,
   isHttp: true,
   headerOf,
-  // Express takes the path at which a middleware is mounted out of `url`.
-  pathOf: (request) => (request as { readonly originalUrl?: string }).originalUrl ?? request.url ?? "",
+  pathOf,
   addresses: { keyOf: clientAddress, inRanges }
 })
 
-const webProtocol: Protocol<Request> = {
-  owner: "Middleware.fetch",
-  isHttp: true,
-  headerOf,
-  pathOf: ({ url }) => new URL(url).pathname,
-  addresses: { keyOf: (options) => clientAddress(options), inRanges }
-}
+/** Express takes the path at which a middleware is mounted out of `url`. */
+const nodePathOf = (request: NodeRequest & { readonly originalUrl?: string }) =>
+  request.originalUrl ?? request.url ?? ""
+
+const webPathOf = ({ url }: Request) => new URL(url).pathname
 
 const nodeMiddleware = <Request extends NodeRequest>(
   owner: string,
@@ -87,10 +84,11 @@ const nodeMiddleware = <Request extends NodeRequest>(
 ) => {
   const cost = needingParsedBody(owner, "cost", options.cost)
   const costs = needingParsedBody(owner, "costs", options.costs)
-  const guard = new Guard<Request>(protocolOf(owner), policy, { ...options, cost, costs })
-  return (request: Request, node: NodeParts, next: Next): void => {
-    const serve = (skips: boolean) => (skips ? next() : new NodeCall(guard, request, node, next).serve())
-    const fail = (error: unknown) => passOn(error, node.response, next)
+  const guard = new Guard<Request>(protocolOf(owner, nodePathOf), policy, { ...options, cost, costs })
+  return (request: Request, raw: IncomingMessage, response: ServerResponse, next: Next, reply?: Reply): void => {
+    const serve = (skips: boolean) =>
+      skips ? next() : new NodeCall(guard, request, raw, response, next, reply).serve()
+    const fail = (error: unknown) => passOn(error, response, next)
     let skips
     try {
       skips = guard.skips(request)
@@ -115,7 +113,7 @@ export const express = <Request extends NodeRequest = NodeRequest>(
   const serve = nodeMiddleware("Middleware.express", policy, options)
   return (request, response, next) => {
     prepareExpressObjects(request, response)
-    serve(request, new NodeParts(request as object as IncomingMessage, response as ServerResponse), next)
+    serve(request, request as object as IncomingMessage, response as ServerResponse, next)
   }
 }
 
@@ -146,7 +144,7 @@ export const fastify = <Request extends FastifyRequest = FastifyRequest>(
 ): FastifyPlugin<NoInfer<Request>> => {
   const serve = nodeMiddleware("Middleware.fastify", policy, options)
   const hook = (request: Request, reply: FastifyReply, done: Next) =>
-    serve(request, new NodeParts(request.raw as IncomingMessage, reply.raw as ServerResponse, reply), done)
+    serve(request, request.raw as IncomingMessage, reply.raw as ServerResponse, done, reply)
   const plugin = (first: Request | { readonly addHook: unknown }, second: unknown, done: Next) => {
     if (!("addHook" in first)) return hook(first, second as FastifyReply, done)
     ;(first as { addHook(name: string, f: unknown): void }).addHook("onRequest", hook)
@@ -175,7 +173,7 @@ export const fetch = (
     | ((request: Given, ...rest: Rest) => Response | PromiseLike<Response>)
     | { fetch(request: Given, ...rest: Rest): Response | PromiseLike<Response> }
 ) => (request: Given, ...rest: Rest) => Promise<Response>) => {
-  const guard = new Guard(webProtocol, policy, options)
+  const guard = new Guard(protocolOf("Middleware.fetch", webPathOf), policy, options)
   return (handler) =>
     (request, ...rest) => {
       const run = () => {

@@ -15,7 +15,7 @@ import { retryAfterOfError } from "../kernel/verdict.js"
 import type * as Policy from "../Policy.js"
 import * as Charge from "../stages/rate-limit/charge.js"
 import * as Drain from "../transport/Drain.js"
-import { Bridge, type BridgeOptions, rejectionOf, withBridge } from "./bridge.js"
+import { Bridge, type BridgeOptions, bridges, rejectionOf } from "./bridge.js"
 import { type Attempt, type Call, execute } from "./execute.js"
 import { type Fetch, type FetchOptions, makeFetch } from "./fetch.js"
 import { listen } from "./listen.js"
@@ -104,7 +104,8 @@ export const make: {
     isDraining: () => bridge.run(Drain.isDraining),
     dispose: () => bridge.dispose()
   }
-  return withBridge(policy, bridge)
+  bridges.set(policy, bridge)
+  return policy
 }
 
 /** The deadline, priority and signal of the attempt or request that the calling code is part of. */

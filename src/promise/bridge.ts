@@ -9,8 +9,7 @@ import * as Scope from "effect/Scope"
 import { makeRunner, type Runner, thrownBy } from "../compat/promise.js"
 import { ambient, linkFibers, within } from "../kernel/ambient.js"
 import type { CallContext } from "../kernel/call.js"
-import { currentContext, NO_CONTEXT } from "../kernel/context.js"
-import { standIns } from "../kernel/fiberless.js"
+import { NO_CONTEXT } from "../kernel/context.js"
 import { checkOf } from "../kernel/options.js"
 import { isPolicy, type Policy } from "../kernel/policy.js"
 import type { AnyFiber } from "../kernel/time.js"
@@ -18,7 +17,7 @@ import { isInterruption } from "../kernel/verdict.js"
 import { IntrusiveList } from "../lib/linkedList.js"
 import { make as makePolicy, type Options } from "../Policy.js"
 import { noteHandlerError } from "../transport/serverCall.js"
-import { Root } from "./root.js"
+import { Root, useStandIn } from "./root.js"
 import { onAbort } from "./signals.js"
 
 type AnyExit = Exit.Exit<unknown, unknown>
@@ -81,12 +80,7 @@ export class Bridge {
       for (const task of this.#onBuilt) task(built)
       this.#onBuilt.clear()
     })
-    const lend = (standIn: AnyFiber) =>
-      standIns.set(standIn, (effect, onExit) => {
-        const root = new Root(this.#runner!, onExit)
-        root.start(() => effect)
-        return root
-      })
+    const lend = (standIn: AnyFiber) => useStandIn(standIn, () => this.#runner!)
     return within(NO_CONTEXT, () => makeRunner(Effect.catchAllDefect(setUp, explainMissing), layer, lend))
   }
 
@@ -108,7 +102,7 @@ export class Bridge {
       onExit(stoppedBy(signal))
       return undefined
     }
-    const root = new Root((this.#runner ??= this.#build()), (exit) => {
+    const root = new Root((this.#runner ??= this.#build()), context, (exit) => {
       unlisten?.()
       this.#running.unlink(root)
       if (this.#running.size === 0) this.#onIdle?.()
@@ -119,8 +113,7 @@ export class Bridge {
     })
     const unlisten = signal && onAbort(signal, () => root.stop())
     this.#running.append(root)
-    const used = () => use(this.#policy!)
-    root.start(context === NO_CONTEXT ? used : () => Effect.flatMap(currentContext.set(context), used))
+    root.start(() => use(this.#policy!))
     return root
   }
 
@@ -154,12 +147,8 @@ export class Bridge {
   }
 }
 
-const bridges = new WeakMap<object, Bridge>()
-
-export const withBridge = <P extends object>(policy: P, bridge: Bridge): P => {
-  bridges.set(policy, bridge)
-  return policy
-}
+/** By the `PromisePolicy` that each serves. */
+export const bridges: WeakMap<object, Bridge> = new WeakMap()
 
 export const bridgeOf = (owner: string, policy: object): Bridge =>
   bridges.get(policy) ?? checkOf(owner).refuse("policy", policy, "the result of PromisePolicy.make")

@@ -4,8 +4,9 @@
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import type { CallOptions, TransportHooks } from "../kernel/call.js"
-import { type Level, levels, withRemoteCaller } from "../kernel/context.js"
+import { type Level, levels } from "../kernel/context.js"
 import { failureRules } from "../kernel/failureRules.js"
+import { WithCaller } from "../kernel/fiberless.js"
 import type { Common } from "../kernel/optionKinds.js"
 import { checkOf } from "../kernel/options.js"
 import type { Policy } from "../kernel/policy.js"
@@ -66,7 +67,8 @@ export const underCall = <A, E, R>(
   effect: Effect.Effect<A, E, R>
 ): Effect.Effect<A, E, R> => {
   if (typeof f !== "function") check.refuse("work", f, "a function that starts the work, and not its result")
-  return withRemoteCaller(effect, {
+  if (deadline === undefined && priority === undefined) return effect
+  return new WithCaller(effect, {
     timeoutMillis: deadline === undefined ? undefined : check.millis("deadline", deadline, { min: 0, infinite: true }),
     priority: priority === undefined ? undefined : check.oneOf("priority", priority, levels)
   })

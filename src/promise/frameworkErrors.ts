@@ -20,6 +20,7 @@ export const watchExpressErrors = (request: object, explain: Explain): void => {
 }
 
 export interface Reply {
+  getHeaders(): object
   send(payload: unknown): unknown
 }
 

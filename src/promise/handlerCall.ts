@@ -28,18 +28,16 @@ type Respond<Request> = (problem: Problem, request: Request, usual: UsualRespons
 /** What the requests of one middleware share. */
 export class Guard<Request> {
   readonly bridge: Bridge
-  readonly respond: Respond<Request> | undefined
   /** Set once `skips` has answered for the first request, since the policy is built on first use. */
   server: Server<Request, unknown> | undefined
 
   constructor(
     private readonly protocol: Protocol<Request>,
     policy: object,
-    private readonly options: AnyOptions<Request> & { readonly respond?: Respond<Request> | undefined }
+    readonly options: AnyOptions<Request> & { readonly respond?: Respond<Request> | undefined }
   ) {
     checkOptions(protocol, options)
     this.bridge = bridgeOf(protocol.owner, policy)
-    this.respond = options.respond
   }
 
   /** Whether a request goes straight to its handler. Every request is asked about before its call starts. */
@@ -171,13 +169,13 @@ export abstract class HandlerCall<Request extends object, A extends Answer> impl
     const isOwn = call.owns(problem)
     if (isOwn && isRefusal(problem)) call.noteRefusal()
     const usual = problemResponse(problem, isOwn, call.settings.retryAfterMillis)
-    return this.guard.respond === undefined ? usual : this.#customised(problem, usual)
+    return this.guard.options.respond === undefined ? usual : this.#customised(problem, usual)
   }
 
   async #customised(problem: Problem, usual: ProblemResponse): Promise<ProblemResponse> {
     try {
       const { detail, status } = usual
-      const given = await this.guard.respond!(forClient(problem), this.request, { status, detail })
+      const given = await this.guard.options.respond!(forClient(problem), this.request, { status, detail })
       if (!isWebResponse(given)) return withParts(usual, given)
       return { ...withParts(usual, await partsOf(given, usual)), cookies: given.headers.getSetCookie() }
     } catch (error) {

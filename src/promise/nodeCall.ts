@@ -24,15 +24,6 @@ type Methods = Record<"writeHead" | "write" | "end" | "destroy", Method>
 
 export type Next = (error?: Error) => unknown
 
-/** A request as Node has it. Fastify also has a `reply`, which keeps the headers until they are sent. */
-export class NodeParts {
-  constructor(
-    readonly request: IncomingMessage,
-    readonly response: ServerResponse,
-    readonly reply?: (Reply & { getHeaders(): object }) | undefined
-  ) {}
-}
-
 const SERVER_ERROR: ProblemResponse = {
   status: 500,
   headers: { "content-type": "text/plain" },
@@ -54,7 +45,6 @@ const callBack = (args: ReadonlyArray<unknown>, error?: Error): void => {
 }
 
 export class NodeCall<Request extends object> extends HandlerCall<Request, Answer> implements CloseListener {
-  readonly #response: ServerResponse
   /** The response as the middleware found it. */
   readonly #original: Methods
   readonly #earlierHeaders: OutgoingHttpHeaders
@@ -72,18 +62,20 @@ export class NodeCall<Request extends object> extends HandlerCall<Request, Answe
   constructor(
     guard: Guard<Request>,
     request: Request,
-    private readonly node: NodeParts,
-    private readonly next: Next
+    private readonly raw: IncomingMessage,
+    private readonly response: ServerResponse,
+    private readonly next: Next,
+    /** Fastify's, which keeps the headers until they are sent. */
+    private readonly reply: Reply | undefined
   ) {
-    super(guard, request, sessionOf(node.request))
-    this.#response = node.response
-    const { destroy, end, write, writeHead } = node.response as unknown as Methods
+    super(guard, request, sessionOf(raw))
+    const { destroy, end, write, writeHead } = response as unknown as Methods
     this.#original = { destroy, end, write, writeHead }
-    this.#earlierHeaders = (node.reply ?? node.response).getHeaders() as OutgoingHttpHeaders
+    this.#earlierHeaders = (reply ?? response).getHeaders() as OutgoingHttpHeaders
   }
 
   serve(): void {
-    watchResponse(this.node.request, () => this.#response, this)
+    watchResponse(this.raw, () => this.response, this)
     if (this.hasClientLeft) return
     this.start((exit) => {
       if (Exit.isSuccess(exit) || this.hasClientLeft) return
@@ -92,16 +84,16 @@ export class NodeCall<Request extends object> extends HandlerCall<Request, Answe
       const response = this.responseTo(error)
       if (response !== undefined) this.#replace(response)
       else if (this.#wasCut) this.#fail(error)
-      else passOn(error, this.#response, this.next)
+      else passOn(error, this.response, this.next)
     })
   }
 
   protected handle(context: AttemptContext, view: Call): Answer | Promise<Answer> {
-    const { reply, request } = this.node
+    const { raw, reply } = this
     this.#context = context
-    this.upload = Upload.ofNode(request, () => view.now())
+    this.upload = Upload.ofNode(raw, () => view.now())
     this.#intercept()
-    if (reply === undefined) watchExpressErrors(request, explainToItsCall)
+    if (reply === undefined) watchExpressErrors(raw, explainToItsCall)
     else watchFastifyErrors(reply, (error) => this.explain(error))
     // Only a bare handler throws, or returns a promise.
     try {
@@ -115,7 +107,7 @@ export class NodeCall<Request extends object> extends HandlerCall<Request, Answe
 
   /** Once the handler has answered, there is no call left to fail. */
   #onThrow(error: unknown): void {
-    if (this.#response.headersSent) this.#fail(error)
+    if (this.response.headersSent) this.#fail(error)
     else if (this.#answered === undefined) this.#answer(Promise.reject(error))
   }
 
@@ -128,9 +120,9 @@ export class NodeCall<Request extends object> extends HandlerCall<Request, Answe
 
   /** V8 puts a function that is written into an assignment in its old generation, from where it would hold the call. */
   #intercept(): void {
-    const request = this.node.request as unknown as Record<"emit", Method>
+    const request = this.raw as unknown as Record<"emit", Method>
     request.emit = this.#emit.bind(this, request.emit)
-    const methods = this.#response as unknown as Methods
+    const methods = this.response as unknown as Methods
     methods.writeHead = this.#writeHead.bind(this)
     methods.write = this.#write.bind(this)
     methods.end = this.#endResponse.bind(this)
@@ -139,7 +131,7 @@ export class NodeCall<Request extends object> extends HandlerCall<Request, Answe
 
   /** A request's events otherwise come in the async context of its socket. */
   #emit(emit: Method, ...args: Array<unknown>): unknown {
-    const { request } = this.node
+    const request = this.raw
     const name = args[0] as string
     // Node itself listens for the end of a request once its response is over.
     const isNodes = name === "end" && this.#ended !== undefined && this.upload === undefined
@@ -148,7 +140,7 @@ export class NodeCall<Request extends object> extends HandlerCall<Request, Answe
   }
 
   #writeHead(...args: Array<unknown>): unknown {
-    const response = this.#response
+    const response = this.response
     const status = args[0] as number
     const at = typeof args[1] === "string" || args[2] != null ? 2 : 1
     const given = args[at] ?? undefined
@@ -161,13 +153,13 @@ export class NodeCall<Request extends object> extends HandlerCall<Request, Answe
   }
 
   #write(...args: Array<unknown>): unknown {
-    if (!this.#dropsWrite()) return this.#original.write.apply(this.#response, args)
+    if (!this.#dropsWrite()) return this.#original.write.apply(this.response, args)
     callBack(args, lateWriteError())
     return false
   }
 
   #endResponse(...args: Array<unknown>): unknown {
-    const response = this.#response
+    const response = this.response
     const result = this.#dropsWrite() ? (callBack(args), response) : this.#original.end.apply(response, args)
     this.#answer({ status: response.statusCode })
     this.#end(Exit.void)
@@ -175,18 +167,18 @@ export class NodeCall<Request extends object> extends HandlerCall<Request, Answe
   }
 
   #destroy(error: unknown): unknown {
-    if (this.#isReplaced) return this.#response
-    if (!this.node.request.socket.destroyed) {
+    if (this.#isReplaced) return this.response
+    if (!this.raw.socket.destroyed) {
       this.#answer(SERVER_ERROR)
       this.#end(Exit.fail(error))
     }
-    return this.#original.destroy.call(this.#response, error)
+    return this.#original.destroy.call(this.response, error)
   }
 
   /** Whether a problem goes out in place of what the handler, or a default error handler, writes. */
   #dropsWrite(given?: unknown): boolean {
     const { met } = this
-    if (!this.#isReplaced && met !== undefined && headerAtHead(this.#response, given, UNHANDLED_HEADER) !== undefined) {
+    if (!this.#isReplaced && met !== undefined && headerAtHead(this.response, given, UNHANDLED_HEADER) !== undefined) {
       this.#replace(this.responseTo(met)!)
     }
     return this.#isReplaced
@@ -205,7 +197,7 @@ export class NodeCall<Request extends object> extends HandlerCall<Request, Answe
   }
 
   abort(): void {
-    this.#original.destroy.call(this.#response)
+    this.#original.destroy.call(this.response)
   }
 
   onClose(isEarly: boolean): void {
@@ -225,21 +217,21 @@ export class NodeCall<Request extends object> extends HandlerCall<Request, Answe
   #fail(error: unknown): void {
     const isExpected = isProblem(error) || (Predicate.isRecord(error) && error.code === "ERR_STREAM_DESTROYED")
     if (!this.#isReplaced || !isExpected) console.error(error)
-    if (!this.#response.headersSent) this.#replace(SERVER_ERROR)
-    else if (!this.#response.writableEnded) this.#response.destroy()
+    if (!this.response.headersSent) this.#replace(SERVER_ERROR)
+    else if (!this.response.writableEnded) this.response.destroy()
     this.#answer(SERVER_ERROR)
   }
 
   /** Sends a response in place of the handler's, whose writes do nothing from now on. */
   #replace(replacement: ProblemResponse | Promise<ProblemResponse>): void {
-    if (this.#isReplaced || this.#response.headersSent) return
+    if (this.#isReplaced || this.response.headersSent) return
     this.#isReplaced = true
     if (Predicate.isPromise(replacement)) void replacement.then((made) => this.#send(made as ProblemResponse))
     else this.#send(replacement)
   }
 
   #send({ body, cookies = [], headers, status }: ProblemResponse): void {
-    const response = this.#response
+    const response = this.response
     const { call } = this
     if (response.headersSent) return
     for (const name of response.getHeaderNames()) response.removeHeader(name)
@@ -252,7 +244,7 @@ export class NodeCall<Request extends object> extends HandlerCall<Request, Answe
       "set-cookie": allCookies,
       "content-length": body.length
     }
-    const isHttp1 = this.node.request.httpVersionMajor === 1
+    const isHttp1 = this.raw.httpVersionMajor === 1
     if (isHttp1) response.statusMessage = ""
     // Express closes the socket if a handler fails after a response has been sent, so no other request may be on it.
     const mayFailLater = this.#wasCut && isHttp1

@@ -7,10 +7,13 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import { type AsyncScope, asyncScope } from "../compat/asyncHooks.js"
-import { interrupt } from "../compat/fiber.js"
-import type { Runner } from "../compat/promise.js"
+import { type AnyFiber, interrupt } from "../compat/fiber.js"
+import { type Runner, setRunningFiber } from "../compat/promise.js"
 import { continuationOf, interruptible, type Masked, maskedOf, withExit } from "../compat/regions.js"
-import { Wait } from "../kernel/fiberless.js"
+import { overrideLocal } from "../compat/rootRuntime.js"
+import { type CallContext, calledBy, currentContext, NO_CONTEXT } from "../kernel/context.js"
+import { standIns, Wait, WithCaller } from "../kernel/fiberless.js"
+import { timeOf } from "../kernel/time.js"
 import type { Links } from "../lib/linkedList.js"
 
 type AnyEffect = Effect.Effect<unknown, unknown, unknown>
@@ -38,6 +41,19 @@ const interrupted = (effect: AnyEffect): AnyEffect =>
     return Effect.zipRight(Effect.yieldNow(), effect)
   })
 
+/** The context of the root that is running without a fiber. */
+let lentContext = NO_CONTEXT
+
+/** Has a runner's ended fiber show each root's context, and start roots in place of children. */
+export const useStandIn = (standIn: AnyFiber, runnerOf: () => Runner): void => {
+  overrideLocal(standIn, currentContext, () => lentContext)
+  standIns.set(standIn, (effect, context, onExit) => {
+    const root = new Root(runnerOf(), context, onExit)
+    root.start(() => effect)
+    return root
+  })
+}
+
 export class Root implements Links<Root> {
   ahead: Root | undefined
   behind: Root | undefined
@@ -50,16 +66,22 @@ export class Root implements Links<Root> {
 
   constructor(
     private readonly runner: Runner,
+    private context: CallContext,
     private readonly onExit: (exit: AnyExit) => void
   ) {}
 
   start(make: () => AnyEffect): void {
-    if (!this.runner.isBuilt) return this.#fork(Effect.suspend(make), true)
+    const { standIn } = this.runner
+    if (standIn === undefined) return this.#fork(Effect.suspend(make), true)
     let effect, masked
     try {
-      effect = this.runner.asFiber(make, undefined)
+      effect = this.#asFiber(make, undefined)
+      if (effect instanceof WithCaller) {
+        this.context = calledBy(effect.caller, this.context, timeOf(standIn).now())
+        effect = effect.inner
+      }
       masked = maskedOf(effect)
-      if (masked !== undefined) effect = this.runner.asFiber(open, masked)
+      if (masked !== undefined) effect = this.#asFiber(open, masked)
     } catch (defect) {
       return this.onExit(Exit.die(defect))
     }
@@ -74,11 +96,24 @@ export class Root implements Links<Root> {
     this.#wake()
   }
 
+  /** Calls `f` as if the stand-in were running. */
+  #asFiber<A, B>(f: (argument: A) => B, argument: A): B {
+    const outerFiber = setRunningFiber(this.runner.standIn)
+    const outerContext = lentContext
+    lentContext = this.context
+    try {
+      return f(argument)
+    } finally {
+      setRunningFiber(outerFiber)
+      lentContext = outerContext
+    }
+  }
+
   #wake(): void {
     const rest = this.#rest
     if (rest === undefined) return
     this.#rest = undefined
-    this.#caller!.runInAsyncScope(() => this.#proceed(this.#isStopped ? rest : this.runner.asFiber(advance, rest)))
+    this.#caller!.runInAsyncScope(() => this.#proceed(this.#isStopped ? rest : this.#asFiber(advance, rest)))
   }
 
   /** Goes on with what is left of an uninterruptible region. An interruption that comes in it acts at its end. */
@@ -93,7 +128,8 @@ export class Root implements Links<Root> {
   }
 
   #fork(effect: AnyEffect, isInterruptible: boolean): void {
-    this.#interrupt = this.runner.run(effect, this.onExit, isInterruptible)
+    const whole = this.context === NO_CONTEXT ? effect : Effect.zipRight(currentContext.set(this.context), effect)
+    this.#interrupt = this.runner.run(whole, this.onExit, isInterruptible)
     // The work starts at once, and may itself have stopped the call.
     if (this.#isStopped) this.#interrupt()
   }

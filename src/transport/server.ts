@@ -6,8 +6,9 @@ import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type { CallOptions, Costs } from "../kernel/call.js"
-import { type Level, levels, withRemoteCaller } from "../kernel/context.js"
+import { type Level, levels } from "../kernel/context.js"
 import { localError, Overloaded, RateLimited, type TimedOut } from "../kernel/errors.js"
+import { WithCaller } from "../kernel/fiberless.js"
 import { followBlock } from "../kernel/fileBlocks.js"
 import { keyOverloads } from "../kernel/keyLimit.js"
 import type { EventKind } from "../kernel/metrics.js"
@@ -100,7 +101,7 @@ export class Server<Request, X> {
       const timeoutMillis = timeoutMillisOf ? timeoutMillisOf(request) : readTimeoutMillis(headerOf(request))
       const ran = this.#run(request, handler, settings, new RequestFacts(call), 0)
       if (timeoutMillis === undefined && priority === undefined) return ran
-      return withRemoteCaller(ran, (call.caller = { timeoutMillis, priority }))
+      return new WithCaller(ran, (call.caller = { timeoutMillis, priority }))
     }) as Effect.Effect<A, E, R>
   }
 

@@ -15,9 +15,17 @@ import { Root } from "../../src/promise/root.js"
 import { seeded } from "../support/auto/dependency.js"
 import { never, transient } from "./support.js"
 
-const SEEDS = 60
-const storage = new AsyncLocalStorage()
+const SEEDS = 50
+/** A malformed value is ignored. */
+const DEADLINE = "x-request-timeout-ms"
+/** It holds the function that notes what happens to a call. */
+const storage = new AsyncLocalStorage<(...words) => void>()
 const flush = () => new Promise((resolve) => setImmediate(resolve))
+
+const bounds = () => Object.values(PromisePolicy.current()).slice(0, 2)
+
+/** Lets every retry go, and notes the context in which a stage runs the caller's code. */
+const noteRetry = () => (storage.getStore()?.("may retry within", ...bounds()), true)
 
 const scenarioOf = (seed, isAuto) => {
   const random = seeded(seed)
@@ -28,7 +36,7 @@ const scenarioOf = (seed, isAuto) => {
   const stage = () =>
     pick(
       Timeout.make(2 * millis()),
-      Retry.make({ times: 2, backoff: Backoff.fixed(pick(0, millis())), budget: false }),
+      Retry.make({ times: 2, backoff: Backoff.fixed(pick(0, millis())), budget: false, while: noteRetry }),
       Hedge.make({ after: millis(), budget: false }),
       Breaker.make({ consecutiveFailures: 3, openFor: millis() }),
       ConcurrencyLimit.make({ limit: pick(1, 3), queue: pick(0, 4) }),
@@ -45,6 +53,7 @@ const scenarioOf = (seed, isAuto) => {
     at: pick(1, 10) * millis(),
     leavesAfter: pick(undefined, undefined, millis()),
     repeatable: pick(true, true, false, undefined),
+    [pick("none", "own", "enclosing")]: { deadline: 2 * millis(), priority: pick("low", "high") },
     attempts: some(4, attempt)
   })
   return {
@@ -78,9 +87,14 @@ const adviceIn = ({ headers, status }) => [status, ...["ratelimit", "retry-after
 
 /** Each way into a policy makes one call. `work` takes an attempt's signal, and gives its plan or a promise of that. */
 const entries = {
-  execute: (policy, work, { note, repeatable, signal }) =>
+  execute: (policy, work, { note, own, repeatable, signal }) =>
     policy
-      .execute((attempt) => work(attempt.signal), { classify: () => note("is classified"), repeatable, signal })
+      .execute((attempt) => work(attempt.signal), {
+        ...own,
+        classify: () => note("is classified", ...bounds()),
+        repeatable,
+        signal
+      })
       .then(({ number }) => number),
 
   "policy.fetch": async (policy, work, { repeatable, signal }) => {
@@ -89,18 +103,20 @@ const entries = {
     return [response.status, await response.text()]
   },
 
-  "Middleware.fetch": async (policy, work, { signal }) => {
-    const handle = Middleware.fetch(policy)(() => {
+  "Middleware.fetch": async (policy, work, { own, signal }) => {
+    const handle = Middleware.fetch(policy, { priority: () => own?.priority })(() => {
       const plan = work(PromisePolicy.current().signal)
       return plan instanceof Promise ? plan.then(responseOf) : responseOf(plan)
     })
-    const response = await handle(new Request("http://server.test/", { signal }))
+    const response = await handle(
+      new Request("http://server.test/", { headers: { [DEADLINE]: own?.deadline }, signal })
+    )
     return [...adviceIn(response), await response.text()]
   },
 
   /** Node's server, on a connection in memory. The result is all that the client was sent. */
-  "Middleware.express": (policy, work, { signal }) => {
-    const admit = Middleware.express(policy)
+  "Middleware.express": (policy, work, { own, signal }) => {
+    const admit = Middleware.express(policy, { priority: () => own?.priority })
     const server = createServer((request, response) => {
       response.sendDate = false
       const answer = ({ bodyFor }) => after(bodyFor, response.writeHead(200).end.bind(response, "body"))
@@ -114,7 +130,7 @@ const entries = {
     socket.on("finish", () => socket.destroy())
     signal.addEventListener("abort", () => socket.destroy())
     server.emit("connection", socket)
-    socket.push("GET / HTTP/1.1\r\nhost: server.test\r\nconnection: close\r\n\r\n")
+    socket.push(`GET / HTTP/1.1\r\nhost: server.test\r\nconnection: close\r\n${DEADLINE}: ${own?.deadline}\r\n\r\n`)
     return new Promise((resolve) => socket.on("close", () => resolve(sent)))
   }
 }
@@ -133,17 +149,18 @@ const traceOf = async (enter, { callers, disposeAt, stages }) => {
   const record = (...words) => void trace.push([clock.now, ...words].join(" "))
   const policy = PromisePolicy.make(Policy.make(stages), { layer: Layer.setRandom(Random.make(1)) })
   policy.on(({ _tag, stage, verdict }) => record("event", stage, _tag, verdict))
-  await policy.snapshot()
+  const outer = PromisePolicy.make(Policy.make([]))
+  await Promise.all([policy.snapshot(), outer.snapshot()])
 
-  const call = (name, { attempts, leavesAfter, repeatable }) => {
-    const note = (...words) => record(name, ...words, storage.getStore() === name ? "" : "in another's context")
+  const call = (name, { attempts, enclosing, leavesAfter, own, repeatable }) => {
+    const note = (...words) => record(name, ...words, storage.getStore() === note ? "" : "in another's context")
     const controller = new AbortController()
-    const leave = () => storage.run("another", () => controller.abort("left"))
+    const leave = () => storage.run(undefined as never, () => controller.abort("left"))
     if (leavesAfter !== undefined) setTimeout(leave, leavesAfter)
     let started = 0
     const work = (signal) => {
       const plan = { ...attempts[started++ % attempts.length], number: started }
-      note("starts", plan.number)
+      note("starts", plan.number, ...bounds())
       signal.addEventListener("abort", () => note("aborts", plan.number))
       if (plan.does === "throw") throw transient()
       if (plan.does === "leave") leave()
@@ -153,13 +170,15 @@ const traceOf = async (enter, { callers, disposeAt, stages }) => {
         after(plan.for, () => (plan.does === "fail" ? reject(transient()) : resolve(plan)))
       )
     }
-    enter(policy, work, { note, repeatable, signal: controller.signal }).then(
-      (value) => note("gives", value),
-      (error) => note("fails with", error.message ?? error)
+    const start = () => enter(policy, work, { note, own, repeatable, signal: controller.signal })
+    const result = storage.run(note, () => (enclosing === undefined ? start() : outer.execute(start, enclosing)))
+    result.then(
+      (value) => record(name, "gives", value),
+      (error) => record(name, "fails with", error.message ?? error)
     )
   }
 
-  callers.forEach((caller, name) => setTimeout(() => storage.run(name, call, name, caller), caller.at))
+  callers.forEach((caller, name) => setTimeout(() => call(name, caller), caller.at))
   let disposal = Promise.resolve()
   setTimeout(() => {
     disposal = policy.snapshot().then(({ stages }) => {
@@ -172,7 +191,7 @@ const traceOf = async (enter, { callers, disposeAt, stages }) => {
       clock.next()
       await settle()
     }
-    await disposal
+    await disposal.then(outer.dispose)
   } finally {
     clock.uninstall()
   }

@@ -4,6 +4,7 @@ import type * as Fiber from "effect/Fiber"
 import type * as Layer from "effect/Layer"
 import * as ManagedRuntime from "effect/ManagedRuntime"
 import * as Scheduler from "effect/Scheduler"
+import type { AnyFiber, FiberLocal } from "./fiber.js"
 
 export { endedFiberOf } from "./fiber.js"
 
@@ -40,6 +41,11 @@ export const forkInCaller = <A>(
   effect: Effect.Effect<A, never, unknown>,
   isInterruptible: boolean
 ): Fiber.Fiber<A> => Effect.runForkWith(runtime)(effect, { uninterruptible: !isInterruptible })
+
+export const overrideLocal = <A>(fiber: AnyFiber, local: FiberLocal<A>, current: () => A): void => {
+  const own = fiber.getRef.bind(fiber)
+  Object.assign(fiber, { getRef: (ref: typeof local.ref) => (ref === local.ref ? current() : own(ref)) })
+}
 
 /** Effect 4 resumes a fiber at once. */
 export const wakeNow = (wake: () => void): void => wake()

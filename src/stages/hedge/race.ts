@@ -67,11 +67,12 @@ interface Child {
 /** Runs uninterruptible code beside its parent: in a child fiber, or without a fiber if the parent has none. */
 const fork = (
   parent: AnyFiber,
+  call: Call,
   make: () => Effect.Effect<void, never, unknown>,
   onEnd: (exit: Exit.Exit<unknown, unknown>) => void
 ): Child => {
   const start = standIns.get(parent)
-  if (start !== undefined) return start(uninterruptibleMask(make), onEnd)
+  if (start !== undefined) return start(uninterruptibleMask(make), call.state.outside, onEnd)
   const child = new ChildFiber(parent, Effect.suspend(make), currentContext, contextOf(parent), false)
   onExit(child.fiber, onEnd)
   return { stop: () => interrupt(child.fiber), inheritRefs: () => child.inheritRefs() }
@@ -160,7 +161,9 @@ class Race<A, E, R> extends Wait<void> implements Attempts {
         result = exit
         return exit._tag === "Success" ? keepForks(view, exit.value, this.call.state.fiber) : Effect.void
       }) as Effect.Effect<void, never, R>
-    const child = fork(this.fiber, attempt, (own) => this.#ended(view, index, result ?? (own as Exit.Exit<never>)))
+    const child = fork(this.fiber, view, attempt, (own) =>
+      this.#ended(view, index, result ?? (own as Exit.Exit<never>))
+    )
     this.#children.push(child)
     if ((this.#claimant ?? index) !== index) child.stop()
     this.#endIfOver()

@@ -1,14 +1,14 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Exit, Fiber, Metric, Stream, TestClock } from "effect"
 import { ConcurrencyLimit, Policy, Priority, Timeout } from "effect-resilience"
-import { withRemoteCaller } from "../../../src/kernel/context.js"
+import { WithCaller } from "../../../src/kernel/fiberless.js"
 import { prepareChange } from "../../../src/kernel/reconfigure.js"
 import { results, simulated, start } from "../../support/queueing.js"
 import { defectOf, timed } from "../../support/timeline.js"
 import { interrupt } from "../../../src/compat/fiber.js"
 
 const level = Priority.withLevel
-const inherit = (timeoutMillis) => (call) => withRemoteCaller(call, { timeoutMillis })
+const inherit = (timeoutMillis) => (call) => new WithCaller(call, { timeoutMillis })
 
 describe("ConcurrencyLimit.make", () => {
   it.effect("has no queue by default, and names the policy in its refusal", () =>
