@@ -61,7 +61,11 @@ const cpuMicros = (child: ChildProcess): Promise<number> => {
 
 /** The microseconds for a request behind each guard. V8 optimises no two processes alike, so each round has new ones. */
 const round = async (server: string, guards: ReadonlyArray<string>): Promise<Array<number>> => {
-  const children = guards.map((guard) => fork(fileURLToPath(import.meta.url), ["--serve", `${server},${guard}`]))
+  // V8 would take a server that waits for its turns to be idle, and compact its heap in the middle of a round.
+  const execArgv = [...process.execArgv, "--no-memory-reducer"]
+  const children = guards.map((guard) =>
+    fork(fileURLToPath(import.meta.url), ["--serve", `${server},${guard}`], { execArgv })
+  )
   try {
     const clients = (await Promise.all(children.map(reply<string>))).map(clientOf)
     const takeTurns = async (count: number) => {
@@ -104,5 +108,8 @@ else {
     const { system, user } = process.cpuUsage()
     process.send!(user + system)
   })
-  process.send!(await servers[server](guard))
+  const url = await servers[server](guard)
+  // Otherwise the garbage of the start brings on a full collection in the middle of some rounds.
+  globalThis.gc!()
+  process.send!(url)
 }
