@@ -25,6 +25,11 @@ export class Latency {
     return this.meanMillis + DEVIATIONS * this.#deviationMillis
   }
 
+  /** The latency that lies so many standard deviations above the mean, if latencies are log-normal. */
+  tailMillis(deviations: number): number {
+    return this.meanMillis * Math.exp(deviations * Math.sqrt(this.variance))
+  }
+
   /** `inFlight` is how many attempts were under way with this one. */
   add(millis: number, inFlight = 1): void {
     const gain = 1 / Math.min(++this.count, Math.max(LEAST_ANSWERS, inFlight / 2))

@@ -22,9 +22,9 @@ export class Baseline {
     return this.#usualLoad === Infinity ? 0 : Math.floor(2 * (this.#usualLoad - 1))
   }
 
-  /** The latency with a short queue. It leaves the limit of a slow dependency room to grow by half in each round. */
+  /** The latency with a short queue. It leaves the limit of a slow dependency room to double in each round. */
   targetMillis(scaleMillis: number): number {
-    const queuedMillis = Math.max(SHORT_QUEUE.share * (scaleMillis - this.restMillis), this.restMillis / 2)
+    const queuedMillis = Math.max(SHORT_QUEUE.share * (scaleMillis - this.restMillis), this.restMillis)
     return Math.min(this.restMillis + queuedMillis, SHORT_QUEUE.most * scaleMillis)
   }
 

@@ -1,7 +1,7 @@
 /**
  * Holds back the attempts that would miss their deadline in the dependency's queue. The others go, as they would under
  * a bare timeout: holding them would hide the demand from a dependency that scales, and leave a shared queue to others.
- * The queue is kept short only once it has lasted, or attempts time out in it, or the dependency thrashes.
+ * The queue is kept short only once it has lasted, or the dependency thrashes.
  *
  * Without evidence of a queue, the limit only spreads a burst out: a waiter passes it before that could cost the call.
  */
@@ -14,8 +14,19 @@ import { Throughput } from "./throughput.js"
 
 /** In time scales: a queue is kept short once it has stood so long, if it is this long or calls wait for it. */
 const LASTING = { after: 1.25, length: 0.8 }
-/** A waiter passes when it has only this much time left: in slow answers, or in the present silence. */
-const RESERVE = { answers: 2, silences: 3 }
+/** A timeout shows a queue only after this share of the time scale. One that was sent late may be our own doing. */
+const LONG_AWAITED = 0.75
+/** A slow answer lies this many deviations above the mean, which is about the 95th percentile. */
+const SLOW = 1.7
+/**
+ * A waiter passes when it has only this much time left: in slow answers, in those once latency has risen and the proof
+ * of a queue may be near, or in the present silence.
+ */
+const RESERVE = { answers: 3, onceRisen: 1.5, silences: 3 }
+/** An attempt may take longer than expected by this share, and by so many deviations. */
+const MARGIN = { share: 0.05, deviations: 1.25 }
+/** A short limit is rounded down if it is under this share of the load. */
+const ROUNDED_DOWN = 0.95
 /** A backlog may double the load in each round and add this much, as in TCP's slow start. */
 const SPARE = 4
 
@@ -55,7 +66,7 @@ export class LimitRule implements SendRule, RoundLength {
     const load = this.#load + send.permits
     const arrivedAt = send.state === "waiting" ? send.queuedAt : now
     const isAfterOutage = arrivedAt < heldUntil
-    const isShed = inFlight + send.permits > this.#shedding.valueAt(now)
+    const isShed = inFlight + send.permits > this.#shedLimitAt(now)
     const isBarred = isShed || (isAfterOutage && load > 2 * this.#sampledLoad + SPARE)
     if (!isBarred && (load <= this.#shortLimit || load <= this.#limitFor(send.deadlineAt - now, now))) return now
     // The backlog of an overload or an outage never passes, since a bare timeout would have lost those calls too.
@@ -74,11 +85,11 @@ export class LimitRule implements SendRule, RoundLength {
     // If more calls wait than can be served, skipping those with little time left loses nothing.
     const hasSurplus = backlog.isOutpaced && backlog.size > this.#throughput.value * scaleMillis
     const likelyMillis = this.#margin * Math.max(restMillis, soonestMillis) + scaleMillis / 64
-    return Math.max(likelyMillis, hasSurplus ? scaleMillis / 2 : 0)
+    return Math.max(likelyMillis, hasSurplus ? scaleMillis / 3 : 0)
   }
 
   overloadedSince(now: number): number {
-    return this.#evidence.isQueuedAt(now) || this.#shedding.valueAt(now) < Infinity ? this.#calmAt : Infinity
+    return this.#evidence.isQueuedAt(now) || this.#shedLimitAt(now) < Infinity ? this.#calmAt : Infinity
   }
 
   arrived(_: Send, now: number): void {
@@ -92,14 +103,11 @@ export class LimitRule implements SendRule, RoundLength {
 
   ended(send: Send, { kind, millis, retryAfterMillis }: Ending, now: number): void {
     if (send.permits === 0) return
-    const { answeredUpTo, latency, scaleMillis } = this.traffic
+    const { answeredUpTo, scaleMillis } = this.traffic
     if (kind === "succeeded") this.#answered(send, millis, now)
-    else if (kind === "failed" && retryAfterMillis === 0) {
-      // Where attempts are slow, a cut that proves wrong would have cost the waiters their deadlines.
-      const mayCut = latency.likelyMillis < scaleMillis / 4
-      this.#shedding.failed(send, mayCut ? MEMORY * scaleMillis : 0, now)
-    } else if (kind === "cut" && answeredUpTo <= send.sentAt && (millis ?? 0) > scaleMillis / 2) {
-      // It was long awaited, and no later attempt has overtaken it.
+    else if (kind === "failed" && retryAfterMillis === 0) this.#shedding.failed(send, MEMORY * scaleMillis, now)
+    else if (kind === "cut" && answeredUpTo <= send.sentAt && (millis ?? 0) > LONG_AWAITED * scaleMillis) {
+      // No later attempt has overtaken it.
       this.#abandoned += send.permits
       this.#throughput.restart()
       this.#evidence.timedOut(send.load, scaleMillis, now)
@@ -138,7 +146,7 @@ export class LimitRule implements SendRule, RoundLength {
     const { load, value } = this.#throughput
     const exact = value * this.#baseline.targetMillis(scaleMillis)
     // It is rounded away from the load. A small limit that could not move would never show that the queue has gone.
-    const rounded = exact < 0.95 * load ? Math.floor(exact) : Math.ceil(exact)
+    const rounded = exact < ROUNDED_DOWN * load ? Math.floor(exact) : Math.ceil(exact)
     return Math.max(this.#baseline.safeLoad, Math.min(rounded, this.#thrashing.value))
   }
 
@@ -153,13 +161,19 @@ export class LimitRule implements SendRule, RoundLength {
 
   /** By how much an attempt may take longer than expected. */
   get #margin(): number {
-    return 1.05 + 1.25 * Math.sqrt(this.traffic.latency.variance)
+    return 1 + MARGIN.share + MARGIN.deviations * Math.sqrt(this.traffic.latency.variance)
+  }
+
+  /** Where attempts are slow, a cut that proves wrong would cost the waiters their deadlines. */
+  #shedLimitAt(now: number): number {
+    const { latency, scaleMillis } = this.traffic
+    return latency.likelyMillis < scaleMillis / 4 ? this.#shedding.valueAt(now) : Infinity
   }
 
   /** The limit for a new call. */
   #limitAt(now: number): number {
     const limit = Math.max(this.#shortLimit, this.#limitFor(Infinity, now))
-    return Math.min(limit, this.#shedding.valueAt(now))
+    return Math.min(limit, this.#shedLimitAt(now))
   }
 
   /** The most load behind which a call with so much time left may be sent, beyond that of a short queue. */
@@ -171,7 +185,7 @@ export class LimitRule implements SendRule, RoundLength {
     if (!isQueued) return inTime
     const isLong = backlog.size > 0 || this.#queueMillis > LASTING.length * scaleMillis
     const isLasting = isLong && now - this.#calmAt > LASTING.after * scaleMillis
-    return isLasting || this.#abandoned > 0 || this.#thrashing.value < Infinity ? 0 : inTime / this.#margin
+    return isLasting || this.#thrashing.value < Infinity ? 0 : inTime / this.#margin
   }
 
   /** The attempts that fill the limit may all have been lost, so after a silence one more goes. */
@@ -182,12 +196,10 @@ export class LimitRule implements SendRule, RoundLength {
 
   #passesAt({ deadlineAt }: Send): number {
     const { answeredUpTo, busySince, latency } = this.traffic
-    // About the 95th percentile of a log-normal latency.
-    const slowMillis = latency.meanMillis * Math.exp(1.7 * Math.sqrt(latency.variance))
     // Answers to later attempts have been due since then.
     const silentSince = Math.max(busySince, answeredUpTo + latency.meanMillis)
     return Math.min(
-      deadlineAt - RESERVE.answers * slowMillis,
+      deadlineAt - RESERVE[this.#evidence.hasRisen ? "onceRisen" : "answers"] * latency.tailMillis(SLOW),
       silentSince + (deadlineAt - silentSince) / (1 + RESERVE.silences)
     )
   }

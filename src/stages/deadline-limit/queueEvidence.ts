@@ -1,19 +1,27 @@
 /**
  * Whether attempts wait in a queue that this caller helps to build.
  *
- * Each timeout, and each time that latency rises with the load, counts for a queue. Flat latency counts against one.
- * One rise is not enough, since a change to slower calls looks the same. A gradual slowdown looks the same throughout,
- * and shows only when calls are first held back and latency does not fall.
+ * Each timeout, and each time that latency rises with the load, counts for a queue. One rise is not enough, since a
+ * change to slower calls looks the same. A gradual slowdown looks the same throughout, so holding calls back is the
+ * test: if latency falls, the queue is proven, and if it stays flat, that counts against one.
  */
 import { Baseline } from "./baseline.js"
-import { compare, type Finding, isNoQuicker } from "./comparison.js"
-import { Overshoot } from "./overshoot.js"
+import { compare, type Finding, isNoQuicker, unexplainedRise } from "./comparison.js"
 import type { Sample } from "./rounds.js"
 
 /** The score from which there is a queue, and the highest. */
 const SCORE = { enough: 2, most: 4 }
-/** In time scales: how long evidence lasts once no call is held back. */
+/** In time scales: how long evidence lasts once holding calls back is not needed, or is in vain. */
 export const MEMORY = 2
+/** A queue is proven while latency is under this share of its peak. */
+const PROVEN = 0.6
+/** Latency is on target up to so many times the target. */
+const ON_TARGET = 1.15
+/**
+ * The dependency has changed if latency leaves its target, and rises by this factor more than the load explains. Until
+ * the queue has been short, other instances may be filling it, so it takes a larger one.
+ */
+const JUMP = { fromShort: 1.5, otherwise: 4 }
 
 /** Whether attempts have proved to be `slower` at rest than was thought, or latency has `moved` by itself. */
 export type Change = "slower" | "moved" | undefined
@@ -22,10 +30,10 @@ export class QueueEvidence {
   readonly baseline = new Baseline()
   /** When a sample last found a queue. */
   queuedAt = -Infinity
-  readonly #overshoot = new Overshoot()
   #score = 0
-  /** Whether latency has also fallen with the load, which proves the queue. */
-  #hasFallen = false
+  #peakMillis = 0
+  /** Whether holding calls back has brought a proven queue on target. */
+  #wasShort = false
   #lapsesAt = -Infinity
   /** The sample that new ones are compared with. */
   #reference: Sample | undefined
@@ -48,25 +56,39 @@ export class QueueEvidence {
   /** `variance` is that of `Latency`. */
   add(sample: Sample, variance: number, scaleMillis: number, hasHeld: boolean, now: number): Change {
     if (now >= this.#lapsesAt) this.#score = 0
-    const [score, isQueued] = [this.#score, this.isQueuedAt(now)]
-    this.baseline.add(sample, variance)
+    const { baseline } = this
+    const [score, wasQueued] = [this.#score, this.isQueuedAt(now)]
+    baseline.add(sample, variance)
+    const targetMillis = baseline.targetMillis(scaleMillis)
     const earlier = (this.#reference ??= sample)
-    const finding = compare(sample, earlier, variance, isQueued)
+    const hasChanged = this.#hasChanged(sample, earlier, ON_TARGET * targetMillis, hasHeld)
+    const finding = hasChanged ? "moved" : compare(sample, earlier, variance, wasQueued)
+    const isInVain = wasQueued && sample.millis > targetMillis && baseline.isLight(sample)
+    if (isInVain || (hasChanged && this.#wasShort)) baseline.raiseRest(sample.millis)
     if (finding === "follows" && sample.load > earlier.load) this.#count(1)
-    let isSlower = false
-    if (isQueued) isSlower = this.#test(sample, earlier, finding, scaleMillis, hasHeld, now)
-    else this.#watch(sample, earlier, finding, now)
+    let isRefuted = false
+    if (wasQueued && !hasChanged) isRefuted = this.#test(sample, earlier, finding, hasHeld, targetMillis)
+    else this.#watch(sample, earlier, finding)
     if (finding !== undefined) this.#reference = sample
-    if (hasHeld || finding === "follows" || this.#score > score) this.#lapsesAt = now + MEMORY * scaleMillis
+    const isRenewed = (hasHeld && !isInVain) || hasChanged || finding === "follows" || this.#score > score
+    if (isRenewed) this.#lapsesAt = now + MEMORY * scaleMillis
     if (this.isQueuedAt(now)) this.queuedAt = now
-    return isSlower ? "slower" : finding === "moved" ? finding : undefined
+    return hasChanged || isInVain || isRefuted ? "slower" : finding === "moved" ? finding : undefined
+  }
+
+  /** Whether latency has gone beyond `boundMillis` for another reason than a queue. */
+  #hasChanged(sample: Sample, earlier: Sample, boundMillis: number, hasHeld: boolean): boolean {
+    if (sample.millis <= boundMillis) return false
+    if (this.#wasShort && hasHeld && isNoQuicker(sample, earlier)) return true
+    const least = JUMP[this.#wasShort ? "fromShort" : "otherwise"]
+    return earlier.millis <= boundMillis && unexplainedRise(sample, earlier) > least
   }
 
   /** Notes a sample while there is no queue. */
-  #watch(sample: Sample, earlier: Sample, finding: Finding, now: number): void {
+  #watch(sample: Sample, earlier: Sample, finding: Finding): void {
     this.baseline.addUnqueued(sample)
-    this.#overshoot.reset(now)
-    this.#hasFallen = false
+    this.#peakMillis = sample.millis
+    this.#wasShort = false
     // A dependency that has just slowed down is likely to be short of workers.
     if (finding === "moved") this.#score = Number(sample.millis > earlier.millis)
     if (finding !== "flat") return
@@ -74,27 +96,18 @@ export class QueueEvidence {
     this.#count(-1)
   }
 
-  /** Notes a sample while there is a queue, and returns whether attempts are slow for another reason. */
-  #test(
-    sample: Sample,
-    earlier: Sample,
-    finding: Finding,
-    scaleMillis: number,
-    hasHeld: boolean,
-    now: number
-  ): boolean {
-    const { baseline } = this
-    const ratio = sample.millis / baseline.targetMillis(scaleMillis)
-    const isInVain = this.#overshoot.add(hasHeld ? ratio : 1, hasHeld && this.#hasFallen, scaleMillis, now)
-    const isBusier = sample.load > earlier.load
-    this.#hasFallen ||= finding === "follows" && !isBusier
-    // Latency is also flat where a cut has emptied the queue, and where other instances keep it at the target.
-    if (finding === "flat" && isBusier && !(this.#hasFallen && ratio > 0.8)) this.#count(-1)
-    const isRefuted = hasHeld && !this.#hasFallen && isNoQuicker(sample, earlier)
-    if (isRefuted || isInVain) this.#count(isInVain ? -SCORE.most : -SCORE.enough)
-    const isAtRest = isInVain || (ratio > 1 && baseline.isLight(sample))
-    if (isAtRest) baseline.raiseRest(sample.millis)
-    return isRefuted || isAtRest
+  /** Notes a sample while there is a queue, and returns whether a cut has left latency as it was. */
+  #test(sample: Sample, earlier: Sample, finding: Finding, hasHeld: boolean, targetMillis: number): boolean {
+    this.#peakMillis = Math.max(this.#peakMillis, sample.millis)
+    // In a proven queue latency is also flat where a cut has emptied it, and where other instances keep it up.
+    if (sample.millis < PROVEN * this.#peakMillis) {
+      this.#wasShort ||= hasHeld && sample.millis <= ON_TARGET * targetMillis
+      return false
+    }
+    const isRefuted = hasHeld && isNoQuicker(sample, earlier)
+    if (isRefuted) this.#count(-SCORE.enough)
+    else if (finding === "flat" && sample.load > earlier.load) this.#count(-1)
+    return isRefuted
   }
 
   #count(points: number): void {

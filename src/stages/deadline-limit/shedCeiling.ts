@@ -33,7 +33,7 @@ export class ShedCeiling {
     this.#value += GROWTH[this.#failureShare < RARE ? "clean" : "usual"] * permits
   }
 
-  /** A cut lasts for `spanMillis`, and no other is made in that time. With 0 none is made. */
+  /** A cut lasts for `spanMillis`, and no other is made in that time. */
   failed({ isRetry, load, permits, sentAt }: Send, spanMillis: number, now: number): void {
     // A call that always fails would otherwise count once for each of its attempts.
     if (!isRetry) this.#failureShare += (1 - this.#failureShare) / MANY.among

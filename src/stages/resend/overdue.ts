@@ -3,21 +3,21 @@
  * the dependency's queue. It is taken as lost once a much later one has been answered.
  *
  * A quiet caller sends nothing later that could show this. It may be one of many whose attempts all wait in the same
- * queue, so it resends only when the call is about to be lost anyway, and not again until it has had a few answers.
+ * queue, so it resends only when the call is about to be lost anyway, and only after a few answers.
  */
 import type { Traffic } from "../send-queue/traffic.js"
 
-/** An attempt is overdue at this many times the longest recent latency, and no sooner than this share of the scale. */
-const OVERDUE = { times: 1.5, soonest: 1 / 8 }
+/**
+ * An attempt is overdue at this many times the longest recent latency, at so many deviations above the mean, and no
+ * sooner than this share of the scale. Resending one that is merely slow would add load to a dependency that is busy.
+ */
+const OVERDUE = { times: 1.5, deviations: 4, soonest: 1 / 8 }
 /** A quiet caller resends after this share of its call's time, and with so many answers since it last did. */
 const QUIET = { after: 7 / 8, answers: 4 }
 
 /** The age at which an attempt is overdue. */
-export const overdueMillis = ({ latency, scaleMillis }: Traffic): number => {
-  // One very slow answer must not leave resends without time to finish.
-  const latestMillis = Math.max(scaleMillis / 2, latency.likelyMillis)
-  return Math.max(OVERDUE.soonest * scaleMillis, Math.min(OVERDUE.times * latency.longestMillis, latestMillis))
-}
+export const overdueMillis = ({ latency, scaleMillis }: Traffic): number =>
+  Math.max(OVERDUE.soonest * scaleMillis, OVERDUE.times * latency.longestMillis, latency.tailMillis(OVERDUE.deviations))
 
 /** Whether a call whose newest attempt, now overdue, was sent at `sentAt` gets another now. If so, it is paid for. */
 export const takeResend = (

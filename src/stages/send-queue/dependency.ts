@@ -7,8 +7,8 @@
 import { Gate, type Order, type Rule } from "../../lib/gate.js"
 import { type Denial, type Ending, type RuleMaker, type Send, type SendRule, Traffic } from "./traffic.js"
 
-/** In time scales: the age of an overload, and the least time that its oldest waiters have to spare, once it is lasting. */
-const LASTING = { after: 2, spare: 1 / 8 }
+/** In time scales: the newest go first once an overload is so old, and its oldest waiters have so little to spare. */
+const NEWEST_FIRST = { after: 2, spare: 1 / 8 }
 /** One turn in this many still goes to the oldest. That keeps a backlog to serve when the overload ends. */
 const OLDEST_EVERY = 3
 
@@ -45,7 +45,7 @@ export class Dependency implements Order, Rule<Send> {
   get standingAfterMillis(): number {
     const { backlog, lastUsedAt: now, scaleMillis } = this.traffic
     if (!this.#isLosingCalls || !backlog.isOutpaced || this.#sends % OLDEST_EVERY === 0) return Infinity
-    const since = now - LASTING.after * scaleMillis
+    const since = now - NEWEST_FIRST.after * scaleMillis
     return this.rules.some((rule) => (rule.overloadedSince?.(now) ?? Infinity) <= since) ? 0 : Infinity
   }
 
@@ -92,7 +92,7 @@ export class Dependency implements Order, Rule<Send> {
     for (const rule of this.rules) rule.admitted(send, now)
     this.#sends++
     if (send.state !== "waiting") return
-    this.#isLosingCalls ||= send.deadlineAt - now < this.neededMillis + LASTING.spare * traffic.scaleMillis
+    this.#isLosingCalls ||= send.deadlineAt - now < this.neededMillis + NEWEST_FIRST.spare * traffic.scaleMillis
   }
 
   released(): void {

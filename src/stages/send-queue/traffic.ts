@@ -82,7 +82,7 @@ export class Traffic {
   /** When calls were last held back by an outage. */
   heldUntil = -Infinity
   /** How many answers there had been when an attempt was last resent without having been overtaken. */
-  answersAtBlindResend = -Infinity
+  answersAtBlindResend = 0
   /** The mean share of the timeout that calls arrive with. */
   #allowedShare = 1
   #calls = 0

@@ -1,6 +1,7 @@
 /**
  * Holds calls back while nothing succeeds. The further a run of failed calls outgrows the usual runs, the fewer go as
- * probes. Until the run is long, under `Auto` a call that is about to be lost goes anyway, since only some calls may be failing.
+ * probes. Successes may be slow to come, so an attempt that outlives the failures ends the run for as long as it is out.
+ * Until the run is long, under `Auto` a call that is about to be lost goes anyway, since only some calls may be failing.
  */
 import { MAX_RETRY_AFTER_MILLIS } from "../../lib/backoff.js"
 import type { Denial, Ending, RuleState, Send, SendRule, Traffic } from "../send-queue/traffic.js"
@@ -28,15 +29,16 @@ export class OutageRule implements SendRule {
   #successes = 0
   #failingSince = 0
   #lastFailureAt = 0
-  /** How long the last failure took, and whether it was a timeout. */
+  /** How long the slowest failure since the last success took, and whether the last was a timeout. */
   #failureMillis = 0
   #wasCut = false
   /** The end of the last wait that was asked for, if every failure of this run has asked for one. */
   #askedUntil = -Infinity
   #holdingSince = 0
   #failedProbes = 0
-  /** When the first attempt since the last failure was sent. */
-  #probingSince = Infinity
+  /** Attempts that are still out: one that was sent during a run, and the last that has outlived the failures. */
+  #watched: Send | undefined
+  #survivor: Send | undefined
   #arrivalsSinceSend = 0
   /** Calls that arrived while they had to wait, when the last did, and those refused in the present timeout. */
   #waited = 0
@@ -52,23 +54,23 @@ export class OutageRule implements SendRule {
   ) {}
 
   opensAt(send: Send, now: number): number {
+    this.#checkWatched(now)
     const excess = this.#excess
     if (excess < 1) return now
     if (this.#arrivalsSinceSend >= Math.min(excess ** 2, this.#isBarredAt(now) ? Infinity : SURE_RUN)) return now
     const { lastSentAt, neededMillis, scaleMillis } = this.traffic
     const dueAt = lastSentAt + Math.max(scaleMillis / 32, this.#gapMillis(send.isRepeatable, now))
-    const survivedAt = this.#survivesAt(Math.max(lastSentAt, this.#probingSince))
     const isSure = this.isBinding || this.#wasCut || (this.#run >= SURE_RUN && excess >= FAIL_FAST.excess)
     const lastChanceAt = isSure ? Infinity : send.deadlineAt - 1.5 * neededMillis
-    return Math.min(dueAt, survivedAt, lastChanceAt)
+    return Math.min(dueAt, this.#survivesAt, lastChanceAt)
   }
 
   deny(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined {
+    this.#checkWatched(now)
     if (this.#excess < 1) return undefined
     const { lastSentAt } = this.traffic
     const isBarred = this.#isBarredAt(deadlineAt)
-    const isDown = this.#isFailingFast(now) && now <= this.#survivesAt(this.#probingSince)
-    if (mayWait && !((isBarred || isDown) && this.#takeRefusal(now))) return undefined
+    if (mayWait && !((isBarred || this.#isFailingFast(now)) && this.#takeRefusal(now))) return undefined
     return isBarred
       ? { error: "Overloaded", retryAfterMillis: this.#askedUntil - now }
       : { error: "BreakerOpen", retryAfterMillis: Math.max(0, lastSentAt + this.#gapMillis(true, now) - now) }
@@ -92,20 +94,23 @@ export class OutageRule implements SendRule {
   admitted(send: Send): void {
     send.failuresBefore = this.#failures
     this.#arrivalsSinceSend = 0
-    this.#probingSince = Math.min(this.#probingSince, send.sentAt)
+    if (this.#run > 0) this.#watched ??= send
   }
 
   ended(send: Send, { isFault, kind, retryAfterMillis }: Ending, now: number): void {
-    if (kind === "succeeded") return this.#succeeded(send, now)
+    if (kind === "succeeded") this.#succeeded(send, now)
+    if (send === this.#watched) this.#watched = undefined
+    if (send === this.#survivor) this.#survivor = undefined
     // A later attempt has succeeded, so this failure is the call's own.
     if (!isFault || send.sentAt < this.traffic.answeredUpTo) return
-    // An attempt that spent its time in our queue was not given a fair chance.
-    if (kind === "cut" && now - send.sentAt < this.traffic.scaleMillis / 2) return
-    const isFirst = this.#run === 0
-    this.#lastFailureAt = now
-    this.#probingSince = Infinity
+    // An attempt that spent its time in our queue had no fair chance, and timeouts among answers show only an overload.
+    const silentMillis = now - Math.max(send.sentAt, this.traffic.lastSuccessAt)
+    if (kind === "cut" && silentMillis < this.traffic.scaleMillis / 2) return
+    const isFirst = this.#failures === this.#cleared
     this.#wasCut = kind === "cut"
-    this.#failureMillis = now - send.sentAt
+    if (this.traffic.lastSuccessAt > this.#lastFailureAt) this.#failureMillis = 0
+    this.#failureMillis = Math.max(this.#failureMillis, now - send.sentAt)
+    this.#lastFailureAt = now
     const isAsked = retryAfterMillis > 0 && (isFirst || this.#askedUntil > -Infinity)
     this.#askedUntil = isAsked ? now + Math.min(retryAfterMillis, MAX_RETRY_AFTER_MILLIS) : -Infinity
     if (this.#excess < 1) this.#holdingSince = now
@@ -128,13 +133,26 @@ export class OutageRule implements SendRule {
     }
   }
 
+  #checkWatched(now: number): void {
+    if (this.#watched === undefined || now < this.#survivesAt) return
+    this.#noteRelease(now)
+    this.#survivor = this.#watched
+    this.#watched = undefined
+  }
+
   #succeeded(send: Send, now: number): void {
     // The answer to an attempt that was sent before the run began does not show that the dependency is still up.
-    if (this.#run > 0 && send.failuresBefore <= this.#cleared && send.sentAt <= this.#failingSince) return
-    if (this.#excess >= 1) this.traffic.heldUntil = now
+    if (this.#failures > this.#cleared && send.failuresBefore <= this.#cleared && send.sentAt <= this.#failingSince)
+      return
+    this.#noteRelease(now)
     this.#usualRun += (this.#run - this.#usualRun) / Math.min(++this.#successes, UNUSUAL.among)
     this.#failingSince = send.sentAt
     this.#clear(send.failuresBefore)
+  }
+
+  /** A backlog is let in slowly, unless attempts hung. A bare timeout would then have served it too. */
+  #noteRelease(now: number): void {
+    if (this.#excess >= 1 && !this.#wasCut) this.traffic.heldUntil = now
   }
 
   #clear(failures: number): void {
@@ -143,9 +161,9 @@ export class OutageRule implements SendRule {
     this.#setOpen(false)
   }
 
-  /** Calls that have failed since the newest success was sent. */
+  /** Calls that have failed since the newest success or survivor was sent. */
   get #run(): number {
-    return this.#failures - this.#cleared
+    return this.#failures - Math.max(this.#cleared, this.#survivor?.failuresBefore ?? 0)
   }
 
   /** The run over the shortest that is unusual. From 1, calls are held back. */
@@ -153,9 +171,8 @@ export class OutageRule implements SendRule {
     return this.#run / Math.floor(UNUSUAL.least + UNUSUAL.times * this.#usualRun + 0.5)
   }
 
-  /** A probe that has outlived the failures will probably succeed, which takes long if the dependency is slow. */
-  #survivesAt(sentAt: number): number {
-    return sentAt + 2 * this.#failureMillis + this.traffic.scaleMillis / 256
+  get #survivesAt(): number {
+    return (this.#watched?.sentAt ?? Infinity) + 2 * this.#failureMillis + this.traffic.scaleMillis / 256
   }
 
   #gapMillis(isRepeatable: boolean, now: number): number {

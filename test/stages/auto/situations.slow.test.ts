@@ -78,6 +78,21 @@ const harmless: Record<string, World> = {
     until: 5,
     change: { sharedWait: 0.25, badRoute: { share: 0.6 } }
   },
+  "failures at any load, as another client's queue makes attempts slow": {
+    ...pool,
+    rate: 280,
+    service: 0.009,
+    spread: 0.6,
+    workers: 8,
+    until: 5.6,
+    change: { sharedWait: 0.32, failShare: 0.08 }
+  },
+  "writes of which most fail at once, as the others turn slow": {
+    ...elastic,
+    areWrites: true,
+    until: 4.5,
+    change: { service: 0.45, badRoute: { share: 0.7 } }
+  },
   "a pause that each of many instances sees little of": { ...pool, instances: 100, change: { frozenFor: 0.5 } },
   "a dependency near its capacity": { ...pool, spread: 0.8, change: { rate: 180 } }
 }
@@ -109,6 +124,12 @@ describe.each(seeds)("with seed %i, Auto", (seed) => {
     // Of 12,400 calls, the dependency has time for 6,800.
     expect(success).toBeGreaterThan(52)
     expect(median).toBeLessThan(0.3)
+  })
+
+  it("keeps a dependency near its capacity from three instances that each get more calls than it can take", async () => {
+    const world = { ...pool, rate: 200, service: 1 / 80, instances: 3, until: 15, change: { rate: 1600 } }
+    // Of 19,600 calls, the dependency has time for 5,600.
+    expect((await simulate(world, contenders.auto, seed)).success).toBeGreaterThan((100 * 0.9 * 5600) / 19_600)
   })
 
   it("does not stay cut behind a lasting queue of another client's that is little longer than its own", async () => {

@@ -1,4 +1,4 @@
-import { Clock, Effect } from "effect"
+import { Clock, Effect, Random } from "effect"
 import { DeadlineLimit, Pacing, Policy, Resend, Timeout, WaitingBreaker } from "effect-resilience"
 import { describe, expect, it } from "vitest"
 import { answer, callEvery, dependency, down, outcomeOf, resultsOf, simulate } from "../../support/auto/timeline.js"
@@ -25,6 +25,23 @@ describe("WaitingBreaker", () => {
       expect(between(8100, 12_000).filter(({ result, took }: any) => result !== "BreakerOpen" || took > 0)).toEqual([])
       expect(new Set(resultsOf(between(13_500, 15_000)))).toEqual(new Set(["ok"]))
       expect(sent.filter((at) => at < 12_000).length).toBeLessThan(40)
+    }))
+
+  it("is not kept from failing fast by the slower failures of an outage", () =>
+    simulate(function* () {
+      const policy = yield* timed(WaitingBreaker.make({ timeout }))
+      const { sent, work } = dependency(() => Effect.flatMap(Random.next, (u) => Effect.delay(down, 5 / (0.01 + u))))
+      const outcomes = yield* callEvery(20, 2000, () => policy(work))
+      expect(sent.filter((at) => at > 12_000).length).toBeLessThan(50)
+      expect(resultsOf(outcomes.slice(1000)).filter((result) => result === "BreakerOpen").length).toBeGreaterThan(900)
+    }))
+
+  it("holds no call for long while most fail at once and the others are slow to succeed", () =>
+    simulate(function* () {
+      const policy = yield* timed(WaitingBreaker.make({ timeout }))
+      yield* callEvery(20, 50, () => policy(answer))
+      const outcomes = yield* callEvery(20, 400, (index) => policy(index % 4 === 3 ? Effect.sleep(3000) : down))
+      expect(successes(outcomes)).toBe(100)
     }))
 
   it("lets calls wait again after a quiet spell", () =>
@@ -119,6 +136,18 @@ describe("DeadlineLimit", () => {
       })
   )
 
+  it.each([1000, 1400, 2000, 2600])(
+    "does so within five for a route of about %i ms that mixes with the backlog",
+    (millis) =>
+      simulate(function* () {
+        const policy = yield* timed(DeadlineLimit.make({ timeout }))
+        const { work } = oneWorker(() => 100)
+        const report = Effect.flatMap(Random.next, (u) => Effect.sleep(millis * (0.8 + 0.4 * u)))
+        const outcomes = yield* callEvery(60, 1200, (index) => policy(index < 400 ? work : report))
+        expect(successes(outcomes.slice(733))).toBe(467)
+      })
+  )
+
   it.each([10, 20])("keeps it so when it slows down under a batch of %i workers that has run for long", (workers) =>
     simulate(function* () {
       const policy = yield* timed(DeadlineLimit.make({ timeout }))
@@ -172,13 +201,26 @@ describe("Resend", () => {
       expect(sent.length).toBeLessThan(1200)
     }))
 
-  it("sends a quiet caller's attempt again when the call is about to be lost", () =>
+  it.each([
+    ["is sent again when the call is about to be lost", 4, 1],
+    ["is not sent again before a few have been answered", 3, 0]
+  ])("sees that a quiet caller's attempt %s", (_, answers, resends) =>
     simulate(function* () {
       const policy = yield* timed(Resend.make({ timeout }))
+      yield* callEvery(100, answers, () => policy(answer))
+      const startedAt = yield* Clock.currentTimeMillis
       const { sent, work } = dependency((_, attempt) => (attempt === 1 ? Effect.never : answer))
-      expect(successes(yield* callEvery(0, 1, () => policy(work)))).toBe(1)
-      expect(sent).toHaveLength(2)
-      expect(sent[1]).toBeGreaterThanOrEqual(3500)
+      expect(successes(yield* callEvery(0, 1, () => policy(work)))).toBe(resends)
+      expect(sent.map((at) => at - startedAt >= 3500)).toEqual([false, true].slice(0, 1 + resends))
+    })
+  )
+
+  it("does not resend the slow ones among attempts that vary widely", () =>
+    simulate(function* () {
+      const policy = yield* timed(Resend.make({ timeout }))
+      const { sent, work } = dependency(() => Effect.flatMap(Random.next, (u) => Effect.sleep(-800 * Math.log(1 - u))))
+      yield* callEvery(20, 2000, () => policy(work))
+      expect(sent.length).toBeLessThan(2010)
     }))
 
   it("sends nothing again while attempts wait in the dependency's queue", () =>
