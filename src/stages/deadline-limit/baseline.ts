@@ -17,18 +17,13 @@ export class Baseline {
   /** Like a sample's load, it includes the attempt itself. */
   #usualLoad = Infinity
 
-  /** A dependency that slows down seldom loses its workers, so twice the usual load builds no long queue. */
-  get safeLoad(): number {
-    return this.#usualLoad === Infinity ? 0 : Math.floor(2 * (this.#usualLoad - 1))
-  }
-
   /** The latency with a short queue. It leaves the limit of a slow dependency room to double in each round. */
   targetMillis(scaleMillis: number): number {
     const queuedMillis = Math.max(SHORT_QUEUE.share * (scaleMillis - this.restMillis), this.restMillis)
     return Math.min(this.restMillis + queuedMillis, SHORT_QUEUE.most * scaleMillis)
   }
 
-  /** An attempt has timed out behind this load, so no more than half of that is safe. */
+  /** An attempt has timed out behind this load, so no more than half of that is light. */
   timedOut(load: number): void {
     this.#usualLoad = Math.min(this.#usualLoad, 1 + load / 4)
   }
@@ -47,8 +42,8 @@ export class Baseline {
     this.#usualLoad = Math.min(load, USUAL_RISE * this.#usualLoad)
   }
 
-  /** Whether its load is too low to have built a queue. */
+  /** Whether its load is too low to have built a queue. A dependency that slows down seldom loses half its workers. */
   isLight({ load }: Sample): boolean {
-    return load <= Math.max(this.#usualLoad, this.safeLoad)
+    return load <= Math.max(this.#usualLoad, Math.floor(2 * (this.#usualLoad - 1)))
   }
 }

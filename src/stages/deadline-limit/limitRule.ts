@@ -147,7 +147,7 @@ export class LimitRule implements SendRule, RoundLength {
     const exact = value * this.#baseline.targetMillis(scaleMillis)
     // It is rounded away from the load. A small limit that could not move would never show that the queue has gone.
     const rounded = exact < ROUNDED_DOWN * load ? Math.floor(exact) : Math.ceil(exact)
-    return Math.max(this.#baseline.safeLoad, Math.min(rounded, this.#thrashing.value))
+    return Math.min(rounded, this.#thrashing.value)
   }
 
   get #load(): number {
