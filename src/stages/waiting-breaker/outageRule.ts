@@ -6,7 +6,7 @@
 import { MAX_RETRY_AFTER_MILLIS } from "../../lib/backoff.js"
 import type { Denial, Ending, RuleState, Send, SendRule, Traffic } from "../send-queue/traffic.js"
 
-/** A run is unusual from `least` calls and so many times the usual run, which is a mean over about `among` successes. */
+/** A run is unusual from `least` calls and so many times the usual run, which is a mean of about `among` runs. */
 const UNUSUAL = { least: 2, times: 4, among: 16 }
 /** A run this long is an outage, even if nine calls in ten always fail. Then one call in so many is a probe. */
 const SURE_RUN = 40
@@ -39,6 +39,8 @@ export class OutageRule implements SendRule {
   /** Attempts that are still out: one that was sent during a run, and the last that has outlived the failures. */
   #watched: Send | undefined
   #survivor: Send | undefined
+  /** Whether no attempt has failed since a quiet spell. */
+  #isStale = false
   #arrivalsSinceSend = 0
   /** Calls that arrived while they had to wait, when the last did, and those refused in the present timeout. */
   #waited = 0
@@ -56,7 +58,7 @@ export class OutageRule implements SendRule {
   opensAt(send: Send, now: number): number {
     this.#checkWatched(now)
     const excess = this.#excess
-    if (excess < 1) return now
+    if (excess < 1 || this.#isStale) return now
     if (this.#arrivalsSinceSend >= Math.min(excess ** 2, this.#isBarredAt(now) ? Infinity : SURE_RUN)) return now
     const { lastSentAt, neededMillis, scaleMillis } = this.traffic
     const dueAt = lastSentAt + Math.max(scaleMillis / 32, this.#gapMillis(send.isRepeatable, now))
@@ -76,15 +78,19 @@ export class OutageRule implements SendRule {
       : { error: "BreakerOpen", retryAfterMillis: Math.max(0, lastSentAt + this.#gapMillis(true, now) - now) }
   }
 
-  /** After a quiet spell nothing says that it is still down, so calls wait for the next probe. */
+  /** After a quiet spell nothing says that it is still down, so calls go until one fails. */
   isQuiet(now: number): boolean {
-    return now - Math.max(this.#lastFailureAt, this.traffic.lastSentAt) > FAIL_FAST.after * this.traffic.timeoutMillis
+    const { backlog, lastSentAt, timeoutMillis } = this.traffic
+    return backlog.size === 0 && now - Math.max(this.#lastFailureAt, lastSentAt) > timeoutMillis
   }
 
   arrived({ isRetry }: Send, now: number): void {
     if (this.#run === 0) return
     this.#arrivalsSinceSend++
-    if (this.isQuiet(now)) this.#failingSince = now
+    if (this.isQuiet(now) && !this.#isBarredAt(now)) {
+      this.#failingSince = now
+      this.#isStale = true
+    }
     if (this.#isFailingFast(now)) return this.#setOpen(true)
     if (isRetry || this.#excess < 1) return
     this.#waited++
@@ -111,6 +117,7 @@ export class OutageRule implements SendRule {
     if (this.traffic.lastSuccessAt > this.#lastFailureAt) this.#failureMillis = 0
     this.#failureMillis = Math.max(this.#failureMillis, now - send.sentAt)
     this.#lastFailureAt = now
+    this.#isStale = false
     const isAsked = retryAfterMillis > 0 && (isFirst || this.#askedUntil > -Infinity)
     this.#askedUntil = isAsked ? now + Math.min(retryAfterMillis, MAX_RETRY_AFTER_MILLIS) : -Infinity
     if (this.#excess < 1) this.#holdingSince = now
@@ -135,7 +142,8 @@ export class OutageRule implements SendRule {
 
   #checkWatched(now: number): void {
     if (this.#watched === undefined || now < this.#survivesAt) return
-    this.#noteRelease(now)
+    // It may yet fail, so its run counts for little.
+    this.#endRun(Math.min(this.#run, SURE_RUN), UNUSUAL.among, now)
     this.#survivor = this.#watched
     this.#watched = undefined
   }
@@ -144,15 +152,15 @@ export class OutageRule implements SendRule {
     // The answer to an attempt that was sent before the run began does not show that the dependency is still up.
     if (this.#failures > this.#cleared && send.failuresBefore <= this.#cleared && send.sentAt <= this.#failingSince)
       return
-    this.#noteRelease(now)
-    this.#usualRun += (this.#run - this.#usualRun) / Math.min(++this.#successes, UNUSUAL.among)
+    this.#endRun(this.#run, Math.min(++this.#successes, UNUSUAL.among), now)
     this.#failingSince = send.sentAt
     this.#clear(send.failuresBefore)
   }
 
-  /** A backlog is let in slowly, unless attempts hung. A bare timeout would then have served it too. */
-  #noteRelease(now: number): void {
+  #endRun(run: number, among: number, now: number): void {
+    // A backlog is let in slowly, unless attempts hung. A bare timeout would then have served it too.
     if (this.#excess >= 1 && !this.#wasCut) this.traffic.heldUntil = now
+    this.#usualRun += (run - this.#usualRun) / among
   }
 
   #clear(failures: number): void {

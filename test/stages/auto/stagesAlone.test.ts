@@ -44,12 +44,30 @@ describe("WaitingBreaker", () => {
       expect(successes(outcomes)).toBe(100)
     }))
 
-  it("lets calls wait again after a quiet spell", () =>
+  it("does not fail calls at once after a quiet spell", () =>
     simulate(function* () {
       const policy = yield* timed(WaitingBreaker.make({ timeout }))
       yield* callEvery(100, 100, () => policy(down))
       yield* Effect.sleep(60_000)
       expect(successes(yield* callEvery(1, 10, () => policy(answer)))).toBe(10)
+    }))
+
+  it("does not keep a burst of slow calls waiting for a probe after a quiet spell", () =>
+    simulate(function* () {
+      const policy = yield* timed(WaitingBreaker.make({ timeout }))
+      yield* callEvery(100, 100, () => policy(Effect.delay(down, 1200)))
+      yield* Effect.sleep(6000)
+      expect(successes(yield* callEvery(0, 50, () => policy(Effect.sleep(2200))))).toBe(50)
+    }))
+
+  it("holds calls again at the first failure after a quiet spell", () =>
+    simulate(function* () {
+      const policy = yield* timed(WaitingBreaker.make({ timeout }))
+      yield* callEvery(100, 100, () => policy(down))
+      yield* Effect.sleep(6000)
+      const { sent, work } = dependency(() => down)
+      yield* callEvery(10, 100, () => policy(work))
+      expect(sent.length).toBeLessThan(30)
     }))
 
   it("bounds the wait of a call that has no deadline", () =>
