@@ -49,6 +49,6 @@ const admission = PromisePolicy.make(
 
 express().use(Middleware.express(admission, { key: (request: express.Request) => request.ip }))
 Fastify().register(Middleware.fastify(admission, { priority: Middleware.callerPriority }))
-serve({ fetch: Middleware.fetch(admission)(new Hono()) })
+serve({ fetch: Middleware.fetch(admission)(new Hono().fetch) })
 // #endregion
 Fastify().get("/", { onRequest: Middleware.fastify(admission) }, () => "for one route")

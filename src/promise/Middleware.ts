@@ -13,8 +13,8 @@ import { type GetHeader, readPriority } from "../lib/headers.js"
 import type { ResponseParts, UsualResponse } from "../transport/http/customResponse.js"
 import { quotaOf } from "../transport/quota.js"
 import type { HeaderOptions, Protocol, RequestOptions } from "../transport/requestOptions.js"
-import { type Reply, watchHonoErrors } from "./frameworkErrors.js"
-import { explainToItsCall, Guard, handlerCallOf } from "./handlerCall.js"
+import type { Reply } from "./frameworkErrors.js"
+import { Guard, handlerCallOf } from "./handlerCall.js"
 import { NodeCall, passOn } from "./nodeCall.js"
 import type { PromisePolicy } from "./PromisePolicy.js"
 import { needingParsedBody } from "./unparsedBody.js"
@@ -155,32 +155,25 @@ export const fastify = <Request extends FastifyRequest = FastifyRequest>(
 }
 
 /**
- * Wraps a handler from `Request` to `Response`, or an app with one as its `fetch`. Further arguments are passed on.
- *
- * Pass a Hono app itself. Behind `app.fetch`, a refusal that an SDK has wrapped in an error of its own stays a 500.
+ * Wraps a handler from `Request` to `Response`, such as a Hono app's `fetch`. Further arguments are passed on.
  *
  * A response's body is read up to 64 KiB ahead. Its permits return once its source has ended, or has lain unread for 30
- * to 60 seconds.
+ * to 60 seconds. Hono only logs its handlers' errors, so `console.error` is watched for the rest of the event loop's turn
+ * in which a handler meets a refusal or timeout. If the error behind Hono's default 500 wraps that, it is answered as such.
  *
  * @example
- * serve({ fetch: Middleware.fetch(admission)(app) })
+ * serve({ fetch: Middleware.fetch(admission)(app.fetch) })
  */
 export const fetch = (
   policy: PromisePolicy,
   options: Options<Request> = {}
 ): (<Given extends Request, Rest extends ReadonlyArray<unknown>>(
-  handler:
-    | ((request: Given, ...rest: Rest) => Response | PromiseLike<Response>)
-    | { fetch(request: Given, ...rest: Rest): Response | PromiseLike<Response> }
+  handler: (request: Given, ...rest: Rest) => Response | PromiseLike<Response>
 ) => (request: Given, ...rest: Rest) => Promise<Response>) => {
   const guard = new Guard(protocolOf("Middleware.fetch", webPathOf), policy, options)
   return (handler) =>
     (request, ...rest) => {
-      const run = () => {
-        if (typeof handler === "function") return handler(request, ...rest)
-        watchHonoErrors(handler, explainToItsCall)
-        return handler.fetch(request, ...rest)
-      }
+      const run = () => handler(request, ...rest)
       try {
         const bindings = bind(request, rest[0])
         const serve = (skips: boolean) => (skips ? run() : new WebCall(guard, request, run, bindings).serve())

@@ -2,6 +2,8 @@
  * An SDK that is given `policy.fetch` wraps a refusal in an error of its own, which a framework would answer with 500.
  * This module shows such errors to the middleware before the framework's default error handler gets them.
  */
+import { ambient } from "../kernel/ambient.js"
+import { type ServerCall, serverCallOf } from "../transport/serverCall.js"
 
 type Explain = (error: unknown, request: object) => void
 type ErrorHandler = (error: unknown, request: object, response: object, next: (error: unknown) => void) => void
@@ -34,21 +36,34 @@ export const watchFastifyErrors = (reply: Reply, explain: (error: unknown) => vo
   reply.send = watched
 }
 
-type HonoErrorHandler = (error: unknown, context: { readonly req: { readonly raw: object } }) => unknown
+/** Taken once, so that a test's fake timers do not leave the console watched. */
+const { setTimeout } = globalThis
 
-interface HonoApp {
-  /** Private to Hono. `onError` sets it. */
-  readonly errorHandler?: HonoErrorHandler
-  onError?(handler: HonoErrorHandler): void
-}
+/** The last error that each request has logged in this turn of the event loop, if the console is being watched. */
+let logged: WeakMap<ServerCall, Error> | undefined
 
-/** Goes before the app's one error handler, once. An app that is not Hono's is left alone. */
-export const watchHonoErrors = (app: object & HonoApp, explain: Explain): void => {
-  const { errorHandler } = app
-  if (errorHandler === undefined || watchedApps.has(app)) return
-  watchedApps.add(app)
-  app.onError?.((error, context) => {
-    explain(error, context.req.raw)
-    return errorHandler(error, context)
+/** Hono shows a handler's error to nobody outside the app, but logs it. This listens until the event loop's next turn. */
+export const watchHonoErrors = (): void => {
+  if (logged !== undefined) return
+  const errors = (logged = new WeakMap())
+  const log = console.error
+  const watched = (...args: Array<unknown>) => {
+    const call = serverCallOf(ambient())
+    if (call !== undefined && args.length === 1 && args[0] instanceof Error) errors.set(call, args[0])
+    log.apply(console, args)
+  }
+  console.error = watched
+  setTimeout(() => {
+    logged = undefined
+    if (console.error === watched) console.error = log
   })
 }
+
+/** The error that Hono's default handler has just logged for a request, if it has. It logs none with a `getResponse`. */
+export const loggedByHono = (call: ServerCall): Error | undefined => {
+  const error = logged?.get(call)
+  return error === undefined || "getResponse" in error ? undefined : error
+}
+
+export const isHonoErrorPage = (status: number, body: string | Uint8Array | undefined): boolean =>
+  status === 500 && (typeof body === "string" ? body : new TextDecoder().decode(body)) === "Internal Server Error"

@@ -17,7 +17,7 @@ import { withFound } from "../transport/lookUp.js"
 import { forClient, hasStatus, type Problem, problemBehind } from "../transport/problem.js"
 import { type AnyOptions, checkOptions, type Protocol } from "../transport/requestOptions.js"
 import { Server } from "../transport/server.js"
-import { type Incoming, ServerCall, serverCallOf } from "../transport/serverCall.js"
+import { type Incoming, ServerCall } from "../transport/serverCall.js"
 import { type AttemptContext, PromiseWork } from "./ambient.js"
 import { type Bridge, bridgeOf } from "./bridge.js"
 import type { Root } from "./root.js"
@@ -68,12 +68,6 @@ interface Marked {
 export const handlerCallOf = (request: object): HandlerCall<object, Answer> | undefined =>
   (request as Marked)[HANDLER_CALL] as HandlerCall<object, Answer> | undefined
 
-/** A Hono middleware may have replaced the request, as `bodyLimit` does. The async context then tells whose it is. */
-export const explainToItsCall = (error: unknown, request: object): void => {
-  const handler = handlerCallOf(request) ?? serverCallOf(ambient())?.incoming
-  if (handler instanceof HandlerCall) handler.explain(error)
-}
-
 /** A subclass has the part that differs between Node's responses and the web's. */
 export abstract class HandlerCall<Request extends object, A extends Answer> implements Incoming {
   readonly #outside = ambient()
@@ -100,6 +94,8 @@ export abstract class HandlerCall<Request extends object, A extends Answer> impl
   abstract abort(): void
   /** The members by which the framework's default error handler makes this response out of an error. */
   protected abstract membersFor(response: ProblemResponse): object
+  /** A call of the handler's was rejected with a problem, which may now be thrown to the framework. */
+  protected onProblem(): void {}
 
   protected start(onExit: (exit: Exit.Exit<A, unknown>) => void): void {
     const { call, guard } = this
@@ -144,21 +140,23 @@ export abstract class HandlerCall<Request extends object, A extends Answer> impl
     this.met = problem
     // With a status, the error would pass for the dependency's response.
     if (error === problem && !isNested) this.explain(error)
+    this.onProblem()
   }
 
   /**
    * A framework catches what its handlers throw, so an error that stands for a problem has to say so itself. Any other
-   * without a status is a bug, which an earlier problem does not excuse.
+   * without a status is a bug, which an earlier problem does not excuse. The result is whether it stands for one.
    */
-  explain(error: unknown): void {
+  explain(error: unknown): boolean {
     const problem = problemBehind(unwrapRejection(error), this.met)
     if (problem !== undefined || !hasStatus(error)) this.met = problem
-    if (problem === undefined) return
+    if (problem === undefined) return false
     const usual = problemResponse(problem, false, this.call.settings.retryAfterMillis)
     const members = this.membersFor({ ...usual, headers: { ...usual.headers, [UNHANDLED_HEADER]: "true" } })
     for (const [name, value] of Object.entries(members)) {
       Reflect.defineProperty(error as object, name, { value, configurable: true, writable: true })
     }
+    return true
   }
 
   /** The response to an error that is or stands for one of this library, or `undefined` for any other. */

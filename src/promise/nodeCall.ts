@@ -15,7 +15,7 @@ import { addedHeaders } from "../transport/http/retryHeaders.js"
 import { isProblem } from "../transport/problem.js"
 import type { AttemptContext } from "./ambient.js"
 import { rejectionOf } from "./bridge.js"
-import { type Answer, explainToItsCall, type Guard, HandlerCall, UNHANDLED_HEADER } from "./handlerCall.js"
+import { type Answer, type Guard, HandlerCall, handlerCallOf, UNHANDLED_HEADER } from "./handlerCall.js"
 import { closeToHandler, headerAtHead, lateWriteError, withHeaders } from "./nodeResponse.js"
 import { type Reply, watchExpressErrors, watchFastifyErrors } from "./frameworkErrors.js"
 
@@ -253,3 +253,5 @@ export class NodeCall<Request extends object> extends HandlerCall<Request, Answe
     closeToHandler(response)
   }
 }
+
+const explainToItsCall = (error: unknown, request: object): void => void handlerCallOf(request)?.explain(error)

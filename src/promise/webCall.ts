@@ -20,6 +20,7 @@ import { rejectionOf } from "./bridge.js"
 import { type Guard, HandlerCall, UNHANDLED_HEADER } from "./handlerCall.js"
 import { withHeaders } from "./nodeResponse.js"
 import { onAbort } from "./signals.js"
+import { isHonoErrorPage, loggedByHono, watchHonoErrors } from "./frameworkErrors.js"
 
 /** A host has no event for a body that it drops, so permits return after a whole period of this length without a read. */
 const UNREAD_MILLIS = 30_000
@@ -123,10 +124,17 @@ export class WebCall extends HandlerCall<Request, Response> implements CloseList
   }
 
   #take(response: Response, context: AttemptContext): Response | Promise<Response> {
-    this.#isErrorPage = this.met !== undefined && response.headers.has(UNHANDLED_HEADER)
+    const thrown = loggedByHono(this.call)
+    const checked = () => {
+      this.#isErrorPage =
+        thrown !== undefined && isHonoErrorPage(response.status, this.#content ?? this.#body?.bytes())
+          ? this.explain(thrown)
+          : this.met !== undefined && response.headers.has(UNHANDLED_HEADER)
+      return response
+    }
     this.#content = contentOf(response)
     const stream = this.#content === undefined ? response.body : null
-    return stream == null ? response : this.#readAhead(stream, context).then(() => response)
+    return stream == null ? checked() : this.#readAhead(stream, context).then(checked)
   }
 
   async #readAhead(stream: ReadableStream<Uint8Array>, context: AttemptContext): Promise<void> {
@@ -153,6 +161,10 @@ export class WebCall extends HandlerCall<Request, Response> implements CloseList
   /** Hono's default error handler sends this. */
   protected membersFor({ body, headers, status }: ProblemResponse): object {
     return { status, getResponse: () => new Response(body as BodyInit, { status, headers }) }
+  }
+
+  protected override onProblem(): void {
+    watchHonoErrors()
   }
 
   onAnswer(exit: Exit.Exit<unknown, unknown>, view: Call): void {

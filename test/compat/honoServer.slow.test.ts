@@ -1,7 +1,7 @@
 // Hono's server replaces the global `Request` and `Response`, so this file needs a process of its own.
 import { createAdaptorServer } from "@hono/node-server"
 import { Hono } from "hono"
-import { describe, expect, it } from "vitest"
+import { describe, expect, it, onTestFinished, vi } from "vitest"
 import { ConcurrencyLimit, RateLimit } from "effect-resilience"
 import { Middleware, PromisePolicy } from "effect-resilience/promise"
 import { contentOf, isBoundTo } from "../../src/compat/honoServer.js"
@@ -72,10 +72,12 @@ describe("Middleware.fetch on that server", () => {
   })
 
   it("answers 503 for a refusal that the app has turned into its error page", async () => {
+    const logged = vi.spyOn(console, "error").mockImplementation(() => {})
+    onTestFinished(() => logged.mockRestore())
     const inner = policyOf(hourly(1))
     const wrap = (cause) => Promise.reject(new Error("sdk", { cause }))
     const failing = new Hono().get("/", () => inner.execute(() => {}, { cost: 2 }).catch(wrap))
-    expect((await fetch(await serve(Middleware.fetch(policyOf())(failing)))).status).toBe(503)
+    expect((await fetch(await serve(Middleware.fetch(policyOf())(failing.fetch)))).status).toBe(503)
   })
 
   it.each(["its client leaves", "the signal of a copy of its request aborts"])("stops a call when %s", async (when) => {

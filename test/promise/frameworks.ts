@@ -46,6 +46,6 @@ export const frameworks = {
       if (typeof body === "string") return context.text(body, status)
       return context.body(ReadableStream.from(body).pipeThrough(new TextEncoderStream()), status)
     })
-    return createAdaptorServer({ fetch: Middleware.fetch(policy, options)(app), overrideGlobalObjects: false })
+    return createAdaptorServer({ fetch: Middleware.fetch(policy, options)(app.fetch), overrideGlobalObjects: false })
   }
 }

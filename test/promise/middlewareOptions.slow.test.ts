@@ -1,8 +1,6 @@
 import { getRequestListener } from "@hono/node-server"
 import { Effect, Queue, Stream } from "effect"
 import express from "express"
-import { Hono } from "hono"
-import { bodyLimit } from "hono/body-limit"
 import { once } from "node:events"
 import { createServer, get as httpGet } from "node:http"
 import * as Http2 from "node:http2"
@@ -224,14 +222,13 @@ describe.each(Object.entries(frameworks))("%s", (_name, framework) => {
     describe.each(Object.entries(refusals))("after a refused %s that the handler caught", (_, refused) => {
       it.each([false, true])("a bug is a 500, and counts against the server (refusal logged: %s)", async (isLogged) => {
         const touchy = policyOf(Breaker.make({ consecutiveFailures: 1, openFor: "1 hour" }))
-        const consoles = []
         const { statuses } = await serve(touchy, {}, async () => {
           await refused().catch((error) => isLogged && console.error(error))
-          consoles.push(console.error)
           throw Object.assign(new Error("bug"), { transient: true })
         })
         const logged = quietly()
-        expect([await statuses("a", "a"), consoles]).toEqual([[500, 503], [logged]])
+        expect(await statuses("a", "a")).toEqual([500, 503])
+        await until(() => console.error === logged)
       })
 
       it("the handler's own 500 is sent as it is", async () => {
@@ -253,32 +250,6 @@ describe.each(Object.entries(frameworks))("%s", (_name, framework) => {
       quietly()
       expect((await Promise.all([get("/bug"), get("/sdk")])).map(({ status }) => status)).toEqual([500, 503])
     })
-  })
-})
-
-describe("a Hono handler's refusal", () => {
-  const refused = () => policyOf(hourly(1)).execute(() => {}, { cost: 2 })
-  const wrapped = async () => {
-    throw new Error("the SDK failed", { cause: await rejection(refused()) })
-  }
-  const statusOf = async (handler, init?) => (await handler(new Request("http://localhost/", init))).status
-
-  it("is a 503 behind `app.fetch` too, unless it is wrapped", async () => {
-    const statusFor = (handle) => statusOf(Middleware.fetch(policyOf())(new Hono().get("/", handle).fetch))
-    quietly()
-    expect([await statusFor(refused), await statusFor(wrapped)]).toEqual([503, 500])
-  })
-
-  it("has its status in an error handler that was set after the app was wrapped", async () => {
-    const app = new Hono().get("/", wrapped)
-    const handler = Middleware.fetch(policyOf())(app)
-    app.onError((error, context) => context.text(`own ${error["status"]}`, 500))
-    expect(await (await handler(new Request("http://localhost/"))).text()).toBe("own 503")
-  })
-
-  it("is a 503 in a mounted app, behind a middleware that replaces the request", async () => {
-    const app = new Hono().use(bodyLimit({ maxSize: 10 })).route("/", new Hono().post("/", wrapped))
-    expect(await statusOf(Middleware.fetch(policyOf())(app), { method: "POST", body: "a" })).toBe(503)
   })
 })
 

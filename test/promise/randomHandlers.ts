@@ -237,7 +237,7 @@ export const servers = {
     const app = new Hono().all("*", (context) =>
       scripted(context.req.url, notes, context.env.outgoing, (script) => honoHandler(script, context))
     )
-    const handle = policy === undefined ? app.fetch : Middleware.fetch(policy)(app)
+    const handle = policy === undefined ? app.fetch : Middleware.fetch(policy)(app.fetch)
     const fetch = (request, ...rest) => storage.run(new URL(request.url).pathname, handle, request, ...rest)
     return createAdaptorServer({ fetch, overrideGlobalObjects: false })
   }
