@@ -4,7 +4,7 @@
  */
 import { afterAll, beforeAll, describe, expect, it } from "@effect/vitest"
 import { Effect, Layer } from "effect"
-import { Backoff, Breaker, ConcurrencyLimit, RateLimit, Retry, RetryBudget } from "effect-resilience"
+import { Breaker, ConcurrencyLimit, RateLimit, RetryBudget } from "effect-resilience"
 import { RedisStore } from "effect-resilience/redis"
 import { Redis } from "ioredis"
 import { readFileSync } from "node:fs"
@@ -78,18 +78,6 @@ describe.skipIf(!hasRedis)("the keys that a release wrote", () => {
         RetryBudget.shared({ ...common, ratio: 0, minPerSecond: 10 / 3600, window: "1 hour" })
       )
       expect(yield* retriesOf(budget)).toBe(6)
-    })
-  )
-
-  it.scopedLive("stay as they are beside the budget of an origin", () =>
-    Effect.gen(function* () {
-      const key = "resilience:v1:budget:api:3600000"
-      const before = yield* Effect.promise(() => client.getBuffer(key))
-      const budget = onRedis(RetryBudget.shared({ ...common, window: "1 hour" }))
-      const policy = yield* Retry.make({ times: 1, backoff: Backoff.fixed(0), budget })
-      yield* Effect.exit(policy.run(Effect.fail({ transient: true }), { transport: { origin: "https://a.example" } }))
-      expect(yield* Effect.promise(() => client.exists(`${key}@https%3a//a.example`))).toBe(1)
-      expect(yield* Effect.promise(() => client.getBuffer(key))).toEqual(before)
     })
   )
 

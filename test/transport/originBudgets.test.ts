@@ -24,10 +24,9 @@ const named = (retries) => ({ ...ratio(retries), name: "partners" })
 
 describe.each([
   ["make", RetryBudget.make, ratio],
-  ["refilling", RetryBudget.refilling, (capacity) => ({ capacity, refill: 1, every: "1 hour" })],
-  ["shared", RetryBudget.shared, named]
+  ["refilling", RetryBudget.refilling, (capacity) => ({ capacity, refill: 1, every: "1 hour" })]
 ])("RetryBudget.%s", (_, make, holding) => {
-  const budgetOf = (retries) => withStore(make(holding(retries)))
+  const budgetOf = (retries) => make(holding(retries))
 
   it("keeps one origin's retries from another", () =>
     simulate(function* () {
@@ -51,9 +50,9 @@ describe.each([
     }))
 })
 
-it("instances share a budget by origin, whichever each calls first", () =>
+it("a budget in a store is one total for all instances and origins", () =>
   simulate(function* () {
     const instances = Effect.replicateEffect(retrierOf(RetryBudget.shared(named(2))), 2)
     const [one, other] = yield* withStore(instances)
-    expect(yield* Effect.all([one("a"), other("b"), other("a"), one("b")])).toEqual([2, 2, 0, 0])
+    expect(yield* Effect.all([one("a"), other("b"), other("a"), one("b")])).toEqual([2, 0, 0, 0])
   }))

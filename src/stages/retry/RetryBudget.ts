@@ -1,7 +1,7 @@
 /**
  * A count of retries for each call still multiplies the load just when a dependency can bear it least, and each layer
  * multiplies it again. A budget bounds the retries of all calls together. The idea is Finagle's.
- * Every kind is kept for each origin of an HTTP client, so that a dead server does not use up another's retries.
+ * One in this process is kept for each origin of an HTTP client, so that a dead server does not use up another's retries.
  */
 import * as Context from "effect/Context"
 import type * as Duration from "effect/Duration"
@@ -92,8 +92,7 @@ export const ratioDescriptor = Stage.define({
   name: "retry-budget",
   constructorName: "RetryBudget.make",
   options: internal.ratioOptions,
-  create: (stage) =>
-    Effect.sync(() => internal.makeBudget(stage, (settings) => internal.localAccount(new RatioBudget(settings))))
+  create: (stage) => Effect.sync(() => internal.localBudget(stage, (settings) => new RatioBudget(settings)))
 })
 
 /** @internal */
@@ -105,6 +104,5 @@ export const refillingDescriptor = Stage.define({
     refill: Stage.number({ above: 0, required: true }, "The retries that come back at each step. Fractions add up."),
     every: Stage.duration({ above: 0, required: true }, "The time between steps.")
   },
-  create: (stage) =>
-    Effect.sync(() => internal.makeBudget(stage, (settings) => internal.localAccount(new RefillingBudget(settings))))
+  create: (stage) => Effect.sync(() => internal.localBudget(stage, (settings) => new RefillingBudget(settings)))
 })

@@ -16,7 +16,7 @@ export interface RetryBudget {
   readonly accounts: Accounts
 }
 
-/** The budget of one origin. */
+/** The budget of one origin, or of all if it is in a store. */
 export interface Account<Settings = never> extends Omit<Budget, "withdraw"> {
   /** Pays for one retry, if it can. */
   readonly withdraw: Effect.Effect<boolean>
@@ -36,24 +36,29 @@ export const ratioOptions = {
   window: Stage.duration({ above: 0, default: "10 seconds" }, "How long calls and retries are remembered.")
 }
 
-export const makeBudget = <Settings extends object>(
+export const fromAccounts = (accounts: Accounts): RetryBudget => ({
+  accounts,
+  remaining: accounts.of().remaining,
+  track: (effect) =>
+    withNow((now) => {
+      accounts.of().deposit(now)
+      return effect
+    })
+})
+
+/** A budget in this process, with an account for each origin. */
+export const localBudget = <Settings extends object>(
   stage: Pick<Stage.Instance<Settings>, "settings" | "onReload">,
-  open: (settings: Settings) => Account<Settings>
+  create: (settings: Settings) => LocalBudget<Settings>
 ): RetryBudget => {
-  const accounts = new PerOrigin(MAX_BUDGETS, stage.settings, open)
+  const accounts = new PerOrigin(MAX_BUDGETS, stage.settings, (settings) => localAccount(create(settings)))
   stage.onReload((settings) => accounts.configure(settings))
-  return {
-    accounts,
-    remaining: accounts.of().remaining,
-    track: (effect) =>
-      withNow((now) => {
-        accounts.of().deposit(now)
-        return effect
-      })
-  }
+  return fromAccounts(accounts)
 }
 
-export const localAccount = <Settings>(budget: Budget & Pick<Account<Settings>, "configure">): Account<Settings> => ({
+type LocalBudget<Settings> = Budget & Pick<Account<Settings>, "configure">
+
+const localAccount = <Settings>(budget: LocalBudget<Settings>): Account<Settings> => ({
   deposit: (now) => budget.deposit(now),
   balance: (now) => budget.balance(now),
   configure: (settings) => budget.configure(settings),

@@ -1,5 +1,5 @@
 /**
- * One origin's retry budget, whose counts are in a store. A call only adds to a counter here, which goes to the store with the
+ * A retry budget whose counts are in a store. A call only adds to a counter here, which goes to the store with the
  * next retry or after a short time. A retry is one round trip.
  */
 import * as Effect from "effect/Effect"
@@ -8,7 +8,7 @@ import type { Account } from "./account.js"
 import { StoreFailure, type StoreKey } from "../../store/operation.js"
 import { updateBudget } from "./budgetOperation.js"
 import type { Member } from "../../store/member.js"
-import type { FleetShare } from "../../store/fleetShare.js"
+import { FleetShare } from "../../store/fleetShare.js"
 import type { ShareSettings } from "../../store/options.js"
 
 export interface SharedBudgetSettings extends RatioSettings, ShareSettings {}
@@ -22,29 +22,29 @@ export class SharedAccount implements Account<SharedBudgetSettings> {
   readonly #fallback: RatioBudget
   readonly #share: FleetShare
   #settings: SharedBudgetSettings
-  /** It is part of the key, also for the first origin, since instances meet origins in different orders. */
-  origin: string | undefined
   #unsentCalls = 0
   #lastCallAt = -Infinity
   #isFlushDue = false
   #lastHeard: { readonly balance: number; readonly at: number } | StoreFailure | undefined
 
-  constructor(member: Member, share: FleetShare, settings: SharedBudgetSettings) {
+  constructor(member: Member, settings: SharedBudgetSettings) {
+    member.require("budget")
     this.#member = member
     this.#settings = settings
     this.#fallback = new RatioBudget(settings)
-    this.#share = share
+    this.#share = new FleetShare(member, "budget", () => this.#settings)
     this.#configureFallback()
   }
 
   configure(settings: SharedBudgetSettings): void {
     this.#settings = settings
+    this.#member.configure(settings)
     this.#configureFallback()
   }
 
   deposit(): void {
     const now = this.#member.now()
-    this.#share.count(this.origin)
+    this.#share.count(undefined)
     this.#fallback.deposit(now)
     this.#unsentCalls = this.#unsentCallsAt(now) + 1
     this.#lastCallAt = now
@@ -78,7 +78,7 @@ export class SharedAccount implements Account<SharedBudgetSettings> {
 
   /** An instance's own calls already earn it its share of the ratio. Only the floor would multiply with the fleet. */
   #configureFallback(): void {
-    const minPerSecond = this.#settings.minPerSecond * this.#share.of(this.origin)
+    const minPerSecond = this.#settings.minPerSecond * this.#share.of(undefined)
     this.#fallback.configure({ ...this.#settings, minPerSecond })
   }
 
@@ -93,8 +93,7 @@ export class SharedAccount implements Account<SharedBudgetSettings> {
     const update = { settings, calls: this.#unsentCallsAt(this.#member.now()), wantsRetry }
     this.#unsentCalls = 0
     // Counts mean the same under any ratio, but not under another window.
-    const suffix = this.origin === undefined ? "" : `@${this.origin}`
-    const key: StoreKey = { kind: "budget", name: settings.name, key: `${settings.windowMillis}${suffix}` }
+    const key: StoreKey = { kind: "budget", name: settings.name, key: String(settings.windowMillis) }
     this.#member.send(updateBudget, key, update, (result) => {
       const now = this.#member.now()
       if (result instanceof StoreFailure) {

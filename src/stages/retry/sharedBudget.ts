@@ -4,10 +4,9 @@
 import * as Effect from "effect/Effect"
 import { commonEvents } from "../../kernel/metrics.js"
 import * as Stage from "../../Stage.js"
-import { FleetShare } from "../../store/fleetShare.js"
 import { makeMember } from "../../store/member.js"
 import { localShare, storeOptions } from "../../store/options.js"
-import { makeBudget, ratioOptions } from "./account.js"
+import { fromAccounts, ratioOptions } from "./account.js"
 import { SharedAccount } from "./sharedAccount.js"
 
 export const sharedDescriptor = Stage.define({
@@ -31,10 +30,13 @@ export const sharedDescriptor = Stage.define({
       // It may serve many policies, so it reports under its own name.
       reporter.adopt(settings.name, true)
       reporter.startAtZero(settings.name)
-      const member = yield* makeMember(reporter, settings)
-      member.require("budget")
-      stage.onReload((changed) => member.configure(changed))
-      const share = new FleetShare(member, "budget", () => stage.settings)
-      return makeBudget(stage, (current) => new SharedAccount(member, share, current))
+      const account = new SharedAccount(yield* makeMember(reporter, settings), settings)
+      stage.onReload((changed) => account.configure(changed))
+      return fromAccounts({
+        of: () => account,
+        get settings() {
+          return stage.settings
+        }
+      })
     })
 })
