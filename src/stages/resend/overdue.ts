@@ -3,7 +3,7 @@
  * the dependency's queue. It is taken as lost once a much later one has been answered.
  *
  * A quiet caller sends nothing later that could show this. It may be one of many whose attempts all wait in the same
- * queue, so it resends only when the call is about to be lost anyway, and only after a few answers.
+ * queue, so it resends only when the call is about to be lost anyway, and not again until it has had a few answers.
  */
 import type { Traffic } from "../send-queue/traffic.js"
 

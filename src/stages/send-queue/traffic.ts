@@ -82,7 +82,7 @@ export class Traffic {
   /** When calls were last held back by an outage. */
   heldUntil = -Infinity
   /** How many answers there had been when an attempt was last resent without having been overtaken. */
-  answersAtBlindResend = 0
+  answersAtBlindResend = -Infinity
   /** The mean share of the timeout that calls arrive with. */
   #allowedShare = 1
   #calls = 0

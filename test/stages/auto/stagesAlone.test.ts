@@ -219,19 +219,14 @@ describe("Resend", () => {
       expect(sent.length).toBeLessThan(1200)
     }))
 
-  it.each([
-    ["is sent again when the call is about to be lost", 4, 1],
-    ["is not sent again before a few have been answered", 3, 0]
-  ])("sees that a quiet caller's attempt %s", (_, answers, resends) =>
+  it("sends a quiet caller's attempt again when the call is about to be lost", () =>
     simulate(function* () {
       const policy = yield* timed(Resend.make({ timeout }))
-      yield* callEvery(100, answers, () => policy(answer))
-      const startedAt = yield* Clock.currentTimeMillis
       const { sent, work } = dependency((_, attempt) => (attempt === 1 ? Effect.never : answer))
-      expect(successes(yield* callEvery(0, 1, () => policy(work)))).toBe(resends)
-      expect(sent.map((at) => at - startedAt >= 3500)).toEqual([false, true].slice(0, 1 + resends))
-    })
-  )
+      expect(successes(yield* callEvery(0, 1, () => policy(work)))).toBe(1)
+      expect(sent).toHaveLength(2)
+      expect(sent[1]).toBeGreaterThanOrEqual(3500)
+    }))
 
   it("does not resend the slow ones among attempts that vary widely", () =>
     simulate(function* () {
