@@ -42,6 +42,10 @@ export class Baseline {
     this.#usualLoad = Math.min(load, USUAL_RISE * this.#usualLoad)
   }
 
+  isAtRest({ millis }: Sample): boolean {
+    return millis < 2 * this.restMillis
+  }
+
   /** Whether its load is too low to have built a queue. A dependency that slows down seldom loses half its workers. */
   isLight({ load }: Sample): boolean {
     return load <= Math.max(this.#usualLoad, Math.floor(2 * (this.#usualLoad - 1)))

@@ -2,12 +2,13 @@
  * Whether attempts wait in a queue that this caller helps to build.
  *
  * Each timeout, and each time that latency rises with the load, counts for a queue. One rise is not enough, since a
- * change to slower calls looks the same. A gradual slowdown looks the same throughout, so holding calls back is the
- * test: if latency falls, the queue is proven, and if it stays flat, that counts against one.
+ * change to slower calls looks the same. Latency that slower work explains counts against one. Beyond that, holding
+ * calls back is the test: if latency falls, the queue is proven, and if it stays flat, the queue is dismissed.
  */
 import { Baseline } from "./baseline.js"
 import { compare, type Finding, isNoQuicker, unexplainedRise } from "./comparison.js"
 import type { Sample } from "./rounds.js"
+import { Slowdown } from "./slowdown.js"
 
 /** The score from which there is a queue, and the highest. */
 const SCORE = { enough: 2, most: 4 }
@@ -17,17 +18,15 @@ export const MEMORY = 2
 const PROVEN = 0.6
 /** Latency is on target up to so many times the target. */
 const ON_TARGET = 1.15
-/**
- * The dependency has changed if latency leaves its target, and rises by this factor more than the load explains. Until
- * the queue has been short, other instances may be filling it, so it takes a larger one.
- */
-const JUMP = { fromShort: 1.5, otherwise: 4 }
+/** The dependency has changed if latency leaves its target, and rises by this factor more than the load explains. */
+const JUMP = 1.5
 
 /** Whether attempts have proved to be `slower` at rest than was thought, or latency has `moved` by itself. */
 export type Change = "slower" | "moved" | undefined
 
 export class QueueEvidence {
   readonly baseline = new Baseline()
+  readonly slowdown = new Slowdown()
   /** When a sample last found a queue. */
   queuedAt = -Infinity
   #score = 0
@@ -48,6 +47,7 @@ export class QueueEvidence {
 
   timedOut(load: number, scaleMillis: number, now: number): void {
     this.baseline.timedOut(load)
+    this.slowdown.ruleOut()
     if (now >= this.#lapsesAt) this.#score = 0
     this.#count(1)
     this.#lapsesAt = now + MEMORY * scaleMillis
@@ -56,16 +56,19 @@ export class QueueEvidence {
   /** `variance` is that of `Latency`. */
   add(sample: Sample, variance: number, scaleMillis: number, hasHeld: boolean, now: number): Change {
     if (now >= this.#lapsesAt) this.#score = 0
-    const { baseline } = this
+    const { baseline, slowdown } = this
     const [score, wasQueued] = [this.#score, this.isQueuedAt(now)]
     baseline.add(sample, variance)
+    const isAtRest = baseline.isAtRest(sample)
+    if (isAtRest) slowdown.addAtRest(sample)
     const targetMillis = baseline.targetMillis(scaleMillis)
     const earlier = (this.#reference ??= sample)
     const hasChanged = this.#hasChanged(sample, earlier, ON_TARGET * targetMillis, hasHeld)
     const finding = hasChanged ? "moved" : compare(sample, earlier, variance, wasQueued)
     const isInVain = wasQueued && sample.millis > targetMillis && baseline.isLight(sample)
-    if (isInVain || (hasChanged && this.#wasShort)) baseline.raiseRest(sample.millis)
-    if (finding === "follows" && sample.load > earlier.load) this.#count(1)
+    if (isInVain || hasChanged) baseline.raiseRest(sample.millis)
+    if (!isAtRest && !(wasQueued && this.#isProvenBy(sample)) && slowdown.explains(sample)) this.#count(-1)
+    else if (finding === "follows" && sample.load > earlier.load) this.#count(1)
     let isRefuted = false
     if (wasQueued && !hasChanged) isRefuted = this.#test(sample, earlier, finding, hasHeld, targetMillis)
     else this.#watch(sample, earlier, finding)
@@ -76,12 +79,15 @@ export class QueueEvidence {
     return hasChanged || isInVain || isRefuted ? "slower" : finding === "moved" ? finding : undefined
   }
 
-  /** Whether latency has gone beyond `boundMillis` for another reason than a queue. */
+  #isProvenBy({ millis }: Sample): boolean {
+    return millis < PROVEN * this.#peakMillis
+  }
+
+  /** Whether latency has gone beyond `boundMillis` by itself. Until the queue has been short, others may be filling it. */
   #hasChanged(sample: Sample, earlier: Sample, boundMillis: number, hasHeld: boolean): boolean {
-    if (sample.millis <= boundMillis) return false
-    if (this.#wasShort && hasHeld && isNoQuicker(sample, earlier)) return true
-    const least = JUMP[this.#wasShort ? "fromShort" : "otherwise"]
-    return earlier.millis <= boundMillis && unexplainedRise(sample, earlier) > least
+    if (!this.#wasShort || sample.millis <= boundMillis) return false
+    if (hasHeld && isNoQuicker(sample, earlier)) return true
+    return earlier.millis <= boundMillis && unexplainedRise(sample, earlier) > JUMP
   }
 
   /** Notes a sample while there is no queue. */
@@ -91,16 +97,14 @@ export class QueueEvidence {
     this.#wasShort = false
     // A dependency that has just slowed down is likely to be short of workers.
     if (finding === "moved") this.#score = Number(sample.millis > earlier.millis)
-    if (finding !== "flat") return
-    this.baseline.raiseRest(Math.min(sample.millis, earlier.millis))
-    this.#count(-1)
+    else if (finding === "flat") this.#count(-1)
   }
 
   /** Notes a sample while there is a queue, and returns whether a cut has left latency as it was. */
   #test(sample: Sample, earlier: Sample, finding: Finding, hasHeld: boolean, targetMillis: number): boolean {
     this.#peakMillis = Math.max(this.#peakMillis, sample.millis)
     // In a proven queue latency is also flat where a cut has emptied it, and where other instances keep it up.
-    if (sample.millis < PROVEN * this.#peakMillis) {
+    if (this.#isProvenBy(sample)) {
       this.#wasShort ||= hasHeld && sample.millis <= ON_TARGET * targetMillis
       return false
     }

@@ -3,11 +3,19 @@
  * the first to end after a change are the quick ones.
  */
 
+/** An instant, and how many attempts had joined a round by then. */
+export interface Mark {
+  readonly at: number
+  readonly sent: number
+}
+
 export interface Sample {
   /** The mean of the permits in use as its attempts started. */
   readonly load: number
   readonly millis: number
   readonly attempts: number
+  readonly opened: Mark
+  readonly measured: Mark
 }
 
 /** An attempt as a round counts it. */
@@ -34,7 +42,7 @@ export class Round {
   constructor(
     readonly openedAt: number,
     readonly firstLoad: number,
-    readonly number: number
+    readonly sentBefore: number
   ) {}
 }
 
@@ -46,8 +54,9 @@ export interface RoundLength {
 
 export class Rounds {
   #open: Round | undefined
-  #opened = 0
-  #measured = 0
+  #sent = 0
+  /** The `sentBefore` of the last round that was measured. */
+  #measured = -1
 
   constructor(private readonly length: RoundLength) {}
 
@@ -55,8 +64,9 @@ export class Rounds {
     let round = this.#open
     // A round is measured when one of its attempts ends, so one with none in flight must take another.
     if (round === undefined || (round.ended < round.attempts && this.#isFull(round, load, sentAt))) {
-      round = this.#open = new Round(sentAt, load, ++this.#opened)
+      round = this.#open = new Round(sentAt, load, this.#sent)
     }
+    this.#sent++
     round.attempts++
     round.totalLoad += load
     round.totalMillis -= sentAt - round.openedAt
@@ -71,16 +81,18 @@ export class Rounds {
       round.totalLoad -= member.load
     } else round.ended++
     const { attempts, ended } = round
-    if (round.number <= this.#measured || ended === 0 || ended < ENDED_SHARE * attempts) return undefined
+    if (round.sentBefore <= this.#measured || ended === 0 || ended < ENDED_SHARE * attempts) return undefined
     if (round === this.#open) {
       if (!this.#isFull(round, 0, now)) return undefined
       this.#open = undefined
     }
-    this.#measured = round.number
+    this.#measured = round.sentBefore
     const totalMillis = round.totalMillis + (attempts - ended) * (now - round.openedAt)
     // Samples are compared by ratio, so none may be 0.
     const meanMillis = Math.max(Number.EPSILON, totalMillis / attempts)
-    return { load: round.totalLoad / attempts, millis: meanMillis, attempts }
+    const opened = { at: round.openedAt, sent: round.sentBefore }
+    const measured = { at: now, sent: this.#sent }
+    return { load: round.totalLoad / attempts, millis: meanMillis, attempts, opened, measured }
   }
 
   #isFull(round: Round, load: number, now: number): boolean {

@@ -57,6 +57,19 @@ const harmless: Record<string, World> = {
     until: 3.7,
     change: { service: 0.3, isGradual: true }
   },
+  ...Object.fromEntries(
+    [1, 2, 5].map((deadlines) => [
+      `a dependency that scales, coming to take half of the deadline within ${deadlines} of them`,
+      { ...elastic, rate: 200, service: 0.01, until: 3 + deadlines, change: { service: 0.5, isGradual: true } }
+    ])
+  ),
+  "a small batch behind a short queue that another client keeps up": {
+    ...pool,
+    rate: 370,
+    service: 0.008,
+    spread: 0.6,
+    change: { sharedWait: 0.12, batch: { workers: 9, calls: 1500 } }
+  },
   "a spike at a dependency that scales only on a long queue": {
     ...pool,
     autoscale: { queuedPerWorker: 40, delay: 0.25 },
