@@ -6,6 +6,6 @@ it("in 100 random worlds, Auto is seldom behind a bare timeout, and well ahead i
   const results = []
   for (let seed = 1001; seed <= 1100; seed++) results.push(await compare(seed, randomWorld(seed)))
   const harmed = results.filter(({ auto, bare }) => auto < bare - HARM)
-  expect(harmed.length, JSON.stringify(harmed)).toBeLessThanOrEqual(10)
+  expect(harmed.length, JSON.stringify(harmed)).toBeLessThanOrEqual(7)
   expect(results.reduce((sum, { auto, bare }) => sum + auto - bare, 0) / results.length).toBeGreaterThan(5)
 }, 300_000)
