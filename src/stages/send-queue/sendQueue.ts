@@ -122,14 +122,17 @@ export class SendQueue {
     const verdict = this.settings().perKey ? own : verdictForAllKeys(call, exit, own)
     const now = call.now()
     dependency.ended(send, endingOf(send, call, exit, verdict, now), now)
+    let staysOpen = false
     call.whenReleased(exit, (last) => {
-      const releasedAt = call.now()
+      // A rule may let waiters go only at the instant of this ending, and a real clock has moved on by now.
+      const releasedAt = staysOpen ? call.now() : now
       if (verdict === "success" && last === "transient") dependency.ended(send, FAILED_LATER, releasedAt)
       this.#showInFlight(--this.#inFlight)
       dependency.gate.leave(send, releasedAt)
     })
+    staysOpen = send.state === "admitted"
     // A result that stays open keeps its permits, but its answer may have changed what the rules allow.
-    if (send.state === "admitted") dependency.gate.drain(now)
+    if (staysOpen) dependency.gate.drain(now)
   }
 
   #refuse(call: Call, { error, retryAfterMillis }: Denial): Effect.Effect<never> {

@@ -10,7 +10,8 @@ import {
   outcomeOf,
   resultsOf,
   simulate,
-  stateOf
+  stateOf,
+  withMovingClock
 } from "../../support/auto/timeline.js"
 
 const timeout = 4000
@@ -69,6 +70,16 @@ describe("Auto", () => {
       const auto = yield* Auto.make({ timeout })
       const { work } = dependency((_, attempt) => (attempt === 1 ? toldToWait(2000) : answer))
       expect(new Set(resultsOf(yield* callEvery(50, 200, () => auto(work))))).toEqual(new Set(["ok"]))
+    }))
+
+  it("loses no other call when one in twenty is told to wait at any load, on a clock that moves between readings", () =>
+    simulate(function* () {
+      const outcomes = yield* withMovingClock(
+        Effect.flatMap(Auto.make({ timeout }), (auto) =>
+          callEvery(50, 800, (index) => auto.run(index % 20 === 10 ? toldToWait(2000) : answer, { repeatable: false }))
+        )
+      )
+      expect(resultsOf(outcomes).filter((result) => result === "ok")).toHaveLength(760)
     }))
 
   it("keeps away when every call is told to wait for long, and says for how long", () =>

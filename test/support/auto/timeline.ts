@@ -4,6 +4,7 @@
 import { Clock, Effect, Fiber, Logger, LogLevel, type Scope } from "effect"
 import type { Policy } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
+import { nanosOf } from "../../../src/compat/clock.js"
 
 export const down = Effect.fail({ _tag: "Down", transient: true })
 export const answer = Effect.sleep(50)
@@ -14,6 +15,15 @@ export const simulate = async <A, E>(program: () => Generator<any, A, any>): Pro
   const runs = Effect.forEach([3, 2, 1], (seed) => Simulation.run(scoped, { seed }))
   return (await Effect.runPromise(Logger.withMinimumLogLevel(runs, LogLevel.None)))[2]!
 }
+
+/** Like a real clock, this one never shows the same time twice. */
+export const withMovingClock = <A, E, R>(program: Effect.Effect<A, E, R>) =>
+  Effect.clockWith((clock) => {
+    let readings = 0n
+    const read = () => nanosOf(clock) + 10n * ++readings
+    const onEitherMajor = { unsafeCurrentTimeNanos: read, currentTimeNanosUnsafe: read }
+    return Effect.withClock(program, Object.assign(Object.create(clock), onEitherMajor))
+  })
 
 /** `sent` has the time of each attempt. */
 export const dependency = (behave: (now: number, attempt: number) => Effect.Effect<unknown, unknown>) => {
