@@ -1,16 +1,16 @@
 /**
- * The calls that wait for one dependency, and whether new ones come faster than they are sent.
+ * The calls that wait for one dependency, and whether new ones come faster than they are served.
  */
 
 /**
- * Arrivals outpace sends once they are ahead by `least` and half of those in flight. A send counts for a little more
- * than an arrival, so that a batch whose workers wait for their answers is not taken to outpace them.
+ * Arrivals outpace service once they are ahead by `least` and half of those in flight. A call that is served counts for
+ * a little more than an arrival, so that a batch whose workers wait for their answers is not taken to outpace it.
  */
-const LEAD = { least: 4, bySend: 1.1 }
+const LEAD = { least: 4, byServed: 1.1 }
 
 export class Backlog {
   isOutpaced = false
-  /** How far arrivals are ahead of sends, up to the lead that settles it. */
+  /** How far arrivals are ahead of service, up to the lead that settles it. */
   #lead = 0
 
   constructor(private readonly count: () => number) {}
@@ -23,8 +23,13 @@ export class Backlog {
     this.#add(1, inFlight)
   }
 
-  sent(inFlight: number): void {
-    this.#add(-LEAD.bySend, inFlight)
+  sentAtOnce(inFlight: number): void {
+    this.#add(-LEAD.byServed, inFlight)
+  }
+
+  /** While calls wait, endings measure service. Sends would fall behind whenever the limit does, whatever arrives. */
+  ended(inFlight: number): void {
+    if (this.size > 0) this.#add(-LEAD.byServed, inFlight)
   }
 
   #add(change: number, inFlight: number): void {

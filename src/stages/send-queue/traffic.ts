@@ -132,10 +132,11 @@ export class Traffic {
     if (this.inFlight === 0) this.busySince = now
     send.load = this.inFlight = inFlight
     send.sentAt = this.lastSentAt = this.lastUsedAt = now
-    this.backlog.sent(inFlight)
+    if (send.state !== "waiting") this.backlog.sentAtOnce(inFlight)
   }
 
   ended(send: Send, { kind, millis }: Ending, now: number): void {
+    this.backlog.ended(this.inFlight)
     const inFlight = send.load / Math.max(1, send.permits)
     if (kind === "succeeded") {
       this.lastSuccessAt = now

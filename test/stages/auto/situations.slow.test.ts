@@ -86,6 +86,14 @@ const harmless: Record<string, World> = {
     until: 4,
     change: { batch: { workers: 140, calls: 1500 } }
   },
+  "a batch whose workers queue for four fifths of the deadline": {
+    ...pool,
+    rate: 20,
+    service: 0.0077,
+    workers: 2,
+    until: 3.3,
+    change: { batch: { workers: 210, calls: 2000 } }
+  },
   "a bad route beside a queue that another client keeps up": {
     ...pool,
     until: 5,
