@@ -63,7 +63,9 @@ export class QueueEvidence {
     if (isAtRest) slowdown.addAtRest(sample)
     const targetMillis = baseline.targetMillis(scaleMillis)
     const earlier = (this.#reference ??= sample)
-    const hasChanged = this.#hasChanged(sample, earlier, ON_TARGET * targetMillis, hasHeld)
+    // Work that takes as long as the target would otherwise keep any limit in place.
+    const isWork = wasQueued && hasHeld && slowdown.hasReplacedQueue
+    const hasChanged = isWork || this.#hasChanged(sample, earlier, ON_TARGET * targetMillis, hasHeld)
     const finding = hasChanged ? "moved" : compare(sample, earlier, variance, wasQueued)
     const isInVain = wasQueued && sample.millis > targetMillis && baseline.isLight(sample)
     if (isInVain || hasChanged) baseline.raiseRest(sample.millis)

@@ -14,12 +14,17 @@ const QUICK = 1 / 4
  * counts for little more than the usual spread, or a change of speed would pass for one.
  */
 const SPREAD = { kept: 0.75, least: 0.02, clipped: 1.5 }
+/** Over so many answers, a queue takes the spread below one share of the usual, and its end takes it above another. */
+const LONG_SPREAD = { answers: 20, narrow: 0.3, wide: 0.85 }
 /** Sending this many times faster than usual may be what has slowed the dependency. */
 const BUSIER = 1.4
 
 export class Slowdown {
   /** The mean difference between successive latencies, over their sum. */
   #spread = 0
+  /** A slower mean of it, and whether that has been narrow since the dependency was last at rest. */
+  #longSpread = 0
+  #wasNarrow = false
   #lastMillis = 0
   #answers = 0
   /** Means over the samples at rest: the spread, and the attempts and the time from one to the next. */
@@ -34,6 +39,8 @@ export class Slowdown {
       const difference = Math.abs(millis - this.#lastMillis) / (millis + this.#lastMillis)
       const most = this.#samples > 1 ? SPREAD.clipped * Math.max(SPREAD.least / 2, this.#usual.spread) : 1
       this.#spread += (Math.min(difference, most) - this.#spread) / Math.min(++this.#answers, REMEMBERED.answers)
+      this.#longSpread += (this.#spread - this.#longSpread) / LONG_SPREAD.answers
+      this.#wasNarrow ||= this.#longSpread < LONG_SPREAD.narrow * this.#usual.spread
     }
     this.#lastMillis = millis
   }
@@ -47,6 +54,14 @@ export class Slowdown {
     }
     this.#lastAtRest = opened
     this.#answersAtRest = this.#answers
+    this.#longSpread = usual.spread
+    this.#wasNarrow = false
+  }
+
+  /** Whether a queue has given way to slower work. A shared processor never narrows the spread, so it cannot seem to. */
+  get hasReplacedQueue(): boolean {
+    const { spread } = this.#usual
+    return this.#wasNarrow && spread >= SPREAD.least && this.#longSpread > LONG_SPREAD.wide * spread
   }
 
   /** Nothing more is put down to slower work until the dependency has been at rest again. */

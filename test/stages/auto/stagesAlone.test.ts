@@ -166,6 +166,24 @@ describe("DeadlineLimit", () => {
       })
   )
 
+  it.each([750, 850])("lifts its limit when an overloaded queue gives way to work of about %i ms", (millis) =>
+    simulate(function* () {
+      const policy = yield* timed(DeadlineLimit.make({ timeout }))
+      let service = 0
+      const { work } = oneWorker(() => service)
+      const varied = Effect.gen(function* () {
+        const factor = 0.6 + 0.8 * (yield* Random.next)
+        service = 25 * factor
+        yield* (yield* Clock.currentTimeMillis) > 26_000 ? Effect.sleep(millis * factor) : work
+      })
+      yield* callEvery(60, 100, () => policy(varied))
+      const outcomes = yield* callEvery(12.5, 2880, () => policy(varied))
+      expect(successes(outcomes.slice(0, 1600))).toBeLessThan(1300)
+      // These start over two timeouts after the change.
+      expect(successes(outcomes.slice(2240))).toBe(640)
+    })
+  )
+
   it.each([10, 20])("keeps it so when it slows down under a batch of %i workers that has run for long", (workers) =>
     simulate(function* () {
       const policy = yield* timed(DeadlineLimit.make({ timeout }))
