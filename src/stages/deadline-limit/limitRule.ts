@@ -126,7 +126,7 @@ export class LimitRule implements SendRule, RoundLength {
     this.#shedding.succeeded(send)
     this.#abandoned = 0
     if (millis === undefined || send.round === undefined) return
-    this.#evidence.slowdown.answered(millis, this.traffic.latency.meanMillis)
+    this.#evidence.slowdown.answered(millis, send.load, this.traffic.latency.meanMillis)
     const weight = this.#throughput.add(send.load, millis)
     if (this.#evidence.hasRisen) this.#thrashing.add(this.#throughput, weight, this.#evidence.isQueuedAt(now))
   }

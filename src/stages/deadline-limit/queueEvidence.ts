@@ -20,6 +20,8 @@ const PROVEN = 0.6
 const ON_TARGET = 1.15
 /** The dependency has changed if latency leaves its target, and rises by this factor more than the load explains. */
 const JUMP = 1.5
+/** Under so many times the latency at rest, a queue's waits of whole turns can vary as widely as work does. */
+const DEEP = 4
 
 /** Whether attempts have proved to be `slower` at rest than was thought, or latency has `moved` by itself. */
 export type Change = "slower" | "moved" | undefined
@@ -64,7 +66,7 @@ export class QueueEvidence {
     const targetMillis = baseline.targetMillis(scaleMillis)
     const earlier = (this.#reference ??= sample)
     // Work that takes as long as the target would otherwise keep any limit in place.
-    const isWork = wasQueued && hasHeld && slowdown.hasReplacedQueue
+    const isWork = wasQueued && hasHeld && sample.millis > DEEP * baseline.restMillis && slowdown.hasReplacedQueue
     const hasChanged = isWork || this.#hasChanged(sample, earlier, ON_TARGET * targetMillis, hasHeld)
     const finding = hasChanged ? "moved" : compare(sample, earlier, variance, wasQueued)
     const isInVain = wasQueued && sample.millis > targetMillis && baseline.isLight(sample)

@@ -15,17 +15,21 @@ const QUICK = 1 / 4
  */
 const SPREAD = { kept: 0.75, least: 0.02, clipped: 1.5 }
 /** Over so many answers, a queue takes the spread below one share of the usual, and its end takes it above another. */
-const LONG_SPREAD = { answers: 20, narrow: 0.3, wide: 0.85 }
+const LONG_SPREAD = { answers: 30, narrow: 0.3, wide: 0.85 }
 /** Sending this many times faster than usual may be what has slowed the dependency. */
 const BUSIER = 1.4
+
+const differenceOf = (a: number, b: number): number => Math.abs(a - b) / (a + b)
 
 export class Slowdown {
   /** The mean difference between successive latencies, over their sum. */
   #spread = 0
-  /** A slower mean of it, and whether that has been narrow since the dependency was last at rest. */
+  /** A mean over more answers, of what their loads do not explain. After a cut, long and short waits end together. */
   #longSpread = 0
+  /** Whether that has been narrow since the dependency was last at rest. */
   #wasNarrow = false
   #lastMillis = 0
+  #lastLoad = 0
   #answers = 0
   /** Means over the samples at rest: the spread, and the attempts and the time from one to the next. */
   readonly #usual = { spread: 0, sent: 0, millis: 0 }
@@ -33,16 +37,18 @@ export class Slowdown {
   #answersAtRest = 0
   #lastAtRest: Mark | undefined
 
-  answered(millis: number, meanMillis: number): void {
+  answered(millis: number, load: number, meanMillis: number): void {
     if (millis <= QUICK * meanMillis) return
     if (this.#lastMillis > 0) {
-      const difference = Math.abs(millis - this.#lastMillis) / (millis + this.#lastMillis)
       const most = this.#samples > 1 ? SPREAD.clipped * Math.max(SPREAD.least / 2, this.#usual.spread) : 1
-      this.#spread += (Math.min(difference, most) - this.#spread) / Math.min(++this.#answers, REMEMBERED.answers)
-      this.#longSpread += (this.#spread - this.#longSpread) / LONG_SPREAD.answers
+      const difference = Math.min(most, differenceOf(millis, this.#lastMillis))
+      const unexplained = Math.min(difference, differenceOf(millis / load, this.#lastMillis / this.#lastLoad))
+      this.#spread += (difference - this.#spread) / Math.min(++this.#answers, REMEMBERED.answers)
+      this.#longSpread += (unexplained - this.#longSpread) / LONG_SPREAD.answers
       this.#wasNarrow ||= this.#longSpread < LONG_SPREAD.narrow * this.#usual.spread
     }
     this.#lastMillis = millis
+    this.#lastLoad = load
   }
 
   addAtRest({ opened }: Sample): void {

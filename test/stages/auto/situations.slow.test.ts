@@ -153,6 +153,12 @@ describe.each(seeds)("with seed %i, Auto", (seed) => {
     expect((await simulate(world, contenders.auto, seed)).success).toBeGreaterThan((100 * 0.9 * 5600) / 19_600)
   })
 
+  it("keeps its cut on a wide pool whose slow work hardly varies", async () => {
+    const world = { rate: 480, service: 1 / 8, spread: 0.1, workers: 100, from: 2, until: 7, change: { rate: 1680 } }
+    // Of 10,320 calls, the dependency has time for about 6,500.
+    expect((await simulate(world, contenders.auto, seed)).success).toBeGreaterThan(57)
+  })
+
   it("does not stay cut behind a lasting queue of another client's that is little longer than its own", async () => {
     const change = { sharedWait: 0.24, batch: { workers: 27, calls: 2000 } }
     const world = { ...pool, rate: 30, workers: 2, until: 28, change }
