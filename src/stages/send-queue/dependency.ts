@@ -7,8 +7,8 @@
 import { Gate, type Order, type Rule } from "../../lib/gate.js"
 import { type Denial, type Ending, type RuleMaker, type Send, type SendRule, Traffic } from "./traffic.js"
 
-/** In time scales: the newest go first once an overload is so old, and its oldest waiters have so little to spare. */
-const NEWEST_FIRST = { after: 2, spare: 1 / 8 }
+/** The newest go first once an overload is this many time scales old. */
+const NEWEST_AFTER = 2
 /** One turn in this many still goes to the oldest. That keeps a backlog to serve when the overload ends. */
 const OLDEST_EVERY = 3
 
@@ -25,7 +25,6 @@ export class Dependency implements Order, Rule<Send> {
   readonly traffic: Traffic
   readonly rules: ReadonlyArray<SendRule>
   readonly gate: Gate<Send>
-  #isLosingCalls = false
   #sends = 0
 
   constructor(
@@ -44,8 +43,8 @@ export class Dependency implements Order, Rule<Send> {
 
   get standingAfterMillis(): number {
     const { backlog, lastUsedAt: now, scaleMillis } = this.traffic
-    if (!this.#isLosingCalls || !backlog.isOutpaced || this.#sends % OLDEST_EVERY === 0) return Infinity
-    const since = now - NEWEST_FIRST.after * scaleMillis
+    if (!backlog.isOutpaced || this.#sends % OLDEST_EVERY === 0) return Infinity
+    const since = now - NEWEST_AFTER * scaleMillis
     return this.rules.some((rule) => (rule.overloadedSince?.(now) ?? Infinity) <= since) ? 0 : Infinity
   }
 
@@ -58,7 +57,6 @@ export class Dependency implements Order, Rule<Send> {
   arrived(send: Send, now: number): void {
     send.goesFirst = send.isRetry
     this.traffic.arrived(send, now)
-    if (this.gate.queued === 0) this.#isLosingCalls = false
     for (const rule of this.rules) rule.arrived?.(send, now)
   }
 
@@ -87,12 +85,9 @@ export class Dependency implements Order, Rule<Send> {
   }
 
   admitted(send: Send, now: number): void {
-    const { traffic } = this
-    traffic.sent(send, this.gate.inFlight, now)
+    this.traffic.sent(send, this.gate.inFlight, now)
     for (const rule of this.rules) rule.admitted(send, now)
     this.#sends++
-    if (send.state !== "waiting") return
-    this.#isLosingCalls ||= send.deadlineAt - now < this.neededMillis + NEWEST_FIRST.spare * traffic.scaleMillis
   }
 
   released(): void {
