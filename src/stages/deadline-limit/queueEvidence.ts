@@ -67,10 +67,10 @@ export class QueueEvidence {
     const earlier = (this.#reference ??= sample)
     // Work that takes as long as the target would otherwise keep any limit in place.
     const isWork = wasQueued && hasHeld && sample.millis > DEEP * baseline.restMillis && slowdown.hasReplacedQueue
-    const hasChanged = isWork || this.#hasChanged(sample, earlier, ON_TARGET * targetMillis, hasHeld)
+    const hasChanged = this.#hasChanged(sample, earlier, ON_TARGET * targetMillis, hasHeld)
     const finding = hasChanged ? "moved" : compare(sample, earlier, variance, wasQueued)
     const isInVain = wasQueued && sample.millis > targetMillis && baseline.isLight(sample)
-    if (isInVain || hasChanged) baseline.raiseRest(sample.millis)
+    if (isInVain || isWork || hasChanged) baseline.raiseRest(sample.millis)
     if (!isAtRest && !(wasQueued && this.#isProvenBy(sample)) && slowdown.explains(sample)) this.#count(-1)
     else if (finding === "follows" && sample.load > earlier.load) this.#count(1)
     let isRefuted = false
