@@ -64,7 +64,7 @@ export class Slowdown {
     this.#wasNarrow = false
   }
 
-  /** Whether a queue has given way to slower work. A shared processor never narrows the spread, so it cannot seem to. */
+  /** Whether a queue has given way to slower work. A shared processor seldom narrows the spread in the first place. */
   get hasReplacedQueue(): boolean {
     const { spread } = this.#usual
     return this.#wasNarrow && spread >= SPREAD.least && this.#longSpread > LONG_SPREAD.wide * spread

@@ -155,8 +155,11 @@ describe.each(seeds)("with seed %i, Auto", (seed) => {
 
   it("keeps its cut on a wide pool whose slow work hardly varies", async () => {
     const world = { rate: 480, service: 1 / 8, spread: 0.1, workers: 100, from: 2, until: 7, change: { rate: 1680 } }
+    const { median, success } = await simulate(world, contenders.auto, seed)
     // Of 10,320 calls, the dependency has time for about 6,500.
-    expect((await simulate(world, contenders.auto, seed)).success).toBeGreaterThan(57)
+    expect(success).toBeGreaterThan(57)
+    // The work itself takes an eighth of the deadline, and a short queue adds about as much.
+    expect(median).toBeLessThan(0.3)
   })
 
   it("does not stay cut behind a lasting queue of another client's that is little longer than its own", async () => {
