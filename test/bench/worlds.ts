@@ -3,6 +3,7 @@
  * worlds of those seeds are played over HTTP on loopback instead.
  *
  *   npm run bench -- worlds --count 200
+ *   npm run bench -- worlds --two-changes
  *   npm run bench -- worlds --sockets 17,204
  */
 import * as Effect from "effect/Effect"
@@ -13,14 +14,21 @@ import { parseArgs } from "node:util"
 import type { Backend } from "../support/auto/backend.js"
 import { compare, contenders, HARM, play, simulate } from "../support/auto/play.js"
 import type { Contender } from "../support/auto/trial.js"
-import { randomWorld } from "../support/auto/worlds.js"
+import { randomWorld, twoChangeWorld } from "../support/auto/worlds.js"
 
-const { values } = parseArgs({ options: { count: { type: "string", default: "1100" }, sockets: { type: "string" } } })
+const { values } = parseArgs({
+  options: {
+    count: { type: "string", default: "1100" },
+    sockets: { type: "string" },
+    "two-changes": { type: "boolean" }
+  }
+})
+const worldOf = values["two-changes"] === true ? twoChangeWorld : randomWorld
 
 const search = async (count: number) => {
   const results = []
   for (let seed = 1; seed <= count; seed++) {
-    const world = randomWorld(seed)
+    const world = worldOf(seed)
     results.push({ ...(await compare(seed, world)), retry: (await simulate(world, contenders.retry, seed)).success })
   }
   const share = (holds: ReadonlyArray<unknown>) => `${((100 * holds.length) / count).toFixed(1)}%`
@@ -31,7 +39,7 @@ const search = async (count: number) => {
     console.log(`against ${other}: behind in ${share(behind)}, ahead in ${share(ahead)}, mean lead ${mean.toFixed(1)}`)
   }
   for (const { auto, bare, seed } of results.sort((a, b) => a.auto - a.bare - (b.auto - b.bare)).slice(0, 10)) {
-    console.log(`seed ${seed}: Auto ${auto.toFixed(1)}%, bare ${bare.toFixed(1)}%`, JSON.stringify(randomWorld(seed)))
+    console.log(`seed ${seed}: Auto ${auto.toFixed(1)}%, bare ${bare.toFixed(1)}%`, JSON.stringify(worldOf(seed)))
   }
 }
 
@@ -51,7 +59,7 @@ const overSockets = async (seed: number, contender: Contender): Promise<string> 
     agent: new Agent({ keepAlive: true })
   }
   const { success } = await Effect.runPromise(
-    play(randomWorld(seed), contender, seed, DEADLINE_MILLIS, (backend, isBadRoute) =>
+    play(worldOf(seed), contender, seed, DEADLINE_MILLIS, (backend, isBadRoute) =>
       Effect.async<void, unknown>((resume, signal) => {
         served = backend
         get({ ...target, path: isBadRoute ? "/bad" : "/", signal }, (response) => {
@@ -68,7 +76,7 @@ const overSockets = async (seed: number, contender: Contender): Promise<string> 
 if (values.sockets === undefined) await search(Number(values.count))
 for (const seed of values.sockets?.split(",").map(Number) ?? []) {
   const [auto, bare] = await Promise.all([overSockets(seed, contenders.auto), overSockets(seed, contenders.bare)])
-  const simulated = await compare(seed, randomWorld(seed))
+  const simulated = await compare(seed, worldOf(seed))
   console.log(
     `seed ${seed}: Auto ${auto} (simulated ${simulated.auto.toFixed(1)}%), bare ${bare} (${simulated.bare.toFixed(1)}%)`
   )

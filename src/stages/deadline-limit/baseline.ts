@@ -4,11 +4,8 @@
  */
 import type { Sample } from "./rounds.js"
 
-/**
- * In a short queue an attempt spends this share of the time beyond the latency at rest, and takes no more than `most`
- * of the time scale. Other instances' queues can raise what seems to be the latency at rest, until attempts time out.
- */
-const SHORT_QUEUE = { share: 1 / 6, most: 0.6 }
+/** In a short queue an attempt waits about as long as it takes at rest, but within these shares of the time left over. */
+const SHORT_QUEUE = { least: 1 / 6, most: 1 / 2 }
 /** The most by which one sample raises the usual load. */
 const USUAL_RISE = 1.05
 
@@ -17,10 +14,11 @@ export class Baseline {
   /** Like a sample's load, it includes the attempt itself. */
   #usualLoad = Infinity
 
-  /** The latency with a short queue. It leaves the limit of a slow dependency room to double in each round. */
+  /** The latency with a short queue. It leaves the limit of a slow dependency room to grow in each round. */
   targetMillis(scaleMillis: number): number {
-    const queuedMillis = Math.max(SHORT_QUEUE.share * (scaleMillis - this.restMillis), this.restMillis)
-    return Math.min(this.restMillis + queuedMillis, SHORT_QUEUE.most * scaleMillis)
+    const { restMillis } = this
+    const leftMillis = Math.max(0, scaleMillis - restMillis)
+    return restMillis + Math.min(SHORT_QUEUE.most * leftMillis, Math.max(SHORT_QUEUE.least * leftMillis, restMillis))
   }
 
   /** An attempt has timed out behind this load, so no more than half of that is light. */

@@ -27,11 +27,3 @@ export const compare = (sample: Sample, earlier: Sample, variance: number, isSus
   const odds = (step * (rise - step / (isSuspected ? 4 : 2))) / spread
   return odds > ODDS.usual ? "follows" : odds < -ODDS[isSuspected ? "sure" : "usual"] ? "flat" : undefined
 }
-
-/** The factor by which latency has risen, beyond what a queue would make of the rise in load. */
-export const unexplainedRise = (sample: Sample, earlier: Sample): number =>
-  sample.millis / earlier.millis / Math.max(1, sample.load / earlier.load)
-
-/** Whether the load has fallen, and latency has not. */
-export const isNoQuicker = (sample: Sample, earlier: Sample): boolean =>
-  sample.load < earlier.load / LOAD_STEP && sample.millis > (1 - DRIFT) * earlier.millis

@@ -80,11 +80,13 @@ export class LimitRule implements SendRule, RoundLength {
   neededMillis(now: number): number | undefined {
     const { restMillis } = this.#baseline
     if (!this.#evidence.isQueuedAt(now) || restMillis === Infinity) return undefined
-    const { backlog, scaleMillis } = this.traffic
+    const { backlog, lastSuccessAt, scaleMillis } = this.traffic
     const soonestMillis = Math.min(this.#queueMillis, this.#baseline.targetMillis(scaleMillis))
+    // Attempts that are sent with too little time are all cut, and then nothing shows how long one takes.
+    const silenceMillis = Math.min(scaleMillis / 2, 2 * (now - lastSuccessAt))
     // If more calls wait than can be served, skipping those with little time left loses nothing.
     const hasSurplus = backlog.isOutpaced && backlog.size > this.#throughput.value * scaleMillis
-    const likelyMillis = this.#margin * Math.max(restMillis, soonestMillis) + scaleMillis / 64
+    const likelyMillis = this.#margin * Math.max(restMillis, soonestMillis, silenceMillis) + scaleMillis / 64
     return Math.max(likelyMillis, hasSurplus ? scaleMillis / 3 : 0)
   }
 
@@ -127,7 +129,7 @@ export class LimitRule implements SendRule, RoundLength {
     this.#abandoned = 0
     if (millis === undefined || send.round === undefined) return
     this.#evidence.slowdown.answered(millis, send.load, this.traffic.latency.meanMillis)
-    const weight = this.#throughput.add(send.load, millis)
+    const weight = this.#throughput.add(send.load, millis, this.traffic.scaleMillis, now)
     if (this.#evidence.hasRisen) this.#thrashing.add(this.#throughput, weight, this.#evidence.isQueuedAt(now))
   }
 
@@ -144,8 +146,8 @@ export class LimitRule implements SendRule, RoundLength {
   }
 
   #limitAtTarget(scaleMillis: number): number {
-    const { load, value } = this.#throughput
-    const exact = value * this.#baseline.targetMillis(scaleMillis)
+    const { load, peak } = this.#throughput
+    const exact = peak * this.#baseline.targetMillis(scaleMillis)
     // It is rounded away from the load. A small limit that could not move would never show that the queue has gone.
     const rounded = exact < ROUNDED_DOWN * load ? Math.floor(exact) : Math.ceil(exact)
     return Math.min(rounded, this.#thrashing.value)

@@ -153,6 +153,28 @@ describe.each(seeds)("with seed %i, Auto", (seed) => {
     expect((await simulate(world, contenders.auto, seed)).success).toBeGreaterThan((100 * 0.9 * 5600) / 19_600)
   })
 
+  it.each([
+    [10, 600, 0.85],
+    [30, 500, 0.65]
+  ])(
+    "keeps a dependency at work for %i instances, none of which sees its own cut help",
+    async (instances, rate, share) => {
+      const { success } = await simulate({ ...pool, instances, until: 15, change: { rate } }, contenders.auto, seed)
+      // The dependency has time for 2,800 calls.
+      expect(success).toBeGreaterThan((100 * share * 2800) / (12 * rate + 200))
+    }
+  )
+
+  it.each([
+    { rate: 140, service: 1 / 85, workers: 3, until: 5.2, change: { rate: 364 }, after: { sharedWait: 0.21 } },
+    { service: 1 / 65, until: 4.7, change: { rate: 450 }, after: { sharedWait: 0.4 } },
+    { service: 1 / 44, until: 4.3, change: { rate: 330 }, after: { sharedWait: 0.29 } }
+  ])("gives its cut back when a spike leaves another client's queue of $after.sharedWait deadlines", async (world) => {
+    const { auto, bare } = await compare(seed, { ...pool, ...world })
+    expect(bare).toBeGreaterThan(90)
+    expect(auto).toBeGreaterThan(bare - 5)
+  })
+
   it("keeps its cut on a wide pool whose slow work hardly varies", async () => {
     const world = { rate: 480, service: 1 / 8, spread: 0.1, workers: 100, from: 2, until: 7, change: { rate: 1680 } }
     const { median, success } = await simulate(world, contenders.auto, seed)

@@ -1,7 +1,7 @@
 /**
  * The dependency of a world. It serves in order of arrival, and finishes work that its caller has left.
  */
-import type { World } from "./worlds.js"
+import { endOf, type World } from "./worlds.js"
 
 /** A clock in deadlines, simulated or real. */
 export interface Timers {
@@ -40,7 +40,8 @@ export class Backend {
 
   get #change(): World["change"] {
     const now = this.timers.now()
-    return now >= this.world.from && now < this.world.until ? this.world.change : {}
+    const { after = {}, change, from, until } = this.world
+    return now < from ? {} : now < until ? change : after
   }
 
   get #workers(): number {
@@ -49,7 +50,8 @@ export class Backend {
 
   get #meanService(): number {
     const { change, from, service, until } = this.world
-    if (change.isGradual !== true) return this.#change.service ?? service
+    if (change.isGradual !== true || (this.#change !== change && this.#change.service !== undefined))
+      return this.#change.service ?? service
     const progress = Math.min(1, Math.max(0, (this.timers.now() - from) / (until - from)))
     return service + progress * (change.service! - service)
   }
@@ -76,7 +78,7 @@ export class Backend {
   }
 
   #tick(count: number): void {
-    const { autoscale, until } = this.world
+    const { autoscale } = this.world
     const sharedQueue = ((this.#change.sharedWait ?? 0) * this.#workers) / this.#meanService
     while (this.#queue.length < sharedQueue) this.#queue.push(() => {})
     if (autoscale && count % (1 / 4 / TICK) === 0) {
@@ -84,6 +86,6 @@ export class Backend {
       this.timers.after(autoscale.delay, () => (this.#added += ordered))
     }
     this.#serve()
-    if (this.timers.now() < until + 3) this.timers.after(TICK, () => this.#tick(count + 1))
+    if (this.timers.now() < endOf(this.world) + 1) this.timers.after(TICK, () => this.#tick(count + 1))
   }
 }

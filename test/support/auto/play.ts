@@ -12,7 +12,7 @@ import { percentile } from "../load.js"
 import { Backend, type Timers } from "./backend.js"
 import { seeded } from "./dependency.js"
 import type { Contender } from "./trial.js"
-import type { World } from "./worlds.js"
+import { endOf, type World } from "./worlds.js"
 
 export const contenders = {
   auto: (timeout) => Auto.make({ timeout }),
@@ -20,7 +20,7 @@ export const contenders = {
   retry: (timeout) => Policy.make([Timeout.make(timeout), Retry.make({ times: 3 })])
 } satisfies Record<string, Contender>
 
-/** Of the calls that arrive from the change on, until two deadlines after it. Times are in deadlines. */
+/** Of the calls that arrive from the change on. Times are in deadlines. */
 export interface Figures {
   /** The percentage that succeed. A call to the bad route counts only once that has healed. */
   readonly success: number
@@ -63,7 +63,7 @@ export const play = (world: World, contender: Contender, seed: number, deadlineM
     const fibers = yield* Effect.forEach(extra, (each) => Effect.forkDaemon(Effect.andThen(sleepUntil(from), each)))
     const rateAt = (at: number) => (at >= from && at < until ? change.rate : undefined) ?? world.rate
     const gaps = seeded(seed + 0.5e9)
-    for (let at = 0; (at -= Math.log(gaps()) / rateAt(at)) < until + 2;) {
+    for (let at = 0; (at -= Math.log(gaps()) / rateAt(at)) < endOf(world);) {
       yield* sleepUntil(at)
       fibers.push(yield* Effect.forkDaemon(call))
     }

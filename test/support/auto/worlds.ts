@@ -46,7 +46,12 @@ export interface World {
   readonly from: number
   readonly until: number
   readonly change: Change
+  /** What differs from `until` on. */
+  readonly after?: Pick<Change, "service" | "sharedWait" | "workers">
 }
+
+/** When the last call arrives. */
+export const endOf = ({ after, until }: World): number => until + (after === undefined ? 2 : 6)
 
 export const randomWorld = (seed: number): World => {
   const random = seeded(seed)
@@ -91,4 +96,12 @@ export const randomWorld = (seed: number): World => {
       ...(random() < 0.3 && pick(...changes)())
     }
   }
+}
+
+/** A random world whose change gives way to another client's queue, or to slower work with workers to spare. */
+export const twoChangeWorld = (seed: number): World => {
+  const [world, random] = [randomWorld(seed), seeded(seed + 1e9)]
+  const time = Number((0.1 + 0.5 * random()).toPrecision(2))
+  const isShared = world.workers < Infinity && random() < 0.5
+  return { ...world, after: isShared ? { sharedWait: time } : { service: time, workers: Infinity } }
 }
