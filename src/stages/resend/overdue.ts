@@ -31,7 +31,7 @@ export const takeResend = (
   const isOvertaken = traffic.answeredUpTo > sentAt + overdueMillis(traffic) / 2 && remainingMillis > meanMillis
   const isQuiet = traffic.lastSentAt <= sentAt && count >= traffic.answersAtBlindResend + QUIET.answers
   const isLastChance = now - sentAt >= QUIET.after * allowedMillis && remainingMillis > 2 * likelyMillis
-  if (!(isOvertaken || (isQuiet && isLastChance)) || !traffic.budget.withdrawResend()) return false
+  if (!(isOvertaken || (isQuiet && isLastChance)) || !traffic.budget.withdrawResend(now)) return false
   if (!isOvertaken) traffic.answersAtBlindResend = count
   return true
 }

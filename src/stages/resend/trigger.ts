@@ -53,7 +53,7 @@ class ResendTrigger implements Trigger {
     return afterMillis / CHECKS
   }
 
-  ended(_: Call, index: number, verdict: Verdict): void {
-    if (index > 0) this.traffic.budget.resendEnded(verdict === "success")
+  ended(view: Call, index: number, verdict: Verdict): void {
+    if (index > 0 && verdict === "success") this.traffic.budget.resendWon(view.now())
   }
 }

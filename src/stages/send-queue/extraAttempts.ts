@@ -8,12 +8,14 @@ export const PER_CALL = 0.6
 const RESERVE = 20
 /** Savings above the reserve fade over this many timeouts. */
 const KEPT_FOR = 2
-const REMEMBERED_RESENDS = 8
+/** The resends that may be made before one wins, those that a win adds, and the timeouts in which the count returns. */
+const RESENDS = { reserve: 3, perWin: 16, fadeOver: 1 / 2, refillOver: 8 }
 
 export class ExtraAttempts {
   balance = RESERVE
   #depositedAt = 0
-  #winShare = 1
+  #resends = RESENDS.reserve
+  #resentAt = 0
 
   constructor(private readonly settings: () => { readonly timeoutMillis: number }) {}
 
@@ -27,21 +29,34 @@ export class ExtraAttempts {
     this.#depositedAt = now
   }
 
-  withdraw(price = 1): boolean {
-    if (this.balance < price) return false
-    this.balance -= price
+  withdraw(): boolean {
+    if (this.balance < 1) return false
+    this.balance--
     return true
   }
 
   /**
-   * A resend costs as many attempts as it has lately taken for one to answer its call. Where quick calls overtake a
-   * queue, as cache hits do, every queued attempt looks lost, and resends would only add to the overload.
+   * Resends go on only while they win. An attempt that waits for a lock, or in a queue that cache hits overtake, looks
+   * lost too, and each resend of it takes up another of the dependency's connections.
    */
-  withdrawResend(): boolean {
-    return this.withdraw(Math.min(RESERVE - 1, 1 / this.#winShare))
+  withdrawResend(now: number): boolean {
+    if (this.#resendsAt(now) < 1 || !this.withdraw()) return false
+    this.#addResends(-1, now)
+    return true
   }
 
-  resendEnded(hasWon: boolean): void {
-    this.#winShare += (Number(hasWon) - this.#winShare) / REMEMBERED_RESENDS
+  resendWon(now: number): void {
+    this.#addResends(RESENDS.perWin, now)
+  }
+
+  #resendsAt(now: number): number {
+    const timeouts = this.#resends > RESENDS.reserve ? RESENDS.fadeOver : RESENDS.refillOver
+    const fading = Math.exp(Math.min(0, this.#resentAt - now) / (timeouts * this.settings().timeoutMillis))
+    return RESENDS.reserve + (this.#resends - RESENDS.reserve) * fading
+  }
+
+  #addResends(count: number, now: number): void {
+    this.#resends = this.#resendsAt(now) + count
+    this.#resentAt = now
   }
 }
