@@ -5,6 +5,8 @@
  *
  * A wait may speak of one route only. So under `Auto` a repeated pause starts with a few trials, which a spent quota
  * would refuse. If one succeeds, each wait holds only its own call for a while. So does a wait too long to sit out.
+ * A wait is also often rounded up to a second, or to the quota's window, and quota that goes unused is lost. So a
+ * repeated pause is at first a share of the wait, which doubles for as long as the next attempt is refused too.
  */
 import { MAX_RETRY_AFTER_MILLIS } from "../../lib/backoff.js"
 import type { Denial, Ending, RuleState, Send, SendRule, Traffic } from "../send-queue/traffic.js"
@@ -21,6 +23,7 @@ const MEMORY = 1 / 4
 const CATCH_UP = 1 / 128
 /** The trials that count, and for how many time scales waits hold only their own calls if one succeeds. */
 const TRIALS = { count: 3, validFor: 4 }
+const FIRST_SHARE = 1 / 8
 
 export class PaceRule implements SendRule {
   #pausedAt = -Infinity
@@ -35,6 +38,8 @@ export class PaceRule implements SendRule {
   #recent = 0
   #recentAt = 0
   #trials = 0
+  /** The share of a wait for which all calls pause. */
+  #share = 1
   #ignoredUntil = -Infinity
 
   /** With `isBinding`, every wait holds all calls. */
@@ -68,10 +73,15 @@ export class PaceRule implements SendRule {
     if (kind === "succeeded" && (send.trialsLeft ?? Infinity) < TRIALS.count) return this.#giveBack(now)
     if (retryAfterMillis === 0 || now < this.#ignoredUntil) return
     const pauseMillis = Math.min(retryAfterMillis, MAX_RETRY_AFTER_MILLIS)
-    if (!this.isBinding && pauseMillis > this.traffic.allowedMillis / 2) return
+    if (!this.isBinding) {
+      // A call that is always refused would otherwise pause the others at each of its attempts.
+      if (send.isRetry) return
+      const { allowedMillis, latency } = this.traffic
+      if (pauseMillis > Math.min(allowedMillis / 2, allowedMillis - latency.likelyMillis)) return this.forget()
+    }
     // Attempts that were already under way tell of the same excess, so only the first of them lowers the pace.
     if (send.sentAt > this.#pausedAt && send.trialsLeft === undefined) this.#startPause(send, pauseMillis, now)
-    if (now >= this.#ignoredUntil) this.#pausedUntil = Math.max(this.#pausedUntil, now + pauseMillis)
+    if (now >= this.#ignoredUntil) this.#pausedUntil = Math.max(this.#pausedUntil, now + this.#share * pauseMillis)
   }
 
   forget(): void {
@@ -87,6 +97,9 @@ export class PaceRule implements SendRule {
     const { lastSuccessAt, neededMillis, scaleMillis } = this.traffic
     const pace = this.#paceAt(now)
     const isDoubted = !this.isBinding && pace !== Infinity
+    const isRepeated =
+      !this.isBinding && now - Math.max(this.#pausedAt, this.#ignoredUntil) < TRIALS.validFor * scaleMillis
+    this.#share = !isRepeated ? 1 : this.#sent > 1 ? FIRST_SHARE : Math.min(1, 2 * this.#share)
     // The first trials may get what the quota has regained since it refused.
     this.#trials = isDoubted ? TRIALS.count + 1 + Math.floor(pace * (now - refused.sentAt)) : 0
     // That it is down says nothing of the pace that it takes when it is up.

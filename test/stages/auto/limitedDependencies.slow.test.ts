@@ -1,0 +1,96 @@
+/**
+ * Dependencies that limit their callers themselves: by a quota, or by a pool of connections.
+ */
+import { Clock, Effect, Fiber, Logger, LogLevel } from "effect"
+import { Simulation } from "effect-resilience/testing"
+import { describe, expect, it } from "vitest"
+import { seeded } from "../../support/auto/dependency.js"
+import { contenders, HARM } from "../../support/auto/play.js"
+import type { Contender } from "../../support/auto/trial.js"
+
+/** Makes a fresh dependency. `kind` is drawn once for each call, from 0 to 1. */
+type Dependency = (random: () => number) => (now: number, kind: number) => Effect.Effect<void, unknown>
+
+interface Traffic {
+  readonly timeout: number
+  readonly perSecond: number
+  readonly repeatable?: true
+}
+
+const successOf = (contender: Contender, dependency: Dependency, traffic: Traffic, seed: number) =>
+  Effect.gen(function* () {
+    const { perSecond, repeatable, timeout } = traffic
+    const policy = yield* contender(timeout)
+    const [random, answer] = [seeded(seed), dependency(seeded(-seed))]
+    const calls = []
+    while (calls.length < 40 * perSecond) {
+      yield* Effect.sleep((-Math.log(random()) * 1000) / perSecond)
+      const kind = random()
+      const work = Effect.flatMap(Clock.currentTimeMillis, (now) => answer(now, kind))
+      calls.push(yield* Effect.forkDaemon(Effect.isSuccess(policy.run(work, { repeatable }))))
+    }
+    return (100 * (yield* Effect.forEach(calls, Fiber.join)).filter(Boolean).length) / calls.length
+  }).pipe(Effect.scoped, Logger.withMinimumLogLevel(LogLevel.None), (run) =>
+    Effect.runPromise(Simulation.run(run, { seed }))
+  )
+
+const leadOf = async (dependency: Dependency, traffic: Traffic, seed: number) =>
+  (await successOf(contenders.auto, dependency, traffic, seed)) -
+  (await successOf(contenders.bare, dependency, traffic, seed))
+
+const tooMany = Effect.delay(Effect.fail({ status: 429, headers: { "retry-after": "1" } }), 5)
+const answerIf = (isAdmitted: boolean) => (isAdmitted ? Effect.sleep(80) : tooMany)
+
+/** Each admits 25 calls a second. */
+const quotas: Record<string, Dependency> = {
+  "a fixed window": () => {
+    const counts: Array<number> = []
+    return (now) => {
+      const second = Math.floor(now / 1000)
+      counts[second] = (counts[second] ?? 0) + 1
+      return answerIf(counts[second] <= 25)
+    }
+  },
+  "a sliding window": () => {
+    const admitted: Array<number> = []
+    return (now) => answerIf((admitted.at(-25) ?? -Infinity) <= now - 1000 && admitted.push(now) > 0)
+  },
+  "a shallow bucket": () => {
+    let fullAt = 0
+    return (now) => {
+      if (fullAt > now + 4 * 40) return tooMany
+      fullAt = Math.max(fullAt, now) + 40
+      return answerIf(true)
+    }
+  }
+}
+
+describe.each([1, 2, 3])("with seed %i, Auto", (seed) => {
+  describe.each([27, 40])("at %i calls a second", (perSecond) => {
+    it.each(Object.entries(quotas))("uses the whole quota of %s that rounds its waits up", async (_, quota) => {
+      expect(await leadOf(quota, { timeout: 3000, perSecond }, seed)).toBeGreaterThan(0)
+    })
+  })
+
+  it("does not pause slow calls again for one route that always asks for a wait", async () => {
+    const routes: Dependency = (random) => (_, kind) => (kind < 0.1 ? tooMany : Effect.sleep(600 + 1200 * random()))
+    expect(await leadOf(routes, { timeout: 2500, perSecond: 40 }, seed)).toBeGreaterThan(-HARM)
+  })
+
+  it("does not fill a pool with resends of the few reads that wait for a lock", async () => {
+    const pool: Dependency = () => {
+      const connections = Effect.unsafeMakeSemaphore(25)
+      return (now, kind) => {
+        const query = Effect.sleep(kind < 0.03 && now > 4000 && now < 14_000 ? 14_000 - now : 5)
+        // As with pg, a query keeps its connection when its caller leaves.
+        return Effect.flatMap(Effect.forkDaemon(connections.withPermits(1)(query)), Fiber.join)
+      }
+    }
+    expect(await leadOf(pool, { timeout: 1000, perSecond: 45, repeatable: true }, seed)).toBeGreaterThan(-HARM)
+  })
+
+  it("goes on resending while most attempts are lost", async () => {
+    const lossy: Dependency = (random) => (now) => (now > 4000 && random() < 0.6 ? Effect.never : Effect.sleep(50))
+    expect(await leadOf(lossy, { timeout: 1000, perSecond: 45, repeatable: true }, seed)).toBeGreaterThan(20)
+  })
+})
