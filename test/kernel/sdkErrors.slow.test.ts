@@ -14,6 +14,7 @@ import { AsyncResource } from "node:async_hooks"
 import { channel } from "node:diagnostics_channel"
 import * as Http2 from "node:http2"
 import * as Net from "node:net"
+import { Readable } from "node:stream"
 import OpenAI from "openai"
 import pg from "pg"
 import Stripe from "stripe"
@@ -241,6 +242,24 @@ it.scopedLive("Auto repeats a write that got a 429 while other calls to that ser
   })
 )
 
+it.scopedLive.each([
+  ["fetch", (url, body) => fetch(url, { method: "PUT", body, duplex: "half" })],
+  ["node-fetch", (url, body) => nodeFetch(url, { method: "PUT", body })]
+])("Auto repeats an upload with %s after a 429 only if its body can be read again", ([, send]) =>
+  Effect.gen(function* () {
+    const attemptsWith = (body) =>
+      Effect.gen(function* () {
+        const server = yield* peer(json(429, {}, { "retry-after": "0" }))
+        let attempts = 0
+        const upload = async () => ++attempts > 1 || Promise.reject({ response: await send(server.url, body) })
+        yield* Effect.ignore(Effect.tryPromise(() => PromisePolicy.make(Auto.make({ timeout: 8000 })).execute(upload)))
+        return attempts
+      })
+    expect(yield* attemptsWith("text")).toBe(2)
+    expect(yield* attemptsWith(Readable.from([Buffer.from("text")]))).toBe(1)
+  })
+)
+
 it.scopedLive("of HTTP/2's resets, only REFUSED_STREAM is proof", () =>
   Effect.gen(function* () {
     const server = Http2.createServer().on("stream", (stream, headers) =>
@@ -330,4 +349,27 @@ it.scoped.skipIf(!hasPostgres())("pg", () =>
     expect((yield* run(first, "SELECT count FROM stock")).rows).toEqual([{ count: 92 }])
     yield* Effect.promise(() => first.end())
   })
+)
+
+it.scopedLive.skipIf(!hasPostgres())(
+  "Auto does not repeat a write when the read after it finds pg's pool exhausted",
+  () =>
+    Effect.gen(function* () {
+      const pool = new pg.Pool({ ...(yield* postgres), user: "test", max: 1 })
+      yield* Effect.addFinalizer(() => Effect.promise(() => pool.end()))
+      yield* Effect.promise(() => pool.query("CREATE TABLE orders (id int)"))
+      const order = async () => {
+        await pool.query("INSERT INTO orders VALUES (1)")
+        const taken = await pool.connect()
+        pool.options.connectionTimeoutMillis = 20
+        await pool.query("SELECT * FROM orders").finally(() => {
+          pool.options.connectionTimeoutMillis = 0
+          taken.release()
+        })
+      }
+      expect(yield* read(() => PromisePolicy.make(Auto.make({ timeout: "8 seconds" })).execute(order))).toBe(
+        "transient"
+      )
+      expect((yield* Effect.promise(() => pool.query("SELECT * FROM orders"))).rowCount).toBe(1)
+    })
 )

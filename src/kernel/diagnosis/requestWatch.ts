@@ -21,8 +21,11 @@ interface Request {
   readonly method: string
   /** undici's */
   readonly origin?: unknown
+  readonly body?: unknown
+  readonly contentLength?: number | null
   /** `node:http`'s */
   readonly protocol?: string
+  readonly chunkedEncoding?: boolean
   readonly getHeader?: (name: string) => unknown
 }
 
@@ -71,6 +74,10 @@ const watchedErrors = new WeakSet<object>()
 const originOf = (url: unknown, base?: string): string =>
   URL.canParse(String(url), base) ? new URL(String(url), base).origin : ""
 
+/** A rerun would find such a body spent, and could upload nothing in its place. */
+const isStreamed = ({ body, chunkedEncoding, contentLength }: Request): boolean =>
+  chunkedEncoding === true || (contentLength === null && Symbol.asyncIterator in Object(body))
+
 const begin = (request: Request): Begun => {
   const origin = originOf(request.origin ?? `${request.protocol}//${String(request.getHeader?.("host"))}`)
   const after = lastWrites.get(origin) ?? 0
@@ -83,7 +90,7 @@ const begin = (request: Request): Begun => {
 
 const end = (request: Request, wasUnapplied: boolean, status?: number, location?: string): void => {
   const { after, endWrite, origin, write } = begun.get(request) ?? begin(request)
-  endWrite?.(wasUnapplied, status)
+  endWrite?.(wasUnapplied && !isStreamed(request), status)
   if (wasUnapplied) {
     lastFollowedWrite = Math.max(lastFollowedWrite, after)
     return

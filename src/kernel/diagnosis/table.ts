@@ -1,5 +1,8 @@
 /**
  * The errors of widely used libraries, known by their shape. The first row that matches an error gives its kind.
+ *
+ * An exhausted pool is no proof. Work asks its pool once for each statement, and the database is up, so the error is as
+ * likely to follow a write as not.
  */
 import { MAX_GRPC_CODE, verdictOfGrpcCode } from "../../lib/status.js"
 import { at, type Link } from "./chain.js"
@@ -121,13 +124,13 @@ export const rowsBeforeStatus: ReadonlyArray<Row> = [
   {
     read: (link) => (has(link, "code") ? undefined : at(link, "message")),
     unsent: [
-      "timeout exceeded when trying to connect", // pg's pool
-      /^Knex: Timeout acquiring a connection/,
       /^Stream isn't writeable and enableOfflineQueue/, // ioredis
       /client error \(Connect\).*(Connection (refused|timed out)|unreachable|No route to host)/ // Deno
     ],
     transient: [
+      /^Knex: Timeout acquiring a connection/,
       // pg
+      "timeout exceeded when trying to connect",
       /^Connection terminated( unexpectedly| due to connection timeout)?$/,
       /^(timeout expired|Query read timeout|Client has encountered a connection error and is not queryable)$/,
       // mysql2
@@ -142,12 +145,11 @@ export const rowsBeforeStatus: ReadonlyArray<Row> = [
     read: classOf,
     unsent: [
       "ClientOfflineError", // node-redis
-      "NoLivingConnectionsError", // Elasticsearch
-      "SequelizeConnectionAcquireTimeoutError"
+      "NoLivingConnectionsError" // Elasticsearch
     ],
     conflict: ["WatchError"], // node-redis
     transient: [
-      /^(Knex|APIConnection|Connection|Socket|MongoOperation|MongoWaitQueue)?TimeoutError$/,
+      /^(Knex|APIConnection|Connection|Socket|MongoOperation|MongoWaitQueue|SequelizeConnectionAcquire)?TimeoutError$/,
       /^(TimeoutReadError|SocketClosedUnexpectedlyError|RootNodesUnavailableError|ReconnectStrategyError)$/, // node-redis
       /Timeout(Read)?DuringMaintenanceError$/,
       "MaxRetriesPerRequestError", // ioredis
@@ -210,9 +212,10 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
   // mysql2, postgres.js and SQLite. A lock that MySQL cannot get undoes one statement, not its transaction.
   {
     read: (link) => at(link, "code"),
-    unsent: [/^ER_(CON_COUNT_ERROR|TOO_MANY_USER_CONNECTIONS)$/, /^POOL_(CONNLIMIT|ENQUEUELIMIT|NONEONLINE)$/],
+    unsent: [/^ER_(CON_COUNT_ERROR|TOO_MANY_USER_CONNECTIONS)$/, "POOL_NONEONLINE"],
     conflict: ["ER_LOCK_DEADLOCK", /^SQLITE_(BUSY|LOCKED)/],
     transient: [
+      /^POOL_(CONNLIMIT|ENQUEUELIMIT)$/,
       /^PROTOCOL_(CONNECTION_LOST|SEQUENCE_TIMEOUT)$/,
       /^ER_(LOCK_(WAIT_TIMEOUT|NOWAIT)|QUERY_(TIMEOUT|INTERRUPTED)|SERVER_SHUTDOWN|CLIENT_INTERACTION_TIMEOUT)$/
     ],
@@ -244,9 +247,9 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
   },
   {
     read: (link) => (has(link, "clientVersion") ? (at(link, "errorCode") ?? at(link, "code")) : undefined), // Prisma
-    unsent: ["P1001", "P2024", "P2037"],
+    unsent: ["P1001", "P2037"],
     conflict: ["P2034"],
-    transient: ["P1002", "P1008", "P1017"],
+    transient: ["P1002", "P1008", "P1017", "P2024"],
     answer: [/^P20(0[0-4]|11|1[45]|18|20|25)$/]
   },
   // MongoDB
