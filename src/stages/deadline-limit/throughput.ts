@@ -31,6 +31,7 @@ export class Throughput {
     this.#millis += weight * (millis - this.#millis)
     this.value = this.load / this.#millis
     const fading = 2 ** ((this.#addedAt - now) / (HALF_LIFE * scaleMillis))
+    // Answers that take no time make the peak infinite, and its product with 0 is NaN.
     this.peak = Math.max(this.value, Math.min(2 * this.value, fading * this.peak || 0))
     this.#addedAt = now
     return weight
