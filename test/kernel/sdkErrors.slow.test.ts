@@ -12,9 +12,10 @@ import mysql from "mysql2/promise"
 import nodeFetch from "node-fetch"
 import { AsyncResource } from "node:async_hooks"
 import { channel } from "node:diagnostics_channel"
+import { createReadStream } from "node:fs"
+import * as Http from "node:http"
 import * as Http2 from "node:http2"
 import * as Net from "node:net"
-import { Readable } from "node:stream"
 import OpenAI from "openai"
 import pg from "pg"
 import Stripe from "stripe"
@@ -242,23 +243,40 @@ it.scopedLive("Auto repeats a write that got a 429 while other calls to that ser
   })
 )
 
-it.scopedLive.each([
-  ["fetch", (url, body) => fetch(url, { method: "PUT", body, duplex: "half" })],
-  ["node-fetch", (url, body) => nodeFetch(url, { method: "PUT", body })]
-])("Auto repeats an upload with %s after a 429 only if its body can be read again", ([, send]) =>
-  Effect.gen(function* () {
-    const attemptsWith = (body) =>
-      Effect.gen(function* () {
-        const server = yield* peer(json(429, {}, { "retry-after": "0" }))
-        let attempts = 0
-        const upload = async () => ++attempts > 1 || Promise.reject({ response: await send(server.url, body) })
-        yield* Effect.ignore(Effect.tryPromise(() => PromisePolicy.make(Auto.make({ timeout: 8000 })).execute(upload)))
-        return attempts
-      })
-    expect(yield* attemptsWith("text")).toBe(2)
-    expect(yield* attemptsWith(Readable.from([Buffer.from("text")]))).toBe(1)
-  })
-)
+describe.each(["a 429", "a refused connection"])("after %s, Auto", (fault) => {
+  const withFetch = (url, body) => fetch(url, { method: "PUT", body, duplex: "half" })
+  const withHttp = (write, headers) => (url, body) =>
+    new Promise((resolve, reject) =>
+      write(
+        Http.request(url, { method: "PUT", headers }, (response) => resolve(response.resume())).on("error", reject),
+        body
+      )
+    )
+  const pipe = (request, body) => body.pipe(request)
+  const copy = async (request, body) => {
+    for await (const chunk of body) request.write(chunk)
+    request.end()
+  }
+  const file = () => createReadStream(import.meta.filename, { end: 99 })
+
+  it.scopedLive.each([
+    ["repeats a text that is fetched", withFetch, () => "text", 2],
+    ["repeats a text that is written", withHttp((request, body) => request.end(body)), () => "text", 2],
+    ["does not repeat a stream that is fetched", withFetch, file, 1],
+    ["does not repeat a stream that is piped", withHttp(pipe), file, 1],
+    ["does not repeat a stream of known length that is piped", withHttp(pipe, { "content-length": 100 }), file, 1],
+    ["does not repeat a stream that is written piece by piece", withHttp(copy), file, 1]
+  ])("%s", ([, send, open, expected]) =>
+    Effect.gen(function* () {
+      const url = fault === "a 429" ? (yield* peer(json(429, {}, { "retry-after": "0" }))).url : yield* closedUrl
+      const body = open()
+      let attempts = 0
+      const upload = async () => ++attempts > 1 || Promise.reject({ response: await send(url, body) })
+      yield* Effect.ignore(Effect.tryPromise(() => PromisePolicy.make(Auto.make({ timeout: 8000 })).execute(upload)))
+      expect(attempts).toBe(expected)
+    })
+  )
+})
 
 it.scopedLive("of HTTP/2's resets, only REFUSED_STREAM is proof", () =>
   Effect.gen(function* () {

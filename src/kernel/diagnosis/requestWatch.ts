@@ -26,6 +26,8 @@ interface Request {
   /** `node:http`'s */
   readonly protocol?: string
   readonly chunkedEncoding?: boolean
+  readonly writableEnded?: boolean
+  readonly listenerCount?: (event: string) => number
   readonly getHeader?: (name: string) => unknown
 }
 
@@ -52,6 +54,7 @@ interface Begun {
   readonly after: number
   /** Its own number if it is a write. A read hands on `after`, for a chain of redirects. */
   readonly write: number
+  readonly isUpload: boolean
   /** For a write that an attempt made. */
   readonly endWrite: ReturnType<typeof beginWrite> | undefined
 }
@@ -74,26 +77,33 @@ const watchedErrors = new WeakSet<object>()
 const originOf = (url: unknown, base?: string): string =>
   URL.canParse(String(url), base) ? new URL(String(url), base).origin : ""
 
-/** A rerun would find such a body spent, and could upload nothing in its place. */
-const isStreamed = ({ body, chunkedEncoding, contentLength }: Request): boolean =>
-  chunkedEncoding === true || (contentLength === null && Symbol.asyncIterator in Object(body))
+/** Whether its body is piped or of unknown length. A rerun could find that spent, and upload nothing in its place. */
+const isStreamed = (request: Request): boolean => {
+  if (request.listenerCount === undefined) {
+    return request.contentLength === null && Symbol.asyncIterator in Object(request.body)
+  }
+  const isOpenEnded = request.writableEnded === false && request.getHeader?.("content-length") === undefined
+  return isOpenEnded || request.chunkedEncoding === true || request.listenerCount("unpipe") > 0
+}
 
 const begin = (request: Request): Begun => {
   const origin = originOf(request.origin ?? `${request.protocol}//${String(request.getHeader?.("host"))}`)
   const after = lastWrites.get(origin) ?? 0
   const isRead = READ.test(request.method)
   const attempt = isRead ? undefined : ambient().call
-  const state = { origin, after, write: isRead ? after : ++writes, endWrite: attempt && beginWrite(attempt) }
+  const [write, isUpload] = isRead ? [after, false] : [++writes, isStreamed(request)]
+  const state = { origin, after, write, isUpload, endWrite: attempt && beginWrite(attempt) }
   begun.set(request, state)
   return state
 }
 
 const end = (request: Request, wasUnapplied: boolean, status?: number, location?: string): void => {
-  const { after, endWrite, origin, write } = begun.get(request) ?? begin(request)
-  endWrite?.(wasUnapplied && !isStreamed(request), status)
+  const { after, endWrite, isUpload, origin, write } = begun.get(request) ?? begin(request)
+  endWrite?.(wasUnapplied && !isUpload, status)
   if (wasUnapplied) {
-    lastFollowedWrite = Math.max(lastFollowedWrite, after)
-    return
+    // A piped request begins in the async context of its source, so only its number ties it to its attempt.
+    lastFollowedWrite = Math.max(lastFollowedWrite, isUpload ? write : after)
+    if (!isUpload) return
   }
   const next = location === undefined ? origin : originOf(location, origin)
   const last = Math.max(write, lastWrites.get(next) ?? 0)
