@@ -9,7 +9,7 @@ const RESERVE = 20
 /** Savings above the reserve fade over this many timeouts. */
 const KEPT_FOR = 2
 /** The resends that may be made before one wins, those that a win adds, and the timeouts in which the count returns. */
-const RESENDS = { reserve: 3, perWin: 16, fadeOver: 1 / 2, refillOver: 8 }
+const RESENDS = { reserve: 3, perWin: 16, fadeOver: 1 / 2, refillOver: 30 }
 
 export class ExtraAttempts {
   balance = RESERVE
