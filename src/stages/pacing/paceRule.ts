@@ -73,12 +73,9 @@ export class PaceRule implements SendRule {
     if (kind === "succeeded" && (send.trialsLeft ?? Infinity) < TRIALS.count) return this.#giveBack(now)
     if (retryAfterMillis === 0 || now < this.#ignoredUntil) return
     const pauseMillis = Math.min(retryAfterMillis, MAX_RETRY_AFTER_MILLIS)
-    if (!this.isBinding) {
-      // A call that is always refused would otherwise pause the others at each of its attempts.
-      if (send.isRetry) return
-      const { allowedMillis, latency } = this.traffic
-      if (pauseMillis > Math.min(allowedMillis / 2, allowedMillis - latency.likelyMillis)) return this.forget()
-    }
+    const { allowedMillis, latency } = this.traffic
+    const spareMillis = Math.min(allowedMillis / 2, allowedMillis - latency.likelyMillis)
+    if (!this.isBinding && pauseMillis > spareMillis) return this.forget()
     // Attempts that were already under way tell of the same excess, so only the first of them lowers the pace.
     if (send.sentAt > this.#pausedAt && send.trialsLeft === undefined) this.#startPause(send, pauseMillis, now)
     if (now >= this.#ignoredUntil) this.#pausedUntil = Math.max(this.#pausedUntil, now + this.#share * pauseMillis)

@@ -1,5 +1,7 @@
 /**
  * The budget for retries and resends. Each call earns a share of one, and up to a few timeouts' earnings are kept.
+ * A call that fails forfeits its share until a retry succeeds. Otherwise retries could keep down for good a dependency
+ * that fails because of its load, such as a quota that counts refused requests.
  */
 
 /** Enough to retry every failure while three attempts in eight fail. */
@@ -27,6 +29,10 @@ export class ExtraAttempts {
   deposit(now: number): void {
     this.balance = this.balanceAt(now) + PER_CALL
     this.#depositedAt = now
+  }
+
+  forfeit(): void {
+    this.balance = Math.max(0, this.balance - PER_CALL)
   }
 
   withdraw(): boolean {

@@ -138,8 +138,10 @@ export class Traffic {
   ended(send: Send, { kind, millis }: Ending, now: number): void {
     this.backlog.ended(this.inFlight)
     const inFlight = send.load / Math.max(1, send.permits)
+    if (kind === "failed" && !send.isRetry) this.budget.forfeit()
     if (kind === "succeeded") {
       this.lastSuccessAt = now
+      if (send.isRetry) this.budget.deposit(now)
       this.answeredUpTo = Math.max(this.answeredUpTo, send.sentAt)
       if (millis !== undefined) this.latency.add(millis, inFlight)
     } else if (kind === "cut" && this.answeredUpTo <= send.sentAt && this.latency.count > 0) {

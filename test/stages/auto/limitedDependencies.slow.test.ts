@@ -72,6 +72,20 @@ describe.each([1, 2, 3])("with seed %i, Auto", (seed) => {
     })
   })
 
+  it("does not lock itself out of a quota that counts refused requests too", async () => {
+    const strict: Dependency = () => {
+      const seen: Array<number> = []
+      return (now) => {
+        seen.push(now)
+        return (seen.at(-29) ?? -Infinity) <= now - 1000 ? Effect.sleep(80) : Effect.fail({ status: 429 })
+      }
+    }
+    // Retries that never stop leave under a third.
+    expect(
+      await successOf(contenders.auto, strict, { timeout: 3000, perSecond: 24, repeatable: true }, seed)
+    ).toBeGreaterThan(45)
+  })
+
   it("does not pause slow calls again for one route that always asks for a wait", async () => {
     const routes: Dependency = (random) => (_, kind) => (kind < 0.1 ? tooMany : Effect.sleep(600 + 1200 * random()))
     expect(await leadOf(routes, { timeout: 2500, perSecond: 40 }, seed)).toBeGreaterThan(-HARM)
