@@ -6,38 +6,70 @@
 
 /** Enough to retry every failure while three attempts in eight fail. */
 export const PER_CALL = 0.6
-/** What a new or quiet caller has in hand. */
-const RESERVE = 20
-/** Savings above the reserve fade over this many timeouts. */
-const KEPT_FOR = 2
-/** The resends that may be made before one wins, those that a win adds, and the timeouts in which the count returns. */
-const RESENDS = { reserve: 3, perWin: 16, fadeOver: 1 / 2, refillOver: 30 }
+/** The resends that one which wins pays for. After a blackout, all the lost attempts must go within a few rounds. */
+const PER_WIN = 16
+
+/** What a new or quiet caller has in hand, and the timeouts over which a balance returns to that from either side. */
+interface Terms {
+  readonly reserve: number
+  readonly fadeOver: number
+  readonly refillOver: number
+}
+
+const ATTEMPTS: Terms = { reserve: 20, fadeOver: 2, refillOver: 8 }
+const RESENDS: Terms = { reserve: 3, fadeOver: 1 / 2, refillOver: 30 }
+
+type Settings = () => { readonly timeoutMillis: number }
+
+class Balance {
+  #value: number
+  #changedAt = 0
+
+  constructor(
+    private readonly terms: Terms,
+    private readonly settings: Settings
+  ) {
+    this.#value = terms.reserve
+  }
+
+  at(now: number): number {
+    const { fadeOver, refillOver, reserve } = this.terms
+    const spanMillis = (this.#value > reserve ? fadeOver : refillOver) * this.settings().timeoutMillis
+    return reserve + (this.#value - reserve) * Math.exp(Math.min(0, this.#changedAt - now) / spanMillis)
+  }
+
+  /** A debt is at most the reserve. */
+  add(count: number, now: number): void {
+    this.#value = Math.max(-this.terms.reserve, this.at(now) + count)
+    this.#changedAt = now
+  }
+}
 
 export class ExtraAttempts {
-  balance = RESERVE
-  #depositedAt = 0
-  #resends = RESENDS.reserve
-  #resentAt = 0
+  readonly #attempts: Balance
+  readonly #resends: Balance
 
-  constructor(private readonly settings: () => { readonly timeoutMillis: number }) {}
+  constructor(settings: Settings) {
+    this.#attempts = new Balance(ATTEMPTS, settings)
+    this.#resends = new Balance(RESENDS, settings)
+  }
 
-  balanceAt(now: number): number {
-    const fading = Math.exp(Math.min(0, this.#depositedAt - now) / (KEPT_FOR * this.settings().timeoutMillis))
-    return RESERVE + (this.balance - RESERVE) * fading
+  /** In whole attempts. */
+  leftAt(now: number): number {
+    return Math.max(0, Math.floor(this.#attempts.at(now)))
   }
 
   deposit(now: number): void {
-    this.balance = this.balanceAt(now) + PER_CALL
-    this.#depositedAt = now
+    this.#attempts.add(PER_CALL, now)
   }
 
-  forfeit(): void {
-    this.balance = Math.max(0, this.balance - PER_CALL)
+  forfeit(now: number): void {
+    this.#attempts.add(-PER_CALL, now)
   }
 
-  withdraw(): boolean {
-    if (this.balance < 1) return false
-    this.balance--
+  withdraw(now: number): boolean {
+    if (this.#attempts.at(now) < 1) return false
+    this.#attempts.add(-1, now)
     return true
   }
 
@@ -46,23 +78,12 @@ export class ExtraAttempts {
    * lost too, and each resend of it takes up another of the dependency's connections.
    */
   withdrawResend(now: number): boolean {
-    if (this.#resendsAt(now) < 1 || !this.withdraw()) return false
-    this.#addResends(-1, now)
+    if (this.#resends.at(now) < 1 || !this.withdraw(now)) return false
+    this.#resends.add(-1, now)
     return true
   }
 
   resendWon(now: number): void {
-    this.#addResends(RESENDS.perWin, now)
-  }
-
-  #resendsAt(now: number): number {
-    const timeouts = this.#resends > RESENDS.reserve ? RESENDS.fadeOver : RESENDS.refillOver
-    const fading = Math.exp(Math.min(0, this.#resentAt - now) / (timeouts * this.settings().timeoutMillis))
-    return RESENDS.reserve + (this.#resends - RESENDS.reserve) * fading
-  }
-
-  #addResends(count: number, now: number): void {
-    this.#resends = this.#resendsAt(now) + count
-    this.#resentAt = now
+    this.#resends.add(PER_WIN, now)
   }
 }

@@ -138,7 +138,7 @@ export class Traffic {
   ended(send: Send, { kind, millis }: Ending, now: number): void {
     this.backlog.ended(this.inFlight)
     const inFlight = send.load / Math.max(1, send.permits)
-    if (kind === "failed" && !send.isRetry) this.budget.forfeit()
+    if (kind === "failed" && !send.isRetry) this.budget.forfeit(now)
     if (kind === "succeeded") {
       this.lastSuccessAt = now
       if (send.isRetry) this.budget.deposit(now)
