@@ -69,7 +69,7 @@ let writes = 0
 let lastWrite = 0
 /** The same by origin, which for a redirect is that of its target. */
 const lastWrites = /* @__PURE__ */ new RecentMap<string, number>(MAX_ORIGINS)
-/** The last of those writes that was followed by a declined request. */
+/** The last of those writes that was followed by a declined request, or was itself a declined upload. */
 let lastFollowedWrite = 0
 const begun = new WeakMap<Request, Begun>()
 const watchedErrors = new WeakSet<object>()

@@ -26,8 +26,8 @@ export const retries = (
   const common = dependencies.common.traffic.budget
   /** With keys, the gauge shows the budget that was last drawn on. */
   let shown = common
-  const showBudget = reporter.gauge(gauges.budget, (now) => shown.leftAt(now))
-  showBudget(shown.leftAt(0))
+  const showBudget = reporter.gauge(gauges.budget, (now) => shown.balance(now))
+  showBudget(shown.balance(0))
 
   const plan = (call: Call): Plan => {
     const dependency = dependencies.of(call)
@@ -42,7 +42,7 @@ export const retries = (
         if (timing.isSpent || call.state.gaveUp) return Effect.succeed("exhausted")
         shown = dependency.traffic.budget
         const isPaid = shown.withdraw(now)
-        showBudget(shown.leftAt(now))
+        showBudget(shown.balance(now))
         if (!isPaid) return Effect.succeed("budget")
         return Effect.map(Random.next, (draw) => timing.firstWaitMillis(leastMillis, remainingMillis, draw, now))
       },
@@ -66,7 +66,7 @@ export const retries = (
       latencyMillis: () => Infinity,
       repeats: () => ({ most: MOST_ATTEMPTS - 1, sustained: PER_CALL })
     }),
-    state: (now) => (settings().perKey ? {} : { budgetLeft: common.leftAt(now) }),
+    state: (now) => (settings().perKey ? {} : { budgetLeft: common.balance(now) }),
     run: (next, call) => {
       followWritesOf(call)
       return loop(next, call)

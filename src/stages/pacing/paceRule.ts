@@ -23,6 +23,7 @@ const MEMORY = 1 / 4
 const CATCH_UP = 1 / 128
 /** The trials that count, and for how many time scales waits hold only their own calls if one succeeds. */
 const TRIALS = { count: 3, validFor: 4 }
+/** The share of its wait that a repeated pause starts with. */
 const FIRST_SHARE = 1 / 8
 
 export class PaceRule implements SendRule {

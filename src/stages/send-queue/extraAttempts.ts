@@ -3,6 +3,7 @@
  * A call that fails forfeits its share until a retry succeeds. Otherwise retries could keep down for good a dependency
  * that fails because of its load, such as a quota that counts refused requests.
  */
+import type { Budget } from "../../lib/budget.js"
 
 /** Enough to retry every failure while three attempts in eight fail. */
 export const PER_CALL = 0.6
@@ -45,7 +46,7 @@ class Balance {
   }
 }
 
-export class ExtraAttempts {
+export class ExtraAttempts implements Budget {
   readonly #attempts: Balance
   readonly #resends: Balance
 
@@ -54,8 +55,7 @@ export class ExtraAttempts {
     this.#resends = new Balance(RESENDS, settings)
   }
 
-  /** In whole attempts. */
-  leftAt(now: number): number {
+  balance(now: number): number {
     return Math.max(0, Math.floor(this.#attempts.at(now)))
   }
 

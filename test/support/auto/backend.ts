@@ -49,10 +49,11 @@ export class Backend {
   }
 
   get #meanService(): number {
-    const { change, from, service, until } = this.world
-    if (change.isGradual !== true || (this.#change !== change && this.#change.service !== undefined))
-      return this.#change.service ?? service
-    const progress = Math.min(1, Math.max(0, (this.timers.now() - from) / (until - from)))
+    const { after, change, from, service, until } = this.world
+    if (change.isGradual !== true) return this.#change.service ?? service
+    const now = this.timers.now()
+    if (now >= until && after?.service !== undefined) return after.service
+    const progress = Math.min(1, Math.max(0, (now - from) / (until - from)))
     return service + progress * (change.service! - service)
   }
 
