@@ -4,26 +4,29 @@
  *
  *   npm run bench -- worlds --count 200
  *   npm run bench -- worlds --two-changes
+ *   npm run bench -- worlds --quotas
  *   npm run bench -- worlds --sockets 17,204
  */
 import * as Effect from "effect/Effect"
 import { once } from "node:events"
 import { Agent, createServer, get } from "node:http"
 import type { AddressInfo } from "node:net"
+import { json } from "node:stream/consumers"
 import { parseArgs } from "node:util"
-import type { Backend } from "../support/auto/backend.js"
-import { compare, contenders, HARM, play, simulate } from "../support/auto/play.js"
+import type { Backend, Reply } from "../support/auto/backend.js"
+import { compare, contenders, DEADLINE_MILLIS, errorOf, HARM, play, simulate } from "../support/auto/play.js"
 import type { Contender } from "../support/auto/trial.js"
-import { randomWorld, twoChangeWorld } from "../support/auto/worlds.js"
+import { quotaWorld, randomWorld, twoChangeWorld } from "../support/auto/worlds.js"
 
 const { values } = parseArgs({
   options: {
     count: { type: "string", default: "1100" },
+    quotas: { type: "boolean" },
     sockets: { type: "string" },
     "two-changes": { type: "boolean" }
   }
 })
-const worldOf = values["two-changes"] === true ? twoChangeWorld : randomWorld
+const worldOf = values["two-changes"] === true ? twoChangeWorld : values.quotas === true ? quotaWorld : randomWorld
 
 const search = async (count: number) => {
   const results = []
@@ -43,13 +46,11 @@ const search = async (count: number) => {
   }
 }
 
-const DEADLINE_MILLIS = 4000
-
 const overSockets = async (seed: number, contender: Contender): Promise<string> => {
   let served: Backend
   const server = createServer((request, response) =>
     served.request(request.url === "/bad", (reply) =>
-      response.writeHead(reply ? 503 : 200, { wait: (reply?.retryAfter ?? 0) * DEADLINE_MILLIS }).end()
+      response.writeHead(reply ? 503 : 200).end(JSON.stringify(reply))
     )
   ).listen({ port: 0, host: "127.0.0.1", backlog: 4096 })
   await once(server, "listening")
@@ -63,8 +64,9 @@ const overSockets = async (seed: number, contender: Contender): Promise<string> 
       Effect.async<void, unknown>((resume, signal) => {
         served = backend
         get({ ...target, path: isBadRoute ? "/bad" : "/", signal }, (response) => {
-          const error = { transient: true, retryAfter: Number(response.resume().headers.wait) }
-          resume(response.statusCode === 200 ? Effect.void : Effect.fail(error))
+          if (response.statusCode === 200) return resume(Effect.sync(() => void response.resume()))
+          const reply = Effect.tryPromise(() => json(response) as Promise<NonNullable<Reply>>)
+          resume(Effect.flatMap(reply, (read) => Effect.fail(errorOf(read))))
         }).on("error", (error) => resume(Effect.fail(error)))
       })
     )

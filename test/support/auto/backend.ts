@@ -1,6 +1,7 @@
 /**
  * The dependency of a world. It serves in order of arrival, and finishes work that its caller has left.
  */
+import { Quota } from "./quota.js"
 import { endOf, type World } from "./worlds.js"
 
 /** A clock in deadlines, simulated or real. */
@@ -10,13 +11,14 @@ export interface Timers {
 }
 
 /** `undefined` is a success. */
-export type Reply = { readonly retryAfter: number | undefined } | undefined
+export type Reply = { readonly retryAfter: number | undefined; readonly isTooMany?: true } | undefined
 
 const FAILS_IN = 1 / 800
 const TICK = 1 / 100
 
 export class Backend {
   readonly #queue: Array<() => void> = []
+  readonly #quota: Quota | undefined
   #busy = 0
   #added = 0
 
@@ -25,15 +27,18 @@ export class Backend {
     private readonly timers: Timers,
     private readonly random: () => number
   ) {
+    this.#quota = world.change.quota && new Quota(world.change.quota, random)
     this.#tick(0)
   }
 
   request(isBadRoute: boolean, reply: (reply: Reply) => void): void {
-    const { badRoute, failShare = 0, flapsEvery = Infinity } = this.#change
+    const { badRoute, failShare = 0, flapsEvery = Infinity, quota } = this.#change
     const isFailing = (this.timers.now() - this.world.from) % flapsEvery < flapsEvery / 3
     if (isBadRoute && badRoute) return this.timers.after(FAILS_IN, () => reply({ retryAfter: badRoute.retryAfter }))
     if (isFailing && this.random() < failShare)
       return this.timers.after(FAILS_IN, () => reply({ retryAfter: undefined }))
+    const refusal = quota && this.#quota?.take(this.timers.now())
+    if (refusal) return this.timers.after(FAILS_IN, () => reply(refusal))
     this.#queue.push(() => reply(undefined))
     this.#serve()
   }

@@ -9,7 +9,7 @@ import { Auto, Deadline, Policy, Retry, Timeout } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
 import { timeOf } from "../../../src/kernel/time.js"
 import { percentile } from "../load.js"
-import { Backend, type Timers } from "./backend.js"
+import { Backend, type Reply, type Timers } from "./backend.js"
 import { seeded } from "./dependency.js"
 import type { Contender } from "./trial.js"
 import { endOf, type World } from "./worlds.js"
@@ -89,14 +89,16 @@ const timersOf = (deadlineMillis: number): Effect.Effect<Timers> =>
     })
   })
 
-const DEADLINE_MILLIS = 4000
+export const DEADLINE_MILLIS = 4000
+
+export const errorOf = ({ isTooMany, retryAfter = 0 }: NonNullable<Reply>): unknown =>
+  isTooMany
+    ? { status: 429, headers: retryAfter > 0 ? { "retry-after-ms": Math.ceil(retryAfter * DEADLINE_MILLIS) } : {} }
+    : { transient: true, retryAfter: retryAfter * DEADLINE_MILLIS }
 
 const direct: Wire = (backend, isBadRoute) =>
   Effect.async((resume) =>
-    backend.request(isBadRoute, (reply) => {
-      const retryAfter = reply?.retryAfter && reply.retryAfter * DEADLINE_MILLIS
-      resume(reply === undefined ? Effect.void : Effect.fail({ transient: true, retryAfter }))
-    })
+    backend.request(isBadRoute, (reply) => resume(reply === undefined ? Effect.void : Effect.fail(errorOf(reply))))
   )
 
 /** On simulated time, with a deadline of 4 seconds. */

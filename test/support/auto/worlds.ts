@@ -3,6 +3,7 @@
  * rates in calls for each deadline, so that a world can be played at any speed.
  */
 import { seeded } from "./dependency.js"
+import type { QuotaTerms } from "./quota.js"
 
 /** What differs from `from` until `until`. */
 export interface Change {
@@ -21,6 +22,7 @@ export interface Change {
   readonly sharedWait?: number
   /** The share of calls that go to a route which fails every attempt, and the wait that it asks for. */
   readonly badRoute?: { readonly share: number; readonly retryAfter?: number }
+  readonly quota?: QuotaTerms
   /** Calls that arrive together. */
   readonly burst?: number
   /** Workers that each make their next call when the last has ended. */
@@ -53,11 +55,14 @@ export interface World {
 /** When the last call arrives. */
 export const endOf = ({ after, until }: World): number => until + (after === undefined ? 2 : 6)
 
-export const randomWorld = (seed: number): World => {
-  const random = seeded(seed)
-  const pick = <A>(...choices: ReadonlyArray<A>): A => choices[Math.floor(random() * choices.length)]!
-  const between = (least: number, most: number) => Number((least * (most / least) ** random()).toPrecision(2))
+const drawsOf = (random: () => number) => ({
+  random,
+  pick: <A>(...choices: ReadonlyArray<A>): A => choices[Math.floor(random() * choices.length)]!,
+  between: (least: number, most: number) => Number((least * (most / least) ** random()).toPrecision(2))
+})
 
+export const randomWorld = (seed: number): World => {
+  const { between, pick, random } = drawsOf(seeded(seed))
   const kind = pick("fixed", "fixed", "fixed", "elastic", "elastic", "autoscaled", "thrashing", "shared")
   const [rate, service] = [between(20, 300), between(1 / 150, kind === "elastic" ? 0.35 : 0.2)]
   const size = Math.max(2, Math.ceil((rate * service) / between(0.3, 0.85)))
@@ -104,4 +109,29 @@ export const twoChangeWorld = (seed: number): World => {
   const time = Number((0.1 + 0.5 * random()).toPrecision(2))
   const isShared = world.workers < Infinity && random() < 0.5
   return { ...world, after: isShared ? { sharedWait: time } : { service: time, workers: Infinity } }
+}
+
+/** A healthy dependency that answers 429 beyond a quota, which is from a third of the traffic to a third above it. */
+export const quotaWorld = (seed: number): World => {
+  const { between, pick, random } = drawsOf(seeded(seed))
+  const [rate, window] = [between(20, 200), pick(0.25, 0.25, 0.25, 1, 4)]
+  const quota: QuotaTerms = {
+    kind: pick("fixed window", "sliding window", "sliding window", "bucket", "bucket", "random"),
+    size: Math.ceil(rate * window * pick(0.35, 0.6, 0.8, 0.9, 1, 1.15, 1.35)),
+    window,
+    countsRefused: random() < 0.4,
+    wait: pick("exact", "rounded", "unsaid")
+  }
+  const extra = pick<Change>({}, {}, {}, { burst: Math.round(rate) }, { batch: { workers: 10, calls: Math.round(3 * rate) } })
+  return {
+    rate,
+    service: between(1 / 100, 0.2),
+    spread: 0.3,
+    workers: Infinity,
+    instances: pick(1, 1, 1, 3, 10),
+    areWrites: random() < 0.2,
+    from: 1,
+    until: 9,
+    change: { quota, ...extra }
+  }
 }
