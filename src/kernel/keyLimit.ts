@@ -26,13 +26,16 @@ const saysTooMany = (link: Link): boolean => {
   )
 }
 
+/** Whether a transient result says that its caller sends too much. */
+export const isTooMany = (exit: Exit.Exit<unknown, unknown>): boolean => causeChain(payloadOf(exit)).some(saysTooMany)
+
 /**
  * The verdict for state that all keys share. A keyed call's 429 speaks of that key's quota, and a conflict between
  * transactions of the rows that they touch. Neither says anything of the dependency, though the call may be retried.
  */
 export const verdictForAllKeys = (call: Call, exit: Exit.Exit<unknown, unknown>, verdict: Verdict): Verdict => {
   if (verdict !== "transient") return verdict
-  const isKeyLimit = call.key !== undefined && causeChain(payloadOf(exit)).some(saysTooMany)
+  const isKeyLimit = call.key !== undefined && isTooMany(exit)
   return isKeyLimit || diagnose(errorOf(exit))?.isConflict === true ? "ignore" : verdict
 }
 

@@ -7,6 +7,8 @@
  * would refuse. If one succeeds, each wait holds only its own call for a while. So does a wait too long to sit out.
  * A wait is also often rounded up to a second, or to the quota's window, and quota that goes unused is lost. So a
  * repeated pause is at first a share of the wait, which doubles for as long as the next attempt is refused too.
+ * Some quotas count refused requests, and a caller that comes back too soon is locked out. So after a 429 the pause can
+ * double beyond a wait that is short or unsaid.
  */
 import { MAX_RETRY_AFTER_MILLIS } from "../../lib/backoff.js"
 import type { Denial, Ending, RuleState, Send, SendRule, Traffic } from "../send-queue/traffic.js"
@@ -25,6 +27,8 @@ const CATCH_UP = 1 / 128
 const TRIALS = { count: 3, validFor: 4 }
 /** The share of its wait that a repeated pause starts with. */
 const FIRST_SHARE = 1 / 8
+/** In time scales: the least that pauses can double to after a 429. */
+const TOO_MANY_WAIT = 1 / 4
 
 export class PaceRule implements SendRule {
   #pausedAt = -Infinity
@@ -70,15 +74,17 @@ export class PaceRule implements SendRule {
     this.#nextAt = Math.max(this.#nextAt, this.#pausedUntil, now - CATCH_UP * this.traffic.scaleMillis) + 1 / pace
   }
 
-  ended(send: Send, { kind, retryAfterMillis }: Ending, now: number): void {
+  ended(send: Send, { isTooMany, kind, retryAfterMillis }: Ending, now: number): void {
     if (kind === "succeeded" && (send.trialsLeft ?? Infinity) < TRIALS.count) return this.#giveBack(now)
-    if (retryAfterMillis === 0 || now < this.#ignoredUntil) return
-    const pauseMillis = Math.min(retryAfterMillis, MAX_RETRY_AFTER_MILLIS)
-    const { allowedMillis, latency } = this.traffic
+    const { allowedMillis, latency, scaleMillis } = this.traffic
+    const askedMillis = Math.min(retryAfterMillis, MAX_RETRY_AFTER_MILLIS)
+    const pauseMillis = Math.max(askedMillis, isTooMany === true && !this.isBinding ? TOO_MANY_WAIT * scaleMillis : 0)
+    if (pauseMillis === 0 || now < this.#ignoredUntil) return
     const spareMillis = Math.min(allowedMillis / 2, allowedMillis - latency.likelyMillis)
     if (!this.isBinding && pauseMillis > spareMillis) return this.forget()
     // Attempts that were already under way tell of the same excess, so only the first of them lowers the pace.
-    if (send.sentAt > this.#pausedAt && send.trialsLeft === undefined) this.#startPause(send, pauseMillis, now)
+    if (send.sentAt > this.#pausedAt && send.trialsLeft === undefined)
+      this.#startPause(send, askedMillis, pauseMillis, now)
     if (now >= this.#ignoredUntil) this.#pausedUntil = Math.max(this.#pausedUntil, now + this.#share * pauseMillis)
   }
 
@@ -91,13 +97,14 @@ export class PaceRule implements SendRule {
     return { pausedMillis: Math.max(0, this.#pausedUntil - now), callsPerSecond: 1000 * this.#paceAt(now) }
   }
 
-  #startPause(refused: Send, pauseMillis: number, now: number): void {
+  #startPause(refused: Send, askedMillis: number, pauseMillis: number, now: number): void {
     const { lastSuccessAt, neededMillis, scaleMillis } = this.traffic
     const pace = this.#paceAt(now)
     const isDoubted = !this.isBinding && pace !== Infinity
     const isRepeated =
       !this.isBinding && now - Math.max(this.#pausedAt, this.#ignoredUntil) < TRIALS.validFor * scaleMillis
-    this.#share = !isRepeated ? 1 : this.#sent > 1 ? FIRST_SHARE : Math.min(1, 2 * this.#share)
+    if (!isRepeated) this.#share = Math.max(FIRST_SHARE, askedMillis / pauseMillis)
+    else this.#share = this.#sent > 1 ? FIRST_SHARE : Math.min(1, 2 * this.#share)
     // The first trials may get what the quota has regained since it refused.
     this.#trials = isDoubted ? TRIALS.count + 1 + Math.floor(pace * (now - refused.sentAt)) : 0
     // That it is down says nothing of the pace that it takes when it is up.

@@ -4,6 +4,7 @@
 import type * as Exit from "effect/Exit"
 import type { Call } from "../../kernel/call.js"
 import { originOf } from "../../kernel/errors.js"
+import { isTooMany } from "../../kernel/keyLimit.js"
 import { waitAskedBy } from "../../kernel/pushback.js"
 import { errorOf, isInterruption, type Verdict } from "../../kernel/verdict.js"
 import { rankOf } from "../../kernel/waitingRoom.js"
@@ -33,8 +34,9 @@ export const endingOf = (
   if (isInterruption(exit) || originOf(errorOf(exit)) !== undefined) {
     return { kind: "cut", millis, isFault, retryAfterMillis: 0 }
   }
+  if (!isFault) return { kind: "ignored", millis, isFault, retryAfterMillis: 0 }
   // A wait that a call inside the work was asked for speaks of another dependency.
-  const askedMillis = isFault ? waitAskedBy(call, exit) : 0
-  const retryAfterMillis = askedMillis === Infinity ? 0 : askedMillis
-  return { kind: isFault ? "failed" : "ignored", millis, isFault, retryAfterMillis }
+  const askedMillis = waitAskedBy(call, exit)
+  if (askedMillis === Infinity) return { kind: "failed", millis, isFault, retryAfterMillis: 0 }
+  return { kind: "failed", millis, isFault, retryAfterMillis: askedMillis, isTooMany: isTooMany(exit) }
 }

@@ -32,6 +32,8 @@ export interface Ending {
   readonly isFault: boolean
   /** The wait that the dependency asked for, or 0. */
   readonly retryAfterMillis: number
+  /** Whether it said that the caller sends too much, as with a 429. */
+  readonly isTooMany?: boolean
 }
 
 /** Why a call should be refused instead of waiting. */

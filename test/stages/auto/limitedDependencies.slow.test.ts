@@ -72,18 +72,26 @@ describe.each([1, 2, 3])("with seed %i, Auto", (seed) => {
     })
   })
 
-  it("does not lock itself out of a quota that counts refused requests too", async () => {
+  it.each([
+    ["no wait", {}],
+    ["a wait of a few milliseconds", { "retry-after-ms": "20" }]
+  ])("keeps within a quota that counts refused requests too, and names %s", async (_, headers) => {
     const strict: Dependency = () => {
       const seen: Array<number> = []
       return (now) => {
         seen.push(now)
-        return (seen.at(-29) ?? -Infinity) <= now - 1000 ? Effect.sleep(80) : Effect.fail({ status: 429 })
+        return (seen.at(-29) ?? -Infinity) <= now - 1000 ? Effect.sleep(80) : Effect.fail({ status: 429, headers })
       }
     }
-    // Retries that never stop leave under a third.
+    // A bare timeout gets about 80%, and retries that never stop leave under a third.
     expect(
       await successOf(contenders.auto, strict, { timeout: 3000, perSecond: 24, repeatable: true }, seed)
-    ).toBeGreaterThan(45)
+    ).toBeGreaterThan(90)
+  })
+
+  it("does not hold other calls back for one route that always answers 429 without a wait", async () => {
+    const routes: Dependency = () => (_, kind) => (kind < 0.3 ? Effect.fail({ status: 429 }) : Effect.sleep(80))
+    expect(await leadOf(routes, { timeout: 2500, perSecond: 40, repeatable: true }, seed)).toBeGreaterThan(-1)
   })
 
   it("does not pause slow calls again for one route that always asks for a wait", async () => {

@@ -11,7 +11,7 @@ export interface Timers {
 }
 
 /** `undefined` is a success. */
-export type Reply = { readonly retryAfter: number | undefined; readonly isTooMany?: true } | undefined
+export type Reply = { readonly retryAfter: number | undefined; readonly isTooMany?: boolean } | undefined
 
 const FAILS_IN = 1 / 800
 const TICK = 1 / 100
@@ -34,7 +34,10 @@ export class Backend {
   request(isBadRoute: boolean, reply: (reply: Reply) => void): void {
     const { badRoute, failShare = 0, flapsEvery = Infinity, quota } = this.#change
     const isFailing = (this.timers.now() - this.world.from) % flapsEvery < flapsEvery / 3
-    if (isBadRoute && badRoute) return this.timers.after(FAILS_IN, () => reply({ retryAfter: badRoute.retryAfter }))
+    if (isBadRoute && badRoute) {
+      const { retryAfter } = badRoute
+      return this.timers.after(FAILS_IN, () => reply({ retryAfter, isTooMany: retryAfter !== undefined }))
+    }
     if (isFailing && this.random() < failShare)
       return this.timers.after(FAILS_IN, () => reply({ retryAfter: undefined }))
     const refusal = quota && this.#quota?.take(this.timers.now())

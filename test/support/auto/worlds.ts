@@ -20,7 +20,7 @@ export interface Change {
   readonly frozenFor?: number
   /** Other clients keep the dependency's queue at least this long. */
   readonly sharedWait?: number
-  /** The share of calls that go to a route which fails every attempt, and the wait that it asks for. */
+  /** The share of calls that go to a route which fails every attempt. With a wait, even of 0, it answers 429. */
   readonly badRoute?: { readonly share: number; readonly retryAfter?: number }
   readonly quota?: QuotaTerms
   /** Calls that arrive together. */
@@ -122,7 +122,13 @@ export const quotaWorld = (seed: number): World => {
     countsRefused: random() < 0.4,
     wait: pick("exact", "rounded", "unsaid")
   }
-  const extra = pick<Change>({}, {}, {}, { burst: Math.round(rate) }, { batch: { workers: 10, calls: Math.round(3 * rate) } })
+  const extra = pick<Change>(
+    {},
+    {},
+    {},
+    { burst: Math.round(rate) },
+    { batch: { workers: 10, calls: Math.round(3 * rate) } }
+  )
   return {
     rate,
     service: between(1 / 100, 0.2),
