@@ -10,7 +10,7 @@ declare const model: {
 declare const llm: PromisePolicy.PromisePolicy
 
 // #region execute
-import { Auto, ConcurrencyLimit, Errors, Policy, Timeout } from "effect-resilience"
+import { Auto, ConcurrencyLimit, Errors, Policy, RateLimit, Timeout } from "effect-resilience"
 import { Middleware, PromisePolicy } from "effect-resilience/promise"
 
 const payments = PromisePolicy.make(Auto.make({ timeout: "5 seconds" }), { name: "payments" })
@@ -44,11 +44,22 @@ export const fetchForSdk = payments.fetchWith({ idempotencyKey: "generate" })
 
 // #region middleware
 const admission = PromisePolicy.make(
-  Policy.make([Timeout.make("10 seconds"), ConcurrencyLimit.make({ limit: 64, queue: 128 })])
+  Policy.make([
+    Timeout.make("10 seconds"),
+    RateLimit.make({ algorithm: "token-bucket", limit: 100, per: "1 minute" }),
+    ConcurrencyLimit.make({ limit: 64, queue: 128 })
+  ])
 )
+const key = Middleware.clientAddress() // behind one proxy: { trustedHops: 1 }
 
+express().use(Middleware.express(admission, { key }))
+Fastify().register(Middleware.fastify(admission, { key }))
+const server = serve({ fetch: Middleware.fetch(admission, { key })(new Hono().fetch) })
+// #endregion
+
+// #region drain
+process.once("SIGTERM", () => void admission.drain().then(() => server.close(() => void admission.dispose())))
+// #endregion
 express().use(Middleware.express(admission, { key: (request: express.Request) => request.ip }))
 Fastify().register(Middleware.fastify(admission, { priority: Middleware.callerPriority }))
-serve({ fetch: Middleware.fetch(admission)(new Hono().fetch) })
-// #endregion
 Fastify().get("/", { onRequest: Middleware.fastify(admission) }, () => "for one route")

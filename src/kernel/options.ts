@@ -28,13 +28,17 @@ export class BadOption extends RangeError {
   }
 }
 
+/** A wrong argument can be anything, such as a request with its cookies, and the message may reach a log or a client. */
+const LONGEST_SHOWN = 100
+
 const show = (value: unknown): string => {
   if (Duration.isDuration(value)) return Duration.format(value)
   if (Effect.isEffect(value)) return "an Effect"
   if (value instanceof Promise) return "a promise"
   if (typeof value === "function") return "a function"
-  if (typeof value === "string") return JSON.stringify(value)
-  return typeof value === "object" ? Inspectable.toStringUnknown(value, 0) : String(value as number)
+  if (typeof value !== "string" && typeof value !== "object") return String(value as number)
+  const text = typeof value === "string" ? JSON.stringify(value) : Inspectable.toStringUnknown(value, 0)
+  return text.length > LONGEST_SHOWN ? `${text.slice(0, LONGEST_SHOWN)}...` : text
 }
 
 export interface Range {

@@ -8,6 +8,7 @@ import { prepareExpressObjects } from "../compat/expressObjects.js"
 import { bind, peerOf } from "../compat/webHost.js"
 import { addressKey, type ClientAddressOptions, inRanges } from "../http/server/clientAddress.js"
 import type { Refusal, TimedOut } from "../kernel/errors.js"
+import { checkOf } from "../kernel/options.js"
 import type { Level } from "../kernel/priority.js"
 import { type GetHeader, readPriority } from "../lib/headers.js"
 import type { ResponseParts, UsualResponse } from "../transport/http/customResponse.js"
@@ -171,8 +172,11 @@ export const fetch = (
   handler: (request: Given, ...rest: Rest) => Response | PromiseLike<Response>
 ) => (request: Given, ...rest: Rest) => Promise<Response>) => {
   const guard = new Guard(protocolOf("Middleware.fetch", webPathOf), policy, options)
-  return (handler) =>
-    (request, ...rest) => {
+  return (handler) => {
+    if (typeof handler !== "function") {
+      checkOf("Middleware.fetch").refuse("handler", handler, "a function, as in Middleware.fetch(policy)(app.fetch)")
+    }
+    return (request, ...rest) => {
       const run = () => handler(request, ...rest)
       try {
         const bindings = bind(request, rest[0])
@@ -183,6 +187,7 @@ export const fetch = (
         return Promise.reject(error)
       }
     }
+  }
 }
 
 /**

@@ -77,7 +77,8 @@ export abstract class HandlerCall<Request extends object, A extends Answer> impl
   upload: Upload | undefined
   protected hasClientLeft = false
   readonly #work = new PromiseWork<A>()
-  readonly #handle = (context: AttemptContext) => this.handle(context, this.call.view!)
+  readonly #handle = (context: AttemptContext) => (this.#answer = this.handle(context, this.call.view!))
+  #answer: A | Promise<A> | undefined
   #root: Root | undefined
   #isStopped = false
 
@@ -101,6 +102,10 @@ export abstract class HandlerCall<Request extends object, A extends Answer> impl
     const { call, guard } = this
     const admitted = () => guard.server!.admit(this.request, call, this.#work.attempt(this.#handle))
     const end = (exit: Exit.Exit<A, unknown>) => {
+      // Unlike an Effect, the handler cannot be interrupted, and may be in the middle of a write.
+      if (this.hasClientLeft && Predicate.isPromise(this.#answer)) {
+        call.requests!.waitFor(this.#answer, call.view!.remainingMillis())
+      }
       call.end(exit)
       // A handler that is still streaming stays a part of the call, and so can settle its costs.
       const detach = () => this.#work.end(exit)

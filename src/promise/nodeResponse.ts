@@ -3,6 +3,7 @@
  */
 import { constVoid } from "effect/Function"
 import type { ServerResponse } from "node:http"
+import type { Readable } from "node:stream"
 
 type Pair = readonly [name: string, value: unknown]
 
@@ -46,6 +47,11 @@ const HEAD_METHODS = [
   "writeProcessing"
 ]
 
+/** Closes a file or an upstream response that has no reader left. Any other source may serve later requests. */
+const closeIfUnread = (source: Readable & { readonly path?: unknown; readonly statusCode?: unknown }): void => {
+  if ((source.path ?? source.statusCode) != null && source.listenerCount("data") === 0) source.destroy()
+}
+
 /**
  * For a response that has been sent in its handler's place. Setting a header does nothing instead of throwing, and a
  * `pipeline` into it fails and closes its source. It would otherwise take the response for finished, and wait for ever.
@@ -57,6 +63,9 @@ export const closeToHandler = (response: ServerResponse): void => {
   // A pipeline under way: from an iterable it listens for `drain`, and from a stream it is unpiped at the end.
   if (response.listenerCount("drain") > 0) fail()
   response.once("unpipe", fail)
+  // A plain `pipe` would pause its source for good, also for other readers. Node does its own part after each event.
+  response.on("pipe", (source) => source.once("pause", () => queueMicrotask(() => source.unpipe(response))))
+  response.on("unpipe", (source) => queueMicrotask(() => closeIfUnread(source)))
   // One that begins later reads this. Listeners of `close` read it too, and should learn that the response was sent.
   response.once("close", () =>
     queueMicrotask(() => Object.defineProperty(response, "writableFinished", { value: false, configurable: true }))

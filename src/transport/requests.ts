@@ -21,8 +21,11 @@ export const drainRefusals: WeakSet<object> = new WeakSet()
 
 const REFUSED = /* @__PURE__ */ refused(["Overloaded"])
 
+/** A handler may never answer a client that has left. */
+const LONGEST_ABANDONED_MILLIS = 30_000
+
 export class Requests {
-  /** Running, waiting or still streaming. The policy's own limits bound them. */
+  /** Running, waiting or still streaming. The policy's own limits bound them, and time those whose client has left. */
   readonly open: IntrusiveList<Request> = new IntrusiveList()
   /** Set from the start of a drain. Readiness fails, and each HTTP/1 connection ends with its next response. */
   isDraining = false
@@ -60,6 +63,21 @@ export class Requests {
     for (let request = this.open.first; request !== undefined; request = request.behind) all.push(request)
     for (const request of all) request.abort()
     return all.length
+  }
+
+  /** Has a drain wait for a handler that runs on without its client, for up to `millis`. */
+  waitFor(handler: PromiseLike<unknown>, millis: number): void {
+    let isOpen = true
+    const end = () => {
+      clearTimeout(timer)
+      if (isOpen) this.remove(request)
+      isOpen = false
+    }
+    const request: Request = { ahead: undefined, behind: undefined, abort: end }
+    const timer = setTimeout(end, Math.min(millis, LONGEST_ABANDONED_MILLIS))
+    timer.unref?.()
+    this.open.append(request)
+    handler.then(end, end)
   }
 
   remove(request: Request): void {

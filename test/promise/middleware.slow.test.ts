@@ -154,6 +154,27 @@ describe.each(Object.entries(frameworks))("%s", (_, framework) => {
     await expect(stream.text()).rejects.toThrow()
   })
 
+  it.each([
+    ["ends", 10_000, 0],
+    ["is cut at the time limit", 100, 1]
+  ])("drains until the handler of a client that has left %s", async (_, timeout, cut) => {
+    const [started, left, more] = [latch(), latch(), latch()]
+    let isDone = false
+    const handle = () => {
+      PromisePolicy.current().signal.addEventListener("abort", left.open)
+      started.open()
+      return more.then(() => ((isDone = true), OK))
+    }
+    const { policy, url } = await serve([Timeout.make("1 minute")], handle)
+    const socket = connect(new URL(url).port, "127.0.0.1")
+    socket.write("POST / HTTP/1.1\r\nhost: a\r\ncontent-length: 0\r\n\r\n")
+    await started
+    socket.destroy()
+    await left
+    if (cut === 0) setTimeout(more.open, 100)
+    expect([await policy.drain({ delay: 0, timeout, linger: 0 }), isDone]).toEqual([{ cut }, cut === 0])
+  })
+
   it("does not run the handler when an option's function throws", async () => {
     const handle = vi.fn(() => OK)
     const { status } = await serve([], handle, { key: () => JSON.parse("") })
@@ -198,4 +219,19 @@ it("a web handler's text frees its permit unread, and its other arguments are pa
 it("a bad option is named at once", () => {
   expect(() => Middleware.express(policyOf(), { key: "ip" })).toThrow(/Middleware\.express.*key/)
   expect(() => Middleware.fetch(Timeout.make(1))).toThrow(/PromisePolicy\.make/)
+})
+
+it("a middleware that is used the wrong way says so, and does not quote the request's cookies", async () => {
+  expect(() => Middleware.fetch(policyOf())({ req: {} })).toThrow("Middleware.fetch(policy)(app.fetch)")
+  const url = await listen(
+    createServer((request, response) => {
+      try {
+        Middleware.express(request)
+      } catch (error) {
+        response.end(error.message)
+      }
+    })
+  )
+  const message = await (await fetch(url, { headers: { cookie: "secret" } })).text()
+  expect([message.includes("policy must be"), message.includes("secret")]).toEqual([true, false])
 })

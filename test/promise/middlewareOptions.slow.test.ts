@@ -2,9 +2,11 @@ import { getRequestListener } from "@hono/node-server"
 import { Effect, Queue, Stream } from "effect"
 import express from "express"
 import { once } from "node:events"
+import { createReadStream } from "node:fs"
 import { createServer, get as httpGet } from "node:http"
 import * as Http2 from "node:http2"
 import { PassThrough, Readable } from "node:stream"
+import { buffer } from "node:stream/consumers"
 import { pipeline } from "node:stream/promises"
 import { inspect } from "node:util"
 import OpenAI from "openai"
@@ -335,6 +337,21 @@ describe.each(["before", "after"])("a handler that begins to send %s its 504", (
     // Node 24 refuses to start a pipeline into any closed response, and never touches the source.
     const { code } = await piping.catch((error) => error)
     if (code !== "ERR_STREAM_UNABLE_TO_PIPE") await until(() => isClosed)
+  })
+
+  it("has a file that it piped closed, but not before the file's other reader has it all", async () => {
+    const [alone, shared] = [1, 2].map(() => createReadStream(process.execPath, { end: 1e6 - 1, highWaterMark: 1e4 }))
+    let copy
+    const send = async (response, answered) => {
+      for (const file of [alone, shared]) file.pipe(response)
+      copy = buffer(shared.pipe(new PassThrough()))
+      for (const file of when === "before" ? [alone, shared] : []) file.pause()
+      await answered
+      shared.resume()
+    }
+    await afterTimeout(send)
+    await until(() => alone.closed)
+    expect(await copy).toHaveLength(1e6)
   })
 
   it("is told that its write failed, and keeps a source that it only piped", async () => {

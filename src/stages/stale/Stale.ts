@@ -35,7 +35,7 @@ export interface Options {
  * timeout or a refusal. It adds no error. Put it first, so that the other stages see the failure.
  *
  * It keeps no result that holds a response, a stream or an iterator up to three levels deep, and none that was built on
- * a stale one. Streams and scopes pass through. In shadow it keeps and counts results, and serves none.
+ * a stale one or on a nested call whose retries gave up. Streams and scopes pass through. In shadow it keeps and counts results, and serves none.
  *
  * @example
  * const policy = yield* Policy.make([Stale.make({ maxAge: "10 minutes" }), Auto.make({ timeout: "2 seconds" })])
@@ -73,7 +73,8 @@ export const descriptor = Stage.define({
       stage.onReload(() => results.trim())
 
       const keep = (call: Call, id: string, exit: AnyExit, askedAt: number): void => {
-        if (builtOnStale.has(call.state)) return
+        // If a call inside the work gave up, the result may be made of its failure, such as the body of a 503.
+        if (builtOnStale.has(call.state) || (exit._tag === "Success" && call.state.gaveUp)) return
         const payload = payloadOf(exit)
         const isUnfit =
           exit._tag === "Success" && (call.state.openResultOf(payload) !== undefined || isReadOnce(payload))

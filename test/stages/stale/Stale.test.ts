@@ -1,7 +1,7 @@
 import { HttpClientRequest, HttpClientResponse } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Exit, Fiber, Option, Stream } from "effect"
-import { Auto, Breaker, ConcurrencyLimit, Policy, RateLimit, Retry, Stale, Timeout } from "effect-resilience"
+import { Auto, Backoff, Breaker, ConcurrencyLimit, Policy, RateLimit, Retry, Stale, Timeout } from "effect-resilience"
 import { PromisePolicy } from "effect-resilience/promise"
 import { Readable } from "node:stream"
 import { Down, live, metricOf, one, problemsOf } from "../../config/support.js"
@@ -184,6 +184,16 @@ describe("Stale in a file", () => {
 
   it("needs an age", () =>
     expect(problemsOf(one("stale: true"))).toMatchObject([{ path: "services.a.stale.max_age", message: "is missing" }]))
+})
+
+it("Stale does not replace a good result with the body of a 503 that a nested fetch gave up on", async () => {
+  const policy = PromisePolicy.make(Policy.make([stale, Retry.make({ times: 1, backoff: Backoff.fixed(0) })]))
+  const answers = [200, 503, 503].map((status) => Response.json(status, { status }))
+  const fetch = policy.fetchWith({ fetch: async () => answers.shift() })
+  const read = () => policy.execute(async () => (await fetch("http://prices.test")).json(), { cacheKey: "a" })
+  expect([await read(), await read()]).toEqual([200, 503])
+  expect(await policy.execute(() => Promise.reject(new Down()), { cacheKey: "a" })).toBe(200)
+  await policy.dispose()
 })
 
 it("Stale serves promises", async () => {
