@@ -6,7 +6,7 @@ import type { Call } from "./call.js"
 import { at, causeChain, type Link } from "./diagnosis/chain.js"
 import { diagnose } from "./diagnosis/diagnose.js"
 import { responseOf } from "./diagnosis/response.js"
-import { SLACK_RATE_LIMIT } from "./diagnosis/table.js"
+import { AWS_THROTTLING, SLACK_RATE_LIMIT } from "./diagnosis/table.js"
 import { errorOf, payloadOf, type Verdict } from "./verdict.js"
 
 const FORBIDDEN = 403
@@ -20,6 +20,7 @@ const saysTooMany = (link: Link): boolean => {
     at(link, "_tag") === "RateLimited" ||
     (at(link, "_tag") === "GrpcError" && at(link, "code") === RESOURCE_EXHAUSTED) ||
     at(link, "code") === SLACK_RATE_LIMIT ||
+    (at(link, "$metadata") !== undefined && AWS_THROTTLING.test(String(at(link, "name")))) ||
     status === TOO_MANY_REQUESTS ||
     // Only a rate limit makes a 403 transient.
     status === FORBIDDEN

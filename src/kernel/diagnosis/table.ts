@@ -34,6 +34,10 @@ type Row = { readonly read: (link: Link) => unknown } & { readonly [K in Kind]?:
 /** The code of an error that stands for a 429. Its `retryAfter` is in seconds. */
 export const SLACK_RATE_LIMIT = "slack_webapi_rate_limited_error"
 
+/** The names of AWS's errors that stand for a 429. */
+export const AWS_THROTTLING: RegExp =
+  /Throttl|^SlowDown$|^((Bandwidth|Request)?Limit|ProvisionedThroughput)Exceeded(Exception)?$/
+
 const has = (link: Link, field: string): boolean => at(link, field) !== undefined
 
 /** Many SDKs leave `name` as "Error". A tagged error is the program's own, whatever it is called. */
@@ -104,12 +108,9 @@ export const rowsBeforeStatus: ReadonlyArray<Row> = [
     read: (link) => (has(link, "$metadata") ? at(link, "name") : undefined),
     conflict: ["TransactionConflictException"],
     transient: [
-      /Throttl/,
-      /^(Bandwidth|Request)?LimitExceeded(Exception)?$/,
+      AWS_THROTTLING,
       /^RequestTimeout(Exception)?$/,
       "PriorRequestNotComplete",
-      "ProvisionedThroughputExceededException",
-      "SlowDown",
       "TransactionInProgressException"
     ]
   },

@@ -7,12 +7,14 @@
  * would refuse. If one succeeds, each wait holds only its own call for a while. So does a wait too long to sit out.
  * A wait is also often rounded up to a second, or to the quota's window, and quota that goes unused is lost. So a
  * repeated pause is at first a share of the wait, which doubles for as long as the next attempt is refused too.
- * Some quotas count refused requests, and a caller that comes back too soon is locked out. So after a 429 the pause can
- * double beyond a wait that is short or unsaid.
+ * Some quotas count refused requests, and a caller that comes back too soon is locked out. So once two calls in a row
+ * have met a 429, the pause can double beyond a wait that is short or unsaid.
  */
 import { MAX_RETRY_AFTER_MILLIS } from "../../lib/backoff.js"
 import type { Denial, Ending, RuleState, Send, SendRule, Traffic } from "../send-queue/traffic.js"
 
+/** Quotas are kept by the second whatever the timeout, so the pace's time scale is no longer than this. */
+const LONGEST_SCALE_MILLIS = 4000
 const DECREASE = 0.8
 /** The pace is kept this far above what was accepted, so that it finds a quota that is higher. */
 const HEADROOM = 1.05
@@ -46,6 +48,8 @@ export class PaceRule implements SendRule {
   /** The share of a wait for which all calls pause. */
   #share = 1
   #ignoredUntil = -Infinity
+  /** Calls that have met a 429 since the last success. */
+  #refusedCalls = 0
 
   /** With `isBinding`, every wait holds all calls. */
   constructor(
@@ -71,14 +75,17 @@ export class PaceRule implements SendRule {
     this.#recentAt = now
     const pace = this.#paceAt(now)
     if (pace === Infinity) return
-    this.#nextAt = Math.max(this.#nextAt, this.#pausedUntil, now - CATCH_UP * this.traffic.scaleMillis) + 1 / pace
+    this.#nextAt = Math.max(this.#nextAt, this.#pausedUntil, now - CATCH_UP * this.#scaleMillis) + 1 / pace
   }
 
   ended(send: Send, { isTooMany, kind, retryAfterMillis }: Ending, now: number): void {
+    if (kind === "succeeded") this.#refusedCalls = 0
+    else if (isTooMany === true && !send.isRetry) this.#refusedCalls++
     if (kind === "succeeded" && (send.trialsLeft ?? Infinity) < TRIALS.count) return this.#giveBack(now)
-    const { allowedMillis, latency, scaleMillis } = this.traffic
+    const { allowedMillis, latency } = this.traffic
     const askedMillis = Math.min(retryAfterMillis, MAX_RETRY_AFTER_MILLIS)
-    const pauseMillis = Math.max(askedMillis, isTooMany === true && !this.isBinding ? TOO_MANY_WAIT * scaleMillis : 0)
+    const isQuota = isTooMany === true && !this.isBinding && (this.#refusedCalls > 1 || this.#paceAt(now) < Infinity)
+    const pauseMillis = Math.max(askedMillis, isQuota ? TOO_MANY_WAIT * this.#scaleMillis : 0)
     if (pauseMillis === 0 || now < this.#ignoredUntil) return
     const spareMillis = Math.min(allowedMillis / 2, allowedMillis - latency.likelyMillis)
     if (!this.isBinding && pauseMillis > spareMillis) return this.forget()
@@ -97,6 +104,10 @@ export class PaceRule implements SendRule {
     return { pausedMillis: Math.max(0, this.#pausedUntil - now), callsPerSecond: 1000 * this.#paceAt(now) }
   }
 
+  get #scaleMillis(): number {
+    return Math.min(this.traffic.scaleMillis, LONGEST_SCALE_MILLIS)
+  }
+
   #startPause(refused: Send, askedMillis: number, pauseMillis: number, now: number): void {
     const { lastSuccessAt, neededMillis, scaleMillis } = this.traffic
     const pace = this.#paceAt(now)
@@ -110,8 +121,10 @@ export class PaceRule implements SendRule {
     // That it is down says nothing of the pace that it takes when it is up.
     const isDown = pace !== Infinity && now - lastSuccessAt > 2 * (pauseMillis + neededMillis)
     this.#pace = isDown ? Infinity : this.#lowerPace(pace, now)
-    // One refusal shows no lasting quota, so the first pace only spreads the backlog out.
-    this.#spanMillis = pace === Infinity ? scaleMillis / 16 : Math.max(scaleMillis / 2, PAUSES_TO_DOUBLE * pauseMillis)
+    // One run of refusals shows no lasting quota, so the first pace only spreads the backlog out.
+    if (pace === Infinity) this.#spanMillis = this.#scaleMillis / 16
+    else if (this.#sent > 1)
+      this.#spanMillis = Math.max(this.#scaleMillis / 2, PAUSES_TO_DOUBLE * this.#share * askedMillis)
     this.#pausedAt = now
     this.#sent = 0
     if (isDown && isDoubted) this.#giveBack(now)
@@ -123,7 +136,7 @@ export class PaceRule implements SendRule {
   }
 
   #lowerPace(pace: number, now: number): number {
-    const sending = Math.max(1, this.#recentAtTime(now)) / (MEMORY * this.traffic.scaleMillis)
+    const sending = Math.max(1, this.#recentAtTime(now)) / (MEMORY * this.#scaleMillis)
     if (pace === Infinity) return DECREASE * sending
     if (this.#sent <= 1) return this.#pace
     const accepted = (this.#sent - 1) / (now - this.#pausedAt)
@@ -136,6 +149,6 @@ export class PaceRule implements SendRule {
   }
 
   #recentAtTime(now: number): number {
-    return this.#recent * Math.exp(Math.min(0, this.#recentAt - now) / (MEMORY * this.traffic.scaleMillis))
+    return this.#recent * Math.exp(Math.min(0, this.#recentAt - now) / (MEMORY * this.#scaleMillis))
   }
 }

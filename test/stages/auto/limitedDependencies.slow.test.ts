@@ -14,17 +14,19 @@ type Dependency = (random: () => number) => (now: number, kind: number) => Effec
 interface Traffic {
   readonly timeout: number
   readonly perSecond: number
+  /** The rate of the first five seconds, if that differs. */
+  readonly atFirst?: number
   readonly repeatable?: true
 }
 
 const successOf = (contender: Contender, dependency: Dependency, traffic: Traffic, seed: number) =>
   Effect.gen(function* () {
-    const { perSecond, repeatable, timeout } = traffic
+    const { perSecond, atFirst = perSecond, repeatable, timeout } = traffic
     const policy = yield* contender(timeout)
     const [random, answer] = [seeded(seed), dependency(seeded(-seed))]
     const calls = []
     while (calls.length < 40 * perSecond) {
-      yield* Effect.sleep((-Math.log(random()) * 1000) / perSecond)
+      yield* Effect.sleep((-Math.log(random()) * 1000) / (calls.length < 5 * atFirst ? atFirst : perSecond))
       const kind = random()
       const work = Effect.flatMap(Clock.currentTimeMillis, (now) => answer(now, kind))
       calls.push(yield* Effect.forkDaemon(Effect.isSuccess(policy.run(work, { repeatable }))))
@@ -73,20 +75,36 @@ describe.each([1, 2, 3])("with seed %i, Auto", (seed) => {
   })
 
   it.each([
-    ["no wait", {}],
-    ["a wait of a few milliseconds", { "retry-after-ms": "20" }]
-  ])("keeps within a quota that counts refused requests too, and names %s", async (_, headers) => {
+    ["a 429 without a wait", { status: 429 }],
+    ["a wait of a few milliseconds", { status: 429, headers: { "retry-after-ms": "20" } }],
+    ["AWS's throttling", { name: "ThrottlingException", $metadata: { httpStatusCode: 400 } }]
+  ])("keeps within a quota that counts refused requests too, and answers with %s", async (_, error) => {
     const strict: Dependency = () => {
       const seen: Array<number> = []
       return (now) => {
         seen.push(now)
-        return (seen.at(-29) ?? -Infinity) <= now - 1000 ? Effect.sleep(80) : Effect.fail({ status: 429, headers })
+        return (seen.at(-29) ?? -Infinity) <= now - 1000 ? Effect.sleep(80) : Effect.fail(error)
       }
     }
     // A bare timeout gets about 80%, and retries that never stop leave under a third.
     expect(
       await successOf(contenders.auto, strict, { timeout: 3000, perSecond: 24, repeatable: true }, seed)
     ).toBeGreaterThan(90)
+  })
+
+  describe.each([{}, { "retry-after": "1" }])("after 429s with the headers %o", (headers) => {
+    const spells: Record<string, (now: number, draw: number) => boolean> = {
+      "a second of them": (now) => now > 2000 && now < 3000,
+      "scattered ones": (now, draw) => now < 4000 && draw < 0.4
+    }
+    it.each(Object.entries(spells))("does not keep its pace when traffic rises after %s", async (_, isRefused) => {
+      const mended: Dependency = (random) => (now) =>
+        isRefused(now, random()) ? Effect.fail({ status: 429, headers }) : Effect.sleep(30)
+      for (const timeout of [4000, 10_000]) {
+        const traffic: Traffic = { timeout, atFirst: 3, perSecond: 30, repeatable: true }
+        expect(await leadOf(mended, traffic, seed)).toBeGreaterThanOrEqual(0)
+      }
+    })
   })
 
   it("does not hold other calls back for one route that always answers 429 without a wait", async () => {
