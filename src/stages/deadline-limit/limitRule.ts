@@ -61,11 +61,11 @@ export class LimitRule implements SendRule, RoundLength {
   }
 
   opensAt(send: Send, now: number): number {
-    const { heldUntil, inFlight } = this.traffic
+    const { outageUntil, inFlight } = this.traffic
     if (inFlight === 0 || send.permits === 0) return now
     const load = this.#load + send.permits
     const arrivedAt = send.state === "waiting" ? send.queuedAt : now
-    const isAfterOutage = arrivedAt < heldUntil
+    const isAfterOutage = arrivedAt < outageUntil
     const isShed = inFlight + send.permits > this.#shedLimitAt(now)
     const isBarred = isShed || (isAfterOutage && load > 2 * this.#sampledLoad + SPARE)
     if (!isBarred && (load <= this.#shortLimit || load <= this.#limitFor(send.deadlineAt - now, now))) return now
@@ -95,7 +95,11 @@ export class LimitRule implements SendRule, RoundLength {
   }
 
   arrived(_: Send, now: number): void {
-    if (this.traffic.inFlight === 0 && this.traffic.backlog.size === 0) this.#calmAt = now
+    const { backlog, inFlight, lastSuccessAt, latency } = this.traffic
+    if (inFlight > 0 || backlog.size > 0) return
+    this.#calmAt = now
+    // Any queue of this caller's making has had time to drain. At so light a load, evidence is often mere chance.
+    if (this.#abandoned === 0 && now - lastSuccessAt > latency.meanMillis) this.#evidence.clear()
   }
 
   admitted(send: Send): void {

@@ -23,6 +23,8 @@ const PROVEN = 0.6
 const ON_TARGET = 1.15
 /** Under so many times the latency at rest, a queue's waits of whole turns can vary as widely as work does. */
 const DEEP = 4
+/** A rise of so many times what the load explains is a change of work. */
+const NEW_WORK = 12
 
 /** Whether attempts have proved to be `slower` at rest than was thought, or latency has `moved` by itself. */
 export type Change = "slower" | "moved" | undefined
@@ -47,17 +49,21 @@ export class QueueEvidence {
     return this.#score >= SCORE.enough && now < this.#lapsesAt
   }
 
+  clear(): void {
+    this.#score = 0
+  }
+
   timedOut(load: number, scaleMillis: number, now: number): void {
     this.baseline.timedOut(load)
     this.slowdown.ruleOut()
-    if (now >= this.#lapsesAt) this.#score = 0
+    if (now >= this.#lapsesAt) this.clear()
     this.#count(1)
     this.#lapsesAt = now + MEMORY * scaleMillis
   }
 
   /** `variance` is that of `Latency`. */
   add(sample: Sample, variance: number, scaleMillis: number, hasHeld: boolean, now: number): Change {
-    if (now >= this.#lapsesAt) this.#score = 0
+    if (now >= this.#lapsesAt) this.clear()
     const { baseline, slowdown } = this
     const wasQueued = this.isQueuedAt(now)
     baseline.add(sample, variance)
@@ -66,7 +72,9 @@ export class QueueEvidence {
 
     const earlier = (this.#reference ??= sample)
     const finding = compare(sample, earlier, variance, wasQueued)
-    if (finding !== undefined) this.#reference = sample
+    // A round that spans the change mixes quick and slow attempts, so the next would seem to have risen again.
+    const spansChange = !wasQueued && sample.millis / sample.load > (NEW_WORK * earlier.millis) / earlier.load
+    if (finding !== undefined) this.#reference = spansChange ? undefined : sample
     this.#peakMillis = Math.max(wasQueued ? this.#peakMillis : 0, sample.millis)
     this.#isProven = wasQueued && (this.#isProven || (hasHeld && sample.millis < PROVEN * this.#peakMillis))
     const hasJumped = finding === "moved" && sample.millis > earlier.millis

@@ -81,8 +81,8 @@ export class Traffic {
   lastSuccessAt = -Infinity
   /** When the newest attempt that has succeeded was sent. An older one that is still out has been overtaken. */
   answeredUpTo = -Infinity
-  /** When calls were last held back by an outage. */
-  heldUntil = -Infinity
+  /** When an attempt last failed in an outage that held calls back. */
+  outageUntil = -Infinity
   /** How many answers there had been when an attempt was last resent without having been overtaken. */
   answersAtBlindResend = -Infinity
   /** The mean share of the timeout that calls arrive with. */

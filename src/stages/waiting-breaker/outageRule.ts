@@ -104,7 +104,7 @@ export class OutageRule implements SendRule {
   }
 
   ended(send: Send, { isFault, kind, retryAfterMillis }: Ending, now: number): void {
-    if (kind === "succeeded") this.#succeeded(send, now)
+    if (kind === "succeeded") this.#succeeded(send)
     if (send === this.#watched) this.#watched = undefined
     if (send === this.#survivor) this.#survivor = undefined
     // A later attempt has succeeded, so this failure is the call's own.
@@ -143,23 +143,23 @@ export class OutageRule implements SendRule {
   #checkWatched(now: number): void {
     if (this.#watched === undefined || now < this.#survivesAt) return
     // It may yet fail, so its run counts for little.
-    this.#endRun(Math.min(this.#run, SURE_RUN), UNUSUAL.among, now)
+    this.#endRun(Math.min(this.#run, SURE_RUN), UNUSUAL.among)
     this.#survivor = this.#watched
     this.#watched = undefined
   }
 
-  #succeeded(send: Send, now: number): void {
+  #succeeded(send: Send): void {
     // The answer to an attempt that was sent before the run began does not show that the dependency is still up.
     if (this.#failures > this.#cleared && send.failuresBefore <= this.#cleared && send.sentAt <= this.#failingSince)
       return
-    this.#endRun(this.#run, Math.min(++this.#successes, UNUSUAL.among), now)
+    this.#endRun(this.#run, Math.min(++this.#successes, UNUSUAL.among))
     this.#failingSince = send.sentAt
     this.#clear(send.failuresBefore)
   }
 
-  #endRun(run: number, among: number, now: number): void {
-    // A backlog is let in slowly, unless attempts hung. A bare timeout would then have served it too.
-    if (this.#excess >= 1 && !this.#wasCut) this.traffic.heldUntil = now
+  #endRun(run: number, among: number): void {
+    // A backlog is let in slowly, but not what a bare timeout may have served too: later calls, or all if attempts hung.
+    if (this.#excess >= 1 && !this.#wasCut) this.traffic.outageUntil = this.#lastFailureAt
     this.#usualRun += (run - this.#usualRun) / among
   }
 

@@ -118,6 +118,21 @@ const harmless: Record<string, World> = {
   "a dependency near its capacity": { ...pool, spread: 0.8, change: { rate: 180 } }
 }
 
+const quickThenSlow: Record<string, World> = {
+  "with no fault": { ...elastic, from: 1.4, until: 3.4, change: { service: 1 / 3 } },
+  "after a few failures": { ...elastic, from: 1, until: 1.05, change: { failShare: 1 }, after: { service: 1 / 3 } }
+}
+
+it.each(Object.entries(quickThenSlow))("writes that turn 200 times slower %s are not held back", async (_, given) => {
+  const world = { ...given, rate: 150, service: 1 / 600, spread: 0.6, areWrites: true, deadlineMillis: 30_000 }
+  const harmed = []
+  for (let seed = 1; seed <= 30; seed++) {
+    const result = await compare(seed, world)
+    if (result.auto < result.bare - HARM) harmed.push(result)
+  }
+  expect(harmed).toEqual([])
+})
+
 describe.each(seeds)("with seed %i, Auto", (seed) => {
   it.each(Object.entries(harmless))("does no harm in %s", async (_, world) => {
     const { auto, bare } = await compare(seed, world)

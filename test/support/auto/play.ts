@@ -101,9 +101,11 @@ const direct: Wire = (backend, isBadRoute) =>
     backend.request(isBadRoute, (reply) => resume(reply === undefined ? Effect.void : Effect.fail(errorOf(reply))))
   )
 
-/** On simulated time, with a deadline of 4 seconds. */
+/** On simulated time. */
 export const simulate = (world: World, contender: Contender, seed: number): Promise<Figures> =>
-  Effect.runPromise(Simulation.run(play(world, contender, seed, DEADLINE_MILLIS, direct), { seed }))
+  Effect.runPromise(
+    Simulation.run(play(world, contender, seed, world.deadlineMillis ?? DEADLINE_MILLIS, direct), { seed })
+  )
 
 /** Points by which `Auto` may be behind a bare timeout before that counts as harm. */
 export const HARM = 3

@@ -45,6 +45,8 @@ export interface World {
   readonly areWrites?: boolean
   /** The policy's timeout, if calls arrive with a shorter deadline of their own. */
   readonly timeout?: number
+  /** For a world without waits that are asked for. Default: 4 seconds. */
+  readonly deadlineMillis?: number
   readonly from: number
   readonly until: number
   readonly change: Change
