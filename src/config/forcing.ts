@@ -1,33 +1,38 @@
 /**
  * Follows a policy's `force` through reloads. It acts only on a change, so a reload of other keys does not undo an
- * order that code has given since.
+ * order that code has given since. The latest order passes to a breaker that takes another's place.
  */
-import { flatten, type Forced, type StageDefinition, type Stages } from "../kernel/chain.js"
+import { flatten, type StageDefinition, type Stages } from "../kernel/chain.js"
 import type { PolicyState } from "../kernel/policyState.js"
 import type { PolicySpec } from "./format.js"
 
 type Force = NonNullable<StageDefinition["force"]>
 
 export class Forcing {
-  /** A stage that leaves the policy is released, since it keeps its state and may return. */
-  #forced = new Map<Force, Forced>()
-  #isPaused = false
+  #breakers: ReadonlyArray<Force> = []
+  #inFile: PolicySpec["force"]
 
   constructor(private readonly policy: PolicyState) {}
 
   follow(force: PolicySpec["force"], stages: Stages): void {
-    const before = this.#forced
-    const forces = flatten(stages).flatMap((stage) => stage.force ?? [])
-    this.#forced = new Map(force === "open" || force === "closed" ? forces.map((each) => [each, force]) : [])
-    for (const [each, state] of this.#forced) if (before.get(each) !== state) each(state)
-    for (const each of before.keys()) if (!this.#forced.has(each)) each(undefined)
-    if (before.size > 0 && this.#forced.size === 0) this.policy.trouble.forget()
+    const { policy } = this
+    const [before, forceBefore] = [this.#breakers, this.#inFile]
+    this.#breakers = flatten(stages).flatMap((stage) => stage.force ?? [])
+    this.#inFile = force
 
-    if (this.#isPaused === (force === "paused")) return
-    this.#isPaused = force === "paused"
-    const [pause] = this.policy.pauses
+    const hasChanged = stateOf(force) !== stateOf(forceBefore)
+    if (hasChanged) policy.forced = stateOf(force)
+    for (const each of this.#breakers) if (hasChanged || !before.includes(each)) each(policy.forced)
+    // A stage that leaves the policy is released, since it keeps its state and may return.
+    for (const each of before) if (!this.#breakers.includes(each)) each(undefined)
+    if (hasChanged && policy.forced === undefined) policy.trouble.forget()
+
+    if ((forceBefore === "paused") === (force === "paused")) return
+    const [pause] = policy.pauses
     // A configured policy has `BreakerOpen` among its errors, whatever its stages.
-    if (this.#isPaused) pause.begin(true)
+    if (force === "paused") pause.begin(true)
     else pause.end()
   }
 }
+
+const stateOf = (force: PolicySpec["force"]) => (force === "open" || force === "closed" ? force : undefined)

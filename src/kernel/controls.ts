@@ -27,7 +27,10 @@ export const controlNames = ["health", "forceOpen", "forceClosed", "release", "p
 const breakersOf = (stages: Stages): Stages => flatten(stages).filter(({ force }) => force !== undefined)
 
 export const controlsOf = (stages: Stages, policy: PolicyState): Controls => {
-  const force = (state: Forced | undefined) => breakersOf(stages).forEach((stage) => stage.force!(state))
+  const force = (state: Forced | undefined) => {
+    policy.forced = state
+    for (const stage of breakersOf(stages)) stage.force!(state)
+  }
   // A policy without stages is a test's `Noop`, so forcing it is no defect.
   const forcing = (state: Forced) =>
     Effect.suspend(() =>

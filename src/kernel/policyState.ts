@@ -37,6 +37,8 @@ export class PolicyState {
   readonly trouble: RecentTrouble = new RecentTrouble()
   /** What is asked for its `health`, such as its stages and a server that drains. */
   readonly healthChecks: Set<(now: number) => ReadonlyArray<Problem>> = new Set()
+  /** The latest order, which a reload passes on to a new breaker. */
+  forced: "open" | "closed" | undefined
   #successes = 0
   /** The latest successes that took long enough to matter to `hungAfterMillis`. */
   readonly #slow: Array<{ readonly millis: number; readonly number: number }> = []

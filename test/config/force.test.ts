@@ -59,6 +59,8 @@ describe("force", () => {
       yield* Effect.provide(A.forceOpen, service)
       yield* reload(one("breaker: { probes: 2 }"))
       expect(yield* call).toBe("BreakerOpen")
+      yield* reload(one("auto: true, timeout: 1s"))
+      expect(yield* call).toBe("BreakerOpen")
       yield* reload(one("breaker: true, force: open"))
       yield* Effect.provide(A.release, service)
       yield* reload(one("breaker: { probes: 2 }, force: open"))

@@ -180,6 +180,25 @@ const settleFrom = (context: CallContext, amounts: Amounts): Effect.Effect<void>
   )
 }
 
+/** The policies that have warned of a settlement which changed nothing. */
+const warned = new WeakSet<object>()
+
+const chargesAround = ({ call, endedCall }: CallContext): ReadonlyArray<Charge> => {
+  const own = call ?? endedCall
+  return own === undefined ? [] : [...chargesFrom(own.charge), ...chargesAround(own.state.outside)]
+}
+
+/** Warns of a likely typo: limits have charged the call, and none counts any unit that is settled. */
+const checkUnits = (context: CallContext, amounts: Amounts): Effect.Effect<void> => {
+  const [charges, units] = [chargesAround(context), [...amounts.keys()]]
+  const policy = context.call?.state.policy
+  if (policy === undefined || warned.has(policy) || charges.length === 0 || units.length === 0) return Effect.void
+  if (units.some((unit) => charges.some((charge) => charge.counts(unit)))) return Effect.void
+  warned.add(policy)
+  const given = units[0] === undefined ? "a cost" : JSON.stringify(units[0])
+  return Effect.logWarning(`${policy.name}: settle names ${given}, which no limit of this call counts`)
+}
+
 /**
  * Replaces what the running attempt was charged with its true cost. Run it inside the work, or in a stream's pull or
  * finalizer. An amount that it leaves out stays as it is, and outside a rate limiter it does nothing.
@@ -197,5 +216,6 @@ export const settle = (settlement: Settlement): Effect.Effect<void> =>
     if (!isSettlement(settlement)) {
       checkOf("RateLimit.settle").refuse([], settlement, "{ cost } or { costs }, as in { costs: { tokens: 100 } }")
     }
-    return Effect.uninterruptible(settleFrom(contextOf(fiber), checkedAmounts("RateLimit.settle", settlement)))
+    const [context, amounts] = [contextOf(fiber), checkedAmounts("RateLimit.settle", settlement)]
+    return Effect.uninterruptible(Effect.zipRight(checkUnits(context, amounts), settleFrom(context, amounts)))
   })

@@ -41,6 +41,17 @@ it.effect("lets each hedged attempt settle its own charge", () =>
   })
 )
 
+it.effect("warns once of a settlement that no limit counts", () => {
+  const logs = []
+  return Effect.gen(function* () {
+    const limiter = yield* RateLimit.make({ unit: "tokens", limit: 100, per: 1000 })
+    for (const costs of [{ tokens: 1, images: 1 }, { token: 1 }, { token: 1 }]) {
+      yield* limiter.run(RateLimit.settle({ costs }), { costs: { tokens: 1 } })
+    }
+    expect(logs).toEqual([expect.stringContaining('settle names "token"')])
+  }).pipe(logging(logs))
+})
+
 it.effect("warns once of a unit that looks misspelt", () => {
   const logs = []
   return Effect.gen(function* () {
