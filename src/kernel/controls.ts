@@ -24,25 +24,23 @@ export interface Controls<out R = never> {
 
 export const controlNames = ["health", "forceOpen", "forceClosed", "release", "pause", "resume"] as const
 
-const breakersOf = (stages: Stages): Stages => flatten(stages).filter(({ force }) => force !== undefined)
-
 export const controlsOf = (stages: Stages, policy: PolicyState): Controls => {
+  const hasBreaker = () => flatten(stages).some(({ force }) => force !== undefined)
   const force = (state: Forced | undefined) => {
     policy.forced = state
-    for (const stage of breakersOf(stages)) stage.force!(state)
+    for (const stage of flatten(stages)) stage.force?.(state)
   }
   // A policy without stages is a test's `Noop`, so forcing it is no defect.
   const forcing = (state: Forced) =>
-    Effect.suspend(() =>
-      breakersOf(stages).length > 0 || stages.length === 0
-        ? Effect.sync(() => force(state))
-        : Effect.die(new Error(`${policy.name}: it has no Breaker and no Auto, so it cannot be forced ${state}`))
-    )
+    Effect.sync(() => {
+      if (hasBreaker() || stages.length === 0) return force(state)
+      throw new Error(`${policy.name}: it has no Breaker and no Auto, so it cannot be forced ${state}`)
+    })
   const pausing = (isPaused: boolean) =>
     Effect.suspend(() => {
       const [own] = policy.pauses
       if (own.isOn === isPaused) return Effect.void
-      if (isPaused) own.begin(breakersOf(stages).length > 0)
+      if (isPaused) own.begin(hasBreaker())
       else own.end()
       return isPaused ? Effect.logWarning(`${policy.name}: paused`) : Effect.logInfo(`${policy.name}: resumed`)
     })

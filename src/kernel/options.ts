@@ -28,17 +28,15 @@ export class BadOption extends RangeError {
   }
 }
 
-/** A wrong argument can be anything, such as a request with its cookies, and the message may reach a log or a client. */
-const LONGEST_SHOWN = 100
-
 const show = (value: unknown): string => {
   if (Duration.isDuration(value)) return Duration.format(value)
   if (Effect.isEffect(value)) return "an Effect"
   if (value instanceof Promise) return "a promise"
   if (typeof value === "function") return "a function"
-  if (typeof value !== "string" && typeof value !== "object") return String(value as number)
-  const text = typeof value === "string" ? JSON.stringify(value) : Inspectable.toStringUnknown(value, 0)
-  return text.length > LONGEST_SHOWN ? `${text.slice(0, LONGEST_SHOWN)}...` : text
+  if (typeof value === "string") return JSON.stringify(value)
+  if (typeof value !== "object") return String(value as number)
+  // It may be a request with its cookies, and the message may reach a log or a client.
+  return Inspectable.toStringUnknown(value, 0).replace(/(.{100}).+/s, "$1...")
 }
 
 export interface Range {

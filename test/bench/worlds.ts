@@ -49,9 +49,7 @@ const search = async (count: number) => {
 const overSockets = async (seed: number, contender: Contender): Promise<string> => {
   let served: Backend
   const server = createServer((request, response) =>
-    served.request(request.url === "/bad", (reply) =>
-      response.writeHead(reply ? 503 : 200).end(JSON.stringify(reply))
-    )
+    served.request(request.url === "/bad", (reply) => response.writeHead(reply ? 503 : 200).end(JSON.stringify(reply)))
   ).listen({ port: 0, host: "127.0.0.1", backlog: 4096 })
   await once(server, "listening")
   const target = {

@@ -171,7 +171,7 @@ describe.each(Object.entries(frameworks))("%s", (_, framework) => {
     await started
     socket.destroy()
     await left
-    if (cut === 0) setTimeout(more.open, 100)
+    if (cut === 0) setTimeout(() => more.open(), 100)
     expect([await policy.drain({ delay: 0, timeout, linger: 0 }), isDone]).toEqual([{ cut }, cut === 0])
   })
 

@@ -340,18 +340,21 @@ describe.each(["before", "after"])("a handler that begins to send %s its 504", (
   })
 
   it("has a file that it piped closed, but not before the file's other reader has it all", async () => {
-    const [alone, shared] = [1, 2].map(() => createReadStream(process.execPath, { end: 1e6 - 1, highWaterMark: 1e4 }))
-    let copy
+    const [alone, shared] = [1, 2].map(() =>
+      createReadStream(new URL(import.meta.url), { end: 9999, highWaterMark: 100 })
+    )
+    const other = new PassThrough()
+    const copy = buffer(other)
     const send = async (response, answered) => {
       for (const file of [alone, shared]) file.pipe(response)
-      copy = buffer(shared.pipe(new PassThrough()))
+      shared.pipe(other)
       for (const file of when === "before" ? [alone, shared] : []) file.pause()
       await answered
       shared.resume()
     }
     await afterTimeout(send)
     await until(() => alone.closed)
-    expect(await copy).toHaveLength(1e6)
+    expect(await copy).toHaveLength(10_000)
   })
 
   it("is told that its write failed, and keeps a source that it only piped", async () => {

@@ -237,7 +237,15 @@ export const uses: Record<string, Record<string, (value, world) => Effect.Effect
       )
   },
   "rpc.ts": { program: rpcProgram, Protocol: usedBy("program") },
-  "stale.ts": { priceOf: (priceOf) => gives({ price: 4, isStale: false }, priceOf("pear")) },
+  "stale.ts": {
+    priceOf: (priceOf) => gives({ price: 4, isStale: false }, priceOf("pear")),
+    readRates: (readRates, { upstream }) =>
+      resolves(["ok", "ok"], async () => {
+        const fresh = await readRates(upstream.url)
+        upstream.app = Effect.succeed(HttpServerResponse.empty({ status: 503 }))
+        return [fresh, await readRates(upstream.url)]
+      })
+  },
   "streams.ts": {
     watch: (watch) => gives([1, 2], elementsOf(watch())),
     greet: (greet) => gives("sent hello", greet()),
