@@ -149,14 +149,16 @@ export const makeLivePolicy = (
         }
       })
 
+    const judgedBy: LivePolicy["judgedBy"] = (classify) => {
+      const judged = fromEngine<PolicyError>(engineWith(classify, engine.policyState.pauses))
+      // A reload looks for the latest order in the first policy.
+      const { forceClosed, forceOpen, release } = engine.controls
+      return Object.assign(judged, { forceClosed, forceOpen, release: Effect.zipRight(release, judged.release) })
+    }
+
     const start = yield* prepare(spec, firstStore)
     start()
-    return {
-      policy: fromEngine<PolicyError>(engine),
-      judgedBy: (classify) => fromEngine(engineWith(classify, engine.policyState.pauses)),
-      prepare,
-      close: () => shadow.catchUp()
-    }
+    return { policy: fromEngine<PolicyError>(engine), judgedBy, prepare, close: () => shadow.catchUp() }
   })
 
 /** The policy alone, for a caller that will not change it. Without a `store`, it has one of its own in memory. */

@@ -7,6 +7,7 @@ import { uninterruptibleMask, withExit } from "../compat/regions.js"
 import type { Call, CallOptions } from "./call.js"
 import type { Effects } from "./explain.js"
 import type { Problem } from "./health.js"
+import type { Forced } from "./policyState.js"
 import type { Reporter } from "./reporter.js"
 import { changed, insideWait } from "./views.js"
 
@@ -24,8 +25,6 @@ export const afterwards = <A, E, R>(
 
 /** Plain values that describe a stage, fit for JSON. */
 export type Details = Readonly<Record<string, string | number | boolean | undefined>>
-
-export type Forced = "open" | "closed"
 
 /** What `Policy.stage` makes a policy of. `X` is the errors that the stage adds. */
 export interface StageDefinition<X = never> {

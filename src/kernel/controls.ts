@@ -2,9 +2,9 @@
  * What an operator can read of a policy, and how they overrule it.
  */
 import * as Effect from "effect/Effect"
-import { flatten, type Forced, type Stages } from "./chain.js"
+import { flatten, type Stages } from "./chain.js"
 import { type Health, healthOf, problemIf } from "./health.js"
-import type { PolicyState } from "./policyState.js"
+import type { Forced, PolicyState } from "./policyState.js"
 import { withNow } from "./time.js"
 
 /** `R` is what they need: nothing on a policy, and the service on its tag. */

@@ -3,7 +3,6 @@
  */
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import * as Inspectable from "effect/Inspectable"
 import * as Option from "effect/Option"
 
 /** The keys that lead to a nested option. */
@@ -34,9 +33,11 @@ const show = (value: unknown): string => {
   if (value instanceof Promise) return "a promise"
   if (typeof value === "function") return "a function"
   if (typeof value === "string") return JSON.stringify(value)
-  if (typeof value !== "object") return String(value as number)
-  // It may be a request with its cookies, and the message may reach a log or a client.
-  return Inspectable.toStringUnknown(value, 0).replace(/(.{100}).+/s, "$1...")
+  if (typeof value !== "object" || value === null) return String(value as number)
+  // Its members may be secrets, as in a request or a store's options, and the message may reach a log or a client.
+  const showItem = (item: unknown) => (Array.isArray(item) ? "a list" : show(item))
+  const text = Array.isArray(value) ? `[${value.map(showItem).join(",")}]` : `{${Object.keys(value).join(",")}}`
+  return text.replace(/(.{100}).+/s, "$1...")
 }
 
 export interface Range {

@@ -26,6 +26,8 @@ export interface PolicySettings {
   readonly repeatable?: boolean | undefined
 }
 
+export type Forced = "open" | "closed"
+
 export type Pauses = readonly [Pause, ...Array<Pause>]
 
 export class PolicyState {
@@ -38,7 +40,7 @@ export class PolicyState {
   /** What is asked for its `health`, such as its stages and a server that drains. */
   readonly healthChecks: Set<(now: number) => ReadonlyArray<Problem>> = new Set()
   /** The latest order, which a reload passes on to a new breaker. */
-  forced: "open" | "closed" | undefined
+  forced: Forced | undefined
   #successes = 0
   /** The latest successes that took long enough to matter to `hungAfterMillis`. */
   readonly #slow: Array<{ readonly millis: number; readonly number: number }> = []

@@ -147,9 +147,11 @@ export const fastify = <Request extends FastifyRequest = FastifyRequest>(
   const hook = (request: Request, reply: FastifyReply, done: Next) =>
     serve(request, request.raw as IncomingMessage, reply.raw as ServerResponse, done, reply)
   const plugin = (first: Request | { readonly addHook: unknown }, second: unknown, done: Next) => {
-    if (!("addHook" in first)) return hook(first, second as FastifyReply, done)
-    ;(first as { addHook(name: string, f: unknown): void }).addHook("onRequest", hook)
-    done()
+    if ("addHook" in first) {
+      ;(first as { addHook(name: string, f: unknown): void }).addHook("onRequest", hook)
+      done()
+    } else if (first.raw !== undefined) hook(first, second as FastifyReply, done)
+    else checkOf("Middleware.fastify").refuse("request", first, "a request of Fastify")
   }
   // Fastify would otherwise keep the hook to the plugin's own routes, of which there are none.
   return Object.assign(plugin, { [Symbol.for("skip-override")]: true })

@@ -74,6 +74,7 @@ export class Requests {
       isOpen = false
     }
     const request: Request = { ahead: undefined, behind: undefined, abort: end }
+    // Unlike the call's timers, this one lets the process exit once its server has closed.
     const timer = setTimeout(end, Math.min(millis, LONGEST_ABANDONED_MILLIS))
     timer.unref?.()
     this.open.append(request)

@@ -68,6 +68,19 @@ describe("force", () => {
     })
   )
 
+  it.scoped("keeps an order that was given to a policy with its own classify", () =>
+    Effect.gen(function* () {
+      const { policies, reload } = yield* live(one("breaker: true"))
+      const judged = yield* policies.policy("a", { classify: () => undefined })
+      yield* judged.forceOpen
+      yield* reload(one("auto: true, timeout: 1s"))
+      expect(yield* outcome(judged)).toBe("BreakerOpen")
+      yield* judged.release
+      yield* reload(one("breaker: true"))
+      expect(yield* outcome(judged)).toBe("ok")
+    })
+  )
+
   it.scoped("passes to a breaker that takes another's place, and does not return with the first", () =>
     Effect.gen(function* () {
       const file = (policy) => `store: memory\n${one(policy)}`

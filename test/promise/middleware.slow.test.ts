@@ -235,3 +235,11 @@ it("a middleware that is used the wrong way says so, and does not quote the requ
   const message = await (await fetch(url, { headers: { cookie: "secret" } })).text()
   expect([message.includes("policy must be"), message.includes("secret")]).toEqual([true, false])
 })
+
+it("a bad option that is an object is shown by its keys alone", () => {
+  expect(() => Middleware.express({ url: "redis://:secret@cache" })).toThrow(/but is \{url\}$/)
+})
+
+it("Fastify's plugin says so when Express calls it", () => {
+  expect(() => Middleware.fastify(policyOf())({ headers: {} }, {}, () => {})).toThrow("a request of Fastify")
+})

@@ -168,35 +168,27 @@ const isSettlement = (given: unknown): boolean =>
 export const chargesFrom = (charge: Charge | undefined): ReadonlyArray<Charge> =>
   charge === undefined ? [] : [charge, ...chargesFrom(charge.outer)]
 
-/** Each unit goes to the innermost policy that limits it. */
-const settleFrom = (context: CallContext, amounts: Amounts): Effect.Effect<void> => {
-  const call = context.call ?? context.endedCall
-  if (call === undefined || amounts.size === 0) return Effect.void
-  const charges = chargesFrom(call.charge)
-  const rest = new Map([...amounts].filter(([unit]) => !charges.some((charge) => charge.counts(unit))))
-  return Effect.zipRight(
-    Effect.forEach(charges, (charge) => charge.settle(call.record, amounts), { discard: true }),
-    settleFrom(call.state.outside, rest)
-  )
-}
-
 /** The policies that have warned of a settlement which changed nothing. */
 const warned = new WeakSet<object>()
 
-const chargesAround = ({ call, endedCall }: CallContext): ReadonlyArray<Charge> => {
-  const own = call ?? endedCall
-  return own === undefined ? [] : [...chargesFrom(own.charge), ...chargesAround(own.state.outside)]
-}
-
-/** Warns of a likely typo: limits have charged the call, and none counts any unit that is settled. */
-const checkUnits = (context: CallContext, amounts: Amounts): Effect.Effect<void> => {
-  const [charges, units] = [chargesAround(context), [...amounts.keys()]]
+/** Each unit goes to the innermost policy that limits it. If limits have charged the call and none does, it is a typo. */
+const settleIn = (context: CallContext, amounts: Amounts): Effect.Effect<void> => {
+  const settled: Array<Effect.Effect<void>> = []
+  let rest = amounts
+  const callOf = ({ call, endedCall }: CallContext) => call ?? endedCall
+  for (let call = callOf(context); call !== undefined && rest.size > 0; call = callOf(call.state.outside)) {
+    const charges = chargesFrom(call.charge)
+    for (const charge of charges) settled.push(charge.settle(call.record, rest))
+    rest = new Map([...rest].filter(([unit]) => !charges.some((charge) => charge.counts(unit))))
+  }
   const policy = context.call?.state.policy
-  if (policy === undefined || warned.has(policy) || charges.length === 0 || units.length === 0) return Effect.void
-  if (units.some((unit) => charges.some((charge) => charge.counts(unit)))) return Effect.void
-  warned.add(policy)
-  const given = units[0] === undefined ? "a cost" : JSON.stringify(units[0])
-  return Effect.logWarning(`${policy.name}: settle names ${given}, which no limit of this call counts`)
+  if (policy !== undefined && !warned.has(policy) && settled.length > 0 && rest.size === amounts.size) {
+    warned.add(policy)
+    const [unit] = rest.keys()
+    const given = unit === undefined ? "a cost" : JSON.stringify(unit)
+    settled.push(Effect.logWarning(`${policy.name}: settle names ${given}, which no limit of this call counts`))
+  }
+  return Effect.all(settled, { discard: true })
 }
 
 /**
@@ -216,6 +208,5 @@ export const settle = (settlement: Settlement): Effect.Effect<void> =>
     if (!isSettlement(settlement)) {
       checkOf("RateLimit.settle").refuse([], settlement, "{ cost } or { costs }, as in { costs: { tokens: 100 } }")
     }
-    const [context, amounts] = [contextOf(fiber), checkedAmounts("RateLimit.settle", settlement)]
-    return Effect.uninterruptible(Effect.zipRight(checkUnits(context, amounts), settleFrom(context, amounts)))
+    return Effect.uninterruptible(settleIn(contextOf(fiber), checkedAmounts("RateLimit.settle", settlement)))
   })

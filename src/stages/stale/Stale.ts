@@ -35,7 +35,8 @@ export interface Options {
  * timeout or a refusal. It adds no error. Put it first, so that the other stages see the failure.
  *
  * It keeps no result that holds a response, a stream or an iterator up to three levels deep, and none that was built on
- * a stale one or on a nested call whose retries gave up. Streams and scopes pass through. In shadow it keeps and counts results, and serves none.
+ * a stale one or on a nested call whose retries gave up. Streams and scopes pass through. In shadow it keeps and counts
+ * results, and serves none.
  *
  * @example
  * const policy = yield* Policy.make([Stale.make({ maxAge: "10 minutes" }), Auto.make({ timeout: "2 seconds" })])

@@ -6,6 +6,7 @@ import { Simulation } from "effect-resilience/testing"
 import { describe, expect, it } from "vitest"
 import { seeded } from "../../support/auto/dependency.js"
 import { contenders, HARM } from "../../support/auto/play.js"
+import { Quota, type QuotaTerms } from "../../support/auto/quota.js"
 import type { Contender } from "../../support/auto/trial.js"
 
 /** Makes a fresh dependency. `kind` is drawn once for each call, from 0 to 1. */
@@ -41,30 +42,19 @@ const leadOf = async (dependency: Dependency, traffic: Traffic, seed: number) =>
   (await successOf(contenders.bare, dependency, traffic, seed))
 
 const tooMany = Effect.delay(Effect.fail({ status: 429, headers: { "retry-after": "1" } }), 5)
-const answerIf = (isAdmitted: boolean) => (isAdmitted ? Effect.sleep(80) : tooMany)
+
+const behind =
+  (terms: Omit<QuotaTerms, "wait">, refusal: Effect.Effect<never, unknown>): Dependency =>
+  (random) => {
+    const quota = new Quota({ ...terms, wait: "unsaid" }, random)
+    return (now) => (quota.take(now) === undefined ? Effect.sleep(80) : refusal)
+  }
 
 /** Each admits 25 calls a second. */
 const quotas: Record<string, Dependency> = {
-  "a fixed window": () => {
-    const counts: Array<number> = []
-    return (now) => {
-      const second = Math.floor(now / 1000)
-      counts[second] = (counts[second] ?? 0) + 1
-      return answerIf(counts[second] <= 25)
-    }
-  },
-  "a sliding window": () => {
-    const admitted: Array<number> = []
-    return (now) => answerIf((admitted.at(-25) ?? -Infinity) <= now - 1000 && admitted.push(now) > 0)
-  },
-  "a shallow bucket": () => {
-    let fullAt = 0
-    return (now) => {
-      if (fullAt > now + 4 * 40) return tooMany
-      fullAt = Math.max(fullAt, now) + 40
-      return answerIf(true)
-    }
-  }
+  "a fixed window": behind({ kind: "fixed window", size: 25, window: 1000, countsRefused: false }, tooMany),
+  "a sliding window": behind({ kind: "sliding window", size: 25, window: 1000, countsRefused: false }, tooMany),
+  "a shallow bucket": behind({ kind: "bucket", size: 5, window: 200, countsRefused: false }, tooMany)
 }
 
 describe.each([1, 2, 3])("with seed %i, Auto", (seed) => {
@@ -79,13 +69,7 @@ describe.each([1, 2, 3])("with seed %i, Auto", (seed) => {
     ["a wait of a few milliseconds", { status: 429, headers: { "retry-after-ms": "20" } }],
     ["AWS's throttling", { name: "ThrottlingException", $metadata: { httpStatusCode: 400 } }]
   ])("keeps within a quota that counts refused requests too, and answers with %s", async (_, error) => {
-    const strict: Dependency = () => {
-      const seen: Array<number> = []
-      return (now) => {
-        seen.push(now)
-        return (seen.at(-29) ?? -Infinity) <= now - 1000 ? Effect.sleep(80) : Effect.fail(error)
-      }
-    }
+    const strict = behind({ kind: "sliding window", size: 28, window: 1000, countsRefused: true }, Effect.fail(error))
     // A bare timeout gets about 80%, and retries that never stop leave under a third.
     expect(
       await successOf(contenders.auto, strict, { timeout: 3000, perSecond: 24, repeatable: true }, seed)
