@@ -10,12 +10,15 @@ import { AWS_THROTTLING, SLACK_RATE_LIMIT } from "./diagnosis/table.js"
 import { errorOf, payloadOf, type Verdict } from "./verdict.js"
 
 const FORBIDDEN = 403
+const CONFLICT = 409
 const TOO_MANY_REQUESTS = 429
 const RESOURCE_EXHAUSTED = 8
 
 /** Read by shape, so that it holds for every transport, and for the errors of SDKs. */
+const statusOf = (link: Link): unknown => responseOf(link)?.status ?? at(link, "status") ?? at(link, "statusCode")
+
 const saysTooMany = (link: Link): boolean => {
-  const status = responseOf(link)?.status ?? at(link, "status") ?? at(link, "statusCode")
+  const status = statusOf(link)
   return (
     at(link, "_tag") === "RateLimited" ||
     (at(link, "_tag") === "GrpcError" && at(link, "code") === RESOURCE_EXHAUSTED) ||
@@ -30,14 +33,18 @@ const saysTooMany = (link: Link): boolean => {
 /** Whether a transient result says that its caller sends too much. */
 export const isTooMany = (exit: Exit.Exit<unknown, unknown>): boolean => causeChain(payloadOf(exit)).some(saysTooMany)
 
+const isConflict = (exit: Exit.Exit<unknown, unknown>): boolean =>
+  diagnose(errorOf(exit))?.isConflict === true ||
+  causeChain(payloadOf(exit)).some((link) => statusOf(link) === CONFLICT)
+
 /**
- * The verdict for state that all keys share. A keyed call's 429 speaks of that key's quota, and a conflict between
- * transactions of the rows that they touch. Neither says anything of the dependency, though the call may be retried.
+ * The verdict for state that all keys share. A keyed call's 429 speaks of that key's quota, and a conflict of the
+ * records that it touches. Neither says anything of the dependency, though the call may be retried.
  */
 export const verdictForAllKeys = (call: Call, exit: Exit.Exit<unknown, unknown>, verdict: Verdict): Verdict => {
   if (verdict !== "transient") return verdict
   const isKeyLimit = call.key !== undefined && isTooMany(exit)
-  return isKeyLimit || diagnose(errorOf(exit))?.isConflict === true ? "ignore" : verdict
+  return isKeyLimit || isConflict(exit) ? "ignore" : verdict
 }
 
 /** Refusals by a concurrency limit that their call's key has to itself. */

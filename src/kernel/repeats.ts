@@ -9,7 +9,7 @@
 import type * as Exit from "effect/Exit"
 import type { Call, SharedState } from "./call.js"
 import { isUnstartedInside } from "./classify.js"
-import { hasWritten } from "./diagnosis/attemptWrites.js"
+import { hasWritten } from "./diagnosis/attemptRequests.js"
 import { provesAttemptNotDone } from "./diagnosis/requestWatch.js"
 import { isWholeRefusal } from "./lateRefusal.js"
 import { asksForRetry, errorOf } from "./verdict.js"

@@ -19,6 +19,7 @@ import * as Net from "node:net"
 import OpenAI from "openai"
 import pg from "pg"
 import Stripe from "stripe"
+import { Pool } from "undici"
 import { closedUrl, listen, peer, retry } from "../support/peer.js"
 import { hasPostgres, postgres } from "../support/postgres.js"
 import { readingOf } from "../support/reading.js"
@@ -391,3 +392,56 @@ it.scopedLive.skipIf(!hasPostgres())(
       expect((yield* Effect.promise(() => pool.query("SELECT * FROM orders"))).rowCount).toBe(1)
     })
 )
+
+describe("Auto around unmarked work of several steps", () => {
+  const auto = () => PromisePolicy.make(Auto.make({ timeout: "2 seconds" }))
+  const slowly = (response) => setTimeout(json(200), 30, response)
+  const post = (url) => fetch(url, { method: "POST" })
+
+  it.scopedLive.each([
+    ["a read that is still under way", (url) => fetch(url), (closed) => fetch(closed)],
+    [
+      "a step that cannot be seen",
+      () => new Promise((resolve) => setTimeout(resolve, 1)),
+      () => Promise.reject({ status: 429, headers: { "retry-after-ms": "200" } })
+    ]
+  ])("does not repeat a write that follows %s, when another branch has been refused", ([, step, refuse]) =>
+    Effect.gen(function* () {
+      const [reads, writes, closed] = [yield* peer(slowly), yield* peer(json(200)), yield* closedUrl]
+      let written
+      const branch = () => (written = step(reads.url).then(() => post(writes.url)))
+      yield* Effect.flip(Effect.tryPromise(() => auto().execute(() => Promise.all([branch(), refuse(closed)]))))
+      yield* Effect.promise(() => written)
+      expect(writes.seen).toHaveLength(1)
+    })
+  )
+
+  it.scopedLive("does not repeat a write that waited for a connection of a pool", () =>
+    Effect.gen(function* () {
+      const [writes, closed, policy] = [yield* peer(slowly), yield* closedUrl, auto()]
+      const pool = new Pool(writes.url, { connections: 2 })
+      const work = async () => {
+        await (await pool.request({ path: "/", method: "POST" })).body.dump()
+        await fetch(closed)
+      }
+      yield* Effect.promise(() => Promise.allSettled(Array.from({ length: 8 }, () => policy.execute(work))))
+      yield* Effect.promise(() => pool.close())
+      expect(writes.seen).toHaveLength(8)
+    })
+  )
+
+  it.scopedLive("repeats a write that got a 429 after a read, while other calls' writes are answered", () =>
+    Effect.gen(function* () {
+      const other = yield* peer(json(200))
+      const write = AsyncResource.bind(() => post(other.url))
+      const reads = yield* peer((response) => void write().then(() => json(200)(response)))
+      const writes = yield* peer((response, nth) => json(nth === 1 ? 429 : 200, {}, { "retry-after": "0" })(response))
+      const work = async () => {
+        await fetch(reads.url)
+        const response = await post(writes.url)
+        return response.ok || Promise.reject({ response })
+      }
+      expect(yield* Effect.promise(() => auto().execute(work))).toBe(true)
+    })
+  )
+})

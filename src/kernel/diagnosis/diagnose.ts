@@ -94,8 +94,9 @@ const diagnoseLink = (link: unknown, budget: { links: number }): Diagnosis | und
   const kind = kindOf(link)
   if (kind === undefined) return inner
   if (inner === undefined) return wrapped.length > 1 ? { ...meanings[kind], isProof: false } : meanings[kind]
-  // Node's `AggregateError`, axios and got copy the code of the error that they wrap.
-  const isCopy = typeof at(link, "code") === "string" && at(link, "code") === at(wrapped[0], "code")
+  // Node's `AggregateError`, axios and got copy the code of the error that they wrap. gaxios wraps a response's body.
+  const code = responseOf(link) === undefined ? at(link, "code") : undefined
+  const isCopy = typeof code === "string" && code === at(wrapped[0], "code")
   if (isCopy || kind === "aborted" || kind === "retryable") return inner
   return inner.isProof === true ? meanings[kind] : { ...meanings[kind], isProof: false }
 }

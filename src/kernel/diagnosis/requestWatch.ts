@@ -13,7 +13,7 @@ import { RecentMap } from "../../lib/recentMap.js"
 import { wasDeclined } from "../../lib/status.js"
 import { ambient, linkFibers } from "../ambient.js"
 import type { Call } from "../call.js"
-import { beginWrite, hasWritten } from "./attemptWrites.js"
+import { beginRequest, type EndRequest, hasWritten, markUndone, mayHaveQueued, numbers } from "./attemptRequests.js"
 import { causeChain } from "./chain.js"
 import { diagnose, provesNotDone } from "./diagnose.js"
 
@@ -55,8 +55,8 @@ interface Begun {
   /** Its own number if it is a write. A read hands on `after`, for a chain of redirects. */
   readonly write: number
   readonly isUpload: boolean
-  /** For a write that an attempt made. */
-  readonly endWrite: ReturnType<typeof beginWrite> | undefined
+  /** For a request that an attempt made. */
+  readonly endInAttempt: EndRequest | undefined
 }
 
 const MAX_ORIGINS = 1000
@@ -64,7 +64,6 @@ const READ = /^(GET|HEAD|OPTIONS)$/
 
 let isWatching = false
 let isLinked = false
-let writes = 0
 /** The number of the last write that failed or was redirected, and may have acted. */
 let lastWrite = 0
 /** The same by origin, which for a redirect is that of its target. */
@@ -90,16 +89,16 @@ const begin = (request: Request): Begun => {
   const origin = originOf(request.origin ?? `${request.protocol}//${String(request.getHeader?.("host"))}`)
   const after = lastWrites.get(origin) ?? 0
   const isRead = READ.test(request.method)
-  const attempt = isRead ? undefined : ambient().call
-  const [write, isUpload] = isRead ? [after, false] : [++writes, isStreamed(request)]
-  const state = { origin, after, write, isUpload, endWrite: attempt && beginWrite(attempt) }
+  const attempt = ambient().call
+  const [write, isUpload] = isRead ? [after, false] : [++numbers.begun, isStreamed(request)]
+  const state = { origin, after, write, isUpload, endInAttempt: attempt && beginRequest(attempt, !isRead) }
   begun.set(request, state)
   return state
 }
 
 const end = (request: Request, wasUnapplied: boolean, status?: number, location?: string): void => {
-  const { after, endWrite, isUpload, origin, write } = begun.get(request) ?? begin(request)
-  endWrite?.(wasUnapplied && !isUpload, status)
+  const { after, endInAttempt, isUpload, origin, write } = begun.get(request) ?? begin(request)
+  endInAttempt?.(wasUnapplied && !isUpload, status)
   if (wasUnapplied) {
     // A piped request begins in the async context of its source, so only its number ties it to its attempt.
     lastFollowedWrite = Math.max(lastFollowedWrite, isUpload ? write : after)
@@ -122,9 +121,15 @@ const getterOf =
 
 const onResponse = ({ request, response }: Message): void => {
   const [status, get] = [response.statusCode, getterOf(response.headers)]
-  if (status >= 300) end(request, wasDeclined(status, get), status, status < 400 ? get("location") : undefined)
+  const [wasUnapplied, state] = [wasDeclined(status, get), begun.get(request)]
+  const isWrite = !READ.test(request.method)
+  if (isWrite && !wasUnapplied && request.origin !== undefined) {
+    numbers.answered = Math.max(numbers.answered, state?.write ?? 0)
+  }
+  if (status >= 300) return end(request, wasUnapplied, status, status < 400 ? get("location") : undefined)
+  if (status >= 200) state?.endInAttempt?.(false, status)
   // Unlike undici, `node:http` publishes no error for a body that is cut off.
-  else if (!READ.test(request.method)) response.once?.("close", () => response.complete === true || end(request, false))
+  if (isWrite) response.once?.("close", () => response.complete === true || end(request, false))
 }
 
 const onError = ({ error, request }: Message): void => {
@@ -158,7 +163,7 @@ export const followWritesOf = (call: Call): void => {
 }
 
 /** To be read as an attempt begins, and given to `provesAttemptNotDone` as it ends. */
-export const countWrites = (): number => writes
+export const countWrites = (): number => numbers.begun
 
 /** Whether a failed attempt did nothing. */
 export const provesAttemptNotDone = (attempt: Call, cause: Cause.Cause<unknown>, writesBefore: number): boolean => {
@@ -167,7 +172,11 @@ export const provesAttemptNotDone = (attempt: Call, cause: Cause.Cause<unknown>,
   if (diagnosis?.isProof !== true || Cause.isInterrupted(cause)) return false
   if (hasWritten(attempt, diagnosis.isConflict)) return false
   // A database's conflict is about no HTTP request, so those of other calls do not bear on it.
-  if (provesNotDone(cause)) return diagnosis.isConflict === true || lastFollowedWrite <= writesBefore
-  // The client says that it sent earlier requests. If they were watched, it is known whether any may have acted.
-  return lastWrite <= writesBefore && causeChain(cause).some((link) => watchedErrors.has(link))
+  if (diagnosis.isConflict !== true && mayHaveQueued(attempt, writesBefore)) return false
+  const isProved = provesNotDone(cause)
+    ? diagnosis.isConflict === true || lastFollowedWrite <= writesBefore
+    : // The client says that it sent earlier requests. If they were watched, it is known whether any may have acted.
+      lastWrite <= writesBefore && causeChain(cause).some((link) => watchedErrors.has(link))
+  if (isProved) markUndone(attempt)
+  return isProved
 }

@@ -73,21 +73,24 @@ export const retrying = (
         if (attempt > 1 && view.verdict(exit) === "success") reporter.emit(call, { _tag: "RetrySucceeded", attempt })
         return exit
       }
+      const stop = (reason: StopReason) => {
+        reporter.emit(call, { _tag: "RetryStopped", reason })
+        if (attempt > 1 || !isLeftToCaller(view, exit, reason)) call.state.giveUp()
+        return exit
+      }
       const plan = planned ?? strategy.plan(call)
       const decided = Effect.onError(decide(view, exit, plan), () => call.discard(exit))
       return Effect.flatMap(decided, (decision) => {
-        if (typeof decision === "string") {
-          reporter.emit(call, { _tag: "RetryStopped", reason: decision })
-          if (attempt > 1 || !isLeftToCaller(view, exit, decision)) call.state.giveUp()
-          return exit
-        }
+        if (typeof decision === "string") return stop(decision)
         reporter.emit(call, { _tag: "Retrying", attempt: attempt + 1, delayMillis: decision })
         const since = call.now()
         return call.discard(exit).pipe(
           Effect.flatMap(() => between(call, plan, attempt, exit, decision)),
           Effect.flatMap(() => {
             call.state.backoffMillis += call.now() - since
-            return run(next, call, attempt + 1, plan)
+            // Work that a failed attempt left running may have begun a write meanwhile.
+            const reason = exit._tag === "Failure" ? strategy.forbids(view, exit) : undefined
+            return reason === undefined ? run(next, call, attempt + 1, plan) : stop(reason)
           })
         )
       })
