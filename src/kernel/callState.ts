@@ -42,6 +42,7 @@ export class CallState implements SharedState {
   isAnswered = false
   metInheritedDeadline = false
   tried: Set<unknown> | undefined
+  lastSend: object | undefined
   reported: Deadline | undefined
   unstarted: { readonly error: unknown } | undefined
   openResults: Map<unknown, OpenResult> | undefined

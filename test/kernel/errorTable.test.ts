@@ -149,6 +149,8 @@ rows("proof", [
   ["a reset that wraps a refused connection", "transient", error({ code: "ECONNRESET", cause: refused })],
   ["a refused connection that wraps a reset", "transient", error({ code: "ECONNREFUSED", cause: reset })],
   ["a 502 that wraps a refused connection", "transient", error({ status: 502, cause: refused })],
+  ["a 502 whose body names a refused connection", "transient", error({ status: 502, ...refused, cause: refused })],
+  ["a 422 whose body names one", "success", error({ status: 422, ...refused, cause: refused })],
   ["a redirect", "transient", error({ request: { _redirectCount: 1 }, cause: refused })],
   ["the SDK retried", "transient, 3000 ms", error({ errors: [http(500), tooMany], lastError: tooMany })],
   ["p-retry retried", "transient", error({ attemptNumber: 2, original: refused })],
@@ -207,6 +209,7 @@ describe("in a policy", () => {
     Effect.gen(function* () {
       const stages = [Retry.make({ times: 1, backoff: Backoff.fixed(1), budget: false }), breaker]
       expect(yield* attemptsOf(stages, 5, Effect.fail(sql("40001")))).toBe(10)
+      expect(yield* attemptsOf(stages, 5, Effect.fail(http(409, { "stripe-should-retry": "true" })))).toBe(10)
       expect(yield* attemptsOf(stages, 5, Effect.fail(sql("57P01")))).toBe(3)
     })
   )

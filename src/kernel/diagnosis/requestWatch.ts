@@ -13,7 +13,15 @@ import { RecentMap } from "../../lib/recentMap.js"
 import { wasDeclined } from "../../lib/status.js"
 import { ambient, linkFibers } from "../ambient.js"
 import type { Call } from "../call.js"
-import { beginRequest, type EndRequest, hasWritten, markUndone, mayHaveQueued, numbers } from "./attemptRequests.js"
+import {
+  beginRequest,
+  type EndRequest,
+  hasRequested,
+  hasWritten,
+  markUndone,
+  mayHaveQueued,
+  numbers
+} from "./attemptRequests.js"
 import { causeChain } from "./chain.js"
 import { diagnose, provesNotDone } from "./diagnose.js"
 
@@ -55,6 +63,8 @@ interface Begun {
   /** Its own number if it is a write. A read hands on `after`, for a chain of redirects. */
   readonly write: number
   readonly isUpload: boolean
+  /** For a write that may have waited for a connection: the number of the last end before it. Otherwise 0. */
+  readonly waited: number
   /** For a request that an attempt made. */
   readonly endInAttempt: EndRequest | undefined
 }
@@ -64,6 +74,7 @@ const READ = /^(GET|HEAD|OPTIONS)$/
 
 let isWatching = false
 let isLinked = false
+let lastEnd = 0
 /** The number of the last write that failed or was redirected, and may have acted. */
 let lastWrite = 0
 /** The same by origin, which for a redirect is that of its target. */
@@ -90,8 +101,10 @@ const begin = (request: Request): Begun => {
   const after = lastWrites.get(origin) ?? 0
   const isRead = READ.test(request.method)
   const attempt = ambient().call
-  const [write, isUpload] = isRead ? [after, false] : [++numbers.begun, isStreamed(request)]
-  const state = { origin, after, write, isUpload, endInAttempt: attempt && beginRequest(attempt, !isRead) }
+  const [write, isUpload] = isRead ? [after, false] : [++numbers.last, isStreamed(request)]
+  const mayHaveWaited = !isRead && request.origin !== undefined && (attempt === undefined || hasRequested(attempt))
+  const waited = mayHaveWaited ? lastEnd : 0
+  const state = { origin, after, write, isUpload, waited, endInAttempt: attempt && beginRequest(attempt, !isRead) }
   begun.set(request, state)
   return state
 }
@@ -122,14 +135,11 @@ const getterOf =
 const onResponse = ({ request, response }: Message): void => {
   const [status, get] = [response.statusCode, getterOf(response.headers)]
   const [wasUnapplied, state] = [wasDeclined(status, get), begun.get(request)]
-  const isWrite = !READ.test(request.method)
-  if (isWrite && !wasUnapplied && request.origin !== undefined) {
-    numbers.answered = Math.max(numbers.answered, state?.write ?? 0)
-  }
+  if (!wasUnapplied) numbers.waited = Math.max(numbers.waited, state?.waited ?? 0)
   if (status >= 300) return end(request, wasUnapplied, status, status < 400 ? get("location") : undefined)
   if (status >= 200) state?.endInAttempt?.(false, status)
   // Unlike undici, `node:http` publishes no error for a body that is cut off.
-  if (isWrite) response.once?.("close", () => response.complete === true || end(request, false))
+  if (!READ.test(request.method)) response.once?.("close", () => response.complete === true || end(request, false))
 }
 
 const onError = ({ error, request }: Message): void => {
@@ -148,6 +158,7 @@ export const watchLaterRequests = (): void => {
   on(["undici:request:create", "http.client.request.start"], ({ request }) => begun.has(request) || begin(request))
   on(["undici:request:headers", "http.client.response.finish"], onResponse)
   on(["undici:request:error", "http.client.request.error"], onError)
+  on(["undici:request:trailers", "undici:request:error"], () => (lastEnd = ++numbers.last))
 }
 
 /**
@@ -163,7 +174,7 @@ export const followWritesOf = (call: Call): void => {
 }
 
 /** To be read as an attempt begins, and given to `provesAttemptNotDone` as it ends. */
-export const countWrites = (): number => numbers.begun
+export const countWrites = (): number => numbers.last
 
 /** Whether a failed attempt did nothing. */
 export const provesAttemptNotDone = (attempt: Call, cause: Cause.Cause<unknown>, writesBefore: number): boolean => {

@@ -18,6 +18,7 @@ import type { Time } from "../../kernel/time.js"
 import { WaitingRoom } from "../../kernel/waitingRoom.js"
 import { endingOf, sendOf } from "./attempts.js"
 import { Dependency } from "./dependency.js"
+import { inherits, noteSent, sendAround } from "./nesting.js"
 import { PerKey, type WaitingSettings } from "./perKey.js"
 import type { Denial, Ending, RuleMaker, Send } from "./traffic.js"
 
@@ -94,16 +95,21 @@ export class SendQueue {
     if (this.forced === "open") return this.#refuse(call, FORCED_OPEN)
     const now = call.now()
     const dependency = this.dependencies.of(call)
+    const outer = sendAround(call, dependency)
+    if (outer !== undefined && inherits(call, outer)) return this.#attempt(next, call, dependency, outer)
+
     const { gate } = dependency
     const send = sendOf(call, now)
     const proceed = () => {
       this.#showInFlight(++this.#inFlight)
-      return afterwards(next(call), (exit) => this.#ended(dependency, send, call, exit))
+      noteSent(call, send, dependency)
+      return this.#attempt(next, call, dependency, send)
     }
     dependency.arrived(send, now)
     if (gate.tryAdmit(send, now)) return proceed()
 
-    const denial = dependency.deny(send.deadlineAt, call.mayWait, now)
+    // The refusal of one nested call could interrupt the one that has taken over a probe.
+    const denial = outer !== undefined && call.mayWait ? undefined : dependency.deny(send.deadlineAt, call.mayWait, now)
     if (denial !== undefined) return this.#refuse(call, denial)
     const { maxWaiting, timeoutMillis } = this.settings()
     const turn = this.#room.enter(call, gate, send, maxWaiting) as Effect.Effect<void>
@@ -118,22 +124,28 @@ export class SendQueue {
     })
   }
 
+  #attempt<A, E, R>(
+    next: (call: Call) => Effect.Effect<A, E, R>,
+    call: Call,
+    dependency: Dependency,
+    send: Send
+  ): Effect.Effect<A, E, R> {
+    send.holder = call.state
+    return afterwards(next(call), (exit) => send.holder === call.state && this.#ended(dependency, send, call, exit))
+  }
+
   #ended(dependency: Dependency, send: Send, call: Call, exit: Exit.Exit<unknown, unknown>): void {
+    send.holder = undefined
     const own = call.verdict(exit)
     const verdict = this.settings().perKey ? own : verdictForAllKeys(call, exit, own)
     const now = call.now()
     dependency.ended(send, endingOf(send, call, exit, verdict, now), now)
-    let staysOpen = false
     call.whenReleased(exit, (last) => {
-      // A rule may let waiters go only at the instant of this ending, and a real clock has moved on by now.
-      const releasedAt = staysOpen ? call.now() : now
-      if (verdict === "success" && last === "transient") dependency.ended(send, FAILED_LATER, releasedAt)
+      if (verdict === "success" && last === "transient") dependency.ended(send, FAILED_LATER, call.now())
       this.#showInFlight(--this.#inFlight)
-      dependency.gate.leave(send, releasedAt)
     })
-    staysOpen = send.state === "admitted"
-    // A result that stays open keeps its permits, but its answer may have changed what the rules allow.
-    if (staysOpen) dependency.gate.drain(now)
+    // An open body or stream is no load to the rules: it has passed the dependency's queue, and may be idle for hours.
+    dependency.gate.leave(send, now)
   }
 
   #refuse(call: Call, { error, retryAfterMillis }: Denial): Effect.Effect<never> {

@@ -1,6 +1,7 @@
 /**
  * What is known of the attempts that go to one dependency, and the shape of a rule that decides when the next may go.
  */
+import type { SharedState } from "../../kernel/call.js"
 import { Ticket } from "../../lib/gate.js"
 import { Latency } from "../../lib/latency.js"
 import type { Round } from "../deadline-limit/rounds.js"
@@ -21,6 +22,10 @@ export class Send extends Ticket {
   failuresBefore = 0
   /** For the pace: how many trials were left if it was sent as one, during a pause. */
   trialsLeft: number | undefined = undefined
+  /** For nested calls: where it went, its call's turn before it, and the call whose result will end it. */
+  dependency: object | undefined = undefined
+  earlier: Send | undefined = undefined
+  holder: SharedState | undefined = undefined
 }
 
 export interface Ending {
@@ -74,7 +79,7 @@ export class Traffic {
   readonly budget: ExtraAttempts
   readonly backlog: Backlog
   lastUsedAt = 0
-  /** Permits in use, and when there last were none. */
+  /** The permits of attempts that await their answer, and when there last were none. */
   inFlight = 0
   busySince = 0
   lastSentAt = -Infinity

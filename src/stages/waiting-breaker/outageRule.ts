@@ -39,7 +39,9 @@ export class OutageRule implements SendRule {
   /** Attempts that are still out: one that was sent during a run, and the last that has outlived the failures. */
   #watched: Send | undefined
   #survivor: Send | undefined
-  /** Whether no attempt has failed since a quiet spell. */
+  /** The key of all the failures of this run, if they have the same. */
+  #failingKey: string | undefined
+  /** Whether no attempt has failed since a quiet spell, or since a call came with another key than the failing one. */
   #isStale = false
   #arrivalsSinceSend = 0
   /** Calls that arrived while they had to wait, when the last did, and those refused in the present timeout. */
@@ -69,7 +71,7 @@ export class OutageRule implements SendRule {
 
   deny(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined {
     this.#checkWatched(now)
-    if (this.#excess < 1) return undefined
+    if (this.#excess < 1 || this.#isStale) return undefined
     const { lastSentAt } = this.traffic
     const isBarred = this.#isBarredAt(deadlineAt)
     if (mayWait && !((isBarred || this.#isFailingFast(now)) && this.#takeRefusal(now))) return undefined
@@ -84,13 +86,14 @@ export class OutageRule implements SendRule {
     return backlog.size === 0 && now - Math.max(this.#lastFailureAt, lastSentAt) > timeoutMillis
   }
 
-  arrived({ isRetry }: Send, now: number): void {
+  arrived({ isRetry, key }: Send, now: number): void {
     if (this.#run === 0) return
     this.#arrivalsSinceSend++
     if (this.isQuiet(now) && !this.#isBarredAt(now)) {
       this.#failingSince = now
       this.#isStale = true
     }
+    this.#isStale ||= !this.isBinding && this.#failingKey !== undefined && key !== this.#failingKey
     if (this.#isFailingFast(now)) return this.#setOpen(true)
     if (isRetry || this.#excess < 1) return
     this.#waited++
@@ -114,6 +117,7 @@ export class OutageRule implements SendRule {
     if (kind === "cut" && silentMillis < this.traffic.scaleMillis / 2) return
     const isFirst = this.#failures === this.#cleared
     this.#wasCut = kind === "cut"
+    this.#failingKey = isFirst || send.key === this.#failingKey ? send.key : undefined
     if (this.traffic.lastSuccessAt > this.#lastFailureAt) this.#failureMillis = 0
     this.#failureMillis = Math.max(this.#failureMillis, now - send.sentAt)
     this.#lastFailureAt = now

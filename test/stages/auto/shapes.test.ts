@@ -1,0 +1,80 @@
+/**
+ * Work that is not one request and its answer: calls inside calls, results that stay open, and one tenant among many.
+ */
+import { describe, expect, it } from "@effect/vitest"
+import { Clock, Effect, Stream } from "effect"
+import { Auto } from "effect-resilience"
+import { answer, callEvery, dependency, down, resultsOf, simulate, stateOf } from "../../support/auto/timeline.js"
+
+const timeout = 2000
+const together = (effects) => Effect.all(effects, { concurrency: "unbounded" })
+const shareOk = (outcomes) => resultsOf(outcomes).filter((result) => result === "ok").length / outcomes.length
+
+describe.each([
+  ["hangs", Effect.never],
+  ["fails", down]
+])("after a dependency %s for five timeouts, Auto", (_, fault) => {
+  it.each([
+    ["wraps one", (auto, work) => auto(auto(work))],
+    ["wraps one at two depths", (auto, work) => auto(auto(auto(work)))],
+    ["makes one after a request of its own", (auto, work) => auto(Effect.zipRight(work, auto(work)))],
+    ["makes several at once", (auto, work) => auto(together([auto(work), auto(work), auto(work)]))]
+  ])("recovers if each call %s in the same policy", (_, shape) =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout })
+      const { work } = dependency((now) => (now > 3000 && now < 13_000 ? fault : answer))
+      const outcomes = yield* callEvery(100, 200, () => shape(auto, work))
+      expect(resultsOf(outcomes)).toContain("BreakerOpen")
+      expect(shareOk(outcomes.filter(({ at }) => at > 15_000))).toBe(1)
+      expect(yield* stateOf(auto, "auto")).toMatchObject({ inFlight: 0, queued: 0, state: "closed" })
+    })
+  )
+})
+
+describe("Auto", () => {
+  it("still holds back the later calls of a job that runs in the same policy", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout: 10_000, repeatable: true })
+      const { sent, work } = dependency((now) => (now < 3000 ? down : answer))
+      const outcomes = yield* auto(callEvery(20, 100, () => auto(work)))
+      expect([shareOk(outcomes), sent.filter((at) => at < 3000).length < 40]).toEqual([1, true])
+    }))
+
+  it("recovers from an outage as soon beside idle streams as without them", () =>
+    simulate(function* () {
+      const shareBeside = (streams) =>
+        Effect.gen(function* () {
+          const [auto, start] = [yield* Auto.make({ timeout }), yield* Clock.currentTimeMillis]
+          const idle = auto.stream(Stream.concat(Stream.fromEffect(answer), Stream.never))
+          yield* callEvery(10, streams, () => Effect.forkDaemon(Stream.runDrain(idle)))
+          yield* Effect.sleep(2000 - 10 * streams)
+          const { work } = dependency((now) => (now > start + 5000 && now < start + 8000 ? down : answer))
+          return shareOk(yield* callEvery(100, 120, () => auto(work)))
+        })
+      expect(yield* shareBeside(200)).toBeGreaterThanOrEqual((yield* shareBeside(0)) - 0.02)
+    }))
+
+  it("keeps a server full that refuses streams beyond a number", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout })
+      let open = 0
+      const slot = Effect.acquireRelease(
+        Effect.sync(() => open++),
+        () => Effect.sync(() => open--)
+      )
+      const elements = Stream.concat(Stream.fromEffect(answer), Stream.fromEffect(Effect.sleep(950)))
+      const source = Stream.unwrapScoped(Effect.suspend(() => (open < 10 ? Effect.as(slot, elements) : down)))
+      // It has room for half of them.
+      expect(shareOk(yield* callEvery(50, 400, () => Stream.runDrain(auto.stream(source))))).toBeGreaterThan(0.47)
+    }))
+
+  it("serves rare calls of other keys while every call of a busy key fails", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout })
+      const [, rare] = yield* together([
+        callEvery(100, 900, () => auto.run(down, { key: "busy" })),
+        callEvery(15_000, 6, (index) => auto.run(answer, { key: `rare ${index}` }))
+      ])
+      expect(rare.map(({ result, took }) => [result, took < 200])).toEqual(Array(6).fill(["ok", true]))
+    }))
+})
