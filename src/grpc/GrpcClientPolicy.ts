@@ -121,7 +121,9 @@ const methodsOf =
             cost: options.cost ?? cost?.(stub.path, request),
             repeatable: options.repeatable ?? (declared === false ? false : undefined)
           }
-          return { facts, remote: { isIdempotent: declared ?? idempotentLevels.has(stub.options?.idempotency_level) } }
+          const level = stub.options?.idempotency_level
+          const isOrdered = level === "IDEMPOTENT" && (declared ?? options.repeatable) === undefined
+          return { facts, remote: { isIdempotent: declared ?? idempotentLevels.has(level), isOrdered } }
         }
         return isStreaming
           ? Stream.suspend(() => {

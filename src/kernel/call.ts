@@ -94,6 +94,8 @@ export interface TransportHooks {
   readonly isIdempotent?: boolean | undefined
   /** Whether the request changes nothing. */
   readonly isRead?: boolean | undefined
+  /** Whether it is a write that is safe to repeat only in turn: an overtaken copy could undo the caller's next write. */
+  readonly isOrdered?: boolean | undefined
   /** The server that the call goes to, such as `https://bank.example`. */
   readonly origin?: string | undefined
   /** Cuts the call at an inherited deadline with `TimedOut`, even if the policy has no `Timeout`. */

@@ -47,7 +47,7 @@ export interface Advice {
 /** What a client knows about one call. */
 export interface Remote extends Pick<
   TransportHooks,
-  "enforceDeadline" | "hold" | "isIdempotent" | "isRead" | "origin"
+  "enforceDeadline" | "hold" | "isIdempotent" | "isOrdered" | "isRead" | "origin"
 > {
   /** Default: what `failWithAdvice` was given. */
   readonly adviceOf?: (exit: AnyExit) => Advice | undefined
@@ -63,6 +63,7 @@ const hooksOf = (remote: Remote, adviceOf = remote.adviceOf ?? givenAdvice): Tra
   enforceDeadline: remote.enforceDeadline ?? true,
   hold: remote.hold,
   isIdempotent: remote.isIdempotent,
+  isOrdered: remote.isOrdered,
   isRead: remote.isRead,
   origin: remote.origin,
   classify: (exit) => adviceOf(exit)?.verdict,

@@ -8,12 +8,14 @@ import { followWritesOf, watchLaterRequests } from "../../kernel/diagnosis/reque
 import type { Call } from "../../kernel/call.js"
 import type { StageDefinition } from "../../kernel/chain.js"
 import { isRetryable } from "../../kernel/classify.js"
+import type { StopReason } from "../../kernel/events.js"
 import { gauges } from "../../kernel/metrics.js"
 import { isSafeToRetry } from "../../kernel/repeats.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { type Plan, retrying, type Strategy } from "../retry/loop.js"
 import { PER_CALL } from "../send-queue/extraAttempts.js"
 import type { SendQueue } from "../send-queue/sendQueue.js"
+import { LoneFailures } from "./loneFailures.js"
 import { MOST_ATTEMPTS, RetryPlan } from "./retryPlan.js"
 
 export const retries = (
@@ -29,18 +31,24 @@ export const retries = (
   const showBudget = reporter.gauge(gauges.budget, (now) => shown.balance(now))
   showBudget(shown.balance(0))
 
+  const lone = new LoneFailures()
+
   const plan = (call: Call): Plan => {
     const dependency = dependencies.of(call)
-    const timing = new RetryPlan(dependency.traffic, call.now())
+    const { traffic } = dependency
+    const timing = new RetryPlan(traffic, lone, call.now())
+    const stop = (reason: StopReason) => {
+      lone.gaveUp(traffic, call.now())
+      return Effect.succeed(reason)
+    }
     return {
       next: (_view, _exit, leastMillis) => {
         const [now, remainingMillis] = [call.now(), call.remainingMillis()]
-        if (leastMillis + dependency.traffic.latency.meanMillis / 2 >= remainingMillis)
-          return Effect.succeed("deadline")
+        if (leastMillis + traffic.latency.meanMillis / 2 >= remainingMillis) return stop("deadline")
         const isRefused = dependency.deny(now + remainingMillis, call.mayWait, now) !== undefined
         if (isRefused) call.state.giveUp()
-        if (timing.isSpent || call.state.gaveUp) return Effect.succeed("exhausted")
-        shown = dependency.traffic.budget
+        if (timing.isSpent || call.state.gaveUp) return stop("exhausted")
+        shown = traffic.budget
         const isPaid = shown.withdraw(now)
         showBudget(shown.balance(now))
         if (!isPaid) return Effect.succeed("budget")
@@ -51,7 +59,11 @@ export const retries = (
   }
 
   const loop = retrying(reporter, {
-    isWanted: (view, exit) => isRetryable(view, exit),
+    isWanted: (view, exit) => {
+      const isNewSuccess = lone.gaveUpAt !== undefined && view.attempt === 1 && view.verdict(exit) === "success"
+      if (isNewSuccess) lone.succeeded(view.state.startedAt, settings().timeoutMillis)
+      return isRetryable(view, exit)
+    },
     forbids: (view, exit) => (isSafeToRetry(view, exit) ? undefined : "unrepeatable"),
     plan,
     beforeRetry

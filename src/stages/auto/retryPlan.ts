@@ -4,6 +4,7 @@
  * as any call succeeds.
  */
 import type { Traffic } from "../send-queue/traffic.js"
+import type { LoneFailures } from "./loneFailures.js"
 
 /** The most attempts of a call that fail while other calls succeed, and the most of any call. */
 export const OWN_FAILURES = 4
@@ -22,6 +23,7 @@ export class RetryPlan {
 
   constructor(
     private readonly traffic: Traffic,
+    private readonly lone: LoneFailures,
     private readonly failingSince: number
   ) {}
 
@@ -49,7 +51,8 @@ export class RetryPlan {
   nextWaitMillis(now: number): number {
     const { answeredUpTo, lastSuccessAt, scaleMillis } = this.traffic
     // The answer to an attempt that was sent before the first failure does not show that the dependency is still up.
-    if (answeredUpTo >= this.failingSince && lastSuccessAt >= this.#failedAt) {
+    const isUp = answeredUpTo >= this.failingSince && lastSuccessAt >= this.#failedAt
+    if (isUp || this.lone.isOwn(this.traffic, now)) {
       this.#ownFailures++
       return 0
     }

@@ -21,7 +21,7 @@ export const resendRepeats = (): { most: number; sustained: number } => ({ most:
 export const resending =
   (reporter: Reporter, trafficOf: (call: Call) => Traffic) =>
   <A, E, R>(next: (call: Call) => Effect.Effect<A, E, R>, call: Call): Effect.Effect<A, E, R> =>
-    call.repeatable === true && call.mayHedge
+    call.repeatable === true && call.mayHedge && call.facts.transport?.isOrdered !== true
       ? race(next, call, new ResendTrigger(call, trafficOf(call)), reporter)
       : next(call)
 

@@ -86,6 +86,8 @@ export class Traffic {
   lastSuccessAt = -Infinity
   /** When the newest attempt that has succeeded was sent. An older one that is still out has been overtaken. */
   answeredUpTo = -Infinity
+  /** Calls whose first attempt has failed since the last success. */
+  failedCalls = 0
   /** When an attempt last failed in an outage that held calls back. */
   outageUntil = -Infinity
   /** How many answers there had been when an attempt was last resent without having been overtaken. */
@@ -145,8 +147,11 @@ export class Traffic {
   ended(send: Send, { kind, millis }: Ending, now: number): void {
     this.backlog.ended(this.inFlight)
     const inFlight = send.load / Math.max(1, send.permits)
-    if (kind === "failed" && !send.isRetry) this.budget.forfeit(now)
-    if (kind === "succeeded") {
+    if (kind === "failed" && !send.isRetry) {
+      this.failedCalls++
+      this.budget.forfeit(now)
+    } else if (kind === "succeeded") {
+      this.failedCalls = 0
       this.lastSuccessAt = now
       if (send.isRetry) this.budget.deposit(now)
       this.answeredUpTo = Math.max(this.answeredUpTo, send.sentAt)

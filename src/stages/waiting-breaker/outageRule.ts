@@ -10,7 +10,7 @@ import type { Denial, Ending, RuleState, Send, SendRule, Traffic } from "../send
 const UNUSUAL = { least: 2, times: 4, among: 16 }
 /** A run this long is an outage, even if nine calls in ten always fail. Then one call in so many is a probe. */
 const SURE_RUN = 40
-/** So many probes must fail before the breaker is reported open. */
+/** The breaker is reported open once so many probes have failed, and closes once so many in a row have not. */
 const CONFIRMING_PROBES = 4
 /** Calls fail at once after so many timeouts, if the run is so many times an unusual one. */
 const FAIL_FAST = { after: 2, excess: 3 }
@@ -36,6 +36,8 @@ export class OutageRule implements SendRule {
   #askedUntil = -Infinity
   #holdingSince = 0
   #failedProbes = 0
+  /** Probes since the last failure that were answered with an error which says nothing. */
+  #unfailedProbes = 0
   /** Attempts that are still out: one that was sent during a run, and the last that has outlived the failures. */
   #watched: Send | undefined
   #survivor: Send | undefined
@@ -110,6 +112,8 @@ export class OutageRule implements SendRule {
     if (kind === "succeeded") this.#succeeded(send)
     if (send === this.#watched) this.#watched = undefined
     if (send === this.#survivor) this.#survivor = undefined
+    const isInconclusive = kind !== "succeeded" && !isFault && now < send.deadlineAt
+    if (isInconclusive && this.#excess >= 1 && send.sentAt >= this.#lastFailureAt) this.#probeAgain(kind, now)
     // A later attempt has succeeded, so this failure is the call's own.
     if (!isFault || send.sentAt < this.traffic.answeredUpTo) return
     // An attempt that spent its time in our queue had no fair chance, and timeouts among answers show only an overload.
@@ -122,6 +126,7 @@ export class OutageRule implements SendRule {
     this.#failureMillis = Math.max(this.#failureMillis, now - send.sentAt)
     this.#lastFailureAt = now
     this.#isStale = false
+    this.#unfailedProbes = 0
     const isAsked = retryAfterMillis > 0 && (isFirst || this.#askedUntil > -Infinity)
     this.#askedUntil = isAsked ? now + Math.min(retryAfterMillis, MAX_RETRY_AFTER_MILLIS) : -Infinity
     if (this.#excess < 1) this.#holdingSince = now
@@ -152,6 +157,13 @@ export class OutageRule implements SendRule {
     this.#watched = undefined
   }
 
+  #probeAgain(kind: Ending["kind"], now: number): void {
+    this.#arrivalsSinceSend = Infinity
+    // Under `Effect.all`, the refusal of one call interrupts the probe beside it. So calls wait again instead.
+    if (kind === "cut") this.#failingSince = now
+    else if (++this.#unfailedProbes >= CONFIRMING_PROBES) this.forget()
+  }
+
   #succeeded(send: Send): void {
     // The answer to an attempt that was sent before the run began does not show that the dependency is still up.
     if (this.#failures > this.#cleared && send.failuresBefore <= this.#cleared && send.sentAt <= this.#failingSince)
@@ -169,7 +181,7 @@ export class OutageRule implements SendRule {
 
   #clear(failures: number): void {
     this.#cleared = Math.max(this.#cleared, failures)
-    this.#failedProbes = this.#waited = 0
+    this.#failedProbes = this.#unfailedProbes = this.#waited = 0
     this.#setOpen(false)
   }
 
@@ -190,7 +202,7 @@ export class OutageRule implements SendRule {
   #gapMillis(isRepeatable: boolean, now: number): number {
     const { allowedMillis, lastSentAt, scaleMillis } = this.traffic
     const downMillis = lastSentAt - this.#failingSince
-    if (this.#isBarredAt(now)) return Math.min(downMillis, this.#askedUntil - lastSentAt)
+    if (this.#isBarredAt(now)) return Math.min(GAPS.repeatable.share * downMillis, this.#askedUntil - lastSentAt)
     const { most, share } = isRepeatable || this.#wasCut ? GAPS.repeatable : GAPS.unrepeatable
     return Math.min(share * downMillis, this.#isFailingFast(now) ? allowedMillis / 6 : most * scaleMillis)
   }

@@ -82,6 +82,7 @@ class Exchange<Request extends Outgoing, Response> {
   readonly #origin: string | undefined
   readonly #canReplay: boolean
   readonly #isIdempotent: boolean
+  readonly #isOrdered: boolean
   /** Where the `Idempotency-Key` came from, if there is one that the server honours. */
   readonly #key: "given" | "generated" | undefined
   readonly #generatedKey: string | undefined
@@ -108,6 +109,7 @@ class Exchange<Request extends Outgoing, Response> {
     const isIdempotent = declared ?? (hasKey || Rules.idempotentMethods.has(request.method))
     const generates = options.idempotencyKey === "generate" && !isIdempotent && declared === undefined
     this.#isIdempotent = isIdempotent || generates
+    this.#isOrdered = declared === undefined && !Rules.readMethods.has(request.method)
     this.#key = hasKey ? "given" : generates ? "generated" : undefined
     // Not Effect's `Random`: two processes with one seed would send the same key.
     this.#generatedKey = generates ? crypto.randomUUID() : undefined
@@ -155,6 +157,7 @@ class Exchange<Request extends Outgoing, Response> {
     const answered = runRemote(policy, facts, attempt, {
       enforceDeadline,
       isIdempotent,
+      isOrdered: this.#isOrdered,
       isRead: isIdempotent && Rules.readMethods.has(request.method),
       origin: this.#origin,
       hold: pauses && ((call) => pauses.hold(this.#service, call)),

@@ -38,6 +38,30 @@ test("a request that hangs is sent again, and its socket is closed", function* (
   yield* eventually(() => isClosed)
 })
 
+test("a PUT or DELETE is retried, but is resent while it runs only if it is declared idempotent", function* () {
+  const copiesOf = (method: "put" | "del", options = {}) =>
+    Effect.gen(function* () {
+      // The first write fails, and the second is far slower than the reads that overtake it.
+      let writes = 0
+      const server = yield* peer((response, _, request) => {
+        if (request.method === "GET") response.end()
+        else if (++writes === 1) response.writeHead(503).end()
+        else setTimeout(() => response.end(), writes === 2 ? 2000 : 0)
+      })
+      const client = yield* wrapped([auto], options)
+      const reads = Effect.forever(
+        Effect.delay(
+          Effect.flatMap(client.get(server.url), ({ text }) => text),
+          50
+        )
+      )
+      yield* Effect.raceFirst(Effect.delay(client[method](server.url), 300), reads)
+      return writes
+    })
+  const cases = [copiesOf("put"), copiesOf("del"), copiesOf("put", { idempotent: () => true })]
+  expect(yield* Effect.all(cases, { concurrency: "unbounded" })).toEqual([2, 2, 3])
+})
+
 test("one Retry-After keeps the next request back too", function* () {
   const times: Array<number> = []
   const server = yield* peer((response, nth) => {

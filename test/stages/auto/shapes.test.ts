@@ -4,7 +4,16 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Clock, Effect, Stream } from "effect"
 import { Auto } from "effect-resilience"
-import { answer, callEvery, dependency, down, resultsOf, simulate, stateOf } from "../../support/auto/timeline.js"
+import {
+  answer,
+  callEvery,
+  dependency,
+  down,
+  outcomeOf,
+  resultsOf,
+  simulate,
+  stateOf
+} from "../../support/auto/timeline.js"
 
 const timeout = 2000
 const together = (effects) => Effect.all(effects, { concurrency: "unbounded" })
@@ -29,6 +38,25 @@ describe.each([
       expect(yield* stateOf(auto, "auto")).toMatchObject({ inFlight: 0, queued: 0, state: "closed" })
     })
   )
+
+  it.each([20, 100])("recovers if calls come in pairs every %i ms, and one's failure interrupts the other", (gap) =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout })
+      const { sent, work } = dependency((now) => (now > 1000 && now < 11_000 ? fault : answer))
+      const outcomes = yield* callEvery(gap, 15_000 / gap, () => together([auto(work), auto(work)]))
+      expect(shareOk(outcomes.filter(({ at }) => at > 13_000))).toBe(1)
+      expect(sent.filter((at) => at > 5000 && at < 11_000).length).toBeLessThan(6000 / gap)
+    })
+  )
+
+  it("recovers if every answer is an error that it does not know", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout })
+      const notReady = Effect.zipRight(answer, Effect.fail({ _tag: "NotReady" }))
+      const { work } = dependency((now) => (now > 3000 && now < 13_000 ? fault : notReady))
+      const outcomes = yield* callEvery(100, 200, () => auto(work))
+      expect(new Set(resultsOf(outcomes.filter(({ at }) => at > 15_000)))).toEqual(new Set(["NotReady"]))
+    }))
 })
 
 describe("Auto", () => {
@@ -66,6 +94,18 @@ describe("Auto", () => {
       const source = Stream.unwrapScoped(Effect.suspend(() => (open < 10 ? Effect.as(slot, elements) : down)))
       // It has room for half of them.
       expect(shareOk(yield* callEvery(50, 400, () => Stream.runDrain(auto.stream(source))))).toBeGreaterThan(0.47)
+    }))
+
+  it("spends one timeout on a lone worker's bad items, and still waits out an outage afterwards", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout: 30_000, repeatable: true })
+      const inTurn = (workOf) => Effect.forEach(Array(100).keys(), (item) => outcomeOf(auto(workOf(item))))
+      const withBadItems = yield* inTurn((item) => (item % 10 === 5 ? down : answer))
+      expect(withBadItems.filter(({ took }) => took > 1000)).toHaveLength(1)
+
+      const healsAt = (yield* Clock.currentTimeMillis) + 10_000
+      const { work } = dependency((now) => (now < healsAt ? down : answer))
+      expect(shareOk(yield* inTurn(() => work))).toBe(0.97)
     }))
 
   it("serves rare calls of other keys while every call of a busy key fails", () =>
