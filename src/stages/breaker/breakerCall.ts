@@ -44,6 +44,7 @@ export class BreakerCall {
     const answeredAt = call.now()
     const sample = this.#sampleOf(exit, answeredAt)
     const isProbe = permit.overdueAt !== undefined
+    if (isProbe && sample === undefined) this.abandon()
     if (isProbe) cell.circuit.settle(permit, answeredAt, sample)
     const later = isProbe ? cell.circuit.permit : permit
     call.whenReleased(exit, (verdict) => {
@@ -52,6 +53,11 @@ export class BreakerCall {
       this.leave(later, call.state.openResults === undefined ? answeredAt : call.now(), last)
     })
     return sample !== undefined && !sample.failed && !sample.slow
+  }
+
+  /** For a probe that ends without a verdict. */
+  abandon(): void {
+    if (this.call.remainingMillis() > 0) this.cell.circuit.abandon(this.permit!)
   }
 
   leave(permit: Permit, now: number, sample?: Sample): void {

@@ -26,6 +26,9 @@ export interface CircuitHost {
   onChange(from: CircuitState, to: CircuitState): void
 }
 
+/** So many probes can be abandoned beside a refusal before more run at once. */
+const ABANDONED_BY_CHANCE = 2
+
 export interface Permit {
   readonly generation: number
   /** For a probe: the instant from which it counts as failed. `Infinity` while that is not yet known. */
@@ -35,9 +38,12 @@ export interface Permit {
 export class Circuit {
   readonly #rule: TripRule
   readonly #host: CircuitHost
-  /** At most `host.probes()`. It is made when first needed, since most keys never trip. */
+  /** At most `host.probes()`, unless it is widened. It is made when first needed, since most keys never trip. */
   #probes: Set<Permit> | undefined
   #passed = 0
+  /** Whether a call has been refused since a probe was last abandoned, and how often that has been so. */
+  #hasRefused = false
+  #abandoned = 0
   #state: CircuitState = "closed"
   #isForced = false
   #openUntil = 0
@@ -51,6 +57,11 @@ export class Circuit {
 
   get isForced(): boolean {
     return this.#isForced
+  }
+
+  /** Whether more than the usual number of probes may run at once. */
+  get isWidened(): boolean {
+    return this.#abandoned > ABANDONED_BY_CHANCE
   }
 
   /** The state at the last reading, which may be out of date. */
@@ -96,10 +107,21 @@ export class Circuit {
     if (state === "closed") return this.#permit
     if (state === "open") return undefined
     const probes = (this.#probes ??= new Set())
-    if (probes.size + this.#passed >= this.#host.probes()) return undefined
+    const width = 2 ** Math.max(0, this.#abandoned - ABANDONED_BY_CHANCE)
+    if (probes.size + this.#passed >= width * this.#host.probes()) return void (this.#hasRefused = true)
     const permit = { generation: this.#permit.generation, overdueAt }
     probes.add(permit)
     return permit
+  }
+
+  /**
+   * Notes that a probe's caller has left early. Under `Effect.all`, or in nested calls, the refusal of one call ends the
+   * probe beside it. So each time that this recurs, twice as many may run.
+   */
+  abandon(permit: Permit): void {
+    if (!this.#hasRefused || !this.isCurrent(permit)) return
+    this.#hasRefused = false
+    this.#abandoned++
   }
 
   /** Ends a call. Without a sample it says nothing, and a probe only gives up its place. */
@@ -149,7 +171,8 @@ export class Circuit {
     this.#state = to
     this.#permit = { generation: this.#permit.generation + 1 }
     this.#probes = undefined
-    this.#passed = 0
+    this.#passed = this.#abandoned = 0
+    this.#hasRefused = false
     this.#rule.reset()
     if (from !== to) this.#host.onChange(from, to)
   }

@@ -35,6 +35,7 @@ const TOO_MANY_WAIT = 1 / 4
 export class PaceRule implements SendRule {
   #pausedAt = -Infinity
   #pausedUntil = -Infinity
+  #pacedSince = 0
   /** Attempts a millisecond, at the end of the pause. */
   #pace = Infinity
   #spanMillis = 0
@@ -66,6 +67,10 @@ export class PaceRule implements SendRule {
     const at = Math.max(this.#pausedUntil, this.#nextAt)
     const isRefused = mayWait ? this.isBinding && this.#pausedUntil >= deadlineAt : at > now
     return isRefused ? { error: "Overloaded", retryAfterMillis: at - now } : undefined
+  }
+
+  overloadedSince(now: number): number {
+    return this.#paceAt(now) < Infinity ? this.#pacedSince : Infinity
   }
 
   admitted(send: Send, now: number): void {
@@ -114,6 +119,7 @@ export class PaceRule implements SendRule {
     const isDoubted = !this.isBinding && pace !== Infinity
     const isRepeated =
       !this.isBinding && now - Math.max(this.#pausedAt, this.#ignoredUntil) < TRIALS.validFor * scaleMillis
+    if (!isRepeated) this.#pacedSince = now
     if (!isRepeated) this.#share = Math.max(FIRST_SHARE, askedMillis / pauseMillis)
     else this.#share = this.#sent > 1 ? FIRST_SHARE : Math.min(1, 2 * this.#share)
     // The first trials may get what the quota has regained since it refused.

@@ -10,8 +10,9 @@ import { errorOf, isInterruption, type Verdict } from "../../kernel/verdict.js"
 import { rankOf } from "../../kernel/waitingRoom.js"
 import { type Ending, Send } from "./traffic.js"
 
-export const sendOf = (call: Call, now: number): Send => {
-  const send = new Send(call.permits, rankOf(call), now + call.remainingMillis(), call.key)
+export const sendOf = (call: Call, now: number, isLaterStep = false): Send => {
+  const rank = 2 * rankOf(call) + (isLaterStep ? 0 : 1)
+  const send = new Send(call.permits, rank, now + call.remainingMillis(), call.key)
   send.isRetry = call.attempt > 1
   send.isRepeatable = call.repeatable === true && call.mayHedge
   return send

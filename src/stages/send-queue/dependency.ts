@@ -5,6 +5,7 @@
  * in any order, so most turns go to the newest, which are then quick.
  */
 import { Gate, type Order, type Rule } from "../../lib/gate.js"
+import { BegunRequests } from "./begunRequests.js"
 import { type Denial, type Ending, type RuleMaker, type Send, type SendRule, Traffic } from "./traffic.js"
 
 /** The newest go first once an overload is this many time scales old. */
@@ -22,6 +23,7 @@ export class Dependency implements Order, Rule<Send> {
   readonly places = Infinity
   readonly maxWaitMillis = Infinity
   readonly standingWaitMillis = Infinity
+  readonly requests = new BegunRequests()
   readonly traffic: Traffic
   readonly rules: ReadonlyArray<SendRule>
   readonly gate: Gate<Send>
@@ -58,6 +60,14 @@ export class Dependency implements Order, Rule<Send> {
     send.goesFirst = send.isRetry
     this.traffic.arrived(send, now)
     for (const rule of this.rules) rule.arrived?.(send, now)
+  }
+
+  /** Admits a new attempt, if it need not wait. */
+  tryAdmit(send: Send, now: number): boolean {
+    if (this.gate.tryAdmit(send, now)) return true
+    if (!this.rules.some((rule) => rule.overtakes?.(send))) return false
+    this.gate.admit(send, now)
+    return true
   }
 
   /** Refuses a call that cannot be sent now, if it should not wait either. */

@@ -99,14 +99,14 @@ export class SendQueue {
     if (outer !== undefined && inherits(call, outer)) return this.#attempt(next, call, dependency, outer)
 
     const { gate } = dependency
-    const send = sendOf(call, now)
+    const send = sendOf(call, now, dependency.requests.isBegun(call))
     const proceed = () => {
       this.#showInFlight(++this.#inFlight)
       noteSent(call, send, dependency)
       return this.#attempt(next, call, dependency, send)
     }
     dependency.arrived(send, now)
-    if (gate.tryAdmit(send, now)) return proceed()
+    if (dependency.tryAdmit(send, now)) return proceed()
 
     // The refusal of one nested call could interrupt the one that has taken over a probe.
     const denial = outer !== undefined && call.mayWait ? undefined : dependency.deny(send.deadlineAt, call.mayWait, now)
@@ -139,6 +139,7 @@ export class SendQueue {
     const own = call.verdict(exit)
     const verdict = this.settings().perKey ? own : verdictForAllKeys(call, exit, own)
     const now = call.now()
+    if (verdict === "success" && dependency.gate.queued > 0) dependency.requests.noteBegun(call)
     dependency.ended(send, endingOf(send, call, exit, verdict, now), now)
     call.whenReleased(exit, (last) => {
       if (verdict === "success" && last === "transient") dependency.ended(send, FAILED_LATER, call.now())

@@ -55,6 +55,8 @@ export interface SendRule {
   admitted(send: Send, now: number): void
   arrived?(send: Send, now: number): void
   ended(send: Send, ending: Ending, now: number): void
+  /** Whether an attempt that cannot be sent now goes all the same, ahead of all that wait. */
+  overtakes?(send: Send): boolean
   /** Refuses a call that cannot be sent now, if it should not wait either. The call must then end. */
   deny?(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined
   /** The least time that a waiter must have left to go before newer ones, if the rule knows better than `Traffic`. */
@@ -73,6 +75,9 @@ export type RuleMaker = (traffic: Traffic, isCommon: boolean) => SendRule
 const LONGEST_SCALE = { millis: 10_000, latencies: 4 }
 /** The time that calls have is a mean over about this many. */
 const REMEMBERED_CALLS = 64
+
+/** An unknown error that comes sooner has not come from the dependency. */
+const LEAST_ANSWER_MILLIS = 1
 
 export class Traffic {
   readonly latency = new Latency()
@@ -156,6 +161,9 @@ export class Traffic {
       if (send.isRetry) this.budget.deposit(now)
       this.answeredUpTo = Math.max(this.answeredUpTo, send.sentAt)
       if (millis !== undefined) this.latency.add(millis, inFlight)
+    } else if (kind === "ignored" && (millis ?? 0) >= LEAST_ANSWER_MILLIS) {
+      // It is an answer, whatever it means, so older attempts that are still out are in no queue and no outage.
+      this.answeredUpTo = Math.max(this.answeredUpTo, send.sentAt)
     } else if (kind === "cut" && this.answeredUpTo <= send.sentAt && this.latency.count > 0) {
       // It would have taken longer still. Without this, attempts would go on being sent with too little time.
       const leastMillis = Math.min(millis ?? 0, this.scaleMillis / 2)

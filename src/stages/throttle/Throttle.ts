@@ -40,7 +40,8 @@ export interface Options {
 
 /**
  * Fails a call with `Throttled` with probability (requests − factor × accepts − grace) / (requests + 1). A call is
- * accepted if its verdict is `success`. Calls under way and calls whose verdict is `ignore` are not counted.
+ * accepted if its verdict is `success`. Calls under way are not counted. A call whose verdict is `ignore` counts as
+ * accepted while others are refused, and otherwise not at all.
  *
  * @example
  * Policy.make([Retry.make({ times: 2 }), Throttle.make(), Timeout.make("1 second")])
@@ -107,7 +108,9 @@ export const descriptor = Stage.define({
           const send = afterwards(next(call), (exit) =>
             call.whenReleased(exit, (own) => {
               const verdict = stage.settings.perKey ? own : verdictForAllKeys(call, exit, own)
-              if (verdict !== "ignore") record(call, call.now(), verdict === "success")
+              // Refusals count whoever made the call. If those that got through did not, it could stay shut for ever.
+              const isAccepted = verdict === "success" || (verdict === "ignore" && refusalRate > 0)
+              if (isAccepted || verdict !== "ignore") record(call, call.now(), isAccepted)
             })
           )
           if (refusalRate === 0) return send

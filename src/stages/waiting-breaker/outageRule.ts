@@ -20,6 +20,8 @@ const FAIL_FAST = { after: 2, excess: 3 }
  */
 const GAPS = { repeatable: { share: 1 / 4, most: 1 / 8 }, unrepeatable: { share: 2, most: 1 } }
 
+const areAlike = (a: Send, b: Send | undefined): boolean => a.isRepeatable === b?.isRepeatable && a.key === b.key
+
 export class OutageRule implements SendRule {
   isOpen = false
   /** Calls whose first attempt has failed, and how many of them a later success has cleared. */
@@ -41,9 +43,9 @@ export class OutageRule implements SendRule {
   /** Attempts that are still out: one that was sent during a run, and the last that has outlived the failures. */
   #watched: Send | undefined
   #survivor: Send | undefined
-  /** The key of all the failures of this run, if they have the same. */
-  #failingKey: string | undefined
-  /** Whether no attempt has failed since a quiet spell, or since a call came with another key than the failing one. */
+  /** One of the failures of this run, if they are all alike. */
+  #typicalFailure: Send | undefined
+  /** Whether no attempt has failed since a quiet spell. */
   #isStale = false
   #arrivalsSinceSend = 0
   /** Calls that arrived while they had to wait, when the last did, and those refused in the present timeout. */
@@ -73,7 +75,7 @@ export class OutageRule implements SendRule {
 
   deny(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined {
     this.#checkWatched(now)
-    if (this.#excess < 1 || this.#isStale) return undefined
+    if (this.#excess < 1) return undefined
     const { lastSentAt } = this.traffic
     const isBarred = this.#isBarredAt(deadlineAt)
     if (mayWait && !((isBarred || this.#isFailingFast(now)) && this.#takeRefusal(now))) return undefined
@@ -82,20 +84,26 @@ export class OutageRule implements SendRule {
       : { error: "BreakerOpen", retryAfterMillis: Math.max(0, lastSentAt + this.#gapMillis(true, now) - now) }
   }
 
+  /** Only one tenant, or only writes, may be failing. */
+  overtakes(send: Send): boolean {
+    const typical = this.#typicalFailure
+    const isHolding = this.#wasCut ? this.#run > 0 : this.#excess >= 1
+    return isHolding && !this.isBinding && typical !== undefined && !areAlike(send, typical)
+  }
+
   /** After a quiet spell nothing says that it is still down, so calls go until one fails. */
   isQuiet(now: number): boolean {
     const { backlog, lastSentAt, timeoutMillis } = this.traffic
     return backlog.size === 0 && now - Math.max(this.#lastFailureAt, lastSentAt) > timeoutMillis
   }
 
-  arrived({ isRetry, key }: Send, now: number): void {
+  arrived({ isRetry }: Send, now: number): void {
     if (this.#run === 0) return
     this.#arrivalsSinceSend++
     if (this.isQuiet(now) && !this.#isBarredAt(now)) {
       this.#failingSince = now
       this.#isStale = true
     }
-    this.#isStale ||= !this.isBinding && this.#failingKey !== undefined && key !== this.#failingKey
     if (this.#isFailingFast(now)) return this.#setOpen(true)
     if (isRetry || this.#excess < 1) return
     this.#waited++
@@ -121,7 +129,7 @@ export class OutageRule implements SendRule {
     if (kind === "cut" && silentMillis < this.traffic.scaleMillis / 2) return
     const isFirst = this.#failures === this.#cleared
     this.#wasCut = kind === "cut"
-    this.#failingKey = isFirst || send.key === this.#failingKey ? send.key : undefined
+    this.#typicalFailure = isFirst || areAlike(send, this.#typicalFailure) ? send : undefined
     if (this.traffic.lastSuccessAt > this.#lastFailureAt) this.#failureMillis = 0
     this.#failureMillis = Math.max(this.#failureMillis, now - send.sentAt)
     this.#lastFailureAt = now

@@ -3,7 +3,7 @@
  */
 import { describe, expect, it } from "@effect/vitest"
 import { Clock, Effect, Stream } from "effect"
-import { Auto } from "effect-resilience"
+import { Auto, Deadline } from "effect-resilience"
 import {
   answer,
   callEvery,
@@ -18,6 +18,21 @@ import {
 const timeout = 2000
 const together = (effects) => Effect.all(effects, { concurrency: "unbounded" })
 const shareOk = (outcomes) => resultsOf(outcomes).filter((result) => result === "ok").length / outcomes.length
+
+const quotaOf = (perSecond) => {
+  const counts = []
+  return dependency((now) => {
+    const second = Math.floor(now / 1000)
+    counts[second] = (counts[second] ?? 0) + 1
+    return counts[second] <= perSecond ? Effect.sleep(30) : Effect.delay(Effect.fail({ status: 429 }), 5)
+  }).work
+}
+
+const roomFor = (most) => {
+  let running = 0
+  const leave = Effect.sync(() => running--)
+  return Effect.suspend(() => (running < most ? (running++, Effect.ensuring(Effect.sleep(100), leave)) : down))
+}
 
 describe.each([
   ["hangs", Effect.never],
@@ -108,13 +123,46 @@ describe("Auto", () => {
       expect(shareOk(yield* inTurn(() => work))).toBe(0.97)
     }))
 
-  it("serves rare calls of other keys while every call of a busy key fails", () =>
+  it.each([
+    ["of other keys while every call of a busy key fails", down, { key: "busy" }, { key: "rare" }],
+    ["of other keys while every call of a busy key hangs", Effect.never, { key: "busy" }, { key: "rare" }],
+    ["that read while every write fails", down, { repeatable: false }, { repeatable: true }]
+  ])("serves rare calls %s", (_, fault, busyFacts, rareFacts) =>
     simulate(function* () {
       const auto = yield* Auto.make({ timeout })
       const [, rare] = yield* together([
-        callEvery(100, 900, () => auto.run(down, { key: "busy" })),
-        callEvery(15_000, 6, (index) => auto.run(answer, { key: `rare ${index}` }))
+        callEvery(100, 900, () => auto.run(fault, busyFacts)),
+        callEvery(15_000, 6, () => auto.run(answer, rareFacts))
       ])
       expect(rare.map(({ result, took }) => [result, took < 200])).toEqual(Array(6).fill(["ok", true]))
+    })
+  )
+
+  it("keeps waiting writes back when a read is sent into their outage", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout: 4000 })
+      const { sent, work } = dependency((now) => (now < 1500 ? down : answer))
+      const read = Effect.delay(Effect.ignore(auto.run(down, { repeatable: true })), 1000)
+      yield* together([callEvery(20, 100, () => auto.run(work, { repeatable: false })), read])
+      expect(sent.filter((at) => at >= 1000 && at < 1100).length).toBeLessThan(3)
     }))
+
+  it("holds nothing back when a few attempts hang among answers that are errors which it does not know", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout })
+      const notFound = Effect.zipRight(answer, Effect.fail({ _tag: "NotFound" }))
+      const outcomes = yield* callEvery(50, 600, (index) => auto(index % 10 < 3 ? Effect.never : notFound))
+      expect(outcomes.filter(({ result, took }) => result === "NotFound" && took === 50)).toHaveLength(420)
+    }))
+
+  it.each([
+    ["answers 429 beyond 30 a second", () => quotaOf(30), 0.45],
+    ["refuses more than three at once", () => roomFor(3), 0.4]
+  ])("finishes requests of five calls in turn, 50 calls a second, where the dependency %s", (_, make, least) =>
+    simulate(function* () {
+      const [auto, work] = [yield* Auto.make({ timeout, repeatable: true }), make()]
+      const request = () => Deadline.set(Effect.replicateEffect(auto(work), 5), timeout)
+      expect(shareOk(yield* callEvery(100, 300, request))).toBeGreaterThan(least)
+    })
+  )
 })

@@ -1,0 +1,52 @@
+/**
+ * A stage that refuses calls must notice a recovery, even if its own refusals end the calls that it lets through.
+ */
+import { describe, expect, it } from "@effect/vitest"
+import { Effect } from "effect"
+import { Breaker, Policy, Store, Throttle, Timeout } from "effect-resilience"
+import { answer, callEvery, dependency, down, resultsOf, simulate } from "../support/auto/timeline.js"
+
+const fanOut = (count) => (policy, work) => Effect.all(Array(count).fill(policy(work)), { concurrency: "unbounded" })
+
+describe.each([
+  ["a breaker", () => Breaker.make({ openFor: "5 seconds" })],
+  ["a breaker with three probes", () => Breaker.make({ openFor: "5 seconds", probes: 3 })],
+  ["a shared breaker", () => Breaker.shared({ name: "bank", openFor: "5 seconds" })],
+  ["a throttle", () => Throttle.make({ window: "20 seconds" })]
+])("after an outage, %s", (_, stage) => {
+  it.each([
+    ["two calls at once", fanOut(2)],
+    ["ten calls at once", fanOut(10)],
+    ["a call inside another", (policy, work) => policy(Effect.zipRight(work, policy(work)))]
+  ])("lets requests of %s through again", (_, request) =>
+    simulate(function* () {
+      const run = Effect.gen(function* () {
+        const policy = yield* Policy.make([stage(), Timeout.make("2 seconds")])
+        const { work } = dependency((now) => (now < 20_000 ? down : answer))
+        return yield* callEvery(500, 240, () => request(policy, work))
+      })
+      const outcomes = yield* Effect.provide(run, Store.layerMemory)
+      expect(resultsOf(outcomes).some((result) => result === "BreakerOpen" || result === "Throttled")).toBe(true)
+      expect(new Set(resultsOf(outcomes.slice(-20)))).toEqual(new Set(["ok"]))
+    })
+  )
+})
+
+it("a breaker that has widened its probes is back to one after the next break", () =>
+  simulate(function* () {
+    const policy = yield* Policy.make([Breaker.make({ openFor: "5 seconds" }), Timeout.make("2 seconds")])
+    const { sent, work } = dependency(() => Effect.delay(down, 100))
+    yield* callEvery(200, 50, () => fanOut(4)(policy, work))
+    yield* Effect.sleep("5 seconds")
+    const before = sent.length
+    yield* callEvery(1, 10, () => policy(work))
+    expect(sent.length - before).toBe(1)
+  }))
+
+it("a throttle recovers though nine callers in ten leave before the answer", () =>
+  simulate(function* () {
+    const policy = yield* Policy.make([Throttle.make({ window: "20 seconds" }), Timeout.make("2 seconds")])
+    const { work } = dependency((now) => (now < 20_000 ? down : answer))
+    const outcomes = yield* callEvery(100, 1200, (index) => Effect.timeout(policy(work), index % 10 === 0 ? 1000 : 20))
+    expect(resultsOf(outcomes.slice(-200))).not.toContain("Throttled")
+  }))
