@@ -69,8 +69,10 @@ export class PaceRule implements SendRule {
     return isRefused ? { error: "Overloaded", retryAfterMillis: at - now } : undefined
   }
 
+  /** A full backlog gets the most calls through, but leaves a request no time for its later steps. */
   overloadedSince(now: number): number {
-    return this.#paceAt(now) < Infinity ? this.#pacedSince : Infinity
+    const { laterStepAt, scaleMillis } = this.traffic
+    return now - laterStepAt < scaleMillis && this.#paceAt(now) < Infinity ? this.#pacedSince : Infinity
   }
 
   admitted(send: Send, now: number): void {

@@ -99,7 +99,9 @@ export class SendQueue {
     if (outer !== undefined && inherits(call, outer)) return this.#attempt(next, call, dependency, outer)
 
     const { gate } = dependency
-    const send = sendOf(call, now, dependency.requests.isBegun(call))
+    const isLaterStep = dependency.requests.isBegun(call)
+    if (isLaterStep) dependency.traffic.laterStepAt = now
+    const send = sendOf(call, now, isLaterStep)
     const proceed = () => {
       this.#showInFlight(++this.#inFlight)
       noteSent(call, send, dependency)

@@ -91,6 +91,8 @@ export class Traffic {
   lastSuccessAt = -Infinity
   /** When the newest attempt that has succeeded was sent. An older one that is still out has been overtaken. */
   answeredUpTo = -Infinity
+  /** When a request last made another call, after one that succeeded while others waited. */
+  laterStepAt = -Infinity
   /** Calls whose first attempt has failed since the last success. */
   failedCalls = 0
   /** When an attempt last failed in an outage that held calls back. */
