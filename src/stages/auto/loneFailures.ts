@@ -1,34 +1,43 @@
 /**
  * A call that fails while no other runs may be in an outage or may fail for ever, and only waiting tells which. A worker
  * that took every bad item or dead host for an outage would spend a whole timeout on each. So once a call has waited in
- * vain, the next ones that fail alone get only a few prompt retries.
+ * vain, the next ones that fail alone get only a few prompt retries. This is learnt over all origins and keys.
  */
+import type { Call } from "../../kernel/call.js"
 import type { Traffic } from "../send-queue/traffic.js"
 
-/** More failed calls in a row than this are an outage again. */
+/** More failed calls in a row than this, at one dependency or at all together, are an outage again. */
 const MOST_IN_A_ROW = 3
 /** In timeouts: a success so soon after a call gave up shows that there was no outage, and is remembered for so long. */
 const SPAN = { soon: 1 / 8, remembered: 4 }
 
 export class LoneFailures {
-  /** When a call last gave up alone, until a new call has succeeded. */
-  gaveUpAt: number | undefined
+  #failedCalls = 0
+  #gaveUpAt = Infinity
   #ownUntil = -Infinity
 
-  gaveUp(traffic: Traffic, now: number): void {
-    this.gaveUpAt = traffic.failedCalls <= MOST_IN_A_ROW ? now : undefined
+  constructor(private readonly settings: () => { readonly timeoutMillis: number }) {}
+
+  failed(): void {
+    this.#failedCalls++
   }
 
-  /** A call has succeeded at its first attempt. */
-  succeeded(startedAt: number, timeoutMillis: number): void {
-    const sinceMillis = startedAt - (this.gaveUpAt ?? Infinity)
-    if (sinceMillis < 0) return
-    if (sinceMillis < SPAN.soon * timeoutMillis) this.#ownUntil = startedAt + SPAN.remembered * timeoutMillis
-    this.gaveUpAt = undefined
+  gaveUp({ failedCalls, lastSuccessAt }: Traffic, failingSince: number, now: number): void {
+    this.#gaveUpAt = failedCalls <= MOST_IN_A_ROW && lastSuccessAt <= failingSince ? now : Infinity
+  }
+
+  succeeded({ attempt, state: { startedAt } }: Call): void {
+    this.#failedCalls = 0
+    if (attempt > 1 || startedAt < this.#gaveUpAt) return
+    const { timeoutMillis } = this.settings()
+    if (startedAt - this.#gaveUpAt < SPAN.soon * timeoutMillis) {
+      this.#ownUntil = startedAt + SPAN.remembered * timeoutMillis
+    }
+    this.#gaveUpAt = Infinity
   }
 
   /** Whether a failure is likely to be the call's own. */
-  isOwn(traffic: Traffic, now: number): boolean {
-    return now < this.#ownUntil && traffic.failedCalls <= MOST_IN_A_ROW
+  isOwn({ failedCalls }: Traffic, now: number): boolean {
+    return now < this.#ownUntil && Math.max(failedCalls, this.#failedCalls) <= MOST_IN_A_ROW
   }
 }

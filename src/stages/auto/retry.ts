@@ -31,14 +31,16 @@ export const retries = (
   const showBudget = reporter.gauge(gauges.budget, (now) => shown.balance(now))
   showBudget(shown.balance(0))
 
-  const lone = new LoneFailures()
+  const lone = new LoneFailures(settings)
 
   const plan = (call: Call): Plan => {
     const dependency = dependencies.of(call)
     const { traffic } = dependency
-    const timing = new RetryPlan(traffic, lone, call.now())
+    const failingSince = call.now()
+    const timing = new RetryPlan(traffic, lone, failingSince)
+    lone.failed()
     const stop = (reason: StopReason) => {
-      lone.gaveUp(traffic, call.now())
+      lone.gaveUp(traffic, failingSince, call.now())
       return Effect.succeed(reason)
     }
     return {
@@ -59,11 +61,8 @@ export const retries = (
   }
 
   const loop = retrying(reporter, {
-    isWanted: (view, exit) => {
-      const isNewSuccess = lone.gaveUpAt !== undefined && view.attempt === 1 && view.verdict(exit) === "success"
-      if (isNewSuccess) lone.succeeded(view.state.startedAt, settings().timeoutMillis)
-      return isRetryable(view, exit)
-    },
+    isWanted: (view, exit) => isRetryable(view, exit),
+    onSuccess: (view) => lone.succeeded(view),
     forbids: (view, exit) => (isSafeToRetry(view, exit) ? undefined : "unrepeatable"),
     plan,
     beforeRetry

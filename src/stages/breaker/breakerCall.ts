@@ -57,7 +57,7 @@ export class BreakerCall {
 
   /** For a probe that ends without a verdict. */
   abandon(): void {
-    if (this.call.remainingMillis() > 0) this.cell.circuit.abandon(this.permit!)
+    this.cell.circuit.abandon(this.permit!, this.call.now())
   }
 
   leave(permit: Permit, now: number, sample?: Sample): void {

@@ -26,8 +26,8 @@ export interface CircuitHost {
   onChange(from: CircuitState, to: CircuitState): void
 }
 
-/** So many probes can be abandoned beside a refusal before more run at once. */
-const ABANDONED_BY_CHANCE = 2
+/** A probe that is abandoned so soon after a refusal was ended by it, unless that has happened only so often in a row. */
+const BY_REFUSAL = { withinMillis: 3, byChance: 2 }
 
 export interface Permit {
   readonly generation: number
@@ -41,8 +41,9 @@ export class Circuit {
   /** At most `host.probes()`, unless it is widened. It is made when first needed, since most keys never trip. */
   #probes: Set<Permit> | undefined
   #passed = 0
-  /** Whether a call has been refused since a probe was last abandoned, and how often that has been so. */
-  #hasRefused = false
+  /** When a call was last refused for want of a probe's place, whether that ended a probe, and how many did in a row. */
+  #refusedAt = -Infinity
+  #isRefusalCounted = false
   #abandoned = 0
   #state: CircuitState = "closed"
   #isForced = false
@@ -61,7 +62,7 @@ export class Circuit {
 
   /** Whether more than the usual number of probes may run at once. */
   get isWidened(): boolean {
-    return this.#abandoned > ABANDONED_BY_CHANCE
+    return this.#abandoned > BY_REFUSAL.byChance
   }
 
   /** The state at the last reading, which may be out of date. */
@@ -107,8 +108,12 @@ export class Circuit {
     if (state === "closed") return this.#permit
     if (state === "open") return undefined
     const probes = (this.#probes ??= new Set())
-    const width = 2 ** Math.max(0, this.#abandoned - ABANDONED_BY_CHANCE)
-    if (probes.size + this.#passed >= width * this.#host.probes()) return void (this.#hasRefused = true)
+    const width = 2 ** Math.max(0, this.#abandoned - BY_REFUSAL.byChance)
+    if (probes.size + this.#passed >= width * this.#host.probes()) {
+      this.#refusedAt = now
+      this.#isRefusalCounted = false
+      return undefined
+    }
     const permit = { generation: this.#permit.generation, overdueAt }
     probes.add(permit)
     return permit
@@ -118,10 +123,11 @@ export class Circuit {
    * Notes that a probe's caller has left early. Under `Effect.all`, or in nested calls, the refusal of one call ends the
    * probe beside it. So each time that this recurs, twice as many may run.
    */
-  abandon(permit: Permit): void {
-    if (!this.#hasRefused || !this.isCurrent(permit)) return
-    this.#hasRefused = false
-    this.#abandoned++
+  abandon(permit: Permit, now: number): void {
+    if (!this.isCurrent(permit)) return
+    if (now - this.#refusedAt > BY_REFUSAL.withinMillis) this.#abandoned = 0
+    else if (!this.#isRefusalCounted) this.#abandoned++
+    this.#isRefusalCounted = true
   }
 
   /** Ends a call. Without a sample it says nothing, and a probe only gives up its place. */
@@ -172,7 +178,6 @@ export class Circuit {
     this.#permit = { generation: this.#permit.generation + 1 }
     this.#probes = undefined
     this.#passed = this.#abandoned = 0
-    this.#hasRefused = false
     this.#rule.reset()
     if (from !== to) this.#host.onChange(from, to)
   }

@@ -34,7 +34,6 @@ const TOO_MANY_WAIT = 1 / 4
 
 export class PaceRule implements SendRule {
   #pausedAt = -Infinity
-  #pausedUntil = -Infinity
   #pacedSince = 0
   /** Attempts a millisecond, at the end of the pause. */
   #pace = Infinity
@@ -60,12 +59,12 @@ export class PaceRule implements SendRule {
 
   opensAt(_: Send, now: number): number {
     // Trials go at once or not at all, since a quota refills.
-    return this.#trials > 0 && now === this.#pausedAt ? now : Math.max(this.#pausedUntil, this.#nextAt)
+    return this.#trials > 0 && now === this.#pausedAt ? now : Math.max(this.traffic.pausedUntil, this.#nextAt)
   }
 
   deny(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined {
-    const at = Math.max(this.#pausedUntil, this.#nextAt)
-    const isRefused = mayWait ? this.isBinding && this.#pausedUntil >= deadlineAt : at > now
+    const at = Math.max(this.traffic.pausedUntil, this.#nextAt)
+    const isRefused = mayWait ? this.isBinding && this.traffic.pausedUntil >= deadlineAt : at > now
     return isRefused ? { error: "Overloaded", retryAfterMillis: at - now } : undefined
   }
 
@@ -76,13 +75,13 @@ export class PaceRule implements SendRule {
   }
 
   admitted(send: Send, now: number): void {
-    if (now < this.#pausedUntil) return void (send.trialsLeft = --this.#trials)
+    if (now < this.traffic.pausedUntil) return void (send.trialsLeft = --this.#trials)
     this.#sent++
     this.#recent = this.#recentAtTime(now) + 1
     this.#recentAt = now
     const pace = this.#paceAt(now)
     if (pace === Infinity) return
-    this.#nextAt = Math.max(this.#nextAt, this.#pausedUntil, now - CATCH_UP * this.#scaleMillis) + 1 / pace
+    this.#nextAt = Math.max(this.#nextAt, this.traffic.pausedUntil, now - CATCH_UP * this.#scaleMillis) + 1 / pace
   }
 
   ended(send: Send, { isTooMany, kind, retryAfterMillis }: Ending, now: number): void {
@@ -99,16 +98,17 @@ export class PaceRule implements SendRule {
     // Attempts that were already under way tell of the same excess, so only the first of them lowers the pace.
     if (send.sentAt > this.#pausedAt && send.trialsLeft === undefined)
       this.#startPause(send, askedMillis, pauseMillis, now)
-    if (now >= this.#ignoredUntil) this.#pausedUntil = Math.max(this.#pausedUntil, now + this.#share * pauseMillis)
+    if (now >= this.#ignoredUntil)
+      this.traffic.pausedUntil = Math.max(this.traffic.pausedUntil, now + this.#share * pauseMillis)
   }
 
   forget(): void {
     this.#pace = Infinity
-    this.#pausedUntil = this.#nextAt = -Infinity
+    this.traffic.pausedUntil = this.#nextAt = -Infinity
   }
 
   state(now: number): RuleState {
-    return { pausedMillis: Math.max(0, this.#pausedUntil - now), callsPerSecond: 1000 * this.#paceAt(now) }
+    return { pausedMillis: Math.max(0, this.traffic.pausedUntil - now), callsPerSecond: 1000 * this.#paceAt(now) }
   }
 
   get #scaleMillis(): number {
@@ -152,7 +152,7 @@ export class PaceRule implements SendRule {
   }
 
   #paceAt(now: number): number {
-    const spans = Math.max(0, now - this.#pausedUntil) / this.#spanMillis
+    const spans = Math.max(0, now - this.traffic.pausedUntil) / this.#spanMillis
     return spans < SPANS_PACED ? this.#pace * 2 ** (spans * spans) : Infinity
   }
 

@@ -27,6 +27,8 @@ export interface Plan {
 export interface Strategy {
   /** Whether a result calls for another attempt. */
   isWanted(view: Call, exit: AnyExit): boolean
+  /** Told of a result that ends a call and has the verdict `success`. */
+  onSuccess?(view: Call): void
   /** Why the attempt of this view must be the last, if so. */
   forbids(view: Call, exit: AnyExit): StopReason | undefined
   plan(call: Call): Plan
@@ -70,7 +72,9 @@ export const retrying = (
     return withExit(next(view), (exit) => {
       if (isInterruption(exit)) return exit
       if (!strategy.isWanted(view, exit)) {
-        if (attempt > 1 && view.verdict(exit) === "success") reporter.emit(call, { _tag: "RetrySucceeded", attempt })
+        if (view.verdict(exit) !== "success") return exit
+        strategy.onSuccess?.(view)
+        if (attempt > 1) reporter.emit(call, { _tag: "RetrySucceeded", attempt })
         return exit
       }
       const stop = (reason: StopReason) => {

@@ -7,6 +7,8 @@ import type { Budget } from "../../lib/budget.js"
 
 /** Enough to retry every failure while three attempts in eight fail. */
 export const PER_CALL = 0.6
+/** The retries that one which succeeds pays for, so that they go on while a third of them do. */
+const PER_RETRY_WON = 3
 /** The resends that one which wins pays for. After a blackout, all the lost attempts must go within a few rounds. */
 const PER_WIN = 16
 
@@ -47,6 +49,8 @@ class Balance {
 }
 
 export class ExtraAttempts implements Budget {
+  /** Whether the last failure was a 429. A retry that then succeeds has only taken another call's place. */
+  isAtQuota = false
   readonly #attempts: Balance
   readonly #resends: Balance
 
@@ -61,6 +65,10 @@ export class ExtraAttempts implements Budget {
 
   deposit(now: number): void {
     this.#attempts.add(PER_CALL, now)
+  }
+
+  retryWon(now: number): void {
+    this.#attempts.add(this.isAtQuota ? PER_CALL : PER_RETRY_WON, now)
   }
 
   forfeit(now: number): void {

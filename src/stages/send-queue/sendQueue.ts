@@ -96,7 +96,8 @@ export class SendQueue {
     const now = call.now()
     const dependency = this.dependencies.of(call)
     const outer = sendAround(call, dependency)
-    if (outer !== undefined && inherits(call, outer)) return this.#attempt(next, call, dependency, outer)
+    const isPaused = now < dependency.traffic.pausedUntil
+    if (outer !== undefined && !isPaused && inherits(call, outer)) return this.#attempt(next, call, dependency, outer)
 
     const { gate } = dependency
     const isLaterStep = dependency.requests.isBegun(call)

@@ -55,8 +55,8 @@ export interface SendRule {
   admitted(send: Send, now: number): void
   arrived?(send: Send, now: number): void
   ended(send: Send, ending: Ending, now: number): void
-  /** Whether an attempt that cannot be sent now goes all the same, ahead of all that wait. */
-  overtakes?(send: Send): boolean
+  /** Asked of an attempt that cannot be sent now. With `true` it is sent all the same, ahead of all that wait. */
+  letsOvertake?(send: Send): boolean
   /** Refuses a call that cannot be sent now, if it should not wait either. The call must then end. */
   deny?(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined
   /** The least time that a waiter must have left to go before newer ones, if the rule knows better than `Traffic`. */
@@ -76,8 +76,8 @@ const LONGEST_SCALE = { millis: 10_000, latencies: 4 }
 /** The time that calls have is a mean over about this many. */
 const REMEMBERED_CALLS = 64
 
-/** An unknown error that comes sooner has not come from the dependency. */
-const LEAST_ANSWER_MILLIS = 1
+/** An unknown error that comes sooner than either, the second a share of the mean latency, may be a local one. */
+const LEAST_ANSWER = { millis: 1, share: 1 / 2 }
 
 export class Traffic {
   readonly latency = new Latency()
@@ -91,6 +91,8 @@ export class Traffic {
   lastSuccessAt = -Infinity
   /** When the newest attempt that has succeeded was sent. An older one that is still out has been overtaken. */
   answeredUpTo = -Infinity
+  /** The end of the pause that the dependency has asked for. */
+  pausedUntil = -Infinity
   /** When a request last made another call, after one that succeeded while others waited. */
   laterStepAt = -Infinity
   /** Calls whose first attempt has failed since the last success. */
@@ -151,19 +153,23 @@ export class Traffic {
     if (send.state !== "waiting") this.backlog.sentAtOnce(inFlight)
   }
 
-  ended(send: Send, { kind, millis }: Ending, now: number): void {
+  ended(send: Send, { isTooMany, kind, millis }: Ending, now: number): void {
     this.backlog.ended(this.inFlight)
     const inFlight = send.load / Math.max(1, send.permits)
+    if (kind === "failed") this.budget.isAtQuota = isTooMany === true
     if (kind === "failed" && !send.isRetry) {
       this.failedCalls++
       this.budget.forfeit(now)
     } else if (kind === "succeeded") {
       this.failedCalls = 0
       this.lastSuccessAt = now
-      if (send.isRetry) this.budget.deposit(now)
+      if (send.isRetry) this.budget.retryWon(now)
       this.answeredUpTo = Math.max(this.answeredUpTo, send.sentAt)
       if (millis !== undefined) this.latency.add(millis, inFlight)
-    } else if (kind === "ignored" && (millis ?? 0) >= LEAST_ANSWER_MILLIS) {
+    } else if (
+      kind === "ignored" &&
+      (millis ?? 0) >= Math.max(LEAST_ANSWER.millis, LEAST_ANSWER.share * this.latency.meanMillis)
+    ) {
       // It is an answer, whatever it means, so older attempts that are still out are in no queue and no outage.
       this.answeredUpTo = Math.max(this.answeredUpTo, send.sentAt)
     } else if (kind === "cut" && this.answeredUpTo <= send.sentAt && this.latency.count > 0) {

@@ -6,7 +6,7 @@
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
-import { Acceptance } from "./acceptance.js"
+import { Acceptance, type Ending } from "./acceptance.js"
 import { KeyTable } from "../../lib/keyTable.js"
 import { Throttled } from "../../Errors.js"
 import { afterwards } from "../../kernel/chain.js"
@@ -41,7 +41,7 @@ export interface Options {
 /**
  * Fails a call with `Throttled` with probability (requests − factor × accepts − grace) / (requests + 1). A call is
  * accepted if its verdict is `success`. Calls under way are not counted. A call whose verdict is `ignore` counts as
- * accepted while others are refused, and otherwise not at all.
+ * accepted while others are refused and none has failed lately, and otherwise not at all.
  *
  * @example
  * Policy.make([Retry.make({ times: 2 }), Throttle.make(), Timeout.make("1 second")])
@@ -89,10 +89,10 @@ export const descriptor = Stage.define({
 
       const dependencyOf = makeDependencyOf()
       const keyOf = (call: Policy.Call) => dependencyOf(call, stage.settings.perKey)
-      const record = (call: Policy.Call, now: number, wasAccepted: boolean): void => {
+      const record = (call: Policy.Call, now: number, ending: Ending): void => {
         const known = byKey.peek(keyOf(call))
         const counts = known ?? new Acceptance(current)
-        counts.record((lastSeenAt = now), wasAccepted)
+        counts.record((lastSeenAt = now), ending)
         if (known === undefined) byKey.set(keyOf(call), counts, now)
       }
       const refusalRateOf = (key: string | undefined, now: number) => byKey.get(key)?.refusalRate(now) ?? 0
@@ -108,15 +108,15 @@ export const descriptor = Stage.define({
           const send = afterwards(next(call), (exit) =>
             call.whenReleased(exit, (own) => {
               const verdict = stage.settings.perKey ? own : verdictForAllKeys(call, exit, own)
-              // Refusals count whoever made the call. If those that got through did not, it could stay shut for ever.
-              const isAccepted = verdict === "success" || (verdict === "ignore" && refusalRate > 0)
-              if (isAccepted || verdict !== "ignore") record(call, call.now(), isAccepted)
+              const endedAt = call.now()
+              if (verdict !== "ignore") record(call, endedAt, verdict === "success" ? "accepted" : "failed")
+              else if (refusalRate > 0) record(call, endedAt, "ignored")
             })
           )
           if (refusalRate === 0) return send
           return Effect.flatMap(Random.next, (draw): Effect.Effect<A, E | Throttled, R> => {
             if (draw >= refusalRate) return send
-            record(call, now, false)
+            record(call, now, "refused")
             return stage.reporter.refuse(call, Throttled, {})
           })
         }

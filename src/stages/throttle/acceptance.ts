@@ -11,12 +11,18 @@ export interface AcceptanceSettings {
   readonly maxRefusalRate: number
 }
 
+export type Ending = "accepted" | "failed" | "refused" | "ignored"
+
+/** The share of the window for which a failure shows that the dependency is still unwell. */
+const LATELY = 1 / 20
+
 /** It reads its settings at each use, so new ones apply to what it has already counted. */
 export class Acceptance {
   readonly #settings: () => AcceptanceSettings
   readonly #requests: WindowedSum
   readonly #accepts: WindowedSum
   #lastAt = -Infinity
+  #failedAt = -Infinity
 
   constructor(settings: () => AcceptanceSettings) {
     this.#settings = settings
@@ -29,12 +35,18 @@ export class Acceptance {
     return this.#lastAt + this.#settings().windowMillis
   }
 
-  /** Notes a request whose end is known. One that the throttle itself refused is a request too. */
-  record(now: number, wasAccepted: boolean): void {
-    this.#fit()
+  /**
+   * Notes a request whose end is known. One that the throttle itself refused is a request too. If all that get through
+   * are interrupted, as under `Effect.all`, those refusals would keep it shut for ever. So while no failure is seen, an
+   * ignored request counts as accepted.
+   */
+  record(now: number, ending: Ending): void {
+    const { windowMillis } = this.#fit()
+    if (ending === "failed") this.#failedAt = now
+    if (ending === "ignored" && now - this.#failedAt < LATELY * windowMillis) return
     this.#lastAt = now
     this.#requests.add(now, 1)
-    if (wasAccepted) this.#accepts.add(now, 1)
+    if (ending === "accepted" || ending === "ignored") this.#accepts.add(now, 1)
   }
 
   /** The probability with which to refuse the next request. */

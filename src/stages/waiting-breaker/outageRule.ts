@@ -45,6 +45,7 @@ export class OutageRule implements SendRule {
   #survivor: Send | undefined
   /** One of the failures of this run, if they are all alike. */
   #typicalFailure: Send | undefined
+  #overtaker: Send | undefined
   /** Whether no attempt has failed since a quiet spell. */
   #isStale = false
   #arrivalsSinceSend = 0
@@ -84,11 +85,13 @@ export class OutageRule implements SendRule {
       : { error: "BreakerOpen", retryAfterMillis: Math.max(0, lastSentAt + this.#gapMillis(true, now) - now) }
   }
 
-  /** Only one tenant, or only writes, may be failing. */
-  overtakes(send: Send): boolean {
+  /** Only one tenant, or only writes, may be failing. So one call of another key, or one read, goes at once. */
+  letsOvertake(send: Send): boolean {
     const typical = this.#typicalFailure
     const isHolding = this.#wasCut ? this.#run > 0 : this.#excess >= 1
-    return isHolding && !this.isBinding && typical !== undefined && !areAlike(send, typical)
+    if (!isHolding || this.isBinding || typical === undefined || this.#overtaker !== undefined) return false
+    if (send.key !== typical.key || (send.isRepeatable && !typical.isRepeatable)) this.#overtaker = send
+    return this.#overtaker === send
   }
 
   /** After a quiet spell nothing says that it is still down, so calls go until one fails. */
@@ -120,6 +123,7 @@ export class OutageRule implements SendRule {
     if (kind === "succeeded") this.#succeeded(send)
     if (send === this.#watched) this.#watched = undefined
     if (send === this.#survivor) this.#survivor = undefined
+    if (send === this.#overtaker) this.#overtaker = undefined
     const isInconclusive = kind !== "succeeded" && !isFault && now < send.deadlineAt
     if (isInconclusive && this.#excess >= 1 && send.sentAt >= this.#lastFailureAt) this.#probeAgain(kind, now)
     // A later attempt has succeeded, so this failure is the call's own.

@@ -11,7 +11,7 @@ it("Acceptance gives the formula's rate over a plain list of the window's reques
       let seen = []
       let now = 0
       for (const [gap, accepted] of all) {
-        acceptance.record((now += gap), accepted)
+        acceptance.record((now += gap), accepted ? "accepted" : "failed")
         seen = [...seen, { at: now, accepted }].filter(({ at }) => now - at < 20)
         const excess = seen.length - factor * seen.filter((each) => each.accepted).length - grace
         expect(acceptance.refusalRate(now)).toBeCloseTo(Math.min(0.7, Math.max(0, excess / (seen.length + 1))), 9)
