@@ -7,8 +7,8 @@ import type { Budget } from "../../lib/budget.js"
 
 /** Enough to retry every failure while three attempts in eight fail. */
 export const PER_CALL = 0.6
-/** The retries that one which succeeds pays for, so that they go on while a third of them do. */
-const PER_RETRY_WON = 3
+/** The retries that one which succeeds pays for, so that they go on while half of them do. */
+const PER_RETRY_WON = 2
 /** The resends that one which wins pays for. After a blackout, all the lost attempts must go within a few rounds. */
 const PER_WIN = 16
 
