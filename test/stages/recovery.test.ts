@@ -50,3 +50,21 @@ it("a throttle recovers though nine callers in ten leave before the answer", () 
     const outcomes = yield* callEvery(100, 1200, (index) => Effect.timeout(policy(work), index % 10 === 0 ? 1000 : 20))
     expect(resultsOf(outcomes.slice(-200))).not.toContain("Throttled")
   }))
+
+it("a breaker does not widen its probes for callers that merely leave early", () =>
+  simulate(function* () {
+    const policy = yield* Policy.make([Breaker.make({ openFor: "1 second" }), Timeout.make("2 seconds")])
+    yield* callEvery(1, 5, () => policy(down))
+    const { sent, work } = dependency(() => Effect.never)
+    yield* callEvery(10, 1000, () => Effect.timeout(policy(work), 305))
+    expect(sent.length).toBeLessThan(35)
+  }))
+
+it("a throttle stays shut while the calls that are not interrupted fail", () =>
+  simulate(function* () {
+    const policy = yield* Policy.make([Throttle.make()])
+    const { sent, work } = dependency((_, attempt) => Effect.delay(down, 10 + (attempt % 3)))
+    const call = Effect.catchTag(policy(work), "Throttled", () => Effect.void)
+    yield* callEvery(20, 1000, () => Effect.all([call, call, call], { concurrency: "unbounded" }))
+    expect(sent.length).toBeLessThan(150)
+  }))

@@ -2,8 +2,9 @@
  * Work that is not one request and its answer: calls inside calls, results that stay open, and one tenant among many.
  */
 import { describe, expect, it } from "@effect/vitest"
-import { Clock, Effect, Stream } from "effect"
+import { Clock, Effect, Fiber, Stream } from "effect"
 import { Auto, Deadline } from "effect-resilience"
+import { seeded } from "../../support/auto/dependency.js"
 import {
   answer,
   callEvery,
@@ -145,6 +146,39 @@ describe("Auto", () => {
       const read = Effect.delay(Effect.ignore(auto.run(down, { repeatable: true })), 1000)
       yield* together([callEvery(20, 100, () => auto.run(work, { repeatable: false })), read])
       expect(sent.filter((at) => at >= 1000 && at < 1100).length).toBeLessThan(3)
+    }))
+
+  it.each([
+    ["an outage", down],
+    ["a pause", Effect.fail({ status: 429, headers: { "retry-after": "2" } })]
+  ])("keeps writes out of %s that only another key has met", (_, fault) =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout: 10_000 })
+      const { work } = dependency((now) => (now < 2000 ? Effect.delay(fault, 5) : answer))
+      const reads = yield* Effect.fork(callEvery(0, 10, () => auto.run(work, { repeatable: true })))
+      yield* Effect.sleep(100)
+      const writes = yield* callEvery(0, 100, () => auto.run(work, { repeatable: false, key: "other" }))
+      expect(shareOk(writes)).toBeGreaterThanOrEqual(0.95)
+      yield* Fiber.join(reads)
+    })
+  )
+
+  it("still notices a hang when some calls fail locally with an error that it does not know", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout })
+      const { sent, work } = dependency((now) => (now < 2000 ? answer : Effect.never))
+      const invalid = Effect.delay(Effect.fail({ _tag: "Invalid" }), 2)
+      yield* callEvery(20, 1000, (index) => auto(index % 20 === 7 ? invalid : work))
+      expect(sent.filter((at) => at > 6000).length).toBeLessThan(100)
+    }))
+
+  it("goes on retrying at light traffic while half of all attempts fail", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout: 4000, repeatable: true })
+      const random = seeded(7)
+      const { work } = dependency(() => (random() < 0.5 ? Effect.delay(down, 20) : answer))
+      // That is what two retries for each call would get.
+      expect(shareOk(yield* callEvery(100, 600, () => auto(work)))).toBeGreaterThan(0.875)
     }))
 
   it("holds nothing back when a few attempts hang among answers that are errors which it does not know", () =>
