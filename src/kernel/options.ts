@@ -14,16 +14,12 @@ export const showPath = (path: Path): string =>
 export class BadOption extends RangeError {
   override readonly name = "BadOption"
   constructor(
-    readonly owner: string,
+    owner: string,
     readonly path: Path,
-    readonly value: unknown,
+    value: unknown,
     readonly expected: string
   ) {
     super(`${owner}: ${showPath(path) || "its argument"} must be ${expected}, but is ${show(value)}`)
-  }
-
-  get option(): string {
-    return showPath(this.path)
   }
 }
 
@@ -35,9 +31,7 @@ const show = (value: unknown): string => {
   if (typeof value === "string") return JSON.stringify(value)
   if (typeof value !== "object" || value === null) return String(value as number)
   // Its members may be secrets, as in a request or a store's options, and the message may reach a log or a client.
-  const showItem = (item: unknown) => (Array.isArray(item) ? "a list" : show(item))
-  const text = Array.isArray(value) ? `[${value.map(showItem).join(",")}]` : `{${Object.keys(value).join(",")}}`
-  return text.replace(/(.{100}).+/s, "$1...")
+  return (Array.isArray(value) ? `[${value.map(show).join()}]` : `{${Object.keys(value).join()}}`).slice(0, 100)
 }
 
 export interface Range {

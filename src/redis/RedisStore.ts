@@ -9,7 +9,7 @@ import * as Layer from "effect/Layer"
 import * as Redacted from "effect/Redacted"
 import type * as Scope from "effect/Scope"
 import { createNodeRedis, type Driver, driverOf, type NodeRedis } from "../compat/redisClient.js"
-import { BadOption, checkOf } from "../kernel/options.js"
+import { BadOption, showPath, checkOf } from "../kernel/options.js"
 import { UnusableStore } from "../store/operation.js"
 import { makeStore, type Service, Store } from "../store/service.js"
 import { checkAccount } from "./accountCheck.js"
@@ -68,7 +68,7 @@ export const layerConfig = (options: {
       Effect.flatMap(make),
       Effect.catchAllDefect((defect) =>
         defect instanceof BadOption || defect instanceof UnusableStore
-          ? Effect.fail(ConfigError.InvalidData(["option" in defect ? defect.option : "url"], defect.message))
+          ? Effect.fail(ConfigError.InvalidData(["path" in defect ? showPath(defect.path) : "url"], defect.message))
           : Effect.die(defect)
       )
     )
