@@ -32,15 +32,22 @@ describe.each([
   )
 })
 
-it("a breaker that has widened its probes is back to one after the next break", () =>
+it("two breakers, one inside the other, both recover under a fan-out", () =>
   simulate(function* () {
-    const policy = yield* Policy.make([Breaker.make({ openFor: "5 seconds" }), Timeout.make("2 seconds")])
-    const { sent, work } = dependency(() => Effect.delay(down, 100))
-    yield* callEvery(200, 50, () => fanOut(4)(policy, work))
-    yield* Effect.sleep("5 seconds")
-    const before = sent.length
-    yield* callEvery(1, 10, () => policy(work))
-    expect(sent.length - before).toBe(1)
+    const make = Policy.make([Breaker.make({ openFor: "5 seconds" }), Timeout.make("2 seconds")])
+    const [outer, inner] = [yield* make, yield* make]
+    const { work } = dependency((now) => (now < 20_000 ? down : answer))
+    const outcomes = yield* callEvery(500, 80, () => fanOut(3)(outer, inner(work)))
+    expect(new Set(resultsOf(outcomes.slice(-10)))).toEqual(new Set(["ok"]))
+  }))
+
+it("a breaker that has closed for want of a verdict opens again if the dependency is still down", () =>
+  simulate(function* () {
+    const policy = yield* Policy.make([Breaker.make({ openFor: "30 seconds" }), Timeout.make("2 seconds")])
+    const { sent, work } = dependency(() => Effect.delay(down, 50))
+    const outcomes = yield* callEvery(100, 1200, () => fanOut(2)(policy, work))
+    expect(resultsOf(outcomes).filter((result) => result === "BreakerOpen").length).toBeGreaterThan(1170)
+    expect(sent.length).toBeLessThan(70)
   }))
 
 it("a throttle recovers though nine callers in ten leave before the answer", () =>
@@ -51,13 +58,13 @@ it("a throttle recovers though nine callers in ten leave before the answer", () 
     expect(resultsOf(outcomes.slice(-200))).not.toContain("Throttled")
   }))
 
-it("a breaker does not widen its probes for callers that merely leave early", () =>
+it("a breaker stays half-open if probes are abandoned while no call is refused", () =>
   simulate(function* () {
-    const policy = yield* Policy.make([Breaker.make({ openFor: "1 second" }), Timeout.make("2 seconds")])
-    yield* callEvery(1, 5, () => policy(down))
-    const { sent, work } = dependency(() => Effect.never)
-    yield* callEvery(10, 1000, () => Effect.timeout(policy(work), 305))
-    expect(sent.length).toBeLessThan(35)
+    const breaker = yield* Breaker.make({ openFor: "1 second" })
+    yield* callEvery(1, 5, () => breaker(down))
+    yield* Effect.sleep("1 second")
+    yield* callEvery(100, 20, () => Effect.timeout(breaker(Effect.never), 50))
+    expect(yield* breaker.state).toBe("half-open")
   }))
 
 it("a throttle stays shut while the calls that are not interrupted fail", () =>

@@ -44,7 +44,7 @@ export class BreakerCall {
     const answeredAt = call.now()
     const sample = this.#sampleOf(exit, answeredAt)
     const isProbe = permit.overdueAt !== undefined
-    if (isProbe && sample === undefined) this.abandon()
+    if (isProbe && sample === undefined) cell.circuit.abandon(permit)
     if (isProbe) cell.circuit.settle(permit, answeredAt, sample)
     const later = isProbe ? cell.circuit.permit : permit
     call.whenReleased(exit, (verdict) => {
@@ -53,11 +53,6 @@ export class BreakerCall {
       this.leave(later, call.state.openResults === undefined ? answeredAt : call.now(), last)
     })
     return sample !== undefined && !sample.failed && !sample.slow
-  }
-
-  /** For a probe that ends without a verdict. */
-  abandon(): void {
-    this.cell.circuit.abandon(this.permit!, this.call.now())
   }
 
   leave(permit: Permit, now: number, sample?: Sample): void {

@@ -26,8 +26,8 @@ export interface CircuitHost {
   onChange(from: CircuitState, to: CircuitState): void
 }
 
-/** A probe that is abandoned so soon after a refusal was ended by it, unless that has happened only so often in a row. */
-const BY_REFUSAL = { withinMillis: 3, byChance: 2 }
+/** A half-open circuit closes once so many probes have ended without a verdict while others were refused. */
+const MOST_ABANDONED = 5
 
 export interface Permit {
   readonly generation: number
@@ -38,13 +38,12 @@ export interface Permit {
 export class Circuit {
   readonly #rule: TripRule
   readonly #host: CircuitHost
-  /** At most `host.probes()`, unless it is widened. It is made when first needed, since most keys never trip. */
+  /** At most `host.probes()`. It is made when first needed, since most keys never trip. */
   #probes: Set<Permit> | undefined
   #passed = 0
-  /** When a call was last refused for want of a probe's place, whether that ended a probe, and how many did in a row. */
-  #refusedAt = -Infinity
-  #isRefusalCounted = false
   #abandoned = 0
+  /** Whether a call has been refused since a probe was last abandoned. */
+  #hasRefused = false
   #state: CircuitState = "closed"
   #isForced = false
   #openUntil = 0
@@ -58,11 +57,6 @@ export class Circuit {
 
   get isForced(): boolean {
     return this.#isForced
-  }
-
-  /** Whether more than the usual number of probes may run at once. */
-  get isWidened(): boolean {
-    return this.#abandoned > BY_REFUSAL.byChance
   }
 
   /** The state at the last reading, which may be out of date. */
@@ -108,26 +102,20 @@ export class Circuit {
     if (state === "closed") return this.#permit
     if (state === "open") return undefined
     const probes = (this.#probes ??= new Set())
-    const width = 2 ** Math.max(0, this.#abandoned - BY_REFUSAL.byChance)
-    if (probes.size + this.#passed >= width * this.#host.probes()) {
-      this.#refusedAt = now
-      this.#isRefusalCounted = false
-      return undefined
-    }
+    if (probes.size + this.#passed >= this.#host.probes()) return void (this.#hasRefused = true)
     const permit = { generation: this.#permit.generation, overdueAt }
     probes.add(permit)
     return permit
   }
 
   /**
-   * Notes that a probe's caller has left early. Under `Effect.all`, or in nested calls, the refusal of one call ends the
-   * probe beside it. So each time that this recurs, twice as many may run.
+   * Notes a probe that ends without a verdict. Under `Effect.all`, or in nested calls, the refusal of one call ends the
+   * probe beside it, so none would ever pass. Callers that cannot open a circuit must not keep it open either.
    */
-  abandon(permit: Permit, now: number): void {
-    if (!this.isCurrent(permit)) return
-    if (now - this.#refusedAt > BY_REFUSAL.withinMillis) this.#abandoned = 0
-    else if (!this.#isRefusalCounted) this.#abandoned++
-    this.#isRefusalCounted = true
+  abandon(permit: Permit): void {
+    if (!this.#hasRefused || !this.isCurrent(permit)) return
+    this.#hasRefused = false
+    if (++this.#abandoned === MOST_ABANDONED) this.close()
   }
 
   /** Ends a call. Without a sample it says nothing, and a probe only gives up its place. */
@@ -178,6 +166,7 @@ export class Circuit {
     this.#permit = { generation: this.#permit.generation + 1 }
     this.#probes = undefined
     this.#passed = this.#abandoned = 0
+    this.#hasRefused = false
     this.#rule.reset()
     if (from !== to) this.#host.onChange(from, to)
   }

@@ -41,7 +41,7 @@ export const sharedRun = (circuits: Circuits, shared: SharedCircuits): Run => {
     const { permit } = entered
     if (permit === undefined) return entered.refuse()
 
-    const id = permit.overdueAt === undefined || cell.circuit.isWidened ? undefined : shared.breakIdOf(cell)
+    const id = permit.overdueAt === undefined ? undefined : shared.breakIdOf(cell)
     if (id === undefined) return afterwards(next(call), (exit) => entered.settle(exit))
 
     const turn = new ProbeLease(shared, cell, id)
@@ -64,7 +64,7 @@ export const sharedRun = (circuits: Circuits, shared: SharedCircuits): Run => {
     if (turn.answer.value !== undefined) return onAnswer()
     return withExit(call.wait(turn.answer.await()), (exit) => {
       if (exit._tag === "Success") return onAnswer()
-      entered.abandon()
+      cell.circuit.abandon(permit)
       giveUp()
       return exit as Exit.Exit<never>
     })
