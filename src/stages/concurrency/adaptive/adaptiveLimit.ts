@@ -116,8 +116,9 @@ export class AdaptiveLimitSource implements LimitSource {
     const report = this.rule.started(now, inFlight, permits)
     const waitedMillis = queuedAt === 0 ? 0 : now - queuedAt
     if (waitedMillis <= deadlineAt - now) return report
-    // A call that spent most of its time in our queue times out through no fault of the dependency.
-    return (endedAt, ending) => report(endedAt, ending !== "good" && endedAt >= deadlineAt ? "untimed" : ending)
+    // A call that spent most of its time in our queue times out through no fault of the dependency. Rounding can
+    // put its timeout just before the deadline.
+    return (endedAt, ending) => report(endedAt, ending !== "good" && endedAt > deadlineAt - 1 ? "untimed" : ending)
   }
 
   watch(call: Call, inFlight: number, ticket: Ticket): (exit: Exit.Exit<unknown, unknown>) => void {

@@ -30,6 +30,10 @@ const PROBE_EVERY = 24
 const FULL = 0.7
 /** In a long queue some calls pass for hung, so a larger load can look light when it is not. */
 const MOST_LIGHT_LOAD = 32
+/** Under this load, calls mostly run alone. */
+const LONE_LOAD = 2
+/** Such calls' delay is their own work if it is this share of their latency. */
+const NEW_WORK = 0.9
 /** The weight of one round in a baseline. */
 const SMOOTHING = 0.25
 const DAY_MILLIS = 86_400_000
@@ -59,6 +63,8 @@ interface Spell {
   readonly growth: number
   readonly errorRate: number
   rounds: number
+  /** Whether calls have failed even under the least limit. */
+  isOutage?: boolean
 }
 
 export class LatencyRule implements LimitRule {
@@ -134,9 +140,12 @@ export class LatencyRule implements LimitRule {
       if (probe && round.errorRate < this.#usualErrors.rate / 4) this.#usualErrors.forget()
       // Errors just below the dependency's size are the load's doing, and must not pass for the usual ones.
       if (probe || this.#failing || this.isRising || sample.load < this.#limit / 2) this.#usualErrors.learn(round)
+      if (this.#failing?.isOutage === true) this.#limit = this.#failing.limit
       this.#failing = undefined
       this.#baseline ??= sample
-      if (probe === undefined) this.#steer(sample, this.#rebased(sample, this.#baseline), round.peakLoad)
+      const isAlone = sample.load < LONE_LOAD && round.peakLoad < this.limit
+      if (isAlone && !isMuchSlower(sample, this.#baseline)) this.#rest(sample, this.#baseline)
+      else if (probe === undefined) this.#steer(sample, this.#rebased(sample, this.#baseline), round.peakLoad)
       else this.#judgeProbe(probe, sample, this.#baseline)
       this.#last = sample
       const periodMillis = periodOf(PROBE_EVERY * this.#baseline.meanMillis)
@@ -164,6 +173,7 @@ export class LatencyRule implements LimitRule {
   #cutForErrors(round: Round): void {
     const spell = (this.#failing ??= this.#startSpell(Math.min(MOST_USUAL, round.errorRate)))
     const load = Math.min(this.#limit, round.peakLoad)
+    spell.isOutage = this.#limit <= this.bounds.minLimit
     if (++spell.rounds > 2 && round.errorRate <= MOST_USUAL && !round.wentUnanswered) {
       this.#usualErrors.forget()
       this.#usualErrors.learn({ errorRate: (round.errorRate + spell.errorRate) / 2, results: round.results })
@@ -188,6 +198,12 @@ export class LatencyRule implements LimitRule {
     const unexplained = (sample.meanMillis / last.meanMillis) * Math.min(1, last.load / sample.load)
     const meanMillis = Math.min(sample.meanMillis, Math.max(1, unexplained) * baseline.meanMillis)
     return (this.#baseline = { ...blend(baseline, sample, 1), meanMillis })
+  }
+
+  /** Calls that mostly ran alone show the latency at rest, and nothing of the dependency's size. */
+  #rest(sample: Sample, baseline: Sample): void {
+    this.#baseline = blend(baseline, sample, SMOOTHING)
+    this.#delayed = undefined
   }
 
   #steer(sample: Sample, baseline: Sample, peakLoad: number): void {
@@ -283,7 +299,8 @@ export class LatencyRule implements LimitRule {
       return
     }
 
-    const isAccepted = isDelayed && probe.isConclusive && (probe.isUrgent || queueing > target)
+    const isConclusive = probe.isConclusive || (sample.load <= LONE_LOAD && queueing > NEW_WORK)
+    const isAccepted = isDelayed && isConclusive && (probe.isUrgent || queueing > target)
     if (isAccepted) {
       this.#baseline = sample
       this.#rechecksLeft = queueing > target / 2 ? RECHECKS : 0
