@@ -9,7 +9,7 @@
 import type * as Exit from "effect/Exit"
 import type { Call, SharedState } from "./call.js"
 import { isUnstartedInside } from "./classify.js"
-import { hasWritten } from "./diagnosis/attemptRequests.js"
+import { hasWritten, markUndone } from "./diagnosis/attemptRequests.js"
 import { provesAttemptNotDone } from "./diagnosis/requestWatch.js"
 import { isWholeRefusal } from "./lateRefusal.js"
 import { asksForRetry, errorOf } from "./verdict.js"
@@ -67,6 +67,9 @@ export const markEnd = (view: Call, exit: Exit.Exit<unknown, unknown>, marked: M
     (didNotAct === undefined && repeatable !== false && provesAttemptNotDone(view, exit.cause, writes)) ||
     (repeatable === undefined && asksForRetry(error)) ||
     (isUnstartedInside(view, exit) && !hasWritten(view))
-  if (isUndone && repeatable === undefined) countUnsafe(view, -1)
+  if (isUndone && repeatable === undefined) {
+    countUnsafe(view, -1)
+    markUndone(view)
+  }
   if (isUndone || (isWholeRefusal(error) && !hasWritten(view))) countActing(view, -1)
 }

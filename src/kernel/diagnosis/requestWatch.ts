@@ -13,15 +13,7 @@ import { RecentMap } from "../../lib/recentMap.js"
 import { wasDeclined } from "../../lib/status.js"
 import { ambient, linkFibers } from "../ambient.js"
 import type { Call } from "../call.js"
-import {
-  beginRequest,
-  type EndRequest,
-  hasRequested,
-  hasWritten,
-  markUndone,
-  mayHaveQueued,
-  numbers
-} from "./attemptRequests.js"
+import { beginRequest, type EndRequest, hasRequested, hasWritten, mayHaveQueued, numbers } from "./attemptRequests.js"
 import { causeChain } from "./chain.js"
 import { diagnose, provesNotDone } from "./diagnose.js"
 
@@ -184,10 +176,7 @@ export const provesAttemptNotDone = (attempt: Call, cause: Cause.Cause<unknown>,
   if (hasWritten(attempt, diagnosis.isConflict)) return false
   // A database's conflict is about no HTTP request, so those of other calls do not bear on it.
   if (diagnosis.isConflict !== true && mayHaveQueued(attempt, writesBefore)) return false
-  const isProved = provesNotDone(cause)
-    ? diagnosis.isConflict === true || lastFollowedWrite <= writesBefore
-    : // The client says that it sent earlier requests. If they were watched, it is known whether any may have acted.
-      lastWrite <= writesBefore && causeChain(cause).some((link) => watchedErrors.has(link))
-  if (isProved) markUndone(attempt)
-  return isProved
+  if (provesNotDone(cause)) return diagnosis.isConflict === true || lastFollowedWrite <= writesBefore
+  // The client says that it sent earlier requests. If they were watched, it is known whether any may have acted.
+  return lastWrite <= writesBefore && causeChain(cause).some((link) => watchedErrors.has(link))
 }

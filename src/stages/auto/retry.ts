@@ -40,7 +40,7 @@ export const retries = (
     const timing = new RetryPlan(traffic, lone, failingSince)
     lone.failed()
     const stop = (reason: StopReason) => {
-      lone.gaveUp(traffic, failingSince, call.now())
+      if (timing.attempt > 1) lone.gaveUp(traffic, failingSince, call.now())
       return Effect.succeed(reason)
     }
     return {

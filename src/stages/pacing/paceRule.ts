@@ -121,9 +121,11 @@ export class PaceRule implements SendRule {
     const isDoubted = !this.isBinding && pace !== Infinity
     const isRepeated =
       !this.isBinding && now - Math.max(this.#pausedAt, this.#ignoredUntil) < TRIALS.validFor * scaleMillis
-    if (!isRepeated) this.#pacedSince = now
-    if (!isRepeated) this.#share = Math.max(FIRST_SHARE, askedMillis / pauseMillis)
-    else this.#share = this.#sent > 1 ? FIRST_SHARE : Math.min(1, 2 * this.#share)
+    if (isRepeated) this.#share = this.#sent > 1 ? FIRST_SHARE : Math.min(1, 2 * this.#share)
+    else {
+      this.#share = Math.max(FIRST_SHARE, askedMillis / pauseMillis)
+      this.#pacedSince = now
+    }
     // The first trials may get what the quota has regained since it refused.
     this.#trials = isDoubted ? TRIALS.count + 1 + Math.floor(pace * (now - refused.sentAt)) : 0
     // That it is down says nothing of the pace that it takes when it is up.

@@ -75,9 +75,8 @@ export type RuleMaker = (traffic: Traffic, isCommon: boolean) => SendRule
 const LONGEST_SCALE = { millis: 10_000, latencies: 4 }
 /** The time that calls have is a mean over about this many. */
 const REMEMBERED_CALLS = 64
-
-/** An unknown error that comes sooner than either, the second a share of the mean latency, may be a local one. */
-const LEAST_ANSWER = { millis: 1, share: 1 / 2 }
+/** An unknown error that comes within this share of the mean latency, or a millisecond, may be a local one. */
+const LEAST_ANSWER = 1 / 2
 
 export class Traffic {
   readonly latency = new Latency()
@@ -89,7 +88,7 @@ export class Traffic {
   busySince = 0
   lastSentAt = -Infinity
   lastSuccessAt = -Infinity
-  /** When the newest attempt that has succeeded was sent. An older one that is still out has been overtaken. */
+  /** When the newest attempt that has been answered was sent. An older one that is still out has been overtaken. */
   answeredUpTo = -Infinity
   /** The end of the pause that the dependency has asked for. */
   pausedUntil = -Infinity
@@ -166,10 +165,7 @@ export class Traffic {
       if (send.isRetry) this.budget.retryWon(now)
       this.answeredUpTo = Math.max(this.answeredUpTo, send.sentAt)
       if (millis !== undefined) this.latency.add(millis, inFlight)
-    } else if (
-      kind === "ignored" &&
-      (millis ?? 0) >= Math.max(LEAST_ANSWER.millis, LEAST_ANSWER.share * this.latency.meanMillis)
-    ) {
+    } else if (kind === "ignored" && (millis ?? 0) >= Math.max(1, LEAST_ANSWER * this.latency.meanMillis)) {
       // It is an answer, whatever it means, so older attempts that are still out are in no queue and no outage.
       this.answeredUpTo = Math.max(this.answeredUpTo, send.sentAt)
     } else if (kind === "cut" && this.answeredUpTo <= send.sentAt && this.latency.count > 0) {

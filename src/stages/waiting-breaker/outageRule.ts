@@ -20,7 +20,9 @@ const FAIL_FAST = { after: 2, excess: 3 }
  */
 const GAPS = { repeatable: { share: 1 / 4, most: 1 / 8 }, unrepeatable: { share: 2, most: 1 } }
 
-const areAlike = (a: Send, b: Send | undefined): boolean => a.isRepeatable === b?.isRepeatable && a.key === b.key
+type Kind = Pick<Send, "isRepeatable" | "key">
+
+const areAlike = (a: Kind, b: Kind | undefined): boolean => a.isRepeatable === b?.isRepeatable && a.key === b.key
 
 export class OutageRule implements SendRule {
   isOpen = false
@@ -43,8 +45,8 @@ export class OutageRule implements SendRule {
   /** Attempts that are still out: one that was sent during a run, and the last that has outlived the failures. */
   #watched: Send | undefined
   #survivor: Send | undefined
-  /** One of the failures of this run, if they are all alike. */
-  #typicalFailure: Send | undefined
+  /** What the failures of this run have in common, if they are all alike, and the other attempt that is out. */
+  #typicalFailure: Kind | undefined
   #overtaker: Send | undefined
   /** Whether no attempt has failed since a quiet spell. */
   #isStale = false
@@ -133,7 +135,8 @@ export class OutageRule implements SendRule {
     if (kind === "cut" && silentMillis < this.traffic.scaleMillis / 2) return
     const isFirst = this.#failures === this.#cleared
     this.#wasCut = kind === "cut"
-    this.#typicalFailure = isFirst || areAlike(send, this.#typicalFailure) ? send : undefined
+    if (isFirst) this.#typicalFailure = { isRepeatable: send.isRepeatable, key: send.key }
+    else if (!areAlike(send, this.#typicalFailure)) this.#typicalFailure = undefined
     if (this.traffic.lastSuccessAt > this.#lastFailureAt) this.#failureMillis = 0
     this.#failureMillis = Math.max(this.#failureMillis, now - send.sentAt)
     this.#lastFailureAt = now
