@@ -5,6 +5,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { Clock, Effect, Fiber, Stream } from "effect"
 import { Auto, Deadline } from "effect-resilience"
 import { seeded } from "../../support/auto/dependency.js"
+import { Quota } from "../../support/auto/quota.js"
 import {
   answer,
   callEvery,
@@ -12,21 +13,18 @@ import {
   down,
   outcomeOf,
   resultsOf,
+  shareOk,
   simulate,
   stateOf
 } from "../../support/auto/timeline.js"
 
 const timeout = 2000
 const together = (effects) => Effect.all(effects, { concurrency: "unbounded" })
-const shareOk = (outcomes) => resultsOf(outcomes).filter((result) => result === "ok").length / outcomes.length
 
-const quotaOf = (perSecond) => {
-  const counts = []
-  return dependency((now) => {
-    const second = Math.floor(now / 1000)
-    counts[second] = (counts[second] ?? 0) + 1
-    return counts[second] <= perSecond ? Effect.sleep(30) : Effect.delay(Effect.fail({ status: 429 }), 5)
-  }).work
+const quotaOf = (size) => {
+  const quota = new Quota({ kind: "fixed window", size, window: 1000, countsRefused: false, wait: "unsaid" }, seeded(1))
+  const tooMany = Effect.delay(Effect.fail({ status: 429 }), 5)
+  return dependency((now) => (quota.take(now) === undefined ? Effect.sleep(30) : tooMany)).work
 }
 
 const roomFor = (most) => {

@@ -52,5 +52,8 @@ export const callEvery = (gap: number, count: number, call: (index: number) => E
 
 export const resultsOf = (outcomes: ReadonlyArray<{ readonly result: string }>) => outcomes.map(({ result }) => result)
 
+export const shareOk = (outcomes: ReadonlyArray<{ readonly result: string }>) =>
+  outcomes.filter(({ result }) => result === "ok").length / outcomes.length
+
 export const stateOf = (policy: Policy.Policy<unknown>, name: string) =>
   Effect.map(policy.snapshot, ({ stages }) => stages.find(({ stage }) => stage === name)?.state)

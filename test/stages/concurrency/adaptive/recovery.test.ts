@@ -4,13 +4,12 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
 import { ConcurrencyLimit, Policy, Timeout } from "effect-resilience"
-import { callEvery, dependency, down, resultsOf, simulate } from "../../../support/auto/timeline.js"
+import { callEvery, dependency, down, shareOk, simulate } from "../../../support/auto/timeline.js"
 import { randomMillis } from "../../../support/load.js"
 
 const server = Policy.make([Timeout.make("2 seconds"), ConcurrencyLimit.adaptive()])
 const handler = (millis) =>
   Effect.flatMap(randomMillis("exponential", 0.3 * millis), (extra) => Effect.sleep(0.7 * millis + extra))
-const shareOk = (outcomes) => resultsOf(outcomes).filter((result) => result === "ok").length / outcomes.length
 
 describe("an adaptive limit serves", () => {
   it("a surge after an hour of rare calls", () =>
