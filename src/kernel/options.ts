@@ -28,7 +28,7 @@ const show = (value: unknown): string => {
   if (Effect.isEffect(value)) return "an Effect"
   if (value instanceof Promise) return "a promise"
   if (typeof value === "function") return "a function"
-  if (typeof value === "string") return JSON.stringify(value)
+  if (typeof value === "string") return JSON.stringify(value).slice(0, 100)
   if (typeof value !== "object" || value === null) return String(value as number)
   // Its members may be secrets, as in a request or a store's options, and the message may reach a log or a client.
   return (Array.isArray(value) ? `[${value.map(show).join()}]` : `{${Object.keys(value).join()}}`).slice(0, 100)

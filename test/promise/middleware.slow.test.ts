@@ -240,6 +240,10 @@ it("a bad option that is an object is shown by its keys alone", () => {
   expect(() => Middleware.express({ url: "redis://:secret@cache" })).toThrow(/but is \{url\}$/)
 })
 
+it("a bad option that is a long text is cut short", () => {
+  expect(() => Middleware.express("x".repeat(10_000))).toThrow(/but is "x{99}$/)
+})
+
 it("Fastify's plugin says so when Express calls it", () => {
   expect(() => Middleware.fastify(policyOf())({ headers: {} }, {}, () => {})).toThrow("a request of Fastify")
 })
