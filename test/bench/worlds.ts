@@ -5,6 +5,7 @@
  *   npm run bench -- worlds --count 200
  *   npm run bench -- worlds --two-changes
  *   npm run bench -- worlds --quotas
+ *   npm run bench -- worlds --shapes
  *   npm run bench -- worlds --sockets 17,204
  */
 import * as Effect from "effect/Effect"
@@ -16,17 +17,19 @@ import { parseArgs } from "node:util"
 import type { Backend, Reply } from "../support/auto/backend.js"
 import { compare, contenders, DEADLINE_MILLIS, errorOf, HARM, play, simulate } from "../support/auto/play.js"
 import type { Contender } from "../support/auto/trial.js"
-import { quotaWorld, randomWorld, twoChangeWorld } from "../support/auto/worlds.js"
+import { quotaWorld, randomWorld, shapedWorld, twoChangeWorld } from "../support/auto/worlds.js"
 
 const { values } = parseArgs({
   options: {
     count: { type: "string", default: "1100" },
     quotas: { type: "boolean" },
+    shapes: { type: "boolean" },
     sockets: { type: "string" },
     "two-changes": { type: "boolean" }
   }
 })
-const worldOf = values["two-changes"] === true ? twoChangeWorld : values.quotas === true ? quotaWorld : randomWorld
+const families = { quotas: quotaWorld, shapes: shapedWorld, "two-changes": twoChangeWorld }
+const worldOf = Object.entries(families).find(([name]) => name in values)?.[1] ?? randomWorld
 
 const search = async (count: number) => {
   const results = []

@@ -2,9 +2,11 @@
  * Plays a world's callers against its dependency through a policy.
  */
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import * as Logger from "effect/Logger"
 import * as LogLevel from "effect/LogLevel"
+import * as Scope from "effect/Scope"
 import { Auto, Deadline, Policy, Retry, Timeout } from "effect-resilience"
 import { Simulation } from "effect-resilience/testing"
 import { timeOf } from "../../../src/kernel/time.js"
@@ -12,7 +14,7 @@ import { percentile } from "../load.js"
 import { Backend, type Reply, type Timers } from "./backend.js"
 import { seeded } from "./dependency.js"
 import type { Contender } from "./trial.js"
-import { endOf, type World } from "./worlds.js"
+import { endOf, type Shape, type World } from "./worlds.js"
 
 export const contenders = {
   auto: (timeout) => Auto.make({ timeout }),
@@ -35,7 +37,7 @@ export type Wire = (backend: Backend, isBadRoute: boolean) => Effect.Effect<void
 
 export const play = (world: World, contender: Contender, seed: number, deadlineMillis: number, wire: Wire) =>
   Effect.gen(function* () {
-    const { areWrites = false, change, from, instances = 1, timeout = 1, until } = world
+    const { areWrites = false, change, from, instances = 1, shape, timeout = 1, until } = world
     const policies = yield* Effect.replicateEffect(contender(timeout * deadlineMillis), instances)
     const timers = yield* timersOf(deadlineMillis)
     const sleepUntil = (at: number) =>
@@ -48,8 +50,10 @@ export const play = (world: World, contender: Contender, seed: number, deadlineM
       const isBadRoute = random() < (change.badRoute?.share ?? 0)
       if (record.at >= from - 1e-9 && !(isBadRoute && record.at < until)) calls.push(record)
       const attempt = Effect.suspend(() => (record.attempts++, wire(backend, isBadRoute)))
-      const guarded = policies[Math.floor(random() * instances)]!.run(attempt, { repeatable: !areWrites })
-      return Effect.map(Effect.exit(timeout > 1 ? Deadline.set(guarded, deadlineMillis) : guarded), (exit) => {
+      const policy = policies[Math.floor(random() * instances)]!
+      const request = requestOf(shape, policy, attempt, { repeatable: !areWrites }, deadlineMillis)
+      const hasDeadline = timeout > 1 || shape?.kind === "chain"
+      return Effect.map(Effect.exit(hasDeadline ? Deadline.set(request, deadlineMillis) : request), (exit) => {
         record.took = timers.now() - record.at
         record.isOk = exit._tag === "Success" && record.took <= 1.001
       })
@@ -78,6 +82,33 @@ export const play = (world: World, contender: Contender, seed: number, deadlineM
       endsAt: calls.reduce((last, { at, took }) => Math.max(last, at + took), 0)
     } satisfies Figures
   }).pipe(Effect.scoped, Logger.withMinimumLogLevel(LogLevel.None))
+
+const requestOf = (
+  shape: Shape | undefined,
+  policy: Policy.Policy<unknown>,
+  attempt: Effect.Effect<void, unknown>,
+  facts: Policy.CallOptions,
+  deadlineMillis: number
+): Effect.Effect<unknown, unknown> => {
+  const run = (work: Effect.Effect<void, unknown>) => policy.run(work, facts)
+  switch (shape?.kind) {
+    case undefined:
+      return run(attempt)
+    case "fan-out":
+      return Effect.replicateEffect(run(attempt), shape.calls, { concurrency: "unbounded" })
+    case "chain":
+      return Effect.replicateEffect(run(attempt), shape.calls)
+    case "nested":
+      return Array.from({ length: shape.calls }).reduce(run, attempt)
+    case "stream":
+      return Effect.flatMap(Scope.make(), (scope) =>
+        Effect.zipRight(
+          Effect.forkDaemon(Effect.delay(Scope.close(scope, Exit.void), 3 * deadlineMillis)),
+          Scope.extend(policy.scoped(attempt, facts), scope)
+        )
+      )
+  }
+}
 
 const timersOf = (deadlineMillis: number): Effect.Effect<Timers> =>
   Effect.withFiberRuntime((fiber) => {

@@ -29,6 +29,12 @@ export interface Change {
   readonly batch?: { readonly workers: number; readonly calls: number }
 }
 
+/** Calls at once, of which one's failure ends the others; calls in turn; calls inside calls; or a stream that stays open. */
+export interface Shape {
+  readonly kind: "fan-out" | "chain" | "nested" | "stream"
+  readonly calls: number
+}
+
 export interface World {
   /** Of Poisson arrivals. */
   readonly rate: number
@@ -42,6 +48,8 @@ export interface World {
   /** Work slows in proportion to the requests that it holds beyond `above`, up to `most` times. */
   readonly thrash?: { readonly above: number; readonly most: number }
   readonly instances?: number
+  /** How each request uses the policy. Default: one call. */
+  readonly shape?: Shape
   readonly areWrites?: boolean
   /** The policy's timeout, if calls arrive with a shorter deadline of their own. */
   readonly timeout?: number
@@ -111,6 +119,23 @@ export const twoChangeWorld = (seed: number): World => {
   const time = Number((0.1 + 0.5 * random()).toPrecision(2))
   const isShared = world.workers < Infinity && random() < 0.5
   return { ...world, after: isShared ? { sharedWait: time } : { service: time, workers: Infinity } }
+}
+
+/** A random world with the same load, from requests that are not one call and its answer. */
+export const shapedWorld = (seed: number): World => {
+  const [world, { pick }] = [randomWorld(seed), drawsOf(seeded(seed + 2e9))]
+  const kind = pick<Shape["kind"]>("fan-out", "fan-out", "chain", "chain", "nested", "stream")
+  const most = { "fan-out": 10, chain: Math.floor(0.5 / world.service), nested: 3, stream: 1 }[kind]
+  const calls = Math.min(most, pick(2, 3, 5, 10))
+  const fewer = (count: number) => Math.ceil(count / (kind === "nested" ? 1 : calls))
+  const { batch, burst, rate } = world.change
+  const change = {
+    ...world.change,
+    ...(rate !== undefined && { rate: fewer(rate) }),
+    ...(burst !== undefined && { burst: fewer(burst) }),
+    ...(batch && { batch: { workers: fewer(batch.workers), calls: fewer(batch.calls) } })
+  }
+  return { ...world, rate: fewer(world.rate), change, shape: { kind, calls } }
 }
 
 /** A healthy dependency that answers 429 beyond a quota, which is from a third of the traffic to a third above it. */
