@@ -1,14 +1,13 @@
 /**
  * A concurrency limit that needs no threshold. Round by round it steers the share of latency that is queueing towards a
  * target, as FAST TCP does, which keeps every worker of the dependency busy and its queue short.
- *
- * Delay and errors need not come from load, and the test is to lower the load: what that does not cure becomes the new
- * baseline. One client among many cannot cure much alone, so all run their regular probes at the same times of day.
+ * `probes.ts` tests whether delay comes from load at all.
  */
 import { HungCalls } from "./hungCalls.js"
 import { type Bounds, clampLimit, type LimitRule, type Report } from "./limitRule.js"
+import { type Probe, Probes } from "./probes.js"
 import { RecentLatency, Round } from "./round.js"
-import { blend, isMuchSlower, queueingShare, type Sample, trustInMeans } from "./sample.js"
+import { blend, CHANGE, isMuchSlower, LONE_LOAD, queueingShare, type Sample, trustInMeans } from "./sample.js"
 import { MOST_USUAL, UsualErrors } from "./usualErrors.js"
 
 /** The share by which the limit grows in a round with no sign of a queue. It doubles with each such round. */
@@ -17,45 +16,19 @@ const GROWTH = { afterErrors: 0.01, afterDelay: 0.1, most: 2 }
 const GAIN = 0.7
 /** The share of its size that the limit keeps through a spell of delay, by whether the last probe cured any. */
 const KEPT = { unproven: 0.85, proven: 0.5 }
-/** Queueing shares: one that calls for a probe at once, and the least that counts as a change. */
+/** The share of latency in a queue that calls for a probe at once. */
 const SUDDEN = 0.55
-const CHANGE = 0.15
-/** A regular probe's share of the load. The first on a new baseline is deep, as that may include a queue. */
-const PROBE_SHARE = { usual: 0.6, deep: 0.35, recheck: 0.2 }
-/** Accepted delay that looks like a queue may be other clients'. Up to so many probes go low enough to empty it. */
-const RECHECKS = 3
-/** The least time between regular probes, in latencies at rest. */
-const PROBE_EVERY = 24
 /** A load of this share of the limit is held back by it. */
 const FULL = 0.7
 /** In a long queue some calls pass for hung, so a larger load can look light when it is not. */
 const MOST_LIGHT_LOAD = 32
-/** Under this load, calls mostly run alone. */
-const LONE_LOAD = 2
-/** Such calls' delay is their own work if it is this share of their latency. */
-const NEW_WORK = 0.9
 /** The weight of one round in a baseline. */
 const SMOOTHING = 0.25
-const DAY_MILLIS = 86_400_000
 
 /** A smaller limit may queue more, so clients that share a dependency converge on equal shares. */
 const targetOf = (limit: number, baseline: Sample): number =>
   // Calls that vary are noisier to measure, so they need more room.
   Math.max(0.15, 0.46 - 0.06 * Math.log(limit) - 0.09 * trustInMeans(baseline, baseline))
-
-/** A day, halved as often as leaves it above `leastMillis`. Such periods start together in every process. */
-const periodOf = (leastMillis: number): number => DAY_MILLIS / 2 ** Math.floor(Math.log2(DAY_MILLIS / leastMillis))
-
-/** One round or more under a lowered limit. */
-interface Probe {
-  readonly limit: number
-  /** The last round under the full limit. */
-  readonly before: Sample
-  /** Whether the rule suspects that the limit is too high. */
-  readonly isUrgent: boolean
-  /** Whether delay that it does not cure may be accepted, as it cannot well be the doing of other clients. */
-  readonly isConclusive: boolean
-}
 
 /** A run of rounds with too much delay or too many errors, and what to go back to if load was not the cause. */
 interface Spell {
@@ -74,6 +47,7 @@ export class LatencyRule implements LimitRule {
   readonly #recent = new RecentLatency()
   readonly #hung = new HungCalls(this.#recent)
   readonly #usualErrors = new UsualErrors()
+  readonly #probes = new Probes()
   #round = new Round(this.#recent)
   #baseline: Sample | undefined
   #last: Sample | undefined
@@ -81,10 +55,7 @@ export class LatencyRule implements LimitRule {
   #delayed: Spell | undefined
   #failing: Spell | undefined
   #probe: Probe | undefined
-  #probeAt = Infinity
   #wasDelayCured = false
-  #isBaselineNew = true
-  #rechecksLeft = 0
 
   constructor(
     initialLimit: number,
@@ -126,7 +97,7 @@ export class LatencyRule implements LimitRule {
       this.#hung.update(now)
       if (this.#usualErrors.isExceededBy(this.#round) || this.#round.isComplete(now, this.#hung.share))
         this.#endRound(now)
-      if (now >= this.#probeAt) this.#startRegularProbe()
+      if (now >= this.#probes.dueAt) this.#startRegularProbe()
     }
   }
 
@@ -148,8 +119,7 @@ export class LatencyRule implements LimitRule {
       else if (probe === undefined) this.#steer(sample, this.#rebased(sample, this.#baseline), round.peakLoad)
       else this.#judgeProbe(probe, sample, this.#baseline)
       this.#last = sample
-      const periodMillis = periodOf(PROBE_EVERY * this.#baseline.meanMillis)
-      if (now < this.#probeAt) this.#probeAt = (Math.floor(now / periodMillis) + 1) * periodMillis
+      this.#probes.schedule(now, this.#baseline)
     } else this.#growth = Math.min(this.#growth, GROWTH.most / 2)
     this.#limit = clampLimit(this.#limit, this.bounds)
   }
@@ -258,54 +228,29 @@ export class LatencyRule implements LimitRule {
   }
 
   #startRegularProbe(): void {
-    // A client with a longer period takes part in only some of our probes, and these are among them.
-    const isConclusive = this.#probeAt % periodOf(32 * this.#recent.meanMillis) === 0
     const before = this.#last!
-    this.#probeAt = Infinity
     const isUnderStrain = before.load > FULL * this.#limit || this.#delayed || this.#usualErrors.rate > 0.8 * MOST_USUAL
-    if (this.#probe || this.#failing || !isUnderStrain) return
-    const kind = this.#rechecksLeft > 0 ? "recheck" : this.#isBaselineNew && !this.#delayed ? "deep" : "usual"
-    if (kind === "recheck") this.#rechecksLeft--
-    this.#isBaselineNew = false
-    // Delay at a light load is no reason to go lower still, where a few slow calls would stop all others.
-    const load = this.#delayed ? Math.max(before.load, this.#lightLoad) : before.load
-    this.#probe = { limit: PROBE_SHARE[kind] * load, before, isUrgent: false, isConclusive }
-    this.#round = new Round(this.#recent)
+    if (!this.#probe && !this.#failing && isUnderStrain) {
+      // Delay at a light load is no reason to go lower still, where a few slow calls would stop all others.
+      const load = this.#delayed ? Math.max(before.load, this.#lightLoad) : before.load
+      this.#probe = this.#probes.regular(before, load, this.#delayed !== undefined, this.#recent.meanMillis)
+      this.#round = new Round(this.#recent)
+    }
+    this.#probes.dueAt = Infinity
   }
 
   #judgeProbe(probe: Probe, sample: Sample, baseline: Sample): void {
-    const queueing = queueingShare(sample, baseline)
     const target = targetOf(this.#limit, baseline)
-    const isByMean = isMuchSlower(probe.before, baseline)
-    /** The share of an earlier round's latency that has gone with the load. */
-    const curedSince = (earlier: Sample) => {
-      const ratio = sample.meanMillis / earlier.meanMillis
-      const hasMeanFallen = isByMean && ratio < (sample.load / earlier.load) ** 0.3
-      return Math.max(queueingShare(earlier, sample), hasMeanFallen ? 1 - ratio : 0)
-    }
-    const isDelayed = queueing > target / 2 || isMuchSlower(sample, baseline)
-    const isFaster = queueingShare(baseline, sample) > CHANGE / 2 || isMuchSlower(baseline, sample)
-    const isSteady = Math.max(curedSince(this.#last!), queueingShare(sample, this.#last!)) <= CHANGE
-    if (isFaster) this.#isBaselineNew = true
-    else if (!isDelayed && !probe.isUrgent) this.#rechecksLeft = 0
-    if (isFaster || (isDelayed && !isSteady)) {
-      // One lucky round of calls that vary must not set a baseline that no later probe can reach.
-      this.#baseline = blend(baseline, sample, isFaster ? Math.max(0.5, trustInMeans(sample, baseline)) : 0)
-      // What is left of a queue that has begun to drain may be kept up by other clients.
-      const isPrecise = !probe.isUrgent && trustInMeans(baseline, baseline) > 0.5
-      const mayBeShared = curedSince(this.#last!) > 0 && !isPrecise && !(isByMean && queueing < target)
-      const isConclusive = probe.isConclusive && !mayBeShared
-      this.#probe = { ...probe, limit: sample.load / 2, isUrgent: true, isConclusive }
+    const finding = this.#probes.judge(probe, sample, this.#last!, baseline, target)
+    if ("next" in finding) {
+      this.#probe = finding.next
+      this.#baseline = finding.baseline
       return
     }
 
-    const isConclusive = probe.isConclusive || (sample.load <= LONE_LOAD && queueing > NEW_WORK)
-    const isAccepted = isDelayed && isConclusive && (probe.isUrgent || queueing > target)
-    if (isAccepted) {
-      this.#baseline = sample
-      this.#rechecksLeft = queueing > target / 2 ? RECHECKS : 0
-    } else this.#learn(sample, baseline, true)
-    const cured = curedSince(probe.before)
+    const { cured, isAccepted, isDelayed } = finding
+    if (isAccepted) this.#baseline = sample
+    else this.#learn(sample, baseline, true)
     this.#wasDelayCured = cured > CHANGE
     // Every client cuts for a queue that a regular probe emptied, or else those that probed longest would lose their share.
     const wasTooLong = cured > (probe.isUrgent ? CHANGE : target)

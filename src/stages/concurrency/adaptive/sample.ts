@@ -17,6 +17,10 @@ export interface Sample {
   readonly noise: number
 }
 
+/** The least share of latency that counts as a change. */
+export const CHANGE = 0.15
+/** Under this load, calls mostly run alone. */
+export const LONE_LOAD = 2
 /** The variance at which the mean and the fastest call weigh the same. */
 const EVEN_VARIANCE = 0.14
 /** The most variance that a queue adds to a constant latency, by making some calls wait one turn. */
