@@ -3,13 +3,13 @@
  * call waited for a turn of its own, it would wait behind the outer one, and no probe would ever reach the dependency.
  */
 import type { Call } from "../../kernel/call.js"
-import type { Send } from "./traffic.js"
+import { Send } from "./traffic.js"
 
 /** The latest attempt at a dependency of the nearest call around this one that has made one, and is still running. */
 export const sendAround = (call: Call, dependency: object): Send | undefined => {
   for (let outer = call.state.outside.call; outer !== undefined; outer = outer.state.outside.call) {
     if (outer.state.isAnswered) continue
-    for (let send = outer.state.lastSend as Send | undefined; send !== undefined; send = send.earlier) {
+    for (let send = outer.state.lastSend; send instanceof Send; send = send.earlier) {
       if (send.dependency === dependency) return send
     }
   }
@@ -22,6 +22,6 @@ export const inherits = (call: Call, { holder }: Send): boolean =>
 
 export const noteSent = ({ state }: Call, send: Send, dependency: object): void => {
   send.dependency = dependency
-  send.earlier = state.lastSend as Send | undefined
+  send.earlier = state.lastSend
   state.lastSend = send
 }

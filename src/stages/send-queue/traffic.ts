@@ -24,7 +24,7 @@ export class Send extends Ticket {
   trialsLeft: number | undefined = undefined
   /** For nested calls: where it went, its call's turn before it, and the call whose result will end it. */
   dependency: object | undefined = undefined
-  earlier: Send | undefined = undefined
+  earlier: object | undefined = undefined
   holder: SharedState | undefined = undefined
 }
 
@@ -94,7 +94,7 @@ export class Traffic {
   pausedUntil = -Infinity
   /** When a request last made another call, after one that succeeded while others waited. */
   laterStepAt = -Infinity
-  /** Calls whose first attempt has failed since the last success. */
+  /** The calls that have failed in a row, as the outage rule counts them. */
   failedCalls = 0
   /** When an attempt last failed in an outage that held calls back. */
   outageUntil = -Infinity
@@ -156,11 +156,8 @@ export class Traffic {
     this.backlog.ended(this.inFlight)
     const inFlight = send.load / Math.max(1, send.permits)
     if (kind === "failed") this.budget.isAtQuota = isTooMany === true
-    if (kind === "failed" && !send.isRetry) {
-      this.failedCalls++
-      this.budget.forfeit(now)
-    } else if (kind === "succeeded") {
-      this.failedCalls = 0
+    if (kind === "failed" && !send.isRetry) this.budget.forfeit(now)
+    else if (kind === "succeeded") {
       this.lastSuccessAt = now
       if (send.isRetry) this.budget.retryWon(now)
       this.answeredUpTo = Math.max(this.answeredUpTo, send.sentAt)

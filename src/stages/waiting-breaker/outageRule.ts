@@ -26,8 +26,7 @@ const areAlike = (a: Kind, b: Kind | undefined): boolean => a.isRepeatable === b
 
 export class OutageRule implements SendRule {
   isOpen = false
-  /** Calls whose first attempt has failed, and how many of them a later success has cleared. */
-  #failures = 0
+  /** The calls whose failure a later success has cleared. With `failedCalls`, these are all that have failed. */
   #cleared = 0
   #usualRun = 0
   #successes = 0
@@ -133,7 +132,7 @@ export class OutageRule implements SendRule {
     // An attempt that spent its time in our queue had no fair chance, and timeouts among answers show only an overload.
     const silentMillis = now - Math.max(send.sentAt, this.traffic.lastSuccessAt)
     if (kind === "cut" && silentMillis < this.traffic.scaleMillis / 2) return
-    const isFirst = this.#failures === this.#cleared
+    const isFirst = this.traffic.failedCalls === 0
     this.#wasCut = kind === "cut"
     if (isFirst) this.#typicalFailure = { isRepeatable: send.isRepeatable, key: send.key }
     else if (!areAlike(send, this.#typicalFailure)) this.#typicalFailure = undefined
@@ -149,7 +148,7 @@ export class OutageRule implements SendRule {
     // A call counts once, so one that always fails proves nothing.
     if (send.isRetry) return
     if (isFirst) this.#failingSince = send.sentAt
-    this.#failures++
+    this.traffic.failedCalls++
   }
 
   forget(): void {
@@ -181,8 +180,8 @@ export class OutageRule implements SendRule {
 
   #succeeded(send: Send): void {
     // The answer to an attempt that was sent before the run began does not show that the dependency is still up.
-    if (this.#failures > this.#cleared && send.failuresBefore <= this.#cleared && send.sentAt <= this.#failingSince)
-      return
+    const isOlder = send.failuresBefore <= this.#cleared && send.sentAt <= this.#failingSince
+    if (this.traffic.failedCalls > 0 && isOlder) return
     this.#endRun(this.#run, Math.min(++this.#successes, UNUSUAL.among))
     this.#failingSince = send.sentAt
     this.#clear(send.failuresBefore)
@@ -195,9 +194,15 @@ export class OutageRule implements SendRule {
   }
 
   #clear(failures: number): void {
-    this.#cleared = Math.max(this.#cleared, failures)
+    const newly = Math.max(0, failures - this.#cleared)
+    this.#cleared += newly
+    this.traffic.failedCalls -= newly
     this.#failedProbes = this.#unfailedProbes = this.#waited = 0
     this.#setOpen(false)
+  }
+
+  get #failures(): number {
+    return this.#cleared + this.traffic.failedCalls
   }
 
   /** Calls that have failed since the newest success or survivor was sent. */
