@@ -15,20 +15,20 @@ export class Forcing {
   constructor(private readonly policy: PolicyState) {}
 
   follow(force: PolicySpec["force"], stages: Stages): void {
-    const { policy } = this
+    const { orders, trouble } = this.policy
     const [before, forceBefore] = [this.#breakers, this.#inFile]
     this.#breakers = flatten(stages).flatMap((stage) => stage.force ?? [])
     this.#inFile = force
 
     const hasChanged = stateOf(force) !== stateOf(forceBefore)
-    if (hasChanged) policy.forced = stateOf(force)
-    for (const each of this.#breakers) if (hasChanged || !before.includes(each)) each(policy.forced)
+    if (hasChanged) orders.forced = stateOf(force)
+    for (const each of this.#breakers) if (hasChanged || !before.includes(each)) each(orders.forced)
     // A stage that leaves the policy is released, since it keeps its state and may return.
     for (const each of before) if (!this.#breakers.includes(each)) each(undefined)
-    if (hasChanged && policy.forced === undefined) policy.trouble.forget()
+    if (hasChanged && orders.forced === undefined) trouble.forget()
 
     if ((forceBefore === "paused") === (force === "paused")) return
-    const [pause] = policy.pauses
+    const [pause] = orders.pauses
     // A configured policy has `BreakerOpen` among its errors, whatever its stages.
     if (force === "paused") pause.begin(true)
     else pause.end()

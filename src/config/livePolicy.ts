@@ -12,7 +12,7 @@ import { type BlockName, withBlocks } from "../kernel/fileBlocks.js"
 import type { Given } from "../kernel/optionKinds.js"
 import { adoptAll, Engine } from "../kernel/engine.js"
 import { fromEngine, type Policy, stagesOf } from "../kernel/policy.js"
-import type { Pauses } from "../kernel/policyState.js"
+import type { Orders } from "../kernel/policyState.js"
 import { Shadow } from "../kernel/shadow.js"
 import type { Classify } from "../kernel/verdict.js"
 import { sharedParts } from "../stages/standard/fileOrder.js"
@@ -90,7 +90,7 @@ export const makeLivePolicy = (
       switching(() => stages),
       (block) => blocks[block]
     )
-    const engineWith = (classify: Classify | undefined, pauses?: Pauses) =>
+    const engineWith = (classify: Classify | undefined, orders?: Orders) =>
       new Engine(
         [whole],
         {
@@ -103,7 +103,7 @@ export const makeLivePolicy = (
             return repeatable
           }
         },
-        pauses
+        orders
       )
     const engine = engineWith(undefined)
     const forcing = new Forcing(engine.policyState)
@@ -149,12 +149,7 @@ export const makeLivePolicy = (
         }
       })
 
-    const judgedBy: LivePolicy["judgedBy"] = (classify) => {
-      const judged = fromEngine<PolicyError>(engineWith(classify, engine.policyState.pauses))
-      // A reload looks for the latest order in the first policy.
-      const { forceClosed, forceOpen, release } = engine.controls
-      return Object.assign(judged, { forceClosed, forceOpen, release: Effect.zipRight(release, judged.release) })
-    }
+    const judgedBy: LivePolicy["judgedBy"] = (classify) => fromEngine(engineWith(classify, engine.policyState.orders))
 
     const start = yield* prepare(spec, firstStore)
     start()

@@ -26,8 +26,8 @@ export const controlNames = ["health", "forceOpen", "forceClosed", "release", "p
 
 export const controlsOf = (stages: Stages, policy: PolicyState): Controls => {
   const hasBreaker = () => flatten(stages).some(({ force }) => force !== undefined)
-  const force = (state: Forced | undefined) => {
-    policy.forced = state
+  const force = (state?: Forced) => {
+    policy.orders.forced = state
     for (const stage of flatten(stages)) stage.force?.(state)
   }
   // A policy without stages is a test's `Noop`, so forcing it is no defect.
@@ -38,7 +38,7 @@ export const controlsOf = (stages: Stages, policy: PolicyState): Controls => {
     })
   const pausing = (isPaused: boolean) =>
     Effect.suspend(() => {
-      const [own] = policy.pauses
+      const [own] = policy.orders.pauses
       if (own.isOn === isPaused) return Effect.void
       if (isPaused) own.begin(hasBreaker())
       else own.end()
@@ -57,7 +57,7 @@ export const controlsOf = (stages: Stages, policy: PolicyState): Controls => {
     forceOpen: forcing("open"),
     forceClosed: forcing("closed"),
     release: Effect.sync(() => {
-      force(undefined)
+      force()
       policy.trouble.forget()
     }),
     pause: pausing(true),

@@ -12,14 +12,14 @@ import { type Event, isPolicyEvent, type Listener } from "./events.js"
 import { eventStream } from "./eventStream.js"
 import { failureRules } from "./failureRules.js"
 import { type Problem, problemIf } from "./health.js"
-import { type Pauses, type PolicySettings, PolicyState } from "./policyState.js"
+import { type Orders, type PolicySettings, PolicyState } from "./policyState.js"
 import { perform } from "./work.js"
 
 export class Engine extends BareEngine {
   override readonly events: Stream.Stream<Event> = eventsOf(this, isPolicyEvent)
 
-  constructor(stages: Stages, settings: PolicySettings, pauses?: Pauses) {
-    const policyState = new PolicyState(settings, stages.at(-1)?.explain?.().forbidsWaiting === true, pauses)
+  constructor(stages: Stages, settings: PolicySettings, orders?: Orders) {
+    const policyState = new PolicyState(settings, stages.at(-1)?.explain?.().forbidsWaiting === true, orders)
     super(stages, policyState, enterUnlessPaused(stages, policyState), failureRules)
     checkForks()
     watchRequests()

@@ -13,7 +13,7 @@ import { Engine } from "./engine.js"
 import type { TimedOut } from "./errors.js"
 import type { Event } from "./events.js"
 import { Pause } from "./pause.js"
-import { type Pauses, type PolicySettings, PolicyState } from "./policyState.js"
+import { type PolicySettings, PolicyState } from "./policyState.js"
 import { countingRefusals } from "./refusals.js"
 import { scoped, stream } from "./scoped.js"
 import { knownFacts, warnOfUnknownFacts } from "./unknownFacts.js"
@@ -150,6 +150,6 @@ export const combine = <X>(members: ReadonlyArray<Policy<unknown>>, settings: Po
         ? undefined
         : classifiers.reduce((first, second) => (exit) => first(exit) ?? second(exit))
   }
-  const pauses: Pauses = [new Pause(), ...members.flatMap((member) => policyStateOf(member).pauses)]
-  return fromEngine(new Engine(members.flatMap(stagesOf), combined, pauses))
+  const pauses = [new Pause(), ...members.flatMap((member) => policyStateOf(member).orders.pauses)] as const
+  return fromEngine(new Engine(members.flatMap(stagesOf), combined, { pauses }))
 }

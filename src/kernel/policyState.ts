@@ -28,7 +28,13 @@ export interface PolicySettings {
 
 export type Forced = "open" | "closed"
 
-export type Pauses = readonly [Pause, ...Array<Pause>]
+/** What an operator has told a policy. */
+export interface Orders {
+  /** Its own pause, and then those of the policies that it was made of. */
+  readonly pauses: readonly [Pause, ...Array<Pause>]
+  /** The latest order, which a reload passes on to a new breaker. */
+  forced?: Forced | undefined
+}
 
 export class PolicyState {
   readonly name: string
@@ -39,8 +45,6 @@ export class PolicyState {
   readonly trouble: RecentTrouble = new RecentTrouble()
   /** What is asked for its `health`, such as its stages and a server that drains. */
   readonly healthChecks: Set<(now: number) => ReadonlyArray<Problem>> = new Set()
-  /** The latest order, which a reload passes on to a new breaker. */
-  forced: Forced | undefined
   #successes = 0
   /** The latest successes that took long enough to matter to `hungAfterMillis`. */
   readonly #slow: Array<{ readonly millis: number; readonly number: number }> = []
@@ -51,8 +55,7 @@ export class PolicyState {
     readonly settings: PolicySettings,
     /** Whether the last stage is `LoadShed`. It then applies to the limiters of the policies inside the work. */
     readonly shedsItsWork: boolean,
-    /** Its own pause, and then those of the policies that it was made of. */
-    readonly pauses: Pauses = [new Pause()],
+    readonly orders: Orders = { pauses: [new Pause()] },
     /** Whether its calls are the copies that stages in shadow decide on. */
     readonly isShadow: boolean = false
   ) {
@@ -68,8 +71,7 @@ export class PolicyState {
 
   /** A pause that is on. */
   get pause(): Pause | undefined {
-    for (const pause of this.pauses) if (pause.isOn) return pause
-    return undefined
+    return this.orders.pauses.find((pause) => pause.isOn)
   }
 
   recordSuccess(millis: number): void {
