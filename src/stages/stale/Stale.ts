@@ -8,7 +8,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import type { Call, SharedState } from "../../kernel/call.js"
-import { withExit } from "../../kernel/chain.js"
+import { afterwards, withExit } from "../../kernel/chain.js"
 import { isRefusal, originOf } from "../../kernel/errors.js"
 import { checkOf } from "../../kernel/options.js"
 import { isScoped } from "../../kernel/scoped.js"
@@ -84,7 +84,7 @@ export const descriptor = Stage.define({
           reporter.log("warning", "Stale keeps no result that can be read only once; read the body inside the work")
         }
         // An answer such as a 404 says that the earlier result no longer holds.
-        if (isUnfit || exit._tag === "Failure") results.forget(id, askedAt, call.now())
+        if (isUnfit || exit._tag === "Failure") results.forget(id, askedAt)
         else results.store(id, payload, askedAt, call.now())
       }
 
@@ -112,12 +112,14 @@ export const descriptor = Stage.define({
           const id = idOf(call)
           if (id === undefined) return next(call)
           const askedAt = call.now()
-          return withExit(next(call), (exit) => {
+          results.begin(id)
+          const answered = withExit(next(call), (exit) => {
             if (isInterruption(exit) || defectsOf(exit).length > 0) return exit
             const verdict = call.verdict(exit)
             if (verdict === "success") keep(call, id, exit, askedAt)
             return isUnavailable(exit, verdict) ? serve(call, id, exit) : exit
           })
+          return afterwards(answered, () => results.end(id))
         }
       })
     })

@@ -9,31 +9,53 @@ export interface Bounds {
 }
 
 interface Entry {
-  /** A forgotten result leaves an entry without one, so that a slower and older call cannot bring it back. */
-  readonly result: { readonly value: unknown } | undefined
-  readonly askedAt: number
+  readonly value: unknown
   readonly storedAt: number
+}
+
+/** The calls under way for one id, and when the newest of them that has been answered began. */
+interface Readers {
+  count: number
+  answeredUpTo: number
 }
 
 export class Results {
   /** The one stored longest ago first. */
   readonly #entries = new Map<string, Entry>()
+  readonly #readers = new Map<string, Readers>()
 
   constructor(private readonly bounds: () => Bounds) {}
 
-  store(id: string, value: unknown, askedAt: number, now: number): void {
-    this.#set(id, { result: { value }, askedAt, storedAt: now })
+  /** `store` and `forget` are for a call between its `begin` and its `end`. */
+  begin(id: string): void {
+    const readers = this.#readers.get(id) ?? { count: 0, answeredUpTo: -Infinity }
+    readers.count++
+    this.#readers.set(id, readers)
   }
 
-  /** An id without a result gets no entry, or a flood of 404s would push the good results out. */
-  forget(id: string, askedAt: number, now: number): void {
-    if (this.#entries.has(id)) this.#set(id, { result: undefined, askedAt, storedAt: now })
+  end(id: string): void {
+    if (--this.#readers.get(id)!.count === 0) this.#readers.delete(id)
+  }
+
+  store(id: string, value: unknown, askedAt: number, now: number): void {
+    if (!this.forget(id, askedAt)) return
+    this.#entries.set(id, { value, storedAt: now })
+    this.trim(now)
+  }
+
+  /** It does nothing, and returns `false`, if a later call has been answered. */
+  forget(id: string, askedAt: number): boolean {
+    const readers = this.#readers.get(id)!
+    if (askedAt < readers.answeredUpTo) return false
+    readers.answeredUpTo = askedAt
+    this.#entries.delete(id)
+    return true
   }
 
   find(id: string, now: number): { readonly value: unknown; readonly ageMillis: number } | undefined {
     const entry = this.#entries.get(id)
-    if (entry?.result === undefined || this.#isExpired(entry, now)) return undefined
-    return { value: entry.result.value, ageMillis: now - entry.storedAt }
+    if (entry === undefined || this.#isExpired(entry, now)) return undefined
+    return { value: entry.value, ageMillis: now - entry.storedAt }
   }
 
   countAt(now: number): number {
@@ -50,12 +72,5 @@ export class Results {
 
   #isExpired({ storedAt }: Entry, now: number): boolean {
     return now - storedAt > this.bounds().maxAgeMillis
-  }
-
-  #set(id: string, entry: Entry): void {
-    if (entry.askedAt < (this.#entries.get(id)?.askedAt ?? -Infinity)) return
-    this.#entries.delete(id)
-    this.#entries.set(id, entry)
-    this.trim(entry.storedAt)
   }
 }

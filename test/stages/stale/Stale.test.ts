@@ -66,6 +66,14 @@ describe("Stale", () => {
     expect(yield* ask(policy, down)).toBe("Down")
   })
 
+  simulate("keeps no first result that a later answer has contradicted", function* () {
+    const policy = yield* stale
+    const older = yield* Effect.fork(ask(policy, Effect.delay(Effect.succeed(1), 100)))
+    yield* Effect.delay(ask(policy, notFound), 10)
+    yield* Fiber.join(older)
+    expect(yield* ask(policy, down)).toBe("Down")
+  })
+
   simulate("hides no unknown error, defect or interruption", function* () {
     const policy = yield* stale
     yield* ask(policy, Effect.succeed(1))
