@@ -1,6 +1,7 @@
 import { Effect, type Scope, Stream } from "effect"
-import { Balancer, Policy, Retry, Timeout } from "effect-resilience"
+import { Auto, Balancer, Policy, Retry, Timeout } from "effect-resilience"
 import { Dns } from "effect-resilience/node"
+import { PromisePolicy } from "effect-resilience/promise"
 
 interface Connection {
   readonly isOpen: boolean
@@ -17,6 +18,14 @@ export const makeUsers = Effect.gen(function* () {
   const balancer = yield* Balancer.make({ name: "users", endpoints: ["http://10.0.0.1", "http://10.0.0.2"] })
   return { get: (id: string) => policy(balancer.use((baseUrl) => fetchUser(baseUrl, id))) }
 })
+// #endregion
+
+// #region promise
+const fetchFromUsers = PromisePolicy.make(Auto.make({ timeout: "2 seconds" })).fetchWith({
+  balancer: Balancer.make({ endpoints: ["http://10.0.0.1", "http://10.0.0.2"] })
+})
+
+export const getUser = (id: number) => fetchFromUsers(`/users/${id}`)
 // #endregion
 
 // #region changes

@@ -4,19 +4,22 @@
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
+import * as Predicate from "effect/Predicate"
 import * as Random from "effect/Random"
 import type { Call, Restore } from "../../kernel/call.js"
 import { afterwards } from "../../kernel/chain.js"
 import { judgePart } from "../../kernel/classify.js"
 import { contextOf } from "../../kernel/context.js"
+import { at } from "../../kernel/diagnosis/chain.js"
 import { NoEndpoint } from "../../kernel/errors.js"
 import { verdictForAllKeys } from "../../kernel/keyLimit.js"
 import { gauges, type Update } from "../../kernel/metrics.js"
 import { checkKey } from "../../kernel/options.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import type { Standalone } from "../../kernel/standalone.js"
-import { countsAgainst, errorOf, payloadOf, provesNotDone } from "../../kernel/verdict.js"
-import type { EndpointPool, Assignment, Result } from "./endpointPool.js"
+import { countsAgainst, errorOf, isInterruption, payloadOf, provesNotDone } from "../../kernel/verdict.js"
+import type { Result } from "./costs.js"
+import type { EndpointPool, Assignment } from "./endpointPool.js"
 import type { Membership, Opened } from "./membership.js"
 import { hashOf, homeOf } from "./sticky.js"
 import { noteTried, triedByOtherAttempts } from "./tried.js"
@@ -25,6 +28,13 @@ import { noteTried, triedByOtherAttempts } from "./tried.js"
 export interface StickyCall {
   readonly _tag: "StickyCall"
   readonly result: "home" | "away"
+}
+
+/** For a result with the verdict `success`. */
+const answerIn = (exit: Exit.Exit<unknown, unknown>): Result => {
+  if (exit._tag === "Failure") return "rejection"
+  const status = Predicate.hasProperty(exit.value, "headers") ? at(exit.value, "status") : undefined
+  return typeof status === "number" && status >= 400 ? "rejection" : "success"
 }
 
 export class Dispatcher<Endpoint> {
@@ -58,7 +68,7 @@ export class Dispatcher<Endpoint> {
           if (avoid !== undefined) unwanted.push(...this.pool.members.filter(({ value }) => avoid(value.endpoint)))
           const key = this.isSticky ? (checkKey("balancer.use", ownKey) ?? call.key) : undefined
           const hash = key === undefined ? undefined : hashOf(key)
-          const member = this.pool.choose(now, random, unwanted, hash)
+          const member = this.pool.choose(now, random, unwanted, hash, call.remainingMillis())
           if (member === undefined) return this.#refuse(call, now)
           noteTried(enclosing, member)
           if (hash !== undefined) {
@@ -90,12 +100,20 @@ export class Dispatcher<Endpoint> {
     const spansPause = call.wasPausedSince(startedAt)
     assignment.member.turnsAway = countsAgainst(verdict) && provesNotDone(errorOf(exit))
     // A pause of this process can make a call time out, but not make an endpoint turn it away.
-    const isFailure = countsAgainst(verdict) && (!spansPause || assignment.member.turnsAway)
-    const result = verdict === "success" ? "success" : isFailure ? "failure" : "unknown"
-    this.pool.answer(assignment, now, result, spansPause)
-    if (result === "success" && !spansPause) this.stage.policyState.recordSuccess(now - startedAt)
+    const hasHung =
+      isInterruption(exit) &&
+      !call.isPacedByCaller &&
+      this.pool.showsHang(assignment, now, call.state.policy.hungAfterMillis())
+    const isFailure = (countsAgainst(verdict) || hasHung) && (!spansPause || assignment.member.turnsAway)
+    const result = verdict === "success" ? answerIn(exit) : isFailure ? "failure" : "unknown"
+    if (this.pool.answer(assignment, now, result, spansPause)) {
+      const endpoint = assignment.member.value.label
+      this.stage.reporter.announce({ _tag: "EndpointRestored", endpoint })
+      this.stage.reporter.log("info", `endpoint ${endpoint} is back`)
+    }
+    if (verdict === "success" && !spansPause) this.stage.policyState.recordSuccess(now - startedAt)
     // `whenReleased` would give the verdict on the enclosing attempt, of which this use may be only a part.
-    const open = call.state.openResultOf(payloadOf(exit)) ?? (result === "success" ? call.held : undefined)
+    const open = call.state.openResultOf(payloadOf(exit)) ?? (verdict === "success" ? call.held : undefined)
     if (open === undefined) this.#release(assignment, now, result)
     else
       open.onRelease(() => this.#release(assignment, call.now(), open.lateVerdict === undefined ? result : "failure"))
@@ -104,17 +122,13 @@ export class Dispatcher<Endpoint> {
   #release(assignment: Assignment<Opened<Endpoint>>, now: number, result: Result): void {
     const { reporter } = this.stage
     const { member } = assignment
-    const change = this.pool.release(assignment, now, result)
+    const isEjected = this.pool.release(assignment, now, result)
     const endpoint = member.value.label
     this.#showInFlight(--this.#inFlight)
     if (member.pending === 0) member.value.release?.()
-    if (change === "ejected") {
-      const forMillis = Math.round(member.ejectedUntil - now)
-      reporter.announce({ _tag: "EndpointEjected", endpoint, forMillis })
-      reporter.log("warning", `ejected endpoint ${endpoint} for ${Duration.format(forMillis)}`)
-    } else if (change === "restored") {
-      reporter.announce({ _tag: "EndpointRestored", endpoint })
-      reporter.log("info", `endpoint ${endpoint} is back`)
-    }
+    if (!isEjected) return
+    const forMillis = Math.round(member.ejectedUntil - now)
+    reporter.announce({ _tag: "EndpointEjected", endpoint, forMillis })
+    reporter.log("warning", `ejected endpoint ${endpoint} for ${Duration.format(forMillis)}`)
   }
 }

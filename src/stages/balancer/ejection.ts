@@ -26,7 +26,7 @@ export class Ejection {
   ) {}
 
   isFailing(member: Member<unknown>, failures = member.failures): boolean {
-    return member.onProbation || failures >= this.settings.consecutiveFailures
+    return failures >= this.settings.consecutiveFailures
   }
 
   /** Whether it keeps failing, and has failed again since it last returned from an ejection. */
@@ -48,6 +48,14 @@ export class Ejection {
     member.generation++
     member.failureRate = 0
     member.latency.forget()
+    return true
+  }
+
+  /** Ends a probation, if there is one. Until a call ends well too, one failure ejects it again. */
+  restore(member: Member<unknown>, now: number): boolean {
+    if (!member.onProbation) return false
+    member.onProbation = false
+    member.ejectedUntil = Math.min(member.ejectedUntil, now)
     return true
   }
 

@@ -1,41 +1,23 @@
 /**
  * The endpoints of a balancer and the choice among them: the cheaper of two drawn at random (Mitzenmacher's power of
- * two choices), weighted against those that fail some calls.
+ * two choices).
  */
 import { Member, PLAIN, type Placement } from "./member.js"
-import { chanceOfFirst, drawTwo, drawTwoByWeight, leastBy } from "./draw.js"
+import { Costs, type CostSettings, type Result } from "./costs.js"
+import { drawTwo, drawTwoByWeight, leastBy } from "./draw.js"
 import { Ejection, type EjectionSettings } from "./ejection.js"
 import { firstWithRoom } from "./sticky.js"
 
-export interface PoolSettings {
-  readonly load: "peak-ewma" | "pending"
-  readonly decayMillis: number
+export interface PoolSettings extends CostSettings {
   readonly limit: number
   readonly ejection: EjectionSettings
 }
 
-export type Result = "success" | "failure" | "unknown"
-
-/**
- * An estimate ages by the clock or by calls, whichever is slower. On the clock alone, a quiet balancer would forget
- * between two calls which endpoint is slow. One time constant is this many calls for each endpoint.
- */
-const ROUNDS_TO_DECAY = 10
-/** Estimates closer than this count as equal, or the worst of several alike endpoints would get no calls at all. */
-const ALIKE = 1.25
-/** How much slower an endpoint is made to look when it keeps failing and cannot be ejected. */
-const FAILING_PENALTY = 10
-const SMOOTHING = 0.05
-/** The weight of one call in an endpoint's failure rate. */
-const FAILURE_SMOOTHING = 0.03
-/**
- * An endpoint's health is its success rate to this power. A power of 1 would only cancel what quick failures save it in
- * pending calls, and leave it its full share.
- */
-const FAILURE_POWER = 6
-const LEAST_HEALTH = 0.01
 /** Sticky calls keep off an endpoint that is down and cannot be ejected, until this long after its last failure. */
 const AVOID_DOWN_MILLIS = 1000
+
+/** While an endpoint is strained, a call goes to the one unused longest, after so much time and so many other calls. */
+const UNUSED = { millis: 500, calls: 10 }
 
 /** One call on one endpoint. */
 export interface Assignment<T> {
@@ -50,17 +32,17 @@ export class EndpointPool<T> {
   readonly #isReady: (value: T) => boolean
   readonly #tierSizes = new Map<number, number>()
   readonly #ejection: Ejection
+  readonly #costs: Costs
   /** How many endpoints have a weight other than 1. */
   #weighted = 0
-  #calls = 0
-  /** A moving mean of the logarithms of the estimates that successes leave. */
-  #meanLogMillis: number | undefined
+  #triedUnused = { at: -Infinity, call: 0 }
 
   constructor(
     readonly settings: PoolSettings,
     isReady: (value: T) => boolean
   ) {
     this.#isReady = isReady
+    this.#costs = new Costs(settings, this.#members)
     this.#ejection = new Ejection(settings.ejection, this.#members, this.#tierSizes)
   }
 
@@ -110,7 +92,40 @@ export class EndpointPool<T> {
    * oldest first, those to avoid; when no other is ready, the one tried longest ago is chosen. `key` is the hash of a
    * sticky call's key.
    */
-  choose(now: number, random: number, tried: ReadonlyArray<unknown>, key?: number): Member<T> | undefined {
+  choose(
+    now: number,
+    random: number,
+    tried: ReadonlyArray<unknown>,
+    key?: number,
+    remainingMillis = Infinity
+  ): Member<T> | undefined {
+    const best = this.#best(now, random, tried, key, remainingMillis)
+    if (best === undefined || tried.length > 0 || !best.strain.isHighFor(remainingMillis)) return best
+    return this.#unusedBeside(best, now, key !== undefined || this.#weighted > 0) ?? best
+  }
+
+  /**
+   * An endpoint that is ejected or looks slow may be well again, and is missed most when the others queue. Where a key or
+   * a weight has placed the call, only an ejected one is tried.
+   */
+  #unusedBeside({ tier }: Member<T>, now: number, isPlaced: boolean): Member<T> | undefined {
+    if (now - this.#triedUnused.at < UNUSED.millis || this.#costs.calls - this.#triedUnused.call < UNUSED.calls)
+      return undefined
+    const [unused] = leastBy(this.#members, (member) => {
+      const isLeftOut = member.tier <= tier && (!isPlaced || now < member.ejectedUntil)
+      return isLeftOut && this.#availabilityOf(member) === "ready" ? member.lastStartAt : Infinity
+    })
+    this.#triedUnused = { at: now, call: this.#costs.calls }
+    return unused
+  }
+
+  #best(
+    now: number,
+    random: number,
+    tried: ReadonlyArray<unknown>,
+    key: number | undefined,
+    remainingMillis: number
+  ): Member<T> | undefined {
     if (this.#members.length === 0) return undefined
     const rankOf = (member: Member<T>) =>
       this.statusOf(member, now) === "ready" ? this.#rank(member, now, tried) : Infinity
@@ -118,7 +133,7 @@ export class EndpointPool<T> {
     if (key === undefined && this.#tierSizes.size <= 1) {
       // As a rule two draws settle it, however many endpoints there are.
       const [first, second, left] = this.#drawTwo(this.#members, random)
-      if (rankOf(first) === 0 && rankOf(second) === 0) return this.#cheaper(first, second, now, left)
+      if (rankOf(first) === 0 && rankOf(second) === 0) return this.#costs.cheaper(first, second, now, left)
       rest = left
     }
     if (this.#needsEjected(now, tried.length > 0)) {
@@ -132,7 +147,8 @@ export class EndpointPool<T> {
       this.#ejection.isDown(member) && now - member.lastFailureAt < AVOID_DOWN_MILLIS
     return firstWithRoom(
       leastBy(candidates, (member) => Number(isAvoided(member))),
-      key
+      key,
+      remainingMillis
     )
   }
 
@@ -156,7 +172,7 @@ export class EndpointPool<T> {
   #chooseAmong(candidates: ReadonlyArray<Member<T>>, now: number, random: number): Member<T> | undefined {
     if (candidates.length === 0) return undefined
     const [first, second, rest] = this.#drawTwo(candidates, random)
-    return this.#cheaper(first, second, now, rest)
+    return this.#costs.cheaper(first, second, now, rest)
   }
 
   #drawTwo(members: ReadonlyArray<Member<T>>, random: number): readonly [Member<T>, Member<T>, number] {
@@ -165,108 +181,58 @@ export class EndpointPool<T> {
 
   start(member: Member<T>, now: number, key?: number): Assignment<T> {
     member.countPending(1, key)
-    if (member.unanswered++ === 0) {
-      member.idleAge = this.#age(member, now)
-      this.#mark(member, now)
-    }
-    this.#calls++
+    this.#costs.started(member, now)
     member.lastStartAt = now
+    member.silentSince ??= now
     return { member, startedAt: now, generation: member.generation, key }
   }
 
-  /** Notes a call's answer. Its latency counts unless it `spansPause` of this process. */
-  answer({ generation, member, startedAt }: Assignment<T>, now: number, result: Result, spansPause = false): void {
-    if (generation === member.generation && !spansPause) this.#sample(member, now - startedAt, now, result)
-    member.unanswered--
-    this.#mark(member, now)
+  /** Notes a call's answer, and says whether that restored its endpoint. Its latency counts unless it `spansPause`. */
+  answer({ generation, member, startedAt }: Assignment<T>, now: number, result: Result, spansPause = false): boolean {
+    const [isCurrent, isGood] = [generation === member.generation, result === "success" || result === "rejection"]
+    // What failures have added to the estimate says nothing of an endpoint that is back.
+    if (isCurrent && isGood && this.#ejection.isFailing(member)) member.latency.forget()
+    if (isCurrent && !spansPause) this.#measure(member, now - startedAt, now, result)
+    if (isGood) member.silentSince = undefined
+    this.#costs.answered(member, now)
+    return isCurrent && isGood && this.#ejection.restore(member, now)
   }
 
-  /** Ends a call that has been answered, and says what that changed. */
-  release({ generation, key, member }: Assignment<T>, now: number, result: Result): "ejected" | "restored" | undefined {
+  #measure(member: Member<T>, millis: number, now: number, result: Result): void {
+    if (result === "success" || millis > (this.#costs.typicalMillis ?? Infinity)) member.strain.add(millis, now)
+    const keepsFailing = result === "failure" && this.#ejection.isFailing(member, member.failures + 1)
+    this.#costs.measured(member, millis, now, result, keepsFailing)
+  }
+
+  /** Ends a call that has been answered, and says whether that ejected its endpoint. */
+  release({ generation, key, member }: Assignment<T>, now: number, result: Result): boolean {
     member.countPending(-1, key)
-    if (generation !== member.generation || result === "unknown") return undefined
-    member.failures = result === "success" ? 0 : member.failures + 1
-    member.failureRate += FAILURE_SMOOTHING * ((result === "failure" ? 1 : 0) - member.failureRate)
-    if (result === "failure") {
-      member.lastFailureAt = now
-      return this.#ejection.ejectIfFailing(member, now) ? "ejected" : undefined
-    }
-    if (!member.onProbation) return undefined
-    member.onProbation = false
-    member.ejectedUntil = Math.min(member.ejectedUntil, now)
-    return "restored"
+    if (generation !== member.generation || result === "unknown") return false
+    member.failures = result === "failure" ? member.failures + 1 : 0
+    this.#costs.released(member, result)
+    if (result !== "failure") return false
+    member.lastFailureAt = now
+    return this.#ejection.ejectIfFailing(member, now)
   }
 
-  /** A busy endpoint's estimate does not fade, and is at least the time for which it has answered nothing. */
+  /**
+   * Whether a call that its caller has left shows a hang all the same. Callers that always leave early would otherwise
+   * keep a tier or a key on an endpoint that answers nothing.
+   */
+  showsHang({ member, startedAt }: Assignment<T>, now: number, hungAfterMillis: number): boolean {
+    const isOverdue = now - startedAt > 2 * (this.#costs.typicalMillis ?? 0)
+    return isOverdue && now - (member.silentSince ?? now) > hungAfterMillis
+  }
+
   latencyOf(member: Member<T>, now: number): number | undefined {
-    if (member.unanswered === 0) return member.latency.read(this.#age(member, now))
-    const estimate = member.latency.read(0)
-    return estimate === undefined ? undefined : Math.max(estimate, now - member.markedAt)
+    return this.#costs.latencyOf(member, now)
   }
 
   /** Lower is better: 0 for an endpoint with nothing against it. */
   #rank(member: Member<T>, now: number, tried: ReadonlyArray<unknown>): number {
     const isBeingProbed =
-      member.onProbation && member.pending > 0 && now - member.lastStartAt < this.settings.ejection.baseMillis
+      member.onProbation && member.unanswered > 0 && now - member.lastStartAt < this.settings.ejection.baseMillis
     const recency = tried.lastIndexOf(member) + 1
     return recency === 0 && isBeingProbed ? 0.5 : recency
-  }
-
-  #cheaper(first: Member<T>, second: Member<T>, now: number, random: number): Member<T> {
-    let ratio = 1
-    if (this.settings.load === "peak-ewma") {
-      const firstMillis = this.latencyOf(first, now)
-      const secondMillis = this.latencyOf(second, now)
-      if (firstMillis !== undefined && secondMillis !== undefined) ratio = firstMillis / secondMillis
-      else if (first.pending === second.pending) return firstMillis === undefined ? first : second
-      // Until it has answered once, an endpoint gets no second call while a known one can take it.
-      else if (firstMillis !== undefined && second.pending > 0) return first
-      else if (secondMillis !== undefined && first.pending > 0) return second
-      if (ratio < ALIKE && ratio > 1 / ALIKE) ratio = 1
-    }
-    const healthRatio = this.#healthOf(first, now) / this.#healthOf(second, now)
-    if (first.weight !== second.weight)
-      return random < chanceOfFirst(first, second, ratio, healthRatio) ? first : second
-    const loadRatio = (ratio * (first.pending + 1)) / (second.pending + 1)
-    // At light traffic most pairs tie. Always taking the better one would shut an endpoint out for a single failure.
-    if (loadRatio === 1 && healthRatio !== 1) return random < healthRatio / (1 + healthRatio) ? first : second
-    return loadRatio <= healthRatio ? first : second
-  }
-
-  #healthOf(member: Member<T>, now: number): number {
-    return member.failureRate === 0
-      ? 1
-      : Math.max(LEAST_HEALTH, (1 - this.#failureRateOf(member, now)) ** FAILURE_POWER)
-  }
-
-  /** It fades with time and traffic, so that an endpoint that has healed wins its share back. */
-  #failureRateOf(member: Member<T>, now: number): number {
-    return member.failureRate * Math.exp(-this.#age(member, now, 1 / FAILURE_SMOOTHING))
-  }
-
-  #sample(member: Member<T>, millis: number, now: number, result: Result): void {
-    let sample = millis
-    if (result !== "success") {
-      // A quick failure or refusal must not lower the estimate, or the worst endpoint would attract calls.
-      if (this.#meanLogMillis === undefined) return
-      const penalty =
-        result === "failure" && this.#ejection.isFailing(member, member.failures + 1) ? FAILING_PENALTY : 1
-      sample = Math.max(millis, member.latency.read(member.idleAge) ?? 0, penalty * Math.exp(this.#meanLogMillis))
-    }
-    const estimate = Math.log(member.latency.record(sample, member.idleAge, this.#age(member, now)))
-    member.idleAge = 0
-    const mean = this.#meanLogMillis ?? estimate
-    if (result === "success") this.#meanLogMillis = mean + SMOOTHING * (estimate - mean)
-  }
-
-  #age(member: Member<T>, now: number, roundsToDecay = ROUNDS_TO_DECAY): number {
-    const rounds = (this.#calls - member.markedAtCall) / Math.max(1, this.#members.length)
-    return Math.min((now - member.markedAt) / this.settings.decayMillis, rounds / roundsToDecay)
-  }
-
-  #mark(member: Member<T>, now: number): void {
-    if (member.failureRate > 0) member.failureRate = this.#failureRateOf(member, now)
-    member.markedAt = now
-    member.markedAtCall = this.#calls
   }
 }

@@ -2,6 +2,7 @@
  * What a balancer knows about one endpoint.
  */
 import { PeakEwma } from "./peakEwma.js"
+import { Strain } from "./strain.js"
 
 /** What an endpoint's options say of it. */
 export interface Placement {
@@ -20,6 +21,8 @@ export class Member<T> {
   readonly pendingByKey: Map<number, number> = new Map()
   /** Calls that have not been answered. */
   unanswered = 0
+  /** The start of the first call since it last answered one. */
+  silentSince: number | undefined
   /** Failures in a row. */
   failures = 0
   lastFailureAt = -Infinity
@@ -30,12 +33,13 @@ export class Member<T> {
   /** Recent ejections. Each lasts longer than the one before. */
   ejections = 0
   ejectedUntil = -Infinity
-  /** From an ejection until the next success. One failure then ejects it again. */
+  /** From an ejection until its next good answer. It gets one call at a time meanwhile. */
   onProbation = false
   /** Counts all ejections, so that a call that began before one cannot cause another. */
   generation = 0
   lastStartAt = -Infinity
   readonly latency: PeakEwma = new PeakEwma()
+  readonly strain: Strain = new Strain()
   /** When it last answered or stopped being idle, on the clock and in the pool's calls. */
   markedAt = 0
   markedAtCall = 0

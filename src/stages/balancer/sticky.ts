@@ -44,14 +44,22 @@ export const homeOf = <T>(members: ReadonlyArray<Member<T>>, key: number): Membe
     key
   )
 
-/** The least loaded of the candidates is never overfull, so there is a result unless there is no candidate. */
-export const firstWithRoom = <T>(candidates: ReadonlyArray<Member<T>>, key: number): Member<T> | undefined => {
+/**
+ * The least loaded of the candidates is never overfull, so there is a result unless there is no candidate. Where the
+ * latency threatens the deadline, two calls make a key hot.
+ */
+export const firstWithRoom = <T>(
+  candidates: ReadonlyArray<Member<T>>,
+  key: number,
+  remainingMillis: number
+): Member<T> | undefined => {
   if (candidates.length === 1) return candidates[0]
   const allPending = candidates.reduce((sum, { pending }) => sum + pending, 0)
   const allWeight = candidates.reduce((sum, { weight }) => sum + weight, 0)
-  const isOverfull = ({ pending, pendingByKey, weight }: Member<T>) => {
+  const isOverfull = ({ latency, pending, pendingByKey, weight }: Member<T>) => {
     const asOthers = ((allPending - pending) / (allWeight - weight)) * weight
-    const isHot = (pendingByKey.get(key) ?? 0) >= HOT_CALLS
+    const mayBeLate = (latency.read(0) ?? 0) > remainingMillis / 2
+    const isHot = (pendingByKey.get(key) ?? 0) >= (mayBeLate ? 2 : HOT_CALLS)
     return pending > (isHot ? HOT_FACTOR * asOthers : STALLED_FACTOR * asOthers + STALLED_CALLS)
   }
   return nearest(

@@ -115,6 +115,7 @@ export const uses: Record<string, Record<string, (value, world) => Effect.Effect
   "auto.ts": { importAll: (importAll) => Effect.map(importAll([1, 2, 3]), (all) => expect(all).toHaveLength(3)) },
   "balancer.ts": {
     makeUsers: (make) => Effect.flatMap(make, (users) => gives("user 7", users.get("7"))),
+    getUser: (getUser) => resolves("ok", async () => (await getUser(7)).json()),
     Users: (Users) => Effect.flatMap(Users, (users) => gives("user 7", users.get("7"))),
     replicas: (make) =>
       Effect.flatMap(make, (all) =>
