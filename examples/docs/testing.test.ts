@@ -1,15 +1,15 @@
 import { HttpClient } from "@effect/platform"
+import { HttpClientPolicy } from "effect-resilience/http"
+// #region fake
 import { expect, it } from "@effect/vitest"
 import { Data, Effect, Exit } from "effect"
 import { Backoff, Policy, Retry, Timeout } from "effect-resilience"
-import { HttpClientPolicy } from "effect-resilience/http"
 import { Chaos, Fake, FakeHttpClient, Simulation, Timeline } from "effect-resilience/testing"
 
 class BankDown extends Data.TaggedError("BankDown") {
   readonly transient = true
 }
 
-// #region fake
 class Payments extends Policy.Service<Payments>()("Payments", [
   Retry.make({ times: 5, backoff: Backoff.fixed("100 millis") }),
   Timeout.make("2 seconds")
