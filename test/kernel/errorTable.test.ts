@@ -45,7 +45,12 @@ rows("a database's error", [
   ["MySQL's lock timeout", "transient", error({ code: "ER_LOCK_WAIT_TIMEOUT", sqlState: "HY000" })],
   ["MySQL's NOWAIT", "transient", error({ code: "ER_LOCK_NOWAIT", sqlState: "HY000" })],
   ["Kysely's missing row", "success", new (class NoResultError extends Error {})()],
-  ["a busy Redis", "transient, proof", error({ name: "ReplyError" }, "BUSY Redis is busy running a script.")],
+  ["a busy Redis", "transient, proof", error({ name: "SimpleError" }, "BUSY Redis is busy running a script.")],
+  [
+    "a replica through ioredis, which may have resent",
+    "transient",
+    error({ name: "ReplyError" }, "READONLY You can't")
+  ],
   ["a Redis script's own error", "failure", error({ name: "ReplyError" }, "BUSY order 7")],
   ["MongoDB's slow replication", "transient", mongo(64)],
   ["MySQL's missing value", "success", error({ code: "ER_BAD_NULL_ERROR", sqlState: "23000" })],

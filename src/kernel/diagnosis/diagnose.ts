@@ -21,12 +21,15 @@ export interface Diagnosis {
   readonly isAsked?: boolean
   /** The dependency is well, and preferred another transaction. */
   readonly isConflict?: boolean
+  /** A connection that had been open was lost. */
+  readonly isLost?: boolean
 }
 
 const meanings: Readonly<Record<Kind, Diagnosis>> = {
   unsent: { verdict: "transient", isProof: true },
   conflict: { verdict: "transient", isProof: true, isConflict: true },
   transient: { verdict: "transient" },
+  lost: { verdict: "transient", isLost: true },
   answer: { verdict: "success" },
   unknownHost: { verdict: "failure", isProof: true },
   spent: { verdict: "failure" },

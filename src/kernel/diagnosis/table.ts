@@ -15,6 +15,8 @@ export type Kind =
   | "conflict"
   /** Another attempt may succeed, and this one may have taken effect. */
   | "transient"
+  /** The same, on a connection that had been open. It may have died long before, idle in a pool. */
+  | "lost"
   /** A healthy dependency said no. */
   | "answer"
   /** The host's name does not exist, so nothing was sent. */
@@ -97,6 +99,12 @@ const mongoLabelsOf = (link: Link): unknown => {
   return Array.isArray(labels) ? labels.join() : undefined
 }
 
+const redisRefusals = [
+  /^(LOADING|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|READONLY) /,
+  /^BUSY \w+ is busy/,
+  "ERR max number of clients reached"
+]
+
 /** These rows say more than the HTTP status that their errors may also have, so they are read before it. */
 export const rowsBeforeStatus: ReadonlyArray<Row> = [
   // OpenAI and the APIs that follow it
@@ -128,14 +136,15 @@ export const rowsBeforeStatus: ReadonlyArray<Row> = [
       /^Stream isn't writeable and enableOfflineQueue/, // ioredis
       /client error \(Connect\).*(Connection (refused|timed out)|unreachable|No route to host)/ // Deno
     ],
+    lost: [
+      /^(Connection terminated unexpectedly|Client has encountered a connection error and is not queryable)$/, // pg
+      "Can't add new command when connection is in closed state" // mysql2
+    ],
     transient: [
       /^Knex: Timeout acquiring a connection/,
       // pg
       "timeout exceeded when trying to connect",
-      /^Connection terminated( unexpectedly| due to connection timeout)?$/,
-      /^(timeout expired|Query read timeout|Client has encountered a connection error and is not queryable)$/,
-      // mysql2
-      "Can't add new command when connection is in closed state",
+      /^(Connection terminated( due to connection timeout)?|timeout expired|Query read timeout)$/,
       // ioredis
       /^(Connection is closed\.|Command timed out|Command aborted due to connection close)$/,
       /^(None of startup nodes is available|Cluster isn't ready|Failed to refresh slots cache)/,
@@ -179,7 +188,8 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
     read: sqlStateOf,
     unsent: ["08001", "08004", "53300", "57P03"],
     conflict: ["40001", "40P01", "55P03"],
-    transient: ["08000", "08003", "08006", "08007", "25P03", "40003", "53200", "57014", "57P01", "57P02", "57P05"],
+    lost: ["08003", "08006", "57P01", "57P05"],
+    transient: ["08000", "08007", "25P03", "40003", "53200", "57014", "57P02"],
     answer: [/^2[23]...$/, "45000", "P0001", "P0002"]
   },
   {
@@ -191,6 +201,7 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
     read: (link) => at(link, "code"),
     unsent: unsentCodes,
     unknownHost: ["ENOTFOUND"],
+    lost: ["ECONNRESET", "EPIPE", "UND_ERR_SOCKET"],
     transient: [
       ...lostCodes,
       "TimeoutError" // gaxios
@@ -215,17 +226,17 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
     read: (link) => at(link, "code"),
     unsent: [/^ER_(CON_COUNT_ERROR|TOO_MANY_USER_CONNECTIONS)$/, "POOL_NONEONLINE"],
     conflict: ["ER_LOCK_DEADLOCK", /^SQLITE_(BUSY|LOCKED)/],
+    lost: ["PROTOCOL_CONNECTION_LOST", "ER_CLIENT_INTERACTION_TIMEOUT"],
     transient: [
-      /^POOL_(CONNLIMIT|ENQUEUELIMIT)$/,
-      /^PROTOCOL_(CONNECTION_LOST|SEQUENCE_TIMEOUT)$/,
-      /^ER_(LOCK_(WAIT_TIMEOUT|NOWAIT)|QUERY_(TIMEOUT|INTERRUPTED)|SERVER_SHUTDOWN|CLIENT_INTERACTION_TIMEOUT)$/
+      /^(POOL_(CONNLIMIT|ENQUEUELIMIT)|PROTOCOL_SEQUENCE_TIMEOUT)$/,
+      /^ER_(LOCK_(WAIT_TIMEOUT|NOWAIT)|QUERY_(TIMEOUT|INTERRUPTED)|SERVER_SHUTDOWN)$/
     ],
     answer: [/^ER_(DUP_ENTRY|CHECK_CONSTRAINT_VIOLATED|NO_REFERENCED_ROW|ROW_IS_REFERENCED)/, /^SQLITE_CONSTRAINT/]
   },
   {
     read: (link) => (has(link, "errno") ? at(link, "code") : undefined),
     unsent: ["CONNECT_TIMEOUT"],
-    transient: ["CONNECTION_CLOSED"]
+    lost: ["CONNECTION_CLOSED"]
   },
   // node:sqlite
   {
@@ -242,7 +253,8 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
   },
   {
     read: fieldOf(/^(Request|Connection)Error$/, "code"),
-    transient: ["ETIMEOUT", "ECONNCLOSED"],
+    lost: ["ECONNCLOSED"],
+    transient: ["ETIMEOUT"],
     aborted: ["ECANCEL"],
     retryable: ["ESOCKET"]
   },
@@ -250,7 +262,8 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
     read: (link) => (has(link, "clientVersion") ? (at(link, "errorCode") ?? at(link, "code")) : undefined), // Prisma
     unsent: ["P1001", "P2037"],
     conflict: ["P2034"],
-    transient: ["P1002", "P1008", "P1017", "P2024"],
+    lost: ["P1017"],
+    transient: ["P1002", "P1008", "P2024"],
     answer: [/^P20(0[0-4]|11|1[45]|18|20|25)$/]
   },
   // MongoDB
@@ -266,14 +279,11 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
     transient: [6, 7, 50, 64, 89, 91, 112, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436],
     answer: [121, 11000]
   },
-  // Redis's replies, through ioredis and node-redis
+  // Redis's replies. After a lost reply, ioredis sends the command again by itself, so its errors prove nothing.
+  { read: fieldOf(/^ReplyError$/, "message"), transient: redisRefusals },
   {
     read: fieldOf(/^(ReplyError|ErrorReply|SimpleError)$/, "message"),
-    unsent: [
-      /^(LOADING|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|READONLY) /,
-      /^BUSY \w+ is busy/,
-      "ERR max number of clients reached"
-    ],
+    unsent: redisRefusals,
     answer: [/^(WRONGTYPE|BUSYGROUP|BUSYKEY|NOGROUP|NOSCRIPT) /, /^ERR (no such key|value is not)/]
   },
   {

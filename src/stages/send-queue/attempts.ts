@@ -3,6 +3,8 @@
  */
 import type * as Exit from "effect/Exit"
 import type { Call } from "../../kernel/call.js"
+import { causeChain } from "../../kernel/diagnosis/chain.js"
+import { diagnose } from "../../kernel/diagnosis/diagnose.js"
 import { originOf } from "../../kernel/errors.js"
 import { isTooMany } from "../../kernel/keyLimit.js"
 import { waitAskedBy } from "../../kernel/pushback.js"
@@ -39,5 +41,6 @@ export const endingOf = (
   // A wait that a call inside the work was asked for speaks of another dependency.
   const askedMillis = waitAskedBy(call, exit)
   if (askedMillis === Infinity) return { kind: "failed", millis, isFault, retryAfterMillis: 0 }
-  return { kind: "failed", millis, isFault, retryAfterMillis: askedMillis, isTooMany: isTooMany(exit) }
+  const isLost = causeChain(errorOf(exit)).some((link) => diagnose(link)?.isLost === true)
+  return { kind: "failed", millis, isFault, retryAfterMillis: askedMillis, isTooMany: isTooMany(exit), isLost }
 }

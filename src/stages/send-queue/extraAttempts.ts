@@ -21,6 +21,7 @@ interface Terms {
 
 const ATTEMPTS: Terms = { reserve: 20, fadeOver: 2, refillOver: 8 }
 const RESENDS: Terms = { reserve: 3, fadeOver: 1 / 2, refillOver: 30 }
+const SLOW_LOSSES: Terms = { reserve: 3, fadeOver: 2, refillOver: 8 }
 
 type Settings = () => { readonly timeoutMillis: number }
 
@@ -53,10 +54,12 @@ export class ExtraAttempts implements Budget {
   isAtQuota = false
   readonly #attempts: Balance
   readonly #resends: Balance
+  readonly #slowLosses: Balance
 
   constructor(settings: Settings) {
     this.#attempts = new Balance(ATTEMPTS, settings)
     this.#resends = new Balance(RESENDS, settings)
+    this.#slowLosses = new Balance(SLOW_LOSSES, settings)
   }
 
   balance(now: number): number {
@@ -69,6 +72,16 @@ export class ExtraAttempts implements Budget {
 
   retryWon(now: number): void {
     this.#attempts.add(this.isAtQuota ? PER_CALL : PER_RETRY_WON, now)
+    this.#slowLosses.add(2 * PER_RETRY_WON, now)
+  }
+
+  /**
+   * Notes an attempt that failed slowly while others succeeded, and says whether it may be retried. A query that always
+   * meets its statement timeout holds a connection each time, so such retries go on only while some win.
+   */
+  failedSlowly(wasRetry: boolean, now: number): boolean {
+    if (wasRetry) this.#slowLosses.add(-1, now)
+    return this.#slowLosses.at(now) >= 1
   }
 
   forfeit(now: number): void {

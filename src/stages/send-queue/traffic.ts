@@ -39,6 +39,8 @@ export interface Ending {
   readonly retryAfterMillis: number
   /** Whether it said that the caller sends too much, as with a 429. */
   readonly isTooMany?: boolean
+  /** Whether a connection that had been open was lost. */
+  readonly isLost?: boolean
 }
 
 /** Why a call should be refused instead of waiting. */
@@ -133,6 +135,11 @@ export class Traffic {
     if (latency.count === 0) return scaleMillis / 16
     const mostMillis = latency.meanMillis + Math.max(0, scaleMillis - latency.meanMillis) / 3
     return Math.min(latency.likelyMillis, mostMillis) + scaleMillis / 64
+  }
+
+  /** Whether an attempt that has just ended took a good part of the time, while later ones were answered. */
+  wasSlowAmongAnswers(sentAt: number, now: number): boolean {
+    return this.answeredUpTo > sentAt && now - sentAt > Math.max(this.scaleMillis / 16, 2 * this.latency.meanMillis)
   }
 
   arrived({ deadlineAt, isRetry }: Send, now: number): void {

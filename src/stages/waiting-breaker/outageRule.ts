@@ -10,6 +10,8 @@ import type { Denial, Ending, RuleState, Send, SendRule, Traffic } from "../send
 const UNUSUAL = { least: 2, times: 4, among: 16 }
 /** A run this long is an outage, even if nine calls in ten always fail. Then one call in so many is a probe. */
 const SURE_RUN = 40
+/** After a failover, each connection of a pool must fail once. So many lost in a row are not yet surely an outage. */
+const LARGE_POOL = 128
 /** The breaker is reported open once so many probes have failed, and closes once so many in a row have not. */
 const CONFIRMING_PROBES = 4
 /** Calls fail at once after so many timeouts, if the run is so many times an unusual one. */
@@ -35,6 +37,8 @@ export class OutageRule implements SendRule {
   /** How long the slowest failure since the last success took, and whether the last was a timeout. */
   #failureMillis = 0
   #wasCut = false
+  /** The attempts of this run, if each has lost its connection. Otherwise infinite. */
+  #lostConnections = 0
   /** The end of the last wait that was asked for, if every failure of this run has asked for one. */
   #askedUntil = -Infinity
   #holdingSince = 0
@@ -47,6 +51,8 @@ export class OutageRule implements SendRule {
   /** What the failures of this run have in common, if they are all alike, and the other attempt that is out. */
   #typicalFailure: Kind | undefined
   #overtaker: Send | undefined
+  /** The last failure, if it was a retry. */
+  #failedRetry: Kind | undefined
   /** Whether no attempt has failed since a quiet spell. */
   #isStale = false
   #arrivalsSinceSend = 0
@@ -70,7 +76,8 @@ export class OutageRule implements SendRule {
     if (this.#arrivalsSinceSend >= Math.min(excess ** 2, this.#isBarredAt(now) ? Infinity : SURE_RUN)) return now
     const { lastSentAt, neededMillis, scaleMillis } = this.traffic
     const dueAt = lastSentAt + Math.max(scaleMillis / 32, this.#gapMillis(send.isRepeatable, now))
-    const isSure = this.isBinding || this.#wasCut || (this.#run >= SURE_RUN && excess >= FAIL_FAST.excess)
+    const isLong = this.#run >= SURE_RUN && excess >= FAIL_FAST.excess && !this.#mayBePool
+    const isSure = this.isBinding || this.#wasCut || isLong
     const lastChanceAt = isSure ? Infinity : send.deadlineAt - 1.5 * neededMillis
     return Math.min(dueAt, this.#survivesAt, lastChanceAt)
   }
@@ -86,12 +93,17 @@ export class OutageRule implements SendRule {
       : { error: "BreakerOpen", retryAfterMillis: Math.max(0, lastSentAt + this.#gapMillis(true, now) - now) }
   }
 
-  /** Only one tenant, or only writes, may be failing. So one call of another key, or one read, goes at once. */
+  /**
+   * Only one tenant, only writes or only a few bad calls may be failing. So one call of another key goes at once, or one
+   * read, or a new call if the last probe was a retry.
+   */
   letsOvertake(send: Send): boolean {
     const typical = this.#typicalFailure
     const isHolding = this.#wasCut ? this.#run > 0 : this.#excess >= 1
-    if (!isHolding || this.isBinding || typical === undefined || this.#overtaker !== undefined) return false
-    if (send.key !== typical.key || (send.isRepeatable && !typical.isRepeatable)) this.#overtaker = send
+    if (!isHolding || this.isBinding || this.#overtaker !== undefined) return false
+    const isOther = typical && (send.key !== typical.key || (send.isRepeatable && !typical.isRepeatable))
+    const retried = this.isOpen || send.isRetry ? undefined : this.#failedRetry
+    if (isOther === true || (retried && (send.isRepeatable || !retried.isRepeatable))) this.#overtaker = send
     return this.#overtaker === send
   }
 
@@ -120,7 +132,7 @@ export class OutageRule implements SendRule {
     if (this.#run > 0) this.#watched ??= send
   }
 
-  ended(send: Send, { isFault, kind, retryAfterMillis }: Ending, now: number): void {
+  ended(send: Send, { isFault, isLost, kind, retryAfterMillis }: Ending, now: number): void {
     if (kind === "succeeded") this.#succeeded(send)
     if (send === this.#watched) this.#watched = undefined
     if (send === this.#survivor) this.#survivor = undefined
@@ -134,6 +146,8 @@ export class OutageRule implements SendRule {
     if (kind === "cut" && silentMillis < this.traffic.scaleMillis / 2) return
     const isFirst = this.traffic.failedCalls === 0
     this.#wasCut = kind === "cut"
+    this.#lostConnections = isLost === true ? (isFirst ? 0 : this.#lostConnections) + 1 : Infinity
+    this.#failedRetry = send.isRetry ? { isRepeatable: send.isRepeatable, key: send.key } : undefined
     if (isFirst) this.#typicalFailure = { isRepeatable: send.isRepeatable, key: send.key }
     else if (!areAlike(send, this.#typicalFailure)) this.#typicalFailure = undefined
     if (this.traffic.lastSuccessAt > this.#lastFailureAt) this.#failureMillis = 0
@@ -215,11 +229,16 @@ export class OutageRule implements SendRule {
     return this.#run / Math.floor(UNUSUAL.least + UNUSUAL.times * this.#usualRun + 0.5)
   }
 
+  get #mayBePool(): boolean {
+    return this.#lostConnections < LARGE_POOL
+  }
+
   get #survivesAt(): number {
     return (this.#watched?.sentAt ?? Infinity) + 2 * this.#failureMillis + this.traffic.scaleMillis / 256
   }
 
   #gapMillis(isRepeatable: boolean, now: number): number {
+    if (this.#mayBePool) return 0
     const { allowedMillis, lastSentAt, scaleMillis } = this.traffic
     const downMillis = lastSentAt - this.#failingSince
     if (this.#isBarredAt(now)) return Math.min(GAPS.repeatable.share * downMillis, this.#askedUntil - lastSentAt)
