@@ -24,7 +24,7 @@ import type { LookupOptions, RequestOptions } from "../transport/requestOptions.
 import type { Policy } from "../Policy.js"
 import type { Level } from "../Priority.js"
 import { GrpcError } from "./GrpcError.js"
-import { formatPushback, getterOf, OUTCOME_TRAILER, PUSHBACK_TRAILER } from "./status.js"
+import { ATTEMPT_ID, formatPushback, getterOf, OUTCOME_TRAILER, PUSHBACK_TRAILER, refusalIdOf } from "./status.js"
 
 const SPAN_OPTIONS = { kind: "server", root: true, captureStackTrace: false } as const
 
@@ -74,7 +74,7 @@ const codeAndDetails = ({ cause, error, kind, response }: Failed<unknown>): read
     : [INTERNAL, "Internal error"]
 }
 
-const toStatus = (given: Failed<unknown>): Effect.Effect<never, Grpc.StatusObject> => {
+const toStatus = (given: Failed<unknown>, request: Request): Effect.Effect<never, Grpc.StatusObject> => {
   // An SDK wraps a refusal or a timeout in an error of its own, and `Effect.promise` makes that a defect.
   const wrapped = isChosen(given.error) ? undefined : problemBehind(Cause.squash(given.cause))
   const failed = wrapped === undefined ? given : { ...given, error: wrapped }
@@ -85,6 +85,7 @@ const toStatus = (given: Failed<unknown>): Effect.Effect<never, Grpc.StatusObjec
   // A handler that passes on a downstream call's trailers has started all the same.
   if (kind === "failed") metadata.remove(OUTCOME_TRAILER)
   else metadata.set(OUTCOME_TRAILER, kind)
+  if (kind === "refused") metadata.set(ATTEMPT_ID, refusalIdOf(request.getPath(), request.metadata))
   const pushbackMillis = gaveUp ? Infinity : retryAfterOfError(error, Date.now())
   if (pushbackMillis > 0) metadata.set(PUSHBACK_TRAILER, formatPushback(pushbackMillis))
   const status = Effect.fail({ code, details, metadata })
@@ -158,7 +159,7 @@ export const middleware = (policy: Policy<unknown>, options: EffectOptions = {})
       serve(
         request,
         Effect.suspend(() => handler(request)),
-        toStatus
+        (failed) => toStatus(failed, request)
       ).pipe(
         // Start-up may run uninterruptibly, as in `acquireRelease`, and the runtime remembers that.
         Effect.interruptible,

@@ -13,7 +13,15 @@ import { sleep } from "../kernel/time.js"
 import { formatTimeout, PRIORITY_HEADER, readTimeoutMillis, TIMEOUT_HEADER } from "../lib/headers.js"
 import { failAsTimedOut, failWithAdvice, wholeStreamMillis } from "../transport/client.js"
 import { GrpcError } from "./GrpcError.js"
-import { getterOf, MAX_INT32, OUTCOME_TRAILER, PREVIOUS_ATTEMPTS_HEADER, readPushbackMillis } from "./status.js"
+import {
+  ATTEMPT_ID,
+  getterOf,
+  MAX_INT32,
+  OUTCOME_TRAILER,
+  PREVIOUS_ATTEMPTS_HEADER,
+  readPushbackMillis,
+  refusalIdOf
+} from "./status.js"
 
 type Failure = GrpcError | TimedOut
 
@@ -60,6 +68,7 @@ const metadataFor = (call: Call, given: Grpc.Metadata | undefined): Grpc.Metadat
   metadata.remove(PREVIOUS_ATTEMPTS_HEADER)
   if (call.attempt > 1) metadata.set(PREVIOUS_ATTEMPTS_HEADER, String(call.attempt - 1))
   metadata.set(PRIORITY_HEADER, call.priority)
+  metadata.set(ATTEMPT_ID, crypto.randomUUID())
   return metadata
 }
 
@@ -81,6 +90,7 @@ class Attempt {
   /** The time for the whole call, and that for its first message. */
   readonly #wholeMillis: number
   readonly #firstMillis: number
+  readonly #metadata: Grpc.Metadata
   #hasHeaders = false
 
   constructor(
@@ -89,7 +99,7 @@ class Attempt {
     done?: Grpc.requestCallback<unknown>
   ) {
     const { callOptions, client, defaultMillis, request, reserve, stub } = plan
-    const metadata = metadataFor(call, plan.metadata)
+    const metadata = (this.#metadata = metadataFor(call, plan.metadata))
     this.#startedAt = call.now()
     this.#firstMillis = timeToSend(call.remainingMillis(), defaultMillis, reserve)
     this.#wholeMillis = stub.responseStream ? timeToSend(wholeStreamMillis(call), Infinity, reserve) : this.#firstMillis
@@ -109,11 +119,13 @@ class Attempt {
     // A server can pass on grpc-js's words from a call of its own, but its answer always has headers or trailers.
     const isLocal = !this.#hasHeaders && Object.keys(metadata.getMap()).length === 0
     const wasUndelivered = isLocal && code === Grpc.status.UNAVAILABLE && UNDELIVERED.test(details)
+    const ownId = refusalIdOf(plan.stub.path, this.#metadata)
+    const wasRefused = outcome === "refused" && (getterOf(metadata)(ATTEMPT_ID) ?? ownId) === ownId
     const lackedCredentials = code === Grpc.status.UNAUTHENTICATED && !this.#hasHeaders
     return failWithAdvice(Cause.fail(new GrpcError({ code, details, metadata, method: plan.stub.path })), {
       verdict: isLocal && OWN_FAULT.test(details) ? "ignore" : undefined,
       retryAfterMillis: readPushbackMillis(metadata),
-      didNotAct: outcome === "refused" || wasUndelivered || lackedCredentials
+      didNotAct: wasRefused || wasUndelivered || lackedCredentials
     })
   }
 }

@@ -8,6 +8,15 @@ export const PUSHBACK_TRAILER = "grpc-retry-pushback-ms"
 export const PREVIOUS_ATTEMPTS_HEADER = "grpc-previous-rpc-attempts"
 /** Ours: `refused` if the handler did not start, `cut` if the time that the caller sent ran out. */
 export const OUTCOME_TRAILER = "x-request-outcome"
+/**
+ * A plain handler may write, call another server and pass that one's trailers on. So a client names each attempt in this
+ * header, and a server says in the trailer of the same name which attempt it refused.
+ */
+export const ATTEMPT_ID = "x-request-attempt-id"
+
+/** The method is in it because a handler may pass its request's headers on too. */
+export const refusalIdOf = (path: string, headers: Metadata): string =>
+  encodeURI(`${path}#${getterOf(headers)(ATTEMPT_ID)?.slice(0, 64) ?? ""}`)
 
 /** Other implementations read the pushback into 32 bits, and grpc-js does so with the timeout. */
 export const MAX_INT32 = 2 ** 31 - 1

@@ -211,6 +211,26 @@ describe("GrpcServerPolicy", () => {
     })
   )
 
+  it.scopedLive("lets a refusal prove nothing once a plain handler has passed it on", () =>
+    Effect.gen(function* () {
+      const refusing = yield* guardedServer(yield* ConcurrencyLimit.make({ limit: 1 }), ok, { permits: () => 2 })
+      let writes = 0
+      const middle = yield* plainServer((_, respond) => (writes++, refusing.say({}, respond)))
+      const attemptsAt = (client) =>
+        Effect.gen(function* () {
+          let attempts = 1
+          const counted = Retry.make({
+            times: 2,
+            backoff: Backoff.fixed(1),
+            beforeRetry: () => Effect.sync(() => attempts++)
+          })
+          yield* Effect.flip(GrpcClientPolicy.wrap(client, yield* counted, { repeatable: false }).say({}))
+          return attempts
+        })
+      expect([yield* attemptsAt(refusing), yield* attemptsAt(middle), writes]).toEqual([3, 1, 1])
+    })
+  )
+
   it.scopedLive("tells callers not to retry once a handler's retries gave up, so three hops do not multiply", () =>
     Effect.gen(function* () {
       let load = 0
