@@ -4,7 +4,7 @@
 import { chanceOfFirst } from "./draw.js"
 import type { Member } from "./member.js"
 
-/** A `rejection` is an answer such as a 404. It is no failure, but an endpoint that gives more of them may be at fault. */
+/** A `rejection` is an answer such as a 404. It is a success, unless its endpoint gives far more of them than the others. */
 export type Result = "success" | "rejection" | "failure" | "unknown"
 
 export interface CostSettings {
@@ -32,10 +32,8 @@ const FAILURE_SMOOTHING = 0.03
  */
 const FAILURE_POWER = 6
 const LEAST_HEALTH = 0.01
-
-/** Latency weighs only the calls that await their answer. An open stream is as much load on a near endpoint as on a far one. */
-const loadOf = ({ pending, unanswered }: Any, latency: number): number =>
-  latency * (unanswered + 1) + pending - unanswered
+/** The weight of one answer in a rate of rejections, and by how much one that is unusual exceeds the others'. */
+const REJECTIONS = { smoothing: 0.1, unusual: 0.4 }
 
 export class Costs {
   /** The calls that have been started. */
@@ -63,15 +61,19 @@ export class Costs {
   cheaper<M extends Any>(first: M, second: M, now: number, random: number): M {
     let ratio = 1
     if (this.settings.load === "peak-ewma") {
-      const untried = [first, second].find((each) => each.unanswered === 0 && each.latency.read(0) === undefined)
-      if (untried !== undefined) return untried
-      ratio = this.#assumedMillis(first, now) / this.#assumedMillis(second, now)
+      const firstMillis = this.latencyOf(first, now)
+      const secondMillis = this.latencyOf(second, now)
+      if (firstMillis !== undefined && secondMillis !== undefined) ratio = firstMillis / secondMillis
+      else if (first.unanswered === second.unanswered) return firstMillis === undefined ? first : second
+      // Until it has answered once, an endpoint gets no second call while a known one can take it.
+      else if (firstMillis !== undefined) return second.unanswered > 0 ? first : second
+      else if (secondMillis !== undefined) return first.unanswered > 0 ? second : first
       if (ratio < ALIKE && ratio > 1 / ALIKE) ratio = 1
     }
     const healthRatio = this.#healthOf(first, now) / this.#healthOf(second, now)
     if (first.weight !== second.weight)
       return random < chanceOfFirst(first, second, ratio, healthRatio) ? first : second
-    const loadRatio = loadOf(first, Math.sqrt(ratio)) / loadOf(second, 1 / Math.sqrt(ratio))
+    const loadRatio = (ratio * (first.pending + 1)) / (second.pending + 1)
     // At light traffic most pairs tie. Always taking the better one would shut an endpoint out for a single failure.
     if (loadRatio === 1 && healthRatio !== 1) return random < healthRatio / (1 + healthRatio) ? first : second
     return loadRatio <= healthRatio ? first : second
@@ -88,7 +90,8 @@ export class Costs {
   /** To be called before `answered`, if the latency counts. `keepsFailing` says that this failure is one of a run. */
   measured(member: Any, millis: number, now: number, result: Result, keepsFailing: boolean): void {
     let sample = millis
-    if (result !== "success") {
+    const isSuccess = this.#isSuccess(member, result)
+    if (!isSuccess) {
       // A quick failure or refusal must not lower the estimate, or the worst endpoint would attract calls.
       if (this.typicalMillis === undefined) return
       const leastMillis = (keepsFailing ? FAILING_PENALTY : 1) * this.typicalMillis
@@ -97,21 +100,27 @@ export class Costs {
     const estimate = Math.log(member.latency.record(sample, member.idleAge, this.#age(member, now)))
     member.idleAge = 0
     const mean = this.#meanLogMillis ?? estimate
-    if (result === "success") this.#meanLogMillis = mean + SMOOTHING * (estimate - mean)
+    if (isSuccess) this.#meanLogMillis = mean + SMOOTHING * (estimate - mean)
   }
 
-  answered(member: Any, now: number): void {
+  answered(member: Any, now: number, result: Result): void {
+    if (result === "success" || result === "rejection") {
+      const rate = member.rejectionRate ?? 0
+      member.rejectionRate = rate + REJECTIONS.smoothing * (Number(result === "rejection") - rate)
+    }
     member.unanswered--
     this.#mark(member, now)
   }
 
   released(member: Any, result: Result): void {
-    member.failureRate += FAILURE_SMOOTHING * ((result === "success" ? 0 : 1) - member.failureRate)
+    member.failureRate += FAILURE_SMOOTHING * ((this.#isSuccess(member, result) ? 0 : 1) - member.failureRate)
   }
 
-  /** Until it has answered, an endpoint is taken to be like the others, or as slow as its first call has been. */
-  #assumedMillis(member: Any, now: number): number {
-    return this.latencyOf(member, now) ?? Math.max(this.typicalMillis ?? Number.EPSILON, now - member.markedAt)
+  #isSuccess(member: Any, result: Result): boolean {
+    const excess = (member.rejectionRate ?? 0) - REJECTIONS.unusual
+    if (result !== "rejection" || excess <= 0) return result === "success" || result === "rejection"
+    const others = this.members.flatMap((each) => (each === member ? [] : (each.rejectionRate ?? [])))
+    return excess * others.length <= others.reduce((sum, rate) => sum + rate, 0)
   }
 
   #healthOf(member: Any, now: number): number {

@@ -19,7 +19,7 @@ import type { Reporter } from "../../kernel/reporter.js"
 import type { Standalone } from "../../kernel/standalone.js"
 import { countsAgainst, errorOf, isInterruption, payloadOf, provesNotDone } from "../../kernel/verdict.js"
 import type { Result } from "./costs.js"
-import type { EndpointPool, Assignment } from "./endpointPool.js"
+import type { Assignment, Change, EndpointPool } from "./endpointPool.js"
 import type { Membership, Opened } from "./membership.js"
 import { hashOf, homeOf } from "./sticky.js"
 import { noteTried, triedByOtherAttempts } from "./tried.js"
@@ -106,29 +106,33 @@ export class Dispatcher<Endpoint> {
       this.pool.showsHang(assignment, now, call.state.policy.hungAfterMillis())
     const isFailure = (countsAgainst(verdict) || hasHung) && (!spansPause || assignment.member.turnsAway)
     const result = verdict === "success" ? answerIn(exit) : isFailure ? "failure" : "unknown"
-    if (this.pool.answer(assignment, now, result, spansPause)) {
-      const endpoint = assignment.member.value.label
-      this.stage.reporter.announce({ _tag: "EndpointRestored", endpoint })
-      this.stage.reporter.log("info", `endpoint ${endpoint} is back`)
-    }
+    this.#report(assignment, now, this.pool.answer(assignment, now, result, spansPause))
     if (verdict === "success" && !spansPause) this.stage.policyState.recordSuccess(now - startedAt)
     // `whenReleased` would give the verdict on the enclosing attempt, of which this use may be only a part.
     const open = call.state.openResultOf(payloadOf(exit)) ?? (verdict === "success" ? call.held : undefined)
-    if (open === undefined) this.#release(assignment, now, result)
-    else
-      open.onRelease(() => this.#release(assignment, call.now(), open.lateVerdict === undefined ? result : "failure"))
+    if (open === undefined) this.#release(assignment, now, result, false)
+    else open.onRelease(() => this.#release(assignment, call.now(), result, open.lateVerdict !== undefined))
   }
 
-  #release(assignment: Assignment<Opened<Endpoint>>, now: number, result: Result): void {
-    const { reporter } = this.stage
+  #release(assignment: Assignment<Opened<Endpoint>>, now: number, answer: Result, hasFailedSince: boolean): void {
     const { member } = assignment
-    const isEjected = this.pool.release(assignment, now, result)
-    const endpoint = member.value.label
+    const result = hasFailedSince ? "failure" : answer
+    const change = this.pool.release(assignment, now, result, result !== answer)
     this.#showInFlight(--this.#inFlight)
     if (member.pending === 0) member.value.release?.()
-    if (!isEjected) return
-    const forMillis = Math.round(member.ejectedUntil - now)
-    reporter.announce({ _tag: "EndpointEjected", endpoint, forMillis })
-    reporter.log("warning", `ejected endpoint ${endpoint} for ${Duration.format(forMillis)}`)
+    this.#report(assignment, now, change)
+  }
+
+  #report({ member }: Assignment<Opened<Endpoint>>, now: number, change: Change): void {
+    const { reporter } = this.stage
+    const endpoint = member.value.label
+    if (change === "ejected") {
+      const forMillis = Math.round(member.ejectedUntil - now)
+      reporter.announce({ _tag: "EndpointEjected", endpoint, forMillis })
+      reporter.log("warning", `ejected endpoint ${endpoint} for ${Duration.format(forMillis)}`)
+    } else if (change === "restored") {
+      reporter.announce({ _tag: "EndpointRestored", endpoint })
+      reporter.log("info", `endpoint ${endpoint} is back`)
+    }
   }
 }

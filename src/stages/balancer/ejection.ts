@@ -52,11 +52,11 @@ export class Ejection {
   }
 
   /** Ends a probation, if there is one. Until a call ends well too, one failure ejects it again. */
-  restore(member: Member<unknown>, now: number): boolean {
-    if (!member.onProbation) return false
+  restore(member: Member<unknown>, now: number): "restored" | undefined {
+    if (!member.onProbation) return undefined
     member.onProbation = false
     member.ejectedUntil = Math.min(member.ejectedUntil, now)
-    return true
+    return "restored"
   }
 
   /** If too great a share is ejected, those nearest their return come back now. */

@@ -16,8 +16,13 @@ export interface PoolSettings extends CostSettings {
 /** Sticky calls keep off an endpoint that is down and cannot be ejected, until this long after its last failure. */
 const AVOID_DOWN_MILLIS = 1000
 
-/** While an endpoint is strained, a call goes to the one unused longest, after so much time and so many other calls. */
-const UNUSED = { millis: 500, calls: 10 }
+/**
+ * While an endpoint is strained, a call goes to the one unused longest, after so much time and so many other calls. The
+ * time grows for an endpoint that such calls find unwell.
+ */
+const UNUSED = { millis: 500, calls: 10, growth: 1.4 }
+
+export type Change = "ejected" | "restored" | undefined
 
 /** One call on one endpoint. */
 export interface Assignment<T> {
@@ -112,10 +117,13 @@ export class EndpointPool<T> {
     if (now - this.#triedUnused.at < UNUSED.millis || this.#costs.calls - this.#triedUnused.call < UNUSED.calls)
       return undefined
     const [unused] = leastBy(this.#members, (member) => {
+      const gapMillis = Math.min(UNUSED.millis * UNUSED.growth ** member.reliefCalls, this.settings.ejection.baseMillis)
+      const isDue = now - member.lastStartAt >= gapMillis && this.#rank(member, now, []) === 0
       const isLeftOut = member.tier <= tier && (!isPlaced || now < member.ejectedUntil)
-      return isLeftOut && this.#availabilityOf(member) === "ready" ? member.lastStartAt : Infinity
+      return isDue && isLeftOut && this.#availabilityOf(member) === "ready" ? member.lastStartAt : Infinity
     })
     this.#triedUnused = { at: now, call: this.#costs.calls }
+    if (unused !== undefined) unused.reliefCalls++
     return unused
   }
 
@@ -183,36 +191,40 @@ export class EndpointPool<T> {
     member.countPending(1, key)
     this.#costs.started(member, now)
     member.lastStartAt = now
-    member.silentSince ??= now
     return { member, startedAt: now, generation: member.generation, key }
   }
 
-  /** Notes a call's answer, and says whether that restored its endpoint. Its latency counts unless it `spansPause`. */
-  answer({ generation, member, startedAt }: Assignment<T>, now: number, result: Result, spansPause = false): boolean {
+  /** Notes a call's answer, and says what that changed. Its latency counts unless it `spansPause` of this process. */
+  answer({ generation, member, startedAt }: Assignment<T>, now: number, result: Result, spansPause = false): Change {
     const [isCurrent, isGood] = [generation === member.generation, result === "success" || result === "rejection"]
     // What failures have added to the estimate says nothing of an endpoint that is back.
     if (isCurrent && isGood && this.#ejection.isFailing(member)) member.latency.forget()
     if (isCurrent && !spansPause) this.#measure(member, now - startedAt, now, result)
-    if (isGood) member.silentSince = undefined
-    this.#costs.answered(member, now)
-    return isCurrent && isGood && this.#ejection.restore(member, now)
+    member.silentMillis = isGood ? 0 : member.silentMillis + now - member.markedAt
+    this.#costs.answered(member, now, result)
+    return isCurrent && isGood && !member.breaksOff ? this.#ejection.restore(member, now) : undefined
   }
 
   #measure(member: Member<T>, millis: number, now: number, result: Result): void {
-    if (result === "success" || millis > (this.#costs.typicalMillis ?? Infinity)) member.strain.add(millis, now)
+    if (result === "success" || result === "rejection" || millis > (this.#costs.typicalMillis ?? Infinity))
+      member.strain.add(millis, now)
     const keepsFailing = result === "failure" && this.#ejection.isFailing(member, member.failures + 1)
     this.#costs.measured(member, millis, now, result, keepsFailing)
   }
 
-  /** Ends a call that has been answered, and says whether that ejected its endpoint. */
-  release({ generation, key, member }: Assignment<T>, now: number, result: Result): boolean {
+  /** Ends a call that has been answered, and says what that changed. With `isLate`, a failure followed a good answer. */
+  release({ generation, key, member }: Assignment<T>, now: number, result: Result, isLate = false): Change {
     member.countPending(-1, key)
-    if (generation !== member.generation || result === "unknown") return false
+    if (generation !== member.generation || result === "unknown") return undefined
+    member.breaksOff = isLate
     member.failures = result === "failure" ? member.failures + 1 : 0
     this.#costs.released(member, result)
-    if (result !== "failure") return false
+    if (result !== "failure") {
+      member.reliefCalls = 0
+      return this.#ejection.restore(member, now)
+    }
     member.lastFailureAt = now
-    return this.#ejection.ejectIfFailing(member, now)
+    return this.#ejection.ejectIfFailing(member, now) ? "ejected" : undefined
   }
 
   /**
@@ -221,7 +233,7 @@ export class EndpointPool<T> {
    */
   showsHang({ member, startedAt }: Assignment<T>, now: number, hungAfterMillis: number): boolean {
     const isOverdue = now - startedAt > 2 * (this.#costs.typicalMillis ?? 0)
-    return isOverdue && now - (member.silentSince ?? now) > hungAfterMillis
+    return isOverdue && member.silentMillis + now - member.markedAt > hungAfterMillis
   }
 
   latencyOf(member: Member<T>, now: number): number | undefined {
@@ -230,8 +242,9 @@ export class EndpointPool<T> {
 
   /** Lower is better: 0 for an endpoint with nothing against it. */
   #rank(member: Member<T>, now: number, tried: ReadonlyArray<unknown>): number {
+    const probes = member.breaksOff ? member.pending : member.unanswered
     const isBeingProbed =
-      member.onProbation && member.unanswered > 0 && now - member.lastStartAt < this.settings.ejection.baseMillis
+      member.onProbation && probes > 0 && now - member.lastStartAt < this.settings.ejection.baseMillis
     const recency = tried.lastIndexOf(member) + 1
     return recency === 0 && isBeingProbed ? 0.5 : recency
   }

@@ -21,19 +21,25 @@ export class Member<T> {
   readonly pendingByKey: Map<number, number> = new Map()
   /** Calls that have not been answered. */
   unanswered = 0
-  /** The start of the first call since it last answered one. */
-  silentSince: number | undefined
+  /** For how long it has had calls and given no good answer, as of `markedAt`. */
+  silentMillis = 0
+  /** The share of its recent good answers that were rejections, once it has answered. */
+  rejectionRate: number | undefined
+  /** The calls that it has been given to relieve another endpoint since one last ended well. */
+  reliefCalls = 0
   /** Failures in a row. */
   failures = 0
   lastFailureAt = -Infinity
   /** Whether it turned its last call away without acting on it, as by refusing the connection. */
   turnsAway = false
+  /** Whether its last failure came after a good answer, as when a stream breaks off. */
+  breaksOff = false
   /** The share of its recent calls that failed, as of `markedAt`. */
   failureRate = 0
   /** Recent ejections. Each lasts longer than the one before. */
   ejections = 0
   ejectedUntil = -Infinity
-  /** From an ejection until its next good answer. It gets one call at a time meanwhile. */
+  /** From an ejection until its next good answer, or release if it `breaksOff`. It gets one call at a time meanwhile. */
   onProbation = false
   /** Counts all ejections, so that a call that began before one cannot cause another. */
   generation = 0

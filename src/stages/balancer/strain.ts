@@ -11,12 +11,14 @@ const FAR_SLOWER = Math.log(2)
 export class Strain {
   #recent = 0
   #usual = 0
+  #least = Infinity
   #count = 0
   #addedAt = 0
 
-  /** One that was overloaded from the start has no usual latency, so a threat to a call's deadline counts too. */
+  /** A queue that was there from the start is in the usual latency, so a rise that threatens a deadline counts too. */
   isHighFor(remainingMillis: number): boolean {
-    return this.#recent > Math.min(this.#usual + FAR_SLOWER, Math.log1p(remainingMillis / 2))
+    const threat = Math.max(this.#least + FAR_SLOWER, Math.log1p(remainingMillis / 2))
+    return this.#recent > Math.min(this.#usual + FAR_SLOWER, threat)
   }
 
   add(millis: number, now: number): void {
@@ -24,6 +26,7 @@ export class Strain {
     const weight = count <= USUAL.first ? 1 / count : Math.min(1 / USUAL.answers, (now - this.#addedAt) / USUAL.millis)
     this.#recent += (sample - this.#recent) / Math.min(count, RECENT)
     this.#usual += weight * (sample - this.#usual)
+    this.#least = Math.min(this.#least, this.#recent)
     this.#addedAt = now
   }
 }

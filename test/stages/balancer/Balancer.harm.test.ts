@@ -4,7 +4,7 @@
 import { describe, expect } from "@effect/vitest"
 import { Clock, Effect, Stream } from "effect"
 import { Balancer, Policy, Timeout } from "effect-resilience"
-import { fed, simulate } from "../../support/balancer.js"
+import { simulate } from "../../support/balancer.js"
 import { fifoBackend, poissonLoad } from "../../support/load.js"
 
 const down = Effect.delay(Effect.fail({ status: 503 }), 2)
@@ -33,13 +33,13 @@ describe.each([1, 2, 3])("on seed %d, a balancer", (seed) => {
     })
   }
 
-  holds("sends a dead endpoint at most two calls a second while the other is overloaded", function* () {
+  holds("sends a dead endpoint ever fewer calls while the other is overloaded", function* () {
     const [[serve], timeout] = [pools(1, 45, 200), yield* Timeout.make(60_000)]
     const balancer = yield* Balancer.make({ endpoints: ["dead", "busy"], ejection: { base: "1 hour" } })
     const sent = []
     const work = (name) => at((now) => (name === "dead" ? (sent.push(now), down) : serve))
     yield* poissonLoad({ perSecond: 300, forMillis: 10_000 }, () => timeout(balancer.use(work)))
-    expect(sent.filter((now) => now > 5000).length).toSatisfy((count) => count >= 5 && count <= 10)
+    expect(sent.filter((now) => now > 1000).length).toSatisfy((count) => count >= 3 && count <= 8)
   })
 
   for (const [name, options] of [
@@ -68,14 +68,18 @@ describe.each([1, 2, 3])("on seed %d, a balancer", (seed) => {
     })
   }
 
-  holds("spreads a burst evenly over endpoints that have just joined", function* () {
-    const { balancer, change } = yield* fed()
-    const call = balancer.use((index) => Effect.as(Effect.sleep(300), index))
-    yield* change(Balancer.insert(0))
-    yield* Effect.replicateEffect(call, 5)
-    yield* change(...[1, 2, 3].map(Balancer.insert))
-    const used = yield* Effect.replicateEffect(call, 200, { concurrency: "unbounded" })
-    expect(used.filter((index) => index === 0).length).toBeLessThan(55)
+  holds("tells a dead endpoint from healthy ones when all answers are 404s", function* () {
+    const balancer = yield* Balancer.make({ endpoints: ["dead", "also dead", "well"] })
+    let lost = 0
+    const work = (name) => (name === "well" ? Effect.delay(Effect.fail({ status: 404 }), 50) : (lost++, down))
+    const { length } = yield* poissonLoad({ perSecond: 30, forMillis: 30_000 }, () => balancer.use(work))
+    expect(lost / length).toBeLessThan(0.02)
+  })
+
+  holds("leaves a dead endpoint ejected where calls always take over half of their time", function* () {
+    const [balancer, timeout] = [yield* Balancer.make({ endpoints: [0, 1, 2] }), yield* Timeout.make(2000)]
+    const call = () => timeout(balancer.use((index) => (index === 0 ? down : Effect.sleep(1200))))
+    expect(shareOk(yield* poissonLoad({ perSecond: 10, forMillis: 90_000 }, call))).toBeGreaterThan(0.99)
   })
 
   holds("spills a key over before its queue costs calls their deadline", function* () {
@@ -85,11 +89,14 @@ describe.each([1, 2, 3])("on seed %d, a balancer", (seed) => {
     expect(shareOk(yield* poissonLoad({ perSecond: 5, forMillis: 60_000 }, call))).toBeGreaterThan(0.9)
   })
 
-  /** Opens a stream every 100 ms that stays open, and yields how many each endpoint holds. */
-  const streamsHeld = (firstElement) =>
+  /** Opens a stream every 100 ms, and yields how many each endpoint then holds. */
+  const streamsHeld = (firstElement, rest = () => Stream.never) =>
     Effect.gen(function* () {
       const [balancer, policy] = [yield* Balancer.make({ endpoints: ["a", "b"] }), yield* Policy.make([])]
-      const watch = Stream.concat(Stream.fromEffect(balancer.use(firstElement)), Stream.never)
+      const watch = Stream.flatMap(
+        Stream.fromEffect(balancer.use((name) => Effect.as(firstElement(name), name))),
+        (name) => Stream.concat(Stream.make(name), rest(name))
+      )
       const open = Effect.fork(Effect.ignore(Stream.runDrain(policy.stream(watch))))
       yield* Effect.replicateEffect(Effect.delay(open, 100), 400)
       return (yield* balancer.snapshot).map(({ inFlight }) => inFlight)
@@ -102,8 +109,10 @@ describe.each([1, 2, 3])("on seed %d, a balancer", (seed) => {
     expect(Math.abs(a - b)).toBeLessThan(20)
   })
 
-  holds("spreads open streams evenly over near and far endpoints", function* () {
-    const [a, b] = yield* streamsHeld((name) => Effect.sleep(name === "a" ? 10 : 50))
-    expect(Math.abs(a - b)).toBeLessThan(10)
+  holds("lets an endpoint whose streams break off hold one at a time when it returns", function* () {
+    let broken = 0
+    const rest = (name) => (name === "a" ? (broken++, Stream.fromEffect(Effect.delay(down, 2000))) : Stream.never)
+    yield* streamsHeld(() => Effect.sleep(50), rest)
+    expect(broken).toBeLessThan(30)
   })
 })
