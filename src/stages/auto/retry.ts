@@ -47,7 +47,7 @@ export const retries = (
       next: (view, _exit, leastMillis) => {
         const [now, remainingMillis] = [call.now(), call.remainingMillis()]
         const isSlow = traffic.wasSlowAmongAnswers(view.workStartedAt ?? now, now)
-        if (isSlow && !traffic.budget.failedSlowly(timing.attempt > 1, now)) return Effect.succeed("budget")
+        if (isSlow && !traffic.budget.failedSlowly(timing.attempt === 2, now)) return Effect.succeed("budget")
         if (leastMillis + traffic.latency.meanMillis / 2 >= remainingMillis) return stop("deadline")
         const isRefused = dependency.deny(now + remainingMillis, call.mayWait, now) !== undefined
         if (isRefused) call.state.giveUp()

@@ -79,8 +79,8 @@ export class ExtraAttempts implements Budget {
    * Notes an attempt that failed slowly while others succeeded, and says whether it may be retried. A query that always
    * meets its statement timeout holds a connection each time, so such retries go on only while some win.
    */
-  failedSlowly(wasRetry: boolean, now: number): boolean {
-    if (wasRetry) this.#slowLosses.add(-1, now)
+  failedSlowly(wasFirstRetry: boolean, now: number): boolean {
+    if (wasFirstRetry) this.#slowLosses.add(-1, now)
     return this.#slowLosses.at(now) >= 1
   }
 

@@ -5,13 +5,14 @@
  */
 import { MAX_RETRY_AFTER_MILLIS } from "../../lib/backoff.js"
 import type { Denial, Ending, RuleState, Send, SendRule, Traffic } from "../send-queue/traffic.js"
+import { OtherCalls } from "./otherCalls.js"
 
 /** A run is unusual from `least` calls and so many times the usual run, which is a mean of about `among` runs. */
 const UNUSUAL = { least: 2, times: 4, among: 16 }
 /** A run this long is an outage, even if nine calls in ten always fail. Then one call in so many is a probe. */
 const SURE_RUN = 40
-/** After a failover, each connection of a pool must fail once. So many lost in a row are not yet surely an outage. */
-const LARGE_POOL = 128
+/** After a failover, each connection of a pool must fail once. Up to so many are probed quickly, and are no sure outage. */
+const POOL = { usual: 16, large: 128 }
 /** The breaker is reported open once so many probes have failed, and closes once so many in a row have not. */
 const CONFIRMING_PROBES = 4
 /** Calls fail at once after so many timeouts, if the run is so many times an unusual one. */
@@ -21,10 +22,6 @@ const FAIL_FAST = { after: 2, excess: 3 }
  * it is sent into an outage, so it probes less often, unless attempts hang and so may yet be answered.
  */
 const GAPS = { repeatable: { share: 1 / 4, most: 1 / 8 }, unrepeatable: { share: 2, most: 1 } }
-
-type Kind = Pick<Send, "isRepeatable" | "key">
-
-const areAlike = (a: Kind, b: Kind | undefined): boolean => a.isRepeatable === b?.isRepeatable && a.key === b.key
 
 export class OutageRule implements SendRule {
   isOpen = false
@@ -48,11 +45,7 @@ export class OutageRule implements SendRule {
   /** Attempts that are still out: one that was sent during a run, and the last that has outlived the failures. */
   #watched: Send | undefined
   #survivor: Send | undefined
-  /** What the failures of this run have in common, if they are all alike, and the other attempt that is out. */
-  #typicalFailure: Kind | undefined
-  #overtaker: Send | undefined
-  /** The last failure, if it was a retry. */
-  #failedRetry: Kind | undefined
+  readonly #others = new OtherCalls()
   /** Whether no attempt has failed since a quiet spell. */
   #isStale = false
   #arrivalsSinceSend = 0
@@ -93,18 +86,9 @@ export class OutageRule implements SendRule {
       : { error: "BreakerOpen", retryAfterMillis: Math.max(0, lastSentAt + this.#gapMillis(true, now) - now) }
   }
 
-  /**
-   * Only one tenant, only writes or only a few bad calls may be failing. So one call of another key goes at once, or one
-   * read, or a new call if the last probe was a retry.
-   */
   letsOvertake(send: Send): boolean {
-    const typical = this.#typicalFailure
     const isHolding = this.#wasCut ? this.#run > 0 : this.#excess >= 1
-    if (!isHolding || this.isBinding || this.#overtaker !== undefined) return false
-    const isOther = typical && (send.key !== typical.key || (send.isRepeatable && !typical.isRepeatable))
-    const retried = this.isOpen || send.isRetry ? undefined : this.#failedRetry
-    if (isOther === true || (retried && (send.isRepeatable || !retried.isRepeatable))) this.#overtaker = send
-    return this.#overtaker === send
+    return isHolding && !this.isBinding && this.#others.takesTurn(send, this.isOpen)
   }
 
   /** After a quiet spell nothing says that it is still down, so calls go until one fails. */
@@ -113,7 +97,8 @@ export class OutageRule implements SendRule {
     return backlog.size === 0 && now - Math.max(this.#lastFailureAt, lastSentAt) > timeoutMillis
   }
 
-  arrived({ isRetry }: Send, now: number): void {
+  arrived(send: Send, now: number): void {
+    this.#others.arrived(send, this.traffic.backlog.size, this.#failingSince, now)
     if (this.#run === 0) return
     this.#arrivalsSinceSend++
     if (this.isQuiet(now) && !this.#isBarredAt(now)) {
@@ -121,7 +106,7 @@ export class OutageRule implements SendRule {
       this.#isStale = true
     }
     if (this.#isFailingFast(now)) return this.#setOpen(true)
-    if (isRetry || this.#excess < 1) return
+    if (send.isRetry || this.#excess < 1) return
     this.#waited++
     this.#lastWaitedAt = now
   }
@@ -136,7 +121,7 @@ export class OutageRule implements SendRule {
     if (kind === "succeeded") this.#succeeded(send)
     if (send === this.#watched) this.#watched = undefined
     if (send === this.#survivor) this.#survivor = undefined
-    if (send === this.#overtaker) this.#overtaker = undefined
+    this.#others.ended(send)
     const isInconclusive = kind !== "succeeded" && !isFault && now < send.deadlineAt
     if (isInconclusive && this.#excess >= 1 && send.sentAt >= this.#lastFailureAt) this.#probeAgain(kind, now)
     // A later attempt has succeeded, so this failure is the call's own.
@@ -147,9 +132,7 @@ export class OutageRule implements SendRule {
     const isFirst = this.traffic.failedCalls === 0
     this.#wasCut = kind === "cut"
     this.#lostConnections = isLost === true ? (isFirst ? 0 : this.#lostConnections) + 1 : Infinity
-    this.#failedRetry = send.isRetry ? { isRepeatable: send.isRepeatable, key: send.key } : undefined
-    if (isFirst) this.#typicalFailure = { isRepeatable: send.isRepeatable, key: send.key }
-    else if (!areAlike(send, this.#typicalFailure)) this.#typicalFailure = undefined
+    this.#others.failed(send, isFirst)
     if (this.traffic.lastSuccessAt > this.#lastFailureAt) this.#failureMillis = 0
     this.#failureMillis = Math.max(this.#failureMillis, now - send.sentAt)
     this.#lastFailureAt = now
@@ -230,7 +213,7 @@ export class OutageRule implements SendRule {
   }
 
   get #mayBePool(): boolean {
-    return this.#lostConnections < LARGE_POOL
+    return this.#lostConnections < POOL.large
   }
 
   get #survivesAt(): number {
@@ -238,7 +221,7 @@ export class OutageRule implements SendRule {
   }
 
   #gapMillis(isRepeatable: boolean, now: number): number {
-    if (this.#mayBePool) return 0
+    if (this.#lostConnections < POOL.usual) return 0
     const { allowedMillis, lastSentAt, scaleMillis } = this.traffic
     const downMillis = lastSentAt - this.#failingSince
     if (this.#isBarredAt(now)) return Math.min(GAPS.repeatable.share * downMillis, this.#askedUntil - lastSentAt)
@@ -254,7 +237,9 @@ export class OutageRule implements SendRule {
   #isFailingFast(now: number): boolean {
     // A dependency that hangs was not known to be down when the first failed attempt was sent.
     const downMillis = now - this.#failingSince - this.#failureMillis / 2
-    return this.#excess >= FAIL_FAST.excess && downMillis >= FAIL_FAST.after * this.traffic.timeoutMillis
+    return (
+      this.#excess >= FAIL_FAST.excess && !this.#mayBePool && downMillis >= FAIL_FAST.after * this.traffic.timeoutMillis
+    )
   }
 
   /**

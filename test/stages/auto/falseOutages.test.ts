@@ -1,5 +1,5 @@
 /**
- * Faults of a database behind a pool of connections.
+ * Failures that look like an outage and are none: a pool's dead connections, and calls that fail by themselves.
  */
 import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
@@ -47,6 +47,16 @@ describe("Auto", () => {
       const [auto, random] = [yield* Auto.make({ timeout: 4000, repeatable: true }), seeded(3)]
       const { work } = dependency(() => (random() < 0.3 ? Effect.delay(down, 500) : answer))
       expect(shareOk(yield* callEvery(20, 1000, () => auto(work)))).toBeGreaterThan(0.98)
+    }))
+
+  it("serves other calls at once behind a burst of writes that always fail", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout: 1000 })
+      const write = auto(Effect.delay(Effect.fail({ status: 503 }), 2))
+      const bad = callEvery(2000, 5, () => callEvery(0, 100, () => write))
+      const good = callEvery(250, 50, () => auto(answer))
+      const [outcomes] = yield* Effect.all([good, Effect.delay(bad, 2100)], { concurrency: 2 })
+      expect(shareOk(outcomes)).toBe(1)
     }))
 
   it("holds other calls only briefly after a burst of calls that always fail", () =>
