@@ -13,15 +13,16 @@ export class OtherCalls {
   /** What the failures of this run have in common, if they are all alike, and the last one if it was a retry. */
   #typical: Kind | undefined
   #failedRetry: Kind | undefined
+  #waitingSince = 0
   #lastArrivalAt = 0
   #afterBurst: Send | undefined
   #probe: Send | undefined
 
-  /** `waiting` calls have come since `failingSince`. */
-  arrived(send: Send, waiting: number, failingSince: number, now: number): void {
+  arrived(send: Send, waiting: number, now: number): void {
+    if (waiting === 0) this.#waitingSince = now
     if (send.isRetry) return
-    const [spanMillis, lullMillis] = [this.#lastArrivalAt - failingSince, now - this.#lastArrivalAt]
-    if (waiting >= BURST && lullMillis > (BURST * spanMillis) / waiting) this.#afterBurst = send
+    const [spanMillis, lullMillis] = [this.#lastArrivalAt - this.#waitingSince, now - this.#lastArrivalAt]
+    if (waiting >= BURST && lullMillis > (BURST * Math.max(0, spanMillis)) / waiting) this.#afterBurst = send
     this.#lastArrivalAt = now
   }
 

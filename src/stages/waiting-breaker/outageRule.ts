@@ -98,7 +98,7 @@ export class OutageRule implements SendRule {
   }
 
   arrived(send: Send, now: number): void {
-    this.#others.arrived(send, this.traffic.backlog.size, this.#failingSince, now)
+    this.#others.arrived(send, this.traffic.backlog.size, now)
     if (this.#run === 0) return
     this.#arrivalsSinceSend++
     if (this.isQuiet(now) && !this.#isBarredAt(now)) {
