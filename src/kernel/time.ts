@@ -79,6 +79,14 @@ export const timeOf = (fiber: AnyFiber): Time => {
   return time
 }
 
+/** A timer on the host that does not keep the process alive. */
+export const setIdleHostTimer = (delayMillis: number, task: () => void): Cancel => {
+  const handle = setTimeout(task, Math.ceil(delayMillis))
+  // A browser's timer is a number.
+  handle.unref?.()
+  return () => clearTimeout(handle)
+}
+
 let live: Time | undefined
 
 /** For code that runs in no fiber. */

@@ -12,7 +12,7 @@ import type { MemberSettings } from "./options.js"
 import type { Kind, Operation, StoreKey } from "./operation.js"
 import type { Done } from "./requestTimeouts.js"
 import { Store } from "./service.js"
-import { type AnyFiber, type Cancel, type Time, timeOf } from "../kernel/time.js"
+import { type AnyFiber, type Cancel, setIdleHostTimer, type Time, timeOf } from "../kernel/time.js"
 import type { Signal } from "./pendingAnswer.js"
 
 /** Two renewals in a row can be late or lost before a lease runs out. */
@@ -84,11 +84,7 @@ export class Member {
 
   /** A timer for work that no call waits for. It lets the process exit. */
   setIdleTimer(delayMillis: number, task: () => void): Cancel {
-    if (this.#time.host === undefined) return this.setTimer(delayMillis, task)
-    const handle = setTimeout(task, Math.ceil(delayMillis))
-    // A browser's timer is a number.
-    handle.unref?.()
-    return () => clearTimeout(handle)
+    return this.#time.host === undefined ? this.setTimer(delayMillis, task) : setIdleHostTimer(delayMillis, task)
   }
 
   /** Waits for a signal, but no longer than a time. */

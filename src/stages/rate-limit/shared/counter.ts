@@ -28,6 +28,8 @@ import { type Ask, giveBack, type Operations, operationsOf, type Reversal } from
 import { RefusedKeys, type Reply, replyOf } from "./replies.js"
 import type { SharedSettings } from "./settings.js"
 
+const MOST_SPARE_TURNS = 100_000
+
 type Entry = Effect.Effect<Receipt | StoreFailure, RateLimited>
 
 export const waitMillisOf = ({ isGranted, now, turn }: Reply): number =>
@@ -38,8 +40,9 @@ export class Counter {
   #refused: RefusedKeys
   readonly #leases: Leases
   readonly #clock = new WallClock()
-  /** Bounded by `queue`. */
+  /** Bounded by `queue` and the spare turns. */
   readonly #queues = new Map<Key, KeyQueue>()
+  readonly #spareRoom = { left: MOST_SPARE_TURNS }
   /** Calls that may come back from the store with a turn to wait for. They count against `queue`. */
   #mayYetWait = 0
 
@@ -106,7 +109,8 @@ export class Counter {
     const patience = wanted === 0 || isFull() ? 0 : wanted + ROUNDING_MICROS
     const ask = { cost, patience }
     const now = toMicros(call.now())
-    const known = this.recall(fiber, key, operations, ask, now)
+    const spare = patience > 0 ? this.#queues.get(idOf(key))?.takeSpare(cost, patience) : undefined
+    const known = spare ?? this.recall(fiber, key, operations, ask, now)
     if (known !== undefined) return this.#follow(fiber, call, claim, known, now, patience)
 
     let reversal: Reversal | undefined
@@ -166,7 +170,8 @@ export class Counter {
         ? Exit.succeed(this.#receipt(claim, reply))
         : refuse(this.reporter, call, waitMillisOf(reply))
     }
-    const queue = known ?? new KeyQueue(fiber, this.#keyStore(fiber, key), reply, () => this.#queues.delete(idOf(key)))
+    const onEmpty = () => this.#queues.get(idOf(key)) === queue && this.#queues.delete(idOf(key))
+    const queue: KeyQueue = known ?? new KeyQueue(fiber, this.#keyStore(fiber, key), reply, onEmpty, this.#spareRoom)
     this.#queues.set(idOf(key), queue)
     const waiter = new LaneWaiter(claim, rankOf(call), askedAt + patience, reply, turnKeyOf(call, this.settings))
     queue.join(waiter, reply)
@@ -204,7 +209,7 @@ export class Counter {
 
   #keyStore(fiber: AnyFiber, key: Key): KeyStore {
     return {
-      reserve: ({ claim }, cost, patience, done) => {
+      reserve: (claim, cost, patience, done) => {
         const operations = this.operationsFor(claim)
         const now = toMicros(timeOf(fiber).now())
         if (operations.stored.canEverFit(cost)) return this.ask(fiber, key, operations, { cost, patience }, now, done)
@@ -216,7 +221,7 @@ export class Counter {
       giveBack: (reversals, done) => {
         this.#refused.forget(key)
         this.client.send(fiber, giveBack, this.#storeKeyOf(key), reversals, (count) =>
-          done?.(count instanceof StoreFailure ? 0 : count)
+          done?.(count instanceof StoreFailure ? undefined : count)
         )
       }
     }

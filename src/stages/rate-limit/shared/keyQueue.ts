@@ -3,19 +3,21 @@
  *
  * When the allowance or the order of the calls changes, their turns are booked anew: given back, latest first, and
  * asked for again by priority. A turn cannot be given back once another instance has reserved a later one, and is then
- * kept.
+ * kept, if need be as a spare.
  */
-import { type AnyFiber, type Cancel, timeOf } from "../../../kernel/time.js"
+import { type AnyFiber, type Cancel, setIdleHostTimer, timeOf } from "../../../kernel/time.js"
 import { runAll, type Task } from "../../../lib/runAll.js"
 import { RANKS, type Waiter } from "../../../lib/waitQueue.js"
 import { StoreFailure } from "../../../store/operation.js"
 import type { Done } from "../../../store/requestTimeouts.js"
 import { type Cost, idOfCost } from "../algorithms/cost.js"
+import type { Claim } from "../decision.js"
 import { ROUNDING_MICROS, toMicros } from "../micros.js"
 import { Lane, type LaneWaiter, type Slot } from "./lane.js"
 import type { Marks } from "./ledger.js"
 import type { Reversal } from "./operations.js"
 import type { Reply } from "./replies.js"
+import { type SpareRoom, SpareTurns } from "./spareTurns.js"
 
 /** Booking anew costs an operation for each waiter, so a longer queue keeps its turns unless they are void. */
 const MOST_REBOOKED = 256
@@ -24,9 +26,9 @@ const POLL_MILLIS = 250
 
 /** The key's operations in the store. */
 export interface KeyStore {
-  reserve(waiter: LaneWaiter, cost: Cost, patience: number, done: Done<Reply>): void
-  /** `done` gets how many were given back before the first that could not be. */
-  giveBack(reversals: ReadonlyArray<Reversal>, done?: (count: number) => void): void
+  reserve(claim: Claim, cost: Cost, patience: number, done: Done<Reply>): void
+  /** `done` gets how many were given back before the first that could not be, or `undefined` if the store failed. */
+  giveBack(reversals: ReadonlyArray<Reversal>, done?: (count: number | undefined) => void): void
 }
 
 export class KeyQueue {
@@ -39,13 +41,19 @@ export class KeyQueue {
   #isRebooking = false
   #slotCount = 0
   #cancelPoll: Cancel | undefined
+  readonly #spares: SpareTurns
+  /** Requests to take turns back that the store has not answered. */
+  #returning = 0
 
   constructor(
     private readonly fiber: AnyFiber,
     private readonly store: KeyStore,
     private marks: Marks,
-    private readonly onEmpty: () => void
-  ) {}
+    private readonly onEmpty: () => void,
+    spareRoom: SpareRoom
+  ) {
+    this.#spares = new SpareTurns(spareRoom)
+  }
 
   get #size(): number {
     return this.#waiters.reduce((sum, { size }) => sum + size, 0)
@@ -62,12 +70,19 @@ export class KeyQueue {
     return lane?.owesTurnTo(newcomer) === true ? lane : undefined
   }
 
+  /** A spare turn within a call's patience, as the store would have granted it now. */
+  takeSpare(cost: Cost, patience: number): Reply | undefined {
+    const now = this.#now()
+    const slot = this.#spares.take(cost, now, now + patience)
+    return slot && { ...slot.reply, now: slot.reply.turn - (slot.turn - now) }
+  }
+
   /** `reply` is a future turn, or a refusal of a call that may take another's turn (`mayOvertake`, `laneOwing`). */
   join(waiter: LaneWaiter, reply: Reply): void {
     const overtakes = this.mayOvertake(waiter.rank)
     waiter.state = "waiting"
     this.#waiters[waiter.rank]!.add(waiter)
-    if (this.#cancelPoll === undefined) this.#poll(timeOf(this.fiber).now(), POLL_MILLIS)
+    if (this.#cancelPoll === undefined) this.#poll(waiter.claim, timeOf(this.fiber).now(), POLL_MILLIS)
     if (reply.isGranted) this.#seat(waiter, this.#slotOf(waiter, reply))
     else if (!overtakes) this.laneOwing(waiter, waiter.claim.cost)!.replaceLast(waiter)
     // Within one lane it has already gone ahead.
@@ -106,14 +121,18 @@ export class KeyQueue {
     this.#isRebooking = true
     const tasks = this.#tasks
     this.#tasks = undefined
-    const slots = [...this.#lanes].flatMap((lane) => lane.dissolve()).toSorted((a, b) => b.serial - a.serial)
-    const afterGivingBack = (count: number) =>
+    const slots = [...this.#lanes]
+      .flatMap((lane) => lane.dissolve())
+      .concat(this.#spares.takeLatest(Infinity))
+      .toSorted((a, b) => b.reply.turn - a.reply.turn || b.serial - a.serial)
+    const afterGivingBack = (count = 0) =>
       runAll(tasks, () => {
         // A reset or block that the tasks themselves reported needs no second round.
         if (this.#tasks?.length === 0) this.#tasks = undefined
         runAll(this.#reseat(slots.slice(count)), () => {
           this.#isRebooking = false
           if (this.#tasks !== undefined) this.#rebook()
+          else this.#endIfEmpty()
         })
       })
     if (slots.length === 0 || slots.length > MOST_REBOOKED) return afterGivingBack(0)
@@ -126,9 +145,9 @@ export class KeyQueue {
   /** Hands out the turns that were kept, which come latest first. Returns the requests of the waiters left without. */
   #reseat(kept: ReadonlyArray<Slot>): ReadonlyArray<Task> {
     const byCost = new Map<number | string, Array<Slot>>()
-    for (const slot of kept) {
-      if (slot.reply.resets !== this.marks.resets || slot.reply.turn < this.marks.openAt) continue
-      if (byCost.get(slot.costId)?.push(slot) === undefined) byCost.set(slot.costId, [slot])
+    for (const slot of kept.filter(this.#isValid)) {
+      const costId = idOfCost(slot.cost)
+      if (byCost.get(costId)?.push(slot) === undefined) byCost.set(costId, [slot])
     }
     const requests: Array<Task> = []
     for (const waiter of this.#waiters.flatMap((ofRank) => [...ofRank])) {
@@ -137,12 +156,36 @@ export class KeyQueue {
       if (slots?.at(-1) !== undefined && waiter.accepts(slots.at(-1)!)) this.#seat(waiter, slots.pop()!)
       else requests.push((done) => this.#askAgain(waiter, done))
     }
+    for (const left of byCost.values()) this.#spares.add(left)
     return requests
+  }
+
+  readonly #isValid = ({ reply }: Slot): boolean =>
+    reply.resets === this.marks.resets && reply.turn >= this.marks.openAt
+
+  /** `slots` are latest first. Those that the store cannot take back are kept. */
+  #giveBack(slots: ReadonlyArray<Slot>): void {
+    this.#returning++
+    this.store.giveBack(
+      slots.map(({ reversal }) => reversal),
+      (count) => {
+        this.#returning--
+        if (count !== undefined) this.#spares.add(slots.slice(count).filter(this.#isValid))
+        if (count === MOST_REBOOKED) this.#giveSparesBack()
+        this.#endIfEmpty()
+      }
+    )
+  }
+
+  /** The later turns that stood in their way may have been given back too. */
+  #giveSparesBack(): void {
+    this.#spares.dropBefore(this.#now())
+    if (this.#spares.size > 0) this.#giveBack(this.#spares.takeLatest(MOST_REBOOKED))
   }
 
   #askAgain(waiter: LaneWaiter, done: () => void): void {
     const patience = Math.max(0, waiter.latest - this.#now()) + ROUNDING_MICROS
-    this.store.reserve(waiter, waiter.claim.cost, patience, (answer) => {
+    this.store.reserve(waiter.claim, waiter.claim.cost, patience, (answer) => {
       const reply = answer instanceof StoreFailure ? undefined : answer
       waiter.answer = answer
       if (reply?.isGranted !== true) this.#end(waiter, "max-wait")
@@ -155,22 +198,23 @@ export class KeyQueue {
 
   #slotOf({ claim }: LaneWaiter, reply: Reply): Slot {
     const turn = this.#now() + (reply.turn - reply.now)
-    return { turn, reply, reversal: reply.reversal!, costId: idOfCost(claim.cost), serial: this.#slotCount++ }
+    return { turn, reply, reversal: reply.reversal!, cost: claim.cost, serial: this.#slotCount++ }
   }
 
   #seat(waiter: LaneWaiter, slot: Slot): void {
-    const newest = this.#newestByCost.get(slot.costId)
+    const costId = idOfCost(slot.cost)
+    const newest = this.#newestByCost.get(costId)
     if (newest?.accepts(slot) === true) return newest.join(waiter, slot)
     const lane: Lane = new Lane(this.fiber, {
       end: (each, outcome) => this.#end(each, outcome),
-      giveBack: ({ reversal }) => this.store.giveBack([reversal]),
+      giveBack: (each) => this.#giveBack([each]),
       onEmpty: () => {
         this.#lanes.delete(lane)
-        if (this.#newestByCost.get(slot.costId) === lane) this.#newestByCost.delete(slot.costId)
+        if (this.#newestByCost.get(costId) === lane) this.#newestByCost.delete(costId)
       }
     })
     this.#lanes.add(lane)
-    this.#newestByCost.set(slot.costId, lane)
+    this.#newestByCost.set(costId, lane)
     lane.join(waiter, slot)
   }
 
@@ -178,24 +222,36 @@ export class KeyQueue {
     if (!this.#waiters[waiter.rank]!.delete(waiter)) return
     waiter.state = outcome
     waiter.wake?.()
-    if (this.#size > 0) return
+    this.#endIfEmpty()
+  }
+
+  #endIfEmpty(): void {
+    if (this.#size + this.#spares.size + this.#returning > 0 || this.#isRebooking) return
     this.#cancelPoll?.()
     this.onEmpty()
   }
 
   /** Polls for another instance's reset or block: seldom in the middle of a long wait, and often near the next turn. */
-  #poll(since: number, delayMillis: number): void {
+  #poll(claim: Claim, since: number, delayMillis: number): void {
     const time = timeOf(this.fiber)
-    this.#cancelPoll = time.setTimer(this.fiber, delayMillis, () => {
+    const look = () => {
       const now = time.now()
-      const nextTurn = [...this.#lanes].reduce((first, lane) => Math.min(first, lane.nextTurn), Infinity) / 1000
-      this.#poll(since, Math.max(POLL_MILLIS, Math.floor(Math.min((now - since) / 4, (nextTurn - now) / 2))))
-      const anyone = this.#waiters
-        .find(({ size }) => size > 0)!
-        .values()
-        .next().value!
-      this.store.reserve(anyone, 0, 0, () => {})
-    })
+      const nextTurn =
+        [...this.#lanes].reduce((first, lane) => Math.min(first, lane.nextTurn), this.#spares.nextTurn) / 1000
+      this.#poll(claim, since, Math.max(POLL_MILLIS, Math.floor(Math.min((now - since) / 4, (nextTurn - now) / 2))))
+      this.store.reserve(
+        this.#waiters
+          .find(({ size }) => size > 0)
+          ?.values()
+          .next().value!.claim ?? claim,
+        0,
+        0,
+        () => {}
+      )
+      this.#giveSparesBack()
+      this.#endIfEmpty()
+    }
+    this.#cancelPoll = time.host ? setIdleHostTimer(delayMillis, look) : time.setTimer(this.fiber, delayMillis, look)
   }
 
   #now(): number {

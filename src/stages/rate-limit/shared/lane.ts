@@ -7,6 +7,7 @@ import { type AnyFiber, type Cancel, timeOf } from "../../../kernel/time.js"
 import { LinkedList } from "../../../lib/linkedList.js"
 import { type Outcome, Waiter, WaitQueue } from "../../../lib/waitQueue.js"
 import type { StoreFailure } from "../../../store/operation.js"
+import type { Cost } from "../algorithms/cost.js"
 import type { Claim } from "../decision.js"
 import { CATCH_UP_MICROS, ROUNDING_MICROS, sleepMillisUntil, toMicros } from "../micros.js"
 import type { Reversal } from "./operations.js"
@@ -17,7 +18,7 @@ export interface Slot {
   readonly turn: number
   readonly reply: Reply
   readonly reversal: Reversal
-  readonly costId: number | string
+  readonly cost: Cost
   /** Later reservations have greater ones. */
   readonly serial: number
 }

@@ -1,0 +1,61 @@
+/**
+ * Turns whose callers have left, and that the store could not take back because another instance had reserved a later
+ * one. They go to this instance's next callers. Otherwise each new call would reserve further ahead, leave before its
+ * turn too, and in the end none would be admitted.
+ */
+import { type Cost, covers } from "../algorithms/cost.js"
+import type { Slot } from "./lane.js"
+
+/** How many turns are looked at for one that covers a cost. */
+const MOST_SEARCHED = 64
+
+/** How many more a limiter may keep, over all its keys. */
+export interface SpareRoom {
+  left: number
+}
+
+export class SpareTurns {
+  /** The latest first. */
+  readonly #slots: Array<Slot> = []
+
+  constructor(private readonly room: SpareRoom) {}
+
+  get size(): number {
+    return this.#slots.length
+  }
+
+  get nextTurn(): number {
+    return this.#slots.at(-1)?.turn ?? Infinity
+  }
+
+  /** `slots` are latest first too. */
+  add(slots: ReadonlyArray<Slot>): void {
+    const kept = slots.slice(0, Math.max(0, this.room.left))
+    this.room.left -= kept.length
+    for (const slot of kept) {
+      this.#slots.splice(this.#slots.findLastIndex(({ reply }) => reply.turn >= slot.reply.turn) + 1, 0, slot)
+    }
+  }
+
+  /** The earliest turn from `now` until `latest` that covers a cost. */
+  take(cost: Cost, now: number, latest: number): Slot | undefined {
+    this.dropBefore(now)
+    const from = Math.max(0, this.size - MOST_SEARCHED)
+    const index = this.#slots.slice(from).findLastIndex((slot) => slot.turn <= latest && covers(slot.cost, cost))
+    return index < 0 ? undefined : this.#remove(from + index, 1)[0]
+  }
+
+  takeLatest(count: number): ReadonlyArray<Slot> {
+    return this.#remove(0, count)
+  }
+
+  dropBefore(now: number): void {
+    this.#remove(this.#slots.findLastIndex(({ turn }) => turn >= now) + 1, Infinity)
+  }
+
+  #remove(from: number, count: number): ReadonlyArray<Slot> {
+    const removed = this.#slots.splice(from, count)
+    this.room.left += removed.length
+    return removed
+  }
+}
