@@ -44,6 +44,7 @@ export class BreakerCall {
     const answeredAt = call.now()
     const sample = this.#sampleOf(exit, answeredAt)
     const isProbe = permit.overdueAt !== undefined
+    if (sample !== undefined) cell.failures = sample.failed || sample.slow ? cell.failures + 1 : 0
     if (isProbe && sample === undefined) cell.circuit.abandon(permit)
     if (isProbe) cell.circuit.settle(permit, answeredAt, sample)
     const later = isProbe ? cell.circuit.permit : permit

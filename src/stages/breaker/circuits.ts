@@ -40,6 +40,8 @@ export class Cell implements CircuitHost {
   isDropped = false
   /** How many breaks it has had in a row. */
   breaks = 0
+  /** Calls in a row that have failed here, or `Infinity` before the first success. */
+  failures = Infinity
   #lastBreak: Break | undefined
 
   constructor(

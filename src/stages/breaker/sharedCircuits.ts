@@ -1,6 +1,9 @@
 /**
  * Keeps a breaker's circuits in step with those of the other instances. Each instance counts and trips by itself. It
  * tells the store when a circuit opens or closes, and reads the others' changes in the background.
+ *
+ * One instance with a broken network would trip again after every break, and keep the others shut for good. So if a break
+ * follows soon after one in which an instance saw no failure, that instance stays closed until its own calls fail.
  */
 import type { CircuitState } from "./circuit.js"
 import { type Action, type BreakerSnapshot, MAX_OPEN_CIRCUITS } from "./sharedState.js"
@@ -23,6 +26,8 @@ interface SharedBreak {
   readonly breaks: number
 }
 
+/** One failure may be chance. */
+const FEW_FAILURES = 2
 /** Ten years, which stands for a schedule's endless break. */
 const LONGEST_BREAK_MICROS = 3.2e14
 
@@ -40,6 +45,8 @@ export class SharedCircuits {
   #firstOrigin: string | undefined
   /** The id of the shared break that each cell has last joined. */
   #followed = new WeakMap<Cell, number>()
+  /** For a cell that has joined a break with no failure of its own: until when a new one is doubted, and for how long. */
+  readonly #doubts = new WeakMap<Cell, { until: number; readonly millis: number }>()
   /** Cells whose present break the store has not heard of. */
   readonly #unposted = new WeakSet<Cell>()
   /** Cells whose break is being sent to the store. */
@@ -128,6 +135,7 @@ export class SharedCircuits {
     if (shared === undefined) return
     if (cell.circuit.isForced) return void this.#followed.delete(cell)
     if (this.#followed.get(cell) === shared.id) return
+    if (this.#isDoubted(cell, shared, now)) return
     this.#followed.set(cell, shared.id)
     this.#unposted.delete(cell)
     cell.resumeAfter(shared.breaks)
@@ -135,10 +143,26 @@ export class SharedCircuits {
       this.#withoutPosting(() => cell.circuit.open(shared.until))
   }
 
+  #isDoubted(cell: Cell, shared: SharedBreak, now: number): boolean {
+    const doubt = this.#doubts.get(cell)
+    if (cell.failures >= FEW_FAILURES) this.#doubts.delete(cell)
+    else if (cell.circuit.lastState !== "closed") return false
+    else if (doubt !== undefined && now < doubt.until) {
+      doubt.until = Math.max(doubt.until, shared.until + doubt.millis)
+      return true
+    } else this.#doubts.set(cell, { until: -Infinity, millis: shared.until - now })
+    return false
+  }
+
   /** Posts a change that this instance has made. A forced state stays in this instance. */
   changed(cell: Cell, from: CircuitState, to: CircuitState): void {
+    const doubt = to === "closed" ? this.#doubts.get(cell) : undefined
+    if (doubt !== undefined) doubt.until = this.time.now() + doubt.millis
     if (this.#isFollowing || cell.circuit.isForced) return
-    if (to === "open") return this.#postBreak(cell)
+    if (to === "open") {
+      this.#doubts.delete(cell)
+      return this.#postBreak(cell)
+    }
     if (to !== "closed") return
     const id = this.#followed.get(cell)
     this.#unposted.delete(cell)
