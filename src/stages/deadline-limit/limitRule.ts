@@ -99,7 +99,8 @@ export class LimitRule implements SendRule, RoundLength {
     if (inFlight > 0 || backlog.size > 0) return
     this.#calmAt = now
     // Any queue of this caller's making has had time to drain. At so light a load, evidence is often mere chance.
-    if (this.#abandoned === 0 && now - lastSuccessAt > latency.meanMillis) this.#evidence.clear()
+    const isIdle = this.#sampledLoad <= 1 || now - lastSuccessAt > latency.meanMillis
+    if (this.#abandoned === 0 && isIdle) this.#evidence.clear()
   }
 
   admitted(send: Send): void {
@@ -202,12 +203,12 @@ export class LimitRule implements SendRule, RoundLength {
   }
 
   #passesAt({ deadlineAt }: Send): number {
-    const { answeredUpTo, busySince, latency } = this.traffic
+    const { answeredUpTo, busySince, latency, scaleMillis } = this.traffic
     // Answers to later attempts have been due since then.
     const silentSince = Math.max(busySince, answeredUpTo + latency.meanMillis)
     return Math.min(
       deadlineAt - RESERVE[this.#evidence.hasRisen ? "onceRisen" : "answers"] * latency.tailMillis(SLOW),
-      silentSince + (deadlineAt - silentSince) / (1 + RESERVE.silences)
+      silentSince + Math.min(deadlineAt - silentSince, 2 * scaleMillis) / (1 + RESERVE.silences)
     )
   }
 }

@@ -58,7 +58,7 @@ export interface SendRule {
   arrived?(send: Send, now: number): void
   ended(send: Send, ending: Ending, now: number): void
   /** Asked of an attempt that cannot be sent now. With `true` it is sent all the same, ahead of all that wait. */
-  letsOvertake?(send: Send): boolean
+  letsOvertake?(send: Send, now: number): boolean
   /** Refuses a call that cannot be sent now, if it should not wait either. The call must then end. */
   deny?(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined
   /** The least time that a waiter must have left to go before newer ones, if the rule knows better than `Traffic`. */

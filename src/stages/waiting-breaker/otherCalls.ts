@@ -10,20 +10,20 @@ const BURST = 8
 type Kind = Pick<Send, "isRepeatable" | "key">
 
 export class OtherCalls {
+  lastArrivalAt = 0
   /** What the failures of this run have in common, if they are all alike, and the last one if it was a retry. */
   #typical: Kind | undefined
   #failedRetry: Kind | undefined
   #waitingSince = 0
-  #lastArrivalAt = 0
   #afterBurst: Send | undefined
   #probe: Send | undefined
 
   arrived(send: Send, waiting: number, now: number): void {
     if (waiting === 0) this.#waitingSince = now
     if (send.isRetry) return
-    const [spanMillis, lullMillis] = [this.#lastArrivalAt - this.#waitingSince, now - this.#lastArrivalAt]
+    const [spanMillis, lullMillis] = [this.lastArrivalAt - this.#waitingSince, now - this.lastArrivalAt]
     if (waiting >= BURST && lullMillis > (BURST * Math.max(0, spanMillis)) / waiting) this.#afterBurst = send
-    this.#lastArrivalAt = now
+    this.lastArrivalAt = now
   }
 
   failed({ isRepeatable, isRetry, key }: Send, isFirst: boolean): void {

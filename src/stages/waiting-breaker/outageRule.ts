@@ -31,6 +31,8 @@ export class OutageRule implements SendRule {
   #successes = 0
   #failingSince = 0
   #lastFailureAt = 0
+  /** When the newest attempt that has failed was sent. */
+  #failedUpTo = -Infinity
   /** How long the slowest failure since the last success took, and whether the last was a timeout. */
   #failureMillis = 0
   #wasCut = false
@@ -38,6 +40,8 @@ export class OutageRule implements SendRule {
   #lostConnections = 0
   /** The end of the last wait that was asked for, if every failure of this run has asked for one. */
   #askedUntil = -Infinity
+  /** The probes sent despite that, since the last success or lull. Each quadruples the calls until the next. */
+  #barredProbes = 0
   #holdingSince = 0
   #failedProbes = 0
   /** Probes since the last failure that were answered with an error which says nothing. */
@@ -69,8 +73,7 @@ export class OutageRule implements SendRule {
     if (this.#arrivalsSinceSend >= Math.min(excess ** 2, this.#isBarredAt(now) ? Infinity : SURE_RUN)) return now
     const { lastSentAt, neededMillis, scaleMillis } = this.traffic
     const dueAt = lastSentAt + Math.max(scaleMillis / 32, this.#gapMillis(send.isRepeatable, now))
-    const isLong = this.#run >= SURE_RUN && excess >= FAIL_FAST.excess && !this.#mayBePool
-    const isSure = this.isBinding || this.#wasCut || isLong
+    const isSure = this.isBinding || this.#wasCut || this.#isLong
     const lastChanceAt = isSure ? Infinity : send.deadlineAt - 1.5 * neededMillis
     return Math.min(dueAt, this.#survivesAt, lastChanceAt)
   }
@@ -80,13 +83,16 @@ export class OutageRule implements SendRule {
     if (this.#excess < 1) return undefined
     const { lastSentAt } = this.traffic
     const isBarred = this.#isBarredAt(deadlineAt)
+    // The probe will soon show whether the wait holds for all calls, and a batch must not be used up meanwhile.
+    if (isBarred && mayWait && this.#watched !== undefined) return undefined
     if (mayWait && !((isBarred || this.#isFailingFast(now)) && this.#takeRefusal(now))) return undefined
     return isBarred
       ? { error: "Overloaded", retryAfterMillis: this.#askedUntil - now }
       : { error: "BreakerOpen", retryAfterMillis: Math.max(0, lastSentAt + this.#gapMillis(true, now) - now) }
   }
 
-  letsOvertake(send: Send): boolean {
+  letsOvertake(send: Send, now: number): boolean {
+    if (this.#isBarredAt(now) && this.#arrivalsSinceSend >= 4 ** this.#barredProbes) return true
     const isHolding = this.#wasCut ? this.#run > 0 : this.#excess >= 1
     return isHolding && !this.isBinding && this.#others.takesTurn(send, this.isOpen)
   }
@@ -98,6 +104,10 @@ export class OutageRule implements SendRule {
   }
 
   arrived(send: Send, now: number): void {
+    if (now - this.#others.lastArrivalAt > this.traffic.timeoutMillis && this.#isBarredAt(now)) {
+      this.#barredProbes = 1
+      this.#arrivalsSinceSend = 0
+    }
     this.#others.arrived(send, this.traffic.backlog.size, now)
     if (this.#run === 0) return
     this.#arrivalsSinceSend++
@@ -111,7 +121,8 @@ export class OutageRule implements SendRule {
     this.#lastWaitedAt = now
   }
 
-  admitted(send: Send): void {
+  admitted(send: Send, now: number): void {
+    if (this.#isBarredAt(now)) this.#barredProbes++
     send.failuresBefore = this.#failures
     this.#arrivalsSinceSend = 0
     if (this.#run > 0) this.#watched ??= send
@@ -136,6 +147,7 @@ export class OutageRule implements SendRule {
     if (this.traffic.lastSuccessAt > this.#lastFailureAt) this.#failureMillis = 0
     this.#failureMillis = Math.max(this.#failureMillis, now - send.sentAt)
     this.#lastFailureAt = now
+    this.#failedUpTo = Math.max(this.#failedUpTo, send.sentAt)
     this.#isStale = false
     this.#unfailedProbes = 0
     const isAsked = retryAfterMillis > 0 && (isFirst || this.#askedUntil > -Infinity)
@@ -177,11 +189,12 @@ export class OutageRule implements SendRule {
 
   #succeeded(send: Send): void {
     // The answer to an attempt that was sent before the run began does not show that the dependency is still up.
-    const isOlder = send.failuresBefore <= this.#cleared && send.sentAt <= this.#failingSince
+    const isOlder = send.failuresBefore <= this.#cleared && send.sentAt < this.#failingSince
     if (this.traffic.failedCalls > 0 && isOlder) return
     this.#endRun(this.#run, Math.min(++this.#successes, UNUSUAL.among))
     this.#failingSince = send.sentAt
-    this.#clear(send.failuresBefore)
+    // Errors come sooner than answers, so those of earlier attempts may have come since it was sent.
+    this.#clear(!this.#wasCut && send.sentAt >= this.#failedUpTo ? this.#failures : send.failuresBefore)
   }
 
   #endRun(run: number, among: number): void {
@@ -194,7 +207,7 @@ export class OutageRule implements SendRule {
     const newly = Math.max(0, failures - this.#cleared)
     this.#cleared += newly
     this.traffic.failedCalls -= newly
-    this.#failedProbes = this.#unfailedProbes = this.#waited = 0
+    this.#failedProbes = this.#unfailedProbes = this.#barredProbes = this.#waited = 0
     this.#setOpen(false)
   }
 
@@ -210,6 +223,10 @@ export class OutageRule implements SendRule {
   /** The run over the shortest that is unusual. From 1, calls are held back. */
   get #excess(): number {
     return this.#run / Math.floor(UNUSUAL.least + UNUSUAL.times * this.#usualRun + 0.5)
+  }
+
+  get #isLong(): boolean {
+    return this.#run >= SURE_RUN && this.#excess >= FAIL_FAST.excess && !this.#mayBePool
   }
 
   get #mayBePool(): boolean {
@@ -231,7 +248,7 @@ export class OutageRule implements SendRule {
 
   /** Whether the dependency has surely told every call to stay away until then. It is then probed ever more rarely. */
   #isBarredAt(at: number): boolean {
-    return this.#run >= SURE_RUN && this.#askedUntil > at
+    return this.#isLong && this.#askedUntil > at
   }
 
   #isFailingFast(now: number): boolean {

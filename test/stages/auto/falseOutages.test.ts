@@ -5,7 +5,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
 import { Auto } from "effect-resilience"
 import { seeded } from "../../support/auto/dependency.js"
-import { answer, callEvery, dependency, down, shareOk, simulate } from "../../support/auto/timeline.js"
+import { answer, callEvery, dependency, down, outcomeOf, shareOk, simulate } from "../../support/auto/timeline.js"
 
 const timeout = 2000
 const reset = Effect.delay(Effect.fail({ code: "ECONNRESET", syscall: "read" }), 1)
@@ -58,6 +58,19 @@ describe("Auto", () => {
       const [outcomes] = yield* Effect.all([good, Effect.delay(bad, 2100)], { concurrency: 2 })
       expect(shareOk(outcomes)).toBe(1)
     }))
+
+  it.each([10, 50, 500])(
+    "serves the rest of each minute's batch of %i workers, whose first host asks for a minute",
+    (concurrency) =>
+      simulate(function* () {
+        const auto = yield* Auto.make({ timeout: 5000 })
+        const limited = Effect.delay(Effect.fail({ status: 429, headers: { "retry-after": "60" } }), 20)
+        const item = (index) => outcomeOf(auto(index < 50 ? limited : Effect.sleep(300)))
+        const batch = Effect.zipLeft(Effect.forEach(Array(500).keys(), item, { concurrency }), Effect.sleep(40_000))
+        const outcomes = yield* Effect.replicateEffect(batch, 3)
+        expect(shareOk(outcomes.flatMap((run) => run.slice(50)))).toBeGreaterThan(0.97)
+      })
+  )
 
   it("holds other calls only briefly after a burst of calls that always fail", () =>
     simulate(function* () {

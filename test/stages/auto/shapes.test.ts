@@ -96,6 +96,15 @@ describe("Auto", () => {
       expect(yield* shareBeside(200)).toBeGreaterThanOrEqual((yield* shareBeside(0)) - 0.02)
     }))
 
+  it("takes no queue from quick calls in turn that alternate with a fan-out of slow ones", () =>
+    simulate(function* () {
+      const [auto, random] = [yield* Auto.make({ timeout: 60_000 }), seeded(3)]
+      const taking = (millis) => outcomeOf(auto(Effect.suspend(() => Effect.sleep(millis * (0.4 + 1.2 * random())))))
+      const fanOut = Effect.replicateEffect(taking(18_000), 50, { concurrency: "unbounded" })
+      const rounds = yield* Effect.replicateEffect(Effect.zipRight(Effect.replicateEffect(taking(750), 20), fanOut), 15)
+      expect(shareOk(rounds.flat())).toBeGreaterThan(0.99)
+    }))
+
   it("keeps a server full that refuses streams beyond a number", () =>
     simulate(function* () {
       const auto = yield* Auto.make({ timeout })
