@@ -41,7 +41,7 @@ describe("a shared rate limit", () => {
       yield* Effect.fork(Effect.delay(b(Effect.void), 100))
       yield* Effect.ignore(Effect.timeout(together(Array(100).fill(a(Effect.void))), 500))
       yield* b.block({ duration: "20 seconds" })
-      expect((yield* Effect.delay(outcomeOf(a(Effect.void)), 1000)).took).toBeGreaterThanOrEqual(19_000)
+      expect((yield* outcomeOf(a(Effect.void))).took).toBeGreaterThanOrEqual(20_000)
     }))
 })
 

@@ -109,7 +109,7 @@ export class Counter {
     const patience = wanted === 0 || isFull() ? 0 : wanted + ROUNDING_MICROS
     const ask = { cost, patience }
     const now = toMicros(call.now())
-    const spare = patience > 0 ? this.#queues.get(idOf(key))?.takeSpare(cost, patience) : undefined
+    const spare = patience > 0 ? this.#queues.get(idOf(key))?.takeSpare(claim, patience) : undefined
     const known = spare ?? this.recall(fiber, key, operations, ask, now)
     if (known !== undefined) return this.#follow(fiber, call, claim, known, now, patience)
 

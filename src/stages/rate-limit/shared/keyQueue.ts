@@ -71,9 +71,12 @@ export class KeyQueue {
   }
 
   /** A spare turn within a call's patience, as the store would have granted it now. */
-  takeSpare(cost: Cost, patience: number): Reply | undefined {
+  takeSpare(claim: Claim, patience: number): Reply | undefined {
+    if (this.#spares.size === 0) return undefined
+    // Another instance may have reset or blocked the key since.
+    this.store.reserve(claim, 0, 0, () => {})
     const now = this.#now()
-    const slot = this.#spares.take(cost, now, now + patience)
+    const slot = this.#spares.take(claim.cost, now, now + patience)
     return slot && { ...slot.reply, now: slot.reply.turn - (slot.turn - now) }
   }
 
@@ -82,7 +85,7 @@ export class KeyQueue {
     const overtakes = this.mayOvertake(waiter.rank)
     waiter.state = "waiting"
     this.#waiters[waiter.rank]!.add(waiter)
-    if (this.#cancelPoll === undefined) this.#poll(waiter.claim, timeOf(this.fiber).now(), POLL_MILLIS)
+    if (this.#size === 1) this.#poll(timeOf(this.fiber).now(), POLL_MILLIS)
     if (reply.isGranted) this.#seat(waiter, this.#slotOf(waiter, reply))
     else if (!overtakes) this.laneOwing(waiter, waiter.claim.cost)!.replaceLast(waiter)
     // Within one lane it has already gone ahead.
@@ -103,7 +106,7 @@ export class KeyQueue {
 
   /** Runs a change of the allowance so that the waiters follow it. */
   around(task: Task): void {
-    if (this.#size > MOST_REBOOKED) task(() => {})
+    if (this.#size + this.#spares.size > MOST_REBOOKED) task(() => {})
     else this.#rebook(task)
   }
 
@@ -232,22 +235,15 @@ export class KeyQueue {
   }
 
   /** Polls for another instance's reset or block: seldom in the middle of a long wait, and often near the next turn. */
-  #poll(claim: Claim, since: number, delayMillis: number): void {
+  #poll(since: number, delayMillis: number): void {
     const time = timeOf(this.fiber)
+    this.#cancelPoll?.()
     const look = () => {
       const now = time.now()
-      const nextTurn =
-        [...this.#lanes].reduce((first, lane) => Math.min(first, lane.nextTurn), this.#spares.nextTurn) / 1000
-      this.#poll(claim, since, Math.max(POLL_MILLIS, Math.floor(Math.min((now - since) / 4, (nextTurn - now) / 2))))
-      this.store.reserve(
-        this.#waiters
-          .find(({ size }) => size > 0)
-          ?.values()
-          .next().value!.claim ?? claim,
-        0,
-        0,
-        () => {}
-      )
+      const nextTurn = [...this.#lanes].reduce((first, lane) => Math.min(first, lane.nextTurn), Infinity) / 1000
+      this.#poll(since, Math.max(POLL_MILLIS, Math.floor(Math.min((now - since) / 4, (nextTurn - now) / 2))))
+      const [anyone] = this.#waiters.find(({ size }) => size > 0) ?? []
+      if (anyone !== undefined) this.store.reserve(anyone.claim, 0, 0, () => {})
       this.#giveSparesBack()
       this.#endIfEmpty()
     }

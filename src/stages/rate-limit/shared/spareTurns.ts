@@ -24,17 +24,11 @@ export class SpareTurns {
     return this.#slots.length
   }
 
-  get nextTurn(): number {
-    return this.#slots.at(-1)?.turn ?? Infinity
-  }
-
   /** `slots` are latest first too. */
   add(slots: ReadonlyArray<Slot>): void {
     const kept = slots.slice(0, Math.max(0, this.room.left))
     this.room.left -= kept.length
-    for (const slot of kept) {
-      this.#slots.splice(this.#slots.findLastIndex(({ reply }) => reply.turn >= slot.reply.turn) + 1, 0, slot)
-    }
+    for (const slot of kept) this.#slots.splice(this.#countFrom(slot.turn), 0, slot)
   }
 
   /** The earliest turn from `now` until `latest` that covers a cost. */
@@ -50,7 +44,18 @@ export class SpareTurns {
   }
 
   dropBefore(now: number): void {
-    this.#remove(this.#slots.findLastIndex(({ turn }) => turn >= now) + 1, Infinity)
+    this.#remove(this.#countFrom(now), Infinity)
+  }
+
+  /** How many turns are no earlier than an instant. */
+  #countFrom(at: number): number {
+    let [low, high] = [0, this.size]
+    while (low < high) {
+      const middle = (low + high) >> 1
+      if (this.#slots[middle]!.turn >= at) low = middle + 1
+      else high = middle
+    }
+    return low
   }
 
   #remove(from: number, count: number): ReadonlyArray<Slot> {
