@@ -42,7 +42,7 @@ export class CallState implements SharedState {
   isAnswered = false
   metInheritedDeadline = false
   tried: Set<unknown> | undefined
-  lastSend: object | undefined
+  lastSend: SharedState["lastSend"]
   reported: Deadline | undefined
   unstarted: { readonly error: unknown } | undefined
   openResults: Map<unknown, OpenResult> | undefined

@@ -99,7 +99,8 @@ export class LimitRule implements SendRule, RoundLength {
     if (inFlight > 0 || backlog.size > 0) return
     this.#calmAt = now
     // Any queue of this caller's making has had time to drain. At so light a load, evidence is often mere chance.
-    const isIdle = this.#sampledLoad <= 1 || now - lastSuccessAt > latency.meanMillis
+    const isIdle =
+      now - lastSuccessAt > latency.meanMillis || (this.#sampledLoad <= 1 && this.#thrashing.value === Infinity)
     if (this.#abandoned === 0 && isIdle) this.#evidence.clear()
   }
 

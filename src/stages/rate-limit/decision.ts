@@ -67,10 +67,12 @@ export interface Standing {
 }
 
 /** The longest wait that a call accepts, in microseconds. Its sleep must end before its deadline, not at it. */
-export const patienceOf = (call: Call, maxWaitMillis: number): number =>
-  maxWaitMillis === 0 || !call.mayWait
-    ? 0
-    : Math.max(0, Math.min(maxWaitMillis, Math.ceil(call.remainingMillis()) - 1) * 1000)
+export const patienceOf = (call: Call, maxWaitMillis: number): number => {
+  if (maxWaitMillis === 0 || !call.mayWait) return 0
+  // Under `Auto` it is known how long the work takes, and a turn that leaves less would be spent on a timeout.
+  const spareMillis = call.remainingMillis() - (call.state.lastSend?.neededMillis ?? 0)
+  return Math.max(0, Math.min(maxWaitMillis, Math.ceil(spareMillis) - 1) * 1000)
+}
 
 /** A wait of 0 means that the cost was allowed. */
 export const decisionOf = ({ isSpokenFor, limits, now, openAt, usage }: Standing, waitMillis: number): Decision => ({

@@ -20,7 +20,7 @@ export const sendAround = (call: Call, dependency: object): Send | undefined => 
 export const inherits = (call: Call, { holder }: Send): boolean =>
   holder !== undefined && call.state.outside.call!.state.outwards().includes(holder)
 
-export const noteSent = ({ state }: Call, send: Send, dependency: object): void => {
+export const noteSent = ({ state }: Call, send: Send, dependency: Send["dependency"]): void => {
   send.dependency = dependency
   send.earlier = state.lastSend
   state.lastSend = send

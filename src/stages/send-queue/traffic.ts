@@ -23,9 +23,13 @@ export class Send extends Ticket {
   /** For the pace: how many trials were left if it was sent as one, during a pause. */
   trialsLeft: number | undefined = undefined
   /** For nested calls: where it went, its call's turn before it, and the call whose result will end it. */
-  dependency: object | undefined = undefined
-  earlier: object | undefined = undefined
+  dependency: { readonly traffic: Traffic } | undefined = undefined
+  earlier: SharedState["lastSend"] = undefined
   holder: SharedState | undefined = undefined
+
+  get neededMillis(): number {
+    return this.dependency?.traffic.neededMillis ?? 0
+  }
 }
 
 export interface Ending {

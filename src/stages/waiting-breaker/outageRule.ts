@@ -58,6 +58,7 @@ export class OutageRule implements SendRule {
   #lastWaitedAt = 0
   #refusals = 0
   #refusingSince = -Infinity
+  #lastRefusedAt = -Infinity
 
   /** With `isBinding`, any unusual run is taken for an outage of the whole dependency. */
   constructor(
@@ -86,6 +87,7 @@ export class OutageRule implements SendRule {
     // The probe will soon show whether the wait holds for all calls, and a batch must not be used up meanwhile.
     if (isBarred && mayWait && this.#watched !== undefined) return undefined
     if (mayWait && !((isBarred || this.#isFailingFast(now)) && this.#takeRefusal(now))) return undefined
+    this.#lastRefusedAt = now
     return isBarred
       ? { error: "Overloaded", retryAfterMillis: this.#askedUntil - now }
       : { error: "BreakerOpen", retryAfterMillis: Math.max(0, lastSentAt + this.#gapMillis(true, now) - now) }
@@ -134,7 +136,7 @@ export class OutageRule implements SendRule {
     if (send === this.#survivor) this.#survivor = undefined
     this.#others.ended(send)
     const isInconclusive = kind !== "succeeded" && !isFault && now < send.deadlineAt
-    if (isInconclusive && this.#excess >= 1 && send.sentAt >= this.#lastFailureAt) this.#probeAgain(kind, now)
+    if (isInconclusive && this.#excess >= 1 && send.sentAt >= this.#lastFailureAt) this.#probeAgain(send, kind, now)
     // A later attempt has succeeded, so this failure is the call's own.
     if (!isFault || send.sentAt < this.traffic.answeredUpTo) return
     // An attempt that spent its time in our queue had no fair chance, and timeouts among answers show only an overload.
@@ -180,11 +182,11 @@ export class OutageRule implements SendRule {
     this.#watched = undefined
   }
 
-  #probeAgain(kind: Ending["kind"], now: number): void {
+  #probeAgain({ sentAt }: Send, kind: Ending["kind"], now: number): void {
     this.#arrivalsSinceSend = Infinity
     // Under `Effect.all`, the refusal of one call interrupts the probe beside it. So calls wait again instead.
-    if (kind === "cut") this.#failingSince = now
-    else if (++this.#unfailedProbes >= CONFIRMING_PROBES) this.forget()
+    if (kind === "cut" && this.#lastRefusedAt >= sentAt) this.#failingSince = now
+    if (kind !== "cut" && ++this.#unfailedProbes >= CONFIRMING_PROBES) this.forget()
   }
 
   #succeeded(send: Send): void {

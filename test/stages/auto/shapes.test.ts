@@ -105,6 +105,25 @@ describe("Auto", () => {
       expect(shareOk(rounds.flat())).toBeGreaterThan(0.99)
     }))
 
+  it("comes to fail at once though callers leave while their calls probe", () =>
+    simulate(function* () {
+      const [auto, random] = [yield* Auto.make({ timeout: 10_000 }), seeded(5)]
+      const call = Effect.timeout(Effect.ignore(auto(Effect.delay(Effect.fail({ status: 503 }), 50))), 1900)
+      const outcomes = yield* callEvery(100, 900, () => Effect.delay(call, 300 * random()))
+      expect(shareOk(outcomes.filter(({ at }) => at > 50_000))).toBe(1)
+    }))
+
+  it.each([
+    [4000, 1200],
+    [1000, 100]
+  ])("spends a known quota only on calls that can finish, with %i ms for work of %i", (deadline, millis) =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout: 4000, rateLimit: { limit: 20, per: "1 second" } })
+      const outcomes = yield* callEvery(33, 900, () => Deadline.set(auto(Effect.sleep(millis)), deadline))
+      expect(shareOk(outcomes)).toBeGreaterThan(2 / 3)
+    })
+  )
+
   it("keeps a server full that refuses streams beyond a number", () =>
     simulate(function* () {
       const auto = yield* Auto.make({ timeout })
