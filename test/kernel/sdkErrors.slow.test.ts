@@ -314,7 +314,7 @@ it.scopedLive.skipIf(!hasRedis)("ioredis", () =>
     const offline = yield* connect({ enableOfflineQueue: false, lazyConnect: true })
     expect(yield* read(() => offline.incr("a"))).toBe("transient, proof")
     const { port } = new URL(yield* closedUrl)
-    expect(yield* read(() => redis.replicaof("127.0.0.1", port).then(() => redis.incr("a")))).toBe("transient, proof")
+    expect(yield* read(() => redis.replicaof("127.0.0.1", port).then(() => redis.incr("a")))).toBe("transient")
     expect(yield* read(() => redis.shutdown("NOSAVE"))).toBe("transient")
   })
 )

@@ -12,7 +12,7 @@ const UNUSUAL = { least: 2, times: 4, among: 16 }
 /** A run this long is an outage, even if nine calls in ten always fail. Then one call in so many is a probe. */
 const SURE_RUN = 40
 /** After a failover, each connection of a pool must fail once. Up to so many are probed quickly, and are no sure outage. */
-const POOL = { usual: 16, large: 128 }
+const POOL = { usual: 10, large: 128 }
 /** The breaker is reported open once so many probes have failed, and closes once so many in a row have not. */
 const CONFIRMING_PROBES = 4
 /** Calls fail at once after so many timeouts, if the run is so many times an unusual one. */
@@ -240,7 +240,7 @@ export class OutageRule implements SendRule {
   }
 
   #gapMillis(isRepeatable: boolean, now: number): number {
-    if (this.#lostConnections < POOL.usual) return 0
+    if (this.#lostConnections <= POOL.usual) return 0
     const { allowedMillis, lastSentAt, scaleMillis } = this.traffic
     const downMillis = lastSentAt - this.#failingSince
     if (this.#isBarredAt(now)) return Math.min(GAPS.repeatable.share * downMillis, this.#askedUntil - lastSentAt)
