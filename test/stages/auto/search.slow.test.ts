@@ -1,10 +1,11 @@
 import { expect, it } from "vitest"
 import { compare, HARM } from "../../support/auto/play.js"
-import { quotaWorld, randomWorld } from "../../support/auto/worlds.js"
+import { quotaWorld, randomWorld, shapedWorld } from "../../support/auto/worlds.js"
 
 it.each([
   ["random worlds", randomWorld],
-  ["worlds with quotas", quotaWorld]
+  ["worlds with quotas", quotaWorld],
+  ["worlds with fan-outs, chains, nested calls and streams", shapedWorld]
 ])(
   "in 100 %s, Auto is seldom behind a bare timeout, and well ahead in the mean",
   async (_, worldOf) => {
