@@ -278,7 +278,7 @@ export interface SharedState extends DeadlineOwner {
   /** The endpoints that balancers have given this call. */
   tried: Set<unknown> | undefined
   /** Its latest turn in a send queue, which knows how long the dependency takes to answer. */
-  lastSend: { readonly neededMillis: number } | undefined
+  lastSend: { readonly usualMillis: number } | undefined
   /** The last deadline whose timeout was reported. Racing attempts all meet it, and it must be reported once. */
   reported: Deadline | undefined
   /** The error of the latest call inside this one that failed before its work started. */

@@ -4,7 +4,7 @@
  */
 
 /** The mean is of about this many answers, or of half of those in flight if that is more. */
-const LEAST_ANSWERS = 8
+export const LEAST_ANSWERS = 8
 /** As in TCP. */
 const DEVIATIONS = 4
 /** The variance is of about this many answers, and the longest latency is halved in eight times as many. */

@@ -70,7 +70,7 @@ export interface Standing {
 export const patienceOf = (call: Call, maxWaitMillis: number): number => {
   if (maxWaitMillis === 0 || !call.mayWait) return 0
   // Under `Auto` it is known how long the work takes, and a turn that leaves less would be spent on a timeout.
-  const spareMillis = call.remainingMillis() - (call.state.lastSend?.neededMillis ?? 0)
+  const spareMillis = call.remainingMillis() - (call.state.lastSend?.usualMillis ?? 0)
   return Math.max(0, Math.min(maxWaitMillis, Math.ceil(spareMillis) - 1) * 1000)
 }
 

@@ -3,7 +3,7 @@
  */
 import type { SharedState } from "../../kernel/call.js"
 import { Ticket } from "../../lib/gate.js"
-import { Latency } from "../../lib/latency.js"
+import { Latency, LEAST_ANSWERS } from "../../lib/latency.js"
 import type { Round } from "../deadline-limit/rounds.js"
 import { Backlog } from "./backlog.js"
 import { ExtraAttempts } from "./extraAttempts.js"
@@ -27,8 +27,11 @@ export class Send extends Ticket {
   earlier: SharedState["lastSend"] = undefined
   holder: SharedState | undefined = undefined
 
-  get neededMillis(): number {
-    return this.dependency?.traffic.neededMillis ?? 0
+  /** How long its answer will take on average, or 0 if that is not known from enough recent answers. */
+  get usualMillis(): number {
+    const traffic = this.dependency?.traffic
+    if (traffic === undefined || this.sentAt - traffic.lastSuccessAt > traffic.timeoutMillis) return 0
+    return traffic.latency.count < LEAST_ANSWERS ? 0 : traffic.latency.meanMillis
   }
 }
 

@@ -124,6 +124,27 @@ describe("Auto", () => {
     })
   )
 
+  it("finishes a batch of uneven calls whose turns under a known quota leave the usual time", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout: 4000, rateLimit: { limit: 20, per: "1 second" } })
+      const random = seeded(3)
+      const item = () => outcomeOf(auto(Effect.sleep(random() < 0.1 ? 1000 : 200)))
+      expect(shareOk(yield* Effect.forEach(Array(600).keys(), item, { concurrency: 64 }))).toBeGreaterThan(0.99)
+    }))
+
+  it("lets quick calls wait for a known quota after a few slow ones, or many long ago", () =>
+    simulate(function* () {
+      for (const [slowCalls, gap] of [
+        [2, 0],
+        [20, 60_000]
+      ]) {
+        const auto = yield* Auto.make({ timeout: 4000, rateLimit: { limit: 10, per: "1 second" } })
+        yield* Effect.replicateEffect(auto(Effect.sleep(3800)), slowCalls)
+        yield* Effect.sleep(gap)
+        expect(shareOk(yield* together(Array(30).fill(outcomeOf(auto(answer)))))).toBe(1)
+      }
+    }))
+
   it("keeps a server full that refuses streams beyond a number", () =>
     simulate(function* () {
       const auto = yield* Auto.make({ timeout })
