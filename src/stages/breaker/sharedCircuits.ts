@@ -3,7 +3,7 @@
  * tells the store when a circuit opens or closes, and reads the others' changes in the background.
  *
  * One instance with a broken network would trip again after every break, and keep the others shut for good. So if a break
- * follows soon after one in which an instance saw no failure, that instance stays closed until its own calls fail.
+ * follows soon after one in which an instance saw no failure, that instance stays closed until it trips by itself.
  */
 import type { CircuitState } from "./circuit.js"
 import { type Action, type BreakerSnapshot, MAX_OPEN_CIRCUITS } from "./sharedState.js"
@@ -145,12 +145,13 @@ export class SharedCircuits {
 
   #isDoubted(cell: Cell, shared: SharedBreak, now: number): boolean {
     const doubt = this.#doubts.get(cell)
-    if (cell.failures >= FEW_FAILURES) this.#doubts.delete(cell)
-    else if (cell.circuit.lastState !== "closed") return false
-    else if (doubt !== undefined && now < doubt.until) {
+    const isClosed = cell.circuit.lastState === "closed"
+    if (isClosed && doubt !== undefined && now < doubt.until) {
       doubt.until = Math.max(doubt.until, shared.until + doubt.millis)
       return true
-    } else this.#doubts.set(cell, { until: -Infinity, millis: shared.until - now })
+    }
+    if (cell.failures >= FEW_FAILURES) this.#doubts.delete(cell)
+    else if (isClosed) this.#doubts.set(cell, { until: -Infinity, millis: shared.until - now })
     return false
   }
 

@@ -41,6 +41,7 @@ export class KeyQueue {
   #isRebooking = false
   #slotCount = 0
   #cancelPoll: Cancel | undefined
+  #pollAt = -Infinity
   readonly #spares: SpareTurns
   /** Requests to take turns back that the store has not answered. */
   #returning = 0
@@ -72,10 +73,10 @@ export class KeyQueue {
 
   /** A spare turn within a call's patience, as the store would have granted it now. */
   takeSpare(claim: Claim, patience: number): Reply | undefined {
-    if (this.#spares.size === 0) return undefined
+    const now = this.#now()
+    if (!this.#spares.has(claim.cost, now, now + patience)) return undefined
     // Another instance may have reset or blocked the key since.
     this.store.reserve(claim, 0, 0, () => {})
-    const now = this.#now()
     const slot = this.#spares.take(claim.cost, now, now + patience)
     return slot && { ...slot.reply, now: slot.reply.turn - (slot.turn - now) }
   }
@@ -85,7 +86,10 @@ export class KeyQueue {
     const overtakes = this.mayOvertake(waiter.rank)
     waiter.state = "waiting"
     this.#waiters[waiter.rank]!.add(waiter)
-    if (this.#size === 1) this.#poll(timeOf(this.fiber).now(), POLL_MILLIS)
+    if (this.#size === 1) {
+      const now = timeOf(this.fiber).now()
+      this.#poll(now, this.#pollAt > now ? Math.min(POLL_MILLIS, this.#pollAt - now) : POLL_MILLIS)
+    }
     if (reply.isGranted) this.#seat(waiter, this.#slotOf(waiter, reply))
     else if (!overtakes) this.laneOwing(waiter, waiter.claim.cost)!.replaceLast(waiter)
     // Within one lane it has already gone ahead.
@@ -238,6 +242,7 @@ export class KeyQueue {
   #poll(since: number, delayMillis: number): void {
     const time = timeOf(this.fiber)
     this.#cancelPoll?.()
+    this.#pollAt = time.now() + delayMillis
     const look = () => {
       const now = time.now()
       const nextTurn = [...this.#lanes].reduce((first, lane) => Math.min(first, lane.nextTurn), Infinity) / 1000

@@ -31,12 +31,13 @@ export class SpareTurns {
     for (const slot of kept) this.#slots.splice(this.#countFrom(slot.turn), 0, slot)
   }
 
-  /** The earliest turn from `now` until `latest` that covers a cost. */
+  has(cost: Cost, now: number, latest: number): boolean {
+    return this.#indexOf(cost, now, latest) >= 0
+  }
+
   take(cost: Cost, now: number, latest: number): Slot | undefined {
-    this.dropBefore(now)
-    const from = Math.max(0, this.size - MOST_SEARCHED)
-    const index = this.#slots.slice(from).findLastIndex((slot) => slot.turn <= latest && covers(slot.cost, cost))
-    return index < 0 ? undefined : this.#remove(from + index, 1)[0]
+    const index = this.#indexOf(cost, now, latest)
+    return index < 0 ? undefined : this.#remove(index, 1)[0]
   }
 
   takeLatest(count: number): ReadonlyArray<Slot> {
@@ -45,6 +46,14 @@ export class SpareTurns {
 
   dropBefore(now: number): void {
     this.#remove(this.#countFrom(now), Infinity)
+  }
+
+  /** Finds the earliest turn from `now` until `latest` that covers a cost, or gives -1. */
+  #indexOf(cost: Cost, now: number, latest: number): number {
+    this.dropBefore(now)
+    const from = Math.max(0, this.size - MOST_SEARCHED)
+    const index = this.#slots.slice(from).findLastIndex((slot) => slot.turn <= latest && covers(slot.cost, cost))
+    return index < 0 ? -1 : from + index
   }
 
   /** How many turns are no earlier than an instant. */
