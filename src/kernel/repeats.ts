@@ -9,7 +9,7 @@
 import type * as Exit from "effect/Exit"
 import type { Call, SharedState } from "./call.js"
 import { isUnstartedInside } from "./classify.js"
-import { hasWritten, markUndone } from "./diagnosis/attemptRequests.js"
+import { hasWritten, hasWrittenByHttp, markUndone } from "./diagnosis/attemptRequests.js"
 import { provesAttemptNotDone } from "./diagnosis/requestWatch.js"
 import { isWholeRefusal } from "./lateRefusal.js"
 import { asksForRetry, errorOf } from "./verdict.js"
@@ -71,5 +71,6 @@ export const markEnd = (view: Call, exit: Exit.Exit<unknown, unknown>, marked: M
     countUnsafe(view, -1)
     markUndone(view)
   }
-  if (isUndone || (isWholeRefusal(error) && !hasWritten(view))) countActing(view, -1)
+  // A shared stage inside asks its store before it refuses, so other connections are left out here.
+  if (isUndone || (isWholeRefusal(error) && !hasWrittenByHttp(view))) countActing(view, -1)
 }

@@ -1,44 +1,65 @@
 /**
- * The HTTP requests that each attempt is seen to make. An error proves nothing of an attempt that has written before it,
- * or that has another request under way: that branch of its work runs on, as under `Promise.all`.
+ * The requests that each attempt is seen to make. An error proves nothing of an attempt that has written before it, or
+ * that has another request under way: that branch of its work runs on, as under `Promise.all`. Whatever is sent on a
+ * connection that is not HTTP counts as a write.
  *
  * A request that waits for one of undici's connections begins when another ends, and in the async context of the attempt
  * that opened the connection. So if a request ends and such a write is then answered, all while an attempt has no
- * request of its own under way, the write may be that attempt's.
+ * request of its own under way, the write may be that attempt's. The pools of database drivers lose the context
+ * too, so the same holds for whatever is sent on other connections before an attempt's next HTTP request, and for a
+ * statement that writes before its transaction begins.
  */
 import type { Call } from "../call.js"
+import type { Diagnosis } from "./diagnose.js"
+import type { Step } from "./sqlSession.js"
 
 /**
  * The starts of writes and the ends of undici's requests are numbered. `waited` is the last end that was followed by a
- * write which may have waited for it, and has been answered.
+ * write which may have waited for it, and has been answered. `sent` is the last write on a connection that is not HTTP, and
+ * `statement` the last SQL write outside a transaction.
  */
-export const numbers = { last: 0, waited: 0 }
+export const numbers = { last: 0, waited: 0, sent: 0, statement: 0 }
 
 interface Requests {
   /** Those that are under way, and the writes that may have acted. */
   count: number
   /** Whether the last one that was answered got a 4xx, which is how a database behind HTTP reports a conflict. */
   wasLastRejected: boolean
-  /** `numbers.waited` as the first began. */
-  readonly waitedAtFirst: number
+  /** `latestUnowned` as the first began. */
+  unownedAtFirst: number | undefined
   /** `numbers.last` as the last ended. Infinite while one is under way, and while a client waits to retry one. */
   idleSince: number
   /** Whether a write that began after the first request may be its own. */
   mayHaveQueued: boolean
   /** Whether the attempt has ended with proof. */
   isUndone: boolean
+  /** The first connection other than HTTP that it has sent on. */
+  connection: unknown
+  /** Whether it has sent a statement that commits, which is harmless only if that is the one that failed. */
+  hasCommitted: boolean
+  /** Whether it has gone on after such a statement, or has sent on a second connection. */
+  hasGoneOn: boolean
+  /** `numbers.statement` as its last transaction began. */
+  statementAtBegin: number
 }
 
 const byAttempt = /* @__PURE__ */ new WeakMap<Call, Requests>()
+
+/** The number of the last write that may have been made outside its attempt's context. */
+const latestUnowned = (): number => Math.max(numbers.waited, numbers.sent)
 
 const requestsOf = (attempt: Call): Requests => {
   const requests = byAttempt.get(attempt) ?? {
     count: 0,
     wasLastRejected: false,
-    waitedAtFirst: numbers.waited,
+    unownedAtFirst: undefined,
     idleSince: Infinity,
     mayHaveQueued: false,
-    isUndone: false
+    isUndone: false,
+    connection: undefined,
+    hasCommitted: false,
+    hasGoneOn: false,
+    statementAtBegin: 0
   }
   byAttempt.set(attempt, requests)
   return requests
@@ -48,7 +69,7 @@ const requestsOf = (attempt: Call): Requests => {
 const coversWrites = (call: Call): boolean => call.repeatable === true && call.facts.transport?.isIdempotent !== true
 
 /** An attempt that has made no request has opened no connection, so its first request is its own. */
-export const hasRequested = (attempt: Call): boolean => byAttempt.has(attempt)
+export const hasRequested = (attempt: Call): boolean => byAttempt.get(attempt)?.unownedAtFirst !== undefined
 
 export type EndRequest = (wasUnapplied: boolean, status?: number) => void
 
@@ -58,7 +79,8 @@ export const beginRequest = (attempt: Call, isWrite: boolean): EndRequest => {
   for (let call: Call | undefined = attempt, acts = isWrite; call !== undefined; call = call.state.outside.call) {
     const requests = requestsOf(call)
     requests.count++
-    requests.mayHaveQueued ||= numbers.waited > requests.idleSince
+    requests.unownedAtFirst ??= latestUnowned()
+    requests.mayHaveQueued ||= latestUnowned() > requests.idleSince
     requests.idleSince = Infinity
     if (acts && requests.isUndone) call.state.unsafeStarts++
     all.push([requests, acts])
@@ -73,16 +95,42 @@ export const beginRequest = (attempt: Call, isWrite: boolean): EndRequest => {
   }
 }
 
-/** Whether a request of an attempt may have acted. `isConflict` says that the attempt's error is a database's conflict. */
-export const hasWritten = (attempt: Call, isConflict = false): boolean => {
+/** Counts a write on a connection that is not HTTP, in its attempt and in those that enclose it. */
+export const noteSent = (attempt: Call, connection: unknown, steps: ReadonlyArray<Step>): void => {
+  for (let call: Call | undefined = attempt; call !== undefined; call = call.state.outside.call) {
+    const requests = requestsOf(call)
+    // What follows a database's own error is its driver's cleaning up.
+    if (requests.isUndone && requests.connection === undefined) call.state.unsafeStarts++
+    requests.connection ??= connection
+    requests.hasGoneOn ||= requests.connection !== connection
+    for (const step of steps) {
+      requests.hasGoneOn ||= requests.hasCommitted
+      requests.hasCommitted ||= step === "commit" || step === "write"
+      if (step === "begin") requests.statementAtBegin = numbers.statement
+    }
+    if (coversWrites(call)) return
+  }
+}
+
+/** Whether an HTTP request of an attempt may have acted. */
+export const hasWrittenByHttp = (attempt: Call): boolean => (byAttempt.get(attempt)?.count ?? 0) > 0
+
+/** Whether anything that an attempt has sent may have acted. A database's reply speaks for what it was given in reply to. */
+export const hasWritten = (attempt: Call, error: Pick<Diagnosis, "isConflict" | "isReply"> = {}): boolean => {
   const requests = byAttempt.get(attempt)
-  return requests !== undefined && requests.count > (isConflict && requests.wasLastRejected ? 1 : 0)
+  if (requests === undefined) return false
+  const { connection, count, hasGoneOn, wasLastRejected } = requests
+  if (connection !== undefined) return count > 0 || hasGoneOn || error.isReply !== true
+  return count > (error.isConflict === true && wasLastRejected ? 1 : 0)
 }
 
 /** Whether a write that was seen elsewhere may be that of an attempt which began after the number `writesBefore`. */
-export const mayHaveQueued = (attempt: Call, writesBefore: number): boolean => {
-  const requests = requestsOf(attempt)
-  return requests.mayHaveQueued || requests.waitedAtFirst > writesBefore || numbers.waited > requests.idleSince
+export const mayHaveQueued = (attempt: Call, writesBefore: number, isConflict = false): boolean => {
+  const { idleSince, mayHaveQueued, statementAtBegin, unownedAtFirst = numbers.waited } = requestsOf(attempt)
+  if (statementAtBegin > writesBefore) return true
+  // A database's conflict is about no HTTP request, so those of other calls do not bear on it.
+  if (isConflict) return false
+  return mayHaveQueued || unownedAtFirst > writesBefore || numbers.waited > idleSince
 }
 
 /** From now on, a write of this attempt ends the retries of its call. */

@@ -19,6 +19,8 @@ export interface Diagnosis {
   readonly isProof?: boolean
   /** The user's own error says `transient: true`. */
   readonly isAsked?: boolean
+  /** A database said so, on a connection that the attempt has sent on. */
+  readonly isReply?: boolean
   /** The dependency is well, and preferred another transaction. */
   readonly isConflict?: boolean
   /** A connection that had been open was lost. */
@@ -27,7 +29,8 @@ export interface Diagnosis {
 
 const meanings: Readonly<Record<Kind, Diagnosis>> = {
   unsent: { verdict: "transient", isProof: true },
-  conflict: { verdict: "transient", isProof: true, isConflict: true },
+  declined: { verdict: "transient", isProof: true, isReply: true },
+  conflict: { verdict: "transient", isProof: true, isReply: true, isConflict: true },
   transient: { verdict: "transient" },
   lost: { verdict: "transient", isLost: true },
   answer: { verdict: "success" },
@@ -80,6 +83,7 @@ const combine = (members: ReadonlyArray<Diagnosis | undefined>): Diagnosis | und
     verdict: isTransient ? "transient" : all(({ verdict }) => verdict === first.verdict) ? first.verdict : "failure",
     isProof: all(({ isProof }) => isProof),
     isAsked: all(({ isAsked }) => isAsked),
+    isReply: all(({ isReply }) => isReply),
     isConflict: all(({ isConflict }) => isConflict)
   }
 }

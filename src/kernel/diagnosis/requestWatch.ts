@@ -16,6 +16,7 @@ import type { Call } from "../call.js"
 import { beginRequest, type EndRequest, hasRequested, hasWritten, mayHaveQueued, numbers } from "./attemptRequests.js"
 import { causeChain } from "./chain.js"
 import { diagnose, provesNotDone } from "./diagnose.js"
+import { httpSockets, watchSockets } from "./socketWatch.js"
 
 interface Request {
   readonly method: string
@@ -46,6 +47,7 @@ interface Message {
   readonly request: Request
   readonly response: Response
   readonly error: unknown
+  readonly socket: object
 }
 
 interface Begun {
@@ -148,19 +150,22 @@ export const watchLaterRequests = (): void => {
     for (const name of names) channels?.subscribe(name, (message) => listener(message as Message))
   }
   on(["undici:request:create", "http.client.request.start"], ({ request }) => begun.has(request) || begin(request))
+  on(["undici:client:sendHeaders"], ({ socket }) => httpSockets.add(socket))
   on(["undici:request:headers", "http.client.response.finish"], onResponse)
   on(["undici:request:error", "http.client.request.error"], onError)
   on(["undici:request:trailers", "undici:request:error"], () => (lastEnd = ++numbers.last))
 }
 
 /**
- * Has the promises of Effect code carry their attempt's context from now on, if this call may come to need a proof. That
- * slows every promise on Node 20, so it waits for such a call. A transport sees its own requests. Call this before
- * the attempt's fiber starts.
+ * Watches sockets, and has the promises of Effect code carry their attempt's context, from now on, if this call may come
+ * to need a proof. That slows every promise on Node 20, so it waits for such a call. A transport sees its own requests, and
+ * promise code has its context already. Call this before the attempt's fiber starts.
  */
 export const followWritesOf = (call: Call): void => {
-  if (isLinked || !isWatching || call.repeatable !== undefined || call.facts.transport !== undefined) return
-  if (call.state.time.host === undefined) return
+  if (isLinked || !isWatching || call.repeatable !== undefined || call.state.time.host === undefined) return
+  const { transport } = call.facts
+  if (transport?.didNotAct === undefined) watchSockets()
+  if (transport !== undefined) return
   isLinked = true
   linkFibers()
 }
@@ -173,9 +178,7 @@ export const provesAttemptNotDone = (attempt: Call, cause: Cause.Cause<unknown>,
   const diagnosis = diagnose(cause)
   // A branch of the work that was interrupted when another failed may have acted.
   if (diagnosis?.isProof !== true || Cause.isInterrupted(cause)) return false
-  if (hasWritten(attempt, diagnosis.isConflict)) return false
-  // A database's conflict is about no HTTP request, so those of other calls do not bear on it.
-  if (diagnosis.isConflict !== true && mayHaveQueued(attempt, writesBefore)) return false
+  if (hasWritten(attempt, diagnosis) || mayHaveQueued(attempt, writesBefore, diagnosis.isConflict)) return false
   if (provesNotDone(cause)) return diagnosis.isConflict === true || lastFollowedWrite <= writesBefore
   // The client says that it sent earlier requests. If they were watched, it is known whether any may have acted.
   return lastWrite <= writesBefore && causeChain(cause).some((link) => watchedErrors.has(link))

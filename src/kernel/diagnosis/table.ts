@@ -11,6 +11,8 @@ import { fetchMessages, isAmong, lostCodes, timeoutTags, unsentCodes } from "./n
 export type Kind =
   /** The request was not sent, or was turned away before anything was done. Another attempt may succeed. */
   | "unsent"
+  /** A database turned the connection or the command away in its reply. */
+  | "declined"
   /** The database rolled the work back in favour of another transaction. */
   | "conflict"
   /** Another attempt may succeed, and this one may have taken effect. */
@@ -186,7 +188,8 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
   // The SQLSTATE of PostgreSQL and MySQL. A shutdown (57P01) or a lost connection (08006) may follow a COMMIT.
   {
     read: sqlStateOf,
-    unsent: ["08001", "08004", "53300", "57P03"],
+    unsent: ["08001"],
+    declined: ["08004", "53300", "57P03"],
     conflict: ["40001", "40P01", "55P03"],
     lost: ["08003", "08006", "57P01", "57P05"],
     transient: ["08000", "08007", "25P03", "40003", "53200", "57014", "57P02"],
@@ -224,7 +227,8 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
   // mysql2, postgres.js and SQLite. A lock that MySQL cannot get undoes one statement, not its transaction.
   {
     read: (link) => at(link, "code"),
-    unsent: [/^ER_(CON_COUNT_ERROR|TOO_MANY_USER_CONNECTIONS)$/, "POOL_NONEONLINE"],
+    unsent: ["POOL_NONEONLINE"],
+    declined: [/^ER_(CON_COUNT_ERROR|TOO_MANY_USER_CONNECTIONS)$/],
     conflict: ["ER_LOCK_DEADLOCK", /^SQLITE_(BUSY|LOCKED)/],
     lost: ["PROTOCOL_CONNECTION_LOST", "ER_CLIENT_INTERACTION_TIMEOUT"],
     transient: [
@@ -260,7 +264,8 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
   },
   {
     read: (link) => (has(link, "clientVersion") ? (at(link, "errorCode") ?? at(link, "code")) : undefined), // Prisma
-    unsent: ["P1001", "P2037"],
+    unsent: ["P1001"],
+    declined: ["P2037"],
     conflict: ["P2034"],
     lost: ["P1017"],
     transient: ["P1002", "P1008", "P2024"],
@@ -272,7 +277,7 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
     read: (link) => (mongoLabelsOf(link) === "TransientTransactionError" ? at(link, "code") : undefined),
     conflict: [112]
   },
-  { read: mongoLabelsOf, unsent: [/TransientTransactionError/], transient: [/Retryable(Write)?Error/] },
+  { read: mongoLabelsOf, declined: [/TransientTransactionError/], transient: [/Retryable(Write)?Error/] },
   { read: classOf, transient: [/^Mongo(Network|NetworkTimeout|PoolCleared)Error$/, "PoolClearedOnNetworkError"] },
   {
     read: fieldOf(/^Mongo/, "code"),
@@ -283,7 +288,7 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
   { read: fieldOf(/^ReplyError$/, "message"), transient: redisRefusals },
   {
     read: fieldOf(/^(ReplyError|ErrorReply|SimpleError)$/, "message"),
-    unsent: redisRefusals,
+    declined: redisRefusals,
     answer: [/^(WRONGTYPE|BUSYGROUP|BUSYKEY|NOGROUP|NOSCRIPT) /, /^ERR (no such key|value is not)/]
   },
   {

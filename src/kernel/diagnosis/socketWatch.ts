@@ -1,0 +1,43 @@
+/**
+ * Work may write to a database or a broker before the step that fails. Node publishes nothing of that, so the `write` of
+ * its sockets is wrapped, to tell which attempts have sent something on a connection that is not HTTP.
+ */
+import type { Socket } from "node:net"
+import { ambient } from "../ambient.js"
+import { noteSent, numbers } from "./attemptRequests.js"
+import { SqlSession } from "./sqlSession.js"
+
+/** The sockets of undici. Those of `node:http` show what they are. */
+export const httpSockets: WeakSet<object> = /* @__PURE__ */ new WeakSet()
+const sessions = /* @__PURE__ */ new WeakMap<Socket, SqlSession>()
+let isWatching = false
+
+/** Leaves out watched HTTP requests, the connections that a server has accepted, and standard output. */
+const isToWatch = (socket: Socket & { readonly _httpMessage?: unknown; readonly server?: unknown }): boolean =>
+  !(socket._httpMessage || socket.server || "fd" in socket || httpSockets.has(socket))
+
+const onWrite = (socket: Socket, chunk: unknown): void => {
+  if (!sessions.has(socket)) sessions.set(socket, new SqlSession())
+  const steps = Buffer.isBuffer(chunk) ? sessions.get(socket)!.stepsIn(chunk) : []
+  numbers.sent = ++numbers.last
+  if (steps.includes("write")) numbers.statement = numbers.last
+  const attempt = ambient().call
+  if (attempt === undefined) return
+  // A TLS socket has the port of the one that it wraps.
+  const note = () => noteSent(attempt, socket.localPort ?? socket, steps)
+  if (!socket.connecting) note()
+  else if (socket.writableLength === 0) socket.once("connect", note)
+}
+
+/** Begins once, for the life of the process. */
+export const watchSockets = (): void => {
+  if (isWatching) return
+  isWatching = true
+  const prototype: Pick<Socket, "write"> | undefined = process.getBuiltinModule?.("net").Socket.prototype
+  if (prototype === undefined) return
+  const { write } = prototype
+  prototype.write = function (this: Socket, ...args: Array<unknown>): boolean {
+    if (isToWatch(this)) onWrite(this, args[0])
+    return Reflect.apply(write, this, args) as boolean
+  }
+}

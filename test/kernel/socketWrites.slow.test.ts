@@ -1,0 +1,149 @@
+/** `Auto` around unmarked work that writes to a real database before the step that fails. */
+import { afterAll, beforeEach, describe, expect, it } from "@effect/vitest"
+import { Effect, Exit, Scope } from "effect"
+import { Auto, ConcurrencyLimit, Policy, RateLimit } from "effect-resilience"
+import { PromisePolicy } from "effect-resilience/promise"
+import { RedisStore } from "effect-resilience/redis"
+import { Redis } from "ioredis"
+import * as Net from "node:net"
+import pg from "pg"
+import { closedUrl, listen, peer } from "../support/peer.js"
+import { hasPostgres, postgres } from "../support/postgres.js"
+import { hasRedis, scopedRedis } from "../support/redis.js"
+
+const scope = Effect.runSync(Scope.make())
+const forThisFile = (resource) => Effect.runPromise(Effect.provideService(resource, Scope.Scope, scope))
+afterAll(() => Effect.runPromise(Scope.close(scope, Exit.void)))
+
+const auto = () => Auto.make({ timeout: "3 seconds" })
+const entries = {
+  promises: (work) => PromisePolicy.make(auto()).execute(work),
+  Effect: (work) => Effect.runPromise(Effect.flatMap(auto(), (policy) => policy.run(Effect.tryPromise(work))))
+}
+
+/** A POST that is turned away the first time. */
+const limited = async () => {
+  const server = await forThisFile(
+    peer((response, nth) => response.writeHead(nth === 1 ? 429 : 200, { "retry-after": "0" }).end())
+  )
+  return async () => {
+    const response = await fetch(server.url, { method: "POST" })
+    if (!response.ok) throw Object.assign(new Error("limited"), { response })
+  }
+}
+
+describe.skipIf(!hasPostgres()).each(Object.entries(entries))("PostgreSQL, from %s", (_, run) => {
+  let server, pool
+  beforeEach(async () => {
+    server ??= { ...(await forThisFile(postgres)), user: "test" }
+    pool = new pg.Pool({ ...server, max: 2 })
+    await pool.query("DROP TABLE IF EXISTS orders; CREATE TABLE orders (id int)")
+    return () => pool.end()
+  })
+
+  const insert = (id = 0, client = pool) => client.query("INSERT INTO orders VALUES ($1)", [id])
+  const orders = async () => (await pool.query("SELECT id FROM orders ORDER BY id")).rows.map(({ id }) => id)
+  const conflict = (client) => client.query("DO $$ BEGIN RAISE serialization_failure; END $$")
+  const transaction = async (body) => {
+    const client = await pool.connect()
+    try {
+      await client.query("BEGIN")
+      await body(client)
+      await client.query("COMMIT")
+    } catch (error) {
+      await client.query("ROLLBACK")
+      throw error
+    } finally {
+      client.release()
+    }
+  }
+
+  it.each([
+    [
+      "a refused connection",
+      async () =>
+        (
+          (url) => () =>
+            fetch(url)
+        )(await Effect.runPromise(closedUrl))
+    ],
+    ["a 429", limited],
+    ["a statement's conflict", () => () => conflict(pool)],
+    ["a transaction's conflict", () => () => transaction(conflict)]
+  ])("does not repeat a statement or a transaction before %s", async (_, makeStep) => {
+    for (const write of [() => insert(1), () => transaction((client) => insert(2, client))]) {
+      const step = await makeStep()
+      await expect(run(() => write().then(step))).rejects.toThrow()
+    }
+    expect(await orders()).toEqual([1, 2])
+  })
+
+  it("does not repeat a write on another connection during a transaction", async () => {
+    await expect(run(() => transaction((client) => insert().then(() => conflict(client))))).rejects.toThrow()
+    expect(await orders()).toEqual([0])
+  })
+
+  it("does not repeat writes that waited for a connection of the pool", async () => {
+    const closed = await Effect.runPromise(closedUrl)
+    const ids = [...Array(12).keys()]
+    const stepOf = (id) => (id % 2 === 0 ? fetch(closed) : transaction(conflict))
+    await Promise.allSettled(ids.map((id) => run(() => insert(id).then(() => stepOf(id)))))
+    expect(await orders()).toEqual(ids)
+  })
+
+  it("repeats a transaction that was rolled back, also after a read", async () => {
+    let runs = 0
+    const body = (client) => insert(++runs, client).then(() => runs < 3 && conflict(client))
+    await run(() => pool.query("SELECT 1").then(() => transaction(body)))
+    expect(await orders()).toEqual([3])
+  })
+
+  it("repeats a lone statement that met a conflict", async () => {
+    let runs = 0
+    await run(() => (++runs < 3 ? conflict(pool) : insert(runs)))
+    expect(await orders()).toEqual([3])
+  })
+
+  it("repeats work that the database had no connection for", async () => {
+    await pool.query("CREATE ROLE limited LOGIN CONNECTION LIMIT 0")
+    let runs = 0
+    const connect = () => new pg.Client({ ...server, user: ++runs < 3 ? "limited" : "test" }).connect()
+    await run(() => connect().then((client) => client.end()))
+    expect(runs).toBe(3)
+  })
+})
+
+describe.each(Object.entries(entries))("other connections, from %s", (_, run) => {
+  it.skipIf(!hasRedis)("does not repeat a command to Redis", async () => {
+    const [redis, post] = [new Redis((await forThisFile(scopedRedis())).url), await limited()]
+    await redis.ping()
+    await expect(run(() => redis.incr("orders").then(post))).rejects.toThrow()
+    expect(await redis.get("orders").finally(() => redis.disconnect())).toBe("1")
+  })
+
+  it("counts what is written while connecting only if the connection is made", async () => {
+    const send = (port) =>
+      new Promise((resolve, reject) => {
+        Net.connect(port, "127.0.0.1").on("error", reject).on("close", resolve).resume().write("order")
+      })
+    let [received, runs] = [0, 0]
+    const server = Net.createServer((socket) => socket.on("data", () => socket.end(String(++received))))
+    const [{ port }, post] = [await forThisFile(listen(server)), await limited()]
+    const closedPort = Number(new URL(await Effect.runPromise(closedUrl)).port)
+    await expect(run(() => send(++runs === 1 ? closedPort : port).then(post))).rejects.toThrow()
+    expect([runs, received]).toEqual([2, 1])
+  })
+})
+
+it.scopedLive.skipIf(!hasRedis)("the traffic of a policy's shared stages is no write of its work", () =>
+  Effect.gen(function* () {
+    const [{ url }, post] = [yield* scopedRedis(), yield* Effect.promise(limited)]
+    const stages = [
+      auto(),
+      RateLimit.shared({ name: "rate", limit: 100, per: "1 second" }),
+      ConcurrencyLimit.shared({ name: "permits", limit: 10 })
+    ]
+    const call = Effect.flatMap(Policy.make(stages), (policy) => policy.run(Effect.tryPromise(post)))
+    expect((yield* Effect.exit(Effect.provide(call, RedisStore.layer({ url }))))._tag).toBe("Success")
+  })
+)
