@@ -430,6 +430,20 @@ describe("Auto around unmarked work of several steps", () => {
     })
   )
 
+  it.scopedLive("does not repeat a write that another call sent for it in a batch", () =>
+    Effect.gen(function* () {
+      const [writes, closed, policy] = [yield* peer(json(200)), yield* closedUrl, auto()]
+      let batch
+      const save = () =>
+        (batch ??= new Promise((resolve) => setImmediate(resolve))
+          .then(() => post(writes.url))
+          .finally(() => (batch = undefined)))
+      const work = () => save().then(() => fetch(closed))
+      yield* Effect.promise(() => Promise.allSettled(Array.from({ length: 4 }, () => policy.execute(work))))
+      expect(writes.seen).toHaveLength(1)
+    })
+  )
+
   it.scopedLive("repeats a write that got a 429 after a read, while other calls' writes are answered", () =>
     Effect.gen(function* () {
       const other = yield* peer(json(200))

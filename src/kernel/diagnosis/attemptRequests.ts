@@ -3,22 +3,19 @@
  * that has another request under way: that branch of its work runs on, as under `Promise.all`. Whatever is sent on a
  * connection that is not HTTP counts as a write.
  *
- * A request that waits for one of undici's connections begins when another ends, and in the async context of the attempt
- * that opened the connection. So if a request ends and such a write is then answered, all while an attempt has no
- * request of its own under way, the write may be that attempt's. The pools of database drivers lose the context
- * too, so the same holds for whatever is sent on other connections before an attempt's next HTTP request, and for a
- * statement that writes before its transaction begins.
+ * A pool, a queue or a batcher sends for an attempt outside its async context. So a write that is made elsewhere may be
+ * the attempt's own, if it has no request under way meanwhile. That holds for an HTTP write that begins and is answered,
+ * for whatever is sent on other connections before its next request, and for an SQL write before its transaction begins.
  */
 import type { Call } from "../call.js"
 import type { Diagnosis } from "./diagnose.js"
 import type { Step } from "./sqlSession.js"
 
 /**
- * The starts of writes and the ends of undici's requests are numbered. `waited` is the last end that was followed by a
- * write which may have waited for it, and has been answered. `sent` is the last write on a connection that is not HTTP, and
- * `statement` the last SQL write outside a transaction.
+ * Writes are numbered as they begin. These are the last of all, the last by HTTP that has been answered, the last on
+ * another connection, and the last in SQL outside a transaction.
  */
-export const numbers = { last: 0, waited: 0, sent: 0, statement: 0 }
+export const numbers = { last: 0, answered: 0, sent: 0, statement: 0 }
 
 interface Requests {
   /** Those that are under way, and the writes that may have acted. */
@@ -46,7 +43,7 @@ interface Requests {
 const byAttempt = /* @__PURE__ */ new WeakMap<Call, Requests>()
 
 /** The number of the last write that may have been made outside its attempt's context. */
-const latestUnowned = (): number => Math.max(numbers.waited, numbers.sent)
+const latestUnowned = (): number => Math.max(numbers.answered, numbers.sent)
 
 const requestsOf = (attempt: Call): Requests => {
   const requests = byAttempt.get(attempt) ?? {
@@ -67,9 +64,6 @@ const requestsOf = (attempt: Call): Requests => {
 
 /** A call that its user has marked repeatable covers the writes inside it. An idempotency key does not: a rerun may make another. */
 const coversWrites = (call: Call): boolean => call.repeatable === true && call.facts.transport?.isIdempotent !== true
-
-/** An attempt that has made no request has opened no connection, so its first request is its own. */
-export const hasRequested = (attempt: Call): boolean => byAttempt.get(attempt)?.unownedAtFirst !== undefined
 
 export type EndRequest = (wasUnapplied: boolean, status?: number) => void
 
@@ -126,11 +120,11 @@ export const hasWritten = (attempt: Call, error: Pick<Diagnosis, "isConflict" | 
 
 /** Whether a write that was seen elsewhere may be that of an attempt which began after the number `writesBefore`. */
 export const mayHaveQueued = (attempt: Call, writesBefore: number, isConflict = false): boolean => {
-  const { idleSince, mayHaveQueued, statementAtBegin, unownedAtFirst = numbers.waited } = requestsOf(attempt)
+  const { idleSince, mayHaveQueued, statementAtBegin, unownedAtFirst = numbers.answered } = requestsOf(attempt)
   if (statementAtBegin > writesBefore) return true
   // A database's conflict is about no HTTP request, so those of other calls do not bear on it.
   if (isConflict) return false
-  return mayHaveQueued || unownedAtFirst > writesBefore || numbers.waited > idleSince
+  return mayHaveQueued || unownedAtFirst > writesBefore || numbers.answered > idleSince
 }
 
 /** From now on, a write of this attempt ends the retries of its call. */

@@ -13,7 +13,7 @@ import { RecentMap } from "../../lib/recentMap.js"
 import { wasDeclined } from "../../lib/status.js"
 import { ambient, linkFibers } from "../ambient.js"
 import type { Call } from "../call.js"
-import { beginRequest, type EndRequest, hasRequested, hasWritten, mayHaveQueued, numbers } from "./attemptRequests.js"
+import { beginRequest, type EndRequest, hasWritten, mayHaveQueued, numbers } from "./attemptRequests.js"
 import { causeChain } from "./chain.js"
 import { diagnose, provesNotDone } from "./diagnose.js"
 import { httpSockets, watchSockets } from "./socketWatch.js"
@@ -57,8 +57,7 @@ interface Begun {
   /** Its own number if it is a write. A read hands on `after`, for a chain of redirects. */
   readonly write: number
   readonly isUpload: boolean
-  /** For a write that may have waited for a connection: the number of the last end before it. Otherwise 0. */
-  readonly waited: number
+  readonly isRead: boolean
   /** For a request that an attempt made. */
   readonly endInAttempt: EndRequest | undefined
 }
@@ -68,7 +67,6 @@ const READ = /^(GET|HEAD|OPTIONS)$/
 
 let isWatching = false
 let isLinked = false
-let lastEnd = 0
 /** The number of the last write that failed or was redirected, and may have acted. */
 let lastWrite = 0
 /** The same by origin, which for a redirect is that of its target. */
@@ -96,9 +94,7 @@ const begin = (request: Request): Begun => {
   const isRead = READ.test(request.method)
   const attempt = ambient().call
   const [write, isUpload] = isRead ? [after, false] : [++numbers.last, isStreamed(request)]
-  const mayHaveWaited = !isRead && request.origin !== undefined && (attempt === undefined || hasRequested(attempt))
-  const waited = mayHaveWaited ? lastEnd : 0
-  const state = { origin, after, write, isUpload, waited, endInAttempt: attempt && beginRequest(attempt, !isRead) }
+  const state = { origin, after, write, isUpload, isRead, endInAttempt: attempt && beginRequest(attempt, !isRead) }
   begun.set(request, state)
   return state
 }
@@ -129,7 +125,7 @@ const getterOf =
 const onResponse = ({ request, response }: Message): void => {
   const [status, get] = [response.statusCode, getterOf(response.headers)]
   const [wasUnapplied, state] = [wasDeclined(status, get), begun.get(request)]
-  if (!wasUnapplied) numbers.waited = Math.max(numbers.waited, state?.waited ?? 0)
+  if (!wasUnapplied && state?.isRead === false) numbers.answered = Math.max(numbers.answered, state.write)
   if (status >= 300) return end(request, wasUnapplied, status, status < 400 ? get("location") : undefined)
   if (status >= 200) state?.endInAttempt?.(false, status)
   // Unlike undici, `node:http` publishes no error for a body that is cut off.
@@ -153,7 +149,6 @@ export const watchLaterRequests = (): void => {
   on(["undici:client:sendHeaders"], ({ socket }) => httpSockets.add(socket))
   on(["undici:request:headers", "http.client.response.finish"], onResponse)
   on(["undici:request:error", "http.client.request.error"], onError)
-  on(["undici:request:trailers", "undici:request:error"], () => (lastEnd = ++numbers.last))
 }
 
 /**
