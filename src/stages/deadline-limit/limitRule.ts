@@ -203,7 +203,8 @@ export class LimitRule implements SendRule, RoundLength {
     return Math.max(lastSentAt, lastSuccessAt) + scaleMillis / 4
   }
 
-  #passesAt({ deadlineAt }: Send): number {
+  #passesAt({ canWait, deadlineAt }: Send): number {
+    if (!canWait) return -Infinity
     const { answeredUpTo, busySince, latency, scaleMillis } = this.traffic
     // Answers to later attempts have been due since then.
     const silentSince = Math.max(busySince, answeredUpTo + latency.meanMillis)

@@ -65,7 +65,9 @@ export class Dependency implements Order, Rule<Send> {
   /** Admits a new attempt, if it need not wait. */
   tryAdmit(send: Send, now: number): boolean {
     if (this.gate.tryAdmit(send, now)) return true
-    if (now < this.traffic.pausedUntil || !this.rules.some((rule) => rule.letsOvertake?.(send, now))) return false
+    if (now < this.traffic.pausedUntil) return false
+    const isDue = !send.canWait && this.opensAt(send, now) <= now
+    if (!isDue && !this.rules.some((rule) => rule.letsOvertake?.(send, now))) return false
     this.gate.admit(send, now)
     return true
   }

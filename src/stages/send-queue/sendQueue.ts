@@ -103,6 +103,8 @@ export class SendQueue {
     const isLaterStep = dependency.requests.isBegun(call)
     if (isLaterStep) dependency.traffic.laterStepAt = now
     const send = sendOf(call, now, isLaterStep)
+    const { maxWaiting, timeoutMillis } = this.settings()
+    send.canWait = call.mayWait && this.#room.size < maxWaiting
     const proceed = () => {
       this.#showInFlight(++this.#inFlight)
       noteSent(call, send, dependency)
@@ -114,7 +116,6 @@ export class SendQueue {
     // The refusal of one nested call could interrupt the one that has taken over a probe.
     const denial = outer !== undefined && call.mayWait ? undefined : dependency.deny(send.deadlineAt, call.mayWait, now)
     if (denial !== undefined) return this.#refuse(call, denial)
-    const { maxWaiting, timeoutMillis } = this.settings()
     const turn = this.#room.enter(call, gate, send, maxWaiting) as Effect.Effect<void>
     // Without a deadline, the call would wait for as long as the dependency is down.
     if (send.deadlineAt === Infinity) send.expiresAt = now + timeoutMillis

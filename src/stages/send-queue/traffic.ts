@@ -13,6 +13,8 @@ export class Send extends Ticket {
   /** Whether its call has failed before. */
   isRetry = false
   isRepeatable = true
+  /** False if its call may not wait, or finds no place to. */
+  canWait = true
   sentAt = 0
   /** The permits in use once it was sent, its own included. */
   load = 0

@@ -3,7 +3,7 @@
  */
 import { describe, expect, it } from "@effect/vitest"
 import { Clock, Effect, Fiber, Stream } from "effect"
-import { Auto, Deadline } from "effect-resilience"
+import { Auto, Deadline, LoadShed, Policy } from "effect-resilience"
 import { seeded } from "../../support/auto/dependency.js"
 import { Quota } from "../../support/auto/quota.js"
 import {
@@ -144,6 +144,17 @@ describe("Auto", () => {
         expect(shareOk(yield* together(Array(30).fill(outcomeOf(auto(answer)))))).toBe(1)
       }
     }))
+
+  it.each([
+    ["find no place to wait", () => Auto.make({ timeout, maxWaiting: 100 })],
+    ["may not wait", () => Policy.make([LoadShed.make(), Auto.make({ timeout })])]
+  ])("sends the calls of a harmless burst that %s", (_, make) =>
+    simulate(function* () {
+      const auto = yield* make()
+      yield* callEvery(100, 50, () => auto(answer))
+      expect(shareOk(yield* together(Array(1000).fill(outcomeOf(auto(answer)))))).toBe(1)
+    })
+  )
 
   it("keeps a server full that refuses streams beyond a number", () =>
     simulate(function* () {
