@@ -9,7 +9,7 @@
 import type * as Exit from "effect/Exit"
 import type { Call, SharedState } from "./call.js"
 import { isUnstartedInside } from "./classify.js"
-import { hasWritten, hasWrittenByHttp, markUndone } from "./diagnosis/attemptRequests.js"
+import { hasSentKnownWrite, hasWritten, markUndone } from "./diagnosis/attemptRequests.js"
 import { provesAttemptNotDone } from "./diagnosis/requestWatch.js"
 import { isWholeRefusal } from "./lateRefusal.js"
 import { asksForRetry, errorOf } from "./verdict.js"
@@ -71,6 +71,6 @@ export const markEnd = (view: Call, exit: Exit.Exit<unknown, unknown>, marked: M
     countUnsafe(view, -1)
     markUndone(view)
   }
-  // A shared stage inside asks its store before it refuses, so other connections are left out here.
-  if (isUndone || (isWholeRefusal(error) && !hasWrittenByHttp(view))) countActing(view, -1)
+  // Work often reads a cache or a database first, and its refusal must still be answered as one.
+  if (isUndone || (isWholeRefusal(error) && !hasSentKnownWrite(view))) countActing(view, -1)
 }

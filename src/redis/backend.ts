@@ -4,6 +4,7 @@
  * A command that was sent cannot be called back: a frozen server runs it when it thaws, and a client may resend it. So
  * each carries the instant, on Redis's clock, at which its caller gives up, and does nothing after that.
  */
+import { unwatched } from "../kernel/diagnosis/socketWatch.js"
 import slotOf from "cluster-key-slot"
 import type { Argument } from "../compat/redisClient.js"
 import { type Backend, type Request, StoreFailure, type StoreKey } from "../store/operation.js"
@@ -157,7 +158,7 @@ export class RedisBackend implements Backend {
         args.push(typeof value === "string" ? value : Buffer.from(value))
       }
     }
-    return this.#connection.driver().send(key, isWhole ? "eval" : "evalsha", args)
+    return unwatched(() => this.#connection.driver().send(key, isWhole ? "eval" : "evalsha", args))
   }
 
   #noteClock(serverMillis: number, now: number): void {

@@ -1,10 +1,11 @@
 /** `Auto` around unmarked work that writes to a real database before the step that fails. */
 import { afterAll, beforeEach, describe, expect, it } from "@effect/vitest"
 import { Effect, Exit, Scope } from "effect"
-import { Auto, ConcurrencyLimit, Policy, RateLimit } from "effect-resilience"
+import { Auto, ConcurrencyLimit, Errors, Policy, RateLimit } from "effect-resilience"
 import { PromisePolicy } from "effect-resilience/promise"
 import { RedisStore } from "effect-resilience/redis"
 import { Redis } from "ioredis"
+import { AsyncResource } from "node:async_hooks"
 import * as Net from "node:net"
 import pg from "pg"
 import { closedUrl, listen, peer } from "../support/peer.js"
@@ -86,9 +87,21 @@ describe.skipIf(!hasPostgres()).each(Object.entries(entries))("PostgreSQL, from 
   it("does not repeat writes that waited for a connection of the pool", async () => {
     const closed = await Effect.runPromise(closedUrl)
     const ids = [...Array(12).keys()]
-    const stepOf = (id) => (id % 2 === 0 ? fetch(closed) : transaction(conflict))
+    const down = new pg.Pool({ ...server, port: Number(new URL(closed).port) })
+    const stepOf = (id) => [() => fetch(closed), () => transaction(conflict), () => down.query("SELECT 1")][id % 3]()
     await Promise.allSettled(ids.map((id) => run(() => insert(id).then(() => stepOf(id)))))
     expect(await orders()).toEqual(ids)
+  })
+
+  it("does not give a nested refusal as the call's own after a write", async () => {
+    const inner = PromisePolicy.make(RateLimit.make({ limit: 1, per: "1 hour", maxWait: 0 }))
+    await inner.execute(() => {})
+    const errorAfter = (step) =>
+      PromisePolicy.make(auto())
+        .execute(() => step().then(() => inner.execute(() => {})))
+        .catch((error) => error)
+    expect(Errors.isRefusal(await errorAfter(() => pool.query("SELECT 1")))).toBe(true)
+    expect(Errors.isRefusal(await errorAfter(insert))).toBe(false)
   })
 
   it("repeats a transaction that was rolled back, also after a read", async () => {
@@ -96,6 +109,13 @@ describe.skipIf(!hasPostgres()).each(Object.entries(entries))("PostgreSQL, from 
     const body = (client) => insert(++runs, client).then(() => runs < 3 && conflict(client))
     await run(() => pool.query("SELECT 1").then(() => transaction(body)))
     expect(await orders()).toEqual([3])
+  })
+
+  it("repeats a request that was turned away, while other code reads", async () => {
+    const post = await limited()
+    await pool.query("SELECT 1")
+    const read = AsyncResource.bind(() => pool.query("SELECT 1"))
+    await expect(run(() => read().then(post))).resolves.toBeUndefined()
   })
 
   it("repeats a lone statement that met a conflict", async () => {
@@ -121,6 +141,16 @@ describe.each(Object.entries(entries))("other connections, from %s", (_, run) =>
     expect(await redis.get("orders").finally(() => redis.disconnect())).toBe("1")
   })
 
+  it("does not count the request that opens a proxy's tunnel", async () => {
+    const { port } = await forThisFile(listen(Net.createServer((socket) => socket.resume().end())))
+    const tunnel = () =>
+      new Promise((resolve) => {
+        Net.connect(port, "127.0.0.1").on("close", resolve).resume().write("CONNECT bank.test:443 HTTP/1.1\r\n\r\n")
+      })
+    const post = await limited()
+    await expect(run(() => tunnel().then(post))).resolves.toBeUndefined()
+  })
+
   it("counts what is written while connecting only if the connection is made", async () => {
     const send = (port) =>
       new Promise((resolve, reject) => {
@@ -135,15 +165,21 @@ describe.each(Object.entries(entries))("other connections, from %s", (_, run) =>
   })
 })
 
-it.scopedLive.skipIf(!hasRedis)("the traffic of a policy's shared stages is no write of its work", () =>
-  Effect.gen(function* () {
-    const [{ url }, post] = [yield* scopedRedis(), yield* Effect.promise(limited)]
-    const stages = [
-      auto(),
+describe.skipIf(!hasRedis)("the traffic of shared stages is no write of the work", () => {
+  const shared = () =>
+    Policy.make([
       RateLimit.shared({ name: "rate", limit: 100, per: "1 second" }),
       ConcurrencyLimit.shared({ name: "permits", limit: 10 })
-    ]
-    const call = Effect.flatMap(Policy.make(stages), (policy) => policy.run(Effect.tryPromise(post)))
-    expect((yield* Effect.exit(Effect.provide(call, RedisStore.layer({ url }))))._tag).toBe("Success")
-  })
-)
+    ])
+
+  it.scopedLive.each([
+    ["in its policy", (work) => Effect.flatMap(Policy.make([auto(), shared()]), (policy) => policy.run(work))],
+    ["in a nested one", (work) => Effect.flatMap(Effect.all([auto(), shared()]), ([a, b]) => a.run(b.run(work)))]
+  ])("%s", ([, run]) =>
+    Effect.gen(function* () {
+      const [{ url }, post] = [yield* scopedRedis(), yield* Effect.promise(limited)]
+      const call = Effect.provide(run(Effect.tryPromise(post)), RedisStore.layer({ url }))
+      expect((yield* Effect.exit(call))._tag).toBe("Success")
+    })
+  )
+})

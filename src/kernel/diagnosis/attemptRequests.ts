@@ -13,7 +13,7 @@ import type { Step } from "./sqlSession.js"
 
 /**
  * Writes are numbered as they begin. These are the last of all, the last by HTTP that has been answered, the last on
- * another connection, and the last in SQL outside a transaction.
+ * another connection that may have acted, and the last in SQL outside a transaction.
  */
 export const numbers = { last: 0, answered: 0, sent: 0, statement: 0 }
 
@@ -106,8 +106,11 @@ export const noteSent = (attempt: Call, connection: unknown, steps: ReadonlyArra
   }
 }
 
-/** Whether an HTTP request of an attempt may have acted. */
-export const hasWrittenByHttp = (attempt: Call): boolean => (byAttempt.get(attempt)?.count ?? 0) > 0
+/** Like `hasWritten`, but leaves out what cannot be told from a read. */
+export const hasSentKnownWrite = (attempt: Call): boolean => {
+  const requests = byAttempt.get(attempt)
+  return requests !== undefined && (requests.count > 0 || requests.hasCommitted)
+}
 
 /** Whether anything that an attempt has sent may have acted. A database's reply speaks for what it was given in reply to. */
 export const hasWritten = (attempt: Call, error: Pick<Diagnosis, "isConflict" | "isReply"> = {}): boolean => {
@@ -120,11 +123,12 @@ export const hasWritten = (attempt: Call, error: Pick<Diagnosis, "isConflict" | 
 
 /** Whether a write that was seen elsewhere may be that of an attempt which began after the number `writesBefore`. */
 export const mayHaveQueued = (attempt: Call, writesBefore: number, isConflict = false): boolean => {
-  const { idleSince, mayHaveQueued, statementAtBegin, unownedAtFirst = numbers.answered } = requestsOf(attempt)
+  const { idleSince, mayHaveQueued, statementAtBegin, unownedAtFirst } = requestsOf(attempt)
   if (statementAtBegin > writesBefore) return true
   // A database's conflict is about no HTTP request, so those of other calls do not bear on it.
   if (isConflict) return false
-  return mayHaveQueued || unownedAtFirst > writesBefore || numbers.answered > idleSince
+  const beforeFirst = unownedAtFirst ?? Math.max(numbers.answered, numbers.statement)
+  return mayHaveQueued || beforeFirst > writesBefore || numbers.answered > idleSince
 }
 
 /** From now on, a write of this attempt ends the retries of its call. */

@@ -3,31 +3,41 @@
  * its sockets is wrapped, to tell which attempts have sent something on a connection that is not HTTP.
  */
 import type { Socket } from "node:net"
-import { ambient } from "../ambient.js"
+import { ambient, within } from "../ambient.js"
+import { type CallContext, NO_CONTEXT } from "../context.js"
 import { noteSent, numbers } from "./attemptRequests.js"
 import { SqlSession } from "./sqlSession.js"
 
 /** The sockets of undici. Those of `node:http` show what they are. */
 export const httpSockets: WeakSet<object> = /* @__PURE__ */ new WeakSet()
 const sessions = /* @__PURE__ */ new WeakMap<Socket, SqlSession>()
+const OWN_TRAFFIC: CallContext = { ...NO_CONTEXT }
 let isWatching = false
 
 /** Leaves out watched HTTP requests, the connections that a server has accepted, and standard output. */
 const isToWatch = (socket: Socket & { readonly _httpMessage?: unknown; readonly server?: unknown }): boolean =>
   !(socket._httpMessage || socket.server || "fd" in socket || httpSockets.has(socket))
 
+const opensTunnel = (chunk: unknown): boolean => typeof chunk === "string" && /^CONNECT \S+ HTTP\//.test(chunk)
+
 const onWrite = (socket: Socket, chunk: unknown): void => {
-  if (!sessions.has(socket)) sessions.set(socket, new SqlSession())
-  const steps = Buffer.isBuffer(chunk) ? sessions.get(socket)!.stepsIn(chunk) : []
-  numbers.sent = ++numbers.last
+  const context = ambient()
+  if (context === OWN_TRAFFIC || opensTunnel(chunk) || (chunk as string | undefined)?.length === 0) return
+  const session = sessions.get(socket) ?? new SqlSession()
+  sessions.set(socket, session)
+  const steps = Buffer.isBuffer(chunk) ? session.stepsIn(chunk) : []
+  if (!session.isSql || steps.includes("write") || steps.includes("commit")) numbers.sent = ++numbers.last
   if (steps.includes("write")) numbers.statement = numbers.last
-  const attempt = ambient().call
+  const attempt = context.call
   if (attempt === undefined) return
   // A TLS socket has the port of the one that it wraps.
   const note = () => noteSent(attempt, socket.localPort ?? socket, steps)
   if (!socket.connecting) note()
   else if (socket.writableLength === 0) socket.once("connect", note)
 }
+
+/** Sends the library's own commands, which are no writes of the work that a shared stage is nested in. */
+export const unwatched = <A>(send: () => A): A => (isWatching ? within(OWN_TRAFFIC, send) : send())
 
 /** Begins once, for the life of the process. */
 export const watchSockets = (): void => {

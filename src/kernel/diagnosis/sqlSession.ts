@@ -29,6 +29,8 @@ const kindOf = (text: string): Kind => {
 }
 
 export class SqlSession {
+  /** Whether a statement has been seen. */
+  isSql = false
   #isInTransaction = false
   #prepared: RecentMap<string, Kind> | undefined
 
@@ -38,6 +40,7 @@ export class SqlSession {
   }
 
   #follow(kind: Kind): Step | undefined {
+    this.isSql = true
     const wasInTransaction = this.#isInTransaction
     this.#isInTransaction = kind === "begin" || (wasInTransaction && kind !== "commit" && kind !== "rollback")
     if (kind === "rollback" || kind === "setting") return undefined
