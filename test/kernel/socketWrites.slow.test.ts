@@ -6,7 +6,10 @@ import { PromisePolicy } from "effect-resilience/promise"
 import { RedisStore } from "effect-resilience/redis"
 import { Redis } from "ioredis"
 import { AsyncResource } from "node:async_hooks"
+import { spawn } from "node:child_process"
+import { once } from "node:events"
 import * as Net from "node:net"
+import { Worker } from "node:worker_threads"
 import pg from "pg"
 import { closedUrl, listen, peer } from "../support/peer.js"
 import { hasPostgres, postgres } from "../support/postgres.js"
@@ -139,6 +142,14 @@ describe.each(Object.entries(entries))("other connections, from %s", (_, run) =>
     await redis.ping()
     await expect(run(() => redis.incr("orders").then(post))).rejects.toThrow()
     expect(await redis.get("orders").finally(() => redis.disconnect())).toBe("1")
+  })
+
+  it.each([
+    ["a child process", () => once(spawn(process.execPath, ["--version"], { stdio: "ignore" }), "exit")],
+    ["a thread", () => once(new Worker("", { eval: true, execArgv: [] }), "exit")]
+  ])("does not start %s again", async (_, start) => {
+    const post = await limited()
+    await expect(run(() => start().then(post))).rejects.toThrow()
   })
 
   it("does not count the request that opens a proxy's tunnel", async () => {

@@ -16,7 +16,7 @@ import type { Call } from "../call.js"
 import { beginRequest, type EndRequest, hasWritten, mayHaveQueued, numbers } from "./attemptRequests.js"
 import { causeChain } from "./chain.js"
 import { diagnose, provesNotDone } from "./diagnose.js"
-import { httpSockets, watchSockets } from "./socketWatch.js"
+import { httpSockets, noteSpawned, watchSockets } from "./socketWatch.js"
 
 interface Request {
   readonly method: string
@@ -147,6 +147,7 @@ export const watchLaterRequests = (): void => {
   }
   on(["undici:request:create", "http.client.request.start"], ({ request }) => begun.has(request) || begin(request))
   on(["undici:client:sendHeaders"], ({ socket }) => httpSockets.add(socket))
+  on(["child_process", "worker_threads"], noteSpawned)
   on(["undici:request:headers", "http.client.response.finish"], onResponse)
   on(["undici:request:error", "http.client.request.error"], onError)
 }

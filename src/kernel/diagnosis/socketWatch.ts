@@ -36,6 +36,12 @@ const onWrite = (socket: Socket, chunk: unknown): void => {
   else if (socket.writableLength === 0) socket.once("connect", note)
 }
 
+/** A child process or a thread sends where no socket of this one shows it. */
+export const noteSpawned = (child: object): void => {
+  const attempt = ambient().call
+  if (attempt !== undefined) noteSent(attempt, child, ["write"])
+}
+
 /** Sends the library's own commands, which are no writes of the work that a shared stage is nested in. */
 export const unwatched = <A>(send: () => A): A => (isWatching ? within(OWN_TRAFFIC, send) : send())
 
