@@ -15,7 +15,8 @@ const TOO_MANY_REQUESTS = 429
 const RESOURCE_EXHAUSTED = 8
 
 /** Read by shape, so that it holds for every transport, and for the errors of SDKs. */
-const statusOf = (link: Link): unknown => responseOf(link)?.status ?? at(link, "status") ?? at(link, "statusCode")
+export const statusOf = (link: Link): unknown =>
+  responseOf(link)?.status ?? at(link, "status") ?? at(link, "statusCode")
 
 const saysTooMany = (link: Link): boolean => {
   const status = statusOf(link)

@@ -34,7 +34,9 @@ export interface Trigger {
   readonly firstWaitMillis: number
   /** Decides whether to add an attempt now, and returns the wait until it is asked again. */
   check(attempts: Attempts, now: number): number
-  /** `index` is 0 for the first attempt. One that lost is reported too. */
+  /** Whether an answer to an added attempt counts only if those still under way get none. */
+  distrusts?(exit: Exit.Exit<unknown, unknown>): boolean
+  /** `index` is 0 for the first attempt. One that lost is reported too, unless its answer was distrusted. */
   ended?(view: Call, index: number, verdict: Verdict): void
 }
 
@@ -173,8 +175,10 @@ class Race<A, E, R> extends Wait<void> implements Attempts {
     const ending = { index, exit, verdict: view.verdict(exit) }
     this.#endings.push(ending)
     const isServedByStage = exit._tag === "Success" && view.workStartedAt === undefined
-    if (ending.verdict === "success" || isServedByStage) this.#winner ??= ending
-    this.trigger.ended?.(view, index, ending.verdict)
+    if (index === 0 || this.trigger.distrusts?.(exit) !== true) {
+      if (ending.verdict === "success" || isServedByStage) this.#winner ??= ending
+      this.trigger.ended?.(view, index, ending.verdict)
+    }
     this.#endIfOver()
   }
 

@@ -29,6 +29,8 @@ const CATCH_UP = 1 / 128
 const TRIALS = { count: 3, validFor: 4 }
 /** The share of its wait that a repeated pause starts with. */
 const FIRST_SHARE = 1 / 8
+/** In time scales: the longest first pause, unless that share of the wait is longer. One refusal shows little. */
+const LONGEST_FIRST = 1 / 2
 /** In time scales: the least that pauses can double to after a 429. */
 const TOO_MANY_WAIT = 1 / 4
 
@@ -123,7 +125,8 @@ export class PaceRule implements SendRule {
       !this.isBinding && now - Math.max(this.#pausedAt, this.#ignoredUntil) < TRIALS.validFor * scaleMillis
     if (isRepeated) this.#share = this.#sent > 1 ? FIRST_SHARE : Math.min(1, 2 * this.#share)
     else {
-      this.#share = Math.max(FIRST_SHARE, askedMillis / pauseMillis)
+      const firstMillis = this.isBinding ? askedMillis : Math.min(askedMillis, LONGEST_FIRST * this.#scaleMillis)
+      this.#share = Math.max(FIRST_SHARE, firstMillis / pauseMillis)
       this.#pacedSince = now
     }
     // The first trials may get what the quota has regained since it refused.

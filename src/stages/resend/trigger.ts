@@ -2,15 +2,19 @@
  * Adds an attempt to a call's race when its newest one is overdue.
  */
 import type * as Effect from "effect/Effect"
+import type * as Exit from "effect/Exit"
 import type { Call } from "../../kernel/call.js"
+import { causeChain } from "../../kernel/diagnosis/chain.js"
+import { statusOf } from "../../kernel/keyLimit.js"
 import { pushbackMillis } from "../../kernel/pushback.js"
 import type { Reporter } from "../../kernel/reporter.js"
-import type { Verdict } from "../../kernel/verdict.js"
+import { payloadOf, type Verdict } from "../../kernel/verdict.js"
 import { type Attempts, race, type Trigger } from "../hedge/race.js"
 import type { Traffic } from "../send-queue/traffic.js"
 import { overdueMillis, takeResend } from "./overdue.js"
 
 const MOST_RESENDS = 3
+const NOT_FOUND = 404
 /** A late attempt is checked so many times in the time that it took to become overdue. */
 const CHECKS = 8
 
@@ -51,6 +55,12 @@ class ResendTrigger implements Trigger {
       attempts.add()
     }
     return afterMillis / CHECKS
+  }
+
+  /** A rejection may be about the first attempt, as when a report is still being built, or a token is for one use. */
+  distrusts(exit: Exit.Exit<unknown, unknown>): boolean {
+    const statuses = causeChain(payloadOf(exit)).map((link) => Number(statusOf(link)))
+    return !statuses.includes(NOT_FOUND) && (exit._tag === "Failure" || statuses.some((status) => status >= 400))
   }
 
   ended(view: Call, index: number, verdict: Verdict): void {

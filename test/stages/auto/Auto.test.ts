@@ -72,6 +72,16 @@ describe("Auto", () => {
       expect(new Set(resultsOf(yield* callEvery(50, 200, () => auto(work))))).toEqual(new Set(["ok"]))
     }))
 
+  it("holds other calls only briefly for one long retryAfter, and its own call in full", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout: "30 seconds" })
+      const { work } = dependency((_, attempt) => (attempt === 20 ? toldToWait(10_000) : answer))
+      const took = (yield* callEvery(200, 100, () => auto(work))).map((outcome) => outcome.took)
+      expect(took.splice(19, 1)[0]).toBeGreaterThanOrEqual(10_000)
+      expect(Math.max(...took)).toBeGreaterThan(1500)
+      expect(Math.max(...took)).toBeLessThan(2500)
+    }))
+
   it("loses no other call when one in twenty is told to wait at any load, on a clock that moves between readings", () =>
     simulate(function* () {
       const outcomes = yield* withMovingClock(
