@@ -27,6 +27,8 @@ const STANDING_AFTER_CALLS = 3
 const STANDING_WAIT_CALLS = 10
 /** A pause of the event loop or the collector must not make the queue of a fast dependency a standing one. */
 const LEAST_STANDING_MILLIS = 50
+/** A call needs the time of so many typical ones. */
+const NEEDED_CALLS = 1.5
 /** A call is not timed if this process was paused for more than this share of it. */
 const PAUSED_SHARE = 0.05
 
@@ -115,9 +117,10 @@ export class AdaptiveLimitSource implements LimitSource {
     this.#backlogSince ??= now
     const report = this.rule.started(now, inFlight, permits)
     const waitedMillis = queuedAt === 0 ? 0 : now - queuedAt
-    if (waitedMillis <= deadlineAt - now) return report
-    // A call that spent most of its time in our queue times out through no fault of the dependency. Rounding can
-    // put its timeout just before the deadline.
+    const neededMillis = waitedMillis === 0 ? 0 : Math.max(waitedMillis, NEEDED_CALLS * (this.rule.typicalMillis ?? 0))
+    if (neededMillis <= deadlineAt - now) return report
+    // A call that spent most of its time in our queue, or the time that it needed, times out through no fault of the
+    // dependency. Rounding can put its timeout just before the deadline.
     return (endedAt, ending) => report(endedAt, ending !== "good" && endedAt > deadlineAt - 1 ? "untimed" : ending)
   }
 

@@ -22,6 +22,8 @@ const SUDDEN = 0.55
 const FULL = 0.7
 /** In a long queue some calls pass for hung, so a larger load can look light when it is not. */
 const MOST_LIGHT_LOAD = 32
+/** A call that takes so many times the baseline is of another kind, and no part of its tail. */
+const FAR_SLOWER = 20
 /** The weight of one round in a baseline. */
 const SMOOTHING = 0.25
 
@@ -91,7 +93,15 @@ export class LatencyRule implements LimitRule {
     const load = Math.max(permits, this.#hung.loadOf(inFlight))
     const round = this.#round.join(startedAt, load, this.#hung.share) ? this.#round : undefined
     const call = this.#hung.started(startedAt, permits, round)
+    const isEarly = this.#baseline === undefined
     return (now, ending) => {
+      // The first answers are the quick ones. If slower calls beside them were taken for hung, it starts afresh.
+      const isFarSlower = now - startedAt > FAR_SLOWER * (this.#baseline?.meanMillis ?? Infinity)
+      if (isEarly && isFarSlower && call.isHung && ending === "good" && this.isRising) {
+        this.#baseline = this.#last = this.#probe = undefined
+        this.#probes.dueAt = Infinity
+        this.#round = new Round(this.#recent)
+      }
       if (!this.#hung.ended(call, ending === "good", now)) round?.record(startedAt, now, ending)
       if (ending === "good") this.#recent.add(now - startedAt)
       this.#hung.update(now)
