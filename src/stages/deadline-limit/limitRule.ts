@@ -27,6 +27,8 @@ const RESERVE = { answers: 3, onceRisen: 1.5, silences: 3 }
 const MARGIN = { share: 0.05, deviations: 1.25 }
 /** A short limit is rounded down if it is under this share of the load. */
 const ROUNDED_DOWN = 0.95
+/** Without a queue, a burst may multiply the load by at least this in each round, if its calls have the time. */
+const BURST_GROWTH = 16
 /** A backlog may double the load in each round and add this much, as in TCP's slow start. */
 const SPARE = 4
 
@@ -111,14 +113,16 @@ export class LimitRule implements SendRule, RoundLength {
 
   ended(send: Send, { kind, millis, retryAfterMillis }: Ending, now: number): void {
     if (send.permits === 0) return
-    const { answeredUpTo, scaleMillis } = this.traffic
+    const { answeredUpTo, lastSuccessAt, scaleMillis } = this.traffic
     if (kind === "succeeded") this.#answered(send, millis, now)
     else if (kind === "failed" && retryAfterMillis === 0) this.#shedding.failed(send, MEMORY * scaleMillis, now)
     else if (kind === "cut" && answeredUpTo <= send.sentAt && (millis ?? 0) > LONG_AWAITED * scaleMillis) {
       // No later attempt has overtaken it.
       this.#abandoned += send.permits
       this.#throughput.restart()
-      this.#evidence.timedOut(send.load, scaleMillis, now)
+      // Timeouts in a silence, with no rise before it, show an outage or lost attempts, and no queue.
+      const isAmongAnswers = now - lastSuccessAt < scaleMillis / 2
+      if (isAmongAnswers || this.#evidence.hasRisen) this.#evidence.timedOut(send.load, scaleMillis, now)
     }
     const sample = send.round && this.#rounds.leave(send.round, send, kind === "succeeded" ? millis : undefined, now)
     if (sample !== undefined) this.#sampled(sample, now)
@@ -187,10 +191,13 @@ export class LimitRule implements SendRule, RoundLength {
 
   /** The most load behind which a call with so much time left may be sent, beyond that of a short queue. */
   #limitFor(remainingMillis: number, now: number): number {
-    const { backlog, scaleMillis } = this.traffic
+    const { allowedMillis, backlog, latency, scaleMillis } = this.traffic
     const isQueued = this.#evidence.isQueuedAt(now)
     if (this.#sampledLoad === Infinity) return isQueued ? 0 : Infinity
-    const inTime = this.#throughput.value * Math.min(remainingMillis, scaleMillis)
+    const mostMillis = isQueued
+      ? scaleMillis
+      : Math.max(scaleMillis, Math.min(BURST_GROWTH * latency.meanMillis, allowedMillis))
+    const inTime = this.#throughput.value * Math.min(remainingMillis, mostMillis)
     if (!isQueued) return inTime
     const isLong = backlog.size > 0 || this.#queueMillis > LASTING.length * scaleMillis
     const isLasting = isLong && now - this.#calmAt > LASTING.after * scaleMillis

@@ -59,7 +59,10 @@ export class PaceRule implements SendRule {
     private readonly isBinding: boolean
   ) {}
 
-  opensAt(_: Send, now: number): number {
+  opensAt(send: Send, now: number): number {
+    // Where no call waits, none can be a trial. So they all go, for as long as refusals come singly.
+    const { backlog, failedCalls } = this.traffic
+    if (!this.isBinding && !send.canWait && backlog.size === 0 && failedCalls < 2) return now
     // Trials go at once or not at all, since a quota refills.
     return this.#trials > 0 && now === this.#pausedAt ? now : Math.max(this.traffic.pausedUntil, this.#nextAt)
   }

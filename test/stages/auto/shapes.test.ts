@@ -156,6 +156,31 @@ describe("Auto", () => {
     })
   )
 
+  it("refuses no other call under LoadShed for one route's retryAfter", () =>
+    simulate(function* () {
+      const auto = yield* Policy.make([LoadShed.make(), Auto.make({ timeout })])
+      const limited = Effect.fail({ _tag: "Limited", transient: true, retryAfter: 500 })
+      const outcomes = yield* callEvery(20, 1000, (index) => auto(index % 50 === 25 ? limited : answer))
+      expect(shareOk(outcomes)).toBe(0.98)
+    }))
+
+  it("takes a few calls that hang in a lull for no queue", () =>
+    simulate(function* () {
+      const auto = yield* Auto.make({ timeout })
+      yield* Effect.replicateEffect(auto(Effect.sleep(500)), 30)
+      yield* together(Array(3).fill(outcomeOf(auto(Effect.never))))
+      yield* Effect.sleep(500)
+      expect(shareOk(yield* together(Array(100).fill(outcomeOf(auto(Effect.sleep(500))))))).toBe(1)
+    }))
+
+  it("spreads a burst of slow calls over few rounds under a long timeout", () =>
+    simulate(function* () {
+      const call = outcomeOf((yield* Auto.make({ timeout: "1 minute" }))(Effect.sleep(3000)))
+      yield* Effect.replicateEffect(call, 10)
+      const outcomes = yield* together(Array(200).fill(call))
+      expect(Math.max(...outcomes.map(({ took }) => took))).toBeLessThanOrEqual(9000)
+    }))
+
   it("keeps a server full that refuses streams beyond a number", () =>
     simulate(function* () {
       const auto = yield* Auto.make({ timeout })
