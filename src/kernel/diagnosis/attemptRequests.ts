@@ -3,19 +3,26 @@
  * that has another request under way: that branch of its work runs on, as under `Promise.all`. Whatever is sent on a
  * connection that is not HTTP counts as a write.
  *
- * A pool, a queue or a batcher sends for an attempt outside its async context. So a write that is made elsewhere may be
- * the attempt's own, if it has no request under way meanwhile. That holds for an HTTP write that begins and is answered,
- * for whatever is sent on other connections before its next request, and for an SQL write before its transaction begins.
+ * A pool, a queue or a batcher sends for an attempt outside its async context. So a write that is made elsewhere while
+ * the attempt has no request under way may be its own. Any such write counts if an HTTP request of the attempt follows.
+ * Otherwise only two kinds do: one that began as a request of undici's ended, and one in SQL outside a transaction.
  */
 import type { Call } from "../call.js"
 import type { Diagnosis } from "./diagnose.js"
 import type { Step } from "./sqlSession.js"
 
-/**
- * Writes are numbered as they begin. These are the last of all, the last by HTTP that has been answered, the last on
- * another connection that may have acted, and the last in SQL outside a transaction.
- */
-export const numbers = { last: 0, answered: 0, sent: 0, statement: 0 }
+/** The starts of writes and the ends of undici's requests are numbered. Each field holds the last of a kind. */
+export const numbers = {
+  last: 0,
+  /** An HTTP write that has been answered. */
+  answered: 0,
+  /** An end that was followed by such a write, which may have waited for its connection. */
+  waited: 0,
+  /** Whatever may have acted on another connection. */
+  sent: 0,
+  /** An SQL write outside a transaction. */
+  statement: 0
+}
 
 interface Requests {
   /** Those that are under way, and the writes that may have acted. */
@@ -64,6 +71,9 @@ const requestsOf = (attempt: Call): Requests => {
 
 /** A call that its user has marked repeatable covers the writes inside it. An idempotency key does not: a rerun may make another. */
 const coversWrites = (call: Call): boolean => call.repeatable === true && call.facts.transport?.isIdempotent !== true
+
+/** An attempt that has made no request has opened no connection, so its first request is its own. */
+export const hasRequested = (attempt: Call): boolean => byAttempt.get(attempt)?.unownedAtFirst !== undefined
 
 export type EndRequest = (wasUnapplied: boolean, status?: number) => void
 
@@ -127,8 +137,8 @@ export const mayHaveQueued = (attempt: Call, writesBefore: number, isConflict = 
   if (statementAtBegin > writesBefore) return true
   // A database's conflict is about no HTTP request, so those of other calls do not bear on it.
   if (isConflict) return false
-  const beforeFirst = unownedAtFirst ?? Math.max(numbers.answered, numbers.statement)
-  return mayHaveQueued || beforeFirst > writesBefore || numbers.answered > idleSince
+  const beforeFirst = unownedAtFirst ?? Math.max(numbers.waited, numbers.statement)
+  return mayHaveQueued || beforeFirst > writesBefore || numbers.waited > idleSince
 }
 
 /** From now on, a write of this attempt ends the retries of its call. */

@@ -13,7 +13,7 @@ import { RecentMap } from "../../lib/recentMap.js"
 import { wasDeclined } from "../../lib/status.js"
 import { ambient, linkFibers } from "../ambient.js"
 import type { Call } from "../call.js"
-import { beginRequest, type EndRequest, hasWritten, mayHaveQueued, numbers } from "./attemptRequests.js"
+import { beginRequest, type EndRequest, hasRequested, hasWritten, mayHaveQueued, numbers } from "./attemptRequests.js"
 import { causeChain } from "./chain.js"
 import { diagnose, provesNotDone } from "./diagnose.js"
 import { httpSockets, noteSpawned, watchSockets } from "./socketWatch.js"
@@ -58,6 +58,8 @@ interface Begun {
   readonly write: number
   readonly isUpload: boolean
   readonly isRead: boolean
+  /** For a write that may have waited for a connection: the number of the last end before it. Otherwise 0. */
+  readonly waited: number
   /** For a request that an attempt made. */
   readonly endInAttempt: EndRequest | undefined
 }
@@ -67,6 +69,7 @@ const READ = /^(GET|HEAD|OPTIONS)$/
 
 let isWatching = false
 let isLinked = false
+let lastEnd = 0
 /** The number of the last write that failed or was redirected, and may have acted. */
 let lastWrite = 0
 /** The same by origin, which for a redirect is that of its target. */
@@ -94,7 +97,17 @@ const begin = (request: Request): Begun => {
   const isRead = READ.test(request.method)
   const attempt = ambient().call
   const [write, isUpload] = isRead ? [after, false] : [++numbers.last, isStreamed(request)]
-  const state = { origin, after, write, isUpload, isRead, endInAttempt: attempt && beginRequest(attempt, !isRead) }
+  const mayHaveWaited = !isRead && request.origin !== undefined && (attempt === undefined || hasRequested(attempt))
+  const waited = mayHaveWaited ? lastEnd : 0
+  const state = {
+    origin,
+    after,
+    write,
+    isUpload,
+    isRead,
+    waited,
+    endInAttempt: attempt && beginRequest(attempt, !isRead)
+  }
   begun.set(request, state)
   return state
 }
@@ -125,7 +138,10 @@ const getterOf =
 const onResponse = ({ request, response }: Message): void => {
   const [status, get] = [response.statusCode, getterOf(response.headers)]
   const [wasUnapplied, state] = [wasDeclined(status, get), begun.get(request)]
-  if (!wasUnapplied && state?.isRead === false) numbers.answered = Math.max(numbers.answered, state.write)
+  if (!wasUnapplied && state?.isRead === false) {
+    numbers.answered = Math.max(numbers.answered, state.write)
+    numbers.waited = Math.max(numbers.waited, state.waited)
+  }
   if (status >= 300) return end(request, wasUnapplied, status, status < 400 ? get("location") : undefined)
   if (status >= 200) state?.endInAttempt?.(false, status)
   // Unlike undici, `node:http` publishes no error for a body that is cut off.
@@ -150,6 +166,7 @@ export const watchLaterRequests = (): void => {
   on(["child_process", "worker_threads"], noteSpawned)
   on(["undici:request:headers", "http.client.response.finish"], onResponse)
   on(["undici:request:error", "http.client.request.error"], onError)
+  on(["undici:request:trailers", "undici:request:error"], () => (lastEnd = ++numbers.last))
 }
 
 /**
