@@ -45,6 +45,9 @@ export const addHeaders = (response: HttpServerResponse, added: Record<string, s
 /** Whether the response goes to a web handler's host, which has no event for a body that it drops. */
 export const isWebRequest = (request: HttpServerRequest): boolean => asWeb(request) !== undefined
 
+/** Whether `watchConnection` will tell when the response has been sent. */
+export const isNodeRequest = (request: HttpServerRequest): boolean => asNode(request) !== undefined
+
 export interface ConnectionListener extends CloseListener {
   /** The handler has begun a WebSocket handshake. */
   onWebSocket(): void

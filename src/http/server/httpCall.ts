@@ -19,6 +19,7 @@ import {
   abandonResponse,
   breakResponse,
   type ConnectionListener,
+  isNodeRequest,
   isWebRequest,
   watchConnection,
   watchUpload
@@ -57,6 +58,8 @@ export class HttpCall implements Incoming, ConnectionListener {
   /** What to interrupt when the client leaves: the middleware's fiber, and later the one that writes the body. */
   #fiber: AnyFiber
   #streamed: Streamed | undefined
+  /** The call's result, while its response is being written. */
+  #unsent: AnyExit | undefined
   #isWebSocket = false
   #hasFinished = false
   #hasClosed = false
@@ -89,7 +92,9 @@ export class HttpCall implements Incoming, ConnectionListener {
 
   /** The middleware's last step, which gives the response to the platform. */
   finish<E>(exit: AnyExit, answer: Effect.Effect<Response, E>): Effect.Effect<Response, E> {
-    this.call.end(exit)
+    // A drain waits until a slow client has been sent all of the body.
+    if (this.#streamed === undefined && !this.#hasClosed && isNodeRequest(this.#request)) this.#unsent = exit
+    else this.call.end(exit)
     this.#hasFinished = true
     if (this.#hasClosed) abandonResponse(this.#request)
     if (this.#streamed === undefined) return answer
@@ -115,7 +120,7 @@ export class HttpCall implements Incoming, ConnectionListener {
   }
 
   abort(): void {
-    if (this.#streamed === undefined) return interrupt(this.#fiber)
+    if (this.#streamed === undefined && this.#unsent === undefined) return interrupt(this.#fiber)
     // The platform ends an interrupted body as if it were whole.
     breakResponse(this.#request)
     this.onClose(true)
@@ -127,6 +132,8 @@ export class HttpCall implements Incoming, ConnectionListener {
 
   onClose(isEarly: boolean): void {
     this.#hasClosed = true
+    if (this.#unsent !== undefined) this.call.end(this.#unsent)
+    this.#unsent = undefined
     this.#streamed?.release()
     if (isEarly) interruptForClient(this.#fiber)
     if (isEarly && this.#streamed !== undefined) destroyBody(this.#streamed.response)

@@ -3,6 +3,8 @@ import { expect, it } from "@effect/vitest"
 import { Deferred, Effect, Exit, Fiber, Logger, Scope, Stream } from "effect"
 import { ConcurrencyLimit, Drain, Store } from "effect-resilience"
 import { HttpServerPolicy } from "effect-resilience/http"
+import { once } from "node:events"
+import * as Http from "node:http"
 import { text } from "node:stream/consumers"
 import { bare, get, type Handler, listen, listenHttp2, manualTime, open, until, untilLoad } from "./harness.js"
 
@@ -55,6 +57,24 @@ it.scopedLive("a stream may finish", () =>
     expect((yield* request.answer).body).toBe("first last")
     expect(yield* Fiber.join(drain)).toEqual({ cut: 0 })
   })
+)
+
+it.scopedLive.each([
+  ["waits for", 10_000, 0],
+  ["at the time limit cuts", 10, 1]
+])("it %s a large body that its client has yet to read", ([, timeout, cut]) =>
+  Effect.gen(function* () {
+    const { policy, port } = yield* start(Effect.succeed(HttpServerResponse.uint8Array(new Uint8Array(2 ** 25))))
+    const [response] = yield* Effect.promise(() =>
+      once(Http.get({ host: "127.0.0.1", port, agent: false }), "response")
+    )
+    const drain = yield* Effect.fork(Drain.run(policy, { delay: 0, linger: 0, timeout }))
+    expect((yield* get(port)).status).toBe(503)
+    if (cut === 0) expect((yield* Fiber.poll(drain))._tag).toBe("None")
+    else yield* Fiber.await(drain)
+    expect(yield* Effect.isSuccess(Effect.tryPromise(() => text(response)))).toBe(cut === 0)
+    expect(yield* Fiber.join(drain)).toEqual({ cut })
+  }).pipe(Effect.provide(Logger.remove(Logger.defaultLogger)))
 )
 
 it.scopedLive("at the time limit a stream is cut, and its client can tell", () =>
