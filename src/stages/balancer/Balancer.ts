@@ -56,6 +56,8 @@ export interface Balancer<out Endpoint> {
     f: (endpoint: Endpoint) => Effect.Effect<A, E, R>,
     avoid: (endpoint: Endpoint) => boolean
   ) => Effect.Effect<A, E | NoEndpoint, R>
+  /** @internal How many endpoints it has, ejected ones included. */
+  readonly count: () => number
   /** The state of each endpoint, for a health endpoint. */
   readonly snapshot: Effect.Effect<ReadonlyArray<EndpointSnapshot>>
   /** Ejections and returns from now on. A reader that falls 1,024 events behind loses the oldest. */
@@ -112,6 +114,7 @@ const descriptor = Stage.define({
       const balancer: Balancer<unknown> = {
         use: (f, call) => dispatcher.use(f, undefined, call?.key),
         useAvoiding: (f, avoid) => dispatcher.use(f, avoid),
+        count: () => pool.members.length,
         snapshot: withNow((now) => Effect.succeed(snapshotOf(pool, membership.opening, now))),
         events: stage.events
       }

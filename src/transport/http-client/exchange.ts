@@ -91,7 +91,9 @@ class Exchange<Request extends Outgoing, Response> {
   #advices: WeakMap<object, Advice> | undefined
   #attempts = 0
   #state: SharedState | undefined
-  /** Whether an endpoint that the balancer last considered is not paused. */
+  /** The responses that have said that their server is overloaded. */
+  #overloads = 0
+  /** Whether the balancer has an endpoint that is likely to take a retry at once. */
   #hasFreeEndpoint: (() => boolean) | undefined
 
   constructor(
@@ -211,7 +213,11 @@ class Exchange<Request extends Outgoing, Response> {
       if (held !== undefined) return Effect.flatMap(held, () => sendTo(baseUrl))
       return this.#send(Rules.rebase(this.sender.request.url, baseUrl), String(baseUrl), call)
     }
-    if (pauses === undefined) return balancer.use(sendTo)
+    if (pauses === undefined) {
+      // One overloaded endpoint may be shutting down. A second speaks for the rest.
+      this.#hasFreeEndpoint = () => this.#overloads < 2 && balancer.count() > 1
+      return balancer.use(sendTo)
+    }
     const isPaused = (baseUrl: string | URL) => pauses.millisLeft(String(baseUrl), call) > 0
     const considered = new Set<string | URL>()
     this.#hasFreeEndpoint = () => considered.size > 1 && ![...considered].every(isPaused)
@@ -256,6 +262,7 @@ class Exchange<Request extends Outgoing, Response> {
     const take = (result: unknown, response: Received) => {
       const { status } = response
       if (Rules.isOwnDeadline(status, call.now() - startedAt, sentMillis)) advise(response, { verdict: "cut" })
+      if (Rules.isOverload(status)) this.#overloads++
       settings.pauses?.observe(this.#service, endpoint, status, Rules.getterOf(response), call)
       keepOpen(result, response, call, settings.releaseAt)
     }

@@ -1,7 +1,7 @@
 import { HttpBody, HttpClient } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
-import { Effect, Fiber, Stream, TestClock, TestServices } from "effect"
-import { Balancer, ConcurrencyLimit, Hedge, Priority, Timeout } from "effect-resilience"
+import { Duration, Effect, Fiber, Stream, TestClock, TestServices } from "effect"
+import { Backoff, Balancer, ConcurrencyLimit, Hedge, Priority, Retry, Timeout } from "effect-resilience"
 import { HttpClientPolicy } from "effect-resilience/http"
 import { clients, closedUrl, eventually, inThree, peer, retry, spy, wrapped } from "../../support/peer.js"
 
@@ -148,6 +148,20 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
     yield* client.post("http://service.invalid/b?n=2")
     yield* client.post("c")
     expect(server.seen.map(({ url }) => url)).toEqual(["/v1/a?n=1", "/v1/b?n=2", "/v1/c"])
+  })
+
+  test("one endpoint's wait does not hold a retry on another, and a second endpoint's does", function* () {
+    const answer = (response, nth) => response.writeHead(nth === 1 ? 503 : 200, { "retry-after": 1 }).end()
+    const servers = [yield* peer(answer), yield* peer(answer)]
+    const balancer = yield* Balancer.make({ endpoints: servers.map(({ url }) => url) })
+    const waits = []
+    const retries = Retry.make({
+      times: 2,
+      backoff: Backoff.fixed(1),
+      beforeRetry: ({ delay }) => void waits.push(delay)
+    })
+    expect((yield* (yield* wrapped([retries], { balancer })).get("/")).status).toBe(200)
+    expect(waits.map((delay) => Duration.toMillis(delay) >= 1000)).toEqual([false, true])
   })
 
   test("of five queued calls the first gets 429 with Retry-After, and none is sent for that long", function* () {
