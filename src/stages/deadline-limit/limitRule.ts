@@ -113,16 +113,17 @@ export class LimitRule implements SendRule, RoundLength {
 
   ended(send: Send, { kind, millis, retryAfterMillis }: Ending, now: number): void {
     if (send.permits === 0) return
-    const { answeredUpTo, lastSuccessAt, scaleMillis } = this.traffic
+    const { answeredUpTo, busySince, lastSuccessAt, scaleMillis } = this.traffic
     if (kind === "succeeded") this.#answered(send, millis, now)
     else if (kind === "failed" && retryAfterMillis === 0) this.#shedding.failed(send, MEMORY * scaleMillis, now)
     else if (kind === "cut" && answeredUpTo <= send.sentAt && (millis ?? 0) > LONG_AWAITED * scaleMillis) {
       // No later attempt has overtaken it.
       this.#abandoned += send.permits
       this.#throughput.restart()
-      // Timeouts in a silence, with no rise before it, show an outage or lost attempts, and no queue.
-      const isAmongAnswers = now - lastSuccessAt < scaleMillis / 2
-      if (isAmongAnswers || this.#evidence.hasRisen) this.#evidence.timedOut(send.load, scaleMillis, now)
+      // Timeouts early in a silence, with no rise before it, show a brief outage or lost attempts, and no queue.
+      const isEarly =
+        now - lastSuccessAt > scaleMillis / 2 && now - Math.max(busySince, lastSuccessAt) < 2 * scaleMillis
+      if (!isEarly || this.#evidence.hasRisen) this.#evidence.timedOut(send.load, scaleMillis, now)
     }
     const sample = send.round && this.#rounds.leave(send.round, send, kind === "succeeded" ? millis : undefined, now)
     if (sample !== undefined) this.#sampled(sample, now)
