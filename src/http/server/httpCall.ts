@@ -42,6 +42,14 @@ interface Streamed {
   readonly release: (exit?: AnyExit) => void
 }
 
+/** A socket's buffer takes this much at once. */
+const SMALL_BODY_BYTES = 16_384
+
+const isLarge = (exit: AnyExit): boolean =>
+  exit._tag === "Success" &&
+  HttpServerResponse.isServerResponse(exit.value) &&
+  (exit.value.body.contentLength ?? 0) > SMALL_BODY_BYTES
+
 const isInUninterruptibleRoute = (fiber: AnyFiber): boolean =>
   Option.exists(Context.getOption(servicesOf(fiber), HttpRouter.RouteContext), ({ route }) => route.uninterruptible)
 
@@ -93,7 +101,8 @@ export class HttpCall implements Incoming, ConnectionListener {
   /** The middleware's last step, which gives the response to the platform. */
   finish<E>(exit: AnyExit, answer: Effect.Effect<Response, E>): Effect.Effect<Response, E> {
     // A drain waits until a slow client has been sent all of the body.
-    if (this.#streamed === undefined && !this.#hasClosed && isNodeRequest(this.#request)) this.#unsent = exit
+    const isSlowToSend = isLarge(exit) && this.#streamed === undefined && isNodeRequest(this.#request)
+    if (isSlowToSend && !this.#hasClosed) this.#unsent = exit
     else this.call.end(exit)
     this.#hasFinished = true
     if (this.#hasClosed) abandonResponse(this.#request)

@@ -28,7 +28,7 @@ const MARGIN = { share: 0.05, deviations: 1.25 }
 /** A short limit is rounded down if it is under this share of the load. */
 const ROUNDED_DOWN = 0.95
 /** Without a queue, a burst may multiply the load by at least this in each round, if its calls have the time. */
-const BURST_GROWTH = 16
+const BURST_GROWTH = 8
 /** A backlog may double the load in each round and add this much, as in TCP's slow start. */
 const SPARE = 4
 

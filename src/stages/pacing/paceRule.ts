@@ -80,12 +80,13 @@ export class PaceRule implements SendRule {
   }
 
   admitted(send: Send, now: number): void {
-    if (now < this.traffic.pausedUntil) return void (send.trialsLeft = --this.#trials)
+    if (now < this.traffic.pausedUntil && send.canWait) return void (send.trialsLeft = --this.#trials)
     this.#sent++
     this.#recent = this.#recentAtTime(now) + 1
     this.#recentAt = now
     const pace = this.#paceAt(now)
-    if (pace === Infinity) return
+    // A call that has passed the pace takes no turn from later ones.
+    if (pace === Infinity || now < Math.max(this.#nextAt, this.traffic.pausedUntil)) return
     this.#nextAt = Math.max(this.#nextAt, this.traffic.pausedUntil, now - CATCH_UP * this.#scaleMillis) + 1 / pace
   }
 

@@ -4,7 +4,7 @@
 import type * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import type { Call } from "../../kernel/call.js"
-import { causeChain } from "../../kernel/diagnosis/chain.js"
+import { at, causeChain, type Link } from "../../kernel/diagnosis/chain.js"
 import { statusOf } from "../../kernel/keyLimit.js"
 import { pushbackMillis } from "../../kernel/pushback.js"
 import type { Reporter } from "../../kernel/reporter.js"
@@ -14,9 +14,14 @@ import type { Traffic } from "../send-queue/traffic.js"
 import { overdueMillis, takeResend } from "./overdue.js"
 
 const MOST_RESENDS = 3
-const NOT_FOUND = 404
+const NOT_FOUND = { http: 404, grpc: 5, name: /NotFound|NoSuch/ }
 /** A late attempt is checked so many times in the time that it took to become overdue. */
 const CHECKS = 8
+
+const isNotFound = (link: Link): boolean =>
+  statusOf(link) === NOT_FOUND.http ||
+  at(link, "code") === NOT_FOUND.grpc ||
+  NOT_FOUND.name.test(String(at(link, "_tag") ?? at(link, "name")))
 
 /** In a long outage nothing is overtaken, so next to nothing is sent again. */
 export const resendRepeats = (): { most: number; sustained: number } => ({ most: MOST_RESENDS, sustained: 0 })
@@ -59,8 +64,8 @@ class ResendTrigger implements Trigger {
 
   /** A rejection may be about the first attempt, as when a report is still being built, or a token is for one use. */
   distrusts(exit: Exit.Exit<unknown, unknown>): boolean {
-    const statuses = causeChain(payloadOf(exit)).map((link) => Number(statusOf(link)))
-    return !statuses.includes(NOT_FOUND) && (exit._tag === "Failure" || statuses.some((status) => status >= 400))
+    const chain = causeChain(payloadOf(exit))
+    return !chain.some(isNotFound) && (exit._tag === "Failure" || chain.some((link) => Number(statusOf(link)) >= 400))
   }
 
   ended(view: Call, index: number, verdict: Verdict): void {

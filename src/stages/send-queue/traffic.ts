@@ -107,7 +107,7 @@ export class Traffic {
   laterStepAt = -Infinity
   /** The calls that have failed in a row, as the outage rule counts them. */
   failedCalls = 0
-  /** When an attempt last failed in an outage that held calls back. */
+  /** When the last attempt was sent that failed in an outage which held calls back. */
   outageUntil = -Infinity
   /** How many answers there had been when an attempt was last resent without having been overtaken. */
   answersAtBlindResend = -Infinity

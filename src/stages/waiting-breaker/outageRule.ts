@@ -201,7 +201,7 @@ export class OutageRule implements SendRule {
 
   #endRun(run: number, among: number): void {
     // A backlog is let in slowly, but not what a bare timeout may have served too: later calls, or all if attempts hung.
-    if (this.#excess >= 1 && !this.#wasCut) this.traffic.outageUntil = this.#lastFailureAt
+    if (this.#excess >= 1 && !this.#wasCut) this.traffic.outageUntil = this.#failedUpTo
     this.#usualRun += (run - this.#usualRun) / among
   }
 

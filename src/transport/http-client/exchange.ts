@@ -91,8 +91,8 @@ class Exchange<Request extends Outgoing, Response> {
   #advices: WeakMap<object, Advice> | undefined
   #attempts = 0
   #state: SharedState | undefined
-  /** The responses that have said that their server is overloaded. */
-  #overloads = 0
+  /** Whether the call has met one 503 only, from a server that seems to be shutting down. */
+  #isDraining: boolean | undefined
   /** Whether the balancer has an endpoint that is likely to take a retry at once. */
   #hasFreeEndpoint: (() => boolean) | undefined
 
@@ -214,8 +214,7 @@ class Exchange<Request extends Outgoing, Response> {
       return this.#send(Rules.rebase(this.sender.request.url, baseUrl), String(baseUrl), call)
     }
     if (pauses === undefined) {
-      // One overloaded endpoint may be shutting down. A second speaks for the rest.
-      this.#hasFreeEndpoint = () => this.#overloads < 2 && balancer.count() > 1
+      this.#hasFreeEndpoint = () => this.#isDraining === true && balancer.count() > 1
       return balancer.use(sendTo)
     }
     const isPaused = (baseUrl: string | URL) => pauses.millisLeft(String(baseUrl), call) > 0
@@ -262,7 +261,9 @@ class Exchange<Request extends Outgoing, Response> {
     const take = (result: unknown, response: Received) => {
       const { status } = response
       if (Rules.isOwnDeadline(status, call.now() - startedAt, sentMillis)) advise(response, { verdict: "cut" })
-      if (Rules.isOverload(status)) this.#overloads++
+      // A server that shuts down closes the connection too. One that is overloaded may speak for all.
+      if (Rules.isOverload(status))
+        this.#isDraining = this.#isDraining === undefined && response.headers.connection === "close"
       settings.pauses?.observe(this.#service, endpoint, status, Rules.getterOf(response), call)
       keepOpen(result, response, call, settings.releaseAt)
     }

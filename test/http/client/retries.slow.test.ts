@@ -150,18 +150,21 @@ describe.each(Object.entries(clients))("over %s", (_, layer) => {
     expect(server.seen.map(({ url }) => url)).toEqual(["/v1/a?n=1", "/v1/b?n=2", "/v1/c"])
   })
 
-  test("one endpoint's wait does not hold a retry on another, and a second endpoint's does", function* () {
-    const answer = (response, nth) => response.writeHead(nth === 1 ? 503 : 200, { "retry-after": 1 }).end()
-    const servers = [yield* peer(answer), yield* peer(answer)]
-    const balancer = yield* Balancer.make({ endpoints: servers.map(({ url }) => url) })
+  test("a draining endpoint's wait does not hold a retry on another, unlike a second or an overloaded one's", function* () {
     const waits = []
-    const retries = Retry.make({
-      times: 2,
-      backoff: Backoff.fixed(1),
-      beforeRetry: ({ delay }) => void waits.push(delay)
-    })
-    expect((yield* (yield* wrapped([retries], { balancer })).get("/")).status).toBe(200)
-    expect(waits.map((delay) => Duration.toMillis(delay) >= 1000)).toEqual([false, true])
+    for (const connection of ["close", "keep-alive"]) {
+      const answer = (response, nth) =>
+        response.writeHead(nth === 1 ? 503 : 200, { connection, "retry-after-ms": 200 }).end()
+      const servers = [yield* peer(answer), yield* peer(answer)]
+      const balancer = yield* Balancer.make({ endpoints: servers.map(({ url }) => url) })
+      const retries = Retry.make({
+        times: 2,
+        backoff: Backoff.fixed(1),
+        beforeRetry: ({ delay }) => void waits.push(delay)
+      })
+      expect((yield* (yield* wrapped([retries], { balancer })).get("/")).status).toBe(200)
+    }
+    expect(waits.map((delay) => Duration.toMillis(delay) >= 200)).toEqual([false, true, true, true])
   })
 
   test("of five queued calls the first gets 429 with Retry-After, and none is sent for that long", function* () {

@@ -164,6 +164,14 @@ describe("Auto", () => {
       expect(shareOk(outcomes)).toBe(0.98)
     }))
 
+  it("still spares a spent quota under LoadShed", () =>
+    simulate(function* () {
+      const [auto, quota] = [yield* Policy.make([LoadShed.make(), Auto.make({ timeout })]), quotaOf(50)]
+      const { sent, work } = dependency(() => quota)
+      expect(shareOk(yield* callEvery(5, 4000, () => auto.run(work, { repeatable: true })))).toBeGreaterThan(0.2)
+      expect(sent.length).toBeLessThan(2000)
+    }))
+
   it("takes a few calls that hang in a lull for no queue", () =>
     simulate(function* () {
       const auto = yield* Auto.make({ timeout })

@@ -231,13 +231,14 @@ describe("Resend", () => {
   it.each([
     ["an error", Effect.fail({ status: 423 }), "first"],
     ["a response", Effect.succeed({ status: 409 }), "first"],
-    ["a missing record", Effect.succeed({ status: 404 }), { status: 404 }]
+    ["a missing record", Effect.succeed({ status: 404 }), { status: 404 }],
+    ["the program's own", Effect.fail({ _tag: "UserNotFound", transient: false }), { _tag: "UserNotFound" }]
   ])("waits for the first attempt if a copy may have been rejected because of it: %s", (_, rejection, expected) =>
     simulate(function* () {
       const policy = yield* timed(Resend.make({ timeout }))
       const { sent, work } = dependency((_, nth) => (nth === 1 ? Effect.as(Effect.sleep(1500), "first") : rejection))
       yield* Effect.fork(callEvery(100, 40, () => policy(answer)))
-      expect(yield* Effect.delay(policy(work), 1000)).toEqual(expected)
+      expect([yield* Effect.delay(Effect.merge(policy(work)), 1000)]).toMatchObject([expected])
       expect(sent.length).toBeGreaterThan(1)
     })
   )
