@@ -48,6 +48,7 @@ const SMALL_BODY_BYTES = 16_384
 const isLarge = (exit: AnyExit): boolean =>
   exit._tag === "Success" &&
   HttpServerResponse.isServerResponse(exit.value) &&
+  exit.value.body._tag !== "Empty" &&
   (exit.value.body.contentLength ?? 0) > SMALL_BODY_BYTES
 
 const isInUninterruptibleRoute = (fiber: AnyFiber): boolean =>

@@ -2,11 +2,20 @@
  * Work may write to a database or a broker before the step that fails. Node publishes nothing of that, so the `write` of
  * its sockets is wrapped, to tell which attempts have sent something on a connection that is not HTTP.
  */
-import type { Socket } from "node:net"
 import { ambient, within } from "../ambient.js"
 import { type CallContext, NO_CONTEXT } from "../context.js"
 import { noteSent, numbers } from "./attemptRequests.js"
 import { SqlSession } from "./sqlSession.js"
+
+/** What is read of a socket of `node:net`. */
+interface Socket {
+  readonly connecting: boolean
+  readonly localPort?: number
+  readonly writableLength: number
+  readonly _httpMessage?: unknown
+  readonly server?: unknown
+  readonly once: (event: "connect", listener: () => void) => void
+}
 
 /** The sockets of undici. Those of `node:http` show what they are. */
 export const httpSockets: WeakSet<object> = /* @__PURE__ */ new WeakSet()
@@ -15,7 +24,7 @@ const OWN_TRAFFIC: CallContext = { ...NO_CONTEXT }
 let isWatching = false
 
 /** Leaves out watched HTTP requests, the connections that a server has accepted, and standard output. */
-const isToWatch = (socket: Socket & { readonly _httpMessage?: unknown; readonly server?: unknown }): boolean =>
+const isToWatch = (socket: Socket): boolean =>
   !(socket._httpMessage || socket.server || "fd" in socket || httpSockets.has(socket))
 
 const opensTunnel = (chunk: unknown): boolean => typeof chunk === "string" && /^CONNECT \S+ HTTP\//.test(chunk)
@@ -49,7 +58,8 @@ export const unwatched = <A>(send: () => A): A => (isWatching ? within(OWN_TRAFF
 export const watchSockets = (): void => {
   if (isWatching) return
   isWatching = true
-  const prototype: Pick<Socket, "write"> | undefined = process.getBuiltinModule?.("net").Socket.prototype
+  const prototype: { write: (...args: Array<never>) => boolean } | undefined =
+    process.getBuiltinModule?.("net").Socket.prototype
   if (prototype === undefined) return
   const { write } = prototype
   prototype.write = function (this: Socket, ...args: Array<unknown>): boolean {
