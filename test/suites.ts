@@ -18,6 +18,7 @@ const simulations = [
   "simulator/builtIn",
   "stages/auto/search",
   "stages/auto/situations",
+  "stages/auto/shapes",
   "stages/concurrency/adaptive/latencyRule",
   "simulator/sweeps",
   "redis/differential",
@@ -32,6 +33,10 @@ const simulations = [
   "stages/balancer/Balancer.outcomes",
   "stages/rate-limit/RateLimit",
   "stages/hedge/outcomes",
+  "stages/balancer/Balancer.harm",
+  "store/strayInstances",
+  "stages/auto/falseOutages",
+  "stages/concurrency/adaptive/coldStart",
   "stages/rate-limit/evicted"
 ].map((name) => `test/${name}.slow.test.ts`)
 
