@@ -5,7 +5,7 @@ import type * as Exit from "effect/Exit"
 import type { Call } from "./call.js"
 import { at, causeChain, type Link } from "./diagnosis/chain.js"
 import { diagnose } from "./diagnosis/diagnose.js"
-import { responseOf } from "./diagnosis/response.js"
+import { statusOf } from "./diagnosis/response.js"
 import { AWS_THROTTLING, SLACK_RATE_LIMIT } from "./diagnosis/table.js"
 import { errorOf, payloadOf, type Verdict } from "./verdict.js"
 
@@ -13,10 +13,6 @@ const FORBIDDEN = 403
 const CONFLICT = 409
 const TOO_MANY_REQUESTS = 429
 const RESOURCE_EXHAUSTED = 8
-
-/** Read by shape, so that it holds for every transport, and for the errors of SDKs. */
-export const statusOf = (link: Link): unknown =>
-  responseOf(link)?.status ?? at(link, "status") ?? at(link, "statusCode")
 
 const saysTooMany = (link: Link): boolean => {
   const status = statusOf(link)

@@ -4,9 +4,9 @@
  * A command that was sent cannot be called back: a frozen server runs it when it thaws, and a client may resend it. So
  * each carries the instant, on Redis's clock, at which its caller gives up, and does nothing after that.
  */
-import { unwatched } from "../kernel/diagnosis/socketWatch.js"
 import slotOf from "cluster-key-slot"
 import type { Argument } from "../compat/redisClient.js"
+import { unwatched } from "../kernel/diagnosis/socketWatch.js"
 import { type Backend, type Request, StoreFailure, type StoreKey } from "../store/operation.js"
 import type { Connection } from "./connection.js"
 import { failureOf, failureOfKey, Rejection, replyCodeOf } from "./failure.js"

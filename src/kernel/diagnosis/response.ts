@@ -70,3 +70,7 @@ export const responseOf = (link: Link): Response | undefined => {
     declaredStatusPaths.map((path) => at(link, ...path)).find(isStatusFrom(400))
   return status === undefined ? undefined : { status, get: getterOf(headers) }
 }
+
+/** Read by shape, so that it holds for every transport, and for the errors of SDKs. */
+export const statusOf = (link: Link): unknown =>
+  responseOf(link)?.status ?? at(link, "status") ?? at(link, "statusCode")

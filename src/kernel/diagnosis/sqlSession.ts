@@ -59,10 +59,12 @@ export class SqlSession {
     for (let at = 0, end; at + 5 <= bytes.length; at = end) {
       end = at + 1 + bytes.readUInt32BE(at + 1)
       if (end > bytes.length || end < at + 5) break
-      const [type, [first = "", second = ""]] = [textAt(at, at + 1), textAt(at + 5, end).split("\0", 2)]
+      const type = textAt(at, at + 1)
+      if (type !== "Q" && type !== "P" && type !== "B") continue
+      const [first = "", second = ""] = textAt(at + 5, end).split("\0", 2)
       if (type === "Q") kinds.push(kindOf(first))
       else if (type === "P") (this.#prepared ??= new RecentMap(MOST_PREPARED)).set(first, kindOf(second))
-      else if (type === "B") kinds.push(this.#prepared?.get(second) ?? "write")
+      else kinds.push(this.#prepared?.get(second) ?? "write")
     }
     return kinds
   }

@@ -64,11 +64,11 @@ export class PaceRule implements SendRule {
     const { backlog, failedCalls } = this.traffic
     if (!this.isBinding && !send.canWait && backlog.size === 0 && failedCalls < 2) return now
     // Trials go at once or not at all, since a quota refills.
-    return this.#trials > 0 && now === this.#pausedAt ? now : Math.max(this.traffic.pausedUntil, this.#nextAt)
+    return this.#trials > 0 && now === this.#pausedAt ? now : this.#turnAt
   }
 
   deny(deadlineAt: number, mayWait: boolean, now: number): Denial | undefined {
-    const at = Math.max(this.traffic.pausedUntil, this.#nextAt)
+    const at = this.#turnAt
     const isRefused = mayWait ? this.isBinding && this.traffic.pausedUntil >= deadlineAt : at > now
     return isRefused ? { error: "Overloaded", retryAfterMillis: at - now } : undefined
   }
@@ -86,8 +86,8 @@ export class PaceRule implements SendRule {
     this.#recentAt = now
     const pace = this.#paceAt(now)
     // A call that has passed the pace takes no turn from later ones.
-    if (pace === Infinity || now < Math.max(this.#nextAt, this.traffic.pausedUntil)) return
-    this.#nextAt = Math.max(this.#nextAt, this.traffic.pausedUntil, now - CATCH_UP * this.#scaleMillis) + 1 / pace
+    if (pace === Infinity || now < this.#turnAt) return
+    this.#nextAt = Math.max(this.#turnAt, now - CATCH_UP * this.#scaleMillis) + 1 / pace
   }
 
   ended(send: Send, { isTooMany, kind, retryAfterMillis }: Ending, now: number): void {
@@ -115,6 +115,11 @@ export class PaceRule implements SendRule {
 
   state(now: number): RuleState {
     return { pausedMillis: Math.max(0, this.traffic.pausedUntil - now), callsPerSecond: 1000 * this.#paceAt(now) }
+  }
+
+  /** When both the pause and the pace let the next attempt go. */
+  get #turnAt(): number {
+    return Math.max(this.traffic.pausedUntil, this.#nextAt)
   }
 
   get #scaleMillis(): number {

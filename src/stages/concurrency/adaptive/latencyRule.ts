@@ -95,13 +95,7 @@ export class LatencyRule implements LimitRule {
     const call = this.#hung.started(startedAt, permits, round)
     const isEarly = this.#baseline === undefined
     return (now, ending) => {
-      // The first answers are the quick ones. If slower calls beside them were taken for hung, it starts afresh.
-      const isFarSlower = now - startedAt > FAR_SLOWER * (this.#baseline?.meanMillis ?? Infinity)
-      if (isEarly && isFarSlower && call.isHung && ending === "good" && this.isRising) {
-        this.#baseline = this.#last = this.#probe = undefined
-        this.#probes.dueAt = Infinity
-        this.#round = new Round(this.#recent)
-      }
+      if (isEarly && call.isHung && ending === "good") this.#answeredLate(now - startedAt)
       if (!this.#hung.ended(call, ending === "good", now)) round?.record(startedAt, now, ending)
       if (ending === "good") this.#recent.add(now - startedAt)
       this.#hung.update(now)
@@ -109,6 +103,14 @@ export class LatencyRule implements LimitRule {
         this.#endRound(now)
       if (now >= this.#probes.dueAt) this.#startRegularProbe()
     }
+  }
+
+  /** The first answers are the quick ones. If far slower calls beside them were taken for hung, it starts afresh. */
+  #answeredLate(millis: number): void {
+    if (!this.isRising || millis <= FAR_SLOWER * (this.#baseline?.meanMillis ?? Infinity)) return
+    this.#baseline = this.#last = this.#probe = undefined
+    this.#probes.dueAt = Infinity
+    this.#round = new Round(this.#recent)
   }
 
   #endRound(now: number): void {

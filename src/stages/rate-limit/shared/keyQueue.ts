@@ -73,6 +73,7 @@ export class KeyQueue {
 
   /** A spare turn within a call's patience, as the store would have granted it now. */
   takeSpare(claim: Claim, patience: number): Reply | undefined {
+    if (this.#spares.size === 0) return undefined
     const now = this.#now()
     if (!this.#spares.has(claim.cost, now, now + patience)) return undefined
     // Another instance may have reset or blocked the key since.
