@@ -16,6 +16,7 @@ import type { Call } from "../call.js"
 import { beginRequest, type EndRequest, hasRequested, hasWritten, mayHaveQueued, numbers } from "./attemptRequests.js"
 import { causeChain } from "./chain.js"
 import { diagnose, provesNotDone } from "./diagnose.js"
+import { type Http2Stream, watchHttp2 } from "./http2Watch.js"
 import { httpSockets, noteSpawned, watchSockets } from "./socketWatch.js"
 
 interface Request {
@@ -68,6 +69,7 @@ const MAX_ORIGINS = 1000
 const READ = /^(GET|HEAD|OPTIONS)$/
 
 let isWatching = false
+let isWrapped = false
 let isLinked = false
 let lastEnd = 0
 /** The number of the last write that failed or was redirected, and may have acted. */
@@ -135,7 +137,7 @@ const getterOf =
     return (value as string | Uint8Array | undefined)?.toString()
   }
 
-const onResponse = ({ request, response }: Message): void => {
+const onResponse = ({ request, response }: Pick<Message, "request" | "response">): void => {
   const [status, get] = [response.statusCode, getterOf(response.headers)]
   const [wasUnapplied, state] = [wasDeclined(status, get), begun.get(request)]
   if (!wasUnapplied && state?.isRead === false) {
@@ -148,9 +150,22 @@ const onResponse = ({ request, response }: Message): void => {
   if (!READ.test(request.method)) response.once?.("close", () => response.complete === true || end(request, false))
 }
 
-const onError = ({ error, request }: Message): void => {
+const onError = ({ error, request }: Pick<Message, "error" | "request">): void => {
   if (error instanceof Error) watchedErrors.add(error)
   end(request, provesNotDone(error))
+}
+
+const onHttp2Request = (stream: Http2Stream): void => {
+  const { ":authority": host, ":method": method, ":scheme": scheme } = stream.sentHeaders
+  const request = { method: String(method), protocol: `${String(scheme)}:`, getHeader: () => host }
+  const state = begin(request)
+  let isAnswered = false
+  stream.once("pipe", () => begun.set(request, { ...state, isUpload: true }))
+  stream.once("response", (headers) => {
+    isAnswered = true
+    onResponse({ request, response: { statusCode: Number(headers[":status"]), headers } })
+  })
+  stream.once("close", () => (isAnswered && !stream.errored) || onError({ error: stream.errored, request }))
 }
 
 /** Subscribes once, for the life of the process. It does nothing outside Node, or before Node 20.16. */
@@ -177,7 +192,11 @@ export const watchLaterRequests = (): void => {
 export const followWritesOf = (call: Call): void => {
   if (isLinked || !isWatching || call.repeatable !== undefined || call.state.time.host === undefined) return
   const { transport } = call.facts
-  if (transport?.didNotAct === undefined) watchSockets()
+  if (!isWrapped && transport?.didNotAct === undefined) {
+    isWrapped = true
+    watchSockets()
+    watchHttp2(onHttp2Request)
+  }
   if (transport !== undefined) return
   isLinked = true
   linkFibers()

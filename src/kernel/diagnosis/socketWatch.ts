@@ -54,9 +54,8 @@ export const noteSpawned = (child: object): void => {
 /** Sends the library's own commands, which are no writes of the work that a shared stage is nested in. */
 export const unwatched = <A>(send: () => A): A => (isWatching ? within(OWN_TRAFFIC, send) : send())
 
-/** Begins once, for the life of the process. */
+/** Lasts for the life of the process. */
 export const watchSockets = (): void => {
-  if (isWatching) return
   isWatching = true
   const prototype: { write: (...args: Array<never>) => boolean } | undefined =
     process.getBuiltinModule?.("net").Socket.prototype
