@@ -148,6 +148,10 @@ export const isInShadow = (spec: PolicySpec, entry: Entry): boolean => {
   return ((Predicate.isRecord(written) ? written.shadow : undefined) ?? spec.shadow) === true
 }
 
+/** A whole policy in shadow changes nothing of a stage that is enforced. */
+const bearsOn = (spec: PolicySpec, whole: Entry, entry: Entry): boolean =>
+  writtenOf(spec, whole) !== undefined && (!isInShadow(spec, whole) || isInShadow(spec, entry))
+
 /** What a policy writes of a stage's own options. */
 const ownOptionsOf = (spec: PolicySpec, entry: Entry): unknown => {
   const written = writtenOf(spec, entry)
@@ -158,10 +162,7 @@ const ownOptionsOf = (spec: PolicySpec, entry: Entry): unknown => {
 /** The entries that a policy builds, outermost first. */
 export const entriesOf = (spec: PolicySpec, format: Format): ReadonlyArray<Entry> => {
   const present = format.entries.filter((entry) => writtenOf(spec, entry) !== undefined)
-  // A whole policy in shadow does not relieve a stage that is enforced.
-  const taken = present.flatMap((whole) =>
-    takenBy(whole).filter((each) => !isInShadow(spec, whole) || isInShadow(spec, each))
-  )
+  const taken = present.flatMap((whole) => takenBy(whole).filter((each) => bearsOn(spec, whole, each)))
   return present.filter((entry) => !taken.includes(entry))
 }
 
@@ -184,7 +185,7 @@ export const describedStage = (
   if (!Predicate.isRecord(own)) return { stage: stageFor(entry, own, entry.key)!, options: own as never }
   const given = fileOrder.reduce<Given>(
     (all, whole) =>
-      whole.defaultsFor === undefined || writtenOf(spec, whole) === undefined
+      whole.defaultsFor === undefined || !bearsOn(spec, whole, entry)
         ? all
         : { ...whole.defaultsFor(entry.key, optionsOf(spec, whole, keep) as Given), ...all },
     own

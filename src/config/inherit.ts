@@ -6,10 +6,11 @@
  */
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
+import type { Entry } from "../kernel/entry.js"
 import type { Given, Option } from "../kernel/optionKinds.js"
 import { formsOf } from "../kernel/readOptions.js"
 import { fieldsOf } from "./fileOptions.js"
-import { type Format, keysOf, type PolicySpec, repeatableInAuto, rivalsOf, writtenOf } from "./format.js"
+import { type Format, isInShadow, keysOf, type PolicySpec, repeatableInAuto, rivalsOf, writtenOf } from "./format.js"
 
 /** Choosing one form of a mapping drops the keys of the others. */
 const displacedBy = (own: Given, option: Option): ReadonlyArray<string> => {
@@ -43,12 +44,24 @@ const withoutRepeatable = (base: PolicySpec, own: PolicySpec): PolicySpec => {
   return Predicate.isRecord(rest.auto) ? { ...rest, auto: Record.remove(rest.auto, "repeatable") } : rest
 }
 
+/** `auto` and the stages that it replaces drop each other, unless only one side is in shadow. The side in `own` stays. */
+const withoutDisplaced = (spec: PolicySpec, own: PolicySpec, format: Format): PolicySpec => {
+  const isIn = (layer: PolicySpec) => (entry: Entry) => writtenOf(layer, entry) !== undefined
+  const displaced = format.entries.filter(isIn(spec)).flatMap((whole) => {
+    if (whole.replaces === undefined) return []
+    const rivals = rivalsOf(whole)
+      .filter(isIn(spec))
+      .filter((rival) => isInShadow(spec, rival) === isInShadow(spec, whole))
+    return (rivals.some(isIn(own)) && !isIn(own)(whole) ? [whole] : rivals.filter(Predicate.not(isIn(own)))).flatMap(
+      keysOf
+    )
+  })
+  return Record.filter(spec, (_, key) => !displaced.includes(key))
+}
+
 /** One policy from several layers that have been read. A later one overrides those before it. */
 export const inherit = (specs: ReadonlyArray<PolicySpec>, format: Format): PolicySpec =>
-  specs.reduce<PolicySpec>((base, own) => {
-    const displaced = format.entries.flatMap((entry) =>
-      writtenOf(own, entry) === undefined ? [] : rivalsOf(entry).flatMap(keysOf)
-    )
-    const kept = Record.filter(withoutRepeatable(base, own), (_, key) => !displaced.includes(key))
-    return merge(kept, own, format.option) as PolicySpec
-  }, {})
+  specs.reduce<PolicySpec>(
+    (base, own) => withoutDisplaced(merge(withoutRepeatable(base, own), own, format.option) as PolicySpec, own, format),
+    {}
+  )

@@ -45,14 +45,16 @@ const mixedFormsWithin = (option: Option, place: Place): ReadonlyArray<Problem> 
       ]
     : []
 
-/** A key such as `auto` beside a stage that it replaces. */
+/** A key such as `auto` beside a stage that it replaces. Either may be tried in shadow beside the other. */
 const rivalKeys = (entry: Entry, layer: Place): ReadonlyArray<Problem> => {
   const isOn = (key: string) => (layer.at(key).value ?? false) !== false
-  if (entry.replaces === undefined || !keysOf(entry).some(isOn)) return []
+  const isShadow = (key: string) => (layer.at(key, "shadow").value ?? layer.at("shadow").value) === true
+  const own = keysOf(entry).find(isOn)
+  if (entry.replaces === undefined || own === undefined) return []
   return rivalsOf(entry)
     .flatMap(keysOf)
-    .filter(isOn)
-    .map((key) => layer.at(key).problem(`cannot go with ${keysOf(entry)[0]}`))
+    .filter((key) => isOn(key) && isShadow(key) === isShadow(own))
+    .map((key) => layer.at(key).problem(`cannot go with ${own}`))
 }
 
 const repeatableTwice = (layer: Place): ReadonlyArray<Problem> => {
@@ -142,10 +144,11 @@ export const policyProblems = (
       ...rivalKeys(entry, layer)
     ])
     if (given.length === 0 || mixed.length > 0) return mixed
-    const spec = inherited([entry, ...takenBy(entry), ...rivalsOf(entry)].flatMap(keysOf))
+    const spec = inherited([entry, ...takenBy(entry), ...rivalsOf(entry)].flatMap(keysOf).concat("shadow"))
     const written = spec && writtenOf(spec, entry)
     if (spec === undefined || written === undefined) return []
-    const [inShadow] = isInShadow(spec, entry) ? [] : takenBy(entry).filter((each) => isInShadow(spec, each))
+    const saysShadow = (each: Entry) => isInShadow({ ...spec, shadow: false }, each)
+    const inShadow = isInShadow(spec, entry) ? undefined : takenBy(entry).find(saysShadow)
     if (inShadow !== undefined) return [problemAt([key], () => `enforces ${keysOf(inShadow)[0]}, which is in shadow`)]
     const missing = missingKeys(fields[key]!, written, [key])
     if (missing.length > 0) return missing.map((path) => problemAt(path, () => "is missing"))

@@ -155,7 +155,20 @@ describe("auto in a file", () => {
   it.each([
     ["retry: { times: 1 }, timeout: 1s", "auto: true", { timeout: 1000, auto: true }],
     ["auto: true, timeout: 1s", "breaker: true", { timeout: 1000, breaker: true }],
-    ["auto: true, timeout: 1s", "breaker: false", { timeout: 1000, auto: true, breaker: false }]
+    ["auto: true, timeout: 1s", "breaker: false", { timeout: 1000, auto: true, breaker: false }],
+    ["breaker: true, timeout: 1s", "auto: { shadow: true }", { timeout: 1000, breaker: true, auto: { shadow: true } }],
+    ["auto: true, timeout: 1s", "breaker: { shadow: true }", { timeout: 1000, auto: true, breaker: { shadow: true } }],
+    [
+      "retry: true, auto: { shadow: true }, timeout: 1s",
+      "auto: { shadow: false }",
+      { timeout: 1000, auto: { shadow: false } }
+    ],
+    ["retry: true, timeout: 1s", "auto: true, shadow: true", { timeout: 1000, auto: true, shadow: true }],
+    [
+      "shadow: true, auto: true, retry: { shadow: false }, timeout: 1s",
+      "shadow: false",
+      { timeout: 1000, auto: true, shadow: false }
+    ]
   ])("over defaults of { %s }, { %s } drops what it replaces", (defaults, own, result) =>
     expect(servicesOf(`defaults: { ${defaults} }\n${one(own)}`).a).toEqual(result)
   )

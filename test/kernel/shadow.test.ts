@@ -283,4 +283,15 @@ describe("shadow in a file", () => {
       expect(yield* Fiber.joinAll(calls)).toEqual([true, false])
     })
   )
+
+  it.scoped("tries `auto` beside a retry and a rate limit, and changes neither", () =>
+    Effect.gen(function* () {
+      const stages = "timeout: 4s, retry: { times: 1, backoff: 1ms }, rate_limit: { limit: 2, per: 1s }"
+      const { policies } = yield* live(one(`${stages}, auto: { shadow: true }`))
+      const policy = yield* policies.policy("a")
+      const calls = yield* Effect.fork(Effect.forEach([fail, Effect.void], (work) => Effect.flip(policy(work))))
+      yield* TestClock.adjust(10)
+      expect((yield* Fiber.join(calls)).map(({ _tag }) => _tag)).toEqual(["Down", "RateLimited"])
+    })
+  )
 })
