@@ -101,11 +101,11 @@ export class BareEngine {
   }
 }
 
-/** One that arrived with no time left says nothing of the policy. */
+/** One that arrived with no time left, or spent it in a pause, says nothing of the policy. */
 const ranOutOfTime = (call: Call, exit: Exit.Exit<unknown, unknown>): boolean => {
-  const { outside, reported, startedAt } = call.state
+  const { outside, policy, reported, startedAt } = call.state
   const isLate = reported !== undefined || (isInterruption(exit) && call.remainingMillis() === 0)
-  return isLate && millisLeft(outside.deadline, startedAt) > 0
+  return isLate && !policy.pause && millisLeft(outside.deadline, startedAt) > 0
 }
 
 const finish = <A, E>(call: Call, exit: Exit.Exit<A, E>): Effect.Effect<A, E> => {

@@ -12,6 +12,7 @@ import {
   Timeout
 } from "effect-resilience"
 import { describe, expect, it } from "vitest"
+import { metricOf } from "../config/support.js"
 import { answer, callEvery, dependency, down, outcomeOf, resultsOf, simulate } from "../support/auto/timeline.js"
 
 const HOUR = 3_600_000
@@ -21,7 +22,7 @@ const guarded = {
   Breaker: () => [Timeout.make(2000), Breaker.make({ consecutiveFailures: 3, openFor: 30_000 }), Timeout.make(500)]
 }
 
-describe.each(Object.entries(guarded))("a policy with %s", (_, stages) => {
+describe.each(Object.entries(guarded))("a policy with %s", (kind, stages) => {
   const outage = (policy) => callEvery(100, 100, () => policy(down))
 
   it("is down in an outage, and healthy again after a quiet hour", () =>
@@ -47,6 +48,36 @@ describe.each(Object.entries(guarded))("a policy with %s", (_, stages) => {
       expect(yield* policy.health).toEqual({ status: "down", reasons: [expect.stringContaining("forced open")] })
       yield* policy.release
       expect([(yield* outcomeOf(policy(answer))).took, yield* policy.health]).toEqual([50, healthy])
+    }))
+
+  it.each([0, 9000])("reports being forced open %i ms into an outage, until release", (millis) =>
+    simulate(function* () {
+      const name = `forced ${kind} ${millis}`
+      const policy = yield* Policy.make(stages(), { name })
+      const gauge = () => Object.values(metricOf(name, "breaker_state"))
+      const changes = []
+      yield* Effect.fork(
+        Stream.runForEach(policy.events, (event) =>
+          Effect.sync(() => event._tag === "BreakerChanged" && changes.push(event.to))
+        )
+      )
+      yield* Effect.fork(Effect.delay(outage(policy), 2))
+      yield* Effect.delay(policy.forceOpen, millis + 1)
+      yield* Effect.sleep(HOUR)
+      expect([gauge(), changes]).toEqual([[2], ["open"]])
+      yield* policy.release
+      yield* Effect.sleep(1)
+      expect([gauge(), changes]).toEqual([[0], ["open", "closed"]])
+    })
+  )
+
+  it("does not blame the dependency for calls that time out in a pause", () =>
+    simulate(function* () {
+      const policy = yield* Policy.make(stages())
+      yield* policy.pause
+      expect(new Set(resultsOf(yield* callEvery(10, 20, () => policy(answer))))).toEqual(new Set(["TimedOut"]))
+      yield* policy.resume
+      expect(yield* policy.health).toEqual(healthy)
     }))
 
   it("sends every call of an outage from forceClosed on", () =>

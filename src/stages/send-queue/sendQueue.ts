@@ -38,7 +38,7 @@ export class SendQueue {
   constructor(
     private readonly reporter: Reporter,
     readonly settings: () => WaitingSettings,
-    makers: ReadonlyArray<RuleMaker>
+    private readonly makers: ReadonlyArray<RuleMaker>
   ) {
     this.dependencies = new PerKey(
       settings,
@@ -85,6 +85,7 @@ export class SendQueue {
       if (state !== "open") dependency.forget()
       if (this.#time !== undefined) dependency.gate.drain(this.#time.now())
     }
+    for (const { forced } of this.makers) forced?.(state === "open")
   }
 
   /** The `run` of a cooperative stage. Its errors are `Overloaded`, and `BreakerOpen` if a rule asks for that. */

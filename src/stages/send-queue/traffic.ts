@@ -80,7 +80,11 @@ export interface SendRule {
 }
 
 /** `isCommon` is false for the traffic of one key or further origin. */
-export type RuleMaker = (traffic: Traffic, isCommon: boolean) => SendRule
+export interface RuleMaker {
+  (traffic: Traffic, isCommon: boolean): SendRule
+  /** An operator has overruled its rules, or released them. */
+  readonly forced?: (isOpen: boolean) => void
+}
 
 /** A deadline that is further off than both of these is a safety net, and no sign of what callers expect. */
 const LONGEST_SCALE = { millis: 10_000, latencies: 4 }

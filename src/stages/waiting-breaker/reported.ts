@@ -10,20 +10,32 @@ const [CLOSED, HALF_OPEN, OPEN] = [0, 1, 2]
 
 export const outageRules = (reporter: Reporter, isBinding: boolean): RuleMaker => {
   const open = new Set<OutageRule>()
+  let isForcedOpen = false
   const showState = reporter.gauge(gauges.breakerState, (now) =>
-    [...open].reduce((worst, rule) => Math.max(worst, rule.isQuiet(now) ? HALF_OPEN : OPEN), CLOSED)
+    isForcedOpen || [...open].some((rule) => !rule.isQuiet(now)) ? OPEN : open.size > 0 ? HALF_OPEN : CLOSED
   )
   showState(CLOSED)
+  const announce = (isOpen: boolean) => {
+    const change = isOpen ? ({ from: "closed", to: "open" } as const) : ({ from: "open", to: "closed" } as const)
+    showState(isOpen || open.size > 0 ? OPEN : CLOSED)
+    reporter.announce({ _tag: "BreakerChanged", ...change })
+    return change
+  }
   const onChange = (rule: OutageRule, isOpen: boolean): void => {
     if (isOpen) open.add(rule)
     else open.delete(rule)
-    showState(open.size > 0 ? OPEN : CLOSED)
-    const [from, to] = isOpen ? (["closed", "open"] as const) : (["open", "closed"] as const)
-    reporter.announce({ _tag: "BreakerChanged", from, to })
+    if (isForcedOpen) return
+    const { from, to } = announce(isOpen)
     reporter.log(isOpen ? "warning" : "info", `the breaker was ${from} and is now ${to}`)
   }
-  return (traffic) => {
+  const make: RuleMaker = (traffic) => {
     const rule: OutageRule = new OutageRule(traffic, isBinding, (isOpen) => onChange(rule, isOpen))
     return rule
   }
+  const forced = (isOpen: boolean): void => {
+    const wasOpen = isForcedOpen || open.size > 0
+    isForcedOpen = isOpen
+    if (isOpen !== wasOpen) announce(isOpen)
+  }
+  return Object.assign(make, { forced })
 }
