@@ -7,10 +7,13 @@ import { RedisStore } from "effect-resilience/redis"
 import { Redis } from "ioredis"
 import { AsyncResource } from "node:async_hooks"
 import { spawn } from "node:child_process"
+import { createHash } from "node:crypto"
 import { once } from "node:events"
+import * as Http from "node:http"
 import * as Net from "node:net"
 import { Worker } from "node:worker_threads"
 import pg from "pg"
+import { WebSocket } from "undici"
 import { closedUrl, listen, peer } from "../support/peer.js"
 import { hasPostgres, postgres } from "../support/postgres.js"
 import { hasRedis, scopedRedis } from "../support/redis.js"
@@ -96,6 +99,22 @@ describe.skipIf(!hasPostgres()).each(Object.entries(entries))("PostgreSQL, from 
     expect(await orders()).toEqual(ids)
   })
 
+  it.each([
+    ["beside the request that fails", (write, post) => Promise.all([write, post()])],
+    ["beside an earlier read", (write, post, read) => Promise.all([write, read()]).then(post)]
+  ])("does not repeat a write that the pool queued %s", async (_, work) => {
+    const [closed, ids] = [await Effect.runPromise(closedUrl), [...Array(12).keys()]]
+    const slow = await forThisFile(peer((response) => setTimeout(() => response.end(), 300)))
+    const read = () => fetch(slow.url).then((response) => response.text())
+    const otherPool = new pg.Pool(server)
+    await run(() => Promise.all([pool, pool, otherPool].map((each) => each.query("SELECT 1"))))
+    const writes = []
+    const write = (id) => writes[writes.push(pool.query("INSERT INTO orders SELECT $1 FROM pg_sleep(0.02)", [id])) - 1]
+    await Promise.allSettled(ids.map((id) => run(() => work(write(id), () => fetch(closed), read))))
+    await Promise.all([...writes, otherPool.end()])
+    expect(await orders()).toEqual(ids)
+  })
+
   it("does not give a nested refusal as the call's own after a write", async () => {
     const inner = PromisePolicy.make(RateLimit.make({ limit: 1, per: "1 hour", maxWait: 0 }))
     await inner.execute(() => {})
@@ -150,6 +169,29 @@ describe.each(Object.entries(entries))("other connections, from %s", (_, run) =>
   ])("does not start %s again", async (_, start) => {
     const post = await limited()
     await expect(run(() => start().then(post))).rejects.toThrow()
+  })
+
+  it("does not repeat a message on undici's WebSocket", async () => {
+    const server = Http.createServer().on("upgrade", ({ headers }, socket) => {
+      const key = createHash("sha1").update(`${headers["sec-websocket-key"]}258EAFA5-E914-47DA-95CA-C5AB0DC85B11`)
+      socket.on("error", () => {}).on("data", () => socket.destroy())
+      socket.write(
+        `HTTP/1.1 101 \r\nconnection: upgrade\r\nupgrade: websocket\r\nsec-websocket-accept: ${key.digest("base64")}\r\n\r\n`
+      )
+    })
+    const post = await limited()
+    await run(async () => {})
+    const client = new WebSocket((await forThisFile(listen(server))).url)
+    await once(client, "open")
+    await expect(run(async () => (client.send("order"), post()))).rejects.toThrow()
+  })
+
+  it("does not repeat what a server sends to one of its clients", async () => {
+    const [server, post] = [Net.createServer(), await limited()]
+    Net.connect((await forThisFile(listen(server))).port, "127.0.0.1").resume()
+    const [socket] = await once(server, "connection")
+    await expect(run(async () => (socket.write("order"), post()))).rejects.toThrow()
+    socket.end()
   })
 
   it("does not count the request that opens a proxy's tunnel", async () => {

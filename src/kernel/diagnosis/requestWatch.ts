@@ -17,12 +17,13 @@ import { beginRequest, type EndRequest, hasRequested, hasWritten, mayHaveQueued,
 import { causeChain } from "./chain.js"
 import { diagnose, provesNotDone } from "./diagnose.js"
 import { type Http2Stream, watchHttp2 } from "./http2Watch.js"
-import { httpSockets, noteSpawned, watchSockets } from "./socketWatch.js"
+import { httpSockets, isSqlBusy, noteSpawned, watchSockets } from "./socketWatch.js"
 
 interface Request {
   readonly method: string
   /** undici's */
   readonly origin?: unknown
+  readonly upgrade?: unknown
   readonly body?: unknown
   readonly contentLength?: number | null
   /** `node:http`'s */
@@ -177,7 +178,7 @@ export const watchLaterRequests = (): void => {
     for (const name of names) channels?.subscribe(name, (message) => listener(message as Message))
   }
   on(["undici:request:create", "http.client.request.start"], ({ request }) => begun.has(request) || begin(request))
-  on(["undici:client:sendHeaders"], ({ socket }) => httpSockets.add(socket))
+  on(["undici:client:sendHeaders"], ({ request, socket }) => httpSockets[request.upgrade ? "delete" : "add"](socket))
   on(["child_process", "worker_threads"], noteSpawned)
   on(["undici:request:headers", "http.client.response.finish"], onResponse)
   on(["undici:request:error", "http.client.request.error"], onError)
@@ -211,6 +212,8 @@ export const provesAttemptNotDone = (attempt: Call, cause: Cause.Cause<unknown>,
   // A branch of the work that was interrupted when another failed may have acted.
   if (diagnosis?.isProof !== true || Cause.isInterrupted(cause)) return false
   if (hasWritten(attempt, diagnosis) || mayHaveQueued(attempt, writesBefore, diagnosis.isConflict)) return false
+  // A pool may have queued a statement of the attempt beside its HTTP request, and have sent it since or not yet.
+  if (hasRequested(attempt) && (numbers.statement > writesBefore || isSqlBusy())) return false
   if (provesNotDone(cause)) return diagnosis.isConflict === true || lastFollowedWrite <= writesBefore
   // The client says that it sent earlier requests. If they were watched, it is known whether any may have acted.
   return lastWrite <= writesBefore && causeChain(cause).some((link) => watchedErrors.has(link))

@@ -31,7 +31,7 @@ const kindOf = (text: string): Kind => {
 export class SqlSession {
   /** Whether a statement has been seen. */
   isSql = false
-  #isInTransaction = false
+  isInTransaction = false
   #prepared: RecentMap<string, Kind> | undefined
 
   /** The steps in what a client writes at once. Other protocols give none. */
@@ -41,8 +41,8 @@ export class SqlSession {
 
   #follow(kind: Kind): Step | undefined {
     this.isSql = true
-    const wasInTransaction = this.#isInTransaction
-    this.#isInTransaction = kind === "begin" || (wasInTransaction && kind !== "commit" && kind !== "rollback")
+    const wasInTransaction = this.isInTransaction
+    this.isInTransaction = kind === "begin" || (wasInTransaction && kind !== "commit" && kind !== "rollback")
     if (kind === "rollback" || kind === "setting") return undefined
     return wasInTransaction && (kind === "read" || kind === "write") ? undefined : kind
   }
