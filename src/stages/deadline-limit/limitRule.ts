@@ -6,7 +6,7 @@
  * Without evidence of a queue, the limit only spreads a burst out: a waiter passes it before that could cost the call.
  */
 import type { Ending, RuleState, Send, SendRule, Traffic } from "../send-queue/traffic.js"
-import { MEMORY, QueueEvidence } from "./queueEvidence.js"
+import { MEMORY, PROBES, QueueEvidence } from "./queueEvidence.js"
 import { type RoundLength, Rounds, type Sample } from "./rounds.js"
 import { ShedCeiling } from "./shedCeiling.js"
 import { ThrashCeiling } from "./thrashCeiling.js"
@@ -208,7 +208,7 @@ export class LimitRule implements SendRule, RoundLength {
   /** The attempts that fill the limit may all have been lost, so after a silence one more goes. */
   get #probeAt(): number {
     const { lastSentAt, lastSuccessAt, scaleMillis } = this.traffic
-    return Math.max(lastSentAt, lastSuccessAt) + scaleMillis / 4
+    return Math.max(lastSentAt, lastSuccessAt) + PROBES.gap * scaleMillis
   }
 
   #passesAt({ canWait, deadlineAt }: Send): number {

@@ -17,6 +17,11 @@ import { Slowdown } from "./slowdown.js"
 const SCORE = { enough: 2, most: 4 }
 /** In time scales: how long evidence lasts once no call is held back. */
 export const MEMORY = 2
+/**
+ * In time scales: the silence after which a probe goes, whatever the limit, and how long after a timeout the load of
+ * probes alone may still be what overloads the dependency, as that of a large fleet's does.
+ */
+export const PROBES = { gap: 1 / 4, suspectFor: 4 }
 /** A queue is proven once holding calls back has brought latency under this share of its peak. */
 const PROVEN = 0.6
 /** Latency is on target up to so many times the target. */
@@ -38,6 +43,7 @@ export class QueueEvidence {
   #peakMillis = 0
   #isProven = false
   #lapsesAt = -Infinity
+  #timedOutAt = -Infinity
   /** The sample that new ones are compared with. */
   #reference: Sample | undefined
 
@@ -54,6 +60,7 @@ export class QueueEvidence {
   }
 
   timedOut(load: number, scaleMillis: number, now: number): void {
+    this.#timedOutAt = now
     this.baseline.timedOut(load)
     this.slowdown.ruleOut()
     if (now >= this.#lapsesAt) this.clear()
@@ -80,7 +87,10 @@ export class QueueEvidence {
     const hasJumped = finding === "moved" && sample.millis > earlier.millis
 
     const overTarget = sample.millis / baseline.targetMillis(scaleMillis)
-    const isInVain = overTarget > 1 && baseline.isLight(sample)
+    const isProbesOnly =
+      sample.load <= Math.ceil(sample.millis / (PROBES.gap * scaleMillis)) &&
+      now - this.#timedOutAt > PROBES.suspectFor * scaleMillis
+    const isInVain = overTarget > 1 && (isProbesOnly || baseline.isLight(sample))
     const isNotOurs = overTarget > ON_TARGET && this.#isProven && (finding === "flat" || hasJumped)
     // Work that takes as long as the target moves neither the load nor latency, so only its spread shows it.
     const isWork = hasHeld && sample.millis > DEEP * baseline.restMillis && slowdown.hasReplacedQueue

@@ -205,6 +205,12 @@ describe.each(seeds)("with seed %i, Auto", (seed) => {
     expect((await simulate(world, contenders.auto, seed)).success).toBeGreaterThan(80)
   })
 
+  it("lifts a limit that only its probes exceed, behind another client's queue after a freeze", async () => {
+    const change = { frozenFor: 1.5, sharedWait: 0.5 }
+    const world = { rate: 33, service: 1 / 30, spread: 0.3, workers: 3, from: 0.2, until: 20, change }
+    expect((await simulate(world, contenders.auto, seed)).success).toBeGreaterThan(65)
+  })
+
   it("gets two thirds of its capacity from a dependency that thrashes, through a spike and after it", async () => {
     const world = { ...pool, thrash: { above: 15, most: 5 }, change: { rate: 400 } }
     // Of 2,200 calls, the dependency has time for 1,400.
