@@ -11,8 +11,7 @@ export interface Http2Stream {
 }
 
 export const watchHttp2 = (onRequest: (stream: Http2Stream) => void): void => {
-  const [http2, streams] = [process.getBuiltinModule?.("http2"), process.getBuiltinModule?.("stream")]
-  if (http2 === undefined) return
+  const [http2, streams] = [process.getBuiltinModule("http2"), process.getBuiltinModule("stream")]
   // The class is not exported. This session has no socket, and ends before it begins.
   const createConnection = () => Object.assign(new streams.PassThrough(), { connecting: true })
   const session = http2.connect("http://localhost", { createConnection })

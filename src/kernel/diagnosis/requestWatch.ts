@@ -169,13 +169,16 @@ const onHttp2Request = (stream: Http2Stream): void => {
   stream.once("close", () => (isAnswered && !stream.errored) || onError({ error: stream.errored, request }))
 }
 
-/** Subscribes once, for the life of the process. It does nothing outside Node, or before Node 20.16. */
+/** Only Node shows requests, from 20.16. */
+const canWatch = (): boolean => Boolean(globalThis.process?.versions?.undici && process.getBuiltinModule)
+
+/** Subscribes once, for the life of the process. */
 export const watchLaterRequests = (): void => {
-  if (isWatching || globalThis.process?.versions?.undici === undefined) return
+  if (isWatching || !canWatch()) return
   isWatching = true
-  const channels = process.getBuiltinModule?.("diagnostics_channel")
+  const channels = process.getBuiltinModule("diagnostics_channel")
   const on = (names: ReadonlyArray<string>, listener: (message: Message) => unknown) => {
-    for (const name of names) channels?.subscribe(name, (message) => listener(message as Message))
+    for (const name of names) channels.subscribe(name, (message) => listener(message as Message))
   }
   on(["undici:request:create", "http.client.request.start"], ({ request }) => begun.has(request) || begin(request))
   on(["undici:client:sendHeaders"], ({ request, socket }) => httpSockets[request.upgrade ? "delete" : "add"](socket))
@@ -206,11 +209,11 @@ export const followWritesOf = (call: Call): void => {
 /** To be read as an attempt begins, and given to `provesAttemptNotDone` as it ends. */
 export const countWrites = (): number => numbers.last
 
-/** Whether a failed attempt did nothing. */
+/** Whether a failed attempt did nothing. An error speaks of one step, so that is unknown where the others cannot be seen. */
 export const provesAttemptNotDone = (attempt: Call, cause: Cause.Cause<unknown>, writesBefore: number): boolean => {
   const diagnosis = diagnose(cause)
   // A branch of the work that was interrupted when another failed may have acted.
-  if (diagnosis?.isProof !== true || Cause.isInterrupted(cause)) return false
+  if (diagnosis?.isProof !== true || !canWatch() || Cause.isInterrupted(cause)) return false
   if (hasWritten(attempt, diagnosis) || mayHaveQueued(attempt, writesBefore, diagnosis.isConflict)) return false
   // A pool may have queued a statement of the attempt beside its HTTP request, and have sent it since or not yet.
   if (hasRequested(attempt) && (numbers.statement > writesBefore || isSqlBusy())) return false

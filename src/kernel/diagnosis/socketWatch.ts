@@ -75,9 +75,7 @@ export const unwatched = <A>(send: () => A): A => (isWatching ? within(OWN_TRAFF
 /** Lasts for the life of the process. */
 export const watchSockets = (): void => {
   isWatching = true
-  const prototype: { write: (...args: Array<never>) => boolean } | undefined =
-    process.getBuiltinModule?.("net").Socket.prototype
-  if (prototype === undefined) return
+  const prototype: { write: (...args: Array<never>) => boolean } = process.getBuiltinModule("net").Socket.prototype
   const { write } = prototype
   prototype.write = function (this: Socket, ...args: Array<unknown>): boolean {
     if (isToWatch(this)) onWrite(this, args[0])

@@ -1,7 +1,7 @@
 /**
  * What a runtime does with the promise entry. `main.mjs` serves the URLs.
  */
-import { Backoff, Deadline, Errors, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
+import { Auto, Backoff, Deadline, Errors, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
 import { Middleware, PromisePolicy } from "effect-resilience/promise"
 import * as Effect from "effect/Effect"
 
@@ -24,7 +24,17 @@ export const check = async ({ closed, cut, redirect, refused, reset }) => {
   const statusOf = async () => (await handle(new Request(refused))).status
   const hang = () => new Promise(() => {})
   const post = { method: "POST", body: "a" }
+  const auto = PromisePolicy.make(Auto.make({ timeout: "1 minute" }))
+  /** The runs of unmarked work that meets a 429 once. */
+  const runsAfter = async (step) => {
+    let runs = 0
+    const limited = { status: 429, headers: { "retry-after": "0" } }
+    await auto.execute(() => step().then(() => ++runs === 1 && Promise.reject(limited))).catch(() => {})
+    return runs
+  }
   return {
+    "runs of a POST before a 429": await runsAfter(() => fetch(new URL("/", reset), post)),
+    "runs of work that only meets a 429": await runsAfter(async () => {}),
     "attempts at a refused GET": await attempts(refused),
     "attempts at a reset GET": await attempts(reset),
     "attempts at a closed GET": await attempts(closed),

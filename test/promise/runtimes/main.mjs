@@ -107,6 +107,8 @@ const withServer = async (...command) => ({
 })
 
 const onNode = {
+  "runs of a POST before a 429": 1,
+  "runs of work that only meets a 429": 2,
   "attempts at a refused GET": 3,
   "attempts at a reset GET": 3,
   "attempts at a closed GET": 3,
@@ -122,7 +124,7 @@ const onNode = {
   "deadline from Effect after await": true,
   "deadline outside": false
 }
-const onBunAndDeno = { ...onNode, "attempts at a refused POST": 1 }
+const onBunAndDeno = { ...onNode, "attempts at a refused POST": 1, "runs of work that only meets a 429": 1 }
 const withAddresses = { ...onBunAndDeno, "statuses by address": "200 200 429" }
 const onWorkerd = {
   ...onBunAndDeno,
