@@ -6,7 +6,7 @@ import * as Record from "effect/Record"
 import * as Str from "effect/String"
 import { duration, either, type Fields, type Keep, type Option } from "../kernel/optionKinds.js"
 import { type Path, toMillis } from "../kernel/options.js"
-import { formsOf, hasTypeOf, membersOf, read } from "../kernel/readOptions.js"
+import { formFor, formsOf, hasTypeOf, membersOf, read } from "../kernel/readOptions.js"
 import { showMillis } from "../lib/showMillis.js"
 import { excludesZero } from "./durations.js"
 
@@ -112,4 +112,15 @@ export const toCode = (option: Option, written: unknown, keep: Keep = buildAnew,
     toCode(field, written[Str.camelToSnake(key)], keep, [...path, key])
   )
   return Record.filter(given, Predicate.isNotUndefined)
+}
+
+/** The required keys that a value lacks, at any depth. */
+export const missingKeys = (option: Option, value: unknown, path: Path): ReadonlyArray<Path> => {
+  const given = value === true ? {} : value
+  if (!Predicate.isRecord(given)) return []
+  return Object.entries(formFor(formsOf(option), given)?.fields ?? {}).flatMap(([key, field]) =>
+    (field.required ?? field.isRequiredWith?.(given)) === true && !(key in given)
+      ? [[...path, key]]
+      : missingKeys(field, given[key], [...path, key])
+  )
 }

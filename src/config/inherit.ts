@@ -9,8 +9,17 @@ import * as Record from "effect/Record"
 import type { Entry } from "../kernel/entry.js"
 import type { Given, Option } from "../kernel/optionKinds.js"
 import { formsOf } from "../kernel/readOptions.js"
-import { fieldsOf } from "./fileOptions.js"
-import { type Format, isInShadow, keysOf, type PolicySpec, repeatableInAuto, rivalsOf, writtenOf } from "./format.js"
+import { fieldsOf, missingKeys } from "./fileOptions.js"
+import {
+  type Format,
+  isInShadow,
+  keysOf,
+  type PolicySpec,
+  repeatableInAuto,
+  rivalsOf,
+  takenBy,
+  writtenOf
+} from "./format.js"
 
 /** Choosing one form of a mapping drops the keys of the others. */
 const displacedBy = (own: Given, option: Option): ReadonlyArray<string> => {
@@ -44,24 +53,31 @@ const withoutRepeatable = (base: PolicySpec, own: PolicySpec): PolicySpec => {
   return Predicate.isRecord(rest.auto) ? { ...rest, auto: Record.remove(rest.auto, "repeatable") } : rest
 }
 
-/** `auto` and the stages that it replaces drop each other, unless only one side is in shadow. The side in `own` stays. */
-const withoutDisplaced = (spec: PolicySpec, own: PolicySpec, format: Format): PolicySpec => {
+/** Whether a stage can stand beside the whole policy that replaces it: one is tried in shadow, and both can be built. */
+const goTogether = (spec: PolicySpec, whole: Entry, rival: Entry, format: Format): boolean => {
+  const inShadow = (entry: Entry) => isInShadow(spec, entry)
+  const isTrial = inShadow(whole) ? !inShadow(rival) : inShadow(rival) && !takenBy(whole).some(inShadow)
+  return isTrial && missingKeys(fieldsOf(format.option)[keysOf(rival)[0]!]!, writtenOf(spec, rival), []).length === 0
+}
+
+/** `auto` and the stages that it replaces drop each other, and the side in `own` stays. `merged` has dropped nothing. */
+const withoutDisplaced = (spec: PolicySpec, own: PolicySpec, merged: PolicySpec, format: Format): PolicySpec => {
   const isIn = (layer: PolicySpec) => (entry: Entry) => writtenOf(layer, entry) !== undefined
   const displaced = format.entries.filter(isIn(spec)).flatMap((whole) => {
     if (whole.replaces === undefined) return []
-    const rivals = rivalsOf(whole)
-      .filter(isIn(spec))
-      .filter((rival) => isInShadow(spec, rival) === isInShadow(spec, whole))
-    return (rivals.some(isIn(own)) && !isIn(own)(whole) ? [whole] : rivals.filter(Predicate.not(isIn(own)))).flatMap(
-      keysOf
-    )
+    const rivals = rivalsOf(whole).filter((rival) => isIn(spec)(rival) && !goTogether(merged, whole, rival, format))
+    const losers = rivals.some(isIn(own)) && !isIn(own)(whole) ? [whole] : rivals.filter(Predicate.not(isIn(own)))
+    return losers.flatMap(keysOf)
   })
   return Record.filter(spec, (_, key) => !displaced.includes(key))
 }
 
 /** One policy from several layers that have been read. A later one overrides those before it. */
-export const inherit = (specs: ReadonlyArray<PolicySpec>, format: Format): PolicySpec =>
-  specs.reduce<PolicySpec>(
-    (base, own) => withoutDisplaced(merge(withoutRepeatable(base, own), own, format.option) as PolicySpec, own, format),
-    {}
-  )
+export const inherit = (specs: ReadonlyArray<PolicySpec>, format: Format): PolicySpec => {
+  const over = (base: PolicySpec, own: PolicySpec) =>
+    merge(withoutRepeatable(base, own), own, format.option) as PolicySpec
+  const merged = specs.reduce(over, {})
+  const spec = specs.reduce((base, own) => withoutDisplaced(over(base, own), own, merged, format), {})
+  // A stage that was dropped and then written again has lost its `shadow`.
+  return withoutDisplaced(spec, {}, spec, format)
+}

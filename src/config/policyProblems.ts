@@ -8,11 +8,11 @@ import * as Str from "effect/String"
 import type { Entry } from "../kernel/entry.js"
 import type { Option } from "../kernel/optionKinds.js"
 import { BadOption, checkOf, type Path } from "../kernel/options.js"
-import { formFor, formsOf } from "../kernel/readOptions.js"
+import { formsOf } from "../kernel/readOptions.js"
 import { sharedParts } from "../stages/standard/fileOrder.js"
 import { Checker } from "./checker.js"
 import { type Place, placeOf } from "./document.js"
-import { fieldsOf, inFileTerms } from "./fileOptions.js"
+import { fieldsOf, inFileTerms, missingKeys } from "./fileOptions.js"
 import {
   describedStage,
   type Format,
@@ -46,9 +46,10 @@ const mixedFormsWithin = (option: Option, place: Place): ReadonlyArray<Problem> 
     : []
 
 /** A key such as `auto` beside a stage that it replaces. Either may be tried in shadow beside the other. */
-const rivalKeys = (entry: Entry, layer: Place): ReadonlyArray<Problem> => {
+const rivalKeys = (entry: Entry, layer: Place, layers: ReadonlyArray<Place>): ReadonlyArray<Problem> => {
+  const soFar = layers.slice(0, layers.indexOf(layer) + 1)
   const isOn = (key: string) => (layer.at(key).value ?? false) !== false
-  const isShadow = (key: string) => (layer.at(key, "shadow").value ?? layer.at("shadow").value) === true
+  const isShadow = (key: string) => (blame(soFar, [key, "shadow"]).value ?? blame(soFar, ["shadow"]).value) === true
   const own = keysOf(entry).find(isOn)
   if (entry.replaces === undefined || own === undefined) return []
   return rivalsOf(entry)
@@ -61,16 +62,6 @@ const repeatableTwice = (layer: Place): ReadonlyArray<Problem> => {
   const [own, inAuto] = [layer.at("repeatable"), layer.at("auto", "repeatable")]
   const isContradicted = own.value !== undefined && inAuto.value !== undefined && own.value !== inAuto.value
   return isContradicted ? [inAuto.problem(`cannot go with repeatable: ${quote(own.value)}`)] : []
-}
-
-const missingKeys = (option: Option, value: unknown, path: Path): ReadonlyArray<Path> => {
-  const given = value === true ? {} : value
-  if (!Predicate.isRecord(given)) return []
-  return Object.entries(formFor(formsOf(option), given)?.fields ?? {}).flatMap(([key, field]) =>
-    (field.required ?? field.isRequiredWith?.(given)) === true && !(key in given)
-      ? [[...path, key]]
-      : missingKeys(field, given[key], [...path, key])
-  )
 }
 
 const badOptionIn = (check: () => void): BadOption | undefined => {
@@ -141,7 +132,7 @@ export const policyProblems = (
     const given = layers.filter((layer) => keysOf(entry).some((each) => layer.at(each).value !== undefined))
     const mixed = given.flatMap((layer) => [
       ...mixedFormsWithin(fields[key]!, layer.at(key)),
-      ...rivalKeys(entry, layer)
+      ...rivalKeys(entry, layer, layers)
     ])
     if (given.length === 0 || mixed.length > 0) return mixed
     const spec = inherited([entry, ...takenBy(entry), ...rivalsOf(entry)].flatMap(keysOf).concat("shadow"))

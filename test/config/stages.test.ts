@@ -163,6 +163,17 @@ describe("auto in a file", () => {
       "auto: { shadow: false }",
       { timeout: 1000, auto: { shadow: false } }
     ],
+    ["retry: true, timeout: 1s", "auto: { shadow: true }", { timeout: 1000, auto: { shadow: true } }],
+    [
+      "auto: true",
+      "breaker: { shadow: true }, timeout: { duration: 1s, shadow: true }",
+      { timeout: { duration: 1000, shadow: true }, breaker: { shadow: true } }
+    ],
+    [
+      "auto: { shadow: true }, timeout: 1s",
+      "auto: true, breaker: true",
+      { timeout: 1000, auto: { shadow: true }, breaker: true }
+    ],
     ["retry: true, timeout: 1s", "auto: true, shadow: true", { timeout: 1000, auto: true, shadow: true }],
     [
       "shadow: true, auto: true, retry: { shadow: false }, timeout: 1s",
