@@ -5,7 +5,7 @@ import { Auto } from "effect-resilience"
 import { PromisePolicy } from "effect-resilience/promise"
 import { once } from "node:events"
 import * as Http2 from "node:http2"
-import { Readable } from "node:stream"
+import { pipeline, Readable } from "node:stream"
 import { promisify } from "node:util"
 import { plainServer } from "../grpc/support.js"
 import { closedUrl, listen } from "../support/peer.js"
@@ -38,7 +38,7 @@ const peer = Effect.gen(function* () {
 const send = async (session, path, { body, method = "POST" } = {}) => {
   const stream = session.request({ ":method": method, ":path": path }).resume()
   if (body === undefined) stream.end()
-  else body.pipe(stream)
+  else pipeline(body, stream, () => {})
   const [headers] = await once(stream, "response")
   if (headers[":status"] !== 200) throw Object.assign(new Error("limited"), { headers, status: headers[":status"] })
 }
@@ -71,9 +71,17 @@ describe.each(Object.entries(entries))("node:http2, from %s", (_, run) => {
     })
   )
 
-  it.scopedLive("does not repeat a piped upload, whose source is spent", () =>
+  it.scopedLive.each([
+    ["a stream", () => Readable.from(["report"])],
+    [
+      "a generator",
+      async function* () {
+        yield "report"
+      }
+    ]
+  ])("does not repeat an upload from %s, which is spent", ([, open]) =>
     Effect.gen(function* () {
-      const [{ paths, session }, body] = [yield* peer, Readable.from(["report"])]
+      const [{ paths, session }, body] = [yield* peer, open()]
       yield* Effect.flip(run(() => send(session, "/limited", { body })))
       expect(paths).toEqual(["/limited"])
     })

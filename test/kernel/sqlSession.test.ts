@@ -31,6 +31,14 @@ describe("an SQL session", () => {
     [
       ["BEGIN; UPDATE t; COMMIT", "UPDATE t"],
       ["write", "write"]
+    ],
+    [
+      [`BEGIN; ${"UPDATE t; ".repeat(100)} COMMIT;\n`, "BEGIN; UPDATE t; ROLLBACK", "SELECT 1"],
+      ["write", "write", "read"]
+    ],
+    [
+      ["BEGIN", "UPDATE t; COMMIT", "SELECT 1"],
+      ["begin", "commit", "read"]
     ]
   ])("reads %j as %j in either protocol", (statements, steps) => {
     expect(stepsOf(statements.map((text) => pg("Q", text)))).toEqual(steps)

@@ -7,6 +7,7 @@
 export interface Http2Stream {
   readonly sentHeaders: Readonly<Record<string, unknown>>
   readonly errored: unknown
+  readonly writableEnded: boolean
   readonly once: (event: "pipe" | "response" | "close", listener: (headers: Http2Stream["sentHeaders"]) => void) => void
 }
 

@@ -161,7 +161,9 @@ const onHttp2Request = (stream: Http2Stream): void => {
   const request = { method: String(method), protocol: `${String(scheme)}:`, getHeader: () => host }
   const state = begin(request)
   let isAnswered = false
-  stream.once("pipe", () => begun.set(request, { ...state, isUpload: true }))
+  const noteUpload = () => begun.set(request, { ...state, isUpload: true })
+  stream.once("pipe", noteUpload)
+  queueMicrotask(() => stream.writableEnded || "content-length" in stream.sentHeaders || noteUpload())
   stream.once("response", (headers) => {
     isAnswered = true
     onResponse({ request, response: { statusCode: Number(headers[":status"]), headers } })

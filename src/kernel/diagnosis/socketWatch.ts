@@ -15,7 +15,6 @@ interface Socket {
   readonly localPort?: number
   readonly writableLength: number
   readonly _httpMessage?: unknown
-  readonly server?: unknown
   readonly once: (event: "close" | "connect", listener: () => void) => void
 }
 
@@ -53,8 +52,7 @@ export const isSqlBusy = (): boolean =>
 const onWrite = (socket: Socket, chunk: unknown): void => {
   const context = ambient()
   if (context === OWN_TRAFFIC || opensTunnel(chunk) || (chunk as string | undefined)?.length === 0) return
-  // No pool sends on a connection that a server has accepted, so the context alone tells whose write that is.
-  const steps = socket.server ? [] : numberWrite(socket, chunk)
+  const steps = numberWrite(socket, chunk)
   const attempt = context.call
   if (attempt === undefined) return
   // A TLS socket has the port of the one that it wraps.
