@@ -30,18 +30,17 @@ const saysTooMany = (link: Link): boolean => {
 /** Whether a transient result says that its caller sends too much. */
 export const isTooMany = (exit: Exit.Exit<unknown, unknown>): boolean => causeChain(payloadOf(exit)).some(saysTooMany)
 
-const isConflict = (exit: Exit.Exit<unknown, unknown>): boolean =>
-  diagnose(errorOf(exit))?.isConflict === true ||
-  causeChain(payloadOf(exit)).some((link) => statusOf(link) === CONFLICT)
+const isWell = (exit: Exit.Exit<unknown, unknown>): boolean =>
+  diagnose(errorOf(exit))?.isWell === true || causeChain(payloadOf(exit)).some((link) => statusOf(link) === CONFLICT)
 
 /**
- * The verdict for state that all keys share. A keyed call's 429 speaks of that key's quota, and a conflict of the
- * records that it touches. Neither says anything of the dependency, though the call may be retried.
+ * The verdict for state that all keys share. A keyed call's 429 speaks of that key's quota, a conflict of the
+ * records that it touches, and a model's unusable output of its prompt. None says anything of the dependency, though the call may be retried.
  */
 export const verdictForAllKeys = (call: Call, exit: Exit.Exit<unknown, unknown>, verdict: Verdict): Verdict => {
   if (verdict !== "transient") return verdict
   const isKeyLimit = call.key !== undefined && isTooMany(exit)
-  return isKeyLimit || isConflict(exit) ? "ignore" : verdict
+  return isKeyLimit || isWell(exit) ? "ignore" : verdict
 }
 
 /** Refusals by a concurrency limit that their call's key has to itself. */

@@ -210,6 +210,20 @@ describe("in a policy", () => {
     }).pipe((test) => Simulation.run(test, { seed: 1 }))
   const breaker = Breaker.make({ consecutiveFailures: 3, openFor: "1 hour" })
 
+  it.live("a model's output that misses its schema is retried, and opens no breaker", () =>
+    Effect.gen(function* () {
+      const breaker = yield* Breaker.make({ consecutiveFailures: 2 })
+      const policy = yield* Policy.make([Retry.make({ times: 4, backoff: Backoff.fixed(0) }), Effect.succeed(breaker)])
+      const unusable = {
+        _tag: "AiError",
+        isRetryable: true,
+        reason: { _tag: "StructuredOutputError", isRetryable: true }
+      }
+      const ask = Effect.flatMap(Retry.attempt, (n) => (n < 5 ? Effect.fail(unusable) : Effect.succeed(n)))
+      expect([yield* policy(ask), Errors.provesNotDone(unusable)]).toEqual([5, false])
+    })
+  )
+
   it.live("a conflict is retried, and opens no breaker", () =>
     Effect.gen(function* () {
       const stages = [Retry.make({ times: 1, backoff: Backoff.fixed(1), budget: false }), breaker]

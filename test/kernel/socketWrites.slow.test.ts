@@ -115,6 +115,24 @@ describe.skipIf(!hasPostgres()).each(Object.entries(entries))("PostgreSQL, from 
     expect(await orders()).toEqual(ids)
   })
 
+  it("does not repeat a write that was made in another context before a conflict", async () => {
+    const server = await forThisFile(peer((response) => response.end()))
+    let posts = 0
+    const post = AsyncResource.bind(() => (posts++, fetch(server.url, { method: "POST" })))
+    const [write, unseenConflict] = [AsyncResource.bind(insert), AsyncResource.bind(() => conflict(pool))]
+    await expect(run(() => post().then(() => transaction(conflict)))).rejects.toThrow()
+    await expect(run(() => write(1).then(() => conflict(pool)))).rejects.toThrow()
+    await expect(run(() => write(2).then(unseenConflict))).rejects.toThrow()
+    expect([posts, await orders()]).toEqual([1, [1, 2]])
+  })
+
+  it("gives a conflict to the caller whose transaction it has aborted", async () => {
+    await run(async () => {})
+    let runs = 0
+    await expect(transaction((client) => run(() => (runs++, conflict(client))))).rejects.toThrow()
+    expect(runs).toBe(1)
+  })
+
   it("does not give a nested refusal as the call's own after a write", async () => {
     const inner = PromisePolicy.make(RateLimit.make({ limit: 1, per: "1 hour", maxWait: 0 }))
     await inner.execute(() => {})
@@ -192,6 +210,17 @@ describe.each(Object.entries(entries))("other connections, from %s", (_, run) =>
     const [socket] = await once(server, "connection")
     await expect(run(async () => (socket.write("order"), post()))).rejects.toThrow()
     socket.end()
+  })
+
+  it("does not take a conflict that a peer passes on for proof", async () => {
+    const { port } = await forThisFile(listen(Net.createServer((socket) => socket.on("data", () => socket.end("no")))))
+    let runs = 0
+    const call = async () => {
+      await once(Net.connect(port, "127.0.0.1").end(`order ${++runs}`), "data")
+      throw Object.assign(new Error("could not serialize access"), { code: "40001", severity: "ERROR" })
+    }
+    await expect(run(call)).rejects.toThrow()
+    expect(runs).toBe(1)
   })
 
   it("does not count the request that opens a proxy's tunnel", async () => {

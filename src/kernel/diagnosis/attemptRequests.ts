@@ -43,8 +43,10 @@ interface Requests {
   hasCommitted: boolean
   /** Whether it has gone on after such a statement, or has sent on a second connection. */
   hasGoneOn: boolean
-  /** `numbers.statement` as its last transaction began. */
-  statementAtBegin: number
+  /** Whether it has begun a transaction, or sent a statement outside one. */
+  hasSql: boolean
+  /** The number of the last HTTP write or lone SQL write before it last did so. */
+  writeBeforeSql: number
 }
 
 const byAttempt = /* @__PURE__ */ new WeakMap<Call, Requests>()
@@ -63,7 +65,8 @@ const requestsOf = (attempt: Call): Requests => {
     connection: undefined,
     hasCommitted: false,
     hasGoneOn: false,
-    statementAtBegin: 0
+    hasSql: false,
+    writeBeforeSql: 0
   }
   byAttempt.set(attempt, requests)
   return requests
@@ -110,7 +113,8 @@ export const noteSent = (attempt: Call, connection: unknown, steps: ReadonlyArra
     for (const step of steps) {
       requests.hasGoneOn ||= requests.hasCommitted
       requests.hasCommitted ||= step === "commit" || step === "write"
-      if (step === "begin") requests.statementAtBegin = numbers.statement
+      requests.hasSql ||= step !== "commit"
+      if (step !== "commit") requests.writeBeforeSql = Math.max(numbers.statement, numbers.answered)
     }
     if (coversWrites(call)) return
   }
@@ -122,21 +126,24 @@ export const hasSentKnownWrite = (attempt: Call): boolean => {
   return requests !== undefined && (requests.count > 0 || requests.hasCommitted)
 }
 
-/** Whether anything that an attempt has sent may have acted. A database's reply speaks for what it was given in reply to. */
+/** Whether anything that an attempt has sent may have acted. A database's reply speaks for what it was given in reply to,
+ * and a conflict only for SQL that the attempt began itself. */
 export const hasWritten = (attempt: Call, error: Pick<Diagnosis, "isConflict" | "isReply"> = {}): boolean => {
   const requests = byAttempt.get(attempt)
   if (requests === undefined) return false
-  const { connection, count, hasGoneOn, wasLastRejected } = requests
-  if (connection !== undefined) return count > 0 || hasGoneOn || error.isReply !== true
+  const { connection, count, hasGoneOn, hasSql, wasLastRejected } = requests
+  if (connection !== undefined)
+    return count > 0 || hasGoneOn || error.isReply !== true || (error.isConflict === true && !hasSql)
   return count > (error.isConflict === true && wasLastRejected ? 1 : 0)
 }
 
 /** Whether a write that was seen elsewhere may be that of an attempt which began after the number `writesBefore`. */
 export const mayHaveQueued = (attempt: Call, writesBefore: number, isConflict = false): boolean => {
-  const { idleSince, mayHaveQueued, statementAtBegin, unownedAtFirst } = requestsOf(attempt)
-  if (statementAtBegin > writesBefore) return true
-  // A database's conflict is about no HTTP request, so those of other calls do not bear on it.
-  if (isConflict) return false
+  const { connection, idleSince, mayHaveQueued, unownedAtFirst, writeBeforeSql } = requestsOf(attempt)
+  if (writeBeforeSql > writesBefore) return true
+  // If none of its SQL was seen, any that was sent meanwhile may be its own. On a test's clock none is looked for.
+  const isUnseen = connection === undefined && attempt.state.time.host !== undefined
+  if (isConflict) return isUnseen && (unownedAtFirst ?? numbers.sent) > writesBefore
   const beforeFirst = unownedAtFirst ?? Math.max(numbers.waited, numbers.statement)
   return mayHaveQueued || beforeFirst > writesBefore || numbers.waited > idleSince
 }

@@ -21,8 +21,10 @@ export interface Diagnosis {
   readonly isAsked?: boolean
   /** A database said so, on a connection that the attempt has sent on. */
   readonly isReply?: boolean
-  /** The dependency is well, and preferred another transaction. */
+  /** The dependency preferred another transaction. */
   readonly isConflict?: boolean
+  /** The call may be retried, but the dependency is well. */
+  readonly isWell?: boolean
   /** A connection that had been open was lost. */
   readonly isLost?: boolean
 }
@@ -30,7 +32,8 @@ export interface Diagnosis {
 const meanings: Readonly<Record<Kind, Diagnosis>> = {
   unsent: { verdict: "transient", isProof: true },
   declined: { verdict: "transient", isProof: true, isReply: true },
-  conflict: { verdict: "transient", isProof: true, isReply: true, isConflict: true },
+  conflict: { verdict: "transient", isProof: true, isReply: true, isConflict: true, isWell: true },
+  unusable: { verdict: "transient", isWell: true },
   transient: { verdict: "transient" },
   lost: { verdict: "transient", isLost: true },
   answer: { verdict: "success" },
@@ -84,7 +87,8 @@ const combine = (members: ReadonlyArray<Diagnosis | undefined>): Diagnosis | und
     isProof: all(({ isProof }) => isProof),
     isAsked: all(({ isAsked }) => isAsked),
     isReply: all(({ isReply }) => isReply),
-    isConflict: all(({ isConflict }) => isConflict)
+    isConflict: all(({ isConflict }) => isConflict),
+    isWell: all(({ isWell }) => isWell)
   }
 }
 

@@ -1,11 +1,11 @@
 /**
- * Work may write to a database or a broker before the step that fails. Node publishes nothing of that, so the `write` of
- * its sockets is wrapped, to tell which attempts have sent something on a connection that is not HTTP.
+ * Work may write to a database or a broker before the step that fails. Node publishes nothing of that, so the `write` and
+ * `end` of its sockets are wrapped, to tell which attempts have sent something on a connection that is not HTTP.
  */
 import { ambient, within } from "../ambient.js"
 import { type CallContext, NO_CONTEXT } from "../context.js"
 import { noteSent, numbers } from "./attemptRequests.js"
-import { SqlSession, type Step } from "./sqlSession.js"
+import { SqlSession } from "./sqlSession.js"
 
 /** What is read of a socket of `node:net`. */
 interface Socket {
@@ -30,20 +30,10 @@ let isWatching = false
 const isToWatch = (socket: Socket): boolean =>
   !(socket._httpMessage || socket.destroyed || "fd" in socket || httpSockets.has(socket))
 
-const opensTunnel = (chunk: unknown): boolean => typeof chunk === "string" && /^CONNECT \S+ HTTP\//.test(chunk)
+const hasBytes = (chunk: unknown): boolean =>
+  typeof chunk === "string" ? chunk !== "" : ArrayBuffer.isView(chunk) && chunk.byteLength > 0
 
-const numberWrite = (socket: Socket, chunk: unknown): ReadonlyArray<Step> => {
-  const session = sessions.get(socket) ?? new SqlSession()
-  sessions.set(socket, session)
-  const steps = Buffer.isBuffer(chunk) ? session.stepsIn(chunk) : []
-  if (!session.isSql || steps.includes("write") || steps.includes("commit")) numbers.sent = ++numbers.last
-  if (steps.includes("write")) numbers.statement = numbers.last
-  if (session.isSql) {
-    if (!sqlSockets.has(socket)) socket.once("close", () => sqlSockets.delete(socket))
-    sqlSockets.set(socket, socket.bytesRead)
-  }
-  return steps
-}
+const opensTunnel = (chunk: unknown): boolean => typeof chunk === "string" && /^CONNECT \S+ HTTP\//.test(chunk)
 
 /** Whether a connection awaits a reply to SQL, or is in a transaction. Only then can a driver be keeping a statement queued. */
 export const isSqlBusy = (): boolean =>
@@ -51,14 +41,19 @@ export const isSqlBusy = (): boolean =>
 
 const onWrite = (socket: Socket, chunk: unknown): void => {
   const context = ambient()
-  if (context === OWN_TRAFFIC || opensTunnel(chunk) || (chunk as string | undefined)?.length === 0) return
-  const steps = numberWrite(socket, chunk)
-  const attempt = context.call
-  if (attempt === undefined) return
+  if (context === OWN_TRAFFIC || opensTunnel(chunk)) return
+  const session = sessions.get(socket) ?? new SqlSession()
+  sessions.set(socket, session)
+  const steps = Buffer.isBuffer(chunk) ? session.stepsIn(chunk) : []
   // A TLS socket has the port of the one that it wraps.
-  const note = () => noteSent(attempt, socket.localPort ?? socket, steps)
+  const note = () => context.call && noteSent(context.call, socket.localPort ?? socket, steps)
   if (!socket.connecting) note()
   else if (socket.writableLength === 0) socket.once("connect", note)
+  if (!session.isSql || steps.includes("write") || steps.includes("commit")) numbers.sent = ++numbers.last
+  if (steps.includes("write")) numbers.statement = numbers.last
+  if (!session.isSql) return
+  if (!sqlSockets.has(socket)) socket.once("close", () => sqlSockets.delete(socket))
+  sqlSockets.set(socket, socket.bytesRead)
 }
 
 /** A child process or a thread sends where no socket of this one shows it. */
@@ -73,10 +68,13 @@ export const unwatched = <A>(send: () => A): A => (isWatching ? within(OWN_TRAFF
 /** Lasts for the life of the process. */
 export const watchSockets = (): void => {
   isWatching = true
-  const prototype: { write: (...args: Array<never>) => boolean } = process.getBuiltinModule("net").Socket.prototype
-  const { write } = prototype
-  prototype.write = function (this: Socket, ...args: Array<unknown>): boolean {
-    if (isToWatch(this)) onWrite(this, args[0])
-    return Reflect.apply(write, this, args) as boolean
+  const prototype: Record<"write" | "end", (...args: Array<never>) => unknown> =
+    process.getBuiltinModule("net").Socket.prototype
+  for (const name of ["write", "end"] as const) {
+    const send = prototype[name]
+    prototype[name] = function (this: Socket, ...args: Array<unknown>): unknown {
+      if (isToWatch(this) && hasBytes(args[0])) onWrite(this, args[0])
+      return Reflect.apply(send, this, args)
+    }
   }
 }

@@ -19,6 +19,8 @@ export type Kind =
   | "transient"
   /** The same, on a connection that had been open. It may have died long before, idle in a pool. */
   | "lost"
+  /** A healthy model gave an answer that cannot be used. Another attempt may give one that can. */
+  | "unusable"
   /** A healthy dependency said no. */
   | "answer"
   /** The host's name does not exist, so nothing was sent. */
@@ -128,6 +130,7 @@ export const rowsBeforeStatus: ReadonlyArray<Row> = [
   {
     read: (link) => (has(link, "isRetryable") ? (at(link, "reason", "_tag") ?? at(link, "_tag")) : undefined),
     conflict: ["SerializationError", "DeadlockError"],
+    unusable: [/^(InvalidOutput|StructuredOutput|ToolNotFound|ToolParameterValidation)Error$/],
     answer: ["UniqueViolation", "ConstraintError", "ContentPolicyError", "InvalidRequestError"],
     spent: ["QuotaExhaustedError"]
   },
