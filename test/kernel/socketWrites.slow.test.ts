@@ -123,7 +123,8 @@ describe.skipIf(!hasPostgres()).each(Object.entries(entries))("PostgreSQL, from 
     await expect(run(() => post().then(() => transaction(conflict)))).rejects.toThrow()
     await expect(run(() => write(1).then(() => conflict(pool)))).rejects.toThrow()
     await expect(run(() => write(2).then(unseenConflict))).rejects.toThrow()
-    expect([posts, await orders()]).toEqual([1, [1, 2]])
+    await expect(run(() => insert(3).then(unseenConflict))).rejects.toThrow()
+    expect([posts, await orders()]).toEqual([1, [1, 2, 3]])
   })
 
   it("gives a conflict to the caller whose transaction it has aborted", async () => {

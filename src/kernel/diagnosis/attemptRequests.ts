@@ -50,6 +50,8 @@ interface Requests {
 }
 
 const byAttempt = /* @__PURE__ */ new WeakMap<Call, Requests>()
+/** By session: who sent its last SQL write outside a transaction. */
+const lastWriters = /* @__PURE__ */ new WeakMap<object, Requests | undefined>()
 
 /** The number of the last write that may have been made outside its attempt's context. */
 const latestUnowned = (): number => Math.max(numbers.answered, numbers.sent)
@@ -118,6 +120,13 @@ export const noteSent = (attempt: Call, connection: unknown, steps: ReadonlyArra
     }
     if (coversWrites(call)) return
   }
+}
+
+/** A driver that multiplexes may send an attempt's next statement in another context, on the same connection. */
+export const noteStatement = (session: object, attempt: Call | undefined): void => {
+  const before = lastWriters.get(session)
+  if (before !== undefined) before.hasGoneOn = true
+  lastWriters.set(session, attempt && requestsOf(attempt))
 }
 
 /** Like `hasWritten`, but leaves out what cannot be told from a read. */

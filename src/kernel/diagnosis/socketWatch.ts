@@ -4,7 +4,7 @@
  */
 import { ambient, within } from "../ambient.js"
 import { type CallContext, NO_CONTEXT } from "../context.js"
-import { noteSent, numbers } from "./attemptRequests.js"
+import { noteSent, noteStatement, numbers } from "./attemptRequests.js"
 import { SqlSession } from "./sqlSession.js"
 
 /** What is read of a socket of `node:net`. */
@@ -50,7 +50,10 @@ const onWrite = (socket: Socket, chunk: unknown): void => {
   if (!socket.connecting) note()
   else if (socket.writableLength === 0) socket.once("connect", note)
   if (!session.isSql || steps.includes("write") || steps.includes("commit")) numbers.sent = ++numbers.last
-  if (steps.includes("write")) numbers.statement = numbers.last
+  if (steps.includes("write")) {
+    numbers.statement = numbers.last
+    noteStatement(session, context.call)
+  }
   if (!session.isSql) return
   if (!sqlSockets.has(socket)) socket.once("close", () => sqlSockets.delete(socket))
   sqlSockets.set(socket, socket.bytesRead)
