@@ -4,7 +4,7 @@
  */
 import { isBatching, ownRequests } from "../compat/batching.js"
 import type { FailureRules } from "./call.js"
-import { countWrites } from "./diagnosis/requestWatch.js"
+import { countWrites } from "./diagnosis/attemptProof.js"
 import { afterActing } from "./lateRefusal.js"
 import { refuseInPause } from "./pause.js"
 import { notePushback, retryAfterMillis } from "./pushback.js"

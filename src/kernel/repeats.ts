@@ -9,8 +9,8 @@
 import type * as Exit from "effect/Exit"
 import type { Call, SharedState } from "./call.js"
 import { isUnstartedInside } from "./classify.js"
-import { hasSentKnownWrite, hasWritten, markUndone } from "./diagnosis/attemptRequests.js"
-import { provesAttemptNotDone } from "./diagnosis/requestWatch.js"
+import { hasSentKnownWrite, hasWritten, provesAttemptNotDone } from "./diagnosis/attemptProof.js"
+import { undone } from "./diagnosis/attemptRequests.js"
 import { isWholeRefusal } from "./lateRefusal.js"
 import { asksForRetry, errorOf } from "./verdict.js"
 
@@ -69,7 +69,7 @@ export const markEnd = (view: Call, exit: Exit.Exit<unknown, unknown>, marked: M
     (isUnstartedInside(view, exit) && !hasWritten(view))
   if (isUndone && repeatable === undefined) {
     countUnsafe(view, -1)
-    markUndone(view)
+    undone.add(view)
   }
   // Work often reads a cache or a database first, and its refusal must still be answered as one.
   if (isUndone || (isWholeRefusal(error) && !hasSentKnownWrite(view))) countActing(view, -1)

@@ -7,17 +7,16 @@
  * are also numbered as they begin. If one may have acted, and a request that begins afterwards is declined by the same
  * origin, then an attempt that spans both has no proof. The two may be other calls', which is the safe side.
  */
-import * as Cause from "effect/Cause"
 import type { GetHeader } from "../../lib/headers.js"
 import { RecentMap } from "../../lib/recentMap.js"
 import { wasDeclined } from "../../lib/status.js"
 import { ambient, linkFibers } from "../ambient.js"
 import type { Call } from "../call.js"
-import { beginRequest, type EndRequest, hasRequested, hasWritten, mayHaveQueued, numbers } from "./attemptRequests.js"
+import { beginRequest, type EndRequest, numbers, requestsBy } from "./attemptRequests.js"
 import { causeChain } from "./chain.js"
-import { diagnose, provesNotDone } from "./diagnose.js"
+import { provesNotDone } from "./diagnose.js"
 import { type Http2Stream, watchHttp2 } from "./http2Watch.js"
-import { httpSockets, isSqlBusy, noteSpawned, watchSockets } from "./socketWatch.js"
+import { httpSockets, noteSpawned, watchSockets } from "./socketWatch.js"
 
 interface Request {
   readonly method: string
@@ -100,7 +99,9 @@ const begin = (request: Request): Begun => {
   const isRead = READ.test(request.method)
   const attempt = ambient().call
   const [write, isUpload] = isRead ? [after, false] : [++numbers.last, isStreamed(request)]
-  const mayHaveWaited = !isRead && request.origin !== undefined && (attempt === undefined || hasRequested(attempt))
+  // An attempt that has made no request has opened no connection, so its first request is its own.
+  const isOwn = attempt !== undefined && requestsBy(attempt) === undefined
+  const mayHaveWaited = !isRead && request.origin !== undefined && !isOwn
   const waited = mayHaveWaited ? lastEnd : 0
   const state = {
     origin,
@@ -172,7 +173,8 @@ const onHttp2Request = (stream: Http2Stream): void => {
 }
 
 /** Only Node shows requests, from 20.16. */
-const canWatch = (): boolean => Boolean(globalThis.process?.versions?.undici && process.getBuiltinModule)
+export const canWatch = (): boolean =>
+  Boolean(globalThis.process?.versions?.undici) && typeof process.getBuiltinModule === "function"
 
 /** Subscribes once, for the life of the process. */
 export const watchLaterRequests = (): void => {
@@ -208,18 +210,9 @@ export const followWritesOf = (call: Call): void => {
   linkFibers()
 }
 
-/** To be read as an attempt begins, and given to `provesAttemptNotDone` as it ends. */
-export const countWrites = (): number => numbers.last
+/** Whether a request was declined after a write, numbered above `since`, that may have acted. */
+export const followedWrite = (since: number): boolean => lastFollowedWrite > since
 
-/** Whether a failed attempt did nothing. An error speaks of one step, so that is unknown where the others cannot be seen. */
-export const provesAttemptNotDone = (attempt: Call, cause: Cause.Cause<unknown>, writesBefore: number): boolean => {
-  const diagnosis = diagnose(cause)
-  // A branch of the work that was interrupted when another failed may have acted.
-  if (diagnosis?.isProof !== true || !canWatch() || Cause.isInterrupted(cause)) return false
-  if (hasWritten(attempt, diagnosis) || mayHaveQueued(attempt, writesBefore, diagnosis.isConflict)) return false
-  // A pool may have queued a statement of the attempt beside its HTTP request, and have sent it since or not yet.
-  if (hasRequested(attempt) && (numbers.statement > writesBefore || isSqlBusy())) return false
-  if (provesNotDone(cause)) return diagnosis.isConflict === true || lastFollowedWrite <= writesBefore
-  // The client says that it sent earlier requests. If they were watched, it is known whether any may have acted.
-  return lastWrite <= writesBefore && causeChain(cause).some((link) => watchedErrors.has(link))
-}
+/** Whether the requests behind an error were watched, and no write above `since` has failed in a way that may have acted. */
+export const wereAllDeclined = (error: unknown, since: number): boolean =>
+  lastWrite <= since && causeChain(error).some((link) => watchedErrors.has(link))

@@ -4,7 +4,8 @@
  */
 import { ambient, within } from "../ambient.js"
 import { type CallContext, NO_CONTEXT } from "../context.js"
-import { noteSent, noteStatement, numbers } from "./attemptRequests.js"
+import { noteSent, noteStatement } from "./attemptConnection.js"
+import { numbers } from "./attemptRequests.js"
 import { SqlSession } from "./sqlSession.js"
 
 /** What is read of a socket of `node:net`. */
