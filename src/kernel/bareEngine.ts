@@ -64,11 +64,11 @@ export class BareEngine {
     return uninterruptibleMask((restore) => {
       const { policyState } = this
       if (!this.#isReporting) this.startReporting()
-      checkKey(policyState.name, facts.key)
-      if (facts.repeatable !== undefined && typeof facts.repeatable !== "boolean") {
-        checkOf(policyState.name).refuse("repeatable", facts.repeatable, "true or false")
+      const { key, repeatable, transport } = facts
+      checkKey(policyState.name, key)
+      if (repeatable !== undefined && typeof repeatable !== "boolean") {
+        checkOf(policyState.name).refuse("repeatable", repeatable, "true or false")
       }
-      const { transport } = facts
       const rules = this.#failureRules ?? transport?.failureRules
       const state = new CallState(policyState, work, runningFiber()!, transport?.onQuota, rules)
       const call = CallView.open(state, facts, restore)
@@ -110,6 +110,7 @@ const ranOutOfTime = (call: Call, exit: Exit.Exit<unknown, unknown>): boolean =>
 
 const finish = <A, E>(call: Call, exit: Exit.Exit<A, E>): Effect.Effect<A, E> => {
   const { state } = call
+  const outer = state.outside.call
   const latencyMillis = call.now() - state.startedAt
   state.sharedNow = undefined
   state.time.host?.unwatch()
@@ -123,9 +124,9 @@ const finish = <A, E>(call: Call, exit: Exit.Exit<A, E>): Effect.Effect<A, E> =>
     reportEnd(call, isServed ? "success" : verdict, latencyMillis)
   })
   const error = hasStarted ? undefined : errorOf(exit)
-  if (error !== undefined && state.outside.call !== undefined) state.outside.call.state.unstarted = { error }
+  if (error !== undefined && outer !== undefined) outer.state.unstarted = { error }
   const result = (state.actingStarts > 0 && exit._tag === "Failure" && state.failureRules?.afterActing(exit)) || exit
   // A call of another version of this package may have no `facts`.
-  if (result._tag === "Failure") state.outside.call?.facts?.transport?.onNestedFailure?.(result.cause)
+  if (result._tag === "Failure") outer?.facts?.transport?.onNestedFailure?.(result.cause)
   return state.openResults === undefined ? result : Effect.zipRight(state.discardAllBut(payloadOf(exit)), result)
 }
