@@ -34,8 +34,9 @@ const isWell = (exit: Exit.Exit<unknown, unknown>): boolean =>
   diagnose(errorOf(exit))?.isWell === true || causeChain(payloadOf(exit)).some((link) => statusOf(link) === CONFLICT)
 
 /**
- * The verdict for state that all keys share. A keyed call's 429 speaks of that key's quota, a conflict of the
- * records that it touches, and a model's unusable output of its prompt. None says anything of the dependency, though the call may be retried.
+ * The verdict for state that all keys share. A keyed call's 429 speaks of that key's quota, a conflict of the records
+ * that it touches, and a model's unusable output of its prompt. None says anything of the dependency, though the call
+ * may be retried.
  */
 export const verdictForAllKeys = (call: Call, exit: Exit.Exit<unknown, unknown>, verdict: Verdict): Verdict => {
   if (verdict !== "transient") return verdict

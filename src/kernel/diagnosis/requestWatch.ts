@@ -15,7 +15,7 @@ import type { Call } from "../call.js"
 import { beginRequest, type EndRequest, numbers, requestsBy } from "./attemptRequests.js"
 import { causeChain } from "./chain.js"
 import { provesNotDone } from "./diagnose.js"
-import { type Http2Stream, watchHttp2 } from "./http2Watch.js"
+import type { Http2Stream } from "./http2Watch.js"
 import { httpSockets, noteSpawned, watchSockets } from "./socketWatch.js"
 
 interface Request {
@@ -69,7 +69,6 @@ const MAX_ORIGINS = 1000
 const READ = /^(GET|HEAD|OPTIONS)$/
 
 let isWatching = false
-let isWrapped = false
 let isLinked = false
 let lastEnd = 0
 /** The number of the last write that failed or was redirected, and may have acted. */
@@ -200,11 +199,7 @@ export const watchLaterRequests = (): void => {
 export const followWritesOf = (call: Call): void => {
   if (isLinked || !isWatching || call.repeatable !== undefined || call.state.time.host === undefined) return
   const { transport } = call.facts
-  if (!isWrapped && transport?.didNotAct === undefined) {
-    isWrapped = true
-    watchSockets()
-    watchHttp2(onHttp2Request)
-  }
+  if (transport?.didNotAct === undefined) watchSockets(onHttp2Request)
   if (transport !== undefined) return
   isLinked = true
   linkFibers()

@@ -6,6 +6,7 @@ import { ambient, within } from "../ambient.js"
 import { type CallContext, NO_CONTEXT } from "../context.js"
 import { noteSent, noteStatement } from "./attemptConnection.js"
 import { numbers } from "./attemptRequests.js"
+import { type Http2Stream, watchHttp2 } from "./http2Watch.js"
 import { SqlSession } from "./sqlSession.js"
 
 /** What is read of a socket of `node:net`. */
@@ -36,7 +37,10 @@ const hasBytes = (chunk: unknown): boolean =>
 
 const opensTunnel = (chunk: unknown): boolean => typeof chunk === "string" && /^CONNECT \S+ HTTP\//.test(chunk)
 
-/** Whether a connection awaits a reply to SQL, or is in a transaction. Only then can a driver be keeping a statement queued. */
+/**
+ * Whether a connection awaits a reply to SQL, or is in a transaction, so that a driver may be keeping a statement queued.
+ * A pool that is still connecting, or whose clients are held idle, does not show.
+ */
 export const isSqlBusy = (): boolean =>
   [...sqlSockets].some(([socket, read]) => socket.bytesRead === read || sessions.get(socket)?.isInTransaction)
 
@@ -50,6 +54,7 @@ const onWrite = (socket: Socket, chunk: unknown): void => {
   const note = () => context.call && noteSent(context.call, socket.localPort ?? socket, steps)
   if (!socket.connecting) note()
   else if (socket.writableLength === 0) socket.once("connect", note)
+  // It is numbered only now, or the attempt would take its own write for one that was made elsewhere.
   if (!session.isSql || steps.includes("write") || steps.includes("commit")) numbers.sent = ++numbers.last
   if (steps.includes("write")) {
     numbers.statement = numbers.last
@@ -69,9 +74,11 @@ export const noteSpawned = (child: object): void => {
 /** Sends the library's own commands, which are no writes of the work that a shared stage is nested in. */
 export const unwatched = <A>(send: () => A): A => (isWatching ? within(OWN_TRAFFIC, send) : send())
 
-/** Lasts for the life of the process. */
-export const watchSockets = (): void => {
+/** Begins once, for the life of the process. The sockets of `node:http2` show no writes, so its requests are passed on. */
+export const watchSockets = (onHttp2Request: (stream: Http2Stream) => void): void => {
+  if (isWatching) return
   isWatching = true
+  watchHttp2(onHttp2Request)
   const prototype: Record<"write" | "end", (...args: Array<never>) => unknown> =
     process.getBuiltinModule("net").Socket.prototype
   for (const name of ["write", "end"] as const) {
