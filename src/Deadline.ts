@@ -3,10 +3,10 @@
  * that flows into nested calls, forked fibers and outgoing requests. `Timeout` sets it; this module reads and shapes it.
  */
 import * as Duration from "effect/Duration"
-import type * as Effect from "effect/Effect"
+import * as Effect from "effect/Effect"
 import { dual } from "effect/Function"
 import * as Option from "effect/Option"
-import { calledBy, changeContext, detach, readContext } from "./kernel/context.js"
+import { calledBy, changeContext, detach, readContext, type RemoteCaller } from "./kernel/context.js"
 import { inForce, millisLeft } from "./kernel/deadline.js"
 import { checkOf } from "./kernel/options.js"
 
@@ -26,9 +26,14 @@ export const set: {
   (duration: Duration.DurationInput): <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
   <A, E, R>(effect: Effect.Effect<A, E, R>, duration: Duration.DurationInput): Effect.Effect<A, E, R>
 } = dual(2, <A, E, R>(effect: Effect.Effect<A, E, R>, duration: Duration.DurationInput) =>
-  changeContext(effect, (context, now) => {
+  Effect.suspend(() => {
     const timeoutMillis = checkOf("Deadline.set").millis("duration", duration, { min: 0, infinite: true })
-    return calledBy({ timeoutMillis }, context, now)
+    const owner: RemoteCaller = { timeoutMillis }
+    const end = Effect.sync(() => (owner.hasEnded = true))
+    return Effect.ensuring(
+      changeContext(effect, (context, now) => calledBy(owner, context, now)),
+      end
+    )
   })
 )
 

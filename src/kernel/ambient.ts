@@ -7,16 +7,13 @@ import { asyncHooks } from "../compat/asyncHooks.js"
 import { type AnyFiber, exitOf, processWide, runningFiber } from "../compat/fiber.js"
 import type { CallContext, ChargedCall } from "./call.js"
 import { contextOf, currentContext, NO_CONTEXT } from "./context.js"
-import { inForce } from "./deadline.js"
+import { inForce, isLongPast } from "./deadline.js"
 import { liveTime } from "./time.js"
 
 const storage = /* @__PURE__ */ processWide(
   "effect-resilience/Ambient/v1",
   () => asyncHooks && new asyncHooks.AsyncLocalStorage<CallContext>()
 )
-
-/** The least time for which a deadline that has passed still stops the code that ran on past it. */
-const LEAST_OVERRUN_MILLIS = 1000
 
 /**
  * What is worth keeping of a context's call, if it or one around it has a charge to settle. An idle socket's timer keeps
@@ -40,17 +37,12 @@ interface Attempt extends CallContext {
 /** By shape, as it may come from another copy of this package. */
 export const isAttempt = (context: CallContext): context is Attempt => "signal" in context
 
-/**
- * An async context outlives the work that it was made for, in the timers and sockets that the work leaves behind.
- * Nothing tells those from work that ignored its signal and runs on, which should start nothing more. So a deadline
- * that cut its work binds for as long again as it lasted, and then no longer.
- */
+/** An async context outlives the work that it was made for, in the timers and sockets that the work leaves behind. */
 const unlessLeftOver = (context: CallContext): CallContext => {
   const deadline = inForce(context.deadline)
   if (deadline === undefined || (isAttempt(context) && !context.isAborted)) return context
   const { call, observer, priority } = context
-  const overrunMillis = (call?.state.time ?? liveTime()).now() - deadline.at
-  if (overrunMillis > Math.max(LEAST_OVERRUN_MILLIS, deadline.durationMillis)) {
+  if (isLongPast(deadline, (call?.state.time ?? liveTime()).now())) {
     return { ...NO_CONTEXT, priority, observer, endedCall: chargedCallOf(context) }
   }
   // An attempt of promise code is detached when it ends. One of Effect code shows its end in its fiber.

@@ -113,6 +113,7 @@ const finish = <A, E>(call: Call, exit: Exit.Exit<A, E>): Effect.Effect<A, E> =>
   const outer = state.outside.call
   const latencyMillis = call.now() - state.startedAt
   state.sharedNow = undefined
+  state.hasEnded = true
   state.time.host?.unwatch()
   const hasStarted = call.workStartedAt !== undefined
   // A call that a stage answered, as from a cache, has the verdict `ignore`, but is reported as a success.

@@ -289,8 +289,6 @@ export interface SharedState extends DeadlineOwner {
   workStarted(now: number): void
   workEnded(now: number): void
   spent(now: number): Spent
-  /** Notes that retrying this result again further out would only add load. */
-  giveUp(): void
   /** This call and every call that encloses it, or whose request it resolves in a batch. */
   outwards(): ReadonlyArray<SharedState>
   openResultOf(payload: unknown): OpenResult | undefined

@@ -40,6 +40,7 @@ export class CallState implements SharedState {
   gaveUp = false
   notBefore = -Infinity
   isAnswered = false
+  hasEnded = false
   metInheritedDeadline = false
   tried: Set<unknown> | undefined
   lastSend: SharedState["lastSend"]
@@ -83,10 +84,6 @@ export class CallState implements SharedState {
     const workMillis = this.#workMillis + (this.#running > 0 ? now - this.#runningSince : 0)
     const waitingMillis = Math.max(0, now - this.startedAt - workMillis - backoffMillis)
     return { attempts: this.#attempts, workMillis, backoffMillis, waitingMillis }
-  }
-
-  giveUp(): void {
-    for (const each of this.outwards()) each.gaveUp = true
   }
 
   outwards(): ReadonlyArray<SharedState> {

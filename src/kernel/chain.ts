@@ -9,6 +9,7 @@ import type { Effects } from "./explain.js"
 import type { Problem } from "./health.js"
 import type { Forced } from "./policyState.js"
 import type { Reporter } from "./reporter.js"
+import { knownFacts } from "./unknownFacts.js"
 import { changed, insideWait } from "./views.js"
 
 export { withExit }
@@ -122,21 +123,13 @@ export const switching = (members: () => Stages): StageDefinition<unknown> => {
   return { name: "group", cooperative: true, eager: true, members, run: run as StageDefinition<unknown>["run"] }
 }
 
-export const mergeFacts = (base: CallOptions, over: CallOptions): CallOptions => ({
-  key: over.key ?? base.key,
-  cost: over.cost ?? base.cost,
-  costs:
-    over.costs === undefined || base.costs === undefined
-      ? (over.costs ?? base.costs)
-      : { ...base.costs, ...over.costs },
-  permits: over.permits ?? base.permits,
-  repeatable: over.repeatable ?? base.repeatable,
-  cacheKey: over.cacheKey ?? base.cacheKey,
-  onStale: over.onStale ?? base.onStale,
-  classify: over.classify ?? base.classify,
-  idleTimeout: over.idleTimeout ?? base.idleTimeout,
-  transport: over.transport ?? base.transport
-})
+export const mergeFacts = (base: CallOptions, over: CallOptions): CallOptions => {
+  const merged: Record<string, unknown> = { transport: over.transport ?? base.transport }
+  let name: keyof typeof knownFacts
+  for (name in knownFacts) merged[name] = over[name] ?? base[name]
+  if (base.costs && over.costs) merged.costs = { ...base.costs, ...over.costs }
+  return merged
+}
 
 /**
  * Stages that were given facts by `with` before they became part of a larger policy. The keys, costs and permits hold

@@ -8,7 +8,7 @@ import { type AnyFiber, dropperOf, FiberLocal, processWide, reset } from "../com
 import { isBoundTo } from "../compat/forks.js"
 import { uninterruptibleMask } from "../compat/regions.js"
 import type { Call, CallContext, Observer } from "./call.js"
-import { type Deadline, type DeadlineOwner, DeadlineRecord, inForce, millisLeft } from "./deadline.js"
+import { type Deadline, type DeadlineOwner, DeadlineRecord, inForce, isLongPast, millisLeft } from "./deadline.js"
 import type { Level } from "./priority.js"
 import { timeOf } from "./time.js"
 
@@ -43,7 +43,13 @@ export const currentContext: FiberLocal<CallContext> = new FiberLocal("effect-re
 
 const dropWhenEnded = /* @__PURE__ */ dropperOf(currentContext)
 
-export const contextOf = (fiber: AnyFiber): CallContext => currentContext.get(fiber)
+/** A daemon, or a resource that was built during a call, keeps that call's context. It must not time out for ever. */
+export const contextOf = (fiber: AnyFiber): CallContext => {
+  const context = currentContext.get(fiber)
+  const { deadline } = context
+  const isOver = deadline?.owner.hasEnded === true && isLongPast(deadline, timeOf(fiber).now())
+  return isOver ? { ...context, deadline: undefined } : context
+}
 
 export const readContext = <A>(f: (context: CallContext, now: number) => A): Effect.Effect<A> =>
   Effect.withFiberRuntime<A>((fiber) => Effect.succeed(f(contextOf(fiber), timeOf(fiber).now())))

@@ -6,6 +6,8 @@
 export interface DeadlineOwner {
   /** Set once the answer has begun to stream. The owner's deadlines no longer apply then. */
   isAnswered?: boolean
+  /** Whatever still has its deadlines then is work that it left behind. */
+  hasEnded?: boolean
 }
 
 export interface Deadline {
@@ -33,6 +35,16 @@ export class DeadlineRecord implements Deadline {
 
 export const inForce = (deadline: Deadline | undefined): Deadline | undefined =>
   deadline?.owner.isAnswered === true ? undefined : deadline
+
+/** The least time for which a deadline that has passed still stops the work that ran on past it. */
+const LEAST_OVERRUN_MILLIS = 1000
+
+/**
+ * Work that runs on past its deadline should start nothing more, but it cannot be told from a timer, a pool or a daemon
+ * that the call started for good. So the deadline binds them for as long again as it lasted, and then no longer.
+ */
+export const isLongPast = ({ at, durationMillis }: Deadline, now: number): boolean =>
+  now - at > Math.max(LEAST_OVERRUN_MILLIS, durationMillis)
 
 /** In whole nanoseconds, so that an error of rounding cannot make a wait fit that ends exactly at the deadline. */
 export const millisLeft = (given: Deadline | undefined, now: number): number => {

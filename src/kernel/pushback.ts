@@ -11,10 +11,15 @@ type AnyExit = Exit.Exit<unknown, unknown>
 export const waitAskedBy = ({ facts, state }: Call, exit: AnyExit): number =>
   facts.transport?.retryAfterMillis?.(exit) ?? retryAfterOfError(errorOf(exit), state.time.wallMillis())
 
+/** Notes that retrying this result again further out would only add load. */
+export const giveUp = (call: Call): void => {
+  for (const each of call.state.outwards()) each.gaveUp = true
+}
+
 /** Notes the wait that a result asks for in every enclosing call, so that it holds even if the error is replaced. */
 export const notePushback = (view: Call, exit: AnyExit, verdict: Verdict): void => {
   const waitMillis = waitAskedBy(view, exit)
-  if (waitMillis === Infinity && (verdict !== "ignore" || view.facts.transport !== undefined)) view.state.giveUp()
+  if (waitMillis === Infinity && (verdict !== "ignore" || view.facts.transport !== undefined)) giveUp(view)
   if (waitMillis === 0 || verdict === "ignore") return
   const notBefore = view.now() + waitMillis
   for (const each of view.state.outwards()) each.notBefore = Math.max(each.notBefore, notBefore)

@@ -145,6 +145,7 @@ export class ServerCall implements TransportHooks, Request {
   end(exit: AnyExit): void {
     if (!this.#isOpen) return
     this.#isOpen = false
+    if (this.caller !== undefined) this.caller.hasEnded = true
     const remove = () => this.requests!.remove(this)
     if (this.view?.handOver(exit, remove) !== true) remove()
   }

@@ -2,7 +2,8 @@
  * What only Effect 4 has, written without the adapters.
  */
 import { expect, it } from "@effect/vitest"
-import { Context, Duration, Effect, Fiber, Metric, Option, References } from "effect"
+import { Context, Duration, Effect, Fiber, Metric, Option, RcMap, References } from "effect"
+import { TestClock } from "effect/testing"
 import { Breaker, Deadline, Hedge, Policy, Timeout } from "effect-resilience"
 
 it.effect("a provided MetricRegistry gets a policy's series, as the default one does", () =>
@@ -26,6 +27,16 @@ it.effect("a context that is captured after Deadline.clear does not hide a later
     const captured = yield* Effect.context()
     const left = yield* (yield* Timeout.make(1000))(Effect.provide(Deadline.remaining, captured))
     expect(Option.isSome(left)).toBe(true)
+  })
+)
+
+it.effect("a resource that RcMap builds inside a call does not keep that call's deadline for good", () =>
+  Effect.gen(function* () {
+    const lookup = () => Effect.map(Effect.context(), (context) => Effect.provide(Deadline.remaining, context))
+    const clients = yield* RcMap.make({ lookup, idleTimeToLive: "1 hour" })
+    const client = yield* (yield* Timeout.make(1000))(Effect.scoped(RcMap.get(clients, "tenant")))
+    yield* TestClock.adjust(2001)
+    expect(yield* client).toEqual(Option.none())
   })
 )
 

@@ -10,6 +10,7 @@ import type { StageDefinition } from "../../kernel/chain.js"
 import { isRetryable } from "../../kernel/classify.js"
 import type { StopReason } from "../../kernel/events.js"
 import { gauges } from "../../kernel/metrics.js"
+import { giveUp } from "../../kernel/pushback.js"
 import { isSafeToRetry } from "../../kernel/repeats.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { type Plan, retrying, type Strategy } from "../retry/loop.js"
@@ -50,7 +51,7 @@ export const retries = (
         if (isSlow && !traffic.budget.failedSlowly(timing.attempt === 2, now)) return Effect.succeed("budget")
         if (leastMillis + traffic.latency.meanMillis / 2 >= remainingMillis) return stop("deadline")
         const isRefused = dependency.deny(now + remainingMillis, call.mayWait, now) !== undefined
-        if (isRefused) call.state.giveUp()
+        if (isRefused) giveUp(call)
         if (timing.isSpent || call.state.gaveUp) return stop("exhausted")
         shown = traffic.budget
         const isPaid = shown.withdraw(now)

@@ -9,6 +9,7 @@ import * as Predicate from "effect/Predicate"
 import type { Call } from "../../kernel/call.js"
 import { withExit } from "../../kernel/chain.js"
 import type { StopReason } from "../../kernel/events.js"
+import { giveUp } from "../../kernel/pushback.js"
 import type { Reporter } from "../../kernel/reporter.js"
 import { errorOf, isInterruption } from "../../kernel/verdict.js"
 import type { RetryStep } from "./beforeRetry.js"
@@ -79,7 +80,7 @@ export const retrying = (
       }
       const stop = (reason: StopReason) => {
         reporter.emit(call, { _tag: "RetryStopped", reason })
-        if (attempt > 1 || !isLeftToCaller(view, exit, reason)) call.state.giveUp()
+        if (attempt > 1 || !isLeftToCaller(view, exit, reason)) giveUp(call)
         return exit
       }
       const plan = planned ?? strategy.plan(call)

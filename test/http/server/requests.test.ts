@@ -13,7 +13,7 @@ import {
   HttpServerResponse
 } from "@effect/platform"
 import { describe, expect, it } from "@effect/vitest"
-import { Duration, Effect, Layer, Option, Schedule, Schema, Stream } from "effect"
+import { Duration, Effect, Fiber, Layer, Option, Schedule, Schema, Stream } from "effect"
 import {
   Backoff,
   Breaker,
@@ -97,6 +97,19 @@ describe("deadline headers", () => {
         headers: { "retry-after": "0" }
       })
       yield* untilLoad(policy, 1, 0)
+    })
+  )
+
+  it.scopedLive("one does not bind a daemon that the handler started for good", () =>
+    Effect.gen(function* () {
+      let daemon
+      const later = Effect.forkDaemon(Effect.delay(Deadline.remaining, 1600))
+      const { port } = yield* start(
+        [hourly(1)],
+        Effect.map(later, (fiber) => ((daemon = fiber), ok))
+      )
+      expect(yield* statuses(port, { "x-request-timeout-ms": "500" })).toEqual([200])
+      expect(yield* Fiber.join(daemon)).toEqual(Option.none())
     })
   )
 

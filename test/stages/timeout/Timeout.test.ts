@@ -171,4 +171,35 @@ describe("Deadline", () => {
       expect((yield* timed(Fiber.join(background), 1000)).value).toBe(4000)
     })
   )
+
+  it.effect.each([
+    ["a call that succeeds", (timeout, start) => timeout(start)],
+    ["a call that fails", (timeout, start) => timeout(Effect.andThen(start, Effect.fail("no")))],
+    ["a call that is cut", (timeout, start) => timeout(Effect.andThen(start, Effect.never))],
+    ["Deadline.set", (_, start) => Deadline.set(start, 2000)]
+  ])("does not bind a daemon for good, if it was started in %s", ([, request]) =>
+    Effect.gen(function* () {
+      const [timeout, job] = yield* Effect.all([Timeout.make(2000), Timeout.make(5000)])
+      const failedAt = []
+      const polling = Effect.gen(function* () {
+        for (let at = 750; at <= 7500; at += 750) {
+          yield* Effect.sleep(750)
+          if (Exit.isFailure(yield* Effect.exit(job(Effect.void)))) failedAt.push(at)
+        }
+        return yield* job(remainingMillis)
+      })
+      let daemon
+      const start = Effect.map(Effect.forkDaemon(Effect.interruptible(polling)), (fiber) => (daemon = fiber))
+      const whole = Effect.andThen(Effect.exit(request(timeout, start)), () => Fiber.join(daemon))
+      expect((yield* timed(whole, 7500)).value).toBe(5000)
+      expect(failedAt).toEqual([2250, 3000, 3750])
+    })
+  )
+
+  it.effect("binds the effect that it was set for, however long that runs on", () =>
+    Effect.gen(function* () {
+      const late = Deadline.set(Effect.delay((yield* Timeout.make(5000))(Effect.void), 60_000), 100)
+      expect((yield* timed(late, 60_000)).error).toMatchObject({ _tag: "TimedOut", limit: "inherited" })
+    })
+  )
 })
