@@ -1,5 +1,5 @@
 import { Config, Data, Effect, Exit } from "effect"
-import { Backoff, Breaker, ConcurrencyLimit, Policy, Priority, RateLimit, Retry, Timeout } from "effect-resilience"
+import { Backoff, Breaker, ConcurrencyLimit, Policy, RateLimit, Retry, Timeout } from "effect-resilience"
 
 // #region errors
 class BankDown extends Data.TaggedError("BankDown") {
@@ -25,13 +25,6 @@ class Payments extends Policy.Service<Payments>()("Payments", [
 const checkout = charge.pipe(Payments.run)
 
 export const main = checkout.pipe(Effect.provide(Payments.Default))
-// #endregion
-
-// #region facts
-export const refund = charge.pipe(
-  Payments.runWith({ key: "merchant-7", cost: 5, repeatable: false }),
-  Priority.withLevel("high")
-)
 // #endregion
 
 export const settled = Effect.flatMap(Payments, (policy) =>

@@ -1,9 +1,9 @@
-// #region basic
 import { Config, Layer } from "effect"
 import { Policy, RateLimit, Store } from "effect-resilience"
 import { RedisStore } from "effect-resilience/redis"
 import type { Redis } from "ioredis"
 
+// #region basic
 export class Search extends Policy.Service<Search>()("Search", [
   RateLimit.shared({ name: "search", algorithm: "sliding-window", limit: 100, per: "1 minute" })
 ]) {}

@@ -9,9 +9,9 @@ export class Search extends Policy.Service<Search>()("Search", [
   Retry.make({ times: 3, backoff: Backoff.exponential({ base: "50 millis", max: "1 second" }) }),
   Timeout.make("1 second")
 ]) {}
+// #endregion
 
 export const results = Effect.tap(Retry.attempt, (n) => Effect.logDebug(`attempt ${n}`)).pipe(
   Effect.andThen(lookUp),
   Search.run
 )
-// #endregion

@@ -1,7 +1,6 @@
 import { Cause, Data, Effect, Exit, SynchronizedRef } from "effect"
 import { Backoff, Policy, Retry, Timeout } from "effect-resilience"
 
-// #region refresh
 export class TokenExpired extends Data.TaggedError("TokenExpired")<{ readonly token: string }> {
   readonly transient = false // the server is well, so no breaker counts it
 }
@@ -28,4 +27,3 @@ export const makeClient = <A, E, E2>(
     ])
     return policy(Effect.flatMap(SynchronizedRef.get(current), send))
   })
-// #endregion
