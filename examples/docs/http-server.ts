@@ -50,14 +50,12 @@ const api = HttpApi.make("shop").add(HttpApiGroup.make("all").add(HttpApiEndpoin
 const Handlers = HttpApiBuilder.group(api, "all", (handlers) => handlers.handle("search", () => search))
 const ApiLive = Layer.provide(HttpApiBuilder.api(api), Handlers)
 
-// #region httpApi
 // It guards every endpoint of the API.
 export const ApiServer = HttpApiBuilder.serve().pipe(
   Layer.provide(HttpApiBuilder.middleware(admit)),
   Layer.provide(ApiLive),
   Layer.provide(Admission.Default)
 )
-// #endregion
 
 const isPasswordRight = Effect.succeed<boolean>(false)
 

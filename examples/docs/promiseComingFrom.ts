@@ -31,7 +31,6 @@ const policy = PromisePolicy.make(
 await policy.execute((attempt) => load(attempt.signal), { signal })
 // #endregion
 
-// #region opossum
 // opossum
 const circuit = new CircuitBreaker(load, { timeout: 2000, errorThresholdPercentage: 50, resetTimeout: 30_000 })
 await circuit.fallback(() => "cached").fire()
@@ -41,13 +40,10 @@ const guarded = PromisePolicy.make(
   Policy.make([Breaker.make({ failureRate: 0.5, openFor: 30_000 }), Timeout.make(2000)])
 )
 await guarded.execute((attempt) => load(attempt.signal)).catch(() => "cached")
-// #endregion
 
-// #region p-retry
 // p-retry
 await pRetry(() => load(), { retries: 3, shouldRetry: ({ error }) => !(error instanceof RangeError) })
 
 // here
 const retrying = PromisePolicy.make(Retry.make({ times: 3, while: (error) => !(error instanceof RangeError) }))
 await retrying.execute(() => load())
-// #endregion

@@ -40,12 +40,10 @@ const api = HttpApi.make("shop").add(HttpApiGroup.make("all").add(HttpApiEndpoin
 const Handlers = HttpApiBuilder.group(api, "all", (handlers) => handlers.handle("search", () => Effect.succeed(search)))
 const ApiLive = Layer.provide(HttpApiBuilder.layer(api), Handlers)
 
-// #region httpApi
 // Without `global`, it would guard only the routes that it is provided to.
 const Guard = Layer.unwrap(Effect.map(admit, (middleware) => HttpRouter.middleware(middleware, { global: true })))
 
 export const ApiServer = HttpRouter.serve(Layer.merge(ApiLive, Guard)).pipe(Layer.provide(Admission.Default))
-// #endregion
 
 const isPasswordRight = Effect.succeed<boolean>(false)
 
