@@ -2,7 +2,6 @@ import { Effect } from "effect"
 import { Policy, Retry, Timeout } from "effect-resilience"
 import { Scenario } from "effect-resilience/testing"
 
-// #region code
 export const outage = Scenario.run({
   duration: "1 minute",
   services: { db: { workers: 8, latency: "20 millis" } },
@@ -11,4 +10,3 @@ export const outage = Scenario.run({
   variants: { retries: { services: { db: Policy.make([Retry.make({ times: 3 }), Timeout.make("300 millis")]) } } },
   expect: [{ metric: "load", max: 1.5 }]
 }).pipe(Effect.flatMap(Scenario.verify))
-// #endregion
