@@ -59,7 +59,7 @@ export interface Options {
   readonly classify?: Classify | undefined
   /**
    * Work that has run this long when its caller leaves counts against the dependency. Above 0, and may be infinite.
-   * Default: ten times a typical recent success, and at least 500 ms.
+   * Default: the longest of 500 ms, ten typical successes and twice the 99.5th percentile.
    */
   readonly hungAfter?: Duration.DurationInput | undefined
   /**

@@ -45,6 +45,11 @@ rows("a database's error", [
   ["MySQL's lock timeout", "transient", error({ code: "ER_LOCK_WAIT_TIMEOUT", sqlState: "HY000" })],
   ["MySQL's NOWAIT", "transient", error({ code: "ER_LOCK_NOWAIT", sqlState: "HY000" })],
   ["Kysely's missing row", "success", new (class NoResultError extends Error {})()],
+  [
+    "nodemailer's refused connection",
+    "transient, proof",
+    error({ code: "ESOCKET", originalCode: "ECONNREFUSED", syscall: "connect" })
+  ],
   ["a busy Redis", "transient, proof", error({ name: "SimpleError" }, "BUSY Redis is busy running a script.")],
   [
     "a replica through ioredis, which may have resent",

@@ -13,6 +13,7 @@ import * as Http from "node:http"
 import * as Net from "node:net"
 import { Worker } from "node:worker_threads"
 import pg from "pg"
+import { createClient } from "redis"
 import { WebSocket } from "undici"
 import { closedUrl, listen, peer } from "../support/peer.js"
 import { hasPostgres, postgres } from "../support/postgres.js"
@@ -180,6 +181,28 @@ describe.each(Object.entries(entries))("other connections, from %s", (_, run) =>
     await redis.ping()
     await expect(run(() => redis.incr("orders").then(post))).rejects.toThrow()
     expect(await redis.get("orders").finally(() => redis.disconnect())).toBe("1")
+  })
+
+  it.skipIf(!hasRedis)("repeats a command that a demoted Redis refused only if none went before it", async () => {
+    const client = await createClient({ url: (await forThisFile(scopedRedis())).url }).connect()
+    const admin = await client.duplicate().connect()
+    const { port } = new URL(await Effect.runPromise(closedUrl))
+    await admin.replicaOf("127.0.0.1", Number(port))
+    let runs = 0
+    await run(async () => runs++ === 0 && client.incr("alone"))
+    await admin.sendCommand(["REPLICAOF", "NO", "ONE"])
+    // These are sent from another context, as when they share a flush with another caller's.
+    const incr = AsyncResource.bind(() => client.incr("orders"))
+    const demote = AsyncResource.bind(() => admin.replicaOf("127.0.0.1", Number(port)))
+    let laterRuns = 0
+    const work = async () => {
+      laterRuns++
+      await incr().then(demote)
+      await client.incr("orders")
+    }
+    await expect(run(work)).rejects.toThrow()
+    expect([runs, laterRuns]).toEqual([2, 1])
+    for (const each of [client, admin]) each.destroy()
   })
 
   it.each([

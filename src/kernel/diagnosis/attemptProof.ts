@@ -52,6 +52,8 @@ export const provesAttemptNotDone = (attempt: Call, cause: Cause.Cause<unknown>,
   // A branch of the work that was interrupted when another failed may have acted.
   if (diagnosis?.isProof !== true || !canWatch() || Cause.isInterrupted(cause)) return false
   if (hasWritten(attempt, diagnosis) || mayHaveQueued(attempt, since, diagnosis.isConflict)) return false
+  // A client sends the commands of all its callers from one context, so any earlier one may be this attempt's.
+  if (diagnosis.isForCommand === true && numbers.sentBefore > since) return false
   // The client may say that it sent earlier requests.
   return provesNotDone(cause) ? diagnosis.isConflict === true || !followedWrite(since) : wereAllDeclined(cause, since)
 }

@@ -10,8 +10,9 @@ export const numbers = {
   answered: 0,
   /** An end that was followed by such a write, which may have waited for its connection. */
   waited: 0,
-  /** Whatever may have acted on another connection. */
+  /** Whatever may have acted on another connection, and the one before that. */
   sent: 0,
+  sentBefore: 0,
   /** An SQL write outside a transaction. */
   statement: 0
 }

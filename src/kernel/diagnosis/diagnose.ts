@@ -21,6 +21,8 @@ export interface Diagnosis {
   readonly isAsked?: boolean
   /** A database said so, on a connection that the attempt has sent on. */
   readonly isReply?: boolean
+  /** That reply is to one command, on a connection that may carry many. */
+  readonly isForCommand?: boolean
   /** The dependency preferred another transaction. */
   readonly isConflict?: boolean
   /** The call may be retried, but the dependency is well. */
@@ -32,6 +34,7 @@ export interface Diagnosis {
 const meanings: Readonly<Record<Kind, Diagnosis>> = {
   unsent: { verdict: "transient", isProof: true },
   declined: { verdict: "transient", isProof: true, isReply: true },
+  refusedCommand: { verdict: "transient", isProof: true, isReply: true, isForCommand: true },
   conflict: { verdict: "transient", isProof: true, isReply: true, isConflict: true, isWell: true },
   unusable: { verdict: "transient", isWell: true },
   transient: { verdict: "transient" },
@@ -87,6 +90,7 @@ const combine = (members: ReadonlyArray<Diagnosis | undefined>): Diagnosis | und
     isProof: all(({ isProof }) => isProof),
     isAsked: all(({ isAsked }) => isAsked),
     isReply: all(({ isReply }) => isReply),
+    isForCommand: known.some(({ isForCommand }) => isForCommand),
     isConflict: all(({ isConflict }) => isConflict),
     isWell: all(({ isWell }) => isWell)
   }

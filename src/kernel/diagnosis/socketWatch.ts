@@ -8,6 +8,7 @@ import { noteSent, noteStatement } from "./attemptConnection.js"
 import { numbers } from "./attemptRequests.js"
 import { type Http2Stream, watchHttp2 } from "./http2Watch.js"
 import { SqlSession } from "./sqlSession.js"
+import { watchStreams } from "./streamWatch.js"
 
 /** What is read of a socket of `node:net`. */
 interface Socket {
@@ -55,7 +56,10 @@ const onWrite = (socket: Socket, chunk: unknown): void => {
   if (!socket.connecting) note()
   else if (socket.writableLength === 0) socket.once("connect", note)
   // It is numbered only now, or the attempt would take its own write for one that was made elsewhere.
-  if (!session.isSql || steps.includes("write") || steps.includes("commit")) numbers.sent = ++numbers.last
+  if (!session.isSql || steps.includes("write") || steps.includes("commit")) {
+    numbers.sentBefore = numbers.sent
+    numbers.sent = ++numbers.last
+  }
   if (steps.includes("write")) {
     numbers.statement = numbers.last
     noteStatement(session, context.call)
@@ -79,6 +83,7 @@ export const watchSockets = (onHttp2Request: (stream: Http2Stream) => void): voi
   if (isWatching) return
   isWatching = true
   watchHttp2(onHttp2Request)
+  watchStreams()
   const prototype: Record<"write" | "end", (...args: Array<never>) => unknown> =
     process.getBuiltinModule("net").Socket.prototype
   for (const name of ["write", "end"] as const) {

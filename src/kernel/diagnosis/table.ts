@@ -11,8 +11,10 @@ import { fetchMessages, isAmong, lostCodes, timeoutTags, unsentCodes } from "./n
 export type Kind =
   /** The request was not sent, or was turned away before anything was done. Another attempt may succeed. */
   | "unsent"
-  /** A database turned the connection or the command away in its reply. */
+  /** A database turned the connection away in its reply. */
   | "declined"
+  /** A database turned one command away, and may have carried out those before it. */
+  | "refusedCommand"
   /** The database rolled the work back in favour of another transaction. */
   | "conflict"
   /** Another attempt may succeed, and this one may have taken effect. */
@@ -199,8 +201,8 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
     answer: [/^2[23]...$/, "45000", "P0001", "P0002"]
   },
   {
-    read: (link) => (at(link, "syscall") === "connect" ? at(link, "code") : undefined),
-    unsent: [/^E(ADDRNOTAVAIL|CONNRESET|TIMEDOUT|(HOST|NET)(DOWN|UNREACH))$/]
+    read: (link) => (at(link, "syscall") === "connect" ? (at(link, "originalCode") ?? at(link, "code")) : undefined),
+    unsent: [/^E(ADDRNOTAVAIL|CONNREFUSED|CONNRESET|TIMEDOUT|(HOST|NET)(DOWN|UNREACH))$/]
   },
   // Sockets and HTTP clients
   {
@@ -280,7 +282,7 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
     read: (link) => (mongoLabelsOf(link) === "TransientTransactionError" ? at(link, "code") : undefined),
     conflict: [112]
   },
-  { read: mongoLabelsOf, declined: [/TransientTransactionError/], transient: [/Retryable(Write)?Error/] },
+  { read: mongoLabelsOf, refusedCommand: [/TransientTransactionError/], transient: [/Retryable(Write)?Error/] },
   { read: classOf, transient: [/^Mongo(Network|NetworkTimeout|PoolCleared)Error$/, "PoolClearedOnNetworkError"] },
   {
     read: fieldOf(/^Mongo/, "code"),
@@ -291,7 +293,7 @@ export const rowsAfterStatus: ReadonlyArray<Row> = [
   { read: fieldOf(/^ReplyError$/, "message"), transient: redisRefusals },
   {
     read: fieldOf(/^(ReplyError|ErrorReply|SimpleError)$/, "message"),
-    declined: redisRefusals,
+    refusedCommand: redisRefusals,
     answer: [/^(WRONGTYPE|BUSYGROUP|BUSYKEY|NOGROUP|NOSCRIPT) /, /^ERR (no such key|value is not)/]
   },
   {
