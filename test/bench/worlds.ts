@@ -2,7 +2,7 @@
  * A seeded search for worlds in which `Auto` is worse than a bare timeout, on simulated time. With `--sockets`, the
  * worlds of those seeds are played over HTTP on loopback instead.
  *
- *   npm run bench -- worlds --count 200
+ *   npm run bench -- worlds --from 1 --count 200
  *   npm run bench -- worlds --two-changes
  *   npm run bench -- worlds --quotas
  *   npm run bench -- worlds --shapes
@@ -22,6 +22,8 @@ import { quotaWorld, randomWorld, shapedWorld, twoChangeWorld } from "../support
 const { values } = parseArgs({
   options: {
     count: { type: "string", default: "1100" },
+    // The rules were tuned on lower seeds, which would flatter them.
+    from: { type: "string", default: "10001" },
     quotas: { type: "boolean" },
     shapes: { type: "boolean" },
     sockets: { type: "string" },
@@ -33,7 +35,7 @@ const worldOf = Object.entries(families).find(([name]) => name in values)?.[1] ?
 
 const search = async (count: number) => {
   const results = []
-  for (let seed = 1; seed <= count; seed++) {
+  for (let seed = Number(values.from); results.length < count; seed++) {
     const world = worldOf(seed)
     results.push({ ...(await compare(seed, world)), retry: (await simulate(world, contenders.retry, seed)).success })
   }
