@@ -149,7 +149,7 @@ export const isInShadow = (spec: PolicySpec, entry: Entry): boolean => {
 }
 
 /** A whole policy in shadow changes nothing of a stage that is enforced. */
-const bearsOn = (spec: PolicySpec, whole: Entry, entry: Entry): boolean =>
+export const bearsOn = (spec: PolicySpec, whole: Entry, entry: Entry): boolean =>
   writtenOf(spec, whole) !== undefined && (!isInShadow(spec, whole) || isInShadow(spec, entry))
 
 /** What a policy writes of a stage's own options. */

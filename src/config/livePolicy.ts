@@ -20,6 +20,7 @@ import { memoryBackend } from "../store/memory.js"
 import { makeStore, type Service } from "../store/service.js"
 import { Forcing } from "./forcing.js"
 import {
+  bearsOn,
   describedStage,
   entriesOf,
   type Format,
@@ -109,9 +110,10 @@ export const makeLivePolicy = (
     const forcing = new Forcing(engine.policyState)
 
     const prepareSlot = (changed: PolicySpec, entry: Entry, store: Service | undefined, changes: Array<() => void>) => {
-      const wholes = format.entries.filter(({ defaultsFor }) => defaultsFor !== undefined)
-      const sources = wholes.some((whole) => writtenOf(changed, whole)) ? [...wholes, ...wholes.flatMap(takenBy)] : []
-      const written = JSON.stringify([entry, ...sources].map((each) => writtenOf(changed, each)))
+      const wholes = format.entries.filter((whole) => whole.defaultsFor !== undefined && bearsOn(changed, whole, entry))
+      const written = JSON.stringify(
+        [entry, ...wholes, ...wholes.flatMap(takenBy)].map((each) => writtenOf(changed, each))
+      )
       const old = slots.get(entry)
       if (old?.written === written && old.store === store) return Effect.succeed(old)
       const keep = keepIn(parts.get(entry)!, store, changes)

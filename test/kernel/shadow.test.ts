@@ -294,4 +294,16 @@ describe("shadow in a file", () => {
       expect((yield* Fiber.join(calls)).map(({ _tag }) => _tag)).toEqual(["Down", "RateLimited"])
     })
   )
+
+  it.scoped("gives a rate limit the defaults of `auto` once a reload enforces that", () =>
+    Effect.gen(function* () {
+      const stages = "timeout: 4s, auto: true, rate_limit: { limit: 1, per: 1s, shadow: false }"
+      const { policies, reload } = yield* live(one(`${stages}, shadow: true`))
+      const policy = yield* policies.policy("a")
+      yield* reload(one(stages))
+      const calls = yield* Effect.fork(Effect.replicateEffect(Effect.exit(policy(Effect.void)), 2))
+      yield* TestClock.adjust(1000)
+      expect((yield* Fiber.join(calls)).map(({ _tag }) => _tag)).toEqual(["Success", "Success"])
+    })
+  )
 })
