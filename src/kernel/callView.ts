@@ -181,7 +181,7 @@ export class CallView implements Call, Changeable {
     const at = now + durationMillis
     if (at !== Infinity && at <= (this.ownDeadline?.at ?? Infinity)) {
       const scope = this.record.outer === undefined ? "overall" : "attempt"
-      view.ownDeadline = new DeadlineRecord(at, durationMillis, scope, this.state)
+      view.ownDeadline = new DeadlineRecord(at, durationMillis, scope, this.state, this.state.outside.deadline)
     }
     if (this.enforcement === "none" || view.deadline !== this.deadline) view.enforcement = "due"
     return view

@@ -46,9 +46,9 @@ const dropWhenEnded = /* @__PURE__ */ dropperOf(currentContext)
 /** A daemon, or a resource that was built during a call, keeps that call's context. It must not time out for ever. */
 export const contextOf = (fiber: AnyFiber): CallContext => {
   const context = currentContext.get(fiber)
-  const { deadline } = context
-  const isOver = deadline?.owner.hasEnded === true && isLongPast(deadline, timeOf(fiber).now())
-  return isOver ? { ...context, deadline: undefined } : context
+  let { deadline } = context
+  while (deadline?.owner.hasEnded === true && isLongPast(deadline, timeOf(fiber).now())) deadline = deadline.outer
+  return deadline === context.deadline ? context : { ...context, deadline }
 }
 
 export const readContext = <A>(f: (context: CallContext, now: number) => A): Effect.Effect<A> =>
@@ -118,7 +118,7 @@ export const calledBy = (caller: RemoteCaller, context: CallContext, now: number
   const durationMillis = caller.timeoutMillis ?? Infinity
   const deadline: Deadline | undefined =
     durationMillis < millisLeft(context.deadline, now)
-      ? new DeadlineRecord(now + durationMillis, durationMillis, "overall", caller)
+      ? new DeadlineRecord(now + durationMillis, durationMillis, "overall", caller, context.deadline)
       : context.deadline
   const priority = caller.priority ?? context.priority
   return new ContextRecord(deadline, priority, context.call, context.mayWait, context.observer)

@@ -18,6 +18,8 @@ export interface Deadline {
   readonly scope: "overall" | "attempt"
   /** A deadline that is derived from another keeps its owner. */
   readonly owner: DeadlineOwner
+  /** The inherited deadline that it shortened. */
+  readonly outer: Deadline | undefined
   /** Set when its timer fires. On a simulated clock, rounding can make that a nanosecond before `at`. */
   expired: boolean
 }
@@ -29,7 +31,8 @@ export class DeadlineRecord implements Deadline {
     readonly at: number,
     readonly durationMillis: number,
     readonly scope: Deadline["scope"],
-    readonly owner: DeadlineOwner
+    readonly owner: DeadlineOwner,
+    readonly outer: Deadline | undefined
   ) {}
 }
 

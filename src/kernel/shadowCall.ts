@@ -170,7 +170,7 @@ export class ShadowCall {
     const { deadline } = real
     if (deadline !== undefined) {
       const owner = deadline.owner === real.state ? state : {}
-      state.reported = new DeadlineRecord(deadline.at, deadline.durationMillis, deadline.scope, owner)
+      state.reported = new DeadlineRecord(deadline.at, deadline.durationMillis, deadline.scope, owner, undefined)
       Object.assign(state, { outside: { ...context, deadline: state.reported } })
     }
     const transport: TransportHooks = {

@@ -196,6 +196,16 @@ describe("Deadline", () => {
     })
   )
 
+  it.effect.each([
+    ["a call's", (fork) => Effect.flatMap(Timeout.make(100), (timeout) => timeout(fork))],
+    ["a set", (fork) => Deadline.set(fork, 100)]
+  ])("of an enclosing call takes over once %s shorter one is long past", ([, start]) =>
+    Effect.gen(function* () {
+      const work = Effect.flatMap(start(Effect.forkDaemon(Effect.delay(remainingMillis, 2000))), Fiber.join)
+      expect((yield* timed((yield* Timeout.make(5000))(work), 2000)).value).toBe(3000)
+    })
+  )
+
   it.effect("binds the effect that it was set for, however long that runs on", () =>
     Effect.gen(function* () {
       const late = Deadline.set(Effect.delay((yield* Timeout.make(5000))(Effect.void), 60_000), 100)
