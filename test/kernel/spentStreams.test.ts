@@ -3,9 +3,12 @@ import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
 import { Auto } from "effect-resilience"
 import { PromisePolicy } from "effect-resilience/promise"
+import { spawn } from "node:child_process"
 import { createReadStream } from "node:fs"
 import { Readable } from "node:stream"
 import { text } from "node:stream/consumers"
+import { promisify } from "node:util"
+import { gzip } from "node:zlib"
 import { peer } from "../support/peer.js"
 
 const auto = () => Auto.make({ timeout: "3 seconds" })
@@ -47,6 +50,8 @@ describe.each(Object.entries(entries))("from %s", (_, run) => {
   it.scopedLive.each([
     ["a file's stream", () => createReadStream(new URL(import.meta.url)), text],
     ["a stream's events", () => Readable.from(["backup"]), byEvents],
+    ["a child's output", () => spawn("echo", ["backup"]).stdout, text],
+    ["a web stream's values", () => new Blob(["backup"]).stream(), (stream) => text(stream.values())],
     ["a web stream", () => new Blob(["backup"]).stream(), text],
     ["a web stream's reader", () => new Blob(["backup"]).stream(), byReader]
   ])("does not upload again what it has read from %s", ([, open, read]) =>
@@ -60,10 +65,12 @@ describe.each(Object.entries(entries))("from %s", (_, run) => {
 
   it.scopedLive.each([
     ["text", (url) => put(url, { method: "PUT", body: "backup" })],
+    ["a stream that it opens", async (url) => put(url, { method: "PUT", body: await text(Readable.from(["backup"])) })],
+    ["what it has compressed", async (url) => put(url, { method: "PUT", body: await promisify(gzip)("backup") })],
     ["a blob", (url) => put(url, { method: "PUT", body: new Blob(["backup"]) })],
     ["a form", (url) => put(url, { method: "PUT", body: formOf(new Blob(["backup"])) })],
     ["a copied request", (url) => put(new Request(url, { method: "PUT", body: "backup" }).clone())]
-  ])("uploads %s again, though fetch reads streams of its own", ([, upload]) =>
+  ])("uploads %s again", ([, upload]) =>
     Effect.gen(function* () {
       const { url } = yield* store
       expect((yield* Effect.exit(run(() => upload(url))))._tag).toBe("Success")
