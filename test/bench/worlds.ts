@@ -37,7 +37,9 @@ const search = async (count: number) => {
   const results = []
   for (let seed = Number(values.from); results.length < count; seed++) {
     const world = worldOf(seed)
-    results.push({ ...(await compare(seed, world)), retry: (await simulate(world, contenders.retry, seed)).success })
+    const result = { ...(await compare(seed, world)), retry: (await simulate(world, contenders.retry, seed)).success }
+    // In a quiet world with a bad route, no call may count.
+    if (!Number.isNaN(result.auto + result.bare + result.retry)) results.push(result)
   }
   const share = (holds: ReadonlyArray<unknown>) => `${((100 * holds.length) / count).toFixed(1)}%`
   for (const other of ["bare", "retry"] as const) {
