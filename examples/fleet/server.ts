@@ -23,6 +23,7 @@ const counters = Effect.map(Metric.snapshot, (all) => {
   return HttpServerResponse.text(lines.join(""))
 })
 
+// #region main
 const main = Effect.gen(function* () {
   const admit = yield* ServiceServer.middleware("api")
   yield* HttpRouter.empty.pipe(
@@ -33,6 +34,7 @@ const main = Effect.gen(function* () {
   yield* ServiceServer.drainOnShutdown("api")
   return yield* Effect.never
 })
+// #endregion
 
 // The file is loaded before the port opens, since a request that arrives before `serveEffect` is never answered.
 Effect.scoped(main).pipe(

@@ -26,6 +26,7 @@ export interface Protection {
   readonly guard: (service: "gateway" | "payments", parameters: Parameters) => Effect.Effect<Guard, never, Scope.Scope>
 }
 
+// #region naive
 export const naive: Protection = {
   name: "naive",
   guard: (service, parameters) => {
@@ -42,7 +43,9 @@ export const naive: Protection = {
     })
   }
 }
+// #endregion
 
+// #region auto
 export const auto: Protection = {
   name: "Auto",
   guard: (service, { patienceMillis }) =>
@@ -52,6 +55,7 @@ export const auto: Protection = {
       return { server: HttpServerPolicy.middleware(incoming), client: HttpClientPolicy.wrap(outgoing) }
     })
 }
+// #endregion
 
 /** Stages that were tuned by hand for this fault. */
 export const policies: Protection = {

@@ -13,6 +13,7 @@ const [file, port] = process.argv.slice(2) as [string, string]
 
 const order = Effect.as(Effect.sleep("50 millis"), HttpServerResponse.text("ordered\n"))
 
+// #region main
 const main = Effect.gen(function* () {
   const admit = yield* ServiceServer.middleware("api")
   const routes = Layer.merge(HttpRouter.add("POST", "/orders", admit(order)), PrometheusMetrics.layerHttp())
@@ -20,6 +21,7 @@ const main = Effect.gen(function* () {
   yield* ServiceServer.drainOnShutdown("api")
   return yield* Effect.never
 })
+// #endregion
 
 // The file is loaded before the port opens, since a request that arrives before `serveEffect` is never answered.
 Effect.scoped(main).pipe(
